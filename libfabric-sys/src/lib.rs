@@ -1,0 +1,1 @@
+//! Bindings to libfabric's headers.

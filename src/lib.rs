@@ -1,0 +1,1 @@
+//! seqlane carries tagged fragments reliably over datagrams. Its interface is `include/seqlane.h`.
