@@ -1,0 +1,149 @@
+# `make help` lists the targets and variables.
+.DELETE_ON_ERROR:
+MAKEFLAGS += --no-print-directory
+
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml | head -n 1)
+SONAME := libseqlane.so.0
+IS_ROOT := $(filter 0,$(shell id -u))
+
+PREFIX ?= $(if $(IS_ROOT),/usr/local,$(HOME)/.local)
+LIBDIR ?= $(PREFIX)/lib
+BUILD ?= build
+CARGO ?= $(or $(shell command -v cargo),$(wildcard $(HOME)/.cargo/bin/cargo))
+CFLAGS ?= -O2 -g
+ifeq ($(origin MPICC),undefined)
+MPICC := $(shell scripts/openmpi find)
+endif
+
+STAGE := $(BUILD)/stage
+RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+VENV := build/venv/bin
+WARNINGS := -Wall -Wextra -Werror
+PYTHON_ENV := PYTHONPATH=mpi-harness SEQLANE_TEST_BUILD=$(abspath $(BUILD)) MPICC=$(MPICC)
+
+# A plugin exports its entry point alone, and stays mapped because Rust's thread-local destructors outlive dlclose.
+LINK_PLUGIN = $(CC) -shared -fPIC $(WARNINGS) -Iinclude $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ \
+	$(filter %.c,$^) $(RELEASE)/libseqlane.a -Wl,--exclude-libs,ALL -Wl,-z,nodelete -Wl,--gc-sections -lpthread -ldl -lm
+
+# What is installed, by its path under PREFIX.
+COMPONENT := lib/openmpi/mca_btl_seqlane.so
+PRODUCTS := include/seqlane.h lib/$(SONAME) lib/libseqlane.so lib/pkgconfig/seqlane.pc lib/libfabric/libseqlane-fi.so
+BUILT := $(PRODUCTS) $(if $(MPICC),$(COMPONENT))
+
+.PHONY: all demo test test-long lint bench install uninstall deb clean help programs cargo-build FORCE
+
+all: $(addprefix $(STAGE)/,$(BUILT)) ## Build everything into build/stage, laid out as it is installed
+ifeq ($(MPICC),)
+	@echo "Built without the Open MPI component. For it, install libopenmpi-dev or set MPICC to Open MPI's mpicc."
+endif
+
+cargo-build:
+ifneq ($(CARGO),)
+	$(CARGO) build --release --workspace
+else
+	@test -e $(RELEASE)/libseqlane.a || { echo "cargo is not on PATH: install Rust, or set CARGO." >&2; exit 1; }
+	@echo "cargo is not on PATH: using the library as it was last built."
+endif
+
+$(RELEASE)/%: cargo-build ;
+.PRECIOUS: $(RELEASE)/%
+
+$(STAGE)/include/seqlane.h: include/seqlane.h
+	install -D -m 644 $< $@
+
+$(STAGE)/lib/$(SONAME): $(RELEASE)/libseqlane.so
+	install -D $< $@
+
+$(STAGE)/lib/libseqlane.so: | $(STAGE)/lib/$(SONAME)
+	ln -sf $(SONAME) $@
+
+$(STAGE)/lib/pkgconfig/seqlane.pc: packaging/seqlane.pc.in Cargo.toml
+	@mkdir -p $(@D)
+	sed -e 's|@PREFIX@|$(abspath $(STAGE))|' -e 's|@VERSION@|$(VERSION)|' $< >$@
+
+$(STAGE)/lib/libfabric/libseqlane-fi.so: src/provider/entry.c $(RELEASE)/libseqlane.a
+	@mkdir -p $(@D)
+	$(LINK_PLUGIN)
+
+# Changes only when MPICC names another Open MPI, and then rebuilds what was compiled for the last one.
+$(BUILD)/openmpi.flags: FORCE
+	@mkdir -p $(@D)
+	@flags=$$(scripts/openmpi flags '$(MPICC)' $(CPPFLAGS)) && { echo "$$flags" | cmp -s - $@ || echo "$$flags" >$@; }
+
+$(STAGE)/$(COMPONENT): $(BUILD)/openmpi.flags $(wildcard openmpi/*.[ch]) include/seqlane.h $(RELEASE)/libseqlane.a
+	@mkdir -p $(@D)
+	$(LINK_PLUGIN) -fvisibility=hidden $$(cat $<)
+
+programs: $(patsubst mpi-harness/%.c,$(BUILD)/%,$(wildcard mpi-harness/programs/*.c))
+
+$(BUILD)/programs/%: mpi-harness/programs/%.c $(wildcard mpi-harness/programs/*.h)
+	@mkdir -p $(@D)
+	$(MPICC) -std=gnu11 -pthread $(WARNINGS) $(CFLAGS) -o $@ $<
+
+# These targets install packages first, and so start a new make that sees them.
+demo: ## Print an MPI ping-pong table over loopback, seqlane beside btl/tcp
+	@scripts/setup demo
+	@$(MAKE) run-demo
+
+test: ## Lint, then run the Rust, C and MPI tests (ARGS go to pytest)
+	@scripts/setup test
+	@$(MAKE) run-lint run-cargo-test run-pytest
+
+test-long: ## Run the tests that are too slow or too large for `make test`
+	@scripts/setup test
+	@$(MAKE) run-pytest MARKS=long
+
+lint: ## Check format, lints and types
+	@scripts/setup test
+	@$(MAKE) run-lint
+
+bench: ## Compare seqlane with its peers; write tables and a chart to build/bench (ARGS=--help)
+	@scripts/setup test
+	@$(MAKE) run-bench
+
+.PHONY: run-demo run-lint run-cargo-test run-pytest run-bench
+
+run-demo: all $(BUILD)/programs/yardstick
+	@$(PYTHON_ENV) python3 -m bench.demo
+
+run-lint:
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets -- -D warnings
+	shellcheck .ci/run mpi-harness/testbed scripts/*
+	$(VENV)/ruff format --check .
+	$(VENV)/ruff check .
+	$(VENV)/mypy
+
+run-cargo-test:
+	$(CARGO) test --workspace
+
+run-pytest: all programs
+	$(PYTHON_ENV) $(VENV)/pytest $(if $(MARKS),-m $(MARKS)) $(ARGS)
+
+run-bench: all programs
+	@$(PYTHON_ENV) $(VENV)/python -m bench $(ARGS)
+
+export PREFIX LIBDIR DESTDIR
+
+# Under sudo the checkout's owner builds: root rarely has cargo, and its files would block the owner's next build.
+AS_BUILDER := $(and $(IS_ROOT),$(filter $(SUDO_USER),$(shell stat -c %U .)),runuser -u $(SUDO_USER) --)
+
+install: ## Install under PREFIX, and link the component where Open MPI finds it
+	@$(AS_BUILDER) $(MAKE) all
+	@MPICC='$(MPICC)' scripts/install add $(STAGE) $(BUILT)
+
+uninstall: ## Remove what `make install` with the same variables installed
+	@MPICC='$(MPICC)' scripts/install remove $(STAGE) $(PRODUCTS) $(COMPONENT)
+
+deb: all ## Build a Debian package in build/
+	@MPICC='$(MPICC)' scripts/deb $(VERSION) $(BUILD) $(BUILT)
+
+clean: ## Remove everything that was built
+	rm -rf $(BUILD) target
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+	@echo
+	@echo "  PREFIX=$(PREFIX)  LIBDIR=PREFIX/lib  DESTDIR=  BUILD=$(BUILD)"
+	@echo "  MPICC=$(MPICC) (the Open MPI to build for; empty for none)"
+	@echo "  MCA_DIR= (where to link the component; see docs/install.md)"

@@ -1,0 +1,3 @@
+"""Gives every test folder the fixtures of mpi-harness/harness/fixtures.py."""
+
+pytest_plugins = ["harness.fixtures"]

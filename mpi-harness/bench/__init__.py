@@ -1,0 +1,1 @@
+"""Benchmarks of seqlane beside its peers. `make bench` runs them."""

@@ -1,0 +1,1 @@
+"""Virtual clusters and MPI jobs, for tests and benchmarks."""

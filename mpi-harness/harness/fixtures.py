@@ -1,0 +1,45 @@
+"""The pytest plugin that every test folder shares."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .paths import STAGE
+from .testbed import NamespacesUnavailableError, Testbed
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--forbid-skips", action="store_true", help="fail a test that cannot run on this machine")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.skipped and not hasattr(report, "wasxfail") and item.config.getoption("--forbid-skips"):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture(scope="session")
+def stage() -> Path:
+    """The prefix under which `make` laid the products out."""
+    if not (STAGE / "lib" / "libseqlane.so").exists():
+        pytest.fail(f"nothing is built in {STAGE}: run `make` first")
+    return STAGE
+
+
+@pytest.fixture
+def testbed() -> Iterator[Callable[..., Testbed]]:
+    """Makes clusters that end with the test: `bed = testbed(hosts=3, rails=2)`."""
+    with ExitStack() as clusters:
+
+        def make(*args: Any, **kwargs: Any) -> Testbed:
+            try:
+                return clusters.enter_context(Testbed(*args, **kwargs))
+            except NamespacesUnavailableError as why:
+                pytest.skip(f"NOT TESTED: {why}")
+
+        yield make

@@ -1,0 +1,81 @@
+"""Starts the MPI programs of mpi-harness/programs, on a testbed or over loopback."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from .paths import PROGRAMS, STAGE, open_mpi_tool
+from .process import Process, Result
+from .testbed import SCRIPT, Testbed
+
+COMPONENT_PATH = {"OMPI_MCA_mca_base_component_path": f"{STAGE}/lib/openmpi:SYSTEM_DEFAULT"}
+
+
+@dataclass(frozen=True)
+class Transport:
+    """What makes a job use one transport: MCA parameters, and variables for each rank."""
+
+    mca: Mapping[str, object] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    def with_mca(self, **mca: object) -> "Transport":
+        """A copy with these parameters set; None removes one."""
+        return replace(self, mca={name: value for name, value in {**self.mca, **mca}.items() if value is not None})
+
+
+def seqlane(**settings: object) -> Transport:
+    """seqlane and no other way between ranks, printing its counters. It is kept off the launcher's network."""
+    settings = {"stats": 1, **({} if "if_include" in settings else {"if_exclude": "mgmt"}), **settings}
+    mca = {f"btl_seqlane_{name}": value for name, value in settings.items()}
+    return Transport({"pml": "ob1", "btl": "self,seqlane"}, COMPONENT_PATH).with_mca(**mca)
+
+
+def tcp(interfaces: str = "eth0") -> Transport:
+    return Transport({"pml": "ob1", "btl": "self,tcp", "btl_tcp_if_include": interfaces})
+
+
+def start(
+    bed: Testbed | None,
+    transport: Transport,
+    program: str | Path,
+    *args: object,
+    hosts: Sequence[str] | None = None,
+    timeout: float = 120,
+) -> Process:
+    """Starts one rank for each entry of `hosts`: by default one on each host, or two here if `bed` is None.
+
+    `program` is a name in mpi-harness/programs, or an absolute path.
+    """
+    hosts = hosts or (bed.hosts if bed else ["localhost"] * 2)
+    mpirun = open_mpi_tool("mpirun")
+    mca = dict(transport.mca)
+    if len(hosts) > len(os.sched_getaffinity(0)):
+        mca.setdefault("mpi_yield_when_idle", 1)
+    if bed:
+        launcher = [SCRIPT, "mpirun"]
+        env = {**bed.env, "MPIRUN": str(mpirun)}
+    else:
+        launcher = [mpirun, "--allow-run-as-root", "--bind-to", "none"]
+        env = {"OMPI_MCA_oob_tcp_if_include": "lo", "PRTE_MCA_prte_if_include": "lo"}
+    # One spare slot a host would change the placement, so spawning programs oversubscribe instead.
+    placement = ["-H", ",".join(f"{host}:{slots}" for host, slots in Counter(hosts).items()), "-np", len(hosts)]
+    # Through `env`, since some builds of Open MPI 5 overwrite a component path given with -x.
+    variables = [f"{name}={value}" for name, value in transport.env.items()]
+    parameters = [word for name, value in mca.items() for word in ("--mca", name, value)]
+    command = [*launcher, *placement, "--oversubscribe", *parameters, "env", *variables, PROGRAMS / program, *args]
+    return Process(command, env, timeout)
+
+
+def run(
+    bed: Testbed | None,
+    transport: Transport,
+    program: str | Path,
+    *args: object,
+    hosts: Sequence[str] | None = None,
+    timeout: float = 120,
+    check: bool = True,
+) -> Result:
+    with start(bed, transport, program, *args, hosts=hosts, timeout=timeout) as job:
+        return job.finish(check)

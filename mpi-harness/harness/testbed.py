@@ -1,0 +1,75 @@
+"""The `testbed` script as a context manager. The script's header describes the cluster and its faults."""
+
+import itertools
+import os
+import subprocess
+from collections.abc import Mapping
+from typing import Literal
+
+from .paths import ROOT
+from .process import CommandError, Process, Result, run
+
+SCRIPT = ROOT / "mpi-harness" / "testbed"
+Profile = Literal["offload", "wire"]
+_serial = itertools.count()
+
+
+class NamespacesUnavailableError(Exception):
+    """This user may not create network namespaces."""
+
+
+class Testbed:
+    """Hosts h1..hN. The cluster and all that runs in it end with the `with` block, or with this process."""
+
+    __test__ = False
+
+    def __init__(self, hosts: int = 2, profile: Profile = "wire", mtu: int = 1500, rails: int = 1) -> None:
+        self.hosts = [f"h{number + 1}" for number in range(hosts)]
+        self.env = {"TESTBED": f"py{os.getpid()}-{next(_serial)}"}
+        self._holder = subprocess.Popen(
+            [str(word) for word in (SCRIPT, "hold", hosts, profile, mtu, rails)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={**os.environ, **self.env},
+            text=True,
+        )
+        assert self._holder.stdout
+        if self._holder.stdout.readline() != "up\n":
+            _, why = self._holder.communicate()
+            raise NamespacesUnavailableError(why) if self._holder.returncode == 77 else CommandError(why)
+
+    def __enter__(self) -> "Testbed":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._holder.communicate(timeout=30)
+
+    def __call__(self, *words: object) -> Result:
+        """Any command of the script: `bed("loss", 1)`, `bed("cut", "h2")`, `bed("mend")`."""
+        return run(SCRIPT, *words, env=self.env)
+
+    def start(self, host: str, *command: object, env: Mapping[str, str] | None = None, timeout: float = 120) -> Process:
+        return Process([SCRIPT, "exec", host, *command], {**self.env, **(env or {})}, timeout)
+
+    def run(
+        self,
+        host: str,
+        *command: object,
+        env: Mapping[str, str] | None = None,
+        timeout: float = 120,
+        check: bool = True,
+    ) -> Result:
+        with self.start(host, *command, env=env, timeout=timeout) as process:
+            return process.finish(check)
+
+    def struck(self, fault: str) -> int:
+        """How many frames a fault has struck so far. `queue` counts the drops at shaped ports."""
+        return int(self("counters").figures()[fault])
+
+    def received_bytes(self, host: str, rail: int = 0) -> int:
+        return int(self.run(host, "cat", f"/sys/class/net/eth{rail}/statistics/rx_bytes").stdout)
+
+    @staticmethod
+    def address(host: str, rail: int = 0) -> str:
+        return f"10.77.{rail}.{host.removeprefix('h')}"
