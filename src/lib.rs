@@ -1,1 +1,6 @@
 //! seqlane carries tagged fragments reliably over datagrams. Its interface is `include/seqlane.h`.
+
+#[doc(hidden)]
+pub mod protocol;
+#[doc(hidden)]
+pub mod wire;

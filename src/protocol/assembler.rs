@@ -1,0 +1,227 @@
+//! Reads a peer's ordered stream: reassembles fragments, and applies and answers one-sided operations.
+//! Each byte comes here once, so each operation is applied once.
+
+use std::collections::VecDeque;
+
+use super::host::{Event, Failure, Host, Memory, Peer};
+use super::outbound::Outbound;
+use super::pending::Pending;
+use super::pool::Pool;
+use super::regions::{Access, Regions};
+use crate::wire::{Frame, MAX_FRAME_HEADER, Refusal};
+
+/// What a frame may act on.
+pub struct Effects<'a, H: Host> {
+    pub peer: Peer,
+    pub pool: &'a mut Pool,
+    pub regions: &'a mut Regions<H::Memory>,
+    pub events: &'a mut VecDeque<Event<H::Token>>,
+    pub outbound: &'a mut Outbound<H::Memory>,
+    pub pending: &'a mut Pending<H>,
+}
+
+enum Reading {
+    /// The start of a frame header that a chunk's edge cut.
+    Header {
+        bytes: [u8; MAX_FRAME_HEADER],
+        len: u8,
+    },
+    Fragment {
+        tag: u8,
+        data: Vec<u8>,
+    },
+    Put {
+        key: u64,
+        offset: u64,
+    },
+    /// The rest of a put that was refused.
+    Refused(Refusal),
+    /// The answer to our oldest request.
+    Data {
+        at: usize,
+    },
+}
+
+impl Default for Reading {
+    fn default() -> Self {
+        Reading::Header { bytes: [0; MAX_FRAME_HEADER], len: 0 }
+    }
+}
+
+#[derive(Default)]
+pub struct Assembler {
+    reading: Reading,
+    /// Bytes of the current frame's payload that are still to come.
+    remaining: u64,
+    /// The memory of whole fragments that await their handlers.
+    undelivered: u64,
+}
+
+/// What a fragment counts against the window. Even an empty one holds a buffer and an event.
+fn footprint(data: &Vec<u8>) -> u64 {
+    data.capacity() as u64 + 64
+}
+
+impl Assembler {
+    pub fn undelivered(&self) -> u64 {
+        self.undelivered
+    }
+
+    pub fn release(&mut self, data: &Vec<u8>) {
+        self.undelivered = self.undelivered.saturating_sub(footprint(data));
+    }
+
+    #[inline]
+    pub fn consume<H: Host>(
+        &mut self,
+        mut input: &[u8],
+        effects: &mut Effects<'_, H>,
+    ) -> Result<(), Failure> {
+        while !input.is_empty() {
+            if matches!(self.reading, Reading::Header { .. }) {
+                let Some(frame) = self.read_header(&mut input)? else { break };
+                if !self.begin(frame, effects)? {
+                    continue;
+                }
+            }
+            let (payload, rest) = input.split_at(self.remaining.min(input.len() as u64) as usize);
+            input = rest;
+            self.place(payload, effects)?;
+            if self.remaining == 0 {
+                self.finish(effects)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn read_header(&mut self, input: &mut &[u8]) -> Result<Option<Frame>, Failure> {
+        let Reading::Header { bytes, len } = &mut self.reading else { return Ok(None) };
+        let parse = |bytes: &[u8]| Frame::parse(bytes).map_err(|_| Failure::Corrupt);
+        let held = usize::from(*len);
+        if held == 0
+            && let Some((frame, used)) = parse(input)?
+        {
+            *input = &input[used..];
+            return Ok(Some(frame));
+        }
+        let joined = (held + input.len()).min(MAX_FRAME_HEADER);
+        bytes[held..joined].copy_from_slice(&input[..joined - held]);
+        let parsed = parse(&bytes[..joined])?;
+        *len = if parsed.is_some() { 0 } else { joined as u8 };
+        *input = &input[parsed.map_or(joined, |(_, used)| used) - held..];
+        Ok(parsed.map(|(frame, _)| frame))
+    }
+
+    /// Returns whether the frame has a payload.
+    #[inline]
+    fn begin<H: Host>(&mut self, frame: Frame, effects: &mut Effects<'_, H>) -> Result<bool, Failure> {
+        (self.reading, self.remaining) = match frame {
+            Frame::Fragment { tag, len } => {
+                (Reading::Fragment { tag, data: effects.pool.take(len as usize) }, len)
+            }
+            Frame::Put { key, offset, len } => match effects.regions.check(key, Access::PUT, offset, len) {
+                Ok(_) => (Reading::Put { key, offset }, len),
+                Err(refusal) => (Reading::Refused(refusal), len),
+            },
+            Frame::Data { len } if effects.awaited_len() == Some(len) => (Reading::Data { at: 0 }, len),
+            Frame::Get { key, offset, len } => {
+                effects.serve_get(key, offset, len);
+                return Ok(false);
+            }
+            Frame::Atomic { key, offset, operation } => {
+                let word = effects.regions.check(key, Access::ATOMIC, offset, size_of::<u64>() as u64);
+                let old = word.and_then(|(region, at)| {
+                    region.memory.update(at.start, operation).ok_or(Refusal::Misaligned)
+                });
+                effects.answer(old.map_or_else(Frame::Refused, |value| Frame::Done { value }));
+                return Ok(false);
+            }
+            Frame::Done { value } if effects.awaited_len().is_none() => {
+                return effects.complete_request(Ok(value)).map(|()| false);
+            }
+            Frame::Refused(refusal) => return effects.complete_request(Err(refusal.into())).map(|()| false),
+            Frame::Data { .. } | Frame::Done { .. } => return Err(Failure::Corrupt),
+        };
+        Ok(true)
+    }
+
+    #[inline]
+    fn place<H: Host>(&mut self, payload: &[u8], effects: &mut Effects<'_, H>) -> Result<(), Failure> {
+        self.remaining -= payload.len() as u64;
+        match &mut self.reading {
+            Reading::Fragment { data, .. } => {
+                // Grown as bytes arrive, so that a length alone allocates little.
+                data.try_reserve(payload.len()).map_err(|_| Failure::NoMemory)?;
+                data.extend_from_slice(payload);
+            }
+            // Checked for every chunk, because the region may be deregistered between two.
+            Reading::Put { key, offset } => {
+                match effects.regions.check(*key, Access::PUT, *offset, payload.len() as u64) {
+                    Ok((region, range)) => {
+                        region.memory.write(range.start, payload);
+                        *offset = range.end as u64;
+                    }
+                    Err(refusal) => self.reading = Reading::Refused(refusal),
+                }
+            }
+            Reading::Data { at } => {
+                let request = effects.pending.requests.front_mut();
+                request.and_then(|get| get.destination.as_mut()).ok_or(Failure::Corrupt)?.write(*at, payload);
+                *at += payload.len();
+            }
+            Reading::Header { .. } | Reading::Refused(_) => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn finish<H: Host>(&mut self, effects: &mut Effects<'_, H>) -> Result<(), Failure> {
+        match std::mem::take(&mut self.reading) {
+            Reading::Fragment { tag, data } => {
+                self.undelivered += footprint(&data);
+                effects.events.push_back(Event::Fragment { peer: effects.peer, tag, data });
+            }
+            Reading::Put { .. } => effects.answer(Frame::Done { value: 0 }),
+            Reading::Refused(refusal) => effects.answer(Frame::Refused(refusal)),
+            Reading::Data { .. } => effects.complete_request(Ok(0))?,
+            Reading::Header { .. } => {}
+        }
+        Ok(())
+    }
+}
+
+impl<H: Host> Effects<'_, H> {
+    fn answer(&mut self, frame: Frame) {
+        self.outbound.push_frame(frame, self.pool);
+    }
+
+    fn serve_get(&mut self, key: u64, offset: u64, len: u64) {
+        match self.regions.check(key, Access::GET, offset, len) {
+            Ok((region, range)) => {
+                self.outbound.push_frame(Frame::Data { len }, self.pool);
+                let on_loan = self.outbound.lend(region.memory.view(range), Some(key), self.pool);
+                if on_loan && !region.readers.contains(&self.peer) {
+                    region.readers.push(self.peer);
+                }
+            }
+            Err(refusal) => self.answer(Frame::Refused(refusal)),
+        }
+    }
+
+    /// How many bytes the oldest request asked for, if it is a get.
+    fn awaited_len(&self) -> Option<u64> {
+        Some(self.pending.requests.front()?.destination.as_ref()?.bytes().len() as u64)
+    }
+
+    fn complete_request(&mut self, result: Result<u64, Failure>) -> Result<(), Failure> {
+        if self.pending.requests.front().is_some_and(|request| request.end > self.outbound.posted()) {
+            return Err(Failure::Corrupt);
+        }
+        let request = self.pending.requests.pop_front().ok_or(Failure::Corrupt)?;
+        // An answer proves that the request arrived, and the caller is about to reuse a put's memory.
+        self.outbound.acknowledge(request.end, self.pool);
+        self.events.push_back(Event::Completed { token: request.token, result });
+        Ok(())
+    }
+}

@@ -1,0 +1,129 @@
+//! A path's congestion window. Loss alone does not shrink it: a drop counts as congestion only when
+//! delay, its pattern or its rate says that a queue overflowed. An ECN mark always counts.
+
+use super::credit::charge;
+use super::rtt::Rtt;
+use super::time::{MICROSECOND, MILLISECOND, Nanos};
+
+/// The window moves in steps of one Ethernet frame, whatever the path's packet size.
+const FRAME: u32 = charge(1472);
+/// Enough for a 64 KiB message to leave at once.
+const FIRST_WINDOW: u32 = 48 * FRAME;
+const LARGEST_WINDOW: u32 = 2048 * FRAME;
+const RESTART_WINDOW: u32 = 8 * FRAME;
+/// Below one packet the path is paced, which lets a thousand senders share one port.
+const SMALLEST_WINDOW: u32 = FRAME / 64;
+
+/// Less delay than this can come from the hosts alone.
+const QUEUE_THRESHOLD: Nanos = 200 * MICROSECOND;
+/// Past this delay a window of some size only adds to the queue.
+const BLOAT_THRESHOLD: Nanos = 2 * MILLISECOND;
+/// Random loss of 10% makes a run this long once in 100,000 packets; a full queue makes it often.
+const TELLING_RUN: u32 = 5;
+/// In parts of `RATE_ONE`.
+const TELLING_RATE: u32 = RATE_ONE / 4;
+const RATE_ONE: u32 = 1 << 16;
+/// Round trips of slow growth after a cut.
+const WARY_ROUNDS: u8 = 8;
+
+/// What one ACK, or one timer, revealed. Sizes are in units of [`charge`].
+#[derive(Default)]
+pub struct Feedback {
+    pub acked: u32,
+    pub acked_packets: u32,
+    pub lost_packets: u32,
+    pub longest_lost_run: u32,
+    pub newest_lost: u64,
+    pub marked: bool,
+    /// The window held the sender back, so there is reason to grow it.
+    pub was_limited: bool,
+}
+
+pub struct Congestion {
+    window: u32,
+    /// Doubling ends here.
+    threshold: u32,
+    /// Packets below this number left before the last cut, so they cannot justify another.
+    cut_at: u64,
+    round_end: u64,
+    wary_rounds: u8,
+    loss_rate: u32,
+}
+
+impl Default for Congestion {
+    fn default() -> Self {
+        let (window, threshold) = (FIRST_WINDOW, LARGEST_WINDOW);
+        Congestion { window, threshold, cut_at: 0, round_end: 0, wary_rounds: 0, loss_rate: 0 }
+    }
+}
+
+impl Congestion {
+    pub fn window(&self) -> u32 {
+        self.window
+    }
+
+    /// The pause between packets that a window of less than one packet calls for.
+    pub fn pacing_gap(&self, rtt: &Rtt) -> Nanos {
+        if self.window >= FRAME { 0 } else { rtt.smoothed() * u64::from(FRAME) / u64::from(self.window) }
+    }
+
+    /// `numbers` runs from the largest acknowledged to the next to be sent. Returns whether it cut.
+    pub fn update(&mut self, feedback: &Feedback, rtt: &Rtt, numbers: std::ops::Range<u64>) -> bool {
+        if numbers.start >= self.round_end {
+            self.round_end = numbers.end;
+            self.wary_rounds = self.wary_rounds.saturating_sub(1);
+        }
+        self.track_loss_rate(feedback);
+        let is_queued = rtt.queueing() > QUEUE_THRESHOLD.max(rtt.base() / 4);
+        let lost = feedback.lost_packets > 0 && feedback.newest_lost >= self.cut_at;
+        let floor = if (feedback.marked && numbers.start >= self.cut_at) || (lost && is_queued) {
+            SMALLEST_WINDOW
+        } else if lost && (feedback.longest_lost_run >= TELLING_RUN || self.loss_rate > TELLING_RATE) {
+            RESTART_WINDOW.min(self.window)
+        } else {
+            if feedback.was_limited && numbers.start >= self.cut_at {
+                self.grow(feedback.acked, is_queued, rtt);
+            }
+            return false;
+        };
+        // Heavy loss means that the window is far too large, not a little.
+        let tenths = if feedback.lost_packets > feedback.acked_packets { 5 } else { 7 };
+        self.window = (self.window / 10 * tenths).max(floor);
+        (self.threshold, self.cut_at, self.wary_rounds) = (self.window, numbers.end, WARY_ROUNDS);
+        true
+    }
+
+    /// A moving average over about 128 packets.
+    fn track_loss_rate(&mut self, feedback: &Feedback) {
+        let packets = feedback.acked_packets + feedback.lost_packets;
+        if let Some(rate) = (feedback.lost_packets * RATE_ONE).checked_div(packets) {
+            let weight = packets.min(64);
+            self.loss_rate = (self.loss_rate * (128 - weight) + rate * weight) / 128;
+        }
+    }
+
+    fn grow(&mut self, acked: u32, is_queued: bool, rtt: &Rtt) {
+        if is_queued {
+            self.threshold = self.threshold.min(self.window);
+        }
+        let each_round = if self.window < self.threshold {
+            self.window
+        } else if !is_queued && self.wary_rounds == 0 {
+            self.window / 4
+        } else if rtt.queueing() > BLOAT_THRESHOLD && self.window >= FIRST_WINDOW {
+            0
+        } else {
+            // Gentler than TCP's one packet a round trip, to make up for a gentler cut.
+            (FRAME / 3).min(self.window / 12)
+        };
+        let step = u64::from(each_round) * u64::from(acked.min(self.window)) / u64::from(self.window);
+        self.window = (self.window + step as u32).min(LARGEST_WINDOW);
+    }
+
+    /// After an outage nothing is known of the path, and every sender comes back at once.
+    pub fn restart(&mut self, next_number: u64) {
+        self.threshold = self.threshold.max(self.window / 2);
+        self.window = self.window.min(RESTART_WINDOW);
+        (self.cut_at, self.loss_rate) = (next_number, 0);
+    }
+}

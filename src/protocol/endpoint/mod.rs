@@ -1,0 +1,149 @@
+//! An endpoint: our state for one peer. One stream runs each way, over one or more paths.
+
+mod paths;
+mod receive;
+mod report;
+mod timers;
+mod transmit;
+
+use super::assembler::Assembler;
+use super::host::{Event, Failure, Host, Peer};
+use super::outbound::Outbound;
+use super::path::Path;
+use super::pending::Pending;
+use super::reorder::Reorder;
+use super::shared::Shared;
+use super::time::{NEVER, Nanos};
+use crate::wire::Address;
+
+pub use transmit::BATCH_BYTES;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Life {
+    Open,
+    /// Sending what is left, then a goodbye.
+    Closing,
+    Ended(Failure),
+}
+
+pub struct Endpoint<H: Host> {
+    pub address: Address,
+    pub life: Life,
+    /// The application has let go of the peer. The streams live on, as the peer may not have.
+    pub removed: bool,
+    /// Reasons, besides our own traffic, to notice the peer's death.
+    pub watchers: u32,
+    pub outbound: Outbound<H::Memory>,
+    pub pending: Pending<H>,
+    pub paths: Vec<Path>,
+    /// When a send last left without waiting for company.
+    pub lone_send_at: Nanos,
+    pub is_touched: bool,
+    pub is_ready: bool,
+    /// The time of this endpoint's live entry among the timers.
+    pub armed_at: Nanos,
+    reorder: Reorder,
+    assembler: Assembler,
+    has_begun_search: bool,
+    has_tried_fallbacks: bool,
+    has_said_goodbye: bool,
+    /// How long we have waited on the peer in vain, not counting our own absences.
+    silence: Nanos,
+    silence_counted_at: Nanos,
+    has_warned_of_silence: bool,
+    /// When to give back spare capacity.
+    tidy_at: Nanos,
+}
+
+impl<H: Host> Endpoint<H> {
+    pub fn new(address: Address) -> Self {
+        Endpoint {
+            address,
+            life: Life::Open,
+            removed: false,
+            watchers: 0,
+            outbound: Outbound::default(),
+            pending: Pending::default(),
+            paths: Vec::new(),
+            lone_send_at: 0,
+            is_touched: false,
+            is_ready: false,
+            armed_at: NEVER,
+            reorder: Reorder::default(),
+            assembler: Assembler::default(),
+            has_begun_search: false,
+            has_tried_fallbacks: false,
+            has_said_goodbye: false,
+            silence: 0,
+            silence_counted_at: NEVER,
+            has_warned_of_silence: false,
+            tidy_at: NEVER,
+        }
+    }
+
+    pub fn peer(&self) -> Peer {
+        Peer(self.address.key)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.life, Life::Ended(_))
+    }
+
+    /// Everything sent has been acknowledged, and every request answered.
+    pub fn is_drained(&self) -> bool {
+        self.outbound.acked() == self.outbound.end() && self.pending.requests.is_empty()
+    }
+
+    fn is_saying_goodbye(&self) -> bool {
+        self.life == Life::Closing && self.is_drained()
+    }
+
+    pub fn complete_sends(&mut self, shared: &mut Shared<H>) {
+        self.pending.complete_sends(self.outbound.posted(), self.outbound.acked(), &mut shared.events);
+    }
+
+    /// Takes a delivered fragment off the window. Returns whether the peer must hear of that now.
+    pub fn release(&mut self, data: &Vec<u8>) -> bool {
+        self.assembler.release(data);
+        let reopens = self.reorder.should_reopen(self.assembler.undelivered()) && !self.has_ended();
+        if reopens {
+            self.paths.iter_mut().for_each(|path| path.receipts.ack_at_once());
+        }
+        reopens
+    }
+
+    /// Fails what is pending, reports it, and lets go of all memory but the paths'.
+    pub fn end(&mut self, failure: Failure, shared: &mut Shared<H>) {
+        if self.has_ended() {
+            return;
+        }
+        let lost_something = !self.is_drained();
+        if failure != Failure::Cancelled && (lost_something || !self.removed) {
+            let report = self.explain(failure, shared).into();
+            shared.events.push_back(Event::PeerEnded { peer: self.peer(), failure, report });
+        }
+        shared.abandoned_data |=
+            lost_something && self.life == Life::Closing && failure != Failure::PeerClosed;
+        shared.live_endpoints -= 1;
+        self.life = Life::Ended(failure);
+        self.pending.fail_all(failure, &mut shared.events);
+        (self.outbound, self.reorder, self.assembler) = Default::default();
+        for path in &mut self.paths {
+            path.evict(u16::MAX, |_| {});
+            (path.probe_due, path.chosen) = (false, false);
+            shared.rails[usize::from(path.local)].credits.forget(&mut path.claim);
+        }
+        self.tidy();
+    }
+
+    fn tidy(&mut self) {
+        self.tidy_at = NEVER;
+        self.outbound.shrink();
+        self.pending.shrink();
+        self.reorder.shrink();
+        for path in &mut self.paths {
+            path.hotel.shrink();
+            path.receipts.shrink();
+        }
+    }
+}

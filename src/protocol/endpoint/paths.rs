@@ -1,0 +1,97 @@
+//! Finding an endpoint's paths, and choosing among them.
+
+use super::Endpoint;
+use crate::protocol::host::Host;
+use crate::protocol::pairing::{self, Pair};
+use crate::protocol::path::{Health, Path};
+use crate::protocol::shared::{PathPolicy, Shared};
+use crate::protocol::time::Nanos;
+
+impl<H: Host> Endpoint<H> {
+    /// The index of the path for `pair`, which is made if it is new.
+    #[inline]
+    pub(super) fn path_index(&mut self, pair: Pair, shared: &Shared<H>) -> usize {
+        self.paths.iter().position(|path| (path.local, path.remote) == pair).unwrap_or_else(|| {
+            let ours = shared.address.rails[usize::from(pair.0)].max_datagram;
+            let theirs = self.address.rails[usize::from(pair.1)].max_datagram;
+            self.paths.reserve_exact(1);
+            self.paths.push(Path::new(pair.0, pair.1, ours.min(theirs)));
+            self.paths.len() - 1
+        })
+    }
+
+    /// Tries the likeliest pair for each interface.
+    pub(super) fn begin_search(&mut self, shared: &Shared<H>) {
+        self.has_begun_search = true;
+        let candidates = pairing::candidates(&shared.address, &self.address);
+        for pair in pairing::disjoint(&shared.address, &self.address, candidates.into_iter()) {
+            let index = self.path_index(pair, shared);
+            let path = &mut self.paths[index];
+            (path.fallback, path.probe_due) = (false, path.health != Health::Up);
+        }
+    }
+
+    /// Tries every other pair.
+    pub(super) fn try_fallbacks(&mut self, shared: &Shared<H>) {
+        self.has_tried_fallbacks = true;
+        for pair in pairing::candidates(&shared.address, &self.address) {
+            let index = self.path_index(pair, shared);
+            let path = &mut self.paths[index];
+            path.probe_due |= path.health != Health::Up && path.hotel.is_empty();
+        }
+    }
+
+    pub(super) fn mark_up(&mut self, index: usize, shared: &Shared<H>) {
+        if self.paths[index].health != Health::Up {
+            self.paths[index].health = Health::Up;
+            self.choose_paths(shared);
+        }
+    }
+
+    /// Settles which of the paths that are up carry data.
+    pub(super) fn choose_paths(&mut self, shared: &Shared<H>) {
+        let is_up = |pair: &Pair| {
+            self.paths.iter().any(|path| (path.local, path.remote) == *pair && path.health == Health::Up)
+        };
+        let up = pairing::candidates(&shared.address, &self.address).into_iter().filter(is_up);
+        let usable = pairing::disjoint(&shared.address, &self.address, up);
+        let only = |rank: u32| usable.chunks(1).nth(rank as usize % usable.len().max(1)).unwrap_or_default();
+        let chosen = match shared.config.path_policy {
+            PathPolicy::Adaptive => &usable[..],
+            PathPolicy::Source => only(shared.address.rank),
+            PathPolicy::Destination => only(self.address.rank),
+            PathPolicy::First => only(0),
+        };
+        for path in &mut self.paths {
+            path.chosen = chosen.contains(&(path.local, path.remote));
+        }
+    }
+
+    /// The path for the next batch: the least loaded of those with an open window.
+    #[inline]
+    pub(super) fn pick_path(&self, now: Nanos) -> Option<usize> {
+        let open = self.paths.iter().enumerate().filter(|(_, path)| path.chosen && self.is_open(path, now));
+        // A short reply goes back the way that the request came, and carries its ACK.
+        let is_short = |path: &Path| self.outbound.unposted() < path.sizing.size().into();
+        let cost =
+            |path: &Path| (path.probes > 1, !(is_short(path) && path.receipts.owes_ack()), path.load());
+        open.min_by_key(|(_, path)| cost(path)).map(|(index, _)| index)
+    }
+
+    /// A sliver of window is left to grow, since a batch costs little more than one packet.
+    fn is_open(&self, path: &Path, now: Nanos) -> bool {
+        let allowance = path.allowance(now) as u64;
+        let bytes = allowance * u64::from(path.sizing.size());
+        let worthwhile =
+            self.outbound.sendable().min(u64::from(path.window() / 8)).min(super::BATCH_BYTES as u64);
+        allowance > 0 && (bytes >= worthwhile || path.hotel.is_empty() || self.outbound.has_lost())
+    }
+
+    /// A fragment of `len` bytes would leave at once, and whole.
+    pub fn could_post(&self, len: u64, now: Nanos) -> bool {
+        // Half of each packet is allowed for headers, which is more than they ever take.
+        let fits =
+            |path: &Path| path.chosen && path.allowance(now) as u64 * u64::from(path.sizing.size() / 2) > len;
+        self.outbound.unposted() == 0 && self.outbound.has_window_for(len + 16) && self.paths.iter().any(fits)
+    }
+}

@@ -1,0 +1,81 @@
+//! What a user is told about a peer: who, where, and the likely cause.
+
+use super::Endpoint;
+use crate::protocol::host::{Failure, Host};
+use crate::protocol::path::{Health, Path};
+use crate::protocol::shared::Shared;
+use crate::protocol::time::{Nanos, SECOND};
+
+fn seconds(time: Nanos) -> String {
+    format!("{:.1} s", time as f64 / SECOND as f64)
+}
+
+impl<H: Host> Endpoint<H> {
+    pub(super) fn explain(&self, failure: Failure, shared: &Shared<H>) -> String {
+        let (us, them) = (&shared.address.label, &self.address.label);
+        match failure {
+            Failure::Unreachable => self.explain_silence(shared),
+            Failure::PeerClosed if self.is_drained() => format!("{them} has closed"),
+            Failure::PeerClosed => format!("{them} closed before it had taken all that {us} sent to it"),
+            Failure::Corrupt => format!(
+                "{us} received a corrupt stream from {them}. If the network damages packets, turn the \
+                 `checksum` setting on."
+            ),
+            other => format!("{us} gave up on {them}: {other}"),
+        }
+    }
+
+    pub(super) fn explain_wait(&self, shared: &Shared<H>) -> String {
+        let outlook = match shared.config.peer_timeout {
+            Some(timeout) => format!("Still trying, for {} in all (peer_timeout).", seconds(timeout)),
+            None => "Still trying, and for ever, because peer_timeout is 0.".into(),
+        };
+        format!("{} {outlook}", self.explain_silence(shared))
+    }
+
+    fn explain_silence(&self, shared: &Shared<H>) -> String {
+        let (us, them, silence) = (&shared.address.label, &self.address.label, seconds(self.silence));
+        let tried: Vec<_> = self.paths.iter().map(|path| self.describe(path, shared)).collect();
+        let tried = tried.join(", ");
+        if self.paths.iter().any(|path| path.chosen && path.probes < 3) {
+            format!(
+                "{us} has got no data through to {them} for {silence}, although small probes pass. Paths: \
+                 {tried}. A firewall or a faulty link is probably dropping larger UDP packets."
+            )
+        } else if self.paths.iter().any(|path| path.health != Health::Unproven) {
+            format!(
+                "{us} has waited {silence} for {them}, which stopped answering. Paths tried: {tried}. The \
+                 process was probably killed or stopped, or its host or link went down, or a firewall \
+                 began to drop UDP."
+            )
+        } else {
+            let cause = if self.paths.iter().any(|path| !path.receipts.is_empty()) {
+                "Its packets arrive here, so a firewall probably blocks UDP towards it."
+            } else {
+                "A firewall probably blocks UDP in one or both directions, unless there is no route or the \
+                 process has exited."
+            };
+            format!(
+                "{us} cannot reach {them}: no answer in {silence}. Paths tried: {tried}. {cause} Allow UDP \
+                 on these ports (port_range confines them), or pick other interfaces with if_include."
+            )
+        }
+    }
+
+    pub(super) fn explain_small_path(&self, path: &Path, shared: &Shared<H>) -> String {
+        format!(
+            "the path {} from {} to {} carries packets of only {} bytes, although both ends allow {}. Using \
+             the smaller size. Check the MTU of the switches and routers between them.",
+            self.describe(path, shared),
+            shared.address.label,
+            self.address.label,
+            path.sizing.size(),
+            path.sizing.ceiling(),
+        )
+    }
+
+    fn describe(&self, path: &Path, shared: &Shared<H>) -> String {
+        let (local, remote) = (usize::from(path.local), usize::from(path.remote));
+        format!("{} -> {}", shared.address.rails[local].name, self.address.rails[remote].name)
+    }
+}

@@ -1,0 +1,138 @@
+//! An endpoint's one deadline, and what happens when it passes: losses, probes, failover, giving up.
+
+use super::Endpoint;
+use crate::protocol::host::{Failure, Host};
+use crate::protocol::path::{Health, Path, SLOWEST_PROBES};
+use crate::protocol::shared::Shared;
+use crate::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
+
+/// How often to ask whether a closed window has opened, in case the news was lost.
+const WINDOW_PROBES: Nanos = 10 * MILLISECOND;
+/// A fallback that has ignored this many probes is left alone while another path works.
+const FALLBACK_PROBES: u8 = 8;
+/// A goodbye only repeats our last ACK, so it is not worth a long wait.
+const GOODBYES: u8 = 6;
+const WARN_AFTER: Nanos = 5 * SECOND;
+const TIDY_AFTER: Nanos = SECOND;
+
+impl<H: Host> Endpoint<H> {
+    /// We need something from the peer, so its silence counts.
+    pub(super) fn is_waiting(&self) -> bool {
+        !self.is_drained() || self.watchers > 0
+    }
+
+    fn has_working_path(&self, now: Nanos) -> bool {
+        self.paths.iter().any(|path| path.chosen && path.outage_since(now).is_none())
+    }
+
+    fn probe_at(&self, path: &Path, now: Nanos) -> Nanos {
+        if path.probe_due {
+            NEVER
+        } else if self.has_said_goodbye {
+            path.probe_at()
+        } else if !self.is_waiting() {
+            // Nothing depends on the answer. A few tries complete a search that a short message outran.
+            if path.probes < FALLBACK_PROBES { path.probe_at() } else { NEVER }
+        } else if path.chosen && path.hotel.is_empty() {
+            let is_blocked = self.outbound.unposted() > 0 && self.outbound.sendable() == 0;
+            path.answered_at + if is_blocked { WINDOW_PROBES } else { SLOWEST_PROBES }
+        } else if path.fallback
+            && path.health != Health::Up
+            && path.probes >= FALLBACK_PROBES
+            && self.has_working_path(now)
+        {
+            NEVER
+        } else {
+            path.probe_at()
+        }
+    }
+
+    /// Call after anything that may have moved the deadline.
+    pub fn next_deadline(&mut self, now: Nanos) -> Nanos {
+        if self.has_ended() {
+            return NEVER;
+        }
+        self.silence_counted_at = if self.is_waiting() { self.silence_counted_at.min(now) } else { NEVER };
+        let deadline = |path: &Path| {
+            let is_paced = path.chosen && self.outbound.has_work() && path.paced_until() > now;
+            let pacing = if is_paced { path.paced_until() } else { NEVER };
+            self.probe_at(path, now).min(path.loss_at()).min(path.receipts.due_at()).min(pacing)
+        };
+        let of_paths = self.paths.iter().map(deadline).min().unwrap_or(NEVER);
+        if of_paths != NEVER {
+            self.tidy_at = now + TIDY_AFTER;
+        }
+        of_paths.min(self.tidy_at).min(self.silence_counted_at.saturating_add(SLOWEST_PROBES))
+    }
+
+    pub fn on_timer(&mut self, now: Nanos, shared: &mut Shared<H>) {
+        for index in 0..self.paths.len() {
+            if self.paths[index].loss_at() <= now {
+                let outcome = self.paths[index].on_loss_timer(now, |chunk| self.outbound.mark_lost(chunk));
+                self.note_outcome(index, &outcome, shared);
+            }
+            if self.probe_at(&self.paths[index], now) <= now {
+                if self.has_said_goodbye && self.paths[index].probes >= GOODBYES {
+                    return self.end(Failure::Cancelled, shared);
+                }
+                self.paths[index].probe_due = true;
+                if !self.has_said_goodbye && self.is_waiting() {
+                    self.look_past_outage(index, now, shared);
+                }
+            }
+        }
+        if now >= self.tidy_at {
+            self.tidy();
+        }
+        self.count_silence(now, shared);
+    }
+
+    /// Moves a silent path's traffic once another path has answered. Without that proof the peer
+    /// may only be paused, and resending everything elsewhere would be a waste.
+    fn look_past_outage(&mut self, index: usize, now: Nanos, shared: &mut Shared<H>) {
+        let Some(since) = self.paths[index].outage_since(now) else { return };
+        let is_up = self.paths[index].health == Health::Up;
+        if is_up && self.paths.iter().any(|other| other.health == Health::Up && other.answered_at > since) {
+            let path = &mut self.paths[index];
+            path.mark_down(|chunk| self.outbound.mark_lost(chunk));
+            shared.rails[usize::from(path.local)].counters.path_failures += 1;
+            self.choose_paths(shared);
+            return;
+        }
+        if is_up {
+            for other in &mut self.paths {
+                other.probe_due |= other.hotel.is_empty();
+            }
+        }
+        if !self.has_tried_fallbacks && !(is_up && self.has_working_path(now)) {
+            self.try_fallbacks(shared);
+        }
+    }
+
+    fn count_silence(&mut self, now: Nanos, shared: &mut Shared<H>) {
+        if self.silence_counted_at == NEVER || !self.is_waiting() {
+            return;
+        }
+        // This runs every `SLOWEST_PROBES` at least, so a longer gap means that we were stopped.
+        self.silence += now.saturating_sub(self.silence_counted_at).min(2 * SLOWEST_PROBES);
+        self.silence_counted_at = now;
+        if shared.config.peer_timeout.is_some_and(|timeout| self.silence >= timeout) {
+            self.end(Failure::Unreachable, shared);
+        } else if self.silence >= WARN_AFTER && !std::mem::replace(&mut self.has_warned_of_silence, true) {
+            let warning = self.explain_wait(shared);
+            shared.warnings.push(warning);
+        }
+    }
+
+    /// Says goodbye on every path that the peer has used, as it may be waiting for an ACK on any.
+    pub(super) fn begin_goodbye(&mut self, shared: &mut Shared<H>) {
+        self.has_said_goodbye = true;
+        for path in &mut self.paths {
+            path.evict(u16::MAX, |_| {});
+            (path.probe_due, path.probes) = (path.health == Health::Up || !path.receipts.is_empty(), 0);
+        }
+        if !self.paths.iter().any(|path| path.probe_due) {
+            self.end(Failure::Cancelled, shared);
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! What an endpoint sends: batches of segments, ACKs and probes.
+
+use std::ops::Range;
+
+use super::Endpoint;
+use crate::protocol::credit::charge;
+use crate::protocol::host::{Host, Outlet};
+use crate::protocol::hotel::Guest;
+use crate::protocol::outbound::Gather;
+use crate::protocol::path::Health;
+use crate::protocol::shared::Shared;
+use crate::protocol::sizing::LARGEST_PACKET;
+use crate::protocol::time::Nanos;
+use crate::wire::{Ack, Header, Kind, pair_key};
+
+/// The most that one segmentation offload takes whole.
+pub const BATCH_BYTES: usize = 65_000;
+const BATCH_PACKETS: usize = 64;
+/// However large the window, an ACK is asked for this often, so that lent memory comes back soon.
+const MOST_UNASKED: u32 = 128 * charge(1472);
+/// A tail this short rides in its probe, which saves the recovery a round trip.
+const LARGEST_PROBE_CHUNK: u64 = 160;
+
+static PADDING: [u8; LARGEST_PACKET as usize] = [0; LARGEST_PACKET as usize];
+
+enum Body {
+    Chunk(Range<u64>),
+    Padding(usize),
+    Address,
+}
+
+const NO_BODY: Body = Body::Chunk(0..0);
+
+impl<H: Host> Endpoint<H> {
+    pub fn can_send_data(&self, now: Nanos) -> bool {
+        self.outbound.has_work() && self.pick_path(now).is_some()
+    }
+
+    /// Sends one batch on one path. Returns the number of packets.
+    pub fn send_data(&mut self, now: Nanos, shared: &mut Shared<H>, outlet: &mut impl Outlet) -> usize {
+        if !self.outbound.has_work() {
+            return 0;
+        }
+        let Some(index) = self.pick_path(now) else { return 0 };
+        let room = self.room(index, outlet);
+        let path = &self.paths[index];
+        let (size, window, rail) = (path.sizing.size(), path.window(), usize::from(path.local));
+        let allowance = path.allowance(now);
+        let most = allowance.min(room).min(BATCH_BYTES / usize::from(size)).min(BATCH_PACKETS);
+        let (mut sent, mut has_resent) = (0, false);
+        while sent < most && self.outbound.has_work() {
+            self.begin_packet(index, false, now, shared);
+            let (chunk, is_resend) = self.outbound.cut(usize::from(size) - shared.head.size());
+            (sent, has_resent) = (sent + 1, has_resent || is_resend);
+            let counters = &mut shared.rails[rail].counters;
+            counters.segments_sent += 1;
+            counters.segments_resent += u64::from(is_resend);
+            counters.bytes_sent += chunk.end - chunk.start;
+
+            let path = &mut self.paths[index];
+            path.unasked += charge(size);
+            let has_run_dry = !self.outbound.has_work();
+            let ack_now = (sent == most || has_run_dry) && {
+                let demand = u64::from(path.hotel.in_flight()) + self.outbound.unposted();
+                let needs_window = demand >= u64::from(window / 2) && path.unasked >= window / 4;
+                let is_awaited = has_resent || !self.pending.lent.is_empty() || self.outbound.unposted() > 0;
+                needs_window
+                    || sent == allowance
+                    || path.unasked >= MOST_UNASKED
+                    || (has_run_dry && is_awaited)
+            };
+            self.post(index, Kind::Segment, Body::Chunk(chunk), ack_now, now, shared, outlet);
+        }
+        self.complete_sends(shared);
+        // Only a path that fills its packets needs to know how large they may be.
+        let path = &mut self.paths[index];
+        let fills_packets = sent > 1 || (sent == 1 && self.outbound.has_work());
+        if fills_packets && room > sent && path.sizing.wants_probe(now) {
+            let size = usize::from(path.sizing.start_probe());
+            self.begin_packet(index, false, now, shared);
+            self.post(
+                index,
+                Kind::Padding,
+                Body::Padding(size - shared.head.size()),
+                true,
+                now,
+                shared,
+                outlet,
+            );
+            shared.rails[rail].counters.probes_sent += 1;
+        }
+        sent
+    }
+
+    /// Sends the probes and ACKs that are due, which need no window. Returns false if a rail was full.
+    pub fn send_control(&mut self, now: Nanos, shared: &mut Shared<H>, outlet: &mut impl Outlet) -> bool {
+        if !self.has_begun_search && self.is_waiting() {
+            self.begin_search(shared);
+        }
+        if self.is_saying_goodbye() && !self.has_said_goodbye {
+            self.begin_goodbye(shared);
+        }
+        let mut is_done = true;
+        for index in 0..self.paths.len() {
+            let path = &self.paths[index];
+            if !path.probe_due && path.receipts.due_at() > now {
+                continue;
+            }
+            if self.room(index, outlet) == 0 {
+                is_done = false;
+            } else if self.paths[index].probe_due {
+                self.send_probe(index, now, shared, outlet);
+            } else {
+                self.begin_packet(index, false, now, shared);
+                self.post(index, Kind::Ack, NO_BODY, false, now, shared, outlet);
+                shared.rails[usize::from(self.paths[index].local)].counters.acks_sent += 1;
+            }
+        }
+        is_done
+    }
+
+    fn send_probe(&mut self, index: usize, now: Nanos, shared: &mut Shared<H>, outlet: &mut impl Outlet) {
+        let tail = self.outbound.acked()..self.outbound.posted();
+        let is_goodbye = self.is_saying_goodbye();
+        let path = &mut self.paths[index];
+        if path.hotel.is_full() {
+            path.evict(1, |chunk| self.outbound.mark_lost(chunk));
+        }
+        let counters = &mut shared.rails[usize::from(path.local)].counters;
+        counters.probes_sent += 1;
+        let (kind, body) = if is_goodbye {
+            (Kind::Close, NO_BODY)
+        } else if path.health == Health::Unproven {
+            (Kind::Hello, Body::Address)
+        // On a clean path silence means a busy peer, and the copy would be wasted.
+        } else if path.chosen
+            && path.is_lossy(now)
+            && (1..=LARGEST_PROBE_CHUNK).contains(&(tail.end - tail.start))
+        {
+            counters.segments_sent += 1;
+            counters.segments_resent += 1;
+            counters.bytes_sent += tail.end - tail.start;
+            (Kind::Segment, Body::Chunk(tail))
+        } else {
+            (Kind::Segment, NO_BODY)
+        };
+        path.note_probe(now);
+        // The peer may be silent because our last ACK was lost, so every probe repeats it.
+        self.begin_packet(index, true, now, shared);
+        self.post(index, kind, body, true, now, shared, outlet);
+    }
+
+    /// How many packets the path's rail takes. One that cannot address the peer swallows them.
+    fn room(&mut self, index: usize, outlet: &mut impl Outlet) -> usize {
+        let path = &mut self.paths[index];
+        if path.route.is_none() {
+            path.route =
+                outlet.resolve(path.local.into(), &self.address.rails[usize::from(path.remote)].name);
+        }
+        outlet.room(path.local.into())
+    }
+
+    #[inline]
+    fn begin_packet(&mut self, index: usize, repeat_ack: bool, now: Nanos, shared: &mut Shared<H>) {
+        shared.head.begin(shared.address.checksum || self.address.checksum);
+        let path = &mut self.paths[index];
+        if repeat_ack || path.receipts.owes_ack() {
+            let stream = Ack {
+                received: self.reorder.received(),
+                window: self.reorder.advertise(self.assembler.undelivered()),
+                credit: shared.rails[usize::from(path.local)].credits.grant(&path.claim),
+                ..Ack::default()
+            };
+            path.receipts.write_ack(stream, &mut shared.head, now);
+        }
+    }
+
+    #[inline]
+    #[expect(
+        clippy::too_many_arguments,
+        reason = "four describe the packet, and three are every sender's context"
+    )]
+    fn post(
+        &mut self,
+        index: usize,
+        kind: Kind,
+        body: Body,
+        ack_now: bool,
+        now: Nanos,
+        shared: &mut Shared<H>,
+        outlet: &mut impl Outlet,
+    ) {
+        let path = &mut self.paths[index];
+        let backlog = self.outbound.unposted() > 0;
+        let (chunk, slices) = match body {
+            Body::Chunk(chunk) => (chunk.clone(), self.outbound.gather(chunk)),
+            Body::Padding(len) => (0..0, Gather::from_slice(&[&PADDING[..len]])),
+            Body::Address => (0..0, Gather::from_slice(&[&shared.address_bytes])),
+        };
+        let header = Header {
+            kind,
+            rail: path.local,
+            ack_now,
+            backlog,
+            behind: path.hotel.span(),
+            number: path.hotel.next_number() as u32,
+            key: pair_key(shared.address.key, self.address.key),
+            offset: chunk.start,
+        };
+        let head = shared.head.finish(&header, &slices);
+        if let Some(route) = path.route {
+            outlet.post(path.local.into(), route, head, &slices);
+        }
+        if ack_now {
+            path.unasked = 0;
+        }
+        if kind != Kind::Ack {
+            let size = (head.len() + slices.iter().map(|slice| slice.len()).sum::<usize>()) as u16;
+            let chunk_len = (chunk.end - chunk.start) as u16;
+            path.check_in(Guest { kind, sent_at: now, offset: chunk.start, chunk_len, size });
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What the protocol asks of the program that runs it, and what it tells that program.
+
+use std::ops::Range;
+
+use super::time::Nanos;
+use crate::wire::{Atomic, RailName, Refusal};
+
+/// The types that the protocol holds on behalf of its host.
+pub trait Host {
+    type Memory: Memory;
+    /// Comes back in [`Event::Completed`].
+    type Token;
+}
+
+/// Bytes that belong to the application. The protocol keeps every access within `bytes()`.
+pub trait Memory: Sized {
+    fn bytes(&self) -> &[u8];
+    fn write(&mut self, at: usize, data: &[u8]);
+    /// Part of the same bytes.
+    fn view(&self, range: Range<usize>) -> Self;
+    /// Applies `operation` to the word at `at`, and returns its old value. `None` if it is misaligned.
+    fn update(&mut self, at: usize, operation: Atomic) -> Option<u64>;
+}
+
+/// Where packets go.
+pub trait Outlet {
+    /// A number by which `post` can name `remote`, or `None` if `rail` cannot address it.
+    fn resolve(&mut self, rail: usize, remote: &RailName) -> Option<u64>;
+    /// How many more datagrams `rail` takes now.
+    fn room(&mut self, rail: usize) -> usize;
+    /// Sends one datagram. `body` stays unchanged until the next call into the protocol.
+    fn post(&mut self, rail: usize, route: u64, head: &[u8], body: &[&[u8]]);
+}
+
+/// How a datagram came in.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    pub rail: usize,
+    /// When it reached this host, which may be long before it was read.
+    pub at: Nanos,
+    /// It bore an ECN mark.
+    pub congested: bool,
+}
+
+/// A peer, named by the key in its address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Peer(pub u64);
+
+pub enum Event<T> {
+    /// Hand `data` back through `Transport::release`, which reopens the peer's window.
+    Fragment { peer: Peer, tag: u8, data: Vec<u8> },
+    /// A send or a one-sided operation is over. The value is an atomic's old word, otherwise 0.
+    Completed { token: T, result: Result<u64, Failure> },
+    /// Nothing more will pass to or from `peer`. `report` tells a user why.
+    PeerEnded { peer: Peer, failure: Failure, report: Box<str> },
+}
+
+/// Why a call was refused, or an operation failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error("no such peer")]
+    UnknownPeer,
+    #[error("the peer cannot be reached")]
+    Unreachable,
+    #[error("the peer has closed")]
+    PeerClosed,
+    #[error("the peer's stream is corrupt")]
+    Corrupt,
+    #[error("there is no memory for the peer's fragment")]
+    NoMemory,
+    #[error("the transport was closed first")]
+    Cancelled,
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}

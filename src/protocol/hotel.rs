@@ -1,0 +1,99 @@
+//! The hotel: a path's numbered packets, in send order, until each is acknowledged or judged lost.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::credit::charge;
+use super::time::Nanos;
+use crate::wire::Kind;
+
+/// Just under the wrap of the 32 bits on the wire, so that every run exercises it.
+pub const FIRST_NUMBER: u64 = (1 << 32) - 64;
+/// Keeps every guest within reach of the header's 16-bit `behind`.
+const ROOMS: usize = 8192;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Guest {
+    pub kind: Kind,
+    pub sent_at: Nanos,
+    pub offset: u64,
+    pub chunk_len: u16,
+    /// The whole datagram's size.
+    pub size: u16,
+}
+
+impl Guest {
+    pub fn chunk(&self) -> Range<u64> {
+        self.offset..self.offset + u64::from(self.chunk_len)
+    }
+}
+
+pub struct Hotel {
+    /// One room for each number from `oldest` on. The first is never vacant.
+    rooms: VecDeque<Option<Guest>>,
+    oldest: u64,
+    /// The summed [`charge`] of the guests.
+    in_flight: u32,
+}
+
+impl Default for Hotel {
+    fn default() -> Self {
+        Hotel { rooms: VecDeque::new(), oldest: FIRST_NUMBER, in_flight: 0 }
+    }
+}
+
+impl Hotel {
+    pub fn next_number(&self) -> u64 {
+        self.oldest + self.rooms.len() as u64
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.in_flight
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rooms.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.rooms.len() >= ROOMS
+    }
+
+    /// How far the next number is from the oldest guest's.
+    pub fn span(&self) -> u16 {
+        self.rooms.len().try_into().unwrap_or(u16::MAX)
+    }
+
+    pub fn guest(&self, number: u64) -> Option<&Guest> {
+        self.rooms.get(number.checked_sub(self.oldest)? as usize)?.as_ref()
+    }
+
+    pub fn oldest(&self) -> Option<(u64, &Guest)> {
+        Some((self.oldest, self.guest(self.oldest)?))
+    }
+
+    #[inline]
+    pub fn check_in(&mut self, guest: Guest) {
+        self.in_flight += charge(guest.size);
+        self.rooms.push_back(Some(guest));
+    }
+
+    /// Removes whichever of `numbers` are still here, and shows each to `leaving`.
+    #[inline]
+    pub fn check_out(&mut self, numbers: Range<u64>, mut leaving: impl FnMut(Guest)) {
+        let index = |number: u64| (number.clamp(self.oldest, self.next_number()) - self.oldest) as usize;
+        let rooms = index(numbers.start)..index(numbers.end);
+        for guest in self.rooms.range_mut(rooms).filter_map(Option::take) {
+            self.in_flight -= charge(guest.size);
+            leaving(guest);
+        }
+        while matches!(self.rooms.front(), Some(None)) {
+            self.rooms.pop_front();
+            self.oldest += 1;
+        }
+    }
+
+    pub fn shrink(&mut self) {
+        self.rooms.shrink_to_fit();
+    }
+}

@@ -1,0 +1,39 @@
+//! The protocol: delivers each fragment once, whole and in order for its peer, or reports the failure.
+//!
+//! It does no I/O and reads no clock. Time and packets go into a [`Transport`]; packets, events and
+//! the next deadline come out. The engine and the simulator drive the same code.
+#![forbid(unsafe_code)]
+
+mod assembler;
+mod congestion;
+mod counters;
+mod credit;
+mod endpoint;
+mod host;
+mod hotel;
+mod operations;
+mod outbound;
+mod pairing;
+mod path;
+mod pending;
+mod pool;
+mod receipts;
+mod regions;
+mod reorder;
+mod rtt;
+mod shared;
+mod sizing;
+pub mod time;
+mod transport;
+
+pub use counters::Counters;
+pub use credit::charge;
+pub use endpoint::BATCH_BYTES;
+pub use host::{Arrival, Event, Failure, Host, Memory, Outlet, Peer};
+pub use hotel::FIRST_NUMBER;
+pub use operations::{Backlog, Target, Ticket};
+pub use regions::Access;
+pub use reorder::WINDOW;
+pub use shared::{Config, PathPolicy, RailState};
+pub use sizing::{LARGEST_PACKET, SMALLEST_PACKET};
+pub use transport::Transport;

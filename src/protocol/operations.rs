@@ -1,0 +1,191 @@
+//! What an application asks of the transport: sends and one-sided operations. These only queue;
+//! nothing leaves before the next `transmit`.
+
+use super::endpoint::Life;
+use super::host::{Failure, Host, Memory, Outlet, Peer};
+use super::pending::Request;
+use super::regions::Access;
+use super::time::Nanos;
+use super::transport::Transport;
+use crate::wire::{Atomic, Frame};
+
+/// A fragment this short is copied into the queue, even where it could be lent.
+const LARGEST_COPY: u64 = 16 << 10;
+/// A lent fragment this short that left at once is copied afterwards. The copy overlaps the
+/// flight, and frees the sender from waiting for an ACK.
+const LARGEST_LATE_COPY: u64 = 128 << 10;
+
+/// A queued fragment. If it is lent, only `transmit_to` may come between it and [`Transport::complete`].
+pub struct Ticket {
+    index: usize,
+    start: u64,
+    end: u64,
+    on_loan: bool,
+}
+
+/// Where a one-sided operation acts.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    pub peer: Peer,
+    pub key: u64,
+    pub offset: u64,
+}
+
+/// A peer's queue, as a sender needs to see it to decide whether to wait for company.
+#[derive(Clone, Copy, Debug)]
+pub struct Backlog {
+    pub unposted: u64,
+    pub unacknowledged: u64,
+    /// As last set by [`Transport::note_lone_send`].
+    pub lone_send_at: Nanos,
+}
+
+impl<H: Host> Transport<H> {
+    #[inline]
+    fn find_open(&self, peer: Peer) -> Result<usize, Failure> {
+        let index = self.find(peer)?;
+        match self.endpoints[index].life {
+            _ if self.is_closing() => Err(Failure::Cancelled),
+            Life::Ended(failure) => Err(failure),
+            _ => Ok(index),
+        }
+    }
+
+    #[inline]
+    pub fn backlog(&self, peer: Peer) -> Result<Backlog, Failure> {
+        let endpoint = &self.endpoints[self.find_open(peer)?];
+        Ok(Backlog {
+            unposted: endpoint.outbound.unposted(),
+            unacknowledged: endpoint.outbound.end() - endpoint.outbound.acked(),
+            lone_send_at: endpoint.lone_send_at,
+        })
+    }
+
+    pub fn note_lone_send(&mut self, peer: Peer, at: Nanos) {
+        if let Some(index) = self.index_of(peer) {
+            self.endpoints[index].lone_send_at = at;
+        }
+    }
+
+    /// A fragment of `len` bytes would leave at once, and whole.
+    pub fn could_post(&self, peer: Peer, len: u64, now: Nanos) -> bool {
+        self.find_open(peer).is_ok_and(|index| self.endpoints[index].could_post(len, now))
+    }
+
+    /// Queues the concatenation of `parts` as one fragment. With `lend` they may be read until the
+    /// send is complete; without, they are copied now.
+    #[inline]
+    pub fn send(&mut self, peer: Peer, tag: u8, parts: &[H::Memory], lend: bool) -> Result<Ticket, Failure> {
+        let index = self.find_open(peer)?;
+        let (outbound, pool) = (&mut self.endpoints[index].outbound, &mut self.shared.pool);
+        let len = parts.iter().map(|part| part.bytes().len() as u64).sum();
+        let (start, mut on_loan) = (outbound.end(), false);
+        outbound.push_frame(Frame::Fragment { tag, len }, pool);
+        for part in parts {
+            if lend && len > LARGEST_COPY {
+                on_loan |= outbound.lend(part.view(0..part.bytes().len()), None, pool);
+            } else {
+                outbound.copy(part.bytes(), pool);
+            }
+        }
+        let end = outbound.end();
+        self.touch(index);
+        Ok(Ticket { index, start, end, on_loan })
+    }
+
+    /// Like `transmit`, for `peer` alone. Returns whether any data left.
+    pub fn transmit_to(&mut self, peer: Peer, now: Nanos, outlet: &mut impl Outlet) -> bool {
+        self.find_open(peer).is_ok_and(|index| self.serve(index, true, now, outlet) > 0)
+    }
+
+    /// Returns true if the send is complete already. Otherwise an event will bring `token` back.
+    #[inline]
+    pub fn complete(&mut self, ticket: Ticket, token: H::Token) -> bool {
+        let endpoint = &mut self.endpoints[ticket.index];
+        let has_left = endpoint.outbound.posted() >= ticket.end;
+        if has_left && (!ticket.on_loan || ticket.end - ticket.start <= LARGEST_LATE_COPY) {
+            if ticket.on_loan {
+                endpoint.outbound.end_loans(ticket.start, None, &mut self.shared.pool);
+            }
+            return true;
+        }
+        let sends = if ticket.on_loan { &mut endpoint.pending.lent } else { &mut endpoint.pending.copied };
+        sends.push_back((ticket.end, token));
+        false
+    }
+
+    /// Takes back the data of an `Event::Fragment`.
+    #[inline]
+    pub fn release(&mut self, peer: Peer, data: Vec<u8>) {
+        if let Some(index) = self.index_of(peer)
+            && self.endpoints[index].release(&data)
+        {
+            self.touch(index);
+        }
+        self.shared.pool.give(data);
+    }
+
+    /// While the count of watchers is above zero, the peer's death is noticed even with nothing in flight.
+    pub fn watch(&mut self, peer: Peer, change: i32) -> Result<(), Failure> {
+        let index = self.find_open(peer)?;
+        self.endpoints[index].watchers = self.endpoints[index].watchers.saturating_add_signed(change);
+        self.touch(index);
+        Ok(())
+    }
+
+    /// Returns false, and does nothing, if `key` is taken. The host makes keys unguessable.
+    pub fn register(&mut self, key: u64, memory: H::Memory, access: Access) -> bool {
+        let is_free = !self.shared.regions.contains(key);
+        if is_free {
+            self.shared.regions.insert(key, memory, access);
+        }
+        is_free
+    }
+
+    /// After this the memory is never touched again. Returns false if there is no such region.
+    pub fn deregister(&mut self, key: u64) -> bool {
+        let Some(region) = self.shared.regions.remove(key) else { return false };
+        for reader in region.readers {
+            if let Some(index) = self.index_of(reader) {
+                self.endpoints[index].outbound.end_loans(0, Some(key), &mut self.shared.pool);
+            }
+        }
+        true
+    }
+
+    /// Complete once the target has written all of `source`.
+    pub fn put(&mut self, target: Target, source: H::Memory, token: H::Token) -> Result<(), Failure> {
+        let frame = Frame::Put { key: target.key, offset: target.offset, len: source.bytes().len() as u64 };
+        self.request(target.peer, frame, Some(source), None, token)
+    }
+
+    pub fn get(&mut self, target: Target, destination: H::Memory, token: H::Token) -> Result<(), Failure> {
+        let frame =
+            Frame::Get { key: target.key, offset: target.offset, len: destination.bytes().len() as u64 };
+        self.request(target.peer, frame, None, Some(destination), token)
+    }
+
+    pub fn atomic(&mut self, target: Target, operation: Atomic, token: H::Token) -> Result<(), Failure> {
+        let frame = Frame::Atomic { key: target.key, offset: target.offset, operation };
+        self.request(target.peer, frame, None, None, token)
+    }
+
+    fn request(
+        &mut self,
+        peer: Peer,
+        frame: Frame,
+        source: Option<H::Memory>,
+        destination: Option<H::Memory>,
+        token: H::Token,
+    ) -> Result<(), Failure> {
+        let index = self.find_open(peer)?;
+        let (endpoint, pool) = (&mut self.endpoints[index], &mut self.shared.pool);
+        endpoint.outbound.push_frame(frame, pool);
+        if let Some(source) = source {
+            endpoint.outbound.lend(source, None, pool);
+        }
+        endpoint.pending.requests.push_back(Request { end: endpoint.outbound.end(), destination, token });
+        self.touch(index);
+        Ok(())
+    }
+}

@@ -1,0 +1,223 @@
+//! An endpoint's queue: the stream of bytes that it owes its peer, kept until they are acknowledged.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::host::Memory;
+use super::pool::Pool;
+use super::reorder::WINDOW;
+use crate::wire::{Frame, MAX_FRAME_HEADER};
+
+const FIRST_PAGE: usize = 256;
+const FULL_PAGE: usize = 64 << 10;
+/// Shorter parts cost less to copy than to track.
+const LEAST_LOAN: usize = 1024;
+
+/// The slices that make up one chunk.
+pub type Gather<'a> = SmallVec<[&'a [u8]; 4]>;
+
+enum Bytes<M> {
+    Copied(Vec<u8>),
+    /// `region` is the key of the registered region that the memory lies in, if it does.
+    Lent {
+        memory: M,
+        region: Option<u64>,
+    },
+}
+
+struct Piece<M> {
+    start: u64,
+    bytes: Bytes<M>,
+}
+
+impl<M: Memory> Piece<M> {
+    fn bytes(&self) -> &[u8] {
+        match &self.bytes {
+            Bytes::Copied(page) => page,
+            Bytes::Lent { memory, .. } => memory.bytes(),
+        }
+    }
+
+    fn end(&self) -> u64 {
+        self.start + self.bytes().len() as u64
+    }
+}
+
+/// Offsets keep the order `acked <= posted <= end`.
+pub struct Outbound<M> {
+    pieces: VecDeque<Piece<M>>,
+    /// Chunks to send again, ahead of new ones.
+    lost: VecDeque<Range<u64>>,
+    /// The piece that the last chunk ended in, where the next is likely to start.
+    cursor: usize,
+    acked: u64,
+    posted: u64,
+    end: u64,
+    /// The end of the peer's window.
+    limit: u64,
+}
+
+impl<M> Default for Outbound<M> {
+    fn default() -> Self {
+        let (pieces, lost) = Default::default();
+        Outbound { pieces, lost, cursor: 0, acked: 0, posted: 0, end: 0, limit: WINDOW }
+    }
+}
+
+impl<M: Memory> Outbound<M> {
+    pub fn acked(&self) -> u64 {
+        self.acked
+    }
+
+    pub fn posted(&self) -> u64 {
+        self.posted
+    }
+
+    pub fn end(&self) -> u64 {
+        self.end
+    }
+
+    /// Bytes that have never been sent.
+    pub fn unposted(&self) -> u64 {
+        self.end - self.posted
+    }
+
+    /// New bytes that the peer's window admits.
+    pub fn sendable(&self) -> u64 {
+        self.end.min(self.limit) - self.posted
+    }
+
+    pub fn has_lost(&self) -> bool {
+        !self.lost.is_empty()
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.sendable() > 0 || self.has_lost()
+    }
+
+    pub fn has_window_for(&self, len: u64) -> bool {
+        self.end + len <= self.limit
+    }
+
+    #[inline]
+    pub fn push_frame(&mut self, frame: Frame, pool: &mut Pool) {
+        self.copy(frame.write(&mut [0; MAX_FRAME_HEADER]), pool);
+    }
+
+    #[inline]
+    pub fn copy(&mut self, mut data: &[u8], pool: &mut Pool) {
+        while !data.is_empty() {
+            let page_size = match self.pieces.back_mut() {
+                Some(Piece { bytes: Bytes::Copied(page), .. }) if page.len() < page.capacity() => {
+                    let (fits, rest) = data.split_at(data.len().min(page.capacity() - page.len()));
+                    page.extend_from_slice(fits);
+                    self.end += fits.len() as u64;
+                    data = rest;
+                    continue;
+                }
+                // Pages grow with the burst, so a peer with one small message in flight holds little.
+                Some(Piece { bytes: Bytes::Copied(full), .. }) => 4 * full.capacity(),
+                _ => FIRST_PAGE,
+            };
+            let page = pool.take(page_size.max(data.len()).min(FULL_PAGE));
+            self.pieces.push_back(Piece { start: self.end, bytes: Bytes::Copied(page) });
+        }
+    }
+
+    /// Queues `memory` in place, unless it is short. Returns whether it is now on loan.
+    pub fn lend(&mut self, memory: M, region: Option<u64>, pool: &mut Pool) -> bool {
+        let len = memory.bytes().len();
+        if len < LEAST_LOAN {
+            self.copy(memory.bytes(), pool);
+            return false;
+        }
+        self.pieces.push_back(Piece { start: self.end, bytes: Bytes::Lent { memory, region } });
+        self.end += len as u64;
+        true
+    }
+
+    /// Ends the loans at or after `from` that lie in `of_region`, by copying what is unacknowledged.
+    pub fn end_loans(&mut self, from: u64, of_region: Option<u64>, pool: &mut Pool) {
+        for piece in self.pieces.iter_mut().rev().take_while(|piece| piece.start >= from) {
+            if matches!(piece.bytes, Bytes::Lent { region, .. } if region == of_region) {
+                let start = piece.start.max(self.acked);
+                let needed = &piece.bytes()[(start - piece.start) as usize..];
+                let mut page = pool.take(needed.len());
+                page.extend_from_slice(needed);
+                *piece = Piece { start, bytes: Bytes::Copied(page) };
+            }
+        }
+    }
+
+    /// Cuts the next chunk, of at most `most` bytes, and says whether it is a resend.
+    #[inline]
+    pub fn cut(&mut self, most: usize) -> (Range<u64>, bool) {
+        if let Some(lost) = self.lost.front_mut() {
+            let chunk = lost.start..lost.end.min(lost.start + most as u64);
+            lost.start = chunk.end;
+            if lost.is_empty() {
+                self.lost.pop_front();
+            }
+            return (chunk, true);
+        }
+        let start = self.posted;
+        self.posted += self.sendable().min(most as u64);
+        (start..self.posted, false)
+    }
+
+    /// The bytes of `chunk`, which must not be acknowledged yet.
+    #[inline]
+    pub fn gather(&mut self, chunk: Range<u64>) -> Gather<'_> {
+        let holds_start = |piece: &Piece<M>| (piece.start..piece.end()).contains(&chunk.start);
+        if !self.pieces.get(self.cursor).is_some_and(holds_start) {
+            self.cursor = self.pieces.partition_point(|piece| piece.end() <= chunk.start);
+        }
+        let (mut slices, mut at) = (Gather::new(), chunk.start);
+        while at < chunk.end {
+            let piece = &self.pieces[self.cursor];
+            let end = piece.end().min(chunk.end);
+            slices.push(&piece.bytes()[(at - piece.start) as usize..(end - piece.start) as usize]);
+            self.cursor += usize::from(end < chunk.end);
+            at = end;
+        }
+        slices
+    }
+
+    pub fn mark_lost(&mut self, chunk: Range<u64>) {
+        let chunk = chunk.start.max(self.acked)..chunk.end;
+        match self.lost.back_mut() {
+            _ if chunk.is_empty() => {}
+            Some(last) if last.end == chunk.start => last.end = chunk.end,
+            _ => self.lost.push_back(chunk),
+        }
+    }
+
+    /// Lets go of everything below `received`, which must not exceed `posted`.
+    pub fn acknowledge(&mut self, received: u64, pool: &mut Pool) {
+        if received <= self.acked {
+            return;
+        }
+        self.acked = received;
+        while self.pieces.front().is_some_and(|piece| piece.end() <= received) {
+            if let Some(Piece { bytes: Bytes::Copied(page), .. }) = self.pieces.pop_front() {
+                pool.give(page);
+            }
+            self.cursor = self.cursor.saturating_sub(1);
+        }
+        self.lost.retain_mut(|lost| {
+            lost.start = lost.start.max(received);
+            !lost.is_empty()
+        });
+    }
+
+    pub fn open_window(&mut self, limit: u64) {
+        self.limit = self.limit.max(limit);
+    }
+
+    pub fn shrink(&mut self) {
+        self.pieces.shrink_to_fit();
+        self.lost.shrink_to_fit();
+    }
+}

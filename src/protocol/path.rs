@@ -1,0 +1,282 @@
+//! A path: one of our rails paired with one of the peer's. It numbers packets, learns their fate
+//! from ACKs, and probes when it hears nothing.
+
+use std::ops::Range;
+
+use super::congestion::{Congestion, Feedback};
+use super::credit::{Claim, charge};
+use super::hotel::{FIRST_NUMBER, Guest, Hotel};
+use super::receipts::Receipts;
+use super::rtt::Rtt;
+use super::sizing::{SMALLEST_PACKET, Sizing};
+use super::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use crate::wire::{Ack, Kind, expand_number};
+
+/// Probes back off to this, and further only as a share of the silence so far.
+const BRISK_PROBES: Nanos = 10 * MILLISECOND;
+pub const SLOWEST_PROBES: Nanos = 250 * MILLISECOND;
+/// A silence this long is an outage, not a lost packet.
+const OUTAGE: Nanos = 15 * MILLISECOND;
+/// How long the sight of loss, or of reordering, changes a path's habits.
+const MEMORY: Nanos = SECOND;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// The peer has never answered here.
+    Unproven,
+    Up,
+    /// It fell silent while another path answered.
+    Down,
+}
+
+/// What an ACK or a timer changed.
+#[derive(Default)]
+pub struct Outcome {
+    /// A packet was acknowledged for the first time.
+    pub answered: bool,
+    pub delivered_data: bool,
+    pub cut_window: bool,
+    /// The search for the packet size ended below what the interfaces allow.
+    pub settled_small: bool,
+}
+
+pub struct Path {
+    pub local: u8,
+    pub remote: u8,
+    /// The outlet's name for the remote rail, once resolved.
+    pub route: Option<u64>,
+    pub health: Health,
+    /// It is among the paths that carry data.
+    pub chosen: bool,
+    /// It is not one of the likeliest pairings, so it is tried only when those fail.
+    pub fallback: bool,
+    pub probe_due: bool,
+    /// Probes since the last answer.
+    pub probes: u8,
+    pub hotel: Hotel,
+    pub rtt: Rtt,
+    pub sizing: Sizing,
+    pub receipts: Receipts,
+    pub claim: Claim,
+    /// Charge sent since an ACK was last asked for.
+    pub unasked: u32,
+    congestion: Congestion,
+    credit: u32,
+    marks: u16,
+    largest_acked: u64,
+    /// When the first packet left that has had no answer since; `NEVER` if none has.
+    silent_since: Nanos,
+    /// When the last new ACK came.
+    pub answered_at: Nanos,
+    /// What the probe timer runs from.
+    timer_start: Nanos,
+    data_sent_at: Nanos,
+    lossy_until: Nanos,
+    reordering_until: Nanos,
+}
+
+impl Path {
+    pub fn new(local: u8, remote: u8, max_datagram: u16) -> Self {
+        Path {
+            local,
+            remote,
+            route: None,
+            health: Health::Unproven,
+            chosen: false,
+            fallback: true,
+            probe_due: false,
+            probes: 0,
+            hotel: Hotel::default(),
+            rtt: Rtt::default(),
+            sizing: Sizing::new(max_datagram),
+            receipts: Receipts::default(),
+            claim: Claim::default(),
+            unasked: 0,
+            congestion: Congestion::default(),
+            credit: 4 * charge(SMALLEST_PACKET),
+            marks: 0,
+            largest_acked: FIRST_NUMBER - 1,
+            silent_since: NEVER,
+            answered_at: 0,
+            timer_start: 0,
+            data_sent_at: 0,
+            lossy_until: 0,
+            reordering_until: 0,
+        }
+    }
+
+    /// How much may be in flight.
+    pub fn window(&self) -> u32 {
+        self.congestion.window().min(self.credit)
+    }
+
+    /// How many full packets may leave now. An idle path may always send one, or nothing would
+    /// bring it more credit.
+    pub fn allowance(&self, now: Nanos) -> usize {
+        if self.hotel.is_full() {
+            return 0;
+        }
+        let packets = self.window().saturating_sub(self.hotel.in_flight()) / charge(self.sizing.size());
+        (packets as usize).max(usize::from(self.hotel.is_empty() && now >= self.paced_until()))
+    }
+
+    pub fn paced_until(&self) -> Nanos {
+        self.data_sent_at + self.congestion.pacing_gap(&self.rtt)
+    }
+
+    /// About how long a new packet would take to be acknowledged.
+    pub fn load(&self) -> u64 {
+        let window = u64::from(self.window().max(1));
+        self.rtt.smoothed().max(1) * (window + 4 * u64::from(self.hotel.in_flight())) / window
+    }
+
+    pub fn is_lossy(&self, now: Nanos) -> bool {
+        now < self.lossy_until
+    }
+
+    /// When the path's silence became an outage, if it has.
+    pub fn outage_since(&self, now: Nanos) -> Option<Nanos> {
+        let since = self.silent_since.saturating_add(OUTAGE.max(4 * self.rtt.probe_timeout()));
+        (self.probes >= 3 && now >= since).then_some(since)
+    }
+
+    #[inline]
+    pub fn check_in(&mut self, guest: Guest) {
+        self.silent_since = self.silent_since.min(guest.sent_at);
+        // A trickle of new data must not put off the probing of a silent path.
+        if self.probes == 0 {
+            self.timer_start = guest.sent_at;
+        }
+        if guest.chunk_len > 0 {
+            self.data_sent_at = guest.sent_at;
+        }
+        self.hotel.check_in(guest);
+    }
+
+    pub fn note_probe(&mut self, now: Nanos) {
+        (self.probe_due, self.probes, self.timer_start) = (false, self.probes.saturating_add(1), now);
+    }
+
+    /// When to probe, if something here is unacknowledged.
+    pub fn probe_at(&self) -> Nanos {
+        if self.hotel.is_empty() || self.probe_due {
+            return NEVER;
+        }
+        let timeout = self.rtt.probe_timeout();
+        let silence = self.timer_start.saturating_sub(self.silent_since);
+        let slowest = (silence / 8).clamp(BRISK_PROBES, SLOWEST_PROBES).max(timeout);
+        self.timer_start + (timeout << self.probes.min(16)).min(slowest)
+    }
+
+    /// When the oldest guest will have been overtaken for too long.
+    pub fn loss_at(&self) -> Nanos {
+        match self.hotel.oldest() {
+            Some((number, _)) if number >= self.largest_acked => NEVER,
+            Some((_, guest)) if guest.sent_at < self.reordering_until => {
+                guest.sent_at + self.rtt.smoothed() + self.rtt.probe_timeout()
+            }
+            // On a path that keeps order, a hole is a loss.
+            Some(_) => 0,
+            None => NEVER,
+        }
+    }
+
+    /// `None` if the ACK names a packet that was never sent.
+    pub fn on_ack(&mut self, ack: &Ack<'_>, at: Nanos, lost: impl FnMut(Range<u64>)) -> Option<Outcome> {
+        let largest = expand_number(ack.largest, self.hotel.next_number());
+        if largest >= self.hotel.next_number() {
+            return None;
+        }
+        if ack.reordered {
+            self.reordering_until = at + MEMORY;
+        }
+        let mut feedback = Feedback {
+            was_limited: self.hotel.in_flight() >= self.congestion.window() / 2,
+            ..Feedback::default()
+        };
+        let mut outcome = Outcome { answered: largest > self.largest_acked, ..Outcome::default() };
+        let was_out = outcome.answered && self.outage_since(at).is_some();
+        if largest >= self.largest_acked {
+            self.credit = ack.credit;
+            feedback.marked = std::mem::replace(&mut self.marks, ack.marks) != ack.marks;
+        }
+        if outcome.answered {
+            // A delay that overflowed its field makes the sample worthless.
+            if let Some(guest) = self.hotel.guest(largest).filter(|_| ack.delay != u32::MAX) {
+                self.rtt.sample(at.saturating_sub(guest.sent_at), ack.delay.into(), at);
+            }
+            (self.largest_acked, self.answered_at, self.probes) = (largest, at, 0);
+            self.timer_start = self.timer_start.max(at);
+        }
+        let mut largest_delivered = 0;
+        for numbers in ack.ranges(largest) {
+            self.hotel.check_out(numbers, |guest| {
+                feedback.acked += charge(guest.size);
+                feedback.acked_packets += 1;
+                outcome.delivered_data |= guest.chunk_len > 0;
+                largest_delivered = largest_delivered.max(guest.size);
+                if guest.kind == Kind::Padding {
+                    self.sizing.probe_passed(guest.size);
+                }
+            });
+        }
+        let largest_lost = self.evict_overtaken(at, &mut feedback, &mut outcome, lost);
+        self.sizing.watch_for_black_hole(largest_delivered, largest_lost);
+        if was_out && feedback.lost_packets > 0 {
+            self.congestion.restart(self.hotel.next_number());
+        }
+        if outcome.answered {
+            self.silent_since = if self.hotel.is_empty() { NEVER } else { at };
+        }
+        Some(outcome)
+    }
+
+    pub fn on_loss_timer(&mut self, now: Nanos, lost: impl FnMut(Range<u64>)) -> Outcome {
+        let mut outcome = Outcome::default();
+        let largest_lost = self.evict_overtaken(now, &mut Feedback::default(), &mut outcome, lost);
+        self.sizing.watch_for_black_hole(0, largest_lost);
+        outcome
+    }
+
+    /// Judges guests lost, and tells congestion control. Returns the largest lost data packet's size.
+    fn evict_overtaken(
+        &mut self,
+        now: Nanos,
+        feedback: &mut Feedback,
+        outcome: &mut Outcome,
+        mut lost: impl FnMut(Range<u64>),
+    ) -> u16 {
+        let (mut run, mut largest_lost) = (0, 0);
+        while let Some((number, &guest)) = self.hotel.oldest().filter(|_| self.loss_at() <= now) {
+            self.hotel.check_out(number..number + 1, |_| {});
+            if guest.kind == Kind::Padding {
+                outcome.settled_small |= self.sizing.probe_lost(guest.size, now);
+            } else if guest.chunk_len > 0 {
+                lost(guest.chunk());
+                run = if feedback.newest_lost + 1 == number { run + 1 } else { 1 };
+                feedback.longest_lost_run = feedback.longest_lost_run.max(run);
+                (feedback.newest_lost, feedback.lost_packets) = (number, feedback.lost_packets + 1);
+                (largest_lost, self.lossy_until) = (largest_lost.max(guest.size), now + MEMORY);
+            }
+        }
+        let numbers = self.largest_acked..self.hotel.next_number();
+        outcome.cut_window = self.congestion.update(feedback, &self.rtt, numbers);
+        largest_lost
+    }
+
+    /// Gives up on the oldest `count` numbers without drawing conclusions.
+    pub fn evict(&mut self, count: u16, mut lost: impl FnMut(Range<u64>)) {
+        let oldest = self.hotel.next_number() - u64::from(self.hotel.span());
+        self.hotel.check_out(oldest..oldest + u64::from(count), |guest| match guest.kind {
+            Kind::Padding => self.sizing.abandon_probe(),
+            _ => lost(guest.chunk()),
+        });
+    }
+
+    /// Takes the path out of use until it answers again.
+    pub fn mark_down(&mut self, lost: impl FnMut(Range<u64>)) {
+        self.evict(u16::MAX, lost);
+        self.congestion.restart(self.hotel.next_number());
+        (self.health, self.probe_due) = (Health::Down, true);
+    }
+}

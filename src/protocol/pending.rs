@@ -1,0 +1,53 @@
+//! An endpoint's unfinished operations, each waiting for the stream to pass some point.
+
+use std::collections::VecDeque;
+
+use super::host::{Event, Failure, Host};
+
+/// A one-sided operation. The peer answers them in the order that they were sent.
+pub struct Request<H: Host> {
+    /// Where the request ends in our stream.
+    pub end: u64,
+    /// Where a get's bytes go.
+    pub destination: Option<H::Memory>,
+    pub token: H::Token,
+}
+
+pub struct Pending<H: Host> {
+    /// Copied sends, with their ends. They are complete once posted.
+    pub copied: VecDeque<(u64, H::Token)>,
+    /// Sends from lent memory, with their ends. They are complete once acknowledged.
+    pub lent: VecDeque<(u64, H::Token)>,
+    pub requests: VecDeque<Request<H>>,
+}
+
+impl<H: Host> Default for Pending<H> {
+    fn default() -> Self {
+        Pending { copied: VecDeque::new(), lent: VecDeque::new(), requests: VecDeque::new() }
+    }
+}
+
+impl<H: Host> Pending<H> {
+    #[inline]
+    pub fn complete_sends(&mut self, posted: u64, acked: u64, events: &mut VecDeque<Event<H::Token>>) {
+        for (sends, reached) in [(&mut self.copied, posted), (&mut self.lent, acked)] {
+            while sends.front().is_some_and(|(end, _)| *end <= reached) {
+                let Some((_, token)) = sends.pop_front() else { break };
+                events.push_back(Event::Completed { token, result: Ok(0) });
+            }
+        }
+    }
+
+    pub fn fail_all(&mut self, failure: Failure, events: &mut VecDeque<Event<H::Token>>) {
+        let Pending { copied, lent, requests } = std::mem::take(self);
+        let sends = copied.into_iter().chain(lent).map(|(_, token)| token);
+        let tokens = sends.chain(requests.into_iter().map(|request| request.token));
+        events.extend(tokens.map(|token| Event::Completed { token, result: Err(failure) }));
+    }
+
+    pub fn shrink(&mut self) {
+        self.copied.shrink_to_fit();
+        self.lent.shrink_to_fit();
+        self.requests.shrink_to_fit();
+    }
+}

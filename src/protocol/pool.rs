@@ -1,0 +1,37 @@
+//! Spare buffers, so that a steady flow of messages allocates nothing.
+
+const SMALLEST: usize = 64;
+pub const LARGEST: usize = 256 << 10;
+const CLASSES: usize = (LARGEST / SMALLEST).ilog2() as usize + 1;
+const MOST_BYTES_IN_A_CLASS: usize = 2 << 20;
+const MOST_BUFFERS_IN_A_CLASS: usize = 1024;
+
+#[derive(Default)]
+pub struct Pool {
+    /// Stacks, so that the buffer handed out is the one most likely to be in the cache.
+    classes: [Vec<Vec<u8>>; CLASSES],
+}
+
+impl Pool {
+    /// An empty buffer with room for `len` bytes, or for `LARGEST` if that is less.
+    #[inline]
+    pub fn take(&mut self, len: usize) -> Vec<u8> {
+        let capacity = len.clamp(SMALLEST, LARGEST).next_power_of_two();
+        self.classes[(capacity / SMALLEST).ilog2() as usize]
+            .pop()
+            .unwrap_or_else(|| Vec::with_capacity(capacity))
+    }
+
+    #[inline]
+    pub fn give(&mut self, mut buffer: Vec<u8>) {
+        let capacity = buffer.capacity();
+        if !(SMALLEST..=LARGEST).contains(&capacity) {
+            return;
+        }
+        let class = &mut self.classes[(capacity / SMALLEST).ilog2() as usize];
+        if class.len() < MOST_BUFFERS_IN_A_CLASS && class.len() * capacity < MOST_BYTES_IN_A_CLASS {
+            buffer.clear();
+            class.push(buffer);
+        }
+    }
+}

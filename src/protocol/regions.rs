@@ -1,0 +1,70 @@
+//! Memory that peers may read and write, and the checks on each access.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::host::{Memory, Peer};
+use crate::wire::Refusal;
+
+/// What a region lets peers do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Access(pub u32);
+
+impl Access {
+    pub const GET: Access = Access(1);
+    pub const PUT: Access = Access(2);
+    pub const ATOMIC: Access = Access(4);
+    pub const ALL: Access = Access(7);
+}
+
+pub struct Region<M> {
+    pub memory: M,
+    access: Access,
+    /// Peers whose queues may still point into the memory.
+    pub readers: SmallVec<[Peer; 2]>,
+}
+
+pub struct Regions<M>(FxHashMap<u64, Region<M>>);
+
+impl<M> Default for Regions<M> {
+    fn default() -> Self {
+        Regions(FxHashMap::default())
+    }
+}
+
+impl<M: Memory> Regions<M> {
+    pub fn contains(&self, key: u64) -> bool {
+        self.0.contains_key(&key)
+    }
+
+    pub fn insert(&mut self, key: u64, memory: M, access: Access) {
+        self.0.insert(key, Region { memory, access, readers: SmallVec::new() });
+    }
+
+    pub fn remove(&mut self, key: u64) -> Option<Region<M>> {
+        self.0.remove(&key)
+    }
+
+    /// The only way to a region's memory: checks the key, the right and the bounds.
+    #[inline]
+    pub fn check(
+        &mut self,
+        key: u64,
+        wanted: Access,
+        offset: u64,
+        len: u64,
+    ) -> Result<(&mut Region<M>, Range<usize>), Refusal> {
+        let region = self.0.get_mut(&key).ok_or(Refusal::UnknownRegion)?;
+        if region.access.0 & wanted.0 == 0 {
+            return Err(Refusal::Forbidden);
+        }
+        match offset.checked_add(len) {
+            Some(end) if end <= region.memory.bytes().len() as u64 => {
+                Ok((region, offset as usize..end as usize))
+            }
+            _ => Err(Refusal::OutOfBounds),
+        }
+    }
+}

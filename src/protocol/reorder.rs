@@ -1,0 +1,130 @@
+//! Puts a peer's chunks back in order, drops what was seen before, and sets the peer's window.
+
+use std::collections::VecDeque;
+
+use super::pool::Pool;
+
+/// How far a stream may run ahead of the handlers. It bounds the memory that one peer can fill.
+pub const WINDOW: u64 = 4 << 20;
+const MOST_RUNS: usize = 2048;
+/// A run's buffer has room for the chunks that are likely to follow its first.
+const CHUNKS_IN_A_RUN: usize = 8;
+const LARGEST_RUN: usize = 32 << 10;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    New,
+    Duplicate,
+    /// Not kept, so it must not be acknowledged.
+    NoRoom,
+}
+
+/// Contiguous bytes that came early.
+struct Run {
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl Run {
+    fn end(&self) -> u64 {
+        self.start + self.bytes.len() as u64
+    }
+}
+
+pub struct Reorder {
+    /// Sorted, disjoint, and all beyond `received`.
+    early: VecDeque<Run>,
+    received: u64,
+    /// The end of the window as last advertised.
+    limit: u64,
+}
+
+impl Default for Reorder {
+    fn default() -> Self {
+        Reorder { early: VecDeque::new(), received: 0, limit: WINDOW }
+    }
+}
+
+impl Reorder {
+    pub fn received(&self) -> u64 {
+        self.received
+    }
+
+    /// Takes the chunk at `offset`, and passes each byte that is now in order to `consume`, once.
+    #[inline]
+    pub fn accept(
+        &mut self,
+        offset: u64,
+        chunk: &[u8],
+        pool: &mut Pool,
+        mut consume: impl FnMut(&[u8], &mut Pool),
+    ) -> Verdict {
+        let end = offset.saturating_add(chunk.len() as u64);
+        if end <= self.received {
+            return Verdict::Duplicate;
+        }
+        if end > self.limit {
+            return Verdict::NoRoom;
+        }
+        if offset > self.received {
+            return self.keep(offset, chunk, pool);
+        }
+        consume(&chunk[(self.received - offset) as usize..], pool);
+        self.received = end;
+        while self.early.front().is_some_and(|run| run.start <= self.received) {
+            let Some(run) = self.early.pop_front() else { break };
+            if run.end() > self.received {
+                consume(&run.bytes[(self.received - run.start) as usize..], pool);
+                self.received = run.end();
+            }
+            pool.give(run.bytes);
+        }
+        Verdict::New
+    }
+
+    /// Stores the parts of an early chunk that no run holds yet.
+    fn keep(&mut self, offset: u64, chunk: &[u8], pool: &mut Pool) -> Verdict {
+        let (mut at, end, mut verdict) = (offset, offset + chunk.len() as u64, Verdict::Duplicate);
+        while at < end {
+            let index = self.early.partition_point(|run| run.end() <= at);
+            let gap_end = match self.early.get(index) {
+                Some(next) if next.start <= at => {
+                    at = next.end();
+                    continue;
+                }
+                Some(next) => next.start.min(end),
+                None => end,
+            };
+            let part = &chunk[(at - offset) as usize..(gap_end - offset) as usize];
+            let is_full = self.early.len() >= MOST_RUNS;
+            match index.checked_sub(1).map(|before| &mut self.early[before]) {
+                Some(run) if run.end() == at && run.bytes.len() + part.len() <= run.bytes.capacity() => {
+                    run.bytes.extend_from_slice(part);
+                }
+                _ if is_full => return Verdict::NoRoom,
+                _ => {
+                    let mut bytes = pool.take((part.len() * CHUNKS_IN_A_RUN).min(LARGEST_RUN));
+                    bytes.extend_from_slice(part);
+                    self.early.insert(index, Run { start: at, bytes });
+                }
+            }
+            (at, verdict) = (gap_end, Verdict::New);
+        }
+        verdict
+    }
+
+    /// The window to put in an ACK, given the memory of fragments that await their handlers.
+    pub fn advertise(&mut self, undelivered: u64) -> u32 {
+        self.limit = self.limit.max(self.received + WINDOW.saturating_sub(undelivered));
+        (self.limit - self.received) as u32
+    }
+
+    /// The peer may be stalled on a window that could now be much larger.
+    pub fn should_reopen(&self, undelivered: u64) -> bool {
+        self.limit - self.received < WINDOW / 4 && undelivered <= WINDOW / 2
+    }
+
+    pub fn shrink(&mut self) {
+        self.early.shrink_to_fit();
+    }
+}

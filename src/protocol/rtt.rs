@@ -1,0 +1,67 @@
+//! A path's round-trip time, with the network's part kept apart from the peer's own slowness.
+
+use super::receipts::ACK_DELAY;
+use super::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
+
+/// The probe timeout before anything is known.
+const FIRST_TIMEOUT: Nanos = MILLISECOND;
+/// Scheduling noise that a steady path's variance does not show.
+const JITTER: Nanos = 8 * MICROSECOND;
+const LONGEST_LAG: Nanos = 2 * MILLISECOND;
+/// The unloaded time is forgotten after one to two of these, in case the route has changed.
+const BASE_LIFETIME: Nanos = 10 * SECOND;
+
+#[derive(Default)]
+pub struct Rtt {
+    /// 0 until the first sample.
+    smoothed: Nanos,
+    variance: Nanos,
+    /// How long the peer usually takes to answer.
+    lag: Nanos,
+    latest: [Nanos; 2],
+    /// The least sample of the last period, and of this one.
+    base: [Nanos; 2],
+    period_end: Nanos,
+}
+
+impl Rtt {
+    /// `total` ran from a packet's departure to its ACK's arrival, and the peer held it for `held`.
+    pub fn sample(&mut self, total: Nanos, held: Nanos, now: Nanos) {
+        let network = total.saturating_sub(held).max(1);
+        if self.smoothed == 0 {
+            (self.smoothed, self.variance) = (network, network / 2);
+            (self.latest, self.base) = ([network; 2], [network; 2]);
+        }
+        // One descheduled process must not slow the next recovery, so rises are believed gradually.
+        let believed = network.min(4 * self.smoothed + 4 * JITTER);
+        self.variance = (3 * self.variance + self.smoothed.abs_diff(believed)) / 4;
+        self.smoothed = (7 * self.smoothed + believed) / 8;
+        self.lag = (3 * self.lag + held.min(2 * self.lag + ACK_DELAY).min(LONGEST_LAG)) / 4;
+        self.latest = [self.latest[1], network];
+        if now >= self.period_end {
+            (self.base, self.period_end) = ([self.base[1], network], now + BASE_LIFETIME);
+        }
+        self.base[1] = self.base[1].min(network);
+    }
+
+    pub fn smoothed(&self) -> Nanos {
+        self.smoothed
+    }
+
+    pub fn base(&self) -> Nanos {
+        self.base[0].min(self.base[1])
+    }
+
+    /// Time spent in the network's queues. The lesser of two samples, so that one outlier says nothing.
+    pub fn queueing(&self) -> Nanos {
+        self.latest[0].min(self.latest[1]).saturating_sub(self.base())
+    }
+
+    /// How long a silence must last before it is worth a probe.
+    pub fn probe_timeout(&self) -> Nanos {
+        if self.smoothed == 0 {
+            return FIRST_TIMEOUT;
+        }
+        self.smoothed + (4 * self.variance).max(JITTER) + ACK_DELAY + self.lag
+    }
+}

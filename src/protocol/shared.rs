@@ -1,0 +1,82 @@
+//! What all of a transport's endpoints share.
+
+use std::collections::VecDeque;
+
+use super::counters::Counters;
+use super::credit::Credits;
+use super::host::{Event, Host};
+use super::pool::Pool;
+use super::regions::Regions;
+use super::time::Nanos;
+use crate::wire::{Address, Head};
+
+/// How traffic to a peer is spread over the paths that work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PathPolicy {
+    /// Each batch takes the least loaded path.
+    #[default]
+    Adaptive,
+    /// One path, picked by our rank.
+    Source,
+    /// One path, picked by the peer's rank.
+    Destination,
+    First,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Config {
+    /// How long a peer may ignore us. `None` waits for ever.
+    pub peer_timeout: Option<Nanos>,
+    pub path_policy: PathPolicy,
+}
+
+pub struct RailState {
+    pub counters: Counters,
+    /// The smoothed round-trip time of the path that answered last.
+    pub rtt: Nanos,
+    /// That path's packet size.
+    pub packet_size: u16,
+    pub(super) credits: Credits,
+    pub(super) has_warned_of_size: bool,
+}
+
+pub struct Shared<H: Host> {
+    pub config: Config,
+    pub address: Address,
+    pub address_bytes: Vec<u8>,
+    pub rails: Vec<RailState>,
+    pub pool: Pool,
+    pub regions: Regions<H::Memory>,
+    pub events: VecDeque<Event<H::Token>>,
+    pub warnings: Vec<String>,
+    /// The packet being built.
+    pub head: Head,
+    pub live_endpoints: usize,
+    /// Closing ended with data that a peer had not acknowledged.
+    pub abandoned_data: bool,
+}
+
+impl<H: Host> Shared<H> {
+    pub fn new(config: Config, address: Address, socket_buffers: &[usize]) -> Self {
+        let rail = |&buffer: &usize| RailState {
+            counters: Counters::default(),
+            rtt: 0,
+            packet_size: 0,
+            credits: Credits::new(buffer),
+            has_warned_of_size: false,
+        };
+        Shared {
+            config,
+            address_bytes: address.to_bytes(),
+            address,
+            rails: socket_buffers.iter().map(rail).collect(),
+            pool: Pool::default(),
+            regions: Regions::default(),
+            events: VecDeque::new(),
+            warnings: Vec::new(),
+            head: Head::default(),
+            live_endpoints: 0,
+            abandoned_data: false,
+        }
+    }
+}

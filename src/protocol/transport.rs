@@ -1,0 +1,245 @@
+//! The transport: finds the endpoint for each packet, and decides which endpoint acts next.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use super::endpoint::{Endpoint, Life};
+use super::host::{Arrival, Event, Failure, Host, Outlet, Peer};
+use super::pairing;
+use super::shared::{Config, RailState, Shared};
+use super::time::{NEVER, Nanos};
+use crate::wire::{self, Address, Kind, Packet, sender_key};
+
+/// How many endpoints one call serves, so that a poll's work is bounded.
+const ENDPOINTS_IN_A_CALL: usize = 32;
+
+/// One process's end of the protocol. Its host loops over [`receive`](Self::receive),
+/// [`on_timers`](Self::on_timers), [`events`](Self::events) and [`transmit`](Self::transmit), in that
+/// order, so that it reads before it resends.
+pub struct Transport<H: Host> {
+    pub(super) shared: Shared<H>,
+    pub(super) endpoints: Slab<Endpoint<H>>,
+    /// `None` marks a peer that is gone, so that its delayed packets are not taken for a new one.
+    by_key: FxHashMap<u64, Option<usize>>,
+    /// Endpoints that may owe an ACK or a probe, or need a new deadline. They go before any data.
+    touched: VecDeque<usize>,
+    /// Endpoints with data, credit and an open window. They take turns, a batch each.
+    ready: VecDeque<usize>,
+    /// An entry is stale unless its time is its endpoint's `armed_at`.
+    timers: BinaryHeap<Reverse<(Nanos, usize)>>,
+    is_closing: bool,
+}
+
+impl<H: Host> Transport<H> {
+    /// `socket_buffers` says, for each rail of `address`, how much can wait there unread.
+    pub fn new(config: Config, address: Address, socket_buffers: &[usize]) -> Self {
+        assert_eq!(address.rails.len(), socket_buffers.len());
+        Transport {
+            shared: Shared::new(config, address, socket_buffers),
+            endpoints: Slab::new(),
+            by_key: FxHashMap::default(),
+            touched: VecDeque::new(),
+            ready: VecDeque::new(),
+            timers: BinaryHeap::new(),
+            is_closing: false,
+        }
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.shared.address
+    }
+
+    pub fn rails(&mut self) -> &mut [RailState] {
+        &mut self.shared.rails
+    }
+
+    /// What has happened, oldest first. The host takes them out.
+    pub fn events(&mut self) -> &mut VecDeque<Event<H::Token>> {
+        &mut self.shared.events
+    }
+
+    /// Things that a user should be told. The host takes them out.
+    pub fn warnings(&mut self) -> &mut Vec<String> {
+        &mut self.shared.warnings
+    }
+
+    /// Sends nothing. Adding a peer again, or one that has already written to us, gives the same peer.
+    pub fn add_peer(&mut self, address: Address) -> Result<Peer, Failure> {
+        let index = match self.by_key.get(&address.key) {
+            Some(known) => known.ok_or(Failure::PeerClosed)?,
+            None if pairing::candidates(self.address(), &address).is_empty() => {
+                return Err(Failure::Unreachable);
+            }
+            None => self.insert(address),
+        };
+        self.endpoints[index].removed = false;
+        Ok(self.endpoints[index].peer())
+    }
+
+    /// What is queued for the peer is still sent. A later fragment from it adds it again.
+    pub fn remove_peer(&mut self, peer: Peer) -> Result<(), Failure> {
+        let index = self.find(peer)?;
+        (self.endpoints[index].removed, self.endpoints[index].watchers) = (true, 0);
+        self.touch(index);
+        Ok(())
+    }
+
+    fn insert(&mut self, address: Address) -> usize {
+        let key = address.key;
+        let index = self.endpoints.insert(Endpoint::new(address));
+        self.by_key.insert(key, Some(index));
+        self.shared.live_endpoints += 1;
+        index
+    }
+
+    #[inline]
+    pub(super) fn index_of(&self, peer: Peer) -> Option<usize> {
+        *self.by_key.get(&peer.0)?
+    }
+
+    #[inline]
+    pub(super) fn find(&self, peer: Peer) -> Result<usize, Failure> {
+        self.index_of(peer).filter(|&index| !self.endpoints[index].removed).ok_or(Failure::UnknownPeer)
+    }
+
+    #[inline]
+    pub(super) fn touch(&mut self, index: usize) {
+        if !std::mem::replace(&mut self.endpoints[index].is_touched, true) {
+            self.touched.push_back(index);
+        }
+    }
+
+    /// Takes any datagram at all.
+    #[inline]
+    pub fn receive(&mut self, datagram: &[u8], arrival: Arrival, now: Nanos) {
+        let counters = &mut self.shared.rails[arrival.rail].counters;
+        let packet = match Packet::parse(datagram) {
+            Ok(packet) if packet.checksummed || !self.shared.address.checksum => packet,
+            Ok(_) | Err(wire::Error::Checksum) => return counters.dropped_checksum += 1,
+            Err(wire::Error::Version) => return counters.dropped_version += 1,
+            Err(wire::Error::Malformed) => return counters.dropped_malformed += 1,
+        };
+        let key = sender_key(packet.header.key, self.shared.address.key);
+        let is_greeting = || packet.header.kind == Kind::Hello && Address::peek_key(packet.body) == Ok(key);
+        let index = match self.by_key.get(&key) {
+            Some(&Some(index)) => index,
+            None if is_greeting() && !self.is_closing => match Address::parse(packet.body) {
+                Ok(address) => self.insert(address),
+                Err(_) => return counters.dropped_malformed += 1,
+            },
+            _ => return counters.dropped_stray += 1,
+        };
+        self.endpoints[index].on_packet(&packet, arrival, now, &mut self.shared);
+        self.touch(index);
+    }
+
+    /// When [`on_timers`](Self::on_timers) next has work, at the earliest. It is up to date once
+    /// [`wants_to_transmit`](Self::wants_to_transmit) is false.
+    #[inline]
+    pub fn next_deadline(&self) -> Nanos {
+        self.timers.peek().map_or(NEVER, |Reverse((at, _))| *at)
+    }
+
+    #[inline]
+    pub fn on_timers(&mut self, now: Nanos) {
+        for _ in 0..ENDPOINTS_IN_A_CALL {
+            let Some(&Reverse((at, index))) = self.timers.peek().filter(|Reverse((at, _))| *at <= now) else {
+                break;
+            };
+            self.timers.pop();
+            if let Some(endpoint) = self.endpoints.get_mut(index).filter(|endpoint| endpoint.armed_at == at) {
+                endpoint.armed_at = NEVER;
+                if !endpoint.has_ended() {
+                    endpoint.on_timer(now, &mut self.shared);
+                }
+                self.touch(index);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn wants_to_transmit(&self) -> bool {
+        !self.touched.is_empty() || !self.ready.is_empty()
+    }
+
+    /// Sends the ACKs and probes that are due, and about one batch of data. Call it again, with a
+    /// fresh `now`, while [`wants_to_transmit`](Self::wants_to_transmit) and the outlet has room.
+    pub fn transmit(&mut self, now: Nanos, outlet: &mut impl Outlet) {
+        let mut has_sent_batch = false;
+        for _ in 0..self.touched.len().min(ENDPOINTS_IN_A_CALL) {
+            let Some(index) = self.touched.pop_front() else { break };
+            let endpoint = &mut self.endpoints[index];
+            endpoint.is_touched = false;
+            // Data that can carry the ACK goes with it, unless that would jump a queue of batches.
+            let has_turn = !has_sent_batch && self.ready.len() == usize::from(endpoint.is_ready);
+            let is_short = endpoint.outbound.unposted() < 1024 && !endpoint.outbound.has_lost();
+            has_sent_batch |= self.serve(index, has_turn || is_short, now, outlet) > 1;
+        }
+        if !has_sent_batch && let Some(index) = self.ready.pop_front() {
+            self.endpoints[index].is_ready = false;
+            self.serve(index, true, now, outlet);
+        }
+    }
+
+    /// Lets one endpoint send, and files it for its next turn. Returns the number of data packets.
+    pub(super) fn serve(
+        &mut self,
+        index: usize,
+        with_data: bool,
+        now: Nanos,
+        outlet: &mut impl Outlet,
+    ) -> usize {
+        let endpoint = &mut self.endpoints[index];
+        let sent = if with_data { endpoint.send_data(now, &mut self.shared, outlet) } else { 0 };
+        let is_done = endpoint.send_control(now, &mut self.shared, outlet);
+        if endpoint.can_send_data(now) && !std::mem::replace(&mut endpoint.is_ready, true) {
+            self.ready.push_back(index);
+        }
+        // A deadline that moves later keeps its old entry, so steady traffic rarely touches the heap.
+        let deadline = endpoint.next_deadline(now);
+        if deadline < endpoint.armed_at {
+            endpoint.armed_at = deadline;
+            self.timers.push(Reverse((deadline, index)));
+        }
+        if !is_done {
+            self.touch(index);
+        } else if endpoint.removed && endpoint.has_ended() && !endpoint.is_touched && !endpoint.is_ready {
+            self.by_key.insert(self.endpoints.remove(index).address.key, None);
+        }
+        sent
+    }
+
+    /// Refuses new work, sends what is queued, and then says goodbye to each peer.
+    pub fn begin_close(&mut self) {
+        self.is_closing = true;
+        for (index, endpoint) in &mut self.endpoints {
+            if endpoint.life == Life::Open {
+                (endpoint.life, endpoint.watchers) = (Life::Closing, 0);
+                if !std::mem::replace(&mut endpoint.is_touched, true) {
+                    self.touched.push_back(index);
+                }
+            }
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closing && self.shared.live_endpoints == 0 && !self.wants_to_transmit()
+    }
+
+    /// Cancels whatever closing has left. Returns whether every peer that is still there has
+    /// acknowledged everything.
+    pub fn finish_close(&mut self) -> bool {
+        for (_, endpoint) in &mut self.endpoints {
+            let failure = if endpoint.is_drained() { Failure::Cancelled } else { Failure::Unreachable };
+            endpoint.end(failure, &mut self.shared);
+        }
+        !self.shared.abandoned_data
+    }
+
+    pub(super) fn is_closing(&self) -> bool {
+        self.is_closing
+    }
+}

@@ -1,0 +1,122 @@
+//! What a process publishes so that others can reach it.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+use bytes::{Buf, BufMut};
+
+use super::{Error, VERSION};
+
+pub const MAX_RAILS: usize = 16;
+pub const MAX_LABEL: usize = 96;
+pub const MAX_RAIL_NAME: usize = 56;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// Random, and never 0. It is the process's identity, and the secret that packets to it must carry.
+    pub key: u64,
+    /// Equal for processes that share a loopback interface.
+    pub host: u64,
+    /// What the static path policies spread by.
+    pub rank: u32,
+    /// The process wants every packet to and from it checksummed.
+    pub checksum: bool,
+    /// How messages name the process, such as "rank 3 on node7".
+    pub label: String,
+    pub rails: Vec<RailAddress>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RailAddress {
+    /// Equal for rails on the same interface.
+    pub link: u8,
+    pub max_datagram: u16,
+    pub name: RailName,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RailName {
+    Socket(SocketAddr),
+    /// Whatever a provider without IP addresses calls its endpoint.
+    Opaque(Box<[u8]>),
+}
+
+impl Address {
+    pub fn to_bytes(&self) -> Vec<u8> {
+        fn put_counted(out: &mut Vec<u8>, bytes: &[u8]) {
+            out.put_u8(bytes.len() as u8);
+            out.put_slice(bytes);
+        }
+        let mut out = vec![VERSION];
+        out.put_u64_le(self.key);
+        out.put_u64_le(self.host);
+        out.put_u32_le(self.rank);
+        out.put_u8(self.checksum.into());
+        put_counted(&mut out, self.label.as_bytes());
+        out.put_u8(self.rails.len() as u8);
+        for rail in &self.rails {
+            out.put_u8(rail.link);
+            out.put_u16_le(rail.max_datagram);
+            match &rail.name {
+                RailName::Socket(socket) => {
+                    match socket.ip() {
+                        IpAddr::V4(ip) => out.extend([4].into_iter().chain(ip.octets())),
+                        IpAddr::V6(ip) => out.extend([6].into_iter().chain(ip.octets())),
+                    }
+                    out.put_u16_le(socket.port());
+                }
+                RailName::Opaque(name) => {
+                    out.put_u8(0);
+                    put_counted(&mut out, name);
+                }
+            }
+        }
+        out
+    }
+
+    /// The key alone, so that a stray can be told from a peer before anything is allocated.
+    pub fn peek_key(mut input: &[u8]) -> Result<u64, Error> {
+        if input.try_get_u8()? != VERSION {
+            return Err(Error::Version);
+        }
+        Ok(input.try_get_u64_le()?)
+    }
+
+    /// Bytes after the address are ignored, so that a carrier may pad it.
+    pub fn parse(input: &[u8]) -> Result<Self, Error> {
+        fn get_counted<'a>(input: &mut &'a [u8], most: usize) -> Result<&'a [u8], Error> {
+            let len = usize::from(input.try_get_u8()?);
+            input.split_off(..len).filter(|_| len <= most).ok_or(Error::Malformed)
+        }
+        let key = Self::peek_key(input)?;
+        let input = &mut &input[1 + size_of::<u64>()..];
+        let (host, rank, checksum) =
+            (input.try_get_u64_le()?, input.try_get_u32_le()?, input.try_get_u8()? != 0);
+        let label = String::from_utf8_lossy(get_counted(input, MAX_LABEL)?).into_owned();
+        let count = usize::from(input.try_get_u8()?);
+        if key == 0 || !(1..=MAX_RAILS).contains(&count) {
+            return Err(Error::Malformed);
+        }
+        let mut rails = Vec::with_capacity(count);
+        for _ in 0..count {
+            let (link, max_datagram) = (input.try_get_u8()?, input.try_get_u16_le()?);
+            let name = match input.try_get_u8()? {
+                4 => RailName::Socket((input.try_get_u32()?.to_be_bytes(), input.try_get_u16_le()?).into()),
+                6 => RailName::Socket((input.try_get_u128()?.to_be_bytes(), input.try_get_u16_le()?).into()),
+                0 => RailName::Opaque(get_counted(input, MAX_RAIL_NAME)?.into()),
+                _ => return Err(Error::Malformed),
+            };
+            rails.push(RailAddress { link, max_datagram, name });
+        }
+        Ok(Address { key, host, rank, checksum, label, rails })
+    }
+}
+
+impl fmt::Display for RailName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            RailName::Socket(socket) => socket.fmt(f),
+            RailName::Opaque(name) => name.iter().try_for_each(|byte| write!(f, "{byte:02x}")),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Frames: the headers that divide a peer's stream into fragments and one-sided operations.
+
+use bytes::{Buf, BufMut};
+
+use super::Error;
+
+pub const MAX_FRAME_HEADER: usize = 33;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Atomic {
+    FetchAdd(u64),
+    CompareSwap { compare: u64, value: u64 },
+}
+
+/// Why a target refused a one-sided operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the target has no region with that key")]
+    UnknownRegion = 1,
+    #[error("the region does not grant that access")]
+    Forbidden = 2,
+    #[error("the range is outside the region")]
+    OutOfBounds = 3,
+    #[error("the word is not aligned to 8 bytes")]
+    Misaligned = 4,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Frame {
+    /// Followed by `len` bytes for the handler of `tag`.
+    Fragment {
+        tag: u8,
+        len: u64,
+    },
+    /// Followed by `len` bytes to write. Answered by `Done` or `Refused`.
+    Put {
+        key: u64,
+        offset: u64,
+        len: u64,
+    },
+    /// Answered by `Data` or `Refused`.
+    Get {
+        key: u64,
+        offset: u64,
+        len: u64,
+    },
+    /// Answered by `Done`, with the word's old value, or `Refused`.
+    Atomic {
+        key: u64,
+        offset: u64,
+        operation: Atomic,
+    },
+    Done {
+        value: u64,
+    },
+    /// Followed by the `len` bytes that a `Get` asked for.
+    Data {
+        len: u64,
+    },
+    Refused(Refusal),
+}
+
+impl Frame {
+    #[inline]
+    pub fn write<'a>(&self, buffer: &'a mut [u8; MAX_FRAME_HEADER]) -> &'a [u8] {
+        let mut out = &mut buffer[..];
+        let mut put = |bytes: &[u8], words: &[u64]| {
+            out.put_slice(bytes);
+            words.iter().for_each(|word| out.put_u64_le(*word));
+        };
+        match *self {
+            Frame::Fragment { tag, len: len @ ..=0xffff } => put(&[0, tag, len as u8, (len >> 8) as u8], &[]),
+            Frame::Fragment { tag, len } => put(&[1, tag], &[len]),
+            Frame::Put { key, offset, len } => put(&[2], &[key, offset, len]),
+            Frame::Get { key, offset, len } => put(&[3], &[key, offset, len]),
+            Frame::Atomic { key, offset, operation } => match operation {
+                Atomic::FetchAdd(addend) => put(&[4], &[key, offset, addend]),
+                Atomic::CompareSwap { compare, value } => put(&[5], &[key, offset, compare, value]),
+            },
+            Frame::Done { value } => put(&[6], &[value]),
+            Frame::Data { len } => put(&[7], &[len]),
+            Frame::Refused(refusal) => put(&[8, refusal as u8], &[]),
+        }
+        let len = MAX_FRAME_HEADER - out.len();
+        &buffer[..len]
+    }
+
+    /// The frame at the start of `input` and the length of its header, or `None` if more must come.
+    #[inline]
+    pub fn parse(input: &[u8]) -> Result<Option<(Frame, usize)>, Error> {
+        const HEADER_LENS: [usize; 9] = [4, 10, 25, 25, 25, 33, 9, 9, 2];
+        let Some(&kind) = input.first() else { return Ok(None) };
+        let header_len = *HEADER_LENS.get(usize::from(kind)).ok_or(Error::Malformed)?;
+        let Some(mut fields) = input.get(1..header_len) else { return Ok(None) };
+        let frame = match kind {
+            0 => Frame::Fragment { tag: fields.get_u8(), len: fields.get_u16_le().into() },
+            1 => Frame::Fragment { tag: fields.get_u8(), len: fields.get_u64_le() },
+            2..=5 => {
+                let (key, offset, third) = (fields.get_u64_le(), fields.get_u64_le(), fields.get_u64_le());
+                let atomic = |operation| Frame::Atomic { key, offset, operation };
+                match kind {
+                    2 => Frame::Put { key, offset, len: third },
+                    3 => Frame::Get { key, offset, len: third },
+                    4 => atomic(Atomic::FetchAdd(third)),
+                    _ => atomic(Atomic::CompareSwap { compare: third, value: fields.get_u64_le() }),
+                }
+            }
+            6 => Frame::Done { value: fields.get_u64_le() },
+            7 => Frame::Data { len: fields.get_u64_le() },
+            _ => Frame::Refused(match fields.get_u8() {
+                1 => Refusal::UnknownRegion,
+                2 => Refusal::Forbidden,
+                3 => Refusal::OutOfBounds,
+                4 => Refusal::Misaligned,
+                _ => return Err(Error::Malformed),
+            }),
+        };
+        Ok(Some((frame, header_len)))
+    }
+}

@@ -1,0 +1,38 @@
+//! The bytes that seqlane sends, as `docs/wire.md` specifies them. Parsers check every length, so
+//! the protocol sees only well-formed values.
+#![forbid(unsafe_code)]
+
+mod ack;
+mod address;
+mod frame;
+mod packet;
+
+pub use ack::{Ack, MAX_ACK_RANGES};
+pub use address::{Address, MAX_LABEL, MAX_RAIL_NAME, MAX_RAILS, RailAddress, RailName};
+pub use frame::{Atomic, Frame, MAX_FRAME_HEADER, Refusal};
+pub use packet::{Head, Header, Kind, Packet, pair_key, sender_key};
+
+/// Both ends must speak the same version.
+pub const VERSION: u8 = 1;
+
+/// Why bytes could not be parsed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("it is of another wire version")]
+    Version,
+    #[error("it is truncated or malformed")]
+    Malformed,
+    #[error("its checksum is wrong")]
+    Checksum,
+}
+
+impl From<bytes::TryGetError> for Error {
+    fn from(_: bytes::TryGetError) -> Self {
+        Error::Malformed
+    }
+}
+
+/// The 64-bit segment number nearest to `near` that ends in the 32 bits of `wire`.
+pub fn expand_number(wire: u32, near: u64) -> u64 {
+    near.wrapping_add_signed(i64::from(wire.wrapping_sub(near as u32) as i32))
+}
