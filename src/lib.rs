@@ -4,3 +4,6 @@
 pub mod protocol;
 #[doc(hidden)]
 pub mod wire;
+#[doc(hidden)]
+pub mod fabric;
+mod provider;

@@ -1,0 +1,257 @@
+//! Datagrams on their way out: staged back to back, then posted as one batch.
+
+use std::ffi::c_int;
+use std::mem::{self, MaybeUninit};
+use std::ptr;
+
+use libc::iovec;
+use libfabric_sys::*;
+
+use super::endpoint::{Endpoint, Polled, Region, poll};
+use super::{Error, Route};
+
+/// Staging starts over whenever all sends have completed, so usually only its start is touched.
+const STAGING: usize = 320 << 10;
+/// Providers that write headers into the prefix expect it aligned.
+const PREFIX_ALIGNMENT: usize = 8;
+
+struct Datagram {
+    to: Route,
+    /// The staged bytes, prefix first, and a body left where it was. Staging keeps a gap for that body.
+    parts: [iovec; 2],
+}
+
+pub struct Outbox {
+    ep: *mut fid_ep,
+    cq: *mut fid_cq,
+    region: Region,
+    prefix: usize,
+    alignment: usize,
+    depth: usize,
+    max_datagram: usize,
+    /// The provider makes the extension's promises: one completion speaks for a whole batch, and
+    /// bodies can be lent to it.
+    batches: bool,
+    datagrams: Vec<Datagram>,
+    /// Bytes of staging in use.
+    staged: usize,
+    /// How many of `datagrams` have been flushed, and how many of those the provider has taken.
+    flushed: usize,
+    taken: usize,
+    /// Completions still to come.
+    awaited: usize,
+    errors: (u64, Option<i32>),
+}
+
+impl Outbox {
+    /// The outbox must not be used once `endpoint` is dropped.
+    pub fn new(endpoint: &mut Endpoint, max_datagram: usize) -> Result<Outbox, Error> {
+        Ok(Outbox {
+            ep: endpoint.ep,
+            cq: endpoint.send_cq,
+            region: endpoint.region(STAGING, FI_SEND)?,
+            prefix: endpoint.send.prefix,
+            alignment: if endpoint.send.prefix == 0 { 1 } else { PREFIX_ALIGNMENT },
+            depth: endpoint.send.depth,
+            max_datagram,
+            batches: endpoint.extension.is_some(),
+            datagrams: Vec::with_capacity(endpoint.send.depth),
+            staged: 0,
+            flushed: 0,
+            taken: 0,
+            awaited: 0,
+            errors: (0, None),
+        })
+    }
+
+    /// Whether flushed datagrams have yet to leave, or to be confirmed.
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        self.flushed > 0
+    }
+
+    #[inline]
+    pub fn is_backed_up(&self) -> bool {
+        // Ours completes a send as the kernel takes it; a NIC takes a while even when all is well.
+        self.taken < self.flushed || (self.awaited > 0 && (self.batches || self.space() == 0))
+    }
+
+    #[inline]
+    pub fn room(&mut self) -> usize {
+        if self.is_busy() {
+            self.progress();
+            if self.is_backed_up() {
+                return 0;
+            }
+        }
+        self.space()
+    }
+
+    #[inline]
+    fn space(&self) -> usize {
+        let largest = self.footprint(self.max_datagram);
+        (self.depth - self.datagrams.len()).min(((STAGING - self.staged) as u32 / largest as u32) as usize)
+    }
+
+    #[inline]
+    fn footprint(&self, len: usize) -> usize {
+        (self.prefix + len + self.alignment - 1) & !(self.alignment - 1)
+    }
+
+    pub fn take_errors(&mut self) -> (u64, Option<i32>) {
+        mem::take(&mut self.errors)
+    }
+
+    #[inline]
+    pub fn post(&mut self, to: Route, head: &[u8], body: &[&[u8]]) {
+        let len = head.len() + body.iter().map(|part| part.len()).sum::<usize>();
+        let Some(mut cursor) = self.stage(to, len, &[]) else { return };
+        for part in [head].iter().chain(body) {
+            // SAFETY: `stage` set aside `len` bytes that the provider does not hold.
+            unsafe {
+                ptr::copy_nonoverlapping(part.as_ptr(), cursor, part.len());
+                cursor = cursor.add(part.len());
+            }
+        }
+    }
+
+    /// # Safety
+    /// `body` stays valid until the next `flush` returns.
+    #[inline]
+    pub unsafe fn post_gather(&mut self, to: Route, head: &[u8], body: &[u8]) {
+        if !self.batches {
+            return self.post(to, head, &[body]);
+        }
+        if let Some(cursor) = self.stage(to, head.len(), body) {
+            // SAFETY: `stage` set aside that many bytes, which the provider does not hold.
+            unsafe { ptr::copy_nonoverlapping(head.as_ptr(), cursor, head.len()) };
+        }
+    }
+
+    /// Adds a datagram of `copied` bytes and then `lent`, and returns where the former go.
+    #[inline]
+    fn stage(&mut self, to: Route, copied: usize, lent: &[u8]) -> Option<*mut u8> {
+        let len = copied + lent.len();
+        if len > self.max_datagram {
+            self.count_error(libc::EMSGSIZE);
+            return None;
+        }
+        let end = self.staged + self.footprint(len);
+        if end > STAGING || self.datagrams.len() == self.depth {
+            self.count_error(libc::ENOBUFS);
+            return None;
+        }
+        let start = self.region.bytes.wrapping_add(mem::replace(&mut self.staged, end));
+        let parts = [
+            iovec { iov_base: start.cast(), iov_len: self.prefix + copied },
+            iovec { iov_base: lent.as_ptr().cast_mut().cast(), iov_len: lent.len() },
+        ];
+        self.datagrams.push(Datagram { to, parts });
+        Some(start.wrapping_add(self.prefix))
+    }
+
+    #[inline]
+    pub fn flush(&mut self) {
+        let fresh = mem::replace(&mut self.flushed, self.datagrams.len());
+        if !self.is_busy() {
+            return;
+        }
+        self.progress();
+        for Datagram { parts: [staged, lent], .. } in self.datagrams.iter_mut().skip(fresh.max(self.taken)) {
+            // SAFETY: the body is valid until we return, and `stage` left a gap for it.
+            unsafe {
+                ptr::copy_nonoverlapping(
+                    lent.iov_base,
+                    staged.iov_base.byte_add(staged.iov_len),
+                    lent.iov_len,
+                )
+            };
+            staged.iov_len += mem::take(&mut lent.iov_len);
+        }
+    }
+
+    /// Hands the provider what has been flushed, as far as it takes it, and reaps completions.
+    pub fn progress(&mut self) {
+        if self.awaited > 0 {
+            self.reap();
+        }
+        if self.taken < self.flushed {
+            self.submit();
+            self.reap();
+        }
+        if self.awaited == 0 && self.taken == self.flushed {
+            self.recycle();
+        }
+    }
+
+    fn submit(&mut self) {
+        let mut descriptors = [self.region.descriptor; 2];
+        while self.taken < self.flushed {
+            let Datagram { to, parts } = &self.datagrams[self.taken];
+            let more = self.taken + 1 < self.flushed;
+            let awaited = !(more && self.batches);
+            let message = fi_msg {
+                msg_iov: parts.as_ptr(),
+                desc: descriptors.as_mut_ptr(),
+                iov_count: if parts[1].iov_len == 0 { 1 } else { 2 },
+                addr: to.0,
+                context: if awaited {
+                    self.region.contexts.wrapping_add(self.taken).cast()
+                } else {
+                    ptr::null_mut()
+                },
+                data: 0,
+            };
+            let flags = if more { FI_MORE } else { 0 } | if awaited { FI_COMPLETION } else { 0 };
+            // SAFETY: the staged bytes and the context are left alone until the send completes, and a
+            // body is lent only to a provider that lets go of it by the end of this loop.
+            match -unsafe { fi_sendmsg(self.ep, &message, flags) } as c_int {
+                0 => self.awaited += usize::from(awaited),
+                FI_EAGAIN => return,
+                errno => self.count_error(errno),
+            }
+            self.taken += 1;
+        }
+    }
+
+    fn reap(&mut self) {
+        let mut entries = [MaybeUninit::<fi_cq_entry>::uninit(); 64];
+        loop {
+            // SAFETY: the queue is open, and its format is that of `entries`.
+            match unsafe { poll(self.cq, entries.as_mut_ptr().cast(), entries.len()) } {
+                Polled::Entries(0) => return,
+                Polled::Entries(count) => {
+                    self.awaited = self.awaited.saturating_sub(count);
+                    if self.awaited == 0 {
+                        return;
+                    }
+                }
+                Polled::Failure(failure) => {
+                    self.awaited = self.awaited.saturating_sub(usize::from(!failure.op_context.is_null()));
+                    self.count_error(failure.err);
+                }
+            }
+        }
+    }
+
+    /// Starts staging over, now that the provider holds none of it. Datagrams that were posted
+    /// meanwhile move to the front, or a slow completion could use up the room for good.
+    #[inline]
+    fn recycle(&mut self) {
+        self.datagrams.drain(..self.flushed);
+        (self.flushed, self.taken) = (0, 0);
+        let Some(first) = self.datagrams.first() else { return self.staged = 0 };
+        let freed = first.parts[0].iov_base.addr() - self.region.bytes.addr();
+        self.staged -= freed;
+        // SAFETY: both ranges lie in staging.
+        unsafe { ptr::copy(self.region.bytes.add(freed), self.region.bytes, self.staged) };
+        for Datagram { parts: [staged, _], .. } in &mut self.datagrams {
+            staged.iov_base = staged.iov_base.wrapping_byte_sub(freed);
+        }
+    }
+
+    #[cold]
+    fn count_error(&mut self, errno: c_int) {
+        self.errors = (self.errors.0 + 1, Some(errno));
+    }
+}

@@ -1,0 +1,254 @@
+//! What a rail does on every provider.
+
+use super::strict::{Modes, Strict};
+use super::*;
+
+macro_rules! on_every_provider {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            use super::*;
+
+            #[test]
+            fn seqlane() {
+                $test(&Provider::open("seqlane").unwrap());
+            }
+
+            #[test]
+            fn udp() {
+                $test(&Provider::open("udp").unwrap());
+            }
+
+            #[test]
+            fn strict() {
+                for modes in [Modes::RECEIVE_PREFIX, Modes::BOTH_PREFIXES] {
+                    $test(&Strict::new(modes).provider());
+                }
+            }
+        }
+    )*};
+}
+
+on_every_provider!(
+    bursts_arrive_whole_and_in_order,
+    a_batch_reaches_each_of_its_destinations,
+    a_lent_body_is_free_once_flush_returns,
+    nothing_leaves_before_flush,
+    an_oversized_datagram_is_dropped_alone,
+    a_post_without_room_is_counted,
+    foreign_names_are_refused,
+);
+
+fn bursts_arrive_whole_and_in_order(provider: &Provider) {
+    let mut pair = Pair::on(provider, LOOPBACK);
+    let largest = pair.from.max_datagram();
+    let full = largest.min(1472);
+    let mut state = 1u32;
+    let mut random = || {
+        state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        (state >> 8) as usize
+    };
+    let mut bursts = vec![
+        vec![1],
+        vec![largest],
+        vec![full; 44],
+        vec![full; 45],
+        vec![40; 65],
+        vec![full, 1, full, full, 9, 9],
+    ];
+    // Enough to go round every queue several times.
+    bursts.extend(
+        (0..100)
+            .map(|_| (0..40).map(|_| if random() % 4 == 0 { 1 + random() % full } else { full }).collect()),
+    );
+    for sizes in bursts {
+        let sent = datagrams(sizes.clone());
+        assert!(pair.carry(&sent) == sent, "sizes {sizes:?}");
+    }
+    assert_eq!(pair.from.take_send_errors(), (0, None));
+}
+
+fn a_batch_reaches_each_of_its_destinations(provider: &Provider) {
+    let mut pair = Pair::on(provider, LOOPBACK);
+    let mut other = open(provider, LOOPBACK, 0).unwrap();
+    let routes = [pair.route, pair.from.resolve(other.name()).unwrap()];
+    let sent = datagrams([100; 5]);
+    for (datagram, destination) in sent.iter().zip([0, 0, 1, 1, 0]) {
+        pair.from.post(routes[destination], datagram, &[]);
+    }
+    pair.from.flush();
+    let (mut first, mut second) = (Vec::new(), Vec::new());
+    until("all five arrive", || {
+        // Receiving alone has to drive the retries.
+        drain(&mut pair.from);
+        first.extend(drain(&mut pair.to));
+        second.extend(drain(&mut other));
+        first.len() + second.len() == 5
+    });
+    assert_eq!(first, [&sent[..2], &sent[4..]].concat());
+    assert_eq!(second, sent[2..4]);
+}
+
+fn a_lent_body_is_free_once_flush_returns(provider: &Provider) {
+    let mut pair = Pair::on(provider, LOOPBACK);
+    let mut body = vec![7; 500];
+    for _ in 0..5 {
+        // SAFETY: `body` is left alone until the flush returns.
+        unsafe { pair.from.post_gather(pair.route, &[7], &body) };
+    }
+    pair.from.flush();
+    body.fill(0);
+    assert_eq!(pair.collect(5), vec![vec![7; 501]; 5]);
+}
+
+fn nothing_leaves_before_flush(provider: &Provider) {
+    let mut pair = Pair::on(provider, LOOPBACK);
+    pair.from.post(pair.route, b"first", &[]);
+    pair.from.flush();
+    pair.from.post(pair.route, b"second", &[]);
+    assert_eq!(pair.collect(1), [b"first"]);
+    for _ in 0..10 {
+        pair.from.room();
+        assert!(drain(&mut pair.from).is_empty() && drain(&mut pair.to).is_empty());
+    }
+    pair.from.flush();
+    assert_eq!(pair.collect(1), [b"second"]);
+}
+
+fn an_oversized_datagram_is_dropped_alone(provider: &Provider) {
+    let mut pair = Pair::on(provider, LOOPBACK);
+    pair.from.post(pair.route, b"before", &[]);
+    pair.from.post(pair.route, b"x", &[&vec![0; pair.from.max_datagram()]]);
+    pair.from.post(pair.route, b"after", &[]);
+    pair.from.flush();
+    assert_eq!(pair.collect(2), [&b"before"[..], b"after"]);
+    assert_eq!(pair.from.take_send_errors(), (1, Some(libc::EMSGSIZE)));
+    assert_eq!(pair.from.take_send_errors(), (0, None));
+}
+
+fn a_post_without_room_is_counted(provider: &Provider) {
+    let mut pair = Pair::on(provider, LOOPBACK);
+    let (largest, room) = (vec![1; pair.from.max_datagram()], pair.from.room());
+    assert!(room > 0);
+    (0..room).for_each(|_| pair.from.post(pair.route, &largest, &[]));
+    assert_eq!((pair.from.room(), pair.from.take_send_errors()), (0, (0, None)));
+    pair.from.post(pair.route, &largest, &[]);
+    assert_eq!(pair.from.take_send_errors(), (1, Some(libc::ENOBUFS)));
+    pair.from.flush();
+    until("the room is back", || pair.from.room() == room);
+}
+
+fn foreign_names_are_refused(provider: &Provider) {
+    let mut rail = open(provider, LOOPBACK, 0).unwrap();
+    let own = rail.name().to_vec();
+    for name in [&[][..], &own[1..], &socket_name("[::1]:9".parse().unwrap()), &vec![0xff; own.len()]] {
+        assert!(rail.resolve(name).is_err(), "{name:?}");
+    }
+    assert!(rail.resolve(&own).is_ok());
+}
+
+fn socket_providers() -> [Provider; 2] {
+    ["seqlane", "udp"].map(|name| Provider::open(name).unwrap())
+}
+
+#[test]
+fn a_port_that_is_taken_says_so() {
+    for provider in socket_providers() {
+        let holder = open(&provider, LOOPBACK, 0).unwrap();
+        let address = holder.socket_address().unwrap();
+        assert_eq!(socket_name(address)[..], *holder.name());
+        let error = open(&provider, LOOPBACK, address.port()).err().unwrap();
+        assert!(error.is_address_in_use() && error.to_string().starts_with("fi_endpoint"), "{error}");
+    }
+}
+
+#[test]
+fn the_wait_descriptor_is_readable_only_while_a_datagram_waits() {
+    for provider in socket_providers() {
+        let mut pair = Pair::on(&provider, LOOPBACK);
+        for datagram in [&b"one"[..], b"", b"two"] {
+            assert!(!is_readable(&pair.to, Duration::ZERO), "{}", provider.name());
+            pair.from.post(pair.route, datagram, &[]);
+            pair.from.flush();
+            assert!(is_readable(&pair.to, PATIENCE), "{}", provider.name());
+            assert_eq!(drain(&mut pair.to).concat(), datagram);
+        }
+    }
+}
+
+#[test]
+fn a_send_that_the_kernel_refuses_drops_only_its_datagrams() {
+    for provider in socket_providers() {
+        let mut pair = Pair::on(&provider, LOOPBACK);
+        let offloads = pair.from.offloads();
+        let broadcast = pair.from.resolve(&socket_name("127.255.255.255:9".parse().unwrap())).unwrap();
+        for route in [pair.route, broadcast, broadcast, pair.route, broadcast] {
+            pair.from.post(route, b"same", &[]);
+        }
+        pair.from.flush();
+        assert_eq!(pair.collect(2), [b"same"; 2]);
+        assert_eq!(pair.from.take_send_errors(), (3, Some(libc::EACCES)));
+        assert!(!pair.from.is_backed_up());
+        assert_eq!(pair.from.offloads(), offloads);
+    }
+}
+
+#[test]
+fn offers_follow_the_interfaces() {
+    in_namespace(|| {
+        configure("ip link add up0 mtu 9000 type veth peer name down0; ip link set up0 up");
+        configure("ip addr add 192.0.2.1/24 dev up0 label up0:a; ip addr add 192.0.2.2/24 dev down0");
+        configure("ip addr add fe80::1/64 dev up0 nodad; ip addr add 2001:db8::1/64 dev up0 nodad");
+        let [own, udp] = socket_providers();
+        let describe =
+            |offer: &Offer| format!("{} {} {}", offer.interface, offer.ip.unwrap(), offer.max_datagram);
+        let expected = ["up0 192.0.2.1 8972", "up0 2001:db8::1 8952", "lo 127.0.0.1 65507", "lo ::1 65488"];
+        assert_eq!(own.offers().iter().map(describe).collect::<Vec<_>>(), expected);
+        assert!(udp.offers().iter().any(|offer| describe(offer) == "lo 127.0.0.1 1472"));
+        assert!(udp.offers().iter().all(|offer| own.offers().iter().any(|own| own.ip == offer.ip)));
+    });
+}
+
+#[test]
+fn ipv6_carries_bursts() {
+    in_namespace(|| {
+        for provider in socket_providers() {
+            let mut pair = Pair::on(&provider, "::1".parse().unwrap());
+            for sent in [datagrams([1452; 50]), datagrams([pair.from.max_datagram()])] {
+                assert!(pair.carry(&sent) == sent, "{}", provider.name());
+            }
+        }
+    });
+}
+
+#[test]
+fn a_full_socket_delays_datagrams_and_loses_none() {
+    in_namespace(|| {
+        configure("ip link set lo mtu 1500; tc qdisc add dev lo root tbf rate 4mbit burst 4k limit 1m");
+        for provider in socket_providers() {
+            let mut pair = Pair::on(&provider, LOOPBACK);
+            let mut sent = Vec::new();
+            // Goes on posting past the first refusal, so that lent bodies wait at both levels.
+            for batch in 0..5 {
+                let mut bodies = datagrams((0..40).map(|index| 1000 + batch + index / 16));
+                // SAFETY: `bodies` is left alone until the flush returns.
+                bodies
+                    .iter()
+                    .for_each(|body| unsafe { pair.from.post_gather(pair.route, &body[..8], &body[8..]) });
+                if provider.name() == "seqlane" {
+                    socket_of(&pair.from).set_send_buffer_size(4096).unwrap();
+                }
+                pair.from.flush();
+                sent.extend(bodies.clone());
+                bodies.iter_mut().for_each(|body| body.fill(0));
+            }
+            assert!(pair.from.is_backed_up() && pair.from.room() == 0, "{}", provider.name());
+            let mut arrived = pair.collect(sent.len());
+            // A delayed packet comes back on whichever core its timer fires.
+            arrived.sort();
+            sent.sort();
+            assert!(arrived == sent, "{}", provider.name());
+            assert!(!pair.from.is_backed_up());
+            assert_eq!(pair.from.take_send_errors(), (0, None));
+        }
+    });
+}

@@ -1,0 +1,190 @@
+//! Address vectors. Maps and tables are the same here: an `fi_addr_t` is an index.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::ffi::{c_char, c_int, c_void};
+use std::sync::Arc;
+use std::{panic, ptr};
+
+use libfabric_sys::*;
+
+use super::domain::Domain;
+use super::info::resolve;
+use super::object::{
+    Errno, Kind, Object, Result, array, copy_out, count_of, require, status_of, table, unsupported,
+};
+
+pub struct Av {
+    pub domain: Arc<Object<Domain>>,
+    names: RefCell<Vec<Option<SocketName>>>,
+    /// fi_av(3) gives a new address the lowest index that is free.
+    vacant: RefCell<BTreeSet<usize>>,
+}
+
+impl Kind for Av {
+    type Header = fid_av;
+    const CLASS: u32 = FI_CLASS_AV;
+}
+
+impl Av {
+    #[inline]
+    pub fn name(&self, index: fi_addr_t) -> Result<SocketName> {
+        self.names.borrow().get(index as usize).copied().flatten().ok_or(Errno::INVALID)
+    }
+
+    fn is_ipv4(&self) -> bool {
+        self.domain.address_format != FI_SOCKADDR_IN6
+    }
+
+    fn add(&self, name: Option<SocketName>) -> Option<fi_addr_t> {
+        let name =
+            name.filter(|name| name.is_ipv4() == self.is_ipv4() && !name.address().ip().is_unspecified())?;
+        let _lock = self.domain.lock();
+        let mut names = self.names.borrow_mut();
+        let index = self.vacant.borrow_mut().pop_first().unwrap_or_else(|| {
+            names.push(None);
+            names.len() - 1
+        });
+        names[index] = Some(name);
+        Some(index as fi_addr_t)
+    }
+
+    /// Adds each name, reports each outcome as fi_av(3) asks, and counts the successes.
+    ///
+    /// # Safety
+    /// `indices`, and `errors` under `FI_SYNC_ERR`, are null or have an item for each name.
+    unsafe fn add_all(
+        &self,
+        names: impl Iterator<Item = Option<SocketName>>,
+        indices: *mut fi_addr_t,
+        flags: u64,
+        errors: *mut c_int,
+    ) -> Result<usize> {
+        require(flags & !(FI_MORE | FI_SYNC_ERR) == 0, Errno::BAD_FLAGS)?;
+        let mut added = 0;
+        for (position, name) in names.enumerate() {
+            let index = self.add(name);
+            added += usize::from(index.is_some());
+            // SAFETY: the caller's promise.
+            unsafe {
+                if !indices.is_null() {
+                    indices.add(position).write(index.unwrap_or(FI_ADDR_NOTAVAIL));
+                }
+                if flags & FI_SYNC_ERR != 0 && !errors.is_null() {
+                    errors.add(position).write(index.map_or(FI_EINVAL, |_| 0));
+                }
+            }
+        }
+        Ok(added)
+    }
+}
+
+static FID_OPS: fi_ops = fi_ops { close: Some(Object::<Av>::close), ..unsupported() };
+static OPS: fi_ops_av = fi_ops_av {
+    insert: Some(insert),
+    insertsvc: Some(insertsvc),
+    remove: Some(remove),
+    lookup: Some(lookup),
+    straddr: Some(straddr),
+    ..unsupported()
+};
+
+pub unsafe extern "C" fn open(
+    domain: *mut fid_domain,
+    attr: *mut fi_av_attr,
+    out: *mut *mut fid_av,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the contract of fi_av(3).
+    status_of(|| unsafe {
+        let attr = attr.as_mut().ok_or(Errno::INVALID)?;
+        require(
+            attr.name.is_null() && attr.rx_ctx_bits == 0 && attr.flags & !FI_SYMMETRIC == 0,
+            Errno::UNSUPPORTED,
+        )?;
+        if attr.type_ == FI_AV_UNSPEC {
+            attr.type_ = FI_AV_TABLE;
+        }
+        let av = Av { domain: Object::share(domain)?, names: RefCell::default(), vacant: RefCell::default() };
+        out.write(Object::publish(
+            fid_av { fid: Object::<Av>::fid(&FID_OPS, context), ops: table(&OPS) },
+            av,
+        ));
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn insert(
+    av: *mut fid_av,
+    names: *const c_void,
+    count: usize,
+    indices: *mut fi_addr_t,
+    flags: u64,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the contract of fi_av(3): `names` holds `count` addresses in the domain's format.
+    count_of(|| unsafe {
+        let av = Object::<Av>::of(av);
+        let len = if av.is_ipv4() { size_of::<libc::sockaddr_in>() } else { size_of::<libc::sockaddr_in6>() };
+        let names = array(names.cast::<u8>(), count * len).chunks(len).map(SocketName::parse);
+        av.add_all(names, indices, flags, context.cast())
+    }) as c_int
+}
+
+unsafe extern "C" fn insertsvc(
+    av: *mut fid_av,
+    node: *const c_char,
+    service: *const c_char,
+    index: *mut fi_addr_t,
+    flags: u64,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the contract of fi_av(3).
+    count_of(|| unsafe {
+        let av = Object::<Av>::of(av);
+        let found = resolve(node, service, 0).into_iter().find(|address| address.is_ipv4() == av.is_ipv4());
+        av.add_all([found.map(SocketName::from)].into_iter(), index, flags, context.cast())
+    }) as c_int
+}
+
+unsafe extern "C" fn remove(av: *mut fid_av, indices: *mut fi_addr_t, count: usize, flags: u64) -> c_int {
+    status_of(|| {
+        require(flags == 0, Errno::BAD_FLAGS)?;
+        // SAFETY: the contract of fi_av(3).
+        let (av, indices) = unsafe { (Object::<Av>::of(av), array(indices, count)) };
+        let _lock = av.domain.lock();
+        for &index in indices {
+            av.names.borrow_mut().get_mut(index as usize).and_then(Option::take).ok_or(Errno::INVALID)?;
+            av.vacant.borrow_mut().insert(index as usize);
+        }
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn lookup(av: *mut fid_av, index: fi_addr_t, out: *mut c_void, len: *mut usize) -> c_int {
+    // SAFETY: the contract of fi_av(3), under which a cut-off address is no error.
+    status_of(|| unsafe {
+        let av = Object::<Av>::of(av);
+        let _lock = av.domain.lock();
+        copy_out(av.name(index)?.as_bytes(), out, len).or(Ok(()))
+    })
+}
+
+unsafe extern "C" fn straddr(
+    _av: *mut fid_av,
+    name: *const c_void,
+    out: *mut c_char,
+    len: *mut usize,
+) -> *const c_char {
+    // SAFETY: the contract of fi_av(3): `out` has room for `*len` bytes.
+    let written = panic::catch_unwind(|| unsafe {
+        let name = SocketName::read(name)?;
+        let text = format!("fi_sockaddr_in{}://{}\0", if name.is_ipv4() { "" } else { "6" }, name.address());
+        let capacity = *len;
+        if copy_out(text.as_bytes(), out.cast(), len).is_err() && capacity > 0 {
+            out.add(capacity - 1).write(0);
+        }
+        Some(out.cast_const())
+    });
+    written.ok().flatten().unwrap_or(ptr::null())
+}

@@ -1,0 +1,218 @@
+//! The `FI_EP_DGRAM` endpoint: one UDP socket, with the kernel's batching and offloads.
+
+mod ops;
+mod receive;
+mod send;
+mod socket;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::ffi::{c_int, c_void};
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use libc::iovec;
+use libfabric_sys::*;
+
+use self::receive::Receiver;
+use self::send::{Posted, Sender};
+use self::socket::Socket;
+use super::av::Av;
+use super::cq::{Cq, Source};
+use super::domain::Domain;
+use super::hints::{RECEIVE_FLAGS, SEND_FLAGS};
+use super::interfaces::Interface;
+use super::object::{Errno, Kind, Object, Result, require};
+
+const IOV_LIMIT: usize = 4;
+const UDP_HEADER: usize = 8;
+/// What fits in the largest IPv4 packet.
+const LARGEST_DATAGRAM: usize = 65507;
+
+/// Fills in the attributes of a datagram endpoint on `interface`.
+///
+/// # Safety
+/// The attribute pointers of `info` are valid.
+pub unsafe fn describe(info: &mut fi_info, interface: &Interface) {
+    let ip_header = if interface.ip.is_ipv4() { 20 } else { 40 };
+    let max_datagram = interface.mtu.saturating_sub(ip_header + UDP_HEADER).min(LARGEST_DATAGRAM);
+    // SAFETY: the caller's promise.
+    let (ep, tx, rx) = unsafe { (&mut *info.ep_attr, &mut *info.tx_attr, &mut *info.rx_attr) };
+    (ep.type_, ep.protocol, ep.protocol_version) = (FI_EP_DGRAM, FI_PROTO_UDP, 1);
+    (ep.max_msg_size, ep.tx_ctx_cnt, ep.rx_ctx_cnt) = (max_datagram, 1, 1);
+    (tx.caps, tx.size, tx.iov_limit, tx.inject_size) =
+        (FI_MSG | FI_SEND, send::BATCH, IOV_LIMIT, max_datagram);
+    (rx.caps, rx.size, rx.iov_limit) = (FI_MSG | FI_RECV | FI_MULTI_RECV, receive::QUEUE, IOV_LIMIT);
+    info.caps = tx.caps | rx.caps | FI_LOCAL_COMM | FI_REMOTE_COMM;
+}
+
+/// `fi_endpoint`. The socket is bound here, so a port that is taken fails this call.
+///
+/// # Safety
+/// The pointers of `info` are null or valid.
+pub unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void) -> Result<*mut fid_ep> {
+    // SAFETY: the caller's promise.
+    let (source, ep, tx, rx) = unsafe {
+        (SocketName::read(info.src_addr), info.ep_attr.as_ref(), info.tx_attr.as_ref(), info.rx_attr.as_ref())
+    };
+    let socket = Socket::bind(source.ok_or(Errno::INVALID)?.address())?;
+    let max_datagram = ep.ok_or(Errno::INVALID)?.max_msg_size.min(LARGEST_DATAGRAM);
+    let endpoint = Endpoint {
+        enabled: Cell::new(false),
+        max_datagram,
+        av: OnceCell::new(),
+        transmit: Direction::new(tx.map_or(0, |tx| tx.op_flags)),
+        receive: Direction::new(rx.map_or(0, |rx| rx.op_flags)),
+        sender: RefCell::new(Sender::new(&socket)),
+        receiver: RefCell::new(Receiver::new(max_datagram)),
+        socket,
+        domain,
+    };
+    Ok(Object::publish(ops::header(context), endpoint))
+}
+
+/// How the operations of one direction complete.
+struct Direction {
+    cq: OnceCell<Arc<Object<Cq>>>,
+    /// For the calls that take no flags.
+    default_flags: u64,
+    /// `FI_COMPLETION`, unless the queue was bound for selective completion.
+    forced_flags: Cell<u64>,
+}
+
+impl Direction {
+    fn new(default_flags: u64) -> Direction {
+        Direction { cq: OnceCell::new(), default_flags, forced_flags: Cell::new(0) }
+    }
+
+    #[inline]
+    fn cq(&self) -> Result<&Cq> {
+        self.cq.get().map(|cq| &***cq).ok_or(Errno(FI_ENOCQ as c_int))
+    }
+
+    #[inline]
+    fn flags(&self, given: Option<u64>) -> u64 {
+        given.unwrap_or(self.default_flags) | self.forced_flags.get()
+    }
+}
+
+struct Endpoint {
+    domain: Arc<Object<Domain>>,
+    socket: Socket,
+    enabled: Cell<bool>,
+    max_datagram: usize,
+    av: OnceCell<Arc<Object<Av>>>,
+    transmit: Direction,
+    receive: Direction,
+    sender: RefCell<Sender>,
+    receiver: RefCell<Receiver>,
+}
+
+impl Kind for Endpoint {
+    type Header = fid_ep;
+    const CLASS: u32 = FI_CLASS_EP;
+}
+
+impl Endpoint {
+    fn bind_av(&self, av: Arc<Object<Av>>) -> Result {
+        require(Arc::ptr_eq(&av.domain, &self.domain), Errno(FI_EDOMAIN as c_int))?;
+        self.av.set(av).map_err(|_| Errno::INVALID)
+    }
+
+    fn bind_cq(&self, cq: Arc<Object<Cq>>, flags: u64) -> Result {
+        let directions = flags & !FI_SELECTIVE_COMPLETION;
+        require(directions != 0 && directions & !(FI_SEND | FI_RECV) == 0, Errno::BAD_FLAGS)?;
+        require(Arc::ptr_eq(&cq.domain, &self.domain), Errno(FI_EDOMAIN as c_int))?;
+        let both = [(FI_SEND, &self.transmit), (FI_RECV, &self.receive)];
+        let chosen = both.iter().filter(|(flag, _)| flags & flag != 0).map(|(_, direction)| direction);
+        require(chosen.clone().all(|direction| direction.cq.get().is_none()), Errno::INVALID)?;
+        // SAFETY: an endpoint lives in its `Object`, and detaches itself when dropped.
+        unsafe { cq.attach(self, directions) }?;
+        for direction in chosen {
+            direction.cq.get_or_init(|| cq.clone());
+            direction.forced_flags.set(if flags == directions { FI_COMPLETION } else { 0 });
+        }
+        Ok(())
+    }
+
+    fn enable(&self) -> Result {
+        self.av.get().ok_or(Errno(FI_ENOAV as c_int))?;
+        self.transmit.cq().or(self.receive.cq())?;
+        if !self.enabled.replace(true) {
+            self.receiver.borrow_mut().enable(&self.socket);
+        }
+        Ok(())
+    }
+
+    /// `flags` are final: the endpoint's own have been added.
+    ///
+    /// # Safety
+    /// The memory of `parts` stays readable as fi_msg(3) asks.
+    #[inline]
+    unsafe fn send(&self, parts: &[iovec], to: fi_addr_t, context: *mut c_void, flags: u64) -> Result {
+        let av = self.av.get().filter(|_| self.enabled.get()).ok_or(Errno::BAD_STATE)?;
+        let cq = self.transmit.cq()?;
+        let mut sender = self.sender.borrow_mut();
+        let queued = (|| {
+            require(flags & !(SEND_FLAGS | FI_MORE) == 0, Errno::BAD_FLAGS)?;
+            require(parts.len() <= IOV_LIMIT, Errno::INVALID)?;
+            let len = parts.iter().fold(0, |len, part| part.iov_len.saturating_add(len));
+            require(len <= self.max_datagram, Errno(FI_EMSGSIZE))?;
+            if !sender.has_room() {
+                sender.flush(&self.socket, &mut cq.completions());
+            }
+            let report = flags & FI_COMPLETION != 0;
+            require(sender.has_room() && !(report && cq.is_full()), Errno::AGAIN)?;
+            // SAFETY: the send completes in a flush, and an injected one is flushed below.
+            unsafe { sender.queue(av, to, parts, len, Posted { context, report }) }
+        })();
+        // After an error the post that FI_MORE announced may never come.
+        if queued.is_err() || flags & (FI_MORE | FI_INJECT) != FI_MORE {
+            sender.flush(&self.socket, &mut cq.completions());
+        }
+        queued
+    }
+
+    /// # Safety
+    /// The memory of `parts` stays writable as fi_msg(3) asks.
+    #[inline]
+    unsafe fn post_receive(&self, parts: &[iovec], context: *mut c_void, flags: u64) -> Result {
+        require(self.enabled.get(), Errno::BAD_STATE)?;
+        require(flags & !(RECEIVE_FLAGS | FI_MORE) == 0, Errno::BAD_FLAGS)?;
+        self.receive.cq()?;
+        // SAFETY: the caller's promise.
+        unsafe { self.receiver.borrow_mut().post(parts, context, flags) }
+    }
+}
+
+impl Source for Endpoint {
+    fn progress(&self, directions: u64) {
+        // Either queue drives the sends: an application that injects may never read the other.
+        if self.needs_polling()
+            && let Ok(cq) = self.transmit.cq()
+        {
+            self.sender.borrow_mut().flush(&self.socket, &mut cq.completions());
+        }
+        if directions & FI_RECV != 0
+            && let Ok(cq) = self.receive.cq()
+        {
+            self.receiver.borrow_mut().poll(&self.socket, cq);
+        }
+    }
+
+    fn descriptor(&self) -> RawFd {
+        self.socket.fd()
+    }
+
+    fn needs_polling(&self) -> bool {
+        !self.sender.borrow().is_idle()
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        let _lock = self.domain.lock();
+        for cq in [&self.transmit, &self.receive].into_iter().flat_map(Direction::cq) {
+            cq.detach(self);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The domain object, which stands for one interface and decides whether calls take a lock.
+
+use std::ffi::{c_int, c_void};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use libfabric_sys::*;
+
+use super::fabric::Fabric;
+use super::object::{Errno, Kind, Object, UNSUPPORTED, status_of, table, unsupported};
+use super::{av, cq, dgram};
+
+pub struct Domain {
+    /// Absent under `FI_THREAD_DOMAIN`, where the application serialises its calls.
+    lock: Option<Mutex<()>>,
+    pub address_format: u32,
+    _fabric: Arc<Object<Fabric>>,
+}
+
+impl Kind for Domain {
+    type Header = fid_domain;
+    const CLASS: u32 = FI_CLASS_DOMAIN;
+}
+
+impl Domain {
+    /// Must be held while any object of the domain is read or changed.
+    #[inline]
+    pub fn lock(&self) -> Option<MutexGuard<'_, ()>> {
+        self.lock.as_ref().map(|lock| lock.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+static FID_OPS: fi_ops = fi_ops { close: Some(Object::<Domain>::close), ..unsupported() };
+static OPS: fi_ops_domain = fi_ops_domain {
+    av_open: Some(av::open),
+    cq_open: Some(cq::open),
+    endpoint: Some(endpoint),
+    ..unsupported()
+};
+
+pub unsafe extern "C" fn open(
+    fabric: *mut fid_fabric,
+    info: *mut fi_info,
+    out: *mut *mut fid_domain,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the contract of fi_domain(3).
+    status_of(|| unsafe {
+        let info = info.as_ref().ok_or(Errno::INVALID)?;
+        let serialised = info.domain_attr.as_ref().is_some_and(|attr| attr.threading == FI_THREAD_DOMAIN);
+        let domain = Domain {
+            lock: (!serialised).then(Mutex::default),
+            address_format: info.addr_format,
+            _fabric: Object::share(fabric)?,
+        };
+        let fid = Object::<Domain>::fid(&FID_OPS, context);
+        out.write(Object::publish(
+            fid_domain { fid, ops: table(&OPS), mr: table(&UNSUPPORTED).cast() },
+            domain,
+        ));
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn endpoint(
+    domain: *mut fid_domain,
+    info: *mut fi_info,
+    out: *mut *mut fid_ep,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the contract of fi_endpoint(3).
+    status_of(|| unsafe {
+        let info = info.as_ref().ok_or(Errno::INVALID)?;
+        match info.ep_attr.as_ref().map(|attr| attr.type_) {
+            Some(FI_EP_DGRAM) => out.write(dgram::open(Object::share(domain)?, info, context)?),
+            _ => return Err(Errno::INVALID),
+        }
+        Ok(())
+    })
+}

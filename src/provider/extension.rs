@@ -1,0 +1,42 @@
+//! What libfabric's API cannot say, offered by `fi_open_ops` on a datagram endpoint.
+//!
+//! An endpoint that has this table also promises two things. Its sends complete in order. And once
+//! a send call without `FI_MORE` has returned, or any send call has failed, it no longer reads the
+//! buffer of any send: what the kernel did not take has been copied.
+
+use std::ffi::{CStr, c_int};
+
+use libfabric_sys::fid_ep;
+
+pub const NAME: &CStr = c"seqlane_dgram_v1";
+
+/// The `FI_OPT_MIN_MULTI_RECV` that turns GRO on, when set before `fi_enable`. Every receive must
+/// then be a multi-receive buffer at least this long.
+pub const GRO_BUFFER: usize = 1 << 16;
+/// The most datagrams that the kernel merges into one read.
+pub const GRO_DATAGRAMS: usize = 128;
+
+/// In a receive completion's `data`: the datagram bore the CE mark.
+pub const ARRIVAL_CONGESTED: u64 = 1 << 63;
+/// In a receive completion's `data`: the nanoseconds that the datagram sat in the socket.
+pub const ARRIVAL_WAITED: u64 = ARRIVAL_CONGESTED - 1;
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct SocketStatus {
+    /// `SO_RCVBUF` as the kernel reports it.
+    pub receive_buffer: usize,
+    pub gso: bool,
+    pub gro: bool,
+}
+
+/// Each function returns 0 or a negative libfabric error.
+#[repr(C)]
+pub struct Ops {
+    pub size: usize,
+    /// Asks for `SO_RCVBUF` and `SO_SNDBUF`. The kernel caps the request silently.
+    pub set_socket_buffer: unsafe extern "C" fn(*mut fid_ep, usize) -> c_int,
+    /// Sends with ECT(0), and fills `data` in receive completions.
+    pub sense_congestion: unsafe extern "C" fn(*mut fid_ep) -> c_int,
+    pub status: unsafe extern "C" fn(*mut fid_ep, *mut SocketStatus) -> c_int,
+}
