@@ -1,6 +1,7 @@
 """Starts the MPI programs of mpi-harness/programs, on a testbed or over loopback."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -59,12 +60,11 @@ def start(
     else:
         launcher = [mpirun, "--allow-run-as-root", "--bind-to", "none"]
         env = {"OMPI_MCA_oob_tcp_if_include": "lo", "PRTE_MCA_prte_if_include": "lo"}
-    # One spare slot a host would change the placement, so spawning programs oversubscribe instead.
     placement = ["-H", ",".join(f"{host}:{slots}" for host, slots in Counter(hosts).items()), "-np", len(hosts)]
     # Through `env`, since some builds of Open MPI 5 overwrite a component path given with -x.
     variables = [f"{name}={value}" for name, value in transport.env.items()]
-    parameters = [word for name, value in mca.items() for word in ("--mca", name, value)]
-    command = [*launcher, *placement, "--oversubscribe", *parameters, "env", *variables, PROGRAMS / program, *args]
+    options = [word for name, value in mca.items() for word in ("--mca", name, value)]
+    command = [*launcher, *placement, "--oversubscribe", *options, "env", *variables, PROGRAMS / program, *args]
     return Process(command, env, timeout)
 
 
@@ -79,3 +79,14 @@ def run(
 ) -> Result:
     with start(bed, transport, program, *args, hosts=hosts, timeout=timeout) as job:
         return job.finish(check)
+
+
+def parameters() -> dict[str, dict[str, str]]:
+    """What ompi_info says of each btl_seqlane_ parameter: its `value`, `help`, `type` and so on."""
+    query = ["--param", "btl", "seqlane", "--level", "9", "--parsable"]
+    with Process([open_mpi_tool("ompi_info"), *query], COMPONENT_PATH) as ompi_info:
+        listing = ompi_info.finish().stdout
+    found: dict[str, dict[str, str]] = {}
+    for name, key, value in re.findall(r"^mca:btl:seqlane:param:btl_seqlane_(\w+):(\w+):(.*)", listing, re.MULTILINE):
+        found.setdefault(name, {})[key] = value
+    return found

@@ -36,6 +36,10 @@ class Result:
                 found[name] = float(value)
         return found
 
+    def passed(self) -> list[str]:
+        """The cases that a program reported with `passed NAME`."""
+        return [line.split()[1] for line in self.stdout.splitlines() if line.startswith("passed ")]
+
     def __str__(self) -> str:
         return f"{self.command}\n--- stdout\n{self.stdout[-4000:]}\n--- stderr\n{self.stderr[-4000:]}"
 

@@ -1,0 +1,139 @@
+/* yardstick SECONDS TEST...: two-rank measurements that know nothing of the transport under them.
+ *
+ * A test is KIND_SIZE, such as lat_8, bw_64k or bibw_1m, and runs for SECONDS. Prints `name value` lines.
+ *   lat    half a round trip in microseconds: median, mean, 99th and 99.9th percentile
+ *   bw     MB/s, 64 messages in flight        bibw   the same both ways at once, summed
+ *   rate   million messages a second, 64 in flight
+ * Messages are stamped every 4 KiB and the stamps are checked: a check of every byte would be measured too.
+ * Each rank pins itself to a core of its own. */
+#include "common.h"
+#include <sched.h>
+
+enum { WINDOW = 64, MAX_SAMPLES = 1 << 20, STAMP_STRIDE = 4096, DATA = 1, VERDICT = 2 };
+
+static double budget;
+
+static void stamp(char *message, size_t size, uint64_t value) {
+    for (size_t at = 0; at + sizeof value <= size; at += STAMP_STRIDE) {
+        uint64_t mark = value + at;
+        memcpy(message + at, &mark, sizeof mark);
+    }
+}
+
+static void check_stamps(const char *message, size_t size, uint64_t value) {
+    for (size_t at = 0; at + sizeof value <= size; at += STAMP_STRIDE) {
+        uint64_t mark = value + at;
+        REQUIRE(!memcmp(message + at, &mark, sizeof mark), "wrong payload at byte %zu of %zu", at, size);
+    }
+}
+
+static int ascending(const void *a, const void *b) {
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+/* The last message carries the VERDICT tag, so rank 1 learns of the end without an extra round. */
+static void latency(const char *name, size_t size) {
+    enum { WARM_UP = 10 };
+    static double samples[MAX_SAMPLES];
+    char *message = allocate(size);
+    double began = MPI_Wtime(), total = 0;
+    int count = 0;
+    for (uint64_t round = 0;; round++) {
+        MPI_Status status;
+        if (rank == 1) {
+            MPI_Recv(message, size, MPI_BYTE, 0, MPI_ANY_TAG, WORLD, &status);
+            if (status.MPI_TAG == VERDICT) break;
+            MPI_Send(message, size, MPI_BYTE, 0, DATA, WORLD);
+            continue;
+        }
+        if (round == WARM_UP) began = MPI_Wtime();
+        if (count == MAX_SAMPLES || (count > 0 && MPI_Wtime() - began > budget)) {
+            MPI_Send(message, 0, MPI_BYTE, 1, VERDICT, WORLD);
+            break;
+        }
+        stamp(message, size, round);
+        double sent = MPI_Wtime();
+        MPI_Send(message, size, MPI_BYTE, 1, DATA, WORLD);
+        stamp(message, size, ~round);
+        MPI_Recv(message, size, MPI_BYTE, 1, DATA, WORLD, &status);
+        double half = (MPI_Wtime() - sent) * 5e5;
+        check_stamps(message, size, round);
+        if (round >= WARM_UP) total += samples[count++] = half;
+    }
+    if (rank == 0) {
+        qsort(samples, count, sizeof *samples, ascending);
+        printf("%s_p50 %.2f\n%s_mean %.2f\n", name, samples[count / 2], name, total / count);
+        printf("%s_p99 %.2f\n", name, samples[(int)(count * 0.99)]);
+        printf("%s_p999 %.2f\n", name, samples[(int)(count * 0.999)]);
+    }
+    free(message);
+}
+
+/* Returns messages a second. Each message in flight has a buffer of its own. The first round is not timed. */
+static double stream(size_t size, int both_ways) {
+    int sending = rank == 0 || both_ways, receiving = rank == 1 || both_ways;
+    char *out = allocate(WINDOW * size), *in = allocate(WINDOW * size);
+    MPI_Request requests[2 * WINDOW];
+    static MPI_Status statuses[2 * WINDOW];
+    double began = 0;
+    uint64_t round = 0;
+    for (int more = 1; more; round++) {
+        int count = 0;
+        for (int i = 0; receiving && i < WINDOW; i++)
+            MPI_Irecv(in + i * size, size, MPI_BYTE, !rank, DATA, WORLD, &requests[count++]);
+        for (int i = 0; sending && i < WINDOW; i++) {
+            stamp(out + i * size, size, round * WINDOW + i);
+            MPI_Isend(out + i * size, size, MPI_BYTE, !rank, DATA, WORLD, &requests[count++]);
+        }
+        MPI_Waitall(count, requests, statuses);
+        for (int i = 0; receiving && i < WINDOW; i++) check_stamps(in + i * size, size, round * WINDOW + i);
+        if (rank == 1) {
+            more = round == 0 || MPI_Wtime() - began < budget;
+            MPI_Send(&more, 1, MPI_INT, 0, VERDICT, WORLD);
+        } else {
+            MPI_Recv(&more, 1, MPI_INT, 1, VERDICT, WORLD, MPI_STATUS_IGNORE);
+        }
+        if (round == 0) began = MPI_Wtime();
+    }
+    double elapsed = MPI_Wtime() - began;
+    free(out);
+    free(in);
+    return (round - 1) * WINDOW * (1 + both_ways) / elapsed;
+}
+
+static void measure(const char *name) {
+    char kind[8], unit = 0;
+    size_t size;
+    REQUIRE(sscanf(name, "%7[a-z]_%zu%c", kind, &size, &unit) >= 2 && strchr("km", unit), "unknown test %s", name);
+    size <<= unit == 'm' ? 20 : unit == 'k' ? 10 : 0;
+    if (!strcmp(kind, "lat")) {
+        latency(name, size);
+        return;
+    }
+    int is_rate = !strcmp(kind, "rate"), both_ways = !strcmp(kind, "bibw");
+    REQUIRE(is_rate || both_ways || !strcmp(kind, "bw"), "unknown test %s", name);
+    double millions = stream(size, both_ways) / 1e6;
+    if (rank == 0) printf("%s %.6g\n", name, is_rate ? millions : millions * size);
+}
+
+static void pin(void) {
+    cpu_set_t allowed, own;
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    CPU_ZERO(&own);
+    for (int core = 0, place = 0; core < CPU_SETSIZE; core++)
+        if (CPU_ISSET(core, &allowed) && place++ == rank) CPU_SET(core, &own);
+    if (sched_setaffinity(0, sizeof own, &own)) perror("yardstick: not pinned");
+}
+
+int main(int argc, char **argv) {
+    start(MPI_THREAD_SINGLE);
+    REQUIRE(ranks == 2 && argc > 2, "needs two ranks, the seconds for each test, and tests");
+    pin();
+    budget = atof(argv[1]);
+    for (int arg = 2; arg < argc; arg++) {
+        MPI_Barrier(WORLD);
+        measure(argv[arg]);
+    }
+    return MPI_Finalize();
+}

@@ -1,0 +1,65 @@
+"""The testbed itself: its faults strike as told, and it leaves nothing behind."""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness.process import CommandError, run
+from harness.testbed import SCRIPT
+
+SEND_2000 = """
+import socket, time
+sender = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+for count in range(2000):
+    sender.sendto(bytes(1000), ("10.77.0.2", 9))
+    time.sleep(0.1 if count == 0 else 0)
+"""
+
+
+def test_faults_strike_as_told_and_only_their_own_cluster(testbed):
+    lossy, clean = testbed(), testbed()
+    lossy("loss", 25)
+    for bed in lossy, clean:
+        bed.run("h1", sys.executable, "-c", SEND_2000)
+    assert 350 < lossy.struck("loss") < 650
+    assert clean.struck("loss") == 0
+    assert lossy.received_bytes("h2") < 1_800_000 < 2_000_000 < clean.received_bytes("h2")
+
+
+def test_no_host_has_a_way_out(testbed):
+    bed = testbed()
+    routes = bed.run("h1", "ip", "route").stdout.splitlines()
+    assert [route.split()[0] for route in routes] == ["10.77.0.0/24", "10.77.99.0/24"]
+    assert bed.run("switch", "ip", "route").stdout == ""
+
+
+@pytest.mark.parametrize("words", [("loss", "1%"), ("loss", 101), ("cut", "h9"), ("family", "h1", 5), ("up",)], ids=str)
+def test_bad_commands_are_refused(testbed, words):
+    with pytest.raises(CommandError, match="testbed: "):
+        testbed()(*words)
+
+
+def test_without_root_and_without_traces():
+    """As root, runs a copy of the script as `nobody`."""
+    nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] if os.geteuid() == 0 else []
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        name = f"traces{os.getpid()}"
+        script = [*nobody, "env", f"--chdir={folder}", f"TESTBED={name}", shutil.copy(SCRIPT, folder)]
+        before = Path("/etc/hosts").read_text()
+        up = run(*script, "up", check=False)
+        if up.status == 77:
+            pytest.skip(f"NOT TESTED: {up.stderr}")
+        try:
+            assert up.status == 0, up
+            assert run(*script, "exec", "h2", "getent", "hosts", "h1").stdout.split() == ["10.77.99.1", "h1"]
+            run(*script, "exec", "h2", "setsid", "--fork", "bash", "-c", f"exec -a straggler-{name} sleep 60")
+            assert run("pgrep", "-f", f"^straggler-{name}", check=False).stdout
+            assert Path("/etc/hosts").read_text() == before
+        finally:
+            run(*script, "down")
+        assert run("pgrep", "-f", f"^(straggler|seqlane-testbed)-{name}", check=False).stdout == ""
