@@ -123,7 +123,8 @@ run-pytest: all programs
 run-bench: all programs
 	@$(PYTHON_ENV) $(VENV)/python -m bench $(ARGS)
 
-export PREFIX LIBDIR DESTDIR
+install uninstall: export PREFIX := $(PREFIX)
+install uninstall: export LIBDIR := $(LIBDIR)
 
 # Under sudo the checkout's owner builds: root rarely has cargo, and its files would block the owner's next build.
 AS_BUILDER := $(and $(IS_ROOT),$(filter $(SUDO_USER),$(shell stat -c %U .)),runuser -u $(SUDO_USER) --)

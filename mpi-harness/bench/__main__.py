@@ -1,0 +1,101 @@
+"""Measures seqlane beside its peers on a virtual network, and writes results.md and comparison.svg."""
+
+import argparse
+import os
+import platform
+import re
+import sys
+from pathlib import Path
+
+from harness.paths import BUILD, open_mpi_tool
+from harness.process import run
+from harness.testbed import NamespacesUnavailableError
+
+from . import chart, comparison
+from .contenders import SEQLANE, peers
+from .measurements import MEASUREMENTS
+from .report import Runner
+
+GROUPS = {"sweep": ["sizes", "losses"], "targets": list(comparison.TARGETS), "properties": list(MEASUREMENTS)}
+GROUPS["all"] = [name for names in GROUPS.values() for name in names]
+
+
+def parse_arguments() -> argparse.Namespace:
+    groups = "\n".join(f"  {group:11}{' '.join(names)}" for group, names in GROUPS.items() if group != "all")
+    parser = argparse.ArgumentParser(
+        prog="make bench ARGS=",
+        description=__doc__,
+        epilog=f"A NAME is `all`, a group, or a member of one:\n{groups}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("names", nargs="*", metavar="NAME", default=["sweep"], help="what to measure (default: sweep)")
+    parser.add_argument("--rounds", type=int, default=1, help="runs to take each median over (default: 1)")
+    parser.add_argument("--peers", default="", metavar="TEXT", help="only the peers whose name contains TEXT")
+    sizes = [8, 64, 512, 4096, 32768, 262144, 1048576]
+    parser.add_argument("--sizes", type=int, nargs="+", default=sizes, metavar="BYTES", help="for the sweep")
+    parser.add_argument("--losses", type=float, nargs="+", default=[0, 0.1, 1, 5], metavar="PERCENT", help="likewise")
+    parser.add_argument("--out", type=Path, default=BUILD / "bench", metavar="FOLDER", help="(default: build/bench)")
+    args = parser.parse_args()
+    args.names = list(dict.fromkeys(name for given in args.names for name in GROUPS.get(given, [given])))
+    if unknown := [name for name in args.names if name not in GROUPS["all"]]:
+        parser.error(f"there is no measurement {unknown[0]!r}; --help lists them")
+    if not any(args.peers in peer.name for peer in peers()):
+        parser.error(f"no peer's name contains {args.peers!r}: {', '.join(peer.name for peer in peers())}")
+    if args.rounds < 1:
+        parser.error("--rounds is at least 1")
+    if not all(0 < size <= 16 << 20 for size in args.sizes):
+        parser.error("--sizes are from 1 byte to 16 MiB")
+    if not all(0 <= loss <= 50 for loss in args.losses):
+        parser.error("--losses are from 0 to 50 percent")
+    return args
+
+
+def describe_machine(rounds: int) -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    open_mpi = run(open_mpi_tool("ompi_info"), "--version").stdout.splitlines()[0]
+    return (
+        f"Virtual network on one machine: {len(os.sched_getaffinity(0))} cores of "
+        f"{model[1] if model else platform.machine()}, Linux {platform.release().split('-')[0]}, {open_mpi}. "
+        + ("One run each." if rounds == 1 else f"Medians of {rounds} runs.")
+    )
+
+
+def main() -> int:
+    args = parse_arguments()
+    contenders = [*(peer for peer in peers() if args.peers in peer.name), SEQLANE]
+    runner = Runner(args.rounds)
+    machine = describe_machine(args.rounds)
+    sections = [f"# seqlane benchmarks\n\n{machine} `advantage` is seqlane over the best peer: above 1 is better.\n"]
+    sweeps = []
+    args.out.mkdir(parents=True, exist_ok=True)
+    results = args.out / "results.md"
+
+    for done, name in enumerate(args.names):
+        print(f"== {name} ({done + 1} of {len(args.names)})", file=sys.stderr)
+        if name in MEASUREMENTS:
+            sections.append(MEASUREMENTS[name].report(runner))
+        elif name in comparison.TARGETS:
+            sections.append(comparison.against_targets(runner, contenders, name))
+        else:
+            sweeps.append(
+                comparison.sweep_sizes(runner, contenders, args.sizes)
+                if name == "sizes"
+                else comparison.sweep_losses(runner, contenders, args.losses)
+            )
+            sections += map(comparison.panel_section, sweeps[-1])
+        # After each measurement, so that an interrupted run keeps what it has.
+        failures = [f"Failed runs: {'; '.join(runner.failures)}.\n"] if runner.failures else []
+        results.write_text("\n".join(sections + failures))
+
+    print(f"\n{results.read_text()}\nWrote {results}")
+    if sweeps:
+        chart.write(args.out / "comparison.svg", sweeps, contenders, machine)
+        print(f"Wrote {args.out / 'comparison.svg'}")
+    return any(failure.startswith(SEQLANE.name) for failure in runner.failures)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except NamespacesUnavailableError as why:
+        sys.exit(str(why))

@@ -1,0 +1,63 @@
+"""seqlane and the transports it is compared with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import mpi
+from harness.process import Result
+from harness.testbed import Testbed
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    # A chart shows one line for each family: its best member's figure at each point.
+    family: str
+    transport: mpi.Transport
+    sysctls: Sequence[str] = ()
+
+    def run(self, bed: Testbed, program: str, *args: object) -> Result:
+        for host in bed.hosts if self.sysctls else ():
+            # -e, because tcp_rto_min_us needs Linux 6.11.
+            bed.run(host, "sysctl", "-eqw", *self.sysctls)
+        return mpi.run(bed, self.transport, program, *args, timeout=60)
+
+
+def _over_libfabric(provider: str, interface_variable: str) -> mpi.Transport:
+    mca = {"pml": "cm", "mtl": "ofi", "btl": "self", "mtl_ofi_provider_include": provider}
+    return mpi.Transport(mca, {interface_variable: "eth0"})
+
+
+OVER_TCP = {
+    "btl/tcp": mpi.tcp(),
+    "ucx/tcp": mpi.Transport(
+        {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any", "btl": "self"},
+        {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "eth0"},
+    ),
+    "ofi/tcp": _over_libfabric("tcp;ofi_rxm", "FI_TCP_IFACE"),
+}
+SEQLANE = Contender("seqlane", "seqlane", mpi.seqlane(if_include="eth0"))
+
+
+def congestion_algorithms() -> list[str]:
+    return Path("/proc/sys/net/ipv4/tcp_allowed_congestion_control").read_text().split()
+
+
+def peers() -> list[Contender]:
+    """Stock btl/tcp, each TCP transport as an expert would tune it, and libfabric's reliable datagrams."""
+    tuned = [
+        Contender(
+            f"{name} {algorithm}",
+            "best tuned TCP",
+            transport,
+            [f"net.ipv4.tcp_congestion_control={algorithm}", "net.ipv4.tcp_rto_min_us=1000"],
+        )
+        for name, transport in OVER_TCP.items()
+        for algorithm in congestion_algorithms()
+    ]
+    return [
+        Contender("btl/tcp stock", "btl/tcp stock", OVER_TCP["btl/tcp"]),
+        *tuned,
+        Contender("ofi/rxd", "ofi/rxd", _over_libfabric("udp;ofi_rxd", "FI_UDP_IFACE")),
+    ]

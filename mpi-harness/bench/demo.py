@@ -1,0 +1,31 @@
+"""Prints an MPI ping-pong table over loopback, seqlane beside btl/tcp. Needs no privileges and no Python package."""
+
+import sys
+
+from harness import mpi
+from harness.process import CommandError
+
+from .report import number, size_label, table
+
+SIZES = [8, 512, 4096, 65536, 1048576]
+
+
+def main() -> None:
+    tests = [f"{kind}_{size}" for kind in ("lat", "bw") for size in SIZES]
+    print("Two ranks on this machine, over loopback. Latency is half a ping-pong; bandwidth has 64 messages in flight.")
+    ours, theirs = (
+        mpi.run(None, transport, "yardstick", 0.2, *tests).figures()
+        for transport in (mpi.seqlane(if_include="lo"), mpi.tcp("lo"))
+    )
+    rows = []
+    for size in SIZES:
+        figures = [got[figure] for figure in (f"lat_{size}_p50", f"bw_{size}") for got in (ours, theirs)]
+        rows.append([size_label(size), *map(number, figures)])
+    print("\n" + table(["message", "seqlane µs", "btl/tcp µs", "seqlane MB/s", "btl/tcp MB/s"], rows))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except CommandError as error:
+        sys.exit(str(error))

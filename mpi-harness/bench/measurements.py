@@ -1,0 +1,220 @@
+"""Measurements of one property each, beside stock btl/tcp. A docstring is the method, as the report gives it."""
+
+import inspect
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from harness import mpi, stats
+from harness.process import Result
+from harness.testbed import Profile, Testbed
+from harness.traffic import Traffic
+
+from .contenders import congestion_algorithms
+from .report import Figures, Runner, number, section, table
+
+MIB = 1 << 20
+GIGABIT_MB_PER_S = 125
+TRANSPORTS = {"seqlane": mpi.seqlane(), "btl/tcp": mpi.tcp("eth0,eth1")}
+
+
+@dataclass(frozen=True)
+class Measurement:
+    measure: Callable[[mpi.Transport], Figures]
+    goal: str
+    beside_tcp: bool
+
+    def report(self, runner: Runner) -> str:
+        transports = TRANSPORTS if self.beside_tcp else {"seqlane": TRANSPORTS["seqlane"]}
+        name = self.measure.__name__
+        medians = runner.medians(name, {who: partial(self.measure, each) for who, each in transports.items()})
+        figures = dict.fromkeys(figure for got in medians.values() for figure in got)
+        rows = [[figure, *(number(got.get(figure)) for got in medians.values())] for figure in figures]
+        return section(name, inspect.getdoc(self.measure) or "", table(["", *medians], rows), f"Goal: {self.goal}.")
+
+
+MEASUREMENTS: dict[str, Measurement] = {}
+
+
+def measurement(goal: str, beside_tcp: bool = True) -> Callable[[Callable[[mpi.Transport], Figures]], None]:
+    def register(measure: Callable[[mpi.Transport], Figures]) -> None:
+        MEASUREMENTS[measure.__name__] = Measurement(measure, goal, beside_tcp)
+
+    return register
+
+
+def _sent_and_resent(bed: Testbed, result: Result) -> tuple[float, float]:
+    """Segments, by seqlane's summary where there is one, and else by the hosts' TCP counters."""
+    if stats.totals(result):
+        return stats.total(result, "segments_sent"), stats.total(result, "segments_resent")
+    sent = resent = 0.0
+    for host in bed.hosts:
+        lines = bed.run(host, "nstat", "-asz", "TcpExtTCPOrigDataSent", "TcpRetransSegs").stdout.splitlines()
+        counts = {words[0]: float(words[1]) for words in map(str.split, lines[1:])}
+        sent += sum(counts.values())
+        resent += counts["TcpRetransSegs"]
+    return sent, resent
+
+
+def _resent_percent(bed: Testbed, result: Result) -> float:
+    sent, resent = _sent_and_resent(bed, result)
+    return 100 * resent / sent
+
+
+def _bandwidth(bed: Testbed, transport: mpi.Transport) -> float:
+    return mpi.run(bed, transport, "yardstick", 1, "bw_1m").figures()["bw_1m"]
+
+
+@measurement("at least 70% of the default's bandwidth, and under 0.1% resent", beside_tcp=False)
+def small_buffer(transport: mpi.Transport) -> Figures:
+    """1 MiB messages on a clean path, with `socket_buffer` at 208 KiB as most distributions cap it."""
+    figures: Figures = {}
+    profile: Profile
+    for profile in "offload", "wire":
+        with Testbed(2, profile) as bed:
+            default = _bandwidth(bed, transport)
+            capped = mpi.run(bed, transport.with_mca(btl_seqlane_socket_buffer="208KiB"), "yardstick", 1, "bw_1m")
+            figures |= {
+                f"{profile}: default buffer, MB/s": default,
+                f"{profile}: 208 KiB, % of that": 100 * capped.figures()["bw_1m"] / default,
+                f"{profile}: 208 KiB, % resent": _resent_percent(bed, capped),
+            }
+    return figures
+
+
+@measurement("more at 9000 than at 1500")
+def jumbo(transport: mpi.Transport) -> Figures:
+    """1 MiB messages on the `wire` profile, at each MTU."""
+    figures = {}
+    for mtu in 1500, 9000:
+        with Testbed(2, "wire", mtu) as bed:
+            figures[f"MTU {mtu}, MB/s"] = _bandwidth(bed, transport)
+    return figures
+
+
+@measurement("at least 90%")
+def both_ways(transport: mpi.Transport) -> Figures:
+    """1 MiB messages on the `offload` profile, one way and then both ways at once."""
+    with Testbed(2, "offload") as bed:
+        got = mpi.run(bed, transport, "yardstick", 1, "bw_1m", "bibw_1m").figures()
+    return {"one way, MB/s": got["bw_1m"], "both ways summed, % of that": 100 * got["bibw_1m"] / got["bw_1m"]}
+
+
+@measurement("under 1%")
+def idle(transport: mpi.Transport) -> Figures:
+    """The CPU time of all threads of a rank that has talked to its peer and now sleeps outside MPI."""
+    with Testbed() as bed:
+        return {"% of a core": mpi.run(bed, transport, "overhead", 3).figures()["idle_cpu_percent"]}
+
+
+@measurement("under 20 ms and 16 MiB more than btl/tcp")
+def startup(transport: mpi.Transport) -> Figures:
+    """A rank of a two-rank job that trades one message. Medians of nine jobs."""
+    with Testbed() as bed:
+        jobs = [mpi.run(bed, transport, "overhead", 0).figures() for _ in range(9)]
+    return {
+        "MPI_Init + MPI_Finalize, ms": statistics.median(job["init_finalize_ms"] for job in jobs),
+        "peak resident memory, MiB": statistics.median(job["resident_kib"] for job in jobs) / 1024,
+    }
+
+
+@measurement("no growth with the number of peers")
+def poll(transport: mpi.Transport) -> Figures:
+    """One MPI_Iprobe on a rank that has talked to each of its peers, while they sleep."""
+    spinning = transport.with_mca(mpi_yield_when_idle=0)
+    with Testbed() as bed:
+        return {
+            f"{peers} idle, ns": mpi.run(bed, spinning, "overhead", 2, hosts=["h1"] + ["h2"] * peers).figures()[
+                "poll_ns"
+            ]
+            for peers in (1, 31)
+        }
+
+
+@measurement("under 100 ms", beside_tcp=False)
+def sleeping_sender(transport: mpi.Transport) -> Figures:
+    """At 10% loss a rank sends and then stays outside MPI, 100 times. From the send's return to the arrival."""
+    with Testbed() as bed, tempfile.TemporaryDirectory() as folder:
+        bed("loss", 10)
+        return {"longest delay, ms": mpi.run(bed, transport, "absent", "sender", folder).figures()["longest_delay_ms"]}
+
+
+@measurement("at least 1.7")
+def two_rails(transport: mpi.Transport) -> Figures:
+    """1 MiB messages over one rail and over two, each shaped to 1 Gbit/s."""
+    rates = []
+    for rails in 1, 2:
+        with Testbed(2, "offload", rails=rails) as bed:
+            for rail in range(rails):
+                bed("shape", "h2", "1gbit", "1mb", rail)
+            rates.append(_bandwidth(bed, transport))
+    return {"one rail, MB/s": rates[0], "two rails, MB/s": rates[1], "two over one": rates[1] / rates[0]}
+
+
+@measurement("under 100 ms", beside_tcp=False)
+def failover(transport: mpi.Transport) -> Figures:
+    """One of two rails dies under a stream of 1 MiB messages. The longest time that a message took."""
+    figures = {}
+    for rail in 0, 1:
+        with Testbed(2, rails=2) as bed, Traffic(bed, transport, "pair", MIB) as traffic:
+            time.sleep(0.3)
+            bed("cut", rail)
+            time.sleep(0.7)
+            figures[f"rail {rail} dies, ms"] = traffic.stop().figures()["longest_round_ms"]
+            figures[f"rail {rail} dies, frames lost"] = bed.struck("cut")
+    return figures
+
+
+@measurement("goodput above 85%, under 3% resent, and no sender starved")
+def incast(transport: mpi.Transport) -> Figures:
+    """Seven ranks send 16 MiB each into one port shaped to 1 Gbit/s, with a queue of 128 KiB."""
+    with Testbed(8) as bed:
+        bed("shape", "h1", "1gbit", "128kb")
+        result = mpi.run(bed, transport, "incast", 16 * MIB)
+        return {
+            "goodput, % of the link": 100 * result.figures()["mb_per_s"] / GIGABIT_MB_PER_S,
+            "% resent": _resent_percent(bed, result),
+            "first sender's finishing time, % of the last one's": 100 * result.figures()["fairness"],
+        }
+
+
+@measurement("the TCP flow keeps at least 25%")
+def tcp_share(transport: mpi.Transport) -> Figures:
+    """A bulk TCP flow joins a stream of 16 MiB messages at a port shaped to 1 Gbit/s, with a queue of 128 KiB."""
+    flow = [sys.executable, Path(__file__).with_name("tcp_flow.py")]
+    figures = {}
+    for algorithm in congestion_algorithms():
+        with Testbed(3) as bed:
+            bed("shape", "h1", "1gbit", "128kb")
+            bed.run("h3", "sysctl", "-qw", f"net.ipv4.tcp_congestion_control={algorithm}")
+            with (
+                Traffic(bed, transport.with_mca(mpi_yield_when_idle=1), "incast", 16 * MIB, ["h1", "h2"]) as traffic,
+                bed.start("h1", *flow, "sink", bed.address("h1"), 2) as sink,
+            ):
+                sink.wait_for("listening")
+                bed.run("h3", *flow, "source", bed.address("h1"), 2)
+                kept = sink.finish().figures()["mb_per_s"]
+                traffic.stop()
+        figures[f"{algorithm} flow, % of the link"] = 100 * kept / GIGABIT_MB_PER_S
+    return figures
+
+
+@measurement("about one resend for each lost frame")
+def blackout(transport: mpi.Transport) -> Figures:
+    """The switch drops everything for a little over 200 ms, in an all-to-all of 1 MiB messages among four hosts."""
+    with Testbed(4) as bed, Traffic(bed, transport, "alltoall", MIB) as traffic:
+        bed("cut", "all")
+        time.sleep(0.2)
+        bed("mend")
+        time.sleep(0.3)
+        result = traffic.stop()
+        return {
+            "frames lost": bed.struck("cut"),
+            "segments resent": _sent_and_resent(bed, result)[1],
+            "longest round, ms": result.figures()["longest_round_ms"],
+        }

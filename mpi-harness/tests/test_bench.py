@@ -1,0 +1,26 @@
+"""The demo and the benchmarks run and report. How fast anything is, no test asks."""
+
+import re
+import sys
+from xml.etree import ElementTree
+
+from harness.paths import ROOT
+from harness.process import run
+
+PYTHON = ["env", f"PYTHONPATH={ROOT}/mpi-harness", sys.executable]
+
+
+def test_demo_prints_its_table():
+    table = run(*PYTHON, "-m", "bench.demo").stdout
+    assert re.search(r"seqlane µs \| btl/tcp µs", table)
+    assert len(re.findall(r"^\| \d+ \w*B +(\| +[\d.,]+ ){4}\|$", table, re.MULTILINE)) == 5
+
+
+def test_bench_writes_a_table_and_a_chart(testbed, tmp_path):
+    testbed()  # Skips where there can be no cluster.
+    narrowed = ["--peers", "stock", "--sizes", 8, 4096, "--losses", 0, "--out", tmp_path]
+    run(*PYTHON, "-m", "bench", "sweep", *narrowed)
+    results = (tmp_path / "results.md").read_text()
+    for row in "btl/tcp stock", "seqlane", "advantage":
+        assert len(re.findall(rf"^\| {row} +(\| +[\d.,]+ )+\|$", results, re.MULTILINE)) == 6
+    assert ElementTree.parse(tmp_path / "comparison.svg").getroot().tag.endswith("svg")
