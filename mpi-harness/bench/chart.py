@@ -7,6 +7,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from .comparison import Panel, best
@@ -42,8 +43,8 @@ def _draw(axes: Axes, panel: Panel, contenders: Sequence[Contender]) -> None:
 
 
 def write(path: Path, rows: Sequence[Sequence[Panel]], contenders: Sequence[Contender], caption: str) -> None:
-    figure = Figure(figsize=(14, 3.8 * len(rows) + 0.8), layout="constrained")
-    grid = figure.subplots(len(rows), len(rows[0]), squeeze=False, gridspec_kw={"hspace": 0.08, "wspace": 0.04})
+    figure = Figure(figsize=(14, 3.8 * len(rows) + 1), layout=ConstrainedLayoutEngine(w_pad=0.15, h_pad=0.15))
+    grid = figure.subplots(len(rows), len(rows[0]), squeeze=False)
     for row_of_axes, row in zip(grid, rows, strict=True):
         for axes, panel in zip(row_of_axes, row, strict=True):
             _draw(axes, panel, contenders)

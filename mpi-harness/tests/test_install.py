@@ -134,7 +134,7 @@ def test_destdir_holds_everything(machine):
 def test_sudo_install_builds_as_the_user(machine, tmp_path):
     machine.make("install", "SUDO_USER=nobody", f"DESTDIR={tmp_path}", who=[])
     assert files_under(tmp_path / "usr/local") >= LAYOUT
-    [link] = (path for path in tmp_path.rglob("mca_btl_seqlane.so") if path.is_symlink())
+    [link] = (path for path in tmp_path.rglob("mca_btl_*") if path.is_symlink())
     assert link.readlink() == Path("/usr/local", COMPONENT)
     assert {path.owner() for path in machine.checkout.rglob("*")} == {"nobody"}
 
