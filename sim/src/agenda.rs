@@ -1,0 +1,68 @@
+//! The virtual clock, and what is due to happen.
+
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+
+use seqlane::protocol::time::Nanos;
+
+use crate::fabric::Packet;
+
+pub enum Due {
+    /// A packet reaches a port.
+    Arrival(usize, Box<Packet>),
+    /// A host's process looks for work.
+    Poll(usize),
+}
+
+struct Entry {
+    at: Nanos,
+    /// Breaks ties, first come first served.
+    serial: u64,
+    due: Due,
+}
+
+impl Ord for Entry {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (other.at, other.serial).cmp(&(self.at, self.serial))
+    }
+}
+
+impl PartialOrd for Entry {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        self.serial == other.serial
+    }
+}
+
+impl Eq for Entry {}
+
+#[derive(Default)]
+pub struct Agenda {
+    pub now: Nanos,
+    entries: BinaryHeap<Entry>,
+    serial: u64,
+}
+
+impl Agenda {
+    pub fn add(&mut self, at: Nanos, due: Due) {
+        self.serial += 1;
+        self.entries.push(Entry { at, serial: self.serial, due });
+    }
+
+    /// Moves the clock to the next entry, unless that is after `limit`.
+    pub fn next(&mut self, limit: Nanos) -> Option<Due> {
+        self.entries.peek().filter(|entry| entry.at <= limit)?;
+        let entry = self.entries.pop()?;
+        self.now = entry.at;
+        Some(entry.due)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+}

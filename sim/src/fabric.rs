@@ -1,0 +1,280 @@
+//! The network at work: store-and-forward switches with a finite queue on each port, and faults.
+
+use std::hash::BuildHasher;
+
+use fastrand::Rng;
+use seqlane::protocol::time::Nanos;
+use serde::Serialize;
+
+use crate::agenda::{Agenda, Due};
+use crate::net::{Link, Net, PortId};
+use crate::routes::Routes;
+
+/// IPv4 and UDP.
+pub const IP_HEADERS: u16 = 28;
+/// Ethernet's preamble, header, CRC and gap.
+const FRAMING: u64 = 38;
+/// What a host's own queue holds before it refuses more, as a socket's send buffer does.
+const HOST_QUEUE: u64 = 256 << 10;
+const PICOS: u64 = 1000;
+
+/// What a port does to the packets that it receives. Each `f64` is a probability.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Faults {
+    pub loss: f64,
+    pub duplication: f64,
+    /// The packet is held for up to `longest_hold`, while others pass.
+    pub reordering: f64,
+    pub longest_hold: Nanos,
+    /// One bit is flipped.
+    pub corruption: f64,
+    /// Larger datagrams vanish.
+    pub black_hole_above: Option<usize>,
+}
+
+impl Faults {
+    pub fn loss(loss: f64) -> Self {
+        Faults { loss, ..Faults::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+pub struct PortCounters {
+    pub packets_sent: u64,
+    pub bytes_sent: u64,
+    pub packets_received: u64,
+    pub bytes_received: u64,
+    /// Packets dropped for a full queue or socket buffer, a link that is down, their size, or no route.
+    pub discards: u64,
+    /// Packets that a fault lost or damaged.
+    pub errors: u64,
+    pub ecn_marks: u64,
+    pub link_downs: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct Packet {
+    pub bytes: Vec<u8>,
+    /// The hosts' ports.
+    pub from: usize,
+    pub to: usize,
+    pub is_marked: bool,
+    /// The last port held or copied it, and now lets it in.
+    is_released: bool,
+}
+
+pub struct Port {
+    pub id: PortId,
+    /// The port at the cable's other end.
+    pub far: usize,
+    pub link: Link,
+    /// A host and its rail, or `None` on a switch.
+    pub rail: Option<(usize, usize)>,
+    pub is_up: bool,
+    pub faults: Faults,
+    pub counters: PortCounters,
+    /// When the queue will be empty, in picoseconds.
+    drained_at: u64,
+}
+
+impl Port {
+    fn queued_bytes(&self, now: Nanos) -> u64 {
+        let picos = u128::from(self.drained_at.saturating_sub(now * PICOS));
+        (picos * u128::from(self.link.bits_per_second) / 8_000_000_000_000) as u64
+    }
+
+    fn picos_to_send(&self, bytes: u64) -> u64 {
+        bytes * 8_000_000_000_000 / self.link.bits_per_second
+    }
+
+    /// How many full packets a host may still hand to this port.
+    pub fn room(&self, now: Nanos) -> usize {
+        (HOST_QUEUE.saturating_sub(self.queued_bytes(now)) / (u64::from(self.link.mtu) + FRAMING)) as usize
+    }
+
+    /// When a full host's queue will be half empty.
+    pub fn roomy_at(&self) -> Nanos {
+        self.drained_at.saturating_sub(self.picos_to_send(HOST_QUEUE / 2)) / PICOS
+    }
+}
+
+pub struct Fabric {
+    pub agenda: Agenda,
+    pub rng: Rng,
+    /// Only those with a cable.
+    pub ports: Vec<Port>,
+    pub node_ports: Vec<Vec<usize>>,
+    routes: Routes,
+    /// Varies the choice among equal routes from seed to seed.
+    salt: u64,
+    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
+    spares: Vec<Box<Packet>>,
+}
+
+impl Fabric {
+    pub fn new(net: &Net, seed: u64) -> Self {
+        let (mut ports, mut far_ends) = (Vec::new(), Vec::new());
+        let mut node_ports = vec![Vec::new(); net.nodes.len()];
+        for (node, plan) in net.nodes.iter().enumerate() {
+            for (port, cable) in (1..=u8::MAX).zip(&plan.ports) {
+                let Some((far_end, link)) = *cable else { continue };
+                node_ports[node].push(ports.len());
+                far_ends.push(far_end);
+                let (id, (faults, counters)) = (PortId { node, port }, Default::default());
+                ports.push(Port {
+                    id,
+                    far: 0,
+                    link,
+                    rail: None,
+                    is_up: true,
+                    faults,
+                    counters,
+                    drained_at: 0,
+                });
+            }
+        }
+        for (host, node) in net.host_nodes().enumerate() {
+            for (rail, &port) in node_ports[node].iter().enumerate() {
+                ports[port].rail = Some((host, rail));
+            }
+        }
+        let mut rng = Rng::with_seed(seed);
+        let (salt, (agenda, routes, spares)) = (rng.u64(..), Default::default());
+        let mut fabric = Fabric { agenda, rng, ports, node_ports, routes, salt, spares };
+        for (port, far_end) in far_ends.into_iter().enumerate() {
+            fabric.ports[port].far = fabric.find(far_end).expect("a net's cables have two ends");
+        }
+        fabric
+    }
+
+    pub fn find(&self, id: PortId) -> Option<usize> {
+        self.node_ports.get(id.node)?.iter().copied().find(|&port| self.ports[port].id == id)
+    }
+
+    /// Routes converge at once.
+    pub fn set_link(&mut self, port: usize, is_up: bool) {
+        let ends = [port, self.ports[port].far];
+        for end in ends {
+            let was_up = std::mem::replace(&mut self.ports[end].is_up, is_up);
+            self.ports[end].counters.link_downs += u64::from(was_up && !is_up);
+        }
+        if ends.iter().all(|&end| self.ports[end].rail.is_none()) {
+            self.routes.forget();
+        }
+    }
+
+    pub fn recycle(&mut self, packet: Box<Packet>) {
+        self.spares.push(packet);
+    }
+
+    pub fn packet<'a>(
+        &mut self,
+        from: usize,
+        to: usize,
+        parts: impl Iterator<Item = &'a [u8]>,
+    ) -> Box<Packet> {
+        let mut packet = self.spares.pop().unwrap_or_default();
+        (packet.from, packet.to, packet.is_marked) = (from, to, false);
+        packet.bytes.clear();
+        parts.for_each(|part| packet.bytes.extend_from_slice(part));
+        packet
+    }
+
+    /// Takes a packet from a host. One for the host itself never reaches the cable.
+    pub fn inject(&mut self, packet: Box<Packet>, now: Nanos) {
+        if self.ports[packet.from].id.node == self.ports[packet.to].id.node {
+            self.agenda.add(now, Due::Arrival(packet.to, packet));
+        } else {
+            self.enqueue(packet.from, packet, now);
+        }
+    }
+
+    fn enqueue(&mut self, index: usize, mut packet: Box<Packet>, now: Nanos) {
+        let port = &mut self.ports[index];
+        let size = packet.bytes.len() as u64 + u64::from(IP_HEADERS);
+        let queued = port.rail.is_none().then(|| port.queued_bytes(now));
+        let overflows = queued.is_some_and(|queued| queued > 0 && queued + size > port.link.queue_bytes);
+        if overflows || !port.is_up || size > port.link.mtu.into() {
+            return self.discard(index, packet);
+        }
+        if queued.zip(port.link.ecn_bytes).is_some_and(|(queued, threshold)| queued > threshold) {
+            packet.is_marked = true;
+            port.counters.ecn_marks += 1;
+        }
+        port.counters.packets_sent += 1;
+        port.counters.bytes_sent += size;
+        port.drained_at = port.drained_at.max(now * PICOS) + port.picos_to_send(size + FRAMING);
+        self.agenda.add(port.drained_at.div_ceil(PICOS) + port.link.delay, Due::Arrival(port.far, packet));
+    }
+
+    pub fn discard(&mut self, port: usize, packet: Box<Packet>) {
+        self.ports[port].counters.discards += 1;
+        self.recycle(packet);
+    }
+
+    /// Handles a packet that has reached a port. Returns it if that was its destination.
+    pub fn arrive(&mut self, index: usize, packet: Box<Packet>) -> Option<Box<Packet>> {
+        let packet = self.suffer_faults(index, packet)?;
+        let port = &mut self.ports[index];
+        port.counters.packets_received += 1;
+        port.counters.bytes_received += packet.bytes.len() as u64 + u64::from(IP_HEADERS);
+        if index == packet.to {
+            return Some(packet);
+        }
+        match self.next_hop(index, &packet) {
+            Some(exit) => self.enqueue(exit, packet, self.agenda.now),
+            None => self.discard(index, packet),
+        }
+        None
+    }
+
+    fn suffer_faults(&mut self, index: usize, mut packet: Box<Packet>) -> Option<Box<Packet>> {
+        let Port { faults, counters, is_up, .. } = &mut self.ports[index];
+        if std::mem::take(&mut packet.is_released) {
+            return Some(packet);
+        }
+        if !*is_up || faults.black_hole_above.is_some_and(|most| packet.bytes.len() > most) {
+            self.discard(index, packet);
+            return None;
+        }
+        let rng = &mut self.rng;
+        let strikes = |rng: &mut Rng, chance: f64| chance > 0.0 && rng.f64() < chance;
+        if strikes(rng, faults.loss) {
+            counters.errors += 1;
+            self.recycle(packet);
+            return None;
+        }
+        if strikes(rng, faults.corruption) {
+            let at = rng.usize(..packet.bytes.len());
+            packet.bytes[at] ^= 1 << rng.u8(..8);
+            counters.errors += 1;
+        }
+        let mut hold = |rng: &mut Rng, mut packet: Box<Packet>| {
+            packet.is_released = true;
+            self.agenda.add(self.agenda.now + rng.u64(..=faults.longest_hold), Due::Arrival(index, packet));
+        };
+        if strikes(rng, faults.duplication) {
+            hold(rng, packet.clone());
+        }
+        if strikes(rng, faults.reordering) {
+            hold(rng, packet);
+            return None;
+        }
+        Some(packet)
+    }
+
+    /// A flow keeps to one of the shortest paths, as with ECMP. Hosts do not forward.
+    fn next_hop(&mut self, entry: usize, packet: &Packet) -> Option<usize> {
+        let last = self.ports[packet.to].far;
+        let (here, edge) = (self.ports[entry].id.node, self.ports[last].id.node);
+        if self.ports[entry].rail.is_some() || self.ports[last].rail.is_some() {
+            return None;
+        }
+        if here == edge {
+            return Some(last);
+        }
+        let exits = self.routes.toward(here, edge, &self.ports, &self.node_ports);
+        let flow = rustc_hash::FxBuildHasher.hash_one((self.salt, here, packet.from, packet.to));
+        exits.get(Rng::with_seed(flow).usize(..exits.len().max(1))).copied()
+    }
+}

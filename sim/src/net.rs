@@ -1,0 +1,125 @@
+//! A network's plan: hosts, switches and the links between their ports.
+
+use seqlane::protocol::time::{MICROSECOND, Nanos};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeKind {
+    /// Runs one process, with a rail on each linked port.
+    Host,
+    Switch,
+}
+
+/// A node, by its place in the net, and one of its ports, counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PortId {
+    pub node: usize,
+    pub port: u8,
+}
+
+/// One direction of a cable, with the queue that feeds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub bits_per_second: u64,
+    pub delay: Nanos,
+    /// A switch discards what does not fit. A host's queue holds the sender back instead.
+    pub queue_bytes: u64,
+    /// A switch marks the packets that join a longer queue.
+    pub ecn_bytes: Option<u64>,
+    /// The largest IP packet. A switch drops larger ones silently.
+    pub mtu: u16,
+}
+
+impl Link {
+    pub const fn gigabits(rate: u64) -> Self {
+        let bits_per_second = rate * 1_000_000_000;
+        Link { bits_per_second, delay: MICROSECOND, queue_bytes: 512 << 10, ecn_bytes: None, mtu: 1500 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Node {
+    pub name: String,
+    pub kind: NodeKind,
+    pub ports: Vec<Option<(PortId, Link)>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Net {
+    pub(crate) nodes: Vec<Node>,
+}
+
+impl Net {
+    pub fn add_node(&mut self, name: impl Into<String>, kind: NodeKind, ports: u8) -> usize {
+        self.nodes.push(Node { name: name.into(), kind, ports: vec![None; ports.into()] });
+        self.nodes.len() - 1
+    }
+
+    pub fn connect(&mut self, a: PortId, b: PortId, link: Link) {
+        *self.slot(a) = Some((b, link));
+        *self.slot(b) = Some((a, link));
+    }
+
+    pub(crate) fn slot(&mut self, at: PortId) -> &mut Option<(PortId, Link)> {
+        &mut self.nodes[at.node].ports[usize::from(at.port) - 1]
+    }
+
+    /// The nodes that run a process, in the order of their ranks: the hosts that have a link.
+    pub(crate) fn host_nodes(&self) -> impl Iterator<Item = usize> {
+        let runs = |node: &Node| node.kind == NodeKind::Host && node.ports.iter().any(Option::is_some);
+        (0..self.nodes.len()).filter(move |&node| runs(&self.nodes[node]))
+    }
+
+    pub fn hosts(&self) -> usize {
+        self.host_nodes().count()
+    }
+
+    pub fn switches(&self) -> usize {
+        self.nodes.iter().filter(|node| node.kind == NodeKind::Switch).count()
+    }
+
+    /// Hosts around one switch for each rail.
+    pub fn star(hosts: u8, rails: u8, link: Link) -> Net {
+        let mut net = Net::default();
+        for host in 0..hosts {
+            net.add_node(format!("host{host}"), NodeKind::Host, rails);
+        }
+        for rail in 0..rails {
+            let switch = net.add_node(format!("switch{rail}"), NodeKind::Switch, hosts);
+            for host in 0..hosts {
+                net.connect(port(host.into(), rail.into()), port(switch, host.into()), link);
+            }
+        }
+        net
+    }
+
+    /// A two-level fat tree with full bisection, of the smallest switches that will do: 2,048 hosts
+    /// get 64 leaves and 32 spines of 64 ports. `None` unless there are 2 to [`Net::LARGEST_FAT_TREE`] hosts.
+    pub fn fat_tree(hosts: usize, link: Link) -> Option<Net> {
+        if !(2..=Self::LARGEST_FAT_TREE).contains(&hosts) {
+            return None;
+        }
+        let half = (1..).find(|half| 2 * half * half >= hosts)?;
+        let mut net = Net::default();
+        let mut add = |prefix: &str, count: usize, kind, ports: usize| -> Vec<usize> {
+            (0..count).map(|index| net.add_node(format!("{prefix}{index}"), kind, ports as u8)).collect()
+        };
+        add("host", hosts, NodeKind::Host, 1);
+        let leaves = add("leaf", hosts.div_ceil(half), NodeKind::Switch, 2 * half);
+        let spines = add("spine", half, NodeKind::Switch, 2 * half);
+        for host in 0..hosts {
+            net.connect(port(host, 0), port(leaves[host / half], host % half), link);
+        }
+        for (down, &leaf) in leaves.iter().enumerate() {
+            for (up, &spine) in spines.iter().enumerate() {
+                net.connect(port(leaf, half + up), port(spine, down), link);
+            }
+        }
+        Some(net)
+    }
+
+    pub const LARGEST_FAT_TREE: usize = 8192;
+}
+
+fn port(node: usize, index: usize) -> PortId {
+    PortId { node, port: index as u8 + 1 }
+}
