@@ -20,7 +20,8 @@ from .report import Figures, Runner, number, section, table
 
 MIB = 1 << 20
 GIGABIT_MB_PER_S = 125
-TRANSPORTS = {"seqlane": mpi.seqlane(), "btl/tcp": mpi.tcp("eth0,eth1")}
+TCP_ON_EVERY_RAIL = mpi.tcp().with_mca(btl_tcp_if_include=None, btl_tcp_if_exclude="lo,mgmt")
+TRANSPORTS = {"seqlane": mpi.seqlane(), "btl/tcp": TCP_ON_EVERY_RAIL}
 
 
 @dataclass(frozen=True)
