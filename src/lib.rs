@@ -1,9 +1,15 @@
 //! seqlane carries tagged fragments reliably over datagrams. Its interface is `include/seqlane.h`.
+//!
+//! The Rust modules are visible only so that the project's own tool, simulator and fuzzers can use
+//! them. They are not a stable interface.
 
+mod capi;
 #[doc(hidden)]
-pub mod protocol;
-#[doc(hidden)]
-pub mod wire;
+pub mod engine;
 #[doc(hidden)]
 pub mod fabric;
+#[doc(hidden)]
+pub mod protocol;
 mod provider;
+#[doc(hidden)]
+pub mod wire;

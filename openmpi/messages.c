@@ -1,0 +1,187 @@
+/* Descriptors, sends, receives and progress. */
+#include "btl_seqlane.h"
+
+#include <string.h>
+
+#include "opal/datatype/opal_convertor.h"
+
+/* Without traffic of its own the BTL is polled this rarely, to spare a job on shared memory. */
+enum { IDLE_POLL_INTERVAL = 64 };
+enum { SIZE_CLASSES = 3 };
+
+typedef struct {
+    mca_btl_base_descriptor_t base;
+    /* Our buffer, then perhaps the user's memory. */
+    mca_btl_base_segment_t segments[2];
+    opal_free_list_t *home;
+    endpoint_t *endpoint;
+    _Alignas(8) unsigned char buffer[];
+} fragment_t;
+
+static struct {
+    opal_free_list_t list;
+    size_t size;
+} classes[SIZE_CLASSES];
+
+/* The endpoint whose last send is waiting for company. Only a hint, to skip a sendi that would fail. */
+static endpoint_t *volatile waiting;
+
+static mca_btl_base_descriptor_t *alloc(mca_btl_base_module_t *btl, endpoint_t *endpoint, uint8_t order, size_t size,
+                                        uint32_t flags) {
+    (void)btl, (void)endpoint, (void)order;
+    int class = 0;
+    while (class < SIZE_CLASSES && size > classes[class].size) class++;
+    fragment_t *fragment = class < SIZE_CLASSES ? (fragment_t *)opal_free_list_get(&classes[class].list) : NULL;
+    if (!fragment) return NULL;
+    fragment->home = &classes[class].list;
+    fragment->segments[0].seg_addr.pval = fragment->buffer;
+    fragment->segments[0].seg_len = size;
+    fragment->base.des_segments = fragment->segments;
+    fragment->base.des_segment_count = 1;
+    fragment->base.des_cbfunc = NULL;
+    fragment->base.des_flags = flags;
+    fragment->base.order = MCA_BTL_NO_ORDER;
+    return &fragment->base;
+}
+
+static int release(mca_btl_base_module_t *btl, mca_btl_base_descriptor_t *descriptor) {
+    (void)btl;
+    opal_free_list_return(((fragment_t *)descriptor)->home, &descriptor->super);
+    return OPAL_SUCCESS;
+}
+
+static mca_btl_base_descriptor_t *prepare_src(mca_btl_base_module_t *btl, endpoint_t *endpoint,
+                                              opal_convertor_t *convertor, uint8_t order, size_t reserve, size_t *size,
+                                              uint32_t flags) {
+    bool must_pack = opal_convertor_need_buffers(convertor);
+    size_t room = classes[SIZE_CLASSES - 1].size - reserve;
+    size_t packed = !must_pack ? 0 : *size < room ? *size : room;
+    fragment_t *fragment = (fragment_t *)alloc(btl, endpoint, order, reserve + packed, flags);
+    if (!fragment) return NULL;
+    if (must_pack) {
+        struct iovec space = {fragment->buffer + reserve, packed};
+        uint32_t count = 1;
+        *size = packed;
+        if (opal_convertor_pack(convertor, &space, &count, size) < 0) {
+            release(btl, &fragment->base);
+            return NULL;
+        }
+        fragment->segments[0].seg_len = reserve + *size;
+    } else {
+        opal_convertor_get_current_pointer(convertor, &fragment->segments[1].seg_addr.pval);
+        fragment->segments[1].seg_len = *size;
+        fragment->base.des_segment_count = 2;
+    }
+    return &fragment->base;
+}
+
+static void finish(fragment_t *fragment, bool calls_back) {
+    mca_btl_base_descriptor_t *descriptor = &fragment->base;
+    /* Read first, because a callback that owns the descriptor may free or reuse it. */
+    bool is_ours = descriptor->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP;
+    if (calls_back && descriptor->des_cbfunc)
+        descriptor->des_cbfunc(&btl_seqlane_module, fragment->endpoint, descriptor, OPAL_SUCCESS);
+    if (is_ours) release(&btl_seqlane_module, descriptor);
+}
+
+static void on_sent(void *fragment, int status) {
+    btl_seqlane_check(status);
+    /* In finalize the layers above are already gone. */
+    finish(fragment, btl_seqlane_context != NULL);
+}
+
+static int send_descriptor(mca_btl_base_module_t *btl, endpoint_t *endpoint, mca_btl_base_descriptor_t *descriptor,
+                           mca_btl_base_tag_t tag) {
+    (void)btl;
+    fragment_t *fragment = (fragment_t *)descriptor;
+    struct iovec parts[2];
+    size_t count = descriptor->des_segment_count;
+    for (size_t i = 0; i < count; i++)
+        parts[i] = (struct iovec){fragment->segments[i].seg_addr.pval, fragment->segments[i].seg_len};
+    fragment->endpoint = endpoint;
+    btl_seqlane_in_use = true;
+    int status = seqlane_sendv(btl_seqlane_context, peer_of(endpoint), tag, parts, count, 0, on_sent, fragment);
+    if (status == SEQLANE_PENDING) {
+        waiting = endpoint;
+        return OPAL_SUCCESS;
+    }
+    btl_seqlane_check(status);
+    finish(fragment, descriptor->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK);
+    return 1;
+}
+
+/* Succeeds only for a message that leaves now: ob1 reports it complete, so nobody would flush it. */
+static int send_at_once(mca_btl_base_module_t *btl, endpoint_t *endpoint, opal_convertor_t *convertor, void *header,
+                        size_t header_size, size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
+                        mca_btl_base_descriptor_t **descriptor) {
+    if (endpoint != waiting && (payload_size == 0 || !opal_convertor_need_buffers(convertor))) {
+        struct iovec parts[2] = {{header, header_size}, {NULL, payload_size}};
+        if (payload_size > 0) opal_convertor_get_current_pointer(convertor, &parts[1].iov_base);
+        btl_seqlane_in_use = true;
+        if (seqlane_sendv(btl_seqlane_context, peer_of(endpoint), tag, parts, 2, SEQLANE_AT_ONCE, NULL, NULL) == SEQLANE_OK)
+            return OPAL_SUCCESS;
+    }
+    if (descriptor) *descriptor = alloc(btl, endpoint, order, header_size + payload_size, flags);
+    return OPAL_ERR_OUT_OF_RESOURCE;
+}
+
+static void on_fragment(void *arg, seqlane_peer_t peer, uint8_t tag, const void *data, size_t length) {
+    (void)arg;
+    const mca_btl_active_message_callback_t *trigger = &mca_btl_base_active_message_trigger[tag];
+    /* One segment, because with more ob1 misses MPI_ERR_TRUNCATE. */
+    mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)data, .seg_len = length};
+    btl_seqlane_in_use = true;
+    if (!trigger->cbfunc) btl_seqlane_abort("a message arrived for a component that this rank has not loaded");
+#if OPAL_MAJOR_VERSION >= 5
+    mca_btl_base_receive_descriptor_t descriptor = {
+        .endpoint = endpoint_of(peer),
+        .des_segments = &segment,
+        .des_segment_count = 1,
+        .tag = tag,
+        .cbdata = trigger->cbdata,
+    };
+    trigger->cbfunc(&btl_seqlane_module, &descriptor);
+#else
+    (void)peer;
+    mca_btl_base_descriptor_t descriptor;
+    descriptor.des_segments = &segment;
+    descriptor.des_segment_count = 1;
+    trigger->cbfunc(&btl_seqlane_module, tag, &descriptor, trigger->cbdata);
+#endif
+}
+
+int btl_seqlane_progress(void) {
+    static unsigned idle_polls;
+    if (!btl_seqlane_context || (!btl_seqlane_in_use && ++idle_polls % IDLE_POLL_INTERVAL != 0)) return 0;
+    int count = seqlane_progress(btl_seqlane_context);
+    waiting = NULL;
+    btl_seqlane_check(count);
+    return count;
+}
+
+void btl_seqlane_messages_attach(mca_btl_base_module_t *btl) {
+    btl->btl_alloc = alloc;
+    btl->btl_free = release;
+    btl->btl_prepare_src = prepare_src;
+    btl->btl_send = send_descriptor;
+    btl->btl_sendi = send_at_once;
+}
+
+int btl_seqlane_messages_init(void) {
+    const mca_btl_base_module_t *btl = &btl_seqlane_module;
+    size_t largest = btl->btl_eager_limit > btl->btl_max_send_size ? btl->btl_eager_limit : btl->btl_max_send_size;
+    const size_t sizes[SIZE_CLASSES] = {256, 8 << 10, largest > 8 << 10 ? largest : 8 << 10};
+    const int growth[SIZE_CLASSES] = {64, 8, 1};
+    for (int class = 0; class < SIZE_CLASSES; class++) {
+        classes[class].size = sizes[class];
+        int status = free_list_init(&classes[class].list, sizeof(fragment_t) + sizes[class], growth[class]);
+        if (status != OPAL_SUCCESS) return status;
+    }
+    for (int tag = 0; tag < MCA_BTL_TAG_MAX; tag++)
+        btl_seqlane_check(seqlane_set_handler(btl_seqlane_context, (uint8_t)tag, on_fragment, NULL));
+    return OPAL_SUCCESS;
+}
+
+void btl_seqlane_messages_finalize(void) {
+    for (int class = 0; class < SIZE_CLASSES; class++) OBJ_DESTRUCT(&classes[class].list);
+}

@@ -1,0 +1,141 @@
+/* Registration, put, get and atomics: for osc/rdma, and for ob1's large messages. */
+#include "btl_seqlane.h"
+
+/* Open MPI copies this to the peer. */
+struct mca_btl_base_registration_handle_t {
+    uint64_t key;
+    uint64_t base;
+};
+
+typedef struct {
+    opal_free_list_item_t super;
+    handle_t handle;
+} registration_t;
+
+typedef struct {
+    opal_free_list_item_t super;
+    endpoint_t *endpoint;
+    void *local_address;
+    handle_t *local_handle;
+    mca_btl_base_rdma_completion_fn_t callback;
+    void *context, *data;
+} operation_t;
+
+static opal_free_list_t registrations, operations;
+
+static handle_t *register_mem(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *base, size_t size,
+                              uint32_t flags) {
+    (void)btl, (void)endpoint;
+    registration_t *registration = (registration_t *)opal_free_list_get(&registrations);
+    if (!registration) return NULL;
+    unsigned rights = (flags & MCA_BTL_REG_FLAG_REMOTE_READ ? SEQLANE_ALLOW_GET : 0) |
+                      (flags & MCA_BTL_REG_FLAG_REMOTE_WRITE ? SEQLANE_ALLOW_PUT : 0) |
+                      (flags & MCA_BTL_REG_FLAG_REMOTE_ATOMIC ? SEQLANE_ALLOW_ATOMIC : 0);
+    registration->handle.base = (uintptr_t)base;
+    if (seqlane_register(btl_seqlane_context, base, size, rights, &registration->handle.key) == SEQLANE_OK)
+        return &registration->handle;
+    opal_free_list_return(&registrations, &registration->super);
+    return NULL;
+}
+
+static int deregister_mem(mca_btl_base_module_t *btl, handle_t *handle) {
+    (void)btl;
+    if (!btl_seqlane_context) return OPAL_SUCCESS;
+    btl_seqlane_check(seqlane_deregister(btl_seqlane_context, handle->key));
+    opal_free_list_return(&registrations, (opal_free_list_item_t *)((char *)handle - offsetof(registration_t, handle)));
+    return OPAL_SUCCESS;
+}
+
+static operation_t *begin(endpoint_t *endpoint, void *local_address, handle_t *local_handle,
+                          mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
+    operation_t *operation = (operation_t *)opal_free_list_get(&operations);
+    if (!operation) btl_seqlane_abort("out of memory");
+    operation->endpoint = endpoint;
+    operation->local_address = local_address;
+    operation->local_handle = local_handle;
+    operation->callback = callback;
+    operation->context = context;
+    operation->data = data;
+    btl_seqlane_in_use = true;
+    return operation;
+}
+
+/* osc/rdma ignores the status of a completion, and would go on with wrong data. */
+static int require(int status) {
+    if (status < 0 && btl_seqlane_context) {
+        char cause[256];
+        snprintf(cause, sizeof cause, "a one-sided operation failed: %s", seqlane_last_error());
+        btl_seqlane_abort(cause);
+    }
+    return OPAL_SUCCESS;
+}
+
+static void on_done(void *arg, int status) {
+    operation_t *operation = arg;
+    require(status);
+    /* In finalize the layers above are already gone. */
+    if (operation->callback && btl_seqlane_context)
+        operation->callback(&btl_seqlane_module, operation->endpoint, operation->local_address, operation->local_handle,
+                            operation->context, operation->data, OPAL_SUCCESS);
+    opal_free_list_return(&operations, &operation->super);
+}
+
+static int put(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local_address, uint64_t remote_address,
+               handle_t *local_handle, handle_t *remote, size_t size, int flags, int order,
+               mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
+    (void)btl, (void)flags, (void)order;
+    operation_t *operation = begin(endpoint, local_address, local_handle, callback, context, data);
+    return require(seqlane_put(btl_seqlane_context, peer_of(endpoint), remote->key, remote_address - remote->base,
+                               local_address, size, on_done, operation));
+}
+
+static int get(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local_address, uint64_t remote_address,
+               handle_t *local_handle, handle_t *remote, size_t size, int flags, int order,
+               mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
+    (void)btl, (void)flags, (void)order;
+    operation_t *operation = begin(endpoint, local_address, local_handle, callback, context, data);
+    return require(seqlane_get(btl_seqlane_context, peer_of(endpoint), remote->key, remote_address - remote->base,
+                               local_address, size, on_done, operation));
+}
+
+static int fetch_add(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local_address, uint64_t remote_address,
+                     handle_t *local_handle, handle_t *remote, mca_btl_base_atomic_op_t op, uint64_t operand, int flags,
+                     int order, mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
+    (void)btl, (void)order;
+    if (op != MCA_BTL_ATOMIC_ADD || flags != 0) return OPAL_ERR_NOT_SUPPORTED;
+    operation_t *operation = begin(endpoint, local_address, local_handle, callback, context, data);
+    return require(seqlane_fetch_add(btl_seqlane_context, peer_of(endpoint), remote->key, remote_address - remote->base,
+                                     operand, local_address, on_done, operation));
+}
+
+static int compare_swap(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local_address, uint64_t remote_address,
+                        handle_t *local_handle, handle_t *remote, uint64_t compare, uint64_t value, int flags, int order,
+                        mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
+    (void)btl, (void)order;
+    if (flags != 0) return OPAL_ERR_NOT_SUPPORTED;
+    operation_t *operation = begin(endpoint, local_address, local_handle, callback, context, data);
+    return require(seqlane_compare_swap(btl_seqlane_context, peer_of(endpoint), remote->key,
+                                        remote_address - remote->base, compare, value, local_address, on_done, operation));
+}
+
+void btl_seqlane_one_sided_attach(mca_btl_base_module_t *btl) {
+    btl->btl_registration_handle_size = sizeof(handle_t);
+    /* Only a target's memory has to be registered. */
+    btl->btl_get_local_registration_threshold = btl->btl_put_local_registration_threshold = SIZE_MAX;
+    btl->btl_register_mem = register_mem;
+    btl->btl_deregister_mem = deregister_mem;
+    btl->btl_put = put;
+    btl->btl_get = get;
+    btl->btl_atomic_fop = fetch_add;
+    btl->btl_atomic_cswap = compare_swap;
+}
+
+int btl_seqlane_one_sided_init(void) {
+    int status = free_list_init(&registrations, sizeof(registration_t), 64);
+    return status != OPAL_SUCCESS ? status : free_list_init(&operations, sizeof(operation_t), 64);
+}
+
+void btl_seqlane_one_sided_finalize(void) {
+    OBJ_DESTRUCT(&registrations);
+    OBJ_DESTRUCT(&operations);
+}

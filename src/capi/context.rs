@@ -1,0 +1,213 @@
+//! Opening and closing a context, its peers, and the dispatch of upcalls to C.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use parking_lot::RwLock;
+
+use super::handles::Handle;
+use super::status::{self, Fault, OK, guard};
+use super::{output, span, text};
+use crate::engine::{Engine, Error, Identity, Settings, Upcall};
+use crate::protocol::{Failure, Memory, Peer};
+
+pub type HandlerFn = unsafe extern "C" fn(*mut c_void, u64, u8, *const c_void, usize);
+pub type DoneFn = unsafe extern "C" fn(*mut c_void, c_int);
+type PeerEndFn = unsafe extern "C" fn(*mut c_void, u64, c_int, *const c_char);
+type Handler = (HandlerFn, Foreign<c_void>);
+
+/// A pointer that belongs to the caller, and only travels back to it.
+pub struct Foreign<T>(pub *mut T);
+
+impl<T> Clone for Foreign<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+impl<T> Copy for Foreign<T> {}
+
+// SAFETY: the header says that callbacks run on whichever thread makes progress.
+unsafe impl<T> Send for Foreign<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Foreign<T> {}
+
+pub struct Completion {
+    pub done: Option<DoneFn>,
+    pub arg: Foreign<c_void>,
+    /// Where an atomic's old value goes, or null.
+    pub old: Foreign<u64>,
+}
+
+impl Completion {
+    pub fn new(done: Option<DoneFn>, arg: *mut c_void) -> Self {
+        Completion { done, arg: Foreign(arg), old: Foreign(std::ptr::null_mut()) }
+    }
+}
+
+pub struct Callbacks {
+    pub handlers: RwLock<[Option<Handler>; 256]>,
+    on_peer_end: Option<(PeerEndFn, Foreign<c_void>)>,
+}
+
+pub struct Context {
+    pub engine: Engine<Completion>,
+    pub callbacks: Callbacks,
+}
+
+impl Callbacks {
+    /// Fails with the tag of a fragment that has no handler.
+    #[inline]
+    pub fn run(&self, upcall: Upcall<'_, Completion>) -> Result<(), u8> {
+        match upcall {
+            Upcall::Fragment { peer, tag, data } => {
+                let (handler, arg) = self.handlers.read()[usize::from(tag)].ok_or(tag)?;
+                // SAFETY: the caller's own function and argument; `data` outlives the call.
+                unsafe { handler(arg.0, peer.0, tag, data.as_ptr().cast(), data.len()) };
+            }
+            Upcall::Completed { token: Completion { done, arg, old }, result } => {
+                if let (Ok(value), false) = (result, old.0.is_null()) {
+                    // SAFETY: the caller keeps `old` valid until its completion.
+                    unsafe { old.0.write_unaligned(value) };
+                }
+                let status =
+                    result.map_or_else(|failure| status::record(Error::from(failure).into()), |_| OK);
+                if let Some(done) = done {
+                    // SAFETY: the caller's own function and argument.
+                    unsafe { done(arg.0, status) };
+                }
+            }
+            Upcall::PeerEnded { peer, failure, report } => match self.on_peer_end {
+                // SAFETY: the caller's own function and argument; the text outlives the call.
+                Some((on_end, arg)) => unsafe {
+                    on_end(arg.0, peer.0, status::failure_code(failure), status::c_string(report).as_ptr());
+                },
+                None if failure == Failure::PeerClosed => log::info!("{report}"),
+                None => log::warn!("{report}"),
+            },
+        }
+        Ok(())
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Options {
+    size: usize,
+    name: *const c_char,
+    settings: *const *const c_char,
+    on_peer_end: Option<PeerEndFn>,
+    arg: *mut c_void,
+    rank: u64,
+}
+
+impl Options {
+    /// Takes the struct of an older or a newer header: missing fields are zero, and unknown ones must be.
+    ///
+    /// # Safety
+    /// `given` is null, or points to as many bytes as its `size` says.
+    unsafe fn read(given: *const Options) -> Result<Options, Fault> {
+        // SAFETY: every field is an integer, a pointer or an optional function.
+        let mut options: Options = unsafe { std::mem::zeroed() };
+        if given.is_null() {
+            return Ok(options);
+        }
+        // SAFETY: every version starts with `size`.
+        let size = unsafe { given.cast::<usize>().read() };
+        if !(size_of::<usize>()..=4096).contains(&size) || size % size_of::<usize>() != 0 {
+            return Err(Fault::Argument("options->size must be sizeof(struct seqlane_options)"));
+        }
+        // SAFETY: the caller's promise.
+        let bytes = unsafe { std::slice::from_raw_parts(given.cast::<u8>(), size) };
+        let (known, unknown) = bytes.split_at(size.min(size_of::<Options>()));
+        if unknown.iter().any(|&byte| byte != 0) {
+            return Err(Fault::Argument("the options use a field that this version of seqlane lacks"));
+        }
+        // SAFETY: `known` is no longer than the struct, and ends between fields.
+        unsafe { (&raw mut options).cast::<u8>().copy_from_nonoverlapping(known.as_ptr(), known.len()) };
+        Ok(options)
+    }
+
+    /// # Safety
+    /// `settings` is null, or a null-terminated array of C strings.
+    unsafe fn settings(&self) -> Result<Settings, Fault> {
+        let (mut pairs, mut next) = (Vec::new(), self.settings);
+        // SAFETY: each read stops at the terminator, in a name's place or a value's.
+        unsafe {
+            while !next.is_null() && !next.read().is_null() {
+                pairs.push((
+                    text(next.read(), "a setting's name")?,
+                    text(next.add(1).read(), "a setting's value")?,
+                ));
+                next = next.add(2);
+            }
+        }
+        Ok(Settings::gather(pairs)?)
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn seqlane_open(options: *const Options, context: *mut Handle) -> c_int {
+    guard(|| {
+        let context = output(context, "context")?;
+        // SAFETY: the header's contract for `options`.
+        let (options, name, settings) = unsafe {
+            let options = Options::read(options)?;
+            let name = if options.name.is_null() { None } else { Some(text(options.name, "name")?) };
+            (options, name, options.settings()?)
+        };
+        let engine = Engine::open(Identity { name, rank: options.rank as u32 }, settings)?;
+        let on_peer_end = options.on_peer_end.map(|on_end| (on_end, Foreign(options.arg)));
+        let callbacks = Callbacks { handlers: RwLock::new([None; 256]), on_peer_end };
+        let handle = Handle::insert(Context { engine, callbacks })?;
+        // SAFETY: not null, so the caller's place for the result.
+        unsafe { context.write(handle) };
+        Ok(OK)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn seqlane_close(context: Handle) -> c_int {
+    guard(|| {
+        let Context { engine, callbacks } = *context.remove()?;
+        // Closing delivers no fragments, so no handler can be missing.
+        engine.close(|upcall| callbacks.run(upcall).unwrap_or_default())?;
+        Ok(OK)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn seqlane_address(
+    context: Handle,
+    address: *mut *const u8,
+    length: *mut usize,
+) -> c_int {
+    context.enter(|context| {
+        let (address, length, ours) =
+            (output(address, "address")?, output(length, "length")?, context.engine.address());
+        // SAFETY: not null, so the caller's places for the results.
+        unsafe {
+            address.write(ours.as_ptr());
+            length.write(ours.len());
+        }
+        Ok(OK)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn seqlane_add_peer(
+    context: Handle,
+    address: *const u8,
+    length: usize,
+    peer: *mut u64,
+) -> c_int {
+    context.enter(|context| {
+        let peer = output(peer, "peer")?;
+        // SAFETY: `address` is read only during the call, and `peer` is the caller's place for the result.
+        unsafe { peer.write(context.engine.add_peer(span(address, length, "address")?.bytes())?.0) };
+        Ok(OK)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn seqlane_remove_peer(context: Handle, peer: u64) -> c_int {
+    context.enter(|context| Ok(context.engine.remove_peer(Peer(peer)).map(|()| OK)?))
+}

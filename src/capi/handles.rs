@@ -1,0 +1,61 @@
+//! The table behind `seqlane_t *`. A handle is a number, never an address, so a stale one is
+//! recognised without touching freed memory.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::RwLock;
+
+use super::context::Context;
+use super::status::{Fault, guard};
+use crate::engine::Error;
+
+const SLOTS: usize = 256;
+
+/// C's `seqlane_t *`: a serial number times `SLOTS`, plus the slot.
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Handle(usize);
+
+type Slot = RwLock<Option<(Handle, Box<Context>)>>;
+
+/// Each call holds its slot's read lock, so closing waits for calls in progress.
+static TABLE: [Slot; SLOTS] = [const { RwLock::new(None) }; SLOTS];
+static SERIAL: AtomicUsize = AtomicUsize::new(1);
+
+impl Handle {
+    pub fn insert(context: Context) -> Result<Handle, Fault> {
+        let vacant = |(index, slot): (usize, &'static Slot)| {
+            slot.try_write().filter(|slot| slot.is_none()).map(|slot| (index, slot))
+        };
+        let full = || Error::System(format!("a process may have only {SLOTS} contexts open"));
+        let (index, mut slot) = TABLE.iter().enumerate().find_map(vacant).ok_or_else(full)?;
+        let handle = Handle(SERIAL.fetch_add(1, Relaxed) * SLOTS + index);
+        *slot = Some((handle, Box::new(context)));
+        Ok(handle)
+    }
+
+    #[inline]
+    fn with<T>(self, body: impl FnOnce(&Context) -> Result<T, Fault>) -> Result<T, Fault> {
+        // Recursive, because callbacks call in again while a closer may be waiting.
+        match &*TABLE[self.0 % SLOTS].read_recursive() {
+            Some((handle, context)) if *handle == self => body(context),
+            _ if self.0 == 0 => Err(Fault::Null("context")),
+            _ => Err(Fault::Stale),
+        }
+    }
+
+    /// Runs the body of an entry point on the context.
+    #[inline]
+    pub fn enter(self, body: impl FnOnce(&Context) -> Result<c_int, Fault>) -> c_int {
+        guard(|| self.with(body))
+    }
+
+    pub fn remove(self) -> Result<Box<Context>, Fault> {
+        if self.with(|context| Ok(context.engine.is_delivering()))? {
+            return Err(Fault::Argument("a context cannot be closed from its own callback"));
+        }
+        let taken = TABLE[self.0 % SLOTS].write().take_if(|(handle, _)| *handle == self);
+        taken.map(|(_, context)| context).ok_or(Fault::Stale)
+    }
+}

@@ -1,0 +1,176 @@
+//! Sends and one-sided operations, and the rule for which leave at once and which wait for company.
+
+use std::hash::BuildHasher;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::state::{Application, State, clock};
+use super::{Engine, Error, Span};
+use crate::protocol::time::{MICROSECOND, Nanos};
+use crate::protocol::{Access, BATCH_BYTES, Backlog, Failure, Memory, Peer, Target, Transport};
+use crate::wire::Atomic;
+
+/// A send this soon after another to the same peer, with no poll between, is part of a burst.
+const BURST_GAP: Nanos = 10 * MICROSECOND;
+/// Sends without a completion are refused while this much is unacknowledged, which bounds their copies.
+const MOST_UNACKNOWLEDGED: u64 = 8 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    /// Leave at once if alone. In a burst, or in an upcall, wait for company.
+    Normal,
+    /// More is coming: wait for it.
+    More,
+    /// Be complete on return, or fail with [`Error::Again`] and send nothing.
+    AtOnce,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sent {
+    /// The token was dropped.
+    Complete,
+    /// An upcall will bring the token back.
+    Pending,
+}
+
+/// When an operation that is about to be queued is to leave.
+#[derive(Clone, Copy)]
+enum Departure {
+    At(Nanos),
+    /// With a full batch, the next poll, or the background thread's next tick.
+    Later,
+}
+
+impl<T> Engine<T> {
+    /// Sends the concatenation of `parts`, which must stay unchanged until the send is complete.
+    /// A send is not complete before it has left, so a caller that waits for it also flushes it.
+    #[inline]
+    pub fn send(
+        &self,
+        peer: Peer,
+        tag: u8,
+        parts: &[Span],
+        urgency: Urgency,
+        token: T,
+    ) -> Result<Sent, Error> {
+        let mut state = self.lock()?;
+        let departure = self.departure(&state, state.transport.backlog(peer)?, urgency);
+        let at_once = urgency == Urgency::AtOnce;
+        if at_once {
+            Self::check_at_once(&state, peer, parts, departure)?;
+        }
+        let ticket = state.transport.send(peer, tag, parts, !at_once)?;
+        self.dispatch(&mut state, peer, departure);
+        Ok(if at_once || state.transport.complete(ticket, token) { Sent::Complete } else { Sent::Pending })
+    }
+
+    /// Sends a copy of `parts`, with no completion. As nobody will wait for it, it waits for
+    /// company only when asked to, or in an upcall.
+    pub fn send_copy(&self, peer: Peer, tag: u8, parts: &[Span], urgency: Urgency) -> Result<(), Error> {
+        let mut state = self.lock()?;
+        if state.transport.backlog(peer)?.unacknowledged >= MOST_UNACKNOWLEDGED {
+            return Err(Error::Again);
+        }
+        let waits = urgency == Urgency::More || self.is_delivering();
+        let departure = if waits { Departure::Later } else { Departure::At(clock()) };
+        if urgency == Urgency::AtOnce {
+            Self::check_at_once(&state, peer, parts, departure)?;
+        }
+        state.transport.send(peer, tag, parts, false)?;
+        self.dispatch(&mut state, peer, departure);
+        Ok(())
+    }
+
+    /// Lets peers that know the returned key reach `memory`, until it is deregistered.
+    pub fn register(&self, memory: Span, access: Access) -> Result<u64, Error> {
+        let transport = &mut self.lock()?.transport;
+        loop {
+            let key = self.key_secret.hash_one(self.keys_made.fetch_add(1, Relaxed));
+            if transport.register(key, memory.view(0..memory.bytes().len()), access) {
+                return Ok(key);
+            }
+        }
+    }
+
+    pub fn deregister(&self, key: u64) -> Result<(), Error> {
+        self.lock()?.transport.deregister(key).then_some(()).ok_or(Error::UnknownRegion)
+    }
+
+    /// `source` must stay unchanged until the completion, by which the target has all of it.
+    pub fn put(&self, target: Target, source: Span, token: T) -> Result<(), Error> {
+        self.request(target.peer, |transport| transport.put(target, source, token))
+    }
+
+    /// `destination` must be left alone until the completion.
+    pub fn get(&self, target: Target, destination: Span, token: T) -> Result<(), Error> {
+        self.request(target.peer, |transport| transport.get(target, destination, token))
+    }
+
+    pub fn atomic(&self, target: Target, operation: Atomic, token: T) -> Result<(), Error> {
+        self.request(target.peer, |transport| transport.atomic(target, operation, token))
+    }
+
+    /// Adds `change` to the count of reasons to notice the peer's death with nothing in flight.
+    pub fn watch(&self, peer: Peer, change: i32) -> Result<(), Error> {
+        let mut state = self.lock()?;
+        state.transport.watch(peer, change)?;
+        self.dispatch(&mut state, peer, Departure::Later);
+        Ok(())
+    }
+
+    fn request(
+        &self,
+        peer: Peer,
+        queue: impl FnOnce(&mut Transport<Application<T>>) -> Result<(), Failure>,
+    ) -> Result<(), Error> {
+        let mut state = self.lock()?;
+        let departure = self.departure(&state, state.transport.backlog(peer)?, Urgency::Normal);
+        queue(&mut state.transport)?;
+        self.dispatch(&mut state, peer, departure);
+        Ok(())
+    }
+
+    #[inline]
+    fn departure(&self, state: &State<T>, backlog: Backlog, urgency: Urgency) -> Departure {
+        if backlog.unposted > 0 || urgency == Urgency::More || self.is_delivering() {
+            return Departure::Later;
+        }
+        let now = clock();
+        let follows_another =
+            backlog.lone_send_at > state.polled_at && now < backlog.lone_send_at + BURST_GAP;
+        if follows_another { Departure::Later } else { Departure::At(now) }
+    }
+
+    #[inline]
+    fn check_at_once(
+        state: &State<T>,
+        peer: Peer,
+        parts: &[Span],
+        departure: Departure,
+    ) -> Result<(), Error> {
+        let len = parts.iter().map(|part| part.bytes().len() as u64).sum();
+        match departure {
+            Departure::At(now) if len <= BATCH_BYTES as u64 && state.transport.could_post(peer, len, now) => {
+                Ok(())
+            }
+            _ => Err(Error::Again),
+        }
+    }
+
+    #[inline]
+    fn dispatch(&self, state: &mut State<T>, peer: Peer, departure: Departure) {
+        const BATCH: u64 = BATCH_BYTES as u64;
+        let due = match departure {
+            Departure::At(now) => Some((1, now)),
+            Departure::Later => state
+                .transport
+                .backlog(peer)
+                .is_ok_and(|backlog| backlog.unposted >= BATCH)
+                .then(|| (BATCH, clock())),
+        };
+        if let Some((least, now)) = due {
+            let after = state.transmit_to(peer, least, now);
+            state.transport.note_lone_send(peer, after);
+        }
+        self.signals.note_activity();
+    }
+}

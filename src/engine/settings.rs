@@ -1,0 +1,268 @@
+//! The settings. MCA parameters, environment variables, `seqlane info` and the docs derive from this list.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use ipnet::IpNet;
+use log::LevelFilter;
+
+use super::Error;
+use crate::protocol::PathPolicy;
+
+/// One setting's name, default and help, each NUL-terminated for C.
+pub struct Description {
+    pub name: &'static str,
+    pub default: &'static str,
+    pub help: &'static str,
+}
+
+macro_rules! settings {
+    ($($name:ident: $type:ty = $default:literal, $parse:path, $help:literal;)*) => {
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct Settings {
+            $(#[doc = $help] pub $name: $type,)*
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Settings { $($name: $parse($default).expect("a default parses"),)* }
+            }
+        }
+
+        impl Settings {
+            pub const DESCRIPTIONS: &[Description] = &[$(Description {
+                name: concat!(stringify!($name), "\0"),
+                default: concat!($default, "\0"),
+                help: concat!($help, "\0"),
+            },)*];
+
+            /// Letter case and surrounding space do not matter, and an empty value means the default.
+            pub fn set(&mut self, name: &str, value: &str) -> Result<(), Error> {
+                let (name, value) = (name.trim().to_ascii_lowercase(), value.trim());
+                let outcome = match name.as_str() {
+                    $(stringify!($name) => {
+                        $parse(if value.is_empty() { $default } else { value }).map(|parsed| self.$name = parsed)
+                    })*
+                    _ => Err(format!("there is no such setting; there are {}", [$(stringify!($name)),*].join(", "))),
+                };
+                outcome.map_err(|why| Error::Setting(format!("{name} = {value:?}: {why}")))
+            }
+        }
+    };
+}
+
+settings! {
+    provider: String = "seqlane", provider,
+        "The libfabric provider whose datagram endpoints carry the traffic";
+    if_include: Interfaces = "", interfaces,
+        "Use only these interfaces: names, addresses or CIDR blocks, comma-separated";
+    if_exclude: Interfaces = "", interfaces,
+        "Use all but these interfaces; not together with if_include";
+    port_range: Option<RangeInclusive<u16>> = "", port_range,
+        "The UDP ports to use, as FIRST-LAST; each process takes one on each rail";
+    socket_buffer: usize = "4MiB", socket_buffer,
+        "The socket buffer to ask for on each rail, from 16KiB to 1GiB; net.core.rmem_max caps it";
+    peer_timeout: Duration = "60", duration,
+        "How long a peer may stay silent before it counts as dead, in seconds or with a unit; 0 waits for ever";
+    close_timeout: Duration = "10", duration,
+        "How long closing waits for peers to acknowledge what was sent, in seconds or with a unit";
+    path_policy: PathPolicy = "adaptive", path_policy,
+        "How traffic is spread over rails: adaptive, source, destination or first";
+    checksum: bool = "off", switch,
+        "Protect each packet to and from this process with a CRC32C, beside UDP's own checksum";
+    stats: bool = "off", switch,
+        "Print the counters to standard error at close";
+    log: LevelFilter = "warn", log_level,
+        "What to print to standard error: off, warn or info";
+}
+
+impl Settings {
+    /// The defaults, overridden by `SEQLANE_*` variables, overridden by `explicit`.
+    pub fn gather<'a>(explicit: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, Error> {
+        let explicit: Vec<_> = explicit.into_iter().collect();
+        let mut settings = Settings::default();
+        for name in Self::DESCRIPTIONS.iter().map(|setting| setting.name.trim_end_matches('\0')) {
+            let is_overridden = explicit.iter().any(|(given, _)| given.trim().eq_ignore_ascii_case(name));
+            if let Some(value) = std::env::var_os(Self::variable(name)).filter(|_| !is_overridden) {
+                settings.set(name, &value.to_string_lossy())?;
+            }
+        }
+        explicit.into_iter().try_for_each(|(name, value)| settings.set(name, value))?;
+        if !settings.if_include.is_empty() && !settings.if_exclude.is_empty() {
+            return Err(Error::Setting(
+                "if_include and if_exclude are both set: use one or the other".into(),
+            ));
+        }
+        Ok(settings)
+    }
+
+    /// The environment variable for the setting `name`.
+    pub fn variable(name: &str) -> String {
+        format!("SEQLANE_{}", name.to_ascii_uppercase())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Pattern {
+    Name(String),
+    Block(IpNet),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Interfaces(Vec<Pattern>);
+
+impl Interfaces {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn matches(&self, interface: &str, ip: Option<IpAddr>) -> bool {
+        self.0.iter().any(|pattern| match pattern {
+            Pattern::Name(name) => name.eq_ignore_ascii_case(interface),
+            Pattern::Block(block) => ip.is_some_and(|ip| block.contains(&ip)),
+        })
+    }
+}
+
+impl std::fmt::Display for Interfaces {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let text = |pattern: &Pattern| match pattern {
+            Pattern::Name(name) => name.clone(),
+            Pattern::Block(block) => block.to_string(),
+        };
+        f.write_str(&self.0.iter().map(text).collect::<Vec<_>>().join(","))
+    }
+}
+
+type Parsed<T> = Result<T, String>;
+
+fn provider(text: &str) -> Parsed<String> {
+    Ok(text.to_ascii_lowercase())
+}
+
+fn interfaces(text: &str) -> Parsed<Interfaces> {
+    let pattern = |word: &str| match word.parse::<IpAddr>() {
+        Ok(ip) => Ok(Pattern::Block(ip.into())),
+        Err(_) if !word.contains('/') => Ok(Pattern::Name(word.into())),
+        Err(_) => word
+            .parse()
+            .map(Pattern::Block)
+            .map_err(|_| format!("{word:?} is not a block such as 10.1.0.0/16")),
+    };
+    let words = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty());
+    words.map(pattern).collect::<Parsed<_>>().map(Interfaces)
+}
+
+fn port_range(text: &str) -> Parsed<Option<RangeInclusive<u16>>> {
+    if text.is_empty() {
+        return Ok(None);
+    }
+    let (first, last) = text.split_once(['-', ':']).unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first), Ok(last)) if 0 < first && first <= last => Ok(Some(first..=last)),
+        _ => Err("expected FIRST-LAST, in rising order, between 1 and 65535".into()),
+    }
+}
+
+fn socket_buffer(text: &str) -> Parsed<usize> {
+    match text.parse::<ByteSize>() {
+        Ok(size) if (ByteSize::kib(16)..=ByteSize::gib(1)).contains(&size) => Ok(size.as_u64() as usize),
+        _ => Err("expected a size from 16KiB to 1GiB, such as 212992 or 4MiB".into()),
+    }
+}
+
+fn duration(text: &str) -> Parsed<Duration> {
+    let parsed = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(&text.to_ascii_lowercase()).ok(),
+    };
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    parsed
+        .filter(|time| *time <= YEAR)
+        .ok_or_else(|| "expected seconds, or a time such as 500ms, up to a year".into())
+}
+
+fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
+    let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+    let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    choice.map(|(_, value)| *value).ok_or_else(|| format!("expected one of {}", names()))
+}
+
+fn path_policy(text: &str) -> Parsed<PathPolicy> {
+    use PathPolicy::{Adaptive, Destination, First, Source};
+    one_of(
+        text,
+        &[("adaptive", Adaptive), ("source", Source), ("destination", Destination), ("first", First)],
+    )
+}
+
+fn switch(text: &str) -> Parsed<bool> {
+    let pairs = [["on", "off"], ["1", "0"], ["true", "false"], ["yes", "no"]];
+    one_of(text, pairs.map(|[on, off]| [(on, true), (off, false)]).as_flattened())
+}
+
+fn log_level(text: &str) -> Parsed<LevelFilter> {
+    one_of(text, &[("off", LevelFilter::Off), ("warn", LevelFilter::Warn), ("info", LevelFilter::Info)])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(name: &str, value: &str) -> Result<Settings, String> {
+        let mut settings = Settings::default();
+        settings.set(name, value).map(|()| settings).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn values_as_people_type_them_equal_the_clean_ones() {
+        for (name, clean, typed) in [
+            ("provider", "udp", " UDP\r\n"),
+            ("if_include", "eth0,10.0.0.0/8", " eth0 , 10.0.0.0/8,\r\n"),
+            ("port_range", "5000-5010", "5000 : 5010"),
+            ("socket_buffer", "212992", "208 kib"),
+            ("peer_timeout", "0.5", "500MS"),
+            ("peer_timeout", "120", "2 min"),
+            ("path_policy", "first", "First"),
+            ("checksum", "on", "TRUE"),
+        ] {
+            assert_ne!(with(name, clean).unwrap(), Settings::default(), "{name}");
+            assert_eq!(with(&name.to_uppercase(), typed), with(name, clean));
+            assert_eq!(with(name, " ").unwrap(), Settings::default());
+        }
+    }
+
+    #[test]
+    fn a_bad_value_is_named_with_its_setting() {
+        for (name, value) in [
+            ("if_exclude", "10.0.0.0/33"),
+            ("port_range", "10-5"),
+            ("port_range", "0-70000"),
+            ("socket_buffer", "1"),
+            ("peer_timeout", "-1"),
+            ("peer_timeout", "nan"),
+            ("close_timeout", "1e30"),
+            ("path_policy", "%s%n"),
+            ("checksum", "maybe"),
+            ("chekcsum", "on"),
+        ] {
+            let message = with(name, value).unwrap_err();
+            assert!(message.contains(name) && message.contains(value), "{message}");
+        }
+    }
+
+    #[test]
+    fn interfaces_match_by_name_address_or_block() {
+        let list = interfaces("ETH0, 10.1.2.3/16, fd00::7").unwrap();
+        assert!(list.matches("eth0", None));
+        assert!(list.matches("x", "10.1.200.1".parse().ok()) && list.matches("x", "fd00::7".parse().ok()));
+        assert!(!list.matches("eth01", "10.2.0.1".parse().ok()));
+    }
+
+    #[test]
+    fn include_and_exclude_together_are_ambiguous() {
+        assert!(Settings::gather([("if_include", "a"), ("if_exclude", "b")]).is_err());
+    }
+}

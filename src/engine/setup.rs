@@ -1,0 +1,159 @@
+//! Picks this host's interfaces, opens a rail on each, and makes the address that names them.
+
+use std::net::IpAddr;
+use std::os::unix::fs::MetadataExt;
+
+use super::{Error, Identity, Settings};
+use crate::fabric::{Offer, Provider, Rail, RailOptions};
+use crate::protocol::{LARGEST_PACKET, SMALLEST_PACKET};
+use crate::wire::{Address, MAX_LABEL, MAX_RAIL_NAME, MAX_RAILS, RailAddress, RailName};
+
+/// Below this a socket buffer limits bandwidth.
+const AMPLE_BUFFER: usize = 1 << 20;
+
+pub struct OpenRail {
+    pub interface: String,
+    pub rail: Rail,
+}
+
+fn list(offers: &[Offer]) -> String {
+    let describe = |offer: &Offer| match offer.ip {
+        Some(ip) => format!("{} ({ip})", offer.interface),
+        None => offer.interface.clone(),
+    };
+    if offers.is_empty() { "none".into() } else { offers.iter().map(describe).collect::<Vec<_>>().join(", ") }
+}
+
+/// The offers that the settings allow, best first.
+pub fn select<'a>(offers: &'a [Offer], settings: &Settings) -> Result<Vec<&'a Offer>, Error> {
+    let (include, exclude) = (&settings.if_include, &settings.if_exclude);
+    let is_allowed = |offer: &&Offer| {
+        (include.is_empty() || include.matches(&offer.interface, offer.ip))
+            && !exclude.matches(&offer.interface, offer.ip)
+            && offer.max_datagram >= SMALLEST_PACKET.into()
+    };
+    let mut allowed: Vec<_> = offers.iter().filter(is_allowed).collect();
+    let is_loopback = |offer: &Offer| offer.ip.is_some_and(|ip| ip.is_loopback());
+    allowed.sort_by_key(|offer| (is_loopback(offer), offer.ip.is_some_and(|ip| ip.is_ipv6())));
+    allowed.dedup_by(|a, b| is_loopback(a) && is_loopback(b));
+    // Where there are too many, every interface gets one address of each family before any gets two.
+    let kind = |offer: &'a Offer| (&offer.interface, offer.ip.as_ref().map(IpAddr::is_ipv6));
+    let repeats = |index: usize| allowed[..index].iter().any(|other| kind(other) == kind(allowed[index]));
+    let mut ranked: Vec<_> = (0..allowed.len()).map(|index| (repeats(index), allowed[index])).collect();
+    ranked.sort_by_key(|(repeats, _)| *repeats);
+    let found = || format!("provider {} has these interfaces: {}", settings.provider, list(offers));
+    match ranked.len() {
+        0 if !include.is_empty() => {
+            Err(Error::Setting(format!("if_include = {include} matches nothing; {}", found())))
+        }
+        0 if !exclude.is_empty() => {
+            Err(Error::Setting(format!("if_exclude = {exclude} leaves nothing; {}", found())))
+        }
+        0 => Err(Error::System(format!("there is no usable interface; {}", found()))),
+        _ => Ok(ranked.into_iter().map(|(_, offer)| offer).collect()),
+    }
+}
+
+fn open_rail(provider: &Provider, offer: &Offer, settings: &Settings) -> Result<Rail, Error> {
+    let open =
+        |port| Rail::open(provider, offer, &RailOptions { port, socket_buffer: settings.socket_buffer });
+    let Some(ports) = settings.port_range.clone() else { return Ok(open(0)?) };
+    let range = format!("port_range = {}-{}", ports.start(), ports.end());
+    for port in ports {
+        match open(port) {
+            Err(error) if error.is_address_in_use() => {}
+            opened => {
+                return opened.map_err(|error| Error::Setting(format!("{range}: port {port}: {error}")));
+            }
+        }
+    }
+    let interface = list(std::slice::from_ref(offer));
+    Err(Error::Setting(format!(
+        "{range} is used up on {interface}: it needs a free port for each process on the host"
+    )))
+}
+
+pub fn open_rails(settings: &Settings, label: &str) -> Result<Vec<OpenRail>, Error> {
+    let provider = Provider::open(&settings.provider).map_err(|error| {
+        let is_chosen = settings.provider != Settings::default().provider;
+        if is_chosen {
+            Error::Setting(format!("provider = {}: {error}", settings.provider))
+        } else {
+            error.into()
+        }
+    })?;
+    let (mut rails, mut refusal) = (Vec::new(), None);
+    for offer in select(provider.offers(), settings)? {
+        if rails.len() == MAX_RAILS {
+            log::warn!(
+                "{label}: using only the first {MAX_RAILS} addresses of this host; choose with if_include"
+            );
+            break;
+        }
+        match open_rail(&provider, offer, settings) {
+            Ok(rail) if rail.name().len() > MAX_RAIL_NAME => {
+                refusal =
+                    Some(Error::System(format!("the provider's addresses are over {MAX_RAIL_NAME} bytes")));
+            }
+            Ok(rail) => rails.push(OpenRail { interface: offer.interface.clone(), rail }),
+            // An address can be listed and yet unusable, as IPv6 ones are just after a link comes up.
+            Err(Error::Fabric(error)) => {
+                log::info!("{label}: not using {}: {error}", list(std::slice::from_ref(offer)));
+                refusal = Some(error.into());
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    refusal.filter(|_| rails.is_empty()).map_or(Ok(rails), Err)
+}
+
+/// The same for two processes exactly when they share a kernel and a network namespace.
+fn host_id() -> Option<u64> {
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    let boot = u128::from_str_radix(&boot.trim().replace('-', ""), 16).ok()?;
+    Some(boot as u64 ^ (boot >> 64) as u64 ^ std::fs::metadata("/proc/thread-self/ns/net").ok()?.ino())
+}
+
+pub fn label(identity: &Identity<'_>) -> String {
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    let name = identity.name.map_or_else(|| format!("process {}", std::process::id()), str::to_owned);
+    let mut label = format!("{name} on {}", host.trim());
+    while label.len() > MAX_LABEL {
+        label.pop();
+    }
+    label
+}
+
+pub fn address(rails: &[OpenRail], label: String, rank: u32, settings: &Settings) -> Result<Address, Error> {
+    let random = getrandom::u64().map_err(|error| Error::System(format!("no random numbers: {error}")))?;
+    // Neither 0 nor all ones, which callers like to keep for "no peer" and "any peer".
+    let key = random.clamp(1, u64::MAX - 1);
+    let describe = |OpenRail { interface, rail }: &OpenRail| RailAddress {
+        link: rails.iter().take_while(|other| other.interface != *interface).count() as u8,
+        max_datagram: rail.max_datagram().min(LARGEST_PACKET.into()) as u16,
+        name: rail.socket_address().map_or_else(|| RailName::Opaque(rail.name().into()), RailName::Socket),
+    };
+    let (host, checksum) = (host_id().unwrap_or(key), settings.checksum);
+    Ok(Address { key, host, rank, checksum, label, rails: rails.iter().map(describe).collect() })
+}
+
+/// Tells a user who asks that seqlane is in use, and how.
+pub fn announce(rails: &[OpenRail], address: &Address, settings: &Settings) {
+    let label = &address.label;
+    let describe = |(open, rail): (&OpenRail, &RailAddress)| {
+        format!("{} {} ({}-byte packets)", open.interface, rail.name, rail.max_datagram)
+    };
+    let described: Vec<_> = rails.iter().zip(&address.rails).map(describe).collect();
+    log::info!("{label}: provider {}, rails {}", settings.provider, described.join(", "));
+    // Linux reports twice what it grants.
+    let granted = rails.iter().map(|open| open.rail.receive_buffer() / 2).min().unwrap_or(0);
+    if granted < settings.socket_buffer.max(AMPLE_BUFFER) && settings.provider == Settings::default().provider
+    {
+        let wanted = settings.socket_buffer.max(Settings::default().socket_buffer);
+        log::info!(
+            "{label}: the socket buffer is only {granted} bytes, which can limit bandwidth. It is the lesser \
+             of socket_buffer and the system's cap; raise that with: sysctl -w net.core.rmem_max={wanted} \
+             net.core.wmem_max={wanted}"
+        );
+    }
+}

@@ -1,0 +1,68 @@
+//! The application's memory, as the protocol borrows it.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use crate::protocol::Memory;
+use crate::wire::Atomic;
+
+#[derive(Debug)]
+pub struct Span {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: `Span::new` requires memory that any thread may touch.
+unsafe impl Send for Span {}
+
+impl Span {
+    /// # Safety
+    /// Unless `len` is 0, the bytes must be readable from any thread for as long as the engine call
+    /// that takes the span says. They must be writable too if it is a get's destination, or a region
+    /// that grants puts or atomics.
+    #[inline]
+    pub unsafe fn new(start: *const u8, len: usize) -> Self {
+        Span { start: NonNull::new(start.cast_mut()).unwrap_or(NonNull::dangling()), len }
+    }
+
+    #[inline]
+    fn pointer_to(&self, range: &Range<usize>) -> NonNull<u8> {
+        assert!(range.start <= range.end && range.end <= self.len);
+        // SAFETY: the offset is within the span.
+        unsafe { self.start.add(range.start) }
+    }
+}
+
+impl Memory for Span {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: readable, by the contract of `new`.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+
+    #[inline]
+    fn write(&mut self, at: usize, data: &[u8]) {
+        let to = self.pointer_to(&(at..at + data.len()));
+        // SAFETY: in bounds, and writable by the contract of `new`. `data` is in our own buffers.
+        unsafe { to.as_ptr().copy_from_nonoverlapping(data.as_ptr(), data.len()) }
+    }
+
+    #[inline]
+    fn view(&self, range: Range<usize>) -> Self {
+        Span { start: self.pointer_to(&range), len: range.len() }
+    }
+
+    fn update(&mut self, at: usize, operation: Atomic) -> Option<u64> {
+        let word = Some(self.pointer_to(&(at..at + size_of::<u64>())).cast::<AtomicU64>())
+            .filter(|w| w.is_aligned())?;
+        // SAFETY: in bounds, aligned, and writable by the contract of `new`.
+        let word = unsafe { word.as_ref() };
+        Some(match operation {
+            Atomic::FetchAdd(addend) => word.fetch_add(addend, SeqCst),
+            Atomic::CompareSwap { compare, value } => {
+                word.compare_exchange(compare, value, SeqCst, SeqCst).unwrap_or_else(|old| old)
+            }
+        })
+    }
+}

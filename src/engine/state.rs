@@ -1,0 +1,186 @@
+//! What the engine's lock guards: the protocol, joined to the rails and the clock.
+
+use std::marker::PhantomData;
+use std::os::fd::RawFd;
+
+use super::setup::OpenRail;
+use super::span::Span;
+use crate::fabric::{self, Route};
+use crate::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
+use crate::protocol::{Arrival, Host, Outlet, Peer, Transport};
+use crate::wire::RailName;
+
+/// How many batches one poll sends before it reads again.
+const BATCHES_IN_A_POLL: usize = 4;
+/// Timers wait for the sockets to be empty, as an ACK may be in there, but for no more polls than this.
+const BUSY_POLLS_BEFORE_TIMERS: u32 = 8;
+/// A rail that has been quiet this long is read only now and then, to spare the others its system call.
+const QUIET_AFTER: Nanos = 100 * MILLISECOND;
+const QUIET_RAIL_INTERVAL: Nanos = 50 * MICROSECOND;
+/// How soon to try again when a provider is full.
+const RETRY_AFTER: Nanos = 100 * MICROSECOND;
+
+pub fn clock() -> Nanos {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid, and this clock always exists.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as Nanos * 1_000_000_000 + time.tv_nsec as Nanos
+}
+
+pub struct Application<T>(PhantomData<T>);
+
+impl<T> Host for Application<T> {
+    type Memory = Span;
+    type Token = T;
+}
+
+struct Lane {
+    open: OpenRail,
+    has_posted: bool,
+    active_at: Nanos,
+    read_at: Nanos,
+}
+
+struct Lanes(Vec<Lane>);
+
+impl Outlet for Lanes {
+    fn resolve(&mut self, rail: usize, remote: &RailName) -> Option<u64> {
+        let rail = &mut self.0[rail].open.rail;
+        let route = match remote {
+            RailName::Socket(socket) => rail.resolve(&fabric::socket_name(*socket)),
+            RailName::Opaque(name) => rail.resolve(name),
+        };
+        route.ok().map(|route| route.0)
+    }
+
+    #[inline]
+    fn room(&mut self, rail: usize) -> usize {
+        self.0[rail].open.rail.room()
+    }
+
+    #[inline]
+    fn post(&mut self, rail: usize, route: u64, head: &[u8], body: &[&[u8]]) {
+        let lane = &mut self.0[rail];
+        lane.has_posted = true;
+        match body {
+            // SAFETY: the body lasts until the next call into the protocol, and `State` flushes before that.
+            [whole] if *GATHER && whole.len() >= 1024 => unsafe {
+                lane.open.rail.post_gather(Route(route), head, whole)
+            },
+            _ => lane.open.rail.post(Route(route), head, body),
+        }
+    }
+}
+static GATHER: std::sync::LazyLock<bool> =
+    std::sync::LazyLock::new(|| std::env::var_os("X_GATHER").is_some());
+
+pub struct State<T> {
+    pub transport: Transport<Application<T>>,
+    lanes: Lanes,
+    /// When the rails were last read.
+    pub polled_at: Nanos,
+    /// When a packet last came or went.
+    pub active_at: Nanos,
+    busy_polls: u32,
+}
+
+impl<T> State<T> {
+    pub fn new(transport: Transport<Application<T>>, rails: Vec<OpenRail>) -> Self {
+        let lane = |open| Lane { open, has_posted: false, active_at: 0, read_at: 0 };
+        let lanes = Lanes(rails.into_iter().map(lane).collect());
+        State { transport, lanes, polled_at: 0, active_at: 0, busy_polls: 0 }
+    }
+
+    pub fn interfaces(&self) -> impl Iterator<Item = &str> {
+        self.lanes.0.iter().map(|lane| lane.open.interface.as_str())
+    }
+
+    /// What to sleep on for each rail; `None` where its provider has nothing.
+    pub fn wait_fds(&self) -> Vec<Option<RawFd>> {
+        self.lanes.0.iter().map(|lane| lane.open.rail.wait_fd()).collect()
+    }
+
+    /// Reads a bounded amount from each rail, then runs the timers. Returns the number of datagrams.
+    #[inline]
+    pub fn poll(&mut self, all_rails: bool) -> usize {
+        let (mut now, mut count) = (None, 0);
+        for (rail, lane) in self.lanes.0.iter_mut().enumerate() {
+            let is_quiet = self.polled_at > lane.active_at + QUIET_AFTER;
+            if is_quiet && !all_rails && self.polled_at < lane.read_at + QUIET_RAIL_INTERVAL {
+                continue;
+            }
+            // The clock is read after the system call, once for all that it brought.
+            let mut read_at = None;
+            count += lane.open.rail.receive(|datagram, fabric::Arrival { congested, waited_ns }| {
+                let now = *read_at.get_or_insert_with(clock);
+                self.transport.receive(
+                    datagram,
+                    Arrival { rail, at: now.saturating_sub(waited_ns), congested },
+                    now,
+                );
+            });
+            lane.read_at = self.polled_at;
+            if let Some(at) = read_at {
+                (lane.active_at, self.active_at, now) = (at, at, read_at);
+            }
+        }
+        self.polled_at = now.unwrap_or_else(clock);
+        self.busy_polls = if count == 0 { 0 } else { (self.busy_polls + 1) % BUSY_POLLS_BEFORE_TIMERS };
+        if self.busy_polls == 0 {
+            self.transport.on_timers(self.polled_at);
+        }
+        if !self.transport.warnings().is_empty() {
+            self.transport.warnings().drain(..).for_each(|warning| log::warn!("{warning}"));
+        }
+        count
+    }
+
+    /// Sends what is due, up to a few batches.
+    #[inline]
+    pub fn transmit(&mut self) {
+        for _ in 0..BATCHES_IN_A_POLL {
+            if !self.transport.wants_to_transmit() {
+                break;
+            }
+            let now = clock();
+            self.transport.transmit(now, &mut self.lanes);
+            self.flush(now);
+        }
+    }
+
+    /// Sends to `peer` alone, up to a few batches, while at least `least` bytes wait for it.
+    #[inline]
+    pub fn transmit_to(&mut self, peer: Peer, least: u64, mut now: Nanos) -> Nanos {
+        for _ in 0..BATCHES_IN_A_POLL {
+            let has_sent = self.transport.transmit_to(peer, now, &mut self.lanes);
+            self.flush(now);
+            now = clock();
+            if !has_sent || !self.transport.backlog(peer).is_ok_and(|backlog| backlog.unposted >= least) {
+                break;
+            }
+        }
+        now
+    }
+
+    #[inline]
+    fn flush(&mut self, now: Nanos) {
+        for (lane, rail) in self.lanes.0.iter_mut().zip(self.transport.rails()) {
+            if std::mem::take(&mut lane.has_posted) {
+                lane.open.rail.flush();
+                rail.counters.send_errors += lane.open.rail.take_send_errors().0;
+                (lane.active_at, self.active_at) = (now, now);
+            }
+        }
+    }
+
+    /// When there will next be work, if no packet comes first.
+    pub fn next_deadline(&mut self) -> Nanos {
+        let is_full =
+            self.lanes.0.iter_mut().any(|lane| lane.open.rail.is_backed_up() || lane.open.rail.room() == 0);
+        match (is_full, self.transport.wants_to_transmit()) {
+            (true, _) => self.polled_at + RETRY_AFTER,
+            (false, true) => 0,
+            (false, false) => self.transport.next_deadline(),
+        }
+    }
+}
