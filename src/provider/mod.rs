@@ -15,6 +15,8 @@ mod hints;
 mod info;
 mod interfaces;
 mod object;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::CStr;
 use std::sync::Once;
