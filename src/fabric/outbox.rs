@@ -106,13 +106,13 @@ impl Outbox {
     pub fn post(&mut self, to: Route, head: &[u8], body: &[&[u8]]) {
         let len = head.len() + body.iter().map(|part| part.len()).sum::<usize>();
         let Some(mut cursor) = self.stage(to, len, &[]) else { return };
-        for part in [head].iter().chain(body) {
-            // SAFETY: `stage` set aside `len` bytes that the provider does not hold.
-            unsafe {
-                ptr::copy_nonoverlapping(part.as_ptr(), cursor, part.len());
-                cursor = cursor.add(part.len());
-            }
-        }
+        // SAFETY: `stage` set aside `len` bytes that the provider does not hold.
+        let mut append = |part: &[u8]| unsafe {
+            ptr::copy_nonoverlapping(part.as_ptr(), cursor, part.len());
+            cursor = cursor.add(part.len());
+        };
+        append(head);
+        body.iter().for_each(|part| append(part));
     }
 
     /// # Safety

@@ -78,6 +78,9 @@ fn domain(asked: &fi_domain_attr, offer: &mut fi_domain_attr) -> bool {
     if asked.threading != FI_THREAD_UNSPEC {
         offer.threading = asked.threading;
     }
+    if asked.control_progress != FI_PROGRESS_UNSPEC {
+        offer.control_progress = asked.control_progress;
+    }
     if asked.av_type != FI_AV_UNSPEC {
         offer.av_type = asked.av_type;
     }

@@ -7,7 +7,7 @@ use std::{iter, mem, ptr};
 use libfabric_sys::*;
 
 use super::interfaces::{self, Interface};
-use super::object::{Errno, Result, require, status_of};
+use super::object::{Errno, Result, array, require, status_of};
 use super::{NAME, dgram, hints};
 
 /// The core's private flag on a request from a layering provider, such as ofi_rxd. Its entries
@@ -98,7 +98,7 @@ unsafe fn hinted(hint: Option<(*mut c_void, usize)>) -> Result<Option<Vec<Socket
     let Some((address, len)) = hint.filter(|(address, _)| !address.is_null()) else { return Ok(None) };
     require(len >= size_of::<libc::sockaddr_in>(), Errno::NO_DATA)?;
     // SAFETY: the caller's promise.
-    let bytes = unsafe { super::object::array(address.cast::<u8>(), len) };
+    let bytes = unsafe { array(address.cast::<u8>(), len) };
     // The length may be that of a `sockaddr_storage`.
     let name = (1..=len).find_map(|len| SocketName::parse(&bytes[..len])).ok_or(Errno::NO_DATA)?;
     Ok(Some(vec![name.address()]))

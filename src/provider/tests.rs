@@ -159,6 +159,23 @@ fn hints_that_cannot_be_met_find_nothing() {
 }
 
 #[test]
+fn the_applications_choices_are_echoed() {
+    // SAFETY: hints and answers have every attribute struct.
+    let answer = unsafe {
+        let list = getinfo(c"127.0.0.1", FI_SOURCE, |hints| {
+            let asked = &mut *hints.domain_attr;
+            (asked.threading, asked.control_progress, asked.av_type) =
+                (FI_THREAD_SAFE, FI_PROGRESS_MANUAL, FI_AV_MAP);
+        });
+        *list.unwrap().iter().next().unwrap().domain_attr
+    };
+    assert_eq!(
+        (answer.threading, answer.control_progress, answer.av_type),
+        (FI_THREAD_SAFE, FI_PROGRESS_MANUAL, FI_AV_MAP)
+    );
+}
+
+#[test]
 fn a_destination_picks_the_source_that_reaches_it() {
     let list = getinfo(c"127.0.0.9", FI_NUMERICHOST, |_| {}).unwrap();
     // SAFETY: an entry's addresses are null or whole.

@@ -147,7 +147,7 @@ impl Endpoint {
     ///
     /// # Safety
     /// The memory of `parts` stays readable as fi_msg(3) asks.
-    #[inline]
+    #[inline(always)]
     unsafe fn send(&self, parts: &[iovec], to: fi_addr_t, context: *mut c_void, flags: u64) -> Result {
         let av = self.av.get().filter(|_| self.enabled.get()).ok_or(Errno::BAD_STATE)?;
         let cq = self.transmit.cq()?;

@@ -1,6 +1,7 @@
 //! The datagram endpoint's C tables.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::{ptr, slice};
 
 use libc::iovec;
 use libfabric_sys::*;
@@ -196,15 +197,19 @@ unsafe extern "C" fn sendmsg(ep: *mut fid_ep, msg: *const fi_msg, flags: u64) ->
     // SAFETY: the contract of fi_msg(3).
     unsafe {
         let fi_msg { msg_iov, iov_count, addr, context, .. } = *msg;
-        enter(ep, |ep| ep.send(array(msg_iov, iov_count), addr, context, ep.transmit.flags(Some(flags))))
-            as isize
+        let send = |ep: &Endpoint| match array(msg_iov, iov_count) {
+            // The usual case gets a copy of the code without loops.
+            [part] => ep.send(slice::from_ref(part), addr, context, ep.transmit.flags(Some(flags))),
+            parts => ep.send(parts, addr, context, ep.transmit.flags(Some(flags))),
+        };
+        enter(ep, send) as isize
     }
 }
 
 unsafe extern "C" fn inject(ep: *mut fid_ep, buffer: *const c_void, len: usize, to: fi_addr_t) -> isize {
     let part = iovec { iov_base: buffer.cast_mut(), iov_len: len };
     // SAFETY: the contract of fi_msg(3).
-    unsafe { enter(ep, |ep| ep.send(&[part], to, std::ptr::null_mut(), FI_INJECT)) as isize }
+    unsafe { enter(ep, |ep| ep.send(&[part], to, ptr::null_mut(), FI_INJECT)) as isize }
 }
 
 unsafe extern "C" fn ops_open(

@@ -100,7 +100,7 @@ impl Sender {
     ///
     /// # Safety
     /// The memory of `parts` stays readable until the next `flush` returns.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn queue(
         &mut self,
         av: &Av,
@@ -119,11 +119,7 @@ impl Sender {
                 && last.bytes + len <= self.gso_bytes
         });
         if !joins {
-            self.messages.push(Message::empty(route, av.name(route)?, len, self.iovs.len()));
-            self.iovs.push(iovec {
-                iov_base: parts.first().map_or(ptr::null_mut(), |part| part.iov_base),
-                iov_len: 0,
-            });
+            self.open_message(av, route, parts, len)?;
         }
         let last = self.messages.len() - 1;
         let message = &mut self.messages[last];
@@ -139,6 +135,16 @@ impl Sender {
         message.datagrams += 1;
         message.bytes += len;
         self.posted.push(posted);
+        Ok(())
+    }
+
+    /// Out of line, to keep the code for the other datagrams of a run short.
+    #[inline(never)]
+    fn open_message(&mut self, av: &Av, route: fi_addr_t, parts: &[iovec], len: usize) -> Result {
+        self.messages.push(Message::empty(route, av.name(route)?, len, self.iovs.len()));
+        // The first part grows this iovec, and so cannot grow the last one of another message.
+        let iov_base = parts.first().map_or(ptr::null_mut(), |part| part.iov_base);
+        self.iovs.push(iovec { iov_base, iov_len: 0 });
         Ok(())
     }
 
@@ -196,7 +202,8 @@ impl Sender {
 
     fn finish_message(&mut self, failure: Option<Errno>, completions: &mut Completions) {
         if self.trial == Some(self.messages_done) && failure.is_none() && mem::take(&mut self.gso) {
-            log::info!("{} refuses UDP segmentation offload; sending without it", self.route_text());
+            let to = self.messages[self.messages_done].to.address().ip();
+            log::info!("the route to {to} refuses UDP segmentation offload; sending without it");
         }
         let datagrams = self.messages[self.messages_done].datagrams;
         for posted in &self.posted[self.posted_done..][..datagrams] {
@@ -213,11 +220,6 @@ impl Sender {
         }
         self.messages_done += 1;
         self.posted_done += datagrams;
-    }
-
-    #[cold]
-    fn route_text(&self) -> String {
-        format!("the route to {}", self.messages[self.messages_done].to.address().ip())
     }
 
     /// Lets go of the application's buffers. Each message that is left becomes one iovec.
