@@ -15,9 +15,9 @@ const INLINE_FUNCTIONS: &str = "fi_(close|control|open_ops|domain|endpoint|ep_bi
 struct MacroTypes;
 
 impl ParseCallbacks for MacroTypes {
-    fn int_macro(&self, name: &str, _value: i64) -> Option<IntKind> {
+    fn int_macro(&self, name: &str, value: i64) -> Option<IntKind> {
         Some(match name {
-            "FI_EVENT" => IntKind::U64,
+            _ if name == "FI_EVENT" || value > i32::MAX.into() => IntKind::U64,
             _ if name.starts_with("FI_E") || name.starts_with("FI_MR_") => IntKind::Int,
             _ if name.ends_with("_VERSION") => IntKind::U32,
             _ => IntKind::U64,

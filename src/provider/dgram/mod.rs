@@ -152,24 +152,32 @@ impl Endpoint {
         let av = self.av.get().filter(|_| self.enabled.get()).ok_or(Errno::BAD_STATE)?;
         let cq = self.transmit.cq()?;
         let mut sender = self.sender.borrow_mut();
-        let queued = (|| {
-            require(flags & !(SEND_FLAGS | FI_MORE) == 0, Errno::BAD_FLAGS)?;
-            require(parts.len() <= IOV_LIMIT, Errno::INVALID)?;
-            let len = parts.iter().fold(0, |len, part| part.iov_len.saturating_add(len));
-            require(len <= self.max_datagram, Errno(FI_EMSGSIZE))?;
-            if !sender.has_room() {
-                sender.flush(&self.socket, &mut cq.completions());
-            }
-            let report = flags & FI_COMPLETION != 0;
-            require(sender.has_room() && !(report && cq.is_full()), Errno::AGAIN)?;
+        let queued = match self.admit(&mut sender, cq, parts, flags) {
             // SAFETY: the send completes in a flush, and an injected one is flushed below.
-            unsafe { sender.queue(av, to, parts, len, Posted { context, report }) }
-        })();
+            Ok(len) => unsafe {
+                sender.queue(av, to, parts, len, Posted { context, report: flags & FI_COMPLETION != 0 })
+            },
+            Err(errno) => Err(errno),
+        };
         // After an error the post that FI_MORE announced may never come.
         if queued.is_err() || flags & (FI_MORE | FI_INJECT) != FI_MORE {
             sender.flush(&self.socket, &mut cq.completions());
         }
         queued
+    }
+
+    /// Checks a send, makes room for it in the batch, and returns its length.
+    #[inline(always)]
+    fn admit(&self, sender: &mut Sender, cq: &Cq, parts: &[iovec], flags: u64) -> Result<usize> {
+        require(flags & !(SEND_FLAGS | FI_MORE) == 0, Errno::BAD_FLAGS)?;
+        require(parts.len() <= IOV_LIMIT, Errno::INVALID)?;
+        let len = parts.iter().fold(0, |len, part| part.iov_len.saturating_add(len));
+        require(len <= self.max_datagram, Errno(FI_EMSGSIZE))?;
+        if !sender.has_room() {
+            sender.flush(&self.socket, &mut cq.completions());
+        }
+        require(sender.has_room() && (flags & FI_COMPLETION == 0 || !cq.is_full()), Errno::AGAIN)?;
+        Ok(len)
     }
 
     /// # Safety

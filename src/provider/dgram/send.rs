@@ -109,16 +109,8 @@ impl Sender {
         len: usize,
         posted: Posted,
     ) -> Result {
-        let joins = self.messages.last().is_some_and(|last| {
-            let segment = usize::from(last.segment.bytes);
-            self.gso
-                && last.route == route
-                && (1..=segment).contains(&len)
-                && last.bytes == last.datagrams * segment
-                && last.datagrams < GSO_SEGMENTS
-                && last.bytes + len <= self.gso_bytes
-        });
-        if !joins {
+        if !(self.gso && matches!(self.messages.last(), Some(last) if last.takes(route, len, self.gso_bytes)))
+        {
             self.open_message(av, route, parts, len)?;
         }
         let last = self.messages.len() - 1;
@@ -260,6 +252,17 @@ impl Sender {
 }
 
 impl Message {
+    /// Whether one more datagram can be a segment of this message.
+    #[inline(always)]
+    fn takes(&self, route: fi_addr_t, len: usize, gso_bytes: usize) -> bool {
+        let segment = usize::from(self.segment.bytes);
+        self.route == route
+            && (1..=segment).contains(&len)
+            && self.bytes == self.datagrams * segment
+            && self.datagrams < GSO_SEGMENTS
+            && self.bytes + len <= gso_bytes
+    }
+
     #[inline]
     fn empty(route: fi_addr_t, to: SocketName, segment_bytes: usize, first_iov: usize) -> Message {
         // SAFETY: all zeroes is a valid `cmsghdr`.
