@@ -26,6 +26,9 @@ use libfabric_sys::{Core, FI_MAJOR_VERSION, FI_MINOR_VERSION, fi_provider, versi
 
 const NAME: &CStr = c"seqlane";
 
+// For entry.c alone: rustc would export the symbol from libseqlane.so.
+std::arch::global_asm!(".hidden seqlane_fi_provider");
+
 /// The provider's entry, for `fi_prov_ini` and for use without libfabric.so.
 #[unsafe(no_mangle)]
 pub extern "C" fn seqlane_fi_provider() -> *mut fi_provider {

@@ -88,6 +88,13 @@ impl Looped {
         Looped::open(FI_THREAD_DOMAIN, 0, 1)
     }
 
+    fn insert(&self, address: SocketAddr) -> fi_addr_t {
+        let (name, mut index) = (SocketName::from(address), FI_ADDR_NOTAVAIL);
+        // SAFETY: the name is whole.
+        unsafe { fi_av_insert(self.av, name.as_bytes().as_ptr().cast(), 1, &mut index, 0, null_mut()) };
+        index
+    }
+
     fn send(&self, bytes: &'static [u8], to: fi_addr_t, id: usize, flags: u64) -> c_int {
         let part = iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
         let message =
@@ -223,12 +230,8 @@ fn under_gro_a_buffer_that_could_lose_datagrams_is_refused() {
 #[test]
 fn selective_completion_reports_what_was_asked_and_every_failure() {
     let looped = Looped::open(FI_THREAD_DOMAIN, FI_SELECTIVE_COMPLETION, 1);
-    let (port_zero, mut refused) = (SocketName::from(SocketAddr::from(([127, 0, 0, 1], 0))), 0);
-    // SAFETY: the name is whole.
-    let inserted = unsafe {
-        fi_av_insert(looped.av, port_zero.as_bytes().as_ptr().cast(), 1, &mut refused, 0, null_mut())
-    };
-    assert_eq!(inserted, 1);
+    // The kernel refuses port 0.
+    let refused = looped.insert(SocketAddr::from(([127, 0, 0, 1], 0)));
     let posts = [
         (0, FI_MORE),
         (0, FI_MORE | FI_COMPLETION),
@@ -253,12 +256,7 @@ fn a_batch_waits_for_its_last_post_an_error_or_a_poll() {
     ];
     for end in endings {
         let (looped, peer) = (Looped::plain(), UdpSocket::bind("127.0.0.1:0").unwrap());
-        let name = SocketName::from(peer.local_addr().unwrap());
-        // SAFETY: the name is whole.
-        assert_eq!(
-            unsafe { fi_av_insert(looped.av, name.as_bytes().as_ptr().cast(), 1, null_mut(), 0, null_mut()) },
-            1
-        );
+        assert_eq!(looped.insert(peer.local_addr().unwrap()), 1);
         assert_eq!(looped.send(b"held", 1, 0, FI_MORE), 0);
         peer.set_read_timeout(Some(Duration::from_millis(5))).unwrap();
         assert!(peer.recv(&mut [0; 8]).is_err());

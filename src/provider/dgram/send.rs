@@ -33,6 +33,8 @@ pub struct Posted {
 struct SegmentSize {
     header: libc::cmsghdr,
     bytes: u16,
+    /// Spelt out, so that the kernel is given no undefined bytes.
+    padding: [u8; 6],
 }
 
 /// Datagrams for one destination that the kernel takes as one. All but the last are of one size.
@@ -270,7 +272,7 @@ impl Message {
         header.cmsg_len = (size_of::<libc::cmsghdr>() + size_of::<u16>()) as _;
         header.cmsg_level = libc::SOL_UDP;
         header.cmsg_type = libc::UDP_SEGMENT;
-        let segment = SegmentSize { header, bytes: segment_bytes as u16 };
+        let segment = SegmentSize { header, bytes: segment_bytes as u16, padding: [0; 6] };
         Message { route, to, segment, datagrams: 0, bytes: 0, first_iov, iovs: 0 }
     }
 
