@@ -179,11 +179,6 @@ int seqlane_describe_counter(size_t index, const char **name, const char **help)
 /* Reads the counter called `name`, summed over the rails. */
 int seqlane_counter(seqlane_t *context, const char *name, uint64_t *value);
 
-/* ---- libfabric ---- */
-
-/* The libfabric provider "seqlane", for use without loading libfabric itself. */
-struct fi_provider *seqlane_fi_provider(void);
-
 #ifdef __cplusplus
 }
 #endif

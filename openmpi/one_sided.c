@@ -1,4 +1,4 @@
-/* Registration, put, get and atomics: for osc/rdma, and for ob1's large messages. */
+/* Registration, put, get and atomics: what osc/rdma needs. */
 #include "btl_seqlane.h"
 
 /* Open MPI copies this to the peer. */
@@ -26,6 +26,9 @@ static opal_free_list_t registrations, operations;
 static handle_t *register_mem(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *base, size_t size,
                               uint32_t flags) {
     (void)btl, (void)endpoint;
+    /* This is ob1 offering a send buffer. Its direct protocols write a whole message even into a receive
+     * buffer that is too short, so they are used only above btl_seqlane_min_rdma_pipeline_size. */
+    if (flags == MCA_BTL_REG_FLAG_REMOTE_READ) return NULL;
     registration_t *registration = (registration_t *)opal_free_list_get(&registrations);
     if (!registration) return NULL;
     unsigned rights = (flags & MCA_BTL_REG_FLAG_REMOTE_READ ? SEQLANE_ALLOW_GET : 0) |

@@ -26,12 +26,13 @@ static void set_standard_defaults(mca_btl_base_module_t *btl) {
     /* Between shared memory and tcp; and below a BTL for real RDMA hardware. */
     btl->btl_exclusivity = MCA_BTL_EXCLUSIVITY_DEFAULT - 24;
     btl->btl_latency = 20;
-    btl->btl_bandwidth = 10000;
+    /* Low, or ob1 would weigh shared memory too lightly to use its single-copy path. */
+    btl->btl_bandwidth = 1000;
     /* The room is for ob1's header, so that a payload of the round size is eager. */
     btl->btl_eager_limit = (128 << 10) + 128;
     btl->btl_rndv_eager_limit = 32 << 10;
     btl->btl_max_send_size = 128 << 10;
-    /* Registration costs nothing here, so ob1's pipeline that hides it is of no use. */
+    /* ob1 uses put for no message, unless the user lowers the threshold; then for all of one at once. */
     btl->btl_rdma_pipeline_send_length = 0;
     btl->btl_rdma_pipeline_frag_size = btl->btl_min_rdma_pipeline_size = (size_t)1 << 60;
     btl->btl_get_limit = btl->btl_put_limit = (size_t)1 << 60;
