@@ -39,6 +39,12 @@ pub struct Feedback {
     pub was_limited: bool,
 }
 
+/// The pause between packets that a window of less than one packet calls for.
+#[inline]
+pub fn pacing_gap(window: u32, rtt: &Rtt) -> Nanos {
+    if window >= FRAME { 0 } else { rtt.total() * u64::from(FRAME) / u64::from(window.max(SMALLEST_WINDOW)) }
+}
+
 pub struct Congestion {
     window: u32,
     /// Doubling ends here.
@@ -60,11 +66,6 @@ impl Default for Congestion {
 impl Congestion {
     pub fn window(&self) -> u32 {
         self.window
-    }
-
-    /// The pause between packets that a window of less than one packet calls for.
-    pub fn pacing_gap(&self, rtt: &Rtt) -> Nanos {
-        if self.window >= FRAME { 0 } else { rtt.smoothed() * u64::from(FRAME) / u64::from(self.window) }
     }
 
     /// `numbers` runs from the largest acknowledged to the next to be sent. Returns whether it cut.

@@ -1,5 +1,6 @@
 //! Divides a rail's socket buffer among the peers that send to it.
 
+use super::sizing::SMALLEST_PACKET;
 use super::time::{MILLISECOND, Nanos};
 
 /// A peer counts as busy for this long after it last reported a backlog, or at most twice that.
@@ -12,17 +13,21 @@ pub const fn charge(size: u16) -> u32 {
     size as u32 + size as u32 / 8 + 704
 }
 
+/// All that a path gets until it has carried data. Senders that start together are counted meanwhile.
+pub const FIRST_CREDIT: u32 = 4 * charge(SMALLEST_PACKET);
+
 /// One path's part in the count of senders.
 #[derive(Default)]
 pub struct Claim {
-    /// 0 until the path has carried data.
+    /// 0 until the path is counted as a sender.
     epoch: u32,
+    has_carried_data: bool,
     backlog: bool,
 }
 
 pub struct Credits {
     capacity: u32,
-    /// Paths that have ever carried data to this rail.
+    /// Paths that have ever greeted this rail, or carried data to it.
     senders: u32,
     epoch: u32,
     epoch_end: Nanos,
@@ -39,6 +44,12 @@ impl Credits {
 
     #[inline]
     pub fn note_segment(&mut self, claim: &mut Claim, backlog: bool, now: Nanos) {
+        claim.has_carried_data = true;
+        self.note_sender(claim, backlog, now);
+    }
+
+    #[inline]
+    pub fn note_sender(&mut self, claim: &mut Claim, backlog: bool, now: Nanos) {
         if now >= self.epoch_end {
             let is_recent = now < self.epoch_end + EPOCH;
             self.busy = [if is_recent { self.busy[1] } else { 0 }, 0];
@@ -62,11 +73,8 @@ impl Credits {
     /// Busy senders split the buffer. One that has run dry keeps only what all could use at once,
     /// so stale credit does not flood the socket when many start together.
     pub fn grant(&self, claim: &Claim) -> u32 {
-        let sharers = if claim.backlog {
-            self.busy[0].max(self.busy[1])
-        } else {
-            self.senders + u32::from(claim.epoch == 0)
-        };
-        self.capacity / sharers.max(1)
+        let sharers = if claim.backlog { self.busy[0].max(self.busy[1]) } else { self.senders };
+        let share = self.capacity / sharers.max(1);
+        if claim.has_carried_data { share } else { share.min(FIRST_CREDIT) }
     }
 }

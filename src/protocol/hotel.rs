@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::credit::charge;
+use super::sizing::SMALLEST_PACKET;
 use super::time::Nanos;
 use crate::wire::Kind;
 
@@ -25,6 +26,11 @@ pub struct Guest {
 impl Guest {
     pub fn chunk(&self) -> Range<u64> {
         self.offset..self.offset + u64::from(self.chunk_len)
+    }
+
+    /// It tries a size beyond the one that every path is taken to carry.
+    pub fn is_size_probe(&self) -> bool {
+        self.kind == Kind::Padding && self.size > SMALLEST_PACKET
     }
 }
 

@@ -3,14 +3,14 @@
 
 use std::ops::Range;
 
-use super::congestion::{Congestion, Feedback};
-use super::credit::{Claim, charge};
+use super::congestion::{Congestion, Feedback, pacing_gap};
+use super::credit::{Claim, FIRST_CREDIT, charge};
 use super::hotel::{FIRST_NUMBER, Guest, Hotel};
 use super::receipts::Receipts;
 use super::rtt::Rtt;
-use super::sizing::{SMALLEST_PACKET, Sizing};
+use super::sizing::Sizing;
 use super::time::{MILLISECOND, NEVER, Nanos, SECOND};
-use crate::wire::{Ack, Kind, expand_number};
+use crate::wire::{Ack, expand_number};
 
 /// Probes back off to this, and further only as a share of the silence so far.
 const BRISK_PROBES: Nanos = 10 * MILLISECOND;
@@ -60,6 +60,8 @@ pub struct Path {
     pub claim: Claim,
     /// Charge sent since an ACK was last asked for.
     pub unasked: u32,
+    /// The last data left more behind it, so the credit is a busy sender's share.
+    pub has_backlog: bool,
     congestion: Congestion,
     credit: u32,
     marks: u16,
@@ -92,8 +94,9 @@ impl Path {
             receipts: Receipts::default(),
             claim: Claim::default(),
             unasked: 0,
+            has_backlog: false,
             congestion: Congestion::default(),
-            credit: 4 * charge(SMALLEST_PACKET),
+            credit: FIRST_CREDIT,
             marks: 0,
             largest_acked: FIRST_NUMBER - 1,
             silent_since: NEVER,
@@ -121,7 +124,9 @@ impl Path {
     }
 
     pub fn paced_until(&self) -> Nanos {
-        self.data_sent_at + self.congestion.pacing_gap(&self.rtt)
+        // An idle path's credit says nothing of how busy the receiver is.
+        let window = if self.has_backlog { self.window() } else { self.congestion.window() };
+        self.data_sent_at + pacing_gap(window, &self.rtt)
     }
 
     /// About how long a new packet would take to be acknowledged.
@@ -215,7 +220,7 @@ impl Path {
                 feedback.acked_packets += 1;
                 outcome.delivered_data |= guest.chunk_len > 0;
                 largest_delivered = largest_delivered.max(guest.size);
-                if guest.kind == Kind::Padding {
+                if guest.is_size_probe() {
                     self.sizing.probe_passed(guest.size);
                 }
             });
@@ -249,7 +254,7 @@ impl Path {
         let (mut run, mut largest_lost) = (0, 0);
         while let Some((number, &guest)) = self.hotel.oldest().filter(|_| self.loss_at() <= now) {
             self.hotel.check_out(number..number + 1, |_| {});
-            if guest.kind == Kind::Padding {
+            if guest.is_size_probe() {
                 outcome.settled_small |= self.sizing.probe_lost(guest.size, now);
             } else if guest.chunk_len > 0 {
                 lost(guest.chunk());
@@ -267,9 +272,8 @@ impl Path {
     /// Gives up on the oldest `count` numbers without drawing conclusions.
     pub fn evict(&mut self, count: u16, mut lost: impl FnMut(Range<u64>)) {
         let oldest = self.hotel.next_number() - u64::from(self.hotel.span());
-        self.hotel.check_out(oldest..oldest + u64::from(count), |guest| match guest.kind {
-            Kind::Padding => self.sizing.abandon_probe(),
-            _ => lost(guest.chunk()),
+        self.hotel.check_out(oldest..oldest + u64::from(count), |guest| {
+            if guest.is_size_probe() { self.sizing.abandon_probe() } else { lost(guest.chunk()) }
         });
     }
 

@@ -48,6 +48,11 @@ impl Rtt {
         self.smoothed
     }
 
+    /// From a packet's departure to its ACK's arrival, the peer's slowness included.
+    pub fn total(&self) -> Nanos {
+        self.smoothed + self.lag
+    }
+
     pub fn base(&self) -> Nanos {
         self.base[0].min(self.base[1])
     }
@@ -62,6 +67,6 @@ impl Rtt {
         if self.smoothed == 0 {
             return FIRST_TIMEOUT;
         }
-        self.smoothed + (4 * self.variance).max(JITTER) + ACK_DELAY + self.lag
+        self.smoothed + (4 * self.variance).max(JITTER) + ACK_DELAY + 2 * self.lag
     }
 }

@@ -28,6 +28,7 @@ pub struct Sizing {
     settled_until: Nanos,
     strikes: u8,
     suspect: u16,
+    is_choked: bool,
 }
 
 impl Sizing {
@@ -43,6 +44,7 @@ impl Sizing {
             settled_until: 0,
             strikes: 0,
             suspect: 0,
+            is_choked: false,
         }
     }
 
@@ -52,6 +54,11 @@ impl Sizing {
 
     pub fn ceiling(&self) -> u16 {
         self.ceiling
+    }
+
+    /// Bare probes pass, but data does not even at the smallest size.
+    pub fn is_choked(&self) -> bool {
+        self.is_choked
     }
 
     pub fn wants_probe(&self, now: Nanos) -> bool {
@@ -99,13 +106,19 @@ impl Sizing {
 
     /// Takes the largest data packets that one ACK showed as arrived and as lost; 0 for none.
     pub fn watch_for_black_hole(&mut self, largest_acked: u16, largest_lost: u16) {
-        if largest_lost > SMALLEST_PACKET && largest_lost <= self.proven {
+        if (1..=self.proven).contains(&largest_lost) {
             (self.suspect, self.strikes) = (largest_lost, self.strikes + 1);
         }
+        self.is_choked &= largest_acked < SMALLEST_PACKET;
         if largest_acked >= self.suspect {
             self.strikes = 0;
         } else if self.strikes >= STRIKES {
-            *self = Sizing { probing: self.probing, ..Sizing::new(self.ceiling) };
+            self.strikes = 0;
+            if self.suspect > SMALLEST_PACKET {
+                *self = Sizing { probing: self.probing, ..Sizing::new(self.ceiling) };
+            } else {
+                self.is_choked = true;
+            }
         }
     }
 }

@@ -199,7 +199,7 @@ impl<H: Host> Transport<H> {
             self.ready.push_back(index);
         }
         // A deadline that moves later keeps its old entry, so steady traffic rarely touches the heap.
-        let deadline = endpoint.next_deadline(now);
+        let deadline = endpoint.next_deadline(now, &self.shared.config);
         if deadline < endpoint.armed_at {
             endpoint.armed_at = deadline;
             self.timers.push(Reverse((deadline, index)));

@@ -3,7 +3,7 @@
 use super::{Endpoint, Life};
 use crate::protocol::assembler::Effects;
 use crate::protocol::host::{Arrival, Failure, Host};
-use crate::protocol::path::Outcome;
+use crate::protocol::path::{Health, Outcome};
 use crate::protocol::reorder::{Verdict, WINDOW};
 use crate::protocol::shared::Shared;
 use crate::protocol::time::{NEVER, Nanos};
@@ -43,7 +43,11 @@ impl<H: Host> Endpoint<H> {
                 }
             }
             Kind::Close => self.end(Failure::PeerClosed, shared),
-            Kind::Segment | Kind::Padding | Kind::Hello => {}
+            Kind::Hello => {
+                let claim = &mut self.paths[index].claim;
+                shared.rails[arrival.rail].credits.note_sender(claim, header.backlog, now);
+            }
+            Kind::Segment | Kind::Padding => {}
         }
         self.paths[index].receipts.record(header, arrival.at, arrival.congested, now);
     }
@@ -92,8 +96,10 @@ impl<H: Host> Endpoint<H> {
     /// Returns whether the chunk may be acknowledged.
     #[inline]
     fn on_chunk(&mut self, index: usize, packet: &Packet<'_>, now: Nanos, shared: &mut Shared<H>) -> bool {
-        // The peer sends data only where it has heard us, so the path works both ways.
-        self.mark_up(index, shared);
+        // The peer sends data only where it has heard us. A path that lost our data needs better proof.
+        if self.paths[index].health == Health::Unproven {
+            self.mark_up(index, shared);
+        }
         let peer = self.peer();
         let Shared { pool, regions, events, rails, .. } = shared;
         let (outbound, pending) = (&mut self.outbound, &mut self.pending);

@@ -37,7 +37,7 @@ impl<H: Host> Endpoint<H> {
         let (us, them, silence) = (&shared.address.label, &self.address.label, seconds(self.silence));
         let tried: Vec<_> = self.paths.iter().map(|path| self.describe(path, shared)).collect();
         let tried = tried.join(", ");
-        if self.paths.iter().any(|path| path.chosen && path.probes < 3) {
+        if self.paths.iter().any(|path| path.chosen && path.sizing.is_choked()) {
             format!(
                 "{us} has got no data through to {them} for {silence}, although small probes pass. Paths: \
                  {tried}. A firewall or a faulty link is probably dropping larger UDP packets."

@@ -3,7 +3,7 @@
 use super::Endpoint;
 use crate::protocol::host::{Failure, Host};
 use crate::protocol::path::{Health, Path, SLOWEST_PROBES};
-use crate::protocol::shared::Shared;
+use crate::protocol::shared::{Config, Shared};
 use crate::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
 
 /// How often to ask whether a closed window has opened, in case the news was lost.
@@ -48,7 +48,7 @@ impl<H: Host> Endpoint<H> {
     }
 
     /// Call after anything that may have moved the deadline.
-    pub fn next_deadline(&mut self, now: Nanos) -> Nanos {
+    pub fn next_deadline(&mut self, now: Nanos, config: &Config) -> Nanos {
         if self.has_ended() {
             return NEVER;
         }
@@ -62,7 +62,8 @@ impl<H: Host> Endpoint<H> {
         if of_paths != NEVER {
             self.tidy_at = now + TIDY_AFTER;
         }
-        of_paths.min(self.tidy_at).min(self.silence_counted_at.saturating_add(SLOWEST_PROBES))
+        let patience = config.peer_timeout.map_or(NEVER, |timeout| timeout.saturating_sub(self.silence));
+        of_paths.min(self.tidy_at).min(self.silence_counted_at.saturating_add(patience.min(SLOWEST_PROBES)))
     }
 
     pub fn on_timer(&mut self, now: Nanos, shared: &mut Shared<H>) {

@@ -9,7 +9,7 @@ use crate::protocol::hotel::Guest;
 use crate::protocol::outbound::Gather;
 use crate::protocol::path::Health;
 use crate::protocol::shared::Shared;
-use crate::protocol::sizing::LARGEST_PACKET;
+use crate::protocol::sizing::{LARGEST_PACKET, SMALLEST_PACKET};
 use crate::protocol::time::Nanos;
 use crate::wire::{Ack, Header, Kind, pair_key};
 
@@ -46,6 +46,8 @@ impl<H: Host> Endpoint<H> {
         let path = &self.paths[index];
         let (size, window, rail) = (path.sizing.size(), path.window(), usize::from(path.local));
         let allowance = path.allowance(now);
+        let may_probe = room > 1 && path.sizing.wants_probe(now);
+        let room = room - usize::from(may_probe);
         let most = allowance.min(room).min(BATCH_BYTES / usize::from(size)).min(BATCH_PACKETS);
         let (mut sent, mut has_resent) = (0, false);
         while sent < most && self.outbound.has_work() {
@@ -58,12 +60,13 @@ impl<H: Host> Endpoint<H> {
             counters.bytes_sent += chunk.end - chunk.start;
 
             let path = &mut self.paths[index];
-            path.unasked += charge(size);
+            path.unasked = path.unasked.min(path.hotel.in_flight()) + charge(size);
+            path.has_backlog = self.outbound.unposted() > 0;
             let has_run_dry = !self.outbound.has_work();
             let ack_now = (sent == most || has_run_dry) && {
                 let demand = u64::from(path.hotel.in_flight()) + self.outbound.unposted();
                 let needs_window = demand >= u64::from(window / 2) && path.unasked >= window / 4;
-                let is_awaited = has_resent || !self.pending.lent.is_empty() || self.outbound.unposted() > 0;
+                let is_awaited = has_resent || !self.pending.lent.is_empty() || path.has_backlog;
                 needs_window
                     || sent == allowance
                     || path.unasked >= MOST_UNASKED
@@ -75,7 +78,7 @@ impl<H: Host> Endpoint<H> {
         // Only a path that fills its packets needs to know how large they may be.
         let path = &mut self.paths[index];
         let fills_packets = sent > 1 || (sent == 1 && self.outbound.has_work());
-        if fills_packets && room > sent && path.sizing.wants_probe(now) {
+        if fills_packets && may_probe {
             let size = usize::from(path.sizing.start_probe());
             self.begin_packet(index, false, now, shared);
             self.post(
@@ -122,6 +125,8 @@ impl<H: Host> Endpoint<H> {
     fn send_probe(&mut self, index: usize, now: Nanos, shared: &mut Shared<H>, outlet: &mut impl Outlet) {
         let tail = self.outbound.acked()..self.outbound.posted();
         let is_goodbye = self.is_saying_goodbye();
+        // The peer may be silent because our last ACK was lost, so every probe repeats it.
+        self.begin_packet(index, true, now, shared);
         let path = &mut self.paths[index];
         if path.hotel.is_full() {
             path.evict(1, |chunk| self.outbound.mark_lost(chunk));
@@ -132,6 +137,9 @@ impl<H: Host> Endpoint<H> {
             (Kind::Close, NO_BODY)
         } else if path.health == Health::Unproven {
             (Kind::Hello, Body::Address)
+        // A path that passes nothing but bare probes must look as dead as it is.
+        } else if path.sizing.is_choked() {
+            (Kind::Padding, Body::Padding(usize::from(SMALLEST_PACKET) - shared.head.size()))
         // On a clean path silence means a busy peer, and the copy would be wasted.
         } else if path.chosen
             && path.is_lossy(now)
@@ -145,8 +153,6 @@ impl<H: Host> Endpoint<H> {
             (Kind::Segment, NO_BODY)
         };
         path.note_probe(now);
-        // The peer may be silent because our last ACK was lost, so every probe repeats it.
-        self.begin_packet(index, true, now, shared);
         self.post(index, kind, body, true, now, shared, outlet);
     }
 
