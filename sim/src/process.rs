@@ -15,6 +15,7 @@ use crate::memory::SimHost;
 use crate::meter::{self, Usage};
 
 const READS_IN_A_POLL: usize = 64;
+const TRANSMITS_IN_A_POLL: usize = 4;
 /// So many polls in a row that want to run at once and do nothing are a spin.
 const MOST_IDLE_POLLS: u32 = 10_000;
 const UDP_PORT: u16 = 7000;
@@ -229,7 +230,9 @@ impl Process {
         let now = self.clock;
         self.call(|transport| transport.on_timers(now));
         self.handle_events(ledger, hosts);
-        let posted = self.transmit(fabric, |transport, nic| transport.transmit(now, nic));
+        let posted = self.transmit(fabric, |transport, nic| {
+            (0..TRANSMITS_IN_A_POLL).for_each(|_| transport.transmit(nic.clock, nic));
+        });
         if self.close_by != NEVER && (self.transport.is_closed() || now >= self.close_by) {
             if !self.call(Transport::finish_close) {
                 ledger.excused.insert(self.host);

@@ -1,9 +1,15 @@
 //! The protocol's tests, on the simulator's virtual clock. Every run is seeded and bounded.
 
+mod congestion;
 mod delivery;
+mod life;
+mod one_sided;
+mod paths;
+mod resources;
+mod schedules;
 
 use seqlane::protocol::time::{Nanos, SECOND};
-use seqlane_sim::{HostSpec, Link, Net, World};
+use seqlane_sim::{HostSpec, Link, Mode, Net, World};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -18,4 +24,13 @@ fn star(hosts: u8, rails: u8, gigabits: u64, seed: u64) -> World {
 fn finish(world: &mut World) {
     world.settle(PATIENCE).unwrap();
     assert_eq!(world.endings(), []);
+}
+
+/// Sends `len` bytes from host 0 to host 1, and returns the goodput in Gbit/s.
+#[track_caller]
+fn transfer(world: &mut World, len: usize) -> f64 {
+    let (start, count) = (world.now(), world.deliveries().len());
+    world.send(0, 1, len, Mode::Lent).unwrap();
+    assert!(world.run_until_delivered(count + 1, PATIENCE));
+    (8 * len) as f64 / (world.now() - start) as f64
 }

@@ -1,0 +1,174 @@
+//! Speed under contention and under loss. The clock is virtual, so these figures never vary.
+
+use seqlane::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
+use seqlane_sim::{Faults, HostSpec, Link, Mode, Net, World};
+
+use crate::{KIB, MIB, PATIENCE, finish, star, transfer};
+
+#[derive(Debug)]
+struct Incast {
+    /// As a share of the link's rate.
+    goodput: f64,
+    resent: f64,
+    /// The first sender's time as a share of the last's.
+    fairness: f64,
+}
+
+/// Every other host sends `len` bytes to host 0.
+fn incast(world: &mut World, len: usize, link: Link) -> Incast {
+    let (start, senders) = (world.now(), world.hosts() - 1);
+    (1..=senders).for_each(|from| world.send(from, 0, len, Mode::Lent).unwrap());
+    finish(world);
+    let [first, last] = [0, senders - 1].map(|index| (world.deliveries()[index].at - start) as f64);
+    let counters = world.total_counters();
+    let incast = Incast {
+        goodput: (8 * senders * len) as f64 * 1e9 / last / link.bits_per_second as f64,
+        resent: counters.segments_resent as f64 / counters.segments_sent as f64,
+        fairness: first / last,
+    };
+    println!("{incast:.3?} {} {} {counters}", world.drops(), world.socket_drops(0));
+    incast
+}
+
+const NARROW: Link = Link { queue_bytes: 128 << 10, ..Link::gigabits(1) };
+
+#[test]
+fn seven_senders_share_a_port() {
+    for (seed, socket_buffer) in (0..).zip([416 * KIB, 8 * MIB]) {
+        let mut world =
+            World::new(&Net::star(8, 1, NARROW), HostSpec { socket_buffer, ..HostSpec::default() }, seed);
+        let incast = incast(&mut world, 16 * MIB, NARROW);
+        assert!(incast.goodput > 0.85 && incast.resent < 0.03 && incast.fairness > 0.6, "{incast:?}");
+    }
+}
+
+#[test]
+fn shallow_queues_are_shared_too() {
+    for (rate, queue_bytes) in [(10, 128 << 10), (100, 256 << 10), (1, 32 << 10)] {
+        let link = Link { queue_bytes, ..Link::gigabits(rate) };
+        let spec =
+            HostSpec { socket_buffer: 8 * MIB, receive_cost: 50, send_cost: 50, ..HostSpec::default() };
+        let incast = incast(&mut World::new(&Net::star(8, 1, link), spec, 1), 8 * MIB, link);
+        assert!(incast.goodput > 0.85 && incast.resent < 0.15, "{link:?}: {incast:?}");
+    }
+}
+
+#[test]
+fn marks_keep_the_queue_from_overflowing() {
+    let link = Link { ecn_bytes: Some(32 << 10), queue_bytes: 1 << 20, ..NARROW };
+    let mut world =
+        World::new(&Net::star(8, 1, link), HostSpec { socket_buffer: 8 * MIB, ..HostSpec::default() }, 1);
+    let incast = incast(&mut world, 8 * MIB, link);
+    let counters = world.total_counters();
+    assert!(incast.goodput > 0.85 && world.drops() == 0, "{incast:?}");
+    assert!(counters.window_cuts > 0, "{counters}");
+    assert!((1..counters.segments_sent / 2).contains(&counters.ecn_marks), "{counters}");
+}
+
+#[test]
+fn a_thousand_senders_do_not_collapse_a_port() {
+    let link = Link::gigabits(10);
+    let mut world = World::new(&Net::fat_tree(1001, link).unwrap(), HostSpec::default(), 1);
+    let incast = incast(&mut world, 128 * KIB, link);
+    assert!(incast.goodput > 0.85 && incast.resent < 0.1, "{incast:?}");
+}
+
+#[test]
+fn credit_keeps_a_slow_host_s_socket_from_overflowing() {
+    for senders in [1, 7, 31] {
+        let (link, spec) =
+            (Link::gigabits(100), HostSpec { receive_cost: 4 * MICROSECOND, ..HostSpec::default() });
+        let mut world = World::new(&Net::star(senders + 1, 1, link), spec, 1);
+        incast(&mut world, 2 * MIB, link);
+        assert_eq!(world.socket_drops(0), 0, "{senders} senders");
+    }
+}
+
+#[test]
+fn random_loss_does_not_shrink_the_window() {
+    let run = |loss| {
+        let mut world = star(2, 1, 25, 1);
+        world.set_faults(Faults::loss(loss));
+        let goodput = transfer(&mut world, 64 * MIB);
+        assert!(loss == 0.0 || world.drops() > 300);
+        (goodput, world.total_counters().window_cuts)
+    };
+    let (clean, _) = run(0.0);
+    for loss in [0.01, 0.03, 0.1] {
+        let (goodput, cuts) = run(loss);
+        println!("{loss}: {goodput:.1} of {clean:.1} Gbit/s, {cuts} cuts");
+        assert!(
+            cuts <= 2 && goodput > 0.9 * (1.0 - loss) * clean,
+            "{loss}: {goodput} of {clean}, {cuts} cuts"
+        );
+    }
+}
+
+#[test]
+fn random_loss_leaves_a_slow_link_full() {
+    for loss in [0.01, 0.1] {
+        let mut world = star(2, 1, 1, 1);
+        world.set_faults(Faults::loss(loss));
+        let goodput = transfer(&mut world, 16 * MIB);
+        assert!(goodput > 0.88 * (1.0 - loss), "{loss}: {goodput} Gbit/s");
+    }
+}
+
+#[test]
+fn a_blackout_is_followed_by_no_resend_storm() {
+    let mut world = World::new(&Net::star(8, 1, NARROW), HostSpec::default(), 1);
+    for (from, to) in (0..64).map(|pair| (pair / 8, pair % 8)).filter(|(from, to)| from != to) {
+        world.send(from, to, 2 * MIB, Mode::Lent).unwrap();
+    }
+    world.run_for(30 * MILLISECOND);
+    let (before, drops_before) = (world.total_counters(), world.drops());
+    world.set_faults(Faults::loss(1.0));
+    world.run_for(200 * MILLISECOND);
+    world.set_faults(Faults::default());
+    let (during, lost) = (world.total_counters(), world.drops() - drops_before);
+    assert!(during.segments_resent - before.segments_resent < 56 * 5, "{during}");
+    assert!(during.probes_sent - before.probes_sent < 56 * 25, "{during}");
+    assert!(world.run_until_delivered(56, 150 * MILLISECOND));
+    finish(&mut world);
+    let after = world.total_counters();
+    println!("{lost} lost\n{before}\n{during}\n{after}");
+    assert!(after.duplicates < 56 * 5 && after.segments_resent < after.segments_sent / 20, "{after}");
+}
+
+/// Returns the one-way times, sorted.
+fn ping_pong(world: &mut World, len: usize, messages: usize) -> Vec<Nanos> {
+    let first = world.deliveries().len();
+    for turn in 0..messages {
+        world.send(turn % 2, 1 - turn % 2, len, Mode::Copied).unwrap();
+        assert!(world.run_until_delivered(first + turn + 1, PATIENCE));
+    }
+    let mut times: Vec<_> =
+        world.deliveries()[first..].iter().map(|message| message.at - message.sent_at).collect();
+    times.sort_unstable();
+    times
+}
+
+#[test]
+fn ping_pong_costs_one_datagram_each_way_and_no_allocation() {
+    for rails in [1, 2] {
+        let mut world = star(2, rails, 10, 1);
+        ping_pong(&mut world, 8, 100);
+        let sent = |world: &World| {
+            world.ports().filter(|(port, _)| port.node < 2).map(|(_, of)| of.packets_sent).sum::<u64>()
+        };
+        let before = (sent(&world), world.allocations(0));
+        ping_pong(&mut world, 8, 2000);
+        assert_eq!((sent(&world) - 2000, world.allocations(0)), before, "{rails} rails");
+    }
+}
+
+#[test]
+fn a_lost_ping_is_recovered_in_microseconds() {
+    for len in [8, 1000, 8 * KIB] {
+        let mut world = star(2, 1, 10, 1);
+        world.set_faults(Faults::loss(0.01));
+        let times = ping_pong(&mut world, len, 10_000);
+        println!("{len}: {} {} {}", times[5000], times[9990], times[9999]);
+        assert!(world.drops() > 50 && times[9990] < 200 * MICROSECOND, "{len} bytes: {} ns", times[9990]);
+    }
+}

@@ -1,0 +1,174 @@
+//! Outages, firewalls, deaths and goodbyes.
+
+use seqlane::protocol::Failure;
+use seqlane::protocol::time::{MICROSECOND, MILLISECOND, SECOND};
+use seqlane_sim::{Faults, HostSpec, Link, Mode, Net, World};
+
+use crate::{KIB, MIB, PATIENCE, finish, star, transfer};
+
+/// Runs until host 0 gives up on host 1, which must be at its `peer_timeout`. Returns the report.
+#[track_caller]
+fn report_of_failure(world: &mut World) -> String {
+    let deadline = world.now() + HostSpec::default().peer_timeout.unwrap();
+    world.settle(PATIENCE).unwrap();
+    let ending = world.endings().iter().find(|ending| ending.host == 0).expect("the failure is reported");
+    assert_eq!(ending.failure, Failure::Unreachable);
+    assert!(
+        ending.at.abs_diff(deadline) < 10 * MILLISECOND,
+        "{} ns from the deadline",
+        ending.at.abs_diff(deadline)
+    );
+    for name in ["rank 0 on host0", "rank 1 on host1", "10.0.0.0:7000 -> 10.0.0.1:7000"] {
+        assert!(ending.report.contains(name), "{}", ending.report);
+    }
+    ending.report.clone()
+}
+
+#[test]
+fn blocked_udp_fails_in_time_and_names_the_firewall() {
+    for blocked in [&[0][..], &[1], &[0, 1]] {
+        let mut world = star(2, 1, 10, 1);
+        blocked.iter().for_each(|&host| world.faults(world.port(host, 0)).loss = 1.0);
+        world.send(0, 1, 100, Mode::Copied).unwrap();
+        world.send(1, 0, 100, Mode::Copied).unwrap();
+        let report = report_of_failure(&mut world);
+        assert!(report.contains("firewall"), "{report}");
+        assert_eq!(report.contains("Its packets arrive here"), blocked == [1], "{report}");
+        assert_eq!(world.warnings(0).len(), 1);
+        assert_eq!(world.send(0, 1, 1, Mode::Copied), Err(Failure::Unreachable));
+    }
+}
+
+#[test]
+fn a_path_that_passes_only_probes_fails_and_says_so() {
+    let mut world = star(2, 1, 10, 1);
+    world.faults(world.port(1, 0)).black_hole_above = Some(300);
+    world.send(0, 1, MIB, Mode::Lent).unwrap();
+    let report = report_of_failure(&mut world);
+    assert!(report.contains("larger UDP packets"), "{report}");
+    assert!(world.drops() < 20_000, "{} packets were thrown at the path", world.drops());
+}
+
+#[test]
+fn a_killed_peer_fails_the_pending_sends() {
+    let mut world = star(2, 1, 10, 1);
+    world.send(0, 1, 16 * MIB, Mode::Lent).unwrap();
+    world.run_for(MILLISECOND);
+    world.kill(1);
+    assert!(report_of_failure(&mut world).contains("stopped answering"));
+}
+
+#[test]
+fn a_watched_peer_is_missed_with_nothing_in_flight() {
+    let mut world = star(2, 1, 10, 1);
+    world.watch(0, 1, 1).unwrap();
+    world.run_for(PATIENCE);
+    assert_eq!(world.endings(), []);
+    world.kill(1);
+    world.settle(11 * SECOND).unwrap();
+    assert_eq!(world.endings().len(), 1);
+}
+
+#[test]
+fn an_outage_of_three_seconds_loses_nothing() {
+    let mut world = star(2, 1, 10, 1);
+    world.send(0, 1, 16 * MIB, Mode::Lent).unwrap();
+    world.send(1, 0, 16 * MIB, Mode::Lent).unwrap();
+    world.run_for(3 * MILLISECOND);
+    world.set_link(world.port(1, 0), false);
+    world.run_for(3 * SECOND);
+    world.set_link(world.port(1, 0), true);
+    assert!(world.run_until_delivered(2, 300 * MILLISECOND));
+    finish(&mut world);
+    assert!(world.drops() > 0);
+}
+
+#[test]
+fn without_a_timeout_an_outage_may_last() {
+    let spec = HostSpec { peer_timeout: None, ..HostSpec::default() };
+    let mut world = World::new(&Net::star(2, 1, Link::gigabits(10)), spec, 1);
+    world.set_link(world.port(1, 0), false);
+    world.send(0, 1, MIB, Mode::Lent).unwrap();
+    world.run_for(3600 * SECOND);
+    world.set_link(world.port(1, 0), true);
+    finish(&mut world);
+    assert_eq!((world.deliveries().len(), world.warnings(0).len()), (1, 1));
+}
+
+#[test]
+fn neither_a_computing_peer_nor_our_own_pause_is_a_death() {
+    let mut world = star(2, 1, 10, 1);
+    world.stall(1, 30 * SECOND);
+    (0..100).for_each(|_| world.send(0, 1, 256 * KIB, Mode::Lent).unwrap());
+    finish(&mut world);
+    assert_eq!(world.warnings(0), [""; 0]);
+
+    world.send(0, 1, 16 * MIB, Mode::Lent).unwrap();
+    world.run_for(MILLISECOND);
+    world.pause(0, 30 * SECOND);
+    world.pause(1, 31 * SECOND);
+    finish(&mut world);
+    assert_eq!(world.deliveries().len(), 101);
+}
+
+#[test]
+fn a_paused_peer_is_sent_nothing_twice() {
+    for rails in [1, 2] {
+        let mut world = star(2, rails, 10, 1);
+        transfer(&mut world, MIB);
+        world.send(0, 1, 16 * MIB, Mode::Lent).unwrap();
+        world.run_for(MILLISECOND);
+        world.pause(1, 500 * MILLISECOND);
+        finish(&mut world);
+        let counters = world.total_counters();
+        assert_eq!((counters.segments_resent, counters.path_failures), (0, 0), "{counters}");
+    }
+}
+
+#[test]
+fn hosts_that_send_and_close_at_once_lose_nothing() {
+    let mut slowest = 0;
+    for seed in 0..300 {
+        let mut world = star(2, 1 + seed as u8 % 2, 10, seed);
+        world.set_faults(Faults::loss(0.1));
+        let start = world.now();
+        world.send(0, 1, 20 * KIB, Mode::Copied).unwrap();
+        world.close(0, PATIENCE);
+        assert!(world.run_until_delivered(1, SECOND));
+        world.close(1, PATIENCE);
+        while world.exit_status(0).and(world.exit_status(1)).is_none() {
+            assert!(world.step(u64::MAX));
+        }
+        slowest = slowest.max(world.now() - start);
+        world.settle(PATIENCE).unwrap();
+        assert_eq!((world.exit_status(0), world.exit_status(1)), (Some(true), Some(true)), "seed {seed}");
+    }
+    assert!(slowest < 100 * MILLISECOND, "{slowest} ns");
+}
+
+#[test]
+fn a_send_to_a_peer_that_closed_first_is_reported() {
+    let mut world = star(2, 1, 10, 1);
+    world.send(0, 1, 16 * MIB, Mode::Lent).unwrap();
+    world.run_for(500 * MICROSECOND);
+    world.close(1, SECOND);
+    world.settle(PATIENCE).unwrap();
+    assert_eq!(
+        world.endings()[0].report,
+        "rank 1 on host1 closed before it had taken all that rank 0 on host0 sent to it"
+    );
+    assert_eq!(world.deliveries(), []);
+}
+
+#[test]
+fn a_removed_peer_gets_what_was_queued_and_can_come_back() {
+    let mut world = star(2, 1, 10, 1);
+    world.set_faults(Faults::loss(0.1));
+    world.send(0, 1, MIB, Mode::Lent).unwrap();
+    world.remove_peer(0, 1).unwrap();
+    finish(&mut world);
+    world.send(1, 0, MIB, Mode::Lent).unwrap();
+    world.send(0, 1, MIB, Mode::Lent).unwrap();
+    finish(&mut world);
+    assert_eq!(world.deliveries().len(), 3);
+}

@@ -1,0 +1,137 @@
+//! Several rails, and paths that carry less than their ends allow.
+
+use seqlane::protocol::PathPolicy;
+use seqlane::protocol::time::MILLISECOND;
+use seqlane_sim::{Faults, HostSpec, Link, Mode, Net, World};
+
+use crate::{KIB, MIB, PATIENCE, finish, star, transfer};
+
+const POLICIES: [PathPolicy; 4] =
+    [PathPolicy::Adaptive, PathPolicy::Source, PathPolicy::Destination, PathPolicy::First];
+
+fn with_policy(hosts: u8, rails: u8, path_policy: PathPolicy) -> World {
+    World::new(
+        &Net::star(hosts, rails, Link::gigabits(1)),
+        HostSpec { path_policy, ..HostSpec::default() },
+        1,
+    )
+}
+
+#[test]
+fn two_rails_nearly_double_one() {
+    let [one, two] = [1, 2].map(|rails| transfer(&mut star(2, rails, 1, 1), 16 * MIB));
+    println!("one rail {one:.2} Gbit/s, two {two:.2}");
+    assert!(one > 0.9 && two > 1.7 * one);
+}
+
+#[test]
+fn a_slow_rail_does_not_hold_a_fast_one_back() {
+    let mut net = Net::default();
+    let hosts = ["a", "b"].map(|name| net.add_node(name, seqlane_sim::NodeKind::Host, 2));
+    for (port, rate) in [(1, 1), (2, 10)] {
+        let [a, b] = hosts.map(|node| seqlane_sim::PortId { node, port });
+        net.connect(a, b, Link::gigabits(rate));
+    }
+    let goodput = transfer(&mut World::new(&net, HostSpec::default(), 1), 64 * MIB);
+    assert!(goodput > 9.0, "{goodput} Gbit/s");
+}
+
+#[test]
+fn each_policy_picks_its_rails() {
+    let expected = [[true, true, true], [false, true, false], [false, false, true], [true, false, false]];
+    for (policy, expected) in POLICIES.into_iter().zip(expected) {
+        let mut world = with_policy(3, 3, policy);
+        world.send(1, 2, 4 * MIB, Mode::Lent).unwrap();
+        finish(&mut world);
+        let shares = [0, 1, 2].map(|rail| world.counters(1, rail).bytes_sent as usize);
+        assert_eq!(shares.map(|bytes| bytes > MIB), expected, "{policy:?}: {shares:?}");
+        assert!(shares.iter().all(|bytes| !(64 * KIB..=MIB).contains(bytes)), "{policy:?}: {shares:?}");
+    }
+}
+
+#[test]
+fn traffic_leaves_a_dead_rail_and_comes_back() {
+    for policy in POLICIES {
+        for (end, rail) in [(0, 0), (1, 0), (0, 1), (1, 1)] {
+            let mut world = with_policy(2, 2, policy);
+            (0..2000).for_each(|_| world.send(0, 1, 64 * KIB, Mode::Queued).unwrap());
+            world.run_for(20 * MILLISECOND);
+            let (port, was_used) = (world.port(end, rail), world.counters(0, rail).bytes_sent > MIB as u64);
+            world.set_link(port, false);
+            world.run_for(200 * MILLISECOND);
+            let before = world.counters(0, rail).bytes_sent;
+            world.set_link(port, true);
+            world.run_for(100 * MILLISECOND);
+            let is_used = world.counters(0, rail).bytes_sent - before > 4 * MIB as u64;
+            assert_eq!(is_used, was_used, "{policy:?}, rail {rail}");
+            finish(&mut world);
+            let longest_gap =
+                world.deliveries().windows(2).map(|pair| pair[1].at - pair[0].at).max().unwrap();
+            assert!(longest_gap < 100 * MILLISECOND, "{policy:?}, rail {rail}: stalled for {longest_gap} ns");
+            assert_eq!(world.counters(0, rail).path_failures, u64::from(was_used));
+        }
+    }
+}
+
+#[test]
+fn a_rail_that_fails_one_way_or_for_large_packets_is_left() {
+    for faults in [Faults::loss(1.0), Faults { black_hole_above: Some(200), ..Faults::default() }] {
+        for (policy, end) in POLICIES.into_iter().flat_map(|policy| [(policy, 0), (policy, 1)]) {
+            let mut world = with_policy(2, 2, policy);
+            transfer(&mut world, MIB);
+            *world.faults(world.port(end, 0)) = faults;
+            let goodput = transfer(&mut world, 16 * MIB);
+            assert!(goodput > 0.5, "{policy:?}, {faults:?}: {goodput} Gbit/s");
+            finish(&mut world);
+        }
+    }
+}
+
+#[test]
+fn crossed_cables_are_found() {
+    let mut net = Net::default();
+    let [a, b] = ["a", "b"].map(|name| net.add_node(name, seqlane_sim::NodeKind::Host, 2));
+    for port in [1, 2] {
+        let ends = [(a, port), (b, 3 - port)].map(|(node, port)| seqlane_sim::PortId { node, port });
+        net.connect(ends[0], ends[1], Link::gigabits(1));
+    }
+    let mut world = World::new(&net, HostSpec::default(), 1);
+    assert!(transfer(&mut world, 64 * MIB) > 1.6);
+    finish(&mut world);
+}
+
+fn jumbo_pair(seed: u64) -> World {
+    World::new(&Net::star(2, 1, Link { mtu: 9000, ..Link::gigabits(10) }), HostSpec::default(), seed)
+}
+
+#[test]
+fn a_path_of_smaller_mtu_settles_and_warns_once() {
+    for (most, is_sudden) in [(1472, false), (1472, true), (1252, false), (4000, true), (512, false)] {
+        let mut world = jumbo_pair(1);
+        if is_sudden {
+            world.send(0, 1, 8 * MIB, Mode::Lent).unwrap();
+            world.run_for(2 * MILLISECOND);
+            assert_eq!(world.packet_size(0, 0), 8972);
+        }
+        world.faults(world.port(1, 0)).black_hole_above = Some(most);
+        for _ in 0..2 {
+            world.send(0, 1, 32 * MIB, Mode::Lent).unwrap();
+            finish(&mut world);
+            assert_eq!(usize::from(world.packet_size(0, 0)), most);
+            world.run_for(PATIENCE);
+        }
+        let [warning] = world.warnings(0) else { panic!("{:?}", world.warnings(0)) };
+        assert!(warning.contains(&format!("only {most} bytes")) && warning.contains("MTU"), "{warning}");
+    }
+}
+
+#[test]
+fn loss_is_not_taken_for_a_small_mtu() {
+    for seed in 0..30 {
+        let mut world = jumbo_pair(seed);
+        world.set_faults(Faults::loss(0.1));
+        transfer(&mut world, 8 * MIB);
+        finish(&mut world);
+        assert_eq!((world.packet_size(0, 0), world.warnings(0)), (8972, &[][..]), "seed {seed}");
+    }
+}

@@ -1,0 +1,268 @@
+//! Random applications on random networks, under random faults, judged by the ledger.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+
+use fastrand::Rng;
+use seqlane::protocol::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
+use seqlane::protocol::{Access, Failure, PathPolicy};
+use seqlane::wire::Atomic;
+use seqlane_sim::{Faults, HostSpec, Link, Mode, Net, Operation, PortId, Violation, World};
+
+use crate::{KIB, MIB, PATIENCE};
+
+const REGION: usize = 48 * KIB;
+
+struct Schedule {
+    rng: Rng,
+    world: World,
+    rails: usize,
+    checksum: bool,
+    /// Hosts may close or die, and faults may last, so failures are in order.
+    is_fatal: bool,
+    regions: Vec<u64>,
+    watches: Vec<(usize, usize)>,
+}
+
+impl Schedule {
+    fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let link = Link {
+            delay: pick(&mut rng, &[1, 1, 5, 100]) * MICROSECOND,
+            queue_bytes: pick(&mut rng, &[16, 128, 512]) << 10,
+            ecn_bytes: rng.bool().then_some(12 << 10),
+            mtu: pick(&mut rng, &[1500, 1500, 9000]),
+            ..Link::gigabits(pick(&mut rng, &[1, 10, 100]))
+        };
+        let policies = [PathPolicy::Source, PathPolicy::Destination, PathPolicy::First];
+        let (rails, checksum, is_fatal) = (rng.u8(1..=3), rng.bool(), rng.bool());
+        let spec = HostSpec {
+            peer_timeout: Some(if is_fatal { SECOND } else { 20 * SECOND }),
+            path_policy: if rng.bool() { PathPolicy::Adaptive } else { pick(&mut rng, &policies) },
+            checksum,
+            socket_buffer: pick(&mut rng, &[32 * KIB, 416 * KIB, 4 * MIB]),
+            receive_cost: pick(&mut rng, &[0, 300, 5000]),
+            ..HostSpec::default()
+        };
+        let world = World::new(&Net::star(rng.u8(2..=4), rails, link), spec, seed);
+        Schedule {
+            rng,
+            world,
+            rails: rails.into(),
+            checksum,
+            is_fatal,
+            regions: Vec::new(),
+            watches: Vec::new(),
+        }
+    }
+
+    fn run(&mut self) -> Result<(), Violation> {
+        if self.rng.bool() {
+            let faults = self.faults();
+            self.world.set_faults(faults);
+        }
+        for _ in 0..self.rng.usize(5..80) {
+            match self.rng.u8(..10) {
+                0..5 => self.send(),
+                5..7 => self.one_sided(),
+                _ => self.disturb(),
+            }
+            let longest = pick(&mut self.rng, &[0, 20 * MICROSECOND, 300 * MICROSECOND, 30 * MILLISECOND]);
+            self.world.run_for(self.rng.u64(..=longest));
+        }
+        if !self.is_fatal || self.rng.bool() {
+            self.heal();
+        }
+        for &(host, peer) in &self.watches {
+            _ = self.world.watch(host, peer, -1);
+        }
+        let all_close = self.is_fatal && self.rng.bool();
+        if all_close {
+            (0..self.world.hosts()).for_each(|host| self.world.close(host, PATIENCE));
+        }
+        self.world.settle(5 * PATIENCE)?;
+        if let Some(ending) = self.world.endings().first().filter(|_| !self.is_fatal) {
+            return Err(Violation(format!("a fault that passed was taken for a failure: {}", ending.report)));
+        }
+        Ok(())
+    }
+
+    /// Leaves a network that is lossy but works.
+    fn heal(&mut self) {
+        self.world.set_faults(Faults::loss(pick(&mut self.rng, &[0.0, 0.05])));
+        for host in 0..self.world.hosts() {
+            (0..self.rails).for_each(|rail| self.world.set_link(self.world.port(host, rail), true));
+        }
+    }
+
+    fn host(&mut self) -> usize {
+        self.rng.usize(..self.world.hosts())
+    }
+
+    fn port(&mut self) -> PortId {
+        let (host, rail) = (self.host(), self.rng.usize(..self.rails));
+        self.world.port(host, rail)
+    }
+
+    /// Spread evenly over the powers of two.
+    fn below_power(&mut self, power: u32) -> usize {
+        let power = self.rng.u32(..=power);
+        self.rng.usize(..1 << power)
+    }
+
+    fn accept(&self, result: Result<(), Failure>) {
+        assert!(result.is_ok() || self.is_fatal, "a call was refused: {result:?}");
+    }
+
+    fn send(&mut self) {
+        let (from, to) = (self.host(), self.host());
+        let (count, power) = match self.rng.u8(..200) {
+            0 => (6, 21),
+            1..20 => (30, 11),
+            _ => (1, 19),
+        };
+        for _ in 0..count {
+            let (len, mode) =
+                (self.below_power(power), pick(&mut self.rng, &[Mode::Copied, Mode::Lent, Mode::Queued]));
+            let result = self.world.send(from, to, len, mode);
+            self.accept(result);
+        }
+    }
+
+    fn one_sided(&mut self) {
+        if self.regions.is_empty() || self.rng.u8(..8) == 0 {
+            let access = if self.rng.bool() { Access::ALL } else { Access(self.rng.u32(..8)) };
+            let (origin, target) = (self.host(), self.host());
+            self.regions.push(self.world.register(origin, target, REGION, access));
+        }
+        let key = pick(&mut self.rng, &self.regions);
+        for _ in 0..self.rng.usize(1..4) {
+            let offset = if self.rng.u8(..30) == 0 { u64::MAX - 3 } else { self.below_power(16) as u64 };
+            let (len, word) =
+                (self.below_power(16), if self.rng.u8(..8) == 0 { offset } else { offset & 24 });
+            let operation = match self.rng.u8(..4) {
+                0 => Operation::Put { offset, len },
+                1 => Operation::Get { offset, len },
+                2 => Operation::Atomic { offset: word, operation: Atomic::FetchAdd(self.rng.u64(..)) },
+                _ => {
+                    let compare = self.world.results().last().and_then(|last| last.ok()).unwrap_or(0);
+                    Operation::Atomic { offset: word, operation: Atomic::CompareSwap { compare, value: 7 } }
+                }
+            };
+            let result = self.world.operate(key, operation);
+            self.accept(result);
+        }
+    }
+
+    fn faults(&mut self) -> Faults {
+        let rng = &mut self.rng;
+        Faults {
+            loss: pick(rng, &[0.0, 0.01, 0.1, 0.3, 0.6, 1.0]),
+            duplication: pick(rng, &[0.0, 0.0, 0.02, 0.5]),
+            reordering: pick(rng, &[0.0, 0.0, 0.02, 0.5]),
+            longest_hold: pick(rng, &[20 * MICROSECOND, MILLISECOND, 100 * MILLISECOND]),
+            corruption: if self.checksum { pick(rng, &[0.0, 0.1]) } else { 0.0 },
+            black_hole_above: pick(rng, &[None, None, None, None, Some(300), Some(1000), Some(1472)]),
+        }
+    }
+
+    fn disturb(&mut self) {
+        let (host, other, port) = (self.host(), self.host(), self.port());
+        let duration: Nanos = self.below_power(28) as Nanos;
+        match self.rng.u8(..if self.is_fatal { 22 } else { 20 }) {
+            0..5 => *self.world.faults(port) = self.faults(),
+            5..8 => self.world.set_link(port, false),
+            8..11 => self.world.set_link(port, true),
+            11 => self.heal(),
+            12..14 => self.world.pause(host, duration),
+            14..16 => self.world.stall(host, duration),
+            16 => _ = self.world.remove_peer(host, other),
+            17 if self.world.watch(host, other, 1).is_ok() => self.watches.push((host, other)),
+            17..20 if self.regions.is_empty() => {}
+            17..20 => self.world.deregister(pick(&mut self.rng, &self.regions)),
+            20 => self.world.close(host, 8 * duration),
+            _ => self.world.kill(host),
+        }
+    }
+}
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+#[derive(Debug, Default)]
+struct Totals {
+    packets: u64,
+    drops: u64,
+    deliveries: usize,
+    operations: usize,
+    refusals: usize,
+    failures_reported: usize,
+    path_failures: u64,
+}
+
+fn run_seeds(seeds: Range<u64>) -> Totals {
+    let (mut totals, mut broken) = (Totals::default(), Vec::new());
+    for seed in seeds.clone() {
+        let run = std::panic::catch_unwind(|| {
+            let mut schedule = Schedule::new(seed);
+            schedule.run().map(|()| schedule.world)
+        });
+        let mut world = match run.unwrap_or_else(|_| Err(Violation("a panic".into()))) {
+            Ok(world) => world,
+            Err(violation) => {
+                broken.push(format!("seed {seed}: {violation}"));
+                continue;
+            }
+        };
+        let is_host = |port: &PortId| port.node < world.hosts();
+        totals.packets +=
+            world.ports().filter(|(port, _)| is_host(port)).map(|(_, of)| of.packets_sent).sum::<u64>();
+        totals.drops += world.drops();
+        totals.deliveries += world.deliveries().len();
+        totals.operations += world.results().len();
+        totals.refusals +=
+            world.results().iter().filter(|result| matches!(result, Err(Failure::Refused(_)))).count();
+        totals.failures_reported += world.endings().len();
+        totals.path_failures += world.total_counters().path_failures;
+    }
+    println!("seeds {seeds:?}: {totals:?}");
+    assert!(
+        broken.is_empty(),
+        "{} schedules broke the promise:\n{}",
+        broken.len(),
+        broken[..broken.len().min(20)].join("\n")
+    );
+    totals
+}
+
+#[test]
+fn fault_schedules_keep_the_promise() {
+    let totals = run_seeds(0..1000);
+    assert!(totals.deliveries > 10_000 && totals.drops > 10_000, "{totals:?}");
+    assert!(totals.operations > 2 * totals.refusals && totals.refusals > 1000, "{totals:?}");
+    assert!(totals.failures_reported > 100 && totals.path_failures > 100, "{totals:?}");
+}
+
+#[test]
+#[ignore = "takes minutes; SEEDS=FIRST..END picks the schedules"]
+fn many_fault_schedules_keep_the_promise() {
+    let seeds = std::env::var("SEEDS").unwrap_or("0..100000".into());
+    let (first, end) = seeds.split_once("..").expect("SEEDS is FIRST..END");
+    run_seeds(first.parse().unwrap()..end.parse().unwrap());
+}
+
+#[test]
+fn one_seed_replays_one_run() {
+    let fingerprint = |seed| {
+        let (mut schedule, mut hasher) = (Schedule::new(seed), DefaultHasher::new());
+        schedule.run().unwrap();
+        schedule.world.deliveries().hash(&mut hasher);
+        schedule.world.ports().for_each(|(_, counters)| counters.hash(&mut hasher));
+        hasher.finish()
+    };
+    for seed in 0..20 {
+        assert_eq!(fingerprint(seed), fingerprint(seed));
+        assert_ne!(fingerprint(seed), fingerprint(seed + 1));
+    }
+}
