@@ -92,6 +92,11 @@ impl Port {
         (HOST_QUEUE.saturating_sub(self.queued_bytes(now)) / (u64::from(self.link.mtu) + FRAMING)) as usize
     }
 
+    /// Sends nothing more before `until`.
+    pub fn jam(&mut self, until: Nanos) {
+        self.drained_at = self.drained_at.max(until * PICOS);
+    }
+
     /// When a full host's queue will be half empty.
     pub fn roomy_at(&self) -> Nanos {
         self.drained_at.saturating_sub(self.picos_to_send(HOST_QUEUE / 2)) / PICOS

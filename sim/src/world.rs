@@ -229,6 +229,12 @@ impl World {
         self.fabric.set_link(self.index(port), is_up);
     }
 
+    /// Stops a port from sending, as a storm of pause frames does. A host's outlet is full meanwhile.
+    pub fn jam(&mut self, port: PortId, duration: Nanos) {
+        let (port, until) = (self.index(port), self.now() + duration);
+        self.fabric.ports[port].jam(until);
+    }
+
     /// Puts any datagram in the socket of the first rail of `host`.
     pub fn inject(&mut self, host: usize, datagram: &[u8]) {
         let port = self.processes[host].ports[0];

@@ -10,7 +10,7 @@ use super::receipts::Receipts;
 use super::rtt::Rtt;
 use super::sizing::Sizing;
 use super::time::{MILLISECOND, NEVER, Nanos, SECOND};
-use crate::wire::{Ack, expand_number};
+use crate::wire::{Ack, Kind, expand_number};
 
 /// Probes back off to this, and further only as a share of the silence so far.
 const BRISK_PROBES: Nanos = 10 * MILLISECOND;
@@ -162,9 +162,16 @@ impl Path {
         (self.probe_due, self.probes, self.timer_start) = (false, self.probes.saturating_add(1), now);
     }
 
+    /// The rail is full. A probe that cannot leave spends a number, which starts the clock of silence.
+    pub fn note_jam(&mut self, now: Nanos) {
+        if self.probe_due && self.chosen && self.hotel.is_empty() {
+            self.check_in(Guest { kind: Kind::Segment, sent_at: now, offset: 0, chunk_len: 0, size: 0 });
+        }
+    }
+
     /// When to probe, if something here is unacknowledged.
     pub fn probe_at(&self) -> Nanos {
-        if self.hotel.is_empty() || self.probe_due {
+        if self.hotel.is_empty() {
             return NEVER;
         }
         let timeout = self.rtt.probe_timeout();

@@ -26,7 +26,7 @@ fn incast(world: &mut World, len: usize, link: Link) -> Incast {
         resent: counters.segments_resent as f64 / counters.segments_sent as f64,
         fairness: first / last,
     };
-    println!("{incast:.3?} {} {} {counters}", world.drops(), world.socket_drops(0));
+    println!("{incast:.3?}");
     incast
 }
 
@@ -131,7 +131,7 @@ fn a_blackout_is_followed_by_no_resend_storm() {
     assert!(world.run_until_delivered(56, 150 * MILLISECOND));
     finish(&mut world);
     let after = world.total_counters();
-    println!("{lost} lost\n{before}\n{during}\n{after}");
+    assert!(lost > 56, "{lost}");
     assert!(after.duplicates < 56 * 5 && after.segments_resent < after.segments_sent / 20, "{after}");
 }
 

@@ -142,6 +142,11 @@ fn hosts_that_send_and_close_at_once_lose_nothing() {
         slowest = slowest.max(world.now() - start);
         world.settle(PATIENCE).unwrap();
         assert_eq!((world.exit_status(0), world.exit_status(1)), (Some(true), Some(true)), "seed {seed}");
+        assert!(
+            world.endings().iter().all(|ending| ending.report.ends_with("has closed")),
+            "{:?}",
+            world.endings()
+        );
     }
     assert!(slowest < 100 * MILLISECOND, "{slowest} ns");
 }

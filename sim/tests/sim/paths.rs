@@ -54,11 +54,11 @@ fn traffic_leaves_a_dead_rail_and_comes_back() {
     for policy in POLICIES {
         for (end, rail) in [(0, 0), (1, 0), (0, 1), (1, 1)] {
             let mut world = with_policy(2, 2, policy);
-            (0..2000).for_each(|_| world.send(0, 1, 64 * KIB, Mode::Queued).unwrap());
+            (0..1400).for_each(|_| world.send(0, 1, 64 * KIB, Mode::Queued).unwrap());
             world.run_for(20 * MILLISECOND);
             let (port, was_used) = (world.port(end, rail), world.counters(0, rail).bytes_sent > MIB as u64);
             world.set_link(port, false);
-            world.run_for(200 * MILLISECOND);
+            world.run_for(100 * MILLISECOND);
             let before = world.counters(0, rail).bytes_sent;
             world.set_link(port, true);
             world.run_for(100 * MILLISECOND);
@@ -84,6 +84,22 @@ fn a_rail_that_fails_one_way_or_for_large_packets_is_left() {
             assert!(goodput > 0.5, "{policy:?}, {faults:?}: {goodput} Gbit/s");
             finish(&mut world);
         }
+    }
+}
+
+#[test]
+fn a_jammed_rail_is_left() {
+    for (policy, head_start) in POLICIES.into_iter().flat_map(|policy| [(policy, 0), (policy, MILLISECOND)]) {
+        let mut world = with_policy(2, 2, policy);
+        transfer(&mut world, MIB);
+        world.run_for(MILLISECOND);
+        world.send(0, 1, 4 * MIB, Mode::Queued).unwrap();
+        if head_start > 0 {
+            world.run_for(head_start);
+        }
+        world.jam(world.port(0, 0), PATIENCE / 2);
+        assert!(world.run_until_delivered(2, 100 * MILLISECOND), "{policy:?}, after {head_start} ns");
+        finish(&mut world);
     }
 }
 

@@ -172,7 +172,8 @@ impl Schedule {
         match self.rng.u8(..if self.is_fatal { 22 } else { 20 }) {
             0..5 => *self.world.faults(port) = self.faults(),
             5..8 => self.world.set_link(port, false),
-            8..11 => self.world.set_link(port, true),
+            8 => self.world.jam(port, duration),
+            9..11 => self.world.set_link(port, true),
             11 => self.heal(),
             12..14 => self.world.pause(host, duration),
             14..16 => self.world.stall(host, duration),
@@ -238,7 +239,7 @@ fn run_seeds(seeds: Range<u64>) -> Totals {
 
 #[test]
 fn fault_schedules_keep_the_promise() {
-    let totals = run_seeds(0..1000);
+    let totals = run_seeds(0..2000);
     assert!(totals.deliveries > 10_000 && totals.drops > 10_000, "{totals:?}");
     assert!(totals.operations > 2 * totals.refusals && totals.refusals > 1000, "{totals:?}");
     assert!(totals.failures_reported > 100 && totals.path_failures > 100, "{totals:?}");

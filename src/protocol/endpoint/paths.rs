@@ -67,10 +67,13 @@ impl<H: Host> Endpoint<H> {
         }
     }
 
-    /// The path for the next batch: the least loaded of those with an open window.
+    /// The path for the next batch: the least loaded of those with an open window, and room in their rail.
     #[inline]
-    pub(super) fn pick_path(&self, now: Nanos) -> Option<usize> {
-        let open = self.paths.iter().enumerate().filter(|(_, path)| path.chosen && self.is_open(path, now));
+    pub(super) fn pick_path(&self, now: Nanos, mut has_room: impl FnMut(usize) -> bool) -> Option<usize> {
+        let is_usable = |(_, path): &(usize, &Path)| {
+            path.chosen && self.is_open(path, now) && has_room(path.local.into())
+        };
+        let open = self.paths.iter().enumerate().filter(is_usable);
         // A short reply goes back the way that the request came, and carries its ACK.
         let is_short = |path: &Path| self.outbound.unposted() < path.sizing.size().into();
         let cost =

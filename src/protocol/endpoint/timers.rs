@@ -26,7 +26,7 @@ impl<H: Host> Endpoint<H> {
     }
 
     fn probe_at(&self, path: &Path, now: Nanos) -> Nanos {
-        if path.probe_due {
+        if path.probe_due && path.hotel.is_empty() {
             NEVER
         } else if self.has_said_goodbye {
             path.probe_at()
@@ -34,7 +34,9 @@ impl<H: Host> Endpoint<H> {
             // Nothing depends on the answer. A few tries complete a search that a short message outran.
             if path.probes < FALLBACK_PROBES { path.probe_at() } else { NEVER }
         } else if path.chosen && path.hotel.is_empty() {
-            let is_blocked = self.outbound.unposted() > 0 && self.outbound.sendable() == 0;
+            // By the peer's window, or by a jammed rail that another path could relieve.
+            let is_blocked =
+                self.outbound.unposted() > 0 && (self.outbound.sendable() == 0 || self.paths.len() > 1);
             path.answered_at + if is_blocked { WINDOW_PROBES } else { SLOWEST_PROBES }
         } else if path.fallback
             && path.health != Health::Up
@@ -56,7 +58,9 @@ impl<H: Host> Endpoint<H> {
         let deadline = |path: &Path| {
             let is_paced = path.chosen && self.outbound.has_work() && path.paced_until() > now;
             let pacing = if is_paced { path.paced_until() } else { NEVER };
-            self.probe_at(path, now).min(path.loss_at()).min(path.receipts.due_at()).min(pacing)
+            // An overdue ACK waits for room in the outlet, not for time to pass.
+            let ack = if path.receipts.due_at() > now { path.receipts.due_at() } else { NEVER };
+            self.probe_at(path, now).min(path.loss_at()).min(ack).min(pacing)
         };
         let of_paths = self.paths.iter().map(deadline).min().unwrap_or(NEVER);
         if of_paths != NEVER {
@@ -75,6 +79,10 @@ impl<H: Host> Endpoint<H> {
             if self.probe_at(&self.paths[index], now) <= now {
                 if self.has_said_goodbye && self.paths[index].probes >= GOODBYES {
                     return self.end(Failure::Cancelled, shared);
+                }
+                // A probe that a jammed rail has not taken is as good as lost.
+                if self.paths[index].probe_due {
+                    self.paths[index].note_probe(now);
                 }
                 self.paths[index].probe_due = true;
                 if !self.has_said_goodbye && self.is_waiting() {
@@ -128,9 +136,12 @@ impl<H: Host> Endpoint<H> {
     /// Says goodbye on every path that the peer has used, as it may be waiting for an ACK on any.
     pub(super) fn begin_goodbye(&mut self, shared: &mut Shared<H>) {
         self.has_said_goodbye = true;
+        // One without an ACK could arrive first, and make delivered data look lost.
+        let has_heard = self.paths.iter().any(|path| !path.receipts.is_empty());
         for path in &mut self.paths {
             path.evict(u16::MAX, |_| {});
-            (path.probe_due, path.probes) = (path.health == Health::Up || !path.receipts.is_empty(), 0);
+            path.probe_due = if has_heard { !path.receipts.is_empty() } else { path.health == Health::Up };
+            path.probes = 0;
         }
         if !self.paths.iter().any(|path| path.probe_due) {
             self.end(Failure::Cancelled, shared);

@@ -33,7 +33,7 @@ const NO_BODY: Body = Body::Chunk(0..0);
 
 impl<H: Host> Endpoint<H> {
     pub fn can_send_data(&self, now: Nanos) -> bool {
-        self.outbound.has_work() && self.pick_path(now).is_some()
+        self.outbound.has_work() && self.pick_path(now, |_| true).is_some()
     }
 
     /// Sends one batch on one path. Returns the number of packets.
@@ -41,7 +41,8 @@ impl<H: Host> Endpoint<H> {
         if !self.outbound.has_work() {
             return 0;
         }
-        let Some(index) = self.pick_path(now) else { return 0 };
+        let is_only_path = self.paths.len() == 1;
+        let Some(index) = self.pick_path(now, |rail| is_only_path || outlet.room(rail) > 0) else { return 0 };
         let room = self.room(index, outlet);
         let path = &self.paths[index];
         let (size, window, rail) = (path.sizing.size(), path.window(), usize::from(path.local));
@@ -111,6 +112,7 @@ impl<H: Host> Endpoint<H> {
             }
             if self.room(index, outlet) == 0 {
                 is_done = false;
+                self.paths[index].note_jam(now);
             } else if self.paths[index].probe_due {
                 self.send_probe(index, now, shared, outlet);
             } else {
