@@ -1,0 +1,55 @@
+"""Runs the cases of programs/*.c: each alone over loopback, and some again under valgrind and under loss."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from harness.paths import ROOT
+from harness.process import run
+
+SOURCES = {source.stem: source for source in sorted((Path(__file__).parent / "programs").glob("*.c"))}
+LOOPBACK = {"SEQLANE_IF_INCLUDE": "lo"}
+
+
+def cases(program):
+    return re.findall(r"^CASE\((\w+)\)", SOURCES[program].read_text(), re.MULTILINE)
+
+
+@pytest.mark.parametrize(("program", "case"), [(program, case) for program in SOURCES for case in cases(program)])
+def test_case(build, program, case):
+    result = run(build(SOURCES[program]), case, env=LOOPBACK, timeout=60)
+    assert result.passed() == [case]
+    if case == "without_a_callback_a_failure_is_logged":
+        assert "%s survivor" in result.stderr
+        assert "victim" in result.stderr
+    else:
+        assert result.stderr == ""
+
+
+@pytest.mark.parametrize("program", ["arguments", "messages", "one_sided"])
+def test_valgrind_finds_no_error_or_leak(build, program):
+    valgrind = ["valgrind", "--quiet", "--error-exitcode=9", "--leak-check=full", "--fair-sched=yes"]
+    assert run(*valgrind, build(SOURCES[program]), env=LOOPBACK).passed() == cases(program)
+
+
+@pytest.mark.parametrize("provider", ["seqlane", "udp"])
+@pytest.mark.parametrize("program", ["messages", "one_sided"])
+def test_across_a_switch_that_drops_a_tenth(build, testbed, program, provider):
+    bed = testbed()
+    bed("loss", 10)
+    env = {"NAMESPACES": "/run/netns", "SEQLANE_IF_INCLUDE": "eth0,lo", "SEQLANE_PROVIDER": provider}
+    assert bed.run("h1", build(SOURCES[program]), env=env).passed() == cases(program)
+    assert bed.struck("loss") > 100
+
+
+def test_every_function_of_the_header_is_called():
+    declared = set(re.findall(r"\b(seqlane_\w+)\(", (ROOT / "include" / "seqlane.h").read_text()))
+    called = set(re.findall(r"\b(seqlane_\w+)\(", "".join(source.read_text() for source in SOURCES.values())))
+    assert declared
+    assert declared <= called
+
+
+@pytest.mark.parametrize("language", [["-xc", "-std=c99"], ["-xc++", "-std=c++11"]], ids=["c99", "c++11"])
+def test_the_header_stands_alone(stage, language):
+    run("cc", *language, "-pedantic", "-Wall", "-Wextra", "-Werror", "-fsyntax-only", stage / "include" / "seqlane.h")
