@@ -39,7 +39,7 @@ endif
 
 cargo-build:
 ifneq ($(CARGO),)
-	$(CARGO) build --release --workspace
+	$(CARGO) build --release --package seqlane
 else
 	@test -e $(RELEASE)/libseqlane.a || { echo "cargo is not on PATH: install Rust, or set CARGO." >&2; exit 1; }
 	@echo "cargo is not on PATH: using the library as it was last built."

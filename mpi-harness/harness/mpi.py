@@ -51,7 +51,8 @@ def start(
     """
     hosts = hosts or (bed.hosts if bed else ["localhost"] * 2)
     mpirun = open_mpi_tool("mpirun")
-    mca = dict(transport.mca)
+    # By default mpirun waits seconds between the signals that end a failed job.
+    mca = {"odls_base_sigkill_timeout": 0, **transport.mca}
     if len(hosts) > len(os.sched_getaffinity(0)):
         mca.setdefault("mpi_yield_when_idle", 1)
     if bed:
