@@ -2,18 +2,15 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use parking_lot::RwLock;
-
+use super::handlers::Handlers;
 use super::handles::Handle;
 use super::status::{self, Fault, OK, guard};
 use super::{output, span, text};
 use crate::engine::{Engine, Error, Identity, Settings, Upcall};
 use crate::protocol::{Failure, Memory, Peer};
 
-pub type HandlerFn = unsafe extern "C" fn(*mut c_void, u64, u8, *const c_void, usize);
 pub type DoneFn = unsafe extern "C" fn(*mut c_void, c_int);
 type PeerEndFn = unsafe extern "C" fn(*mut c_void, u64, c_int, *const c_char);
-type Handler = (HandlerFn, Foreign<c_void>);
 
 /// A pointer that belongs to the caller, and only travels back to it.
 pub struct Foreign<T>(pub *mut T);
@@ -44,7 +41,7 @@ impl Completion {
 }
 
 pub struct Callbacks {
-    pub handlers: RwLock<[Option<Handler>; 256]>,
+    pub handlers: Handlers,
     on_peer_end: Option<(PeerEndFn, Foreign<c_void>)>,
 }
 
@@ -59,7 +56,7 @@ impl Callbacks {
     pub fn run(&self, upcall: Upcall<'_, Completion>) -> Result<(), u8> {
         match upcall {
             Upcall::Fragment { peer, tag, data } => {
-                let (handler, arg) = self.handlers.read()[usize::from(tag)].ok_or(tag)?;
+                let (handler, arg) = self.handlers.get(tag).ok_or(tag)?;
                 // SAFETY: the caller's own function and argument; `data` outlives the call.
                 unsafe { handler(arg.0, peer.0, tag, data.as_ptr().cast(), data.len()) };
             }
@@ -156,7 +153,7 @@ pub unsafe extern "C" fn seqlane_open(options: *const Options, context: *mut Han
         };
         let engine = Engine::open(Identity { name, rank: options.rank as u32 }, settings)?;
         let on_peer_end = options.on_peer_end.map(|on_end| (on_end, Foreign(options.arg)));
-        let callbacks = Callbacks { handlers: RwLock::new([None; 256]), on_peer_end };
+        let callbacks = Callbacks { handlers: Handlers::default(), on_peer_end };
         let handle = Handle::insert(Context { engine, callbacks })?;
         // SAFETY: not null, so the caller's place for the result.
         unsafe { context.write(handle) };

@@ -2,13 +2,12 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 
-use smallvec::SmallVec;
-
-use super::context::{Completion, DoneFn, Foreign, HandlerFn};
+use super::context::{Completion, DoneFn, Foreign};
+use super::handlers::HandlerFn;
 use super::handles::Handle;
 use super::span;
 use super::status::{Fault, OK, PENDING};
-use crate::engine::{Sent, Urgency};
+use crate::engine::{Sent, Span, Urgency};
 use crate::protocol::Peer;
 
 const MOST_PARTS: usize = 1024;
@@ -30,7 +29,7 @@ pub unsafe extern "C" fn seqlane_set_handler(
     arg: *mut c_void,
 ) -> c_int {
     context.enter(|context| {
-        context.callbacks.handlers.write()[usize::from(tag)] = handler.map(|handler| (handler, Foreign(arg)));
+        context.callbacks.handlers.set(tag, handler.map(|handler| (handler, Foreign(arg))));
         Ok(OK)
     })
 }
@@ -72,14 +71,15 @@ pub unsafe extern "C" fn seqlane_sendv(
         } else if done.is_none() && urgency != Urgency::AtOnce {
             return Err(Fault::Null("done"));
         }
-        let mut spans = SmallVec::<[_; 4]>::new();
-        for index in 0..count {
-            // SAFETY: `parts` has `count` entries, whose bytes the caller keeps until the completion.
-            spans.push(unsafe {
-                span((*parts.add(index)).iov_base, (*parts.add(index)).iov_len, "iov_base")
-            }?);
-        }
-        let sent = context.engine.send(Peer(peer), tag, &spans, urgency, Completion::new(done, arg))?;
+        // SAFETY: `parts` has `count` entries, whose bytes the caller keeps until the completion. An
+        // entry that `span` accepts is a valid `Span`, which has the same layout.
+        let spans: &[Span] = unsafe {
+            for index in 0..count {
+                span((*parts.add(index)).iov_base, (*parts.add(index)).iov_len, "iov_base")?;
+            }
+            if count == 0 { &[] } else { std::slice::from_raw_parts(parts.cast(), count) }
+        };
+        let sent = context.engine.send(Peer(peer), tag, spans, urgency, Completion::new(done, arg))?;
         Ok(if sent == Sent::Complete { OK } else { PENDING })
     })
 }

@@ -2,6 +2,7 @@
 
 mod context;
 mod describe;
+mod handlers;
 mod handles;
 mod messages;
 mod one_sided;

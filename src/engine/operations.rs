@@ -156,7 +156,7 @@ impl<T> Engine<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn dispatch(&self, state: &mut State<T>, peer: Peer, departure: Departure) {
         const BATCH: u64 = BATCH_BYTES as u64;
         let due = match departure {

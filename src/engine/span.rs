@@ -7,9 +7,12 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use crate::protocol::Memory;
 use crate::wire::Atomic;
 
+/// Laid out as an `iovec`.
+#[repr(C)]
 #[derive(Debug)]
 pub struct Span {
-    start: NonNull<u8>,
+    /// Null only if `len` is 0.
+    start: *mut u8,
     len: usize,
 }
 
@@ -23,14 +26,14 @@ impl Span {
     /// that grants puts or atomics.
     #[inline]
     pub unsafe fn new(start: *const u8, len: usize) -> Self {
-        Span { start: NonNull::new(start.cast_mut()).unwrap_or(NonNull::dangling()), len }
+        Span { start: start.cast_mut(), len }
     }
 
     #[inline]
     fn pointer_to(&self, range: &Range<usize>) -> NonNull<u8> {
         assert!(range.start <= range.end && range.end <= self.len);
         // SAFETY: the offset is within the span.
-        unsafe { self.start.add(range.start) }
+        unsafe { NonNull::new(self.start).unwrap_or(NonNull::dangling()).add(range.start) }
     }
 }
 
@@ -38,7 +41,7 @@ impl Memory for Span {
     #[inline]
     fn bytes(&self) -> &[u8] {
         // SAFETY: readable, by the contract of `new`.
-        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+        unsafe { std::slice::from_raw_parts(self.pointer_to(&(0..0)).as_ptr(), self.len) }
     }
 
     #[inline]
@@ -50,7 +53,7 @@ impl Memory for Span {
 
     #[inline]
     fn view(&self, range: Range<usize>) -> Self {
-        Span { start: self.pointer_to(&range), len: range.len() }
+        Span { start: self.pointer_to(&range).as_ptr(), len: range.len() }
     }
 
     fn update(&mut self, at: usize, operation: Atomic) -> Option<u64> {

@@ -62,17 +62,9 @@ impl Outlet for Lanes {
     fn post(&mut self, rail: usize, route: u64, head: &[u8], body: &[&[u8]]) {
         let lane = &mut self.0[rail];
         lane.has_posted = true;
-        match body {
-            // SAFETY: the body lasts until the next call into the protocol, and `State` flushes before that.
-            [whole] if *GATHER && whole.len() >= 1024 => unsafe {
-                lane.open.rail.post_gather(Route(route), head, whole)
-            },
-            _ => lane.open.rail.post(Route(route), head, body),
-        }
+        lane.open.rail.post(Route(route), head, body);
     }
 }
-static GATHER: std::sync::LazyLock<bool> =
-    std::sync::LazyLock::new(|| std::env::var_os("X_GATHER").is_some());
 
 pub struct State<T> {
     pub transport: Transport<Application<T>>,
@@ -149,7 +141,6 @@ impl<T> State<T> {
     }
 
     /// Sends to `peer` alone, up to a few batches, while at least `least` bytes wait for it.
-    #[inline]
     pub fn transmit_to(&mut self, peer: Peer, least: u64, mut now: Nanos) -> Nanos {
         for _ in 0..BATCHES_IN_A_POLL {
             let has_sent = self.transport.transmit_to(peer, now, &mut self.lanes);

@@ -14,11 +14,15 @@ use super::{Error, Route};
 const STAGING: usize = 320 << 10;
 /// Providers that write headers into the prefix expect it aligned.
 const PREFIX_ALIGNMENT: usize = 8;
+/// How far ahead of a long body to prefetch. The processor's own prefetcher stops at every page.
+const PREFETCH_DISTANCE: usize = 8 << 10;
+const LONG_BODY: usize = 1024;
+const CACHE_LINE: usize = 64;
 
 struct Datagram {
     to: Route,
-    /// The staged bytes, prefix first, and a body left where it was. Staging keeps a gap for that body.
-    parts: [iovec; 2],
+    /// Prefix first.
+    staged: iovec,
 }
 
 pub struct Outbox {
@@ -29,8 +33,7 @@ pub struct Outbox {
     alignment: usize,
     depth: usize,
     max_datagram: usize,
-    /// The provider makes the extension's promises: one completion speaks for a whole batch, and
-    /// bodies can be lent to it.
+    /// The provider makes the extension's promise that one completion speaks for a whole batch.
     batches: bool,
     datagrams: Vec<Datagram>,
     /// Bytes of staging in use.
@@ -102,71 +105,40 @@ impl Outbox {
         mem::take(&mut self.errors)
     }
 
+    /// Copying beats pointing the kernel at the caller's memory: it takes one hot iovec faster than
+    /// two cold ones for each datagram.
     #[inline]
     pub fn post(&mut self, to: Route, head: &[u8], body: &[&[u8]]) {
         let len = head.len() + body.iter().map(|part| part.len()).sum::<usize>();
-        let Some(mut cursor) = self.stage(to, len, &[]) else { return };
-        // SAFETY: `stage` set aside `len` bytes that the provider does not hold.
-        let mut append = |part: &[u8]| unsafe {
-            ptr::copy_nonoverlapping(part.as_ptr(), cursor, part.len());
-            cursor = cursor.add(part.len());
-        };
-        append(head);
-        body.iter().for_each(|part| append(part));
-    }
-
-    /// # Safety
-    /// `body` stays valid until the next `flush` returns.
-    #[inline]
-    pub unsafe fn post_gather(&mut self, to: Route, head: &[u8], body: &[u8]) {
-        if !self.batches {
-            return self.post(to, head, &[body]);
-        }
-        if let Some(cursor) = self.stage(to, head.len(), body) {
-            // SAFETY: `stage` set aside that many bytes, which the provider does not hold.
-            unsafe { ptr::copy_nonoverlapping(head.as_ptr(), cursor, head.len()) };
-        }
-    }
-
-    /// Adds a datagram of `copied` bytes and then `lent`, and returns where the former go.
-    #[inline]
-    fn stage(&mut self, to: Route, copied: usize, lent: &[u8]) -> Option<*mut u8> {
-        let len = copied + lent.len();
-        if len > self.max_datagram {
-            self.count_error(libc::EMSGSIZE);
-            return None;
-        }
         let end = self.staged + self.footprint(len);
-        if end > STAGING || self.datagrams.len() == self.depth {
-            self.count_error(libc::ENOBUFS);
-            return None;
+        if len > self.max_datagram {
+            return self.count_error(libc::EMSGSIZE);
+        } else if end > STAGING || self.datagrams.len() == self.depth {
+            return self.count_error(libc::ENOBUFS);
         }
         let start = self.region.bytes.wrapping_add(mem::replace(&mut self.staged, end));
-        let parts = [
-            iovec { iov_base: start.cast(), iov_len: self.prefix + copied },
-            iovec { iov_base: lent.as_ptr().cast_mut().cast(), iov_len: lent.len() },
-        ];
-        self.datagrams.push(Datagram { to, parts });
-        Some(start.wrapping_add(self.prefix))
+        self.datagrams
+            .push(Datagram { to, staged: iovec { iov_base: start.cast(), iov_len: self.prefix + len } });
+        if let [long] = body
+            && long.len() >= LONG_BODY
+        {
+            prefetch(long.as_ptr().wrapping_add(PREFETCH_DISTANCE), long.len());
+        }
+        let mut cursor = start.wrapping_add(self.prefix);
+        for part in [head].iter().chain(body) {
+            // SAFETY: `len` bytes of staging were set aside, which the provider does not hold.
+            unsafe {
+                ptr::copy_nonoverlapping(part.as_ptr(), cursor, part.len());
+                cursor = cursor.add(part.len());
+            }
+        }
     }
 
     #[inline]
     pub fn flush(&mut self) {
-        let fresh = mem::replace(&mut self.flushed, self.datagrams.len());
-        if !self.is_busy() {
-            return;
-        }
-        self.progress();
-        for Datagram { parts: [staged, lent], .. } in self.datagrams.iter_mut().skip(fresh.max(self.taken)) {
-            // SAFETY: the body is valid until we return, and `stage` left a gap for it.
-            unsafe {
-                ptr::copy_nonoverlapping(
-                    lent.iov_base,
-                    staged.iov_base.byte_add(staged.iov_len),
-                    lent.iov_len,
-                )
-            };
-            staged.iov_len += mem::take(&mut lent.iov_len);
+        self.flushed = self.datagrams.len();
+        if self.is_busy() {
+            self.progress();
         }
     }
 
@@ -185,15 +157,15 @@ impl Outbox {
     }
 
     fn submit(&mut self) {
-        let mut descriptors = [self.region.descriptor; 2];
+        let mut descriptor = self.region.descriptor;
         while self.taken < self.flushed {
-            let Datagram { to, parts } = &self.datagrams[self.taken];
+            let Datagram { to, staged } = &self.datagrams[self.taken];
             let more = self.taken + 1 < self.flushed;
             let awaited = !(more && self.batches);
             let message = fi_msg {
-                msg_iov: parts.as_ptr(),
-                desc: descriptors.as_mut_ptr(),
-                iov_count: if parts[1].iov_len == 0 { 1 } else { 2 },
+                msg_iov: staged,
+                desc: &mut descriptor,
+                iov_count: 1,
                 addr: to.0,
                 context: if awaited {
                     self.region.contexts.wrapping_add(self.taken).cast()
@@ -203,8 +175,7 @@ impl Outbox {
                 data: 0,
             };
             let flags = if more { FI_MORE } else { 0 } | if awaited { FI_COMPLETION } else { 0 };
-            // SAFETY: the staged bytes and the context are left alone until the send completes, and a
-            // body is lent only to a provider that lets go of it by the end of this loop.
+            // SAFETY: the staged bytes and the context are left alone until the send completes.
             match -unsafe { fi_sendmsg(self.ep, &message, flags) } as c_int {
                 0 => self.awaited += usize::from(awaited),
                 FI_EAGAIN => return,
@@ -241,11 +212,11 @@ impl Outbox {
         self.datagrams.drain(..self.flushed);
         (self.flushed, self.taken) = (0, 0);
         let Some(first) = self.datagrams.first() else { return self.staged = 0 };
-        let freed = first.parts[0].iov_base.addr() - self.region.bytes.addr();
+        let freed = first.staged.iov_base.addr() - self.region.bytes.addr();
         self.staged -= freed;
         // SAFETY: both ranges lie in staging.
         unsafe { ptr::copy(self.region.bytes.add(freed), self.region.bytes, self.staged) };
-        for Datagram { parts: [staged, _], .. } in &mut self.datagrams {
+        for Datagram { staged, .. } in &mut self.datagrams {
             staged.iov_base = staged.iov_base.wrapping_byte_sub(freed);
         }
     }
@@ -253,5 +224,19 @@ impl Outbox {
     #[cold]
     fn count_error(&mut self, errno: c_int) {
         self.errors = (self.errors.0 + 1, Some(errno));
+    }
+}
+
+/// Only a hint, so the addresses need not be valid.
+#[inline]
+fn prefetch(start: *const u8, len: usize) {
+    for line in (0..len).step_by(CACHE_LINE).map(|at| start.wrapping_add(at)) {
+        // SAFETY: a prefetch never faults, and changes nothing that a program can see.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = line;
     }
 }

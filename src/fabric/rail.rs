@@ -138,16 +138,6 @@ impl Rail {
         self.outbox.post(to, head, body);
     }
 
-    /// As [`Rail::post`], but `body` is not copied where the provider allows that.
-    ///
-    /// # Safety
-    /// `body` stays valid and unchanged until the next `flush` returns.
-    #[inline]
-    pub unsafe fn post_gather(&mut self, to: Route, head: &[u8], body: &[u8]) {
-        // SAFETY: the caller's promise.
-        unsafe { self.outbox.post_gather(to, head, body) }
-    }
-
     /// Sends what was posted. What the provider cannot take now is retried by the next `flush`,
     /// `room` or `receive`. A send that fails drops that datagram only.
     #[inline]

@@ -80,6 +80,15 @@ impl Assembler {
         while !input.is_empty() {
             if matches!(self.reading, Reading::Header { .. }) {
                 let Some(frame) = self.read_header(&mut input)? else { break };
+                // The common case, without the steps that a frame in pieces needs.
+                if let Frame::Fragment { tag, len } = frame
+                    && let Some(whole) = input.split_off(..len as usize)
+                {
+                    let mut data = effects.pool.take(whole.len());
+                    data.extend_from_slice(whole);
+                    self.deliver(tag, data, effects);
+                    continue;
+                }
                 if !self.begin(frame, effects)? {
                     continue;
                 }
@@ -176,12 +185,15 @@ impl Assembler {
     }
 
     #[inline]
+    fn deliver<H: Host>(&mut self, tag: u8, data: Vec<u8>, effects: &mut Effects<'_, H>) {
+        self.undelivered += footprint(&data);
+        effects.events.push_back(Event::Fragment { peer: effects.peer, tag, data });
+    }
+
+    #[inline]
     fn finish<H: Host>(&mut self, effects: &mut Effects<'_, H>) -> Result<(), Failure> {
         match std::mem::take(&mut self.reading) {
-            Reading::Fragment { tag, data } => {
-                self.undelivered += footprint(&data);
-                effects.events.push_back(Event::Fragment { peer: effects.peer, tag, data });
-            }
+            Reading::Fragment { tag, data } => self.deliver(tag, data, effects),
             Reading::Put { .. } => effects.answer(Frame::Done { value: 0 }),
             Reading::Refused(refusal) => effects.answer(Frame::Refused(refusal)),
             Reading::Data { .. } => effects.complete_request(Ok(0))?,

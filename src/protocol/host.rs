@@ -28,7 +28,7 @@ pub trait Outlet {
     fn resolve(&mut self, rail: usize, remote: &RailName) -> Option<u64>;
     /// How many more datagrams `rail` takes now.
     fn room(&mut self, rail: usize) -> usize;
-    /// Sends one datagram. `body` stays unchanged until the next call into the protocol.
+    /// Sends one datagram.
     fn post(&mut self, rail: usize, route: u64, head: &[u8], body: &[&[u8]]);
 }
 

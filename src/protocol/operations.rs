@@ -74,7 +74,7 @@ impl<H: Host> Transport<H> {
 
     /// Queues the concatenation of `parts` as one fragment. With `lend` they may be read until the
     /// send is complete; without, they are copied now.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, peer: Peer, tag: u8, parts: &[H::Memory], lend: bool) -> Result<Ticket, Failure> {
         let index = self.find_open(peer)?;
         let (outbound, pool) = (&mut self.endpoints[index].outbound, &mut self.shared.pool);

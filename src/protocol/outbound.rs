@@ -101,13 +101,23 @@ impl<M: Memory> Outbound<M> {
         self.end + len <= self.limit
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_frame(&mut self, frame: Frame, pool: &mut Pool) {
         self.copy(frame.write(&mut [0; MAX_FRAME_HEADER]), pool);
     }
 
-    #[inline]
-    pub fn copy(&mut self, mut data: &[u8], pool: &mut Pool) {
+    #[inline(always)]
+    pub fn copy(&mut self, data: &[u8], pool: &mut Pool) {
+        match self.pieces.back_mut() {
+            Some(Piece { bytes: Bytes::Copied(page), .. }) if data.len() <= page.capacity() - page.len() => {
+                page.extend_from_slice(data);
+                self.end += data.len() as u64;
+            }
+            _ => self.copy_across_pages(data, pool),
+        }
+    }
+
+    fn copy_across_pages(&mut self, mut data: &[u8], pool: &mut Pool) {
         while !data.is_empty() {
             let page_size = match self.pieces.back_mut() {
                 Some(Piece { bytes: Bytes::Copied(page), .. }) if page.len() < page.capacity() => {

@@ -7,7 +7,7 @@ use super::time::{MICROSECOND, NEVER, Nanos};
 use crate::wire::{Ack, Head, Header, MAX_ACK_RANGES, expand_number};
 
 /// How long an ACK that nobody waits for may wait for data to travel with.
-pub const ACK_DELAY: Nanos = 15 * MICROSECOND;
+pub const ACK_DELAY: Nanos = 30 * MICROSECOND;
 
 pub struct Receipts {
     /// Runs of numbers as `(first, last)`, oldest first.

@@ -24,6 +24,8 @@ pub struct Transport<H: Host> {
     pub(super) endpoints: Slab<Endpoint<H>>,
     /// `None` marks a peer that is gone, so that its delayed packets are not taken for a new one.
     by_key: FxHashMap<u64, Option<usize>>,
+    /// The endpoint last acted on. Packets and sends come in runs, so it is usually the next one too.
+    recent: usize,
     /// Endpoints that may owe an ACK or a probe, or need a new deadline. They go before any data.
     touched: VecDeque<usize>,
     /// Endpoints with data, credit and an open window. They take turns, a batch each.
@@ -41,6 +43,7 @@ impl<H: Host> Transport<H> {
             shared: Shared::new(config, address, socket_buffers),
             endpoints: Slab::new(),
             by_key: FxHashMap::default(),
+            recent: 0,
             touched: VecDeque::new(),
             ready: VecDeque::new(),
             timers: BinaryHeap::new(),
@@ -97,7 +100,10 @@ impl<H: Host> Transport<H> {
 
     #[inline]
     pub(super) fn index_of(&self, peer: Peer) -> Option<usize> {
-        *self.by_key.get(&peer.0)?
+        match self.endpoints.get(self.recent) {
+            Some(endpoint) if endpoint.peer() == peer => Some(self.recent),
+            _ => *self.by_key.get(&peer.0)?,
+        }
     }
 
     #[inline]
@@ -107,6 +113,7 @@ impl<H: Host> Transport<H> {
 
     #[inline]
     pub(super) fn touch(&mut self, index: usize) {
+        self.recent = index;
         if !std::mem::replace(&mut self.endpoints[index].is_touched, true) {
             self.touched.push_back(index);
         }
@@ -124,13 +131,15 @@ impl<H: Host> Transport<H> {
         };
         let key = sender_key(packet.header.key, self.shared.address.key);
         let is_greeting = || packet.header.kind == Kind::Hello && Address::peek_key(packet.body) == Ok(key);
-        let index = match self.by_key.get(&key) {
-            Some(&Some(index)) => index,
-            None if is_greeting() && !self.is_closing => match Address::parse(packet.body) {
-                Ok(address) => self.insert(address),
-                Err(_) => return counters.dropped_malformed += 1,
-            },
-            _ => return counters.dropped_stray += 1,
+        let index = match self.index_of(Peer(key)) {
+            Some(index) => index,
+            None if is_greeting() && !self.is_closing && !self.by_key.contains_key(&key) => {
+                match Address::parse(packet.body) {
+                    Ok(address) => self.insert(address),
+                    Err(_) => return self.shared.rails[arrival.rail].counters.dropped_malformed += 1,
+                }
+            }
+            None => return self.shared.rails[arrival.rail].counters.dropped_stray += 1,
         };
         self.endpoints[index].on_packet(&packet, arrival, now, &mut self.shared);
         self.touch(index);

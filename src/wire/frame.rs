@@ -61,7 +61,7 @@ pub enum Frame {
 }
 
 impl Frame {
-    #[inline]
+    #[inline(always)]
     pub fn write<'a>(&self, buffer: &'a mut [u8; MAX_FRAME_HEADER]) -> &'a [u8] {
         let mut out = &mut buffer[..];
         let mut put = |bytes: &[u8], words: &[u64]| {
@@ -86,7 +86,7 @@ impl Frame {
     }
 
     /// The frame at the start of `input` and the length of its header, or `None` if more must come.
-    #[inline]
+    #[inline(always)]
     pub fn parse(input: &[u8]) -> Result<Option<(Frame, usize)>, Error> {
         const HEADER_LENS: [usize; 9] = [4, 10, 25, 25, 25, 33, 9, 9, 2];
         let Some(&kind) = input.first() else { return Ok(None) };

@@ -31,7 +31,6 @@ macro_rules! on_every_provider {
 on_every_provider!(
     bursts_arrive_whole_and_in_order,
     a_batch_reaches_each_of_its_destinations,
-    a_lent_body_is_free_once_flush_returns,
     nothing_leaves_before_flush,
     an_oversized_datagram_is_dropped_alone,
     a_post_without_room_is_counted,
@@ -86,18 +85,6 @@ fn a_batch_reaches_each_of_its_destinations(provider: &Provider) {
     });
     assert_eq!(first, [&sent[..2], &sent[4..]].concat());
     assert_eq!(second, sent[2..4]);
-}
-
-fn a_lent_body_is_free_once_flush_returns(provider: &Provider) {
-    let mut pair = Pair::on(provider, LOOPBACK);
-    let mut body = vec![7; 500];
-    for _ in 0..5 {
-        // SAFETY: `body` is left alone until the flush returns.
-        unsafe { pair.from.post_gather(pair.route, &[7], &body) };
-    }
-    pair.from.flush();
-    body.fill(0);
-    assert_eq!(pair.collect(5), vec![vec![7; 501]; 5]);
 }
 
 fn nothing_leaves_before_flush(provider: &Provider) {
@@ -227,13 +214,10 @@ fn a_full_socket_delays_datagrams_and_loses_none() {
         for provider in socket_providers() {
             let mut pair = Pair::on(&provider, LOOPBACK);
             let mut sent = Vec::new();
-            // Goes on posting past the first refusal, so that lent bodies wait at both levels.
+            // Goes on posting past the first refusal, so that datagrams wait at both levels.
             for batch in 0..5 {
                 let mut bodies = datagrams((0..40).map(|index| 1000 + batch + index / 16));
-                // SAFETY: `bodies` is left alone until the flush returns.
-                bodies
-                    .iter()
-                    .for_each(|body| unsafe { pair.from.post_gather(pair.route, &body[..8], &body[8..]) });
+                bodies.iter().for_each(|body| pair.from.post(pair.route, &body[..8], &[&body[8..]]));
                 if provider.name() == "seqlane" {
                     socket_of(&pair.from).set_send_buffer_size(4096).unwrap();
                 }

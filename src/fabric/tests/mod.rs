@@ -32,16 +32,12 @@ impl Pair {
 
     /// Sends `datagrams` in as few batches as there is room for, and returns what arrives.
     fn carry(&mut self, datagrams: &[Vec<u8>]) -> Vec<Vec<u8>> {
-        let (mut unsent, mut arrived) = (datagrams.iter().enumerate(), Vec::new());
+        let (mut unsent, mut arrived) = (datagrams.iter(), Vec::new());
         until("all datagrams arrive", || {
-            for (index, datagram) in unsent.by_ref().take(self.from.room()) {
+            for datagram in unsent.by_ref().take(self.from.room()) {
                 let (head, body) = datagram.split_at(datagram.len().min(32));
                 let (left, right) = body.split_at(body.len() / 2);
-                match index % 3 {
-                    // SAFETY: `datagrams` outlives the flush.
-                    0 => unsafe { self.from.post_gather(self.route, head, body) },
-                    _ => self.from.post(self.route, head, &[left, &[], right]),
-                }
+                self.from.post(self.route, head, &[left, &[], right]);
             }
             self.from.flush();
             arrived.extend(drain(&mut self.to));
