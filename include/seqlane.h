@@ -61,7 +61,7 @@ typedef uint64_t seqlane_peer_t;
 /* Says that nothing more will pass to or from `peer`: `status` is SEQLANE_ERR_PEER_CLOSED for an
  * orderly end. `report` names both ends, the addresses tried and the likely cause, and lives for the
  * call. The peer's pending operations fail next. A peer's death is noticed only while something sent
- * to it is unacknowledged. */
+ * to it is unacknowledged, or while it is watched. */
 typedef void (*seqlane_peer_end_fn)(void *arg, seqlane_peer_t peer, int status, const char *report);
 
 /* Zero it, set `size` to its sizeof, and fill in what you need. Later versions may add fields. */
@@ -79,9 +79,10 @@ struct seqlane_options {
 int seqlane_open(const struct seqlane_options *options, seqlane_t **context);
 
 /* Waits until peers have acknowledged all that was sent, for the close_timeout setting at most, and
- * frees the context. Every pending completion runs before it returns. Fragments that no handler has
- * seen yet are dropped. SEQLANE_ERR_UNREACHABLE means that some data may not have arrived; the
- * context is closed all the same. */
+ * frees the context. Every pending completion runs before it returns, and finds the context stale
+ * already. Fragments that no handler has seen yet are dropped. SEQLANE_ERR_UNREACHABLE means that it
+ * gave up on some data, which may not have arrived; the context is closed all the same. A peer that
+ * ended earlier was reported then, and does not count. */
 int seqlane_close(seqlane_t *context);
 
 /* No address is longer. */
@@ -98,6 +99,10 @@ int seqlane_add_peer(seqlane_t *context, const void *address, size_t length, seq
 /* Makes `peer` stale, and frees its state once it has ended. What is queued for it is still sent.
  * Adding it again, or a fragment from it, makes it valid again. */
 int seqlane_remove_peer(seqlane_t *context, seqlane_peer_t peer);
+
+/* With `on` nonzero, probes an idle peer four times a second, so that its death is noticed while we
+ * only wait for it. Calls nest: each with `on` zero undoes one. */
+int seqlane_watch_peer(seqlane_t *context, seqlane_peer_t peer, int on);
 
 /* ---- Messages ---- */
 
@@ -126,7 +131,7 @@ int seqlane_send(seqlane_t *context, seqlane_peer_t peer, uint8_t tag, const voi
                  unsigned flags);
 
 /* Sends the concatenation of up to 1024 `parts` as one fragment, without copying large ones. The
- * receiver holds a fragment whole, so use seqlane_put or seqlane_get for very large data.
+ * receiver holds a fragment whole, and allocates for one over 1 MiB: prefer put or get for those.
  *
  * Returns SEQLANE_OK if the bytes may be reused now, and `done` is then not called. Returns
  * SEQLANE_PENDING if they must stay unchanged until `done` is called. The `parts` array itself is

@@ -1,6 +1,7 @@
 //! Opening and closing a context, its peers, and the dispatch of upcalls to C.
 
 use std::ffi::{c_char, c_int, c_void};
+use std::sync::atomic::AtomicBool;
 
 use super::handlers::Handlers;
 use super::handles::Handle;
@@ -48,6 +49,7 @@ pub struct Callbacks {
 pub struct Context {
     pub engine: Engine<Completion>,
     pub callbacks: Callbacks,
+    pub is_closing: AtomicBool,
 }
 
 impl Callbacks {
@@ -154,7 +156,7 @@ pub unsafe extern "C" fn seqlane_open(options: *const Options, context: *mut Han
         let engine = Engine::open(Identity { name, rank: options.rank as u32 }, settings)?;
         let on_peer_end = options.on_peer_end.map(|on_end| (on_end, Foreign(options.arg)));
         let callbacks = Callbacks { handlers: Handlers::default(), on_peer_end };
-        let handle = Handle::insert(Context { engine, callbacks })?;
+        let handle = Handle::insert(Context { engine, callbacks, is_closing: false.into() })?;
         // SAFETY: not null, so the caller's place for the result.
         unsafe { context.write(handle) };
         Ok(OK)
@@ -164,7 +166,7 @@ pub unsafe extern "C" fn seqlane_open(options: *const Options, context: *mut Han
 #[unsafe(no_mangle)]
 pub extern "C" fn seqlane_close(context: Handle) -> c_int {
     guard(|| {
-        let Context { engine, callbacks } = *context.remove()?;
+        let Context { engine, callbacks, .. } = *context.remove()?;
         // Closing delivers no fragments, so no handler can be missing.
         engine.close(|upcall| callbacks.run(upcall).unwrap_or_default())?;
         Ok(OK)
@@ -207,4 +209,10 @@ pub unsafe extern "C" fn seqlane_add_peer(
 #[unsafe(no_mangle)]
 pub extern "C" fn seqlane_remove_peer(context: Handle, peer: u64) -> c_int {
     context.enter(|context| Ok(context.engine.remove_peer(Peer(peer)).map(|()| OK)?))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn seqlane_watch_peer(context: Handle, peer: u64, on: c_int) -> c_int {
+    context
+        .enter(|context| Ok(context.engine.watch(Peer(peer), if on != 0 { 1 } else { -1 }).map(|()| OK)?))
 }

@@ -39,7 +39,7 @@ impl Handle {
     fn with<T>(self, body: impl FnOnce(&Context) -> Result<T, Fault>) -> Result<T, Fault> {
         // Recursive, because callbacks call in again while a closer may be waiting.
         match &*TABLE[self.0 % SLOTS].read_recursive() {
-            Some((handle, context)) if *handle == self => body(context),
+            Some((handle, context)) if *handle == self && !context.is_closing.load(Relaxed) => body(context),
             _ if self.0 == 0 => Err(Fault::Null("context")),
             _ => Err(Fault::Stale),
         }
@@ -52,9 +52,14 @@ impl Handle {
     }
 
     pub fn remove(self) -> Result<Box<Context>, Fault> {
-        if self.with(|context| Ok(context.engine.is_delivering()))? {
-            return Err(Fault::Argument("a context cannot be closed from its own callback"));
-        }
+        self.with(|context| {
+            if context.engine.is_delivering() {
+                return Err(Fault::Argument("a context cannot be closed from its own callback"));
+            }
+            // Turns new calls away at once, or busy threads could keep the lock from us for ever.
+            context.is_closing.store(true, Relaxed);
+            Ok(())
+        })?;
         let taken = TABLE[self.0 % SLOTS].write().take_if(|(handle, _)| *handle == self);
         taken.map(|(_, context)| context).ok_or(Fault::Stale)
     }

@@ -8,7 +8,13 @@ use super::outbound::Outbound;
 use super::pending::Pending;
 use super::pool::Pool;
 use super::regions::{Access, Regions};
+use super::reorder::WINDOW;
 use crate::wire::{Frame, MAX_FRAME_HEADER, Refusal};
+
+/// The window counts bytes of the stream, and a tiny fragment takes many times its bytes once
+/// unpacked. Past this much memory the stream is therefore kept as it came.
+const MOST_UNPACKED: u64 = 2 * WINDOW;
+const UNPACKING_STEP: usize = 16 << 10;
 
 /// What a frame may act on.
 pub struct Effects<'a, H: Host> {
@@ -55,6 +61,8 @@ pub struct Assembler {
     remaining: u64,
     /// The memory of whole fragments that await their handlers.
     undelivered: u64,
+    /// The rest of the stream, while those hold too much.
+    packed: VecDeque<u8>,
 }
 
 /// What a fragment counts against the window. Even an empty one holds a buffer and an event.
@@ -64,19 +72,42 @@ fn footprint(data: &Vec<u8>) -> u64 {
 
 impl Assembler {
     pub fn undelivered(&self) -> u64 {
-        self.undelivered
+        self.undelivered + self.packed.len() as u64
     }
 
     pub fn release(&mut self, data: &Vec<u8>) {
         self.undelivered = self.undelivered.saturating_sub(footprint(data));
     }
 
+    pub fn holds_packed(&self) -> bool {
+        !self.packed.is_empty()
+    }
+
     #[inline]
-    pub fn consume<H: Host>(
-        &mut self,
-        mut input: &[u8],
-        effects: &mut Effects<'_, H>,
-    ) -> Result<(), Failure> {
+    pub fn consume<H: Host>(&mut self, input: &[u8], effects: &mut Effects<'_, H>) -> Result<(), Failure> {
+        if self.holds_packed() || self.undelivered >= MOST_UNPACKED {
+            self.packed.extend(input);
+            return Ok(());
+        }
+        self.unpack(input, effects)
+    }
+
+    /// Unpacks what was kept back: as much as there is room for, or `all`.
+    pub fn resume<H: Host>(&mut self, all: bool, effects: &mut Effects<'_, H>) -> Result<(), Failure> {
+        let mut packed = std::mem::take(&mut self.packed);
+        while !packed.is_empty() && (all || self.undelivered < MOST_UNPACKED) {
+            let step = packed.as_slices().0.len().min(UNPACKING_STEP);
+            self.unpack(&packed.as_slices().0[..step], effects)?;
+            packed.drain(..step);
+        }
+        if !packed.is_empty() {
+            self.packed = packed;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn unpack<H: Host>(&mut self, mut input: &[u8], effects: &mut Effects<'_, H>) -> Result<(), Failure> {
         while !input.is_empty() {
             if matches!(self.reading, Reading::Header { .. }) {
                 let Some(frame) = self.read_header(&mut input)? else { break };

@@ -118,7 +118,7 @@ impl<H: Host> Transport<H> {
     #[inline]
     pub fn release(&mut self, peer: Peer, data: Vec<u8>) {
         if let Some(index) = self.index_of(peer)
-            && self.endpoints[index].release(&data)
+            && self.endpoints[index].release(&data, &mut self.shared)
         {
             self.touch(index);
         }

@@ -1,7 +1,7 @@
 //! Spare buffers, so that a steady flow of messages allocates nothing.
 
 const SMALLEST: usize = 64;
-pub const LARGEST: usize = 256 << 10;
+pub const LARGEST: usize = 1 << 20;
 const CLASSES: usize = (LARGEST / SMALLEST).ilog2() as usize + 1;
 const MOST_BYTES_IN_A_CLASS: usize = 2 << 20;
 const MOST_BUFFERS_IN_A_CLASS: usize = 1024;

@@ -6,7 +6,7 @@ mod report;
 mod timers;
 mod transmit;
 
-use super::assembler::Assembler;
+use super::assembler::{Assembler, Effects};
 use super::host::{Event, Failure, Host, Peer};
 use super::outbound::Outbound;
 use super::path::Path;
@@ -102,14 +102,26 @@ impl<H: Host> Endpoint<H> {
         self.pending.complete_sends(self.outbound.posted(), self.outbound.acked(), &mut shared.events);
     }
 
-    /// Takes a delivered fragment off the window. Returns whether the peer must hear of that now.
-    pub fn release(&mut self, data: &Vec<u8>) -> bool {
+    /// Takes a delivered fragment off the window. Returns whether there may be something to send.
+    #[inline]
+    pub fn release(&mut self, data: &Vec<u8>, shared: &mut Shared<H>) -> bool {
         self.assembler.release(data);
+        let resumes = self.assembler.holds_packed();
+        if resumes && let Err(failure) = self.unpack_backlog(false, shared) {
+            self.end(failure, shared);
+        }
         let reopens = self.reorder.should_reopen(self.assembler.undelivered()) && !self.has_ended();
         if reopens {
             self.paths.iter_mut().for_each(|path| path.receipts.ack_at_once());
         }
-        reopens
+        reopens || resumes
+    }
+
+    #[cold]
+    fn unpack_backlog(&mut self, all: bool, shared: &mut Shared<H>) -> Result<(), Failure> {
+        let (peer, Shared { pool, regions, events, .. }) = (self.peer(), shared);
+        let (outbound, pending) = (&mut self.outbound, &mut self.pending);
+        self.assembler.resume(all, &mut Effects { peer, pool, regions, events, outbound, pending })
     }
 
     /// Fails what is pending, reports it, and lets go of all memory but the paths'.
@@ -117,6 +129,8 @@ impl<H: Host> Endpoint<H> {
         if self.has_ended() {
             return;
         }
+        // What was acknowledged must be delivered.
+        let failure = self.unpack_backlog(true, shared).err().unwrap_or(failure);
         let lost_something = !self.is_drained();
         if failure != Failure::Cancelled && (lost_something || !self.removed) {
             let report = self.explain(failure, shared).into();

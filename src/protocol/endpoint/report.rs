@@ -15,7 +15,9 @@ impl<H: Host> Endpoint<H> {
         let (us, them) = (&shared.address.label, &self.address.label);
         match failure {
             Failure::Unreachable => self.explain_silence(shared),
-            Failure::PeerClosed if self.is_drained() => format!("{them} has closed"),
+            Failure::PeerClosed if self.is_drained() => {
+                format!("{them} has closed, and said goodbye to {us}")
+            }
             Failure::PeerClosed => format!("{them} closed before it had taken all that {us} sent to it"),
             Failure::Corrupt => format!(
                 "{us} received a corrupt stream from {them}. If the network damages packets, turn the \
