@@ -37,3 +37,6 @@ pub use reorder::WINDOW;
 pub use shared::{Config, PathPolicy, RailState};
 pub use sizing::{LARGEST_PACKET, SMALLEST_PACKET};
 pub use transport::Transport;
+
+#[cfg(test)]
+mod tests;

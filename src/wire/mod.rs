@@ -36,3 +36,6 @@ impl From<bytes::TryGetError> for Error {
 pub fn expand_number(wire: u32, near: u64) -> u64 {
     near.wrapping_add_signed(i64::from(wire.wrapping_sub(near as u32) as i32))
 }
+
+#[cfg(test)]
+mod tests;

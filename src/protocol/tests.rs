@@ -1,0 +1,86 @@
+//! The receiver's two records, checked against plain models. The protocol as a whole is tested in
+//! the simulator.
+
+use std::collections::BTreeSet;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::pool::Pool;
+use super::receipts::Receipts;
+use super::reorder::{Reorder, Verdict};
+use super::{FIRST_NUMBER, WINDOW};
+use crate::wire::{Ack, Head, Header, Kind, Packet};
+
+fn stream(offsets: std::ops::Range<usize>) -> Vec<u8> {
+    offsets.map(|offset| (offset % 251) as u8).collect()
+}
+
+fn header(number: u64, behind: u16) -> Header {
+    let (kind, number) = (Kind::Segment, number as u32);
+    Header { kind, rail: 0, ack_now: false, backlog: false, behind, number, key: 0, offset: 0 }
+}
+
+/// The numbers that an ACK written now would name.
+fn acknowledged(receipts: &mut Receipts, largest: u64) -> BTreeSet<u64> {
+    let mut head = Head::default();
+    receipts.write_ack(Ack::default(), &mut head, 0);
+    let ack = Packet::parse(head.finish(&header(0, 0), &[])).unwrap().ack.unwrap();
+    assert_eq!(ack.largest, largest as u32);
+    ack.ranges(largest).flatten().collect()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    /// Chunks overlap, as they do when a resend is cut to another size.
+    #[test]
+    fn reorder_passes_each_byte_once_as_soon_as_it_can(chunks in vec((-200..2000isize, 1..300usize), 1..200)) {
+        let (mut reorder, mut pool, mut passed) = (Reorder::default(), Pool::default(), Vec::new());
+        let mut has_arrived = vec![false; 500_000];
+        for (ahead, len) in chunks {
+            let offset = passed.len().saturating_add_signed(ahead);
+            let model = &mut has_arrived[offset..offset + len];
+            let expected = if model.contains(&false) { Verdict::New } else { Verdict::Duplicate };
+            model.fill(true);
+            let chunk = stream(offset..offset + len);
+            let verdict = reorder.accept(offset as u64, &chunk, &mut pool, |bytes, _| passed.extend_from_slice(bytes));
+            prop_assert_eq!(verdict, expected);
+            prop_assert_eq!(has_arrived.iter().position(|has| !has), Some(passed.len()));
+            prop_assert_eq!(reorder.received(), passed.len() as u64);
+        }
+        prop_assert_eq!(&passed, &stream(0..passed.len()));
+    }
+
+    #[test]
+    fn reorder_keeps_to_its_window_and_never_takes_it_back(steps in vec((1..2000usize, 0..2 * WINDOW), 1..30)) {
+        let (mut reorder, mut pool, mut limit) = (Reorder::default(), Pool::default(), WINDOW);
+        for (len, undelivered) in steps {
+            reorder.accept(reorder.received(), &vec![0; len], &mut pool, |_, _| {});
+            limit = limit.max(reorder.received() + WINDOW.saturating_sub(undelivered));
+            prop_assert_eq!(reorder.received() + u64::from(reorder.advertise(undelivered)), limit);
+            for offset in [limit - 1, limit, u64::MAX] {
+                prop_assert_eq!(reorder.accept(offset, &[0; 2], &mut pool, |_, _| {}), Verdict::NoRoom);
+            }
+        }
+    }
+
+    /// The numbers straddle the wrap of their 32 bits.
+    #[test]
+    fn receipts_name_all_that_the_sender_still_waits_for_and_nothing_false(
+        arrivals in vec(0..128u64, 1..150),
+        waits_from in 0..128u64,
+    ) {
+        let (mut receipts, mut arrived) = (Receipts::default(), BTreeSet::new());
+        for arrival in arrivals {
+            let number = FIRST_NUMBER + arrival;
+            receipts.record(&header(number, arrival.saturating_sub(waits_from) as u16), 0, false, 0);
+            arrived.insert(number);
+            prop_assert!(receipts.owes_ack());
+            let named = acknowledged(&mut receipts, *arrived.last().unwrap());
+            prop_assert!(named.is_subset(&arrived) && !receipts.owes_ack());
+            prop_assert!(arrived.range(FIRST_NUMBER + waits_from..).all(|number| named.contains(number)));
+        }
+    }
+}

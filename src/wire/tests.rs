@@ -1,0 +1,170 @@
+//! Whatever is written parses back the same, and no other input makes a parser panic.
+
+use std::collections::BTreeSet;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+prop_compose! {
+    fn header()(
+        kind in select(&[Kind::Segment, Kind::Ack, Kind::Padding, Kind::Hello, Kind::Close]),
+        rail in 0..MAX_RAILS as u8,
+        (ack_now, backlog, behind, number, key, offset) in any::<(bool, bool, u16, u32, u64, u64)>(),
+    ) -> Header {
+        Header { kind, rail, ack_now, backlog, behind, number, key, offset }
+    }
+}
+
+prop_compose! {
+    fn ack()(
+        (largest, delay, received, window, credit, marks, reordered) in any::<(u32, u32, u64, u32, u32, u16, bool)>(),
+    ) -> Ack<'static> {
+        Ack { largest, delay, received, window, credit, marks, reordered, encoded_ranges: &[] }
+    }
+}
+
+fn frame() -> impl Strategy<Value = Frame> {
+    let refusals = &[Refusal::UnknownRegion, Refusal::Forbidden, Refusal::OutOfBounds, Refusal::Misaligned];
+    let words = any::<[u64; 4]>;
+    prop_oneof![
+        (any::<u8>(), prop_oneof![0xfff0..0x1_0010u64, any::<u64>()])
+            .prop_map(|(tag, len)| Frame::Fragment { tag, len }),
+        words().prop_map(|[key, offset, len, _]| Frame::Put { key, offset, len }),
+        words().prop_map(|[key, offset, len, _]| Frame::Get { key, offset, len }),
+        words().prop_map(|[key, offset, addend, _]| Frame::Atomic {
+            key,
+            offset,
+            operation: Atomic::FetchAdd(addend)
+        }),
+        words().prop_map(|[key, offset, compare, value]| {
+            Frame::Atomic { key, offset, operation: Atomic::CompareSwap { compare, value } }
+        }),
+        words().prop_map(|[value, ..]| Frame::Done { value }),
+        words().prop_map(|[len, ..]| Frame::Data { len }),
+        select(refusals).prop_map(Frame::Refused),
+    ]
+}
+
+fn rail() -> impl Strategy<Value = RailAddress> {
+    let name = prop_oneof![
+        any::<([u8; 4], u16)>().prop_map(|socket| RailName::Socket(socket.into())),
+        any::<([u8; 16], u16)>().prop_map(|socket| RailName::Socket(socket.into())),
+        vec(any::<u8>(), 0..=MAX_RAIL_NAME).prop_map(|name| RailName::Opaque(name.into())),
+    ];
+    (any::<(u8, u16)>(), name).prop_map(|((link, max_datagram), name)| RailAddress {
+        link,
+        max_datagram,
+        name,
+    })
+}
+
+prop_compose! {
+    fn address()(
+        key in 1u64..,
+        (host, rank, checksum) in any::<(u64, u32, bool)>(),
+        label in "\\PC{0,24}",
+        rails in vec(rail(), 1..=MAX_RAILS),
+    ) -> Address {
+        Address { key, host, rank, checksum, label, rails }
+    }
+}
+
+fn datagram(
+    header: &Header,
+    checksummed: bool,
+    ack: Option<&Ack>,
+    ranges: &[(u64, u64)],
+    body: &[u8],
+) -> Vec<u8> {
+    let mut head = Head::default();
+    head.begin(checksummed);
+    if let Some(ack) = ack {
+        head.add_ack(ack, ranges.iter().copied());
+    }
+    let (front, back) = body.split_at(body.len() / 2);
+    [head.finish(header, &[front, back]), body].concat()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_packet_parses_back(
+        header in header(),
+        checksummed: bool,
+        ack in prop::option::of(ack()),
+        body in vec(any::<u8>(), 0..100),
+    ) {
+        let bytes = datagram(&header, checksummed, ack.as_ref(), &[], &body);
+        prop_assert_eq!(Packet::parse(&bytes), Ok(Packet { header, checksummed, ack, body: &body }));
+        for len in 0..bytes.len() - if checksummed { 0 } else { body.len() } {
+            prop_assert!(Packet::parse(&bytes[..len]).is_err());
+        }
+    }
+
+    #[test]
+    fn no_flipped_bit_passes_for_a_checksummed_packet(header in header(), ack in ack(), body: [u8; 20], bit: Index) {
+        let mut bytes = datagram(&header, true, Some(&ack), &[(5, 9)], &body);
+        let bit = bit.index(8 * bytes.len());
+        bytes[bit / 8] ^= 1 << (bit % 8);
+        prop_assert!(!Packet::parse(&bytes).is_ok_and(|packet| packet.checksummed));
+    }
+
+    /// What does not fit may be left out, but an ACK never names a number that did not arrive.
+    #[test]
+    fn ack_ranges_parse_back(
+        header in header(),
+        runs in vec((prop_oneof![60 => 1..50u64, 1 => 65_530..65_540u64], 1..50u64), 1..80),
+        is_first_long: bool,
+    ) {
+        const LARGEST: u64 = 1 << 40;
+        let (mut ranges, mut last) = (Vec::new(), LARGEST);
+        for (gap, len) in runs {
+            let len = if is_first_long && last == LARGEST { 70_000 } else { len };
+            ranges.push((last + 1 - len, last));
+            last -= len + gap;
+        }
+        let bytes = datagram(&header, false, Some(&Ack::default()), &ranges, &[]);
+        let parsed: Vec<_> = Packet::parse(&bytes).unwrap().ack.unwrap().ranges(LARGEST).collect();
+        for (parsed, &(first, last)) in parsed.iter().zip(&ranges) {
+            prop_assert_eq!(parsed, &(first.max(last - 65_534)..last + 1));
+        }
+        let fit = 1 + parsed.iter().zip(&ranges[1..]).take_while(|(above, (_, last))| above.start - last <= 65_536).count();
+        prop_assert_eq!(parsed.len(), fit.min(MAX_ACK_RANGES));
+    }
+
+    #[test]
+    fn a_frame_parses_back_once_its_header_is_whole(frame in frame(), rest: [u8; 3]) {
+        let header = frame.write(&mut [0; MAX_FRAME_HEADER]).to_vec();
+        prop_assert_eq!(Frame::parse(&[&header, &rest[..]].concat()), Ok(Some((frame, header.len()))));
+        for len in 0..header.len() {
+            prop_assert_eq!(Frame::parse(&header[..len]), Ok(None));
+        }
+    }
+
+    #[test]
+    fn an_address_parses_back_padded_but_not_cut(address in address(), padding in 0..9usize) {
+        let bytes = address.to_bytes();
+        prop_assert_eq!(Address::peek_key(&bytes), Ok(address.key));
+        prop_assert_eq!(Address::parse(&[bytes.clone(), vec![0; padding]].concat()), Ok(address));
+        for len in 0..bytes.len() {
+            prop_assert_eq!(Address::parse(&bytes[..len]), Err(Error::Malformed));
+        }
+    }
+
+    #[test]
+    fn a_number_expands_across_any_wrap(near in 1u64 << 31..1 << 62, distance: i32) {
+        let number = near.wrapping_add_signed(distance.into());
+        prop_assert_eq!(expand_number(number as u32, near), number);
+    }
+
+    #[test]
+    fn a_pair_key_names_its_sender_and_its_direction(a: u64, b: u64) {
+        prop_assert_eq!(sender_key(pair_key(a, b), b), a);
+        prop_assert_eq!(BTreeSet::from([pair_key(a, b), pair_key(b, a), pair_key(a, a), 0]).len(), 4);
+    }
+}
