@@ -55,6 +55,16 @@ def test_other_networks(testbed, boundary_sizes, profile, mtu):
     assert stats.rails(result, 0)["eth0"]["packet_size"] == mtu - 28
 
 
+@pytest.mark.parametrize("loss", [0, 10])
+def test_large_messages_by_put(testbed, boundary_sizes, loss):
+    """Sizes only: on this path ob1 writes past the end of a receive that is too short, over any BTL."""
+    bed = testbed()
+    bed("loss", loss)
+    result = mpi.run(bed, mpi.seqlane(min_rdma_pipeline_size=0), "sizes", *boundary_sizes)
+    assert result.figures()["sizes"] == len(boundary_sizes)
+    assert bool(bed.struck("loss")) == bool(loss)
+
+
 def test_two_ranks_over_loopback(boundary_sizes):
     transport = mpi.seqlane(if_include="lo")
     assert mpi.run(None, transport, "sizes", *boundary_sizes).figures()["sizes"] == len(boundary_sizes)
