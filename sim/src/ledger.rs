@@ -61,6 +61,8 @@ pub struct Ledger {
     /// Hosts that were killed, or whose close said that it abandoned data.
     pub excused: BTreeSet<usize>,
     pub violation: Option<Violation>,
+    /// The hosts and peers of `endings`.
+    told: BTreeSet<(usize, usize)>,
     undelivered: FxHashMap<(usize, usize), VecDeque<Message>>,
     serial: u64,
 }
@@ -111,16 +113,12 @@ impl Ledger {
     }
 
     pub fn ended(&mut self, ending: Ending) {
-        if self.was_told(ending.host, ending.peer)
+        if !self.told.insert((ending.host, ending.peer))
             || matches!(ending.failure, Failure::Corrupt | Failure::NoMemory)
         {
             self.violate(format!("host {} was wrongly told: {}", ending.host, ending.report));
         }
         self.endings.push(ending);
-    }
-
-    fn was_told(&self, host: usize, peer: usize) -> bool {
-        self.endings.iter().any(|ending| (ending.host, ending.peer) == (host, peer))
     }
 
     pub fn killed(&mut self, host: usize) {
@@ -140,7 +138,7 @@ impl Ledger {
             return Err(Violation(format!("an operation from host {from} to host {to} never completed")));
         }
         for (&(from, to), messages) in self.undelivered.iter().filter(|(_, messages)| !messages.is_empty()) {
-            if !self.excused.contains(&from) && !self.was_told(from, to) {
+            if !self.excused.contains(&from) && !self.told.contains(&(from, to)) {
                 let count = messages.len();
                 return Err(Violation(format!(
                     "{count} messages from host {from} to host {to} vanished unreported"

@@ -63,6 +63,25 @@ impl Net {
         &mut self.nodes[at.node].ports[usize::from(at.port) - 1]
     }
 
+    /// The port, or why the node has none of that number.
+    pub(crate) fn port(&self, node: usize, port: u8) -> Result<PortId, String> {
+        let Node { name, ports, .. } = &self.nodes[node];
+        if usize::from(port) > ports.len() {
+            return Err(format!("\"{name}\" has no port {port}: its last is {}", ports.len()));
+        }
+        Ok(PortId { node, port })
+    }
+
+    pub(crate) fn describe(&self, at: PortId) -> String {
+        format!("\"{}\"[{}]", self.nodes[at.node].name, at.port)
+    }
+
+    /// The link on which `at` sends, if it has one.
+    pub fn link(&self, at: PortId) -> Option<Link> {
+        let cable = self.nodes.get(at.node)?.ports.get(usize::from(at.port).checked_sub(1)?)?;
+        cable.map(|(_, link)| link)
+    }
+
     /// The nodes that run a process, in the order of their ranks: the hosts that have a link.
     pub(crate) fn host_nodes(&self) -> impl Iterator<Item = usize> {
         let runs = |node: &Node| node.kind == NodeKind::Host && node.ports.iter().any(Option::is_some);

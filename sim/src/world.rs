@@ -91,6 +91,11 @@ impl World {
         }
         self.ledger.audit()
     }
+
+    /// The part of the promise that can be judged before the end.
+    pub fn verdict_so_far(&self) -> Result<(), Violation> {
+        self.ledger.violation.clone().map_or(Ok(()), Err)
+    }
 }
 
 /// What applications do.

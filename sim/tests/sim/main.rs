@@ -3,10 +3,12 @@
 mod congestion;
 mod delivery;
 mod life;
+mod net_files;
 mod one_sided;
 mod paths;
 mod resources;
 mod schedules;
+mod traffic;
 
 use seqlane::protocol::time::{Nanos, SECOND};
 use seqlane_sim::{HostSpec, Link, Mode, Net, World};
