@@ -11,6 +11,7 @@ LIBDIR ?= $(PREFIX)/lib
 BUILD ?= build
 CARGO ?= $(or $(shell command -v cargo),$(wildcard $(HOME)/.cargo/bin/cargo))
 CFLAGS ?= -O2 -g
+MPICH ?= $(BUILD)/mpich
 ifeq ($(origin MPICC),undefined)
 MPICC := $(shell scripts/openmpi find)
 endif
@@ -19,7 +20,7 @@ STAGE := $(BUILD)/stage
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 VENV := build/venv/bin
 WARNINGS := -Wall -Wextra -Werror
-PYTHON_ENV := PYTHONPATH=mpi-harness SEQLANE_TEST_BUILD=$(abspath $(BUILD)) MPICC=$(MPICC)
+PYTHON_ENV := PYTHONPATH=mpi-harness SEQLANE_TEST_BUILD=$(abspath $(BUILD)) MPICC=$(MPICC) MPICH=$(abspath $(MPICH))
 
 # A plugin exports its entry point alone, and stays mapped because Rust's thread-local destructors outlive dlclose.
 LINK_PLUGIN = $(CC) -shared -fPIC $(WARNINGS) -Iinclude $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ \
@@ -30,7 +31,7 @@ COMPONENT := lib/openmpi/mca_btl_seqlane.so
 PRODUCTS := include/seqlane.h lib/$(SONAME) lib/libseqlane.so lib/pkgconfig/seqlane.pc lib/libfabric/libseqlane-fi.so
 BUILT := $(PRODUCTS) $(if $(MPICC),$(COMPONENT))
 
-.PHONY: all demo test test-long lint bench install uninstall deb clean help programs cargo-build FORCE
+.PHONY: all demo test test-long test-mpich lint bench install uninstall deb clean help programs mpich-programs cargo-build FORCE
 
 all: $(addprefix $(STAGE)/,$(BUILT)) ## Build everything into build/stage, laid out as it is installed
 ifeq ($(MPICC),)
@@ -80,6 +81,16 @@ $(BUILD)/programs/%: mpi-harness/programs/%.c $(wildcard mpi-harness/programs/*.
 	@mkdir -p $(@D)
 	$(MPICC) -std=gnu11 -pthread $(WARNINGS) $(CFLAGS) -o $@ $<
 
+mpich-programs: $(addprefix $(BUILD)/mpich-programs/,absent collectives semantics sizes threads windows yardstick)
+
+$(BUILD)/mpich-programs/%: mpi-harness/programs/%.c $(wildcard mpi-harness/programs/*.h) $(MPICH)/bin/mpicc
+	@mkdir -p $(@D)
+	MPICH_CC='$(CC)' $(MPICH)/bin/mpicc -std=gnu11 -pthread $(WARNINGS) $(CFLAGS) -Wl,-rpath,$(abspath $(MPICH))/lib -o $@ $<
+
+$(BUILD)/mpich/bin/mpicc:
+	@command -v micromamba >/dev/null || { echo "Install micromamba, or set MPICH to the prefix of a ch4:ofi MPICH." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(abspath $(BUILD))/mpich --channel conda-forge mpich
+
 # These targets install packages first, and so start a new make that sees them.
 demo: ## Print an MPI ping-pong table over loopback, seqlane beside btl/tcp
 	@scripts/setup demo
@@ -92,6 +103,10 @@ test: ## Lint, then run the Rust, C and MPI tests (ARGS go to pytest)
 test-long: ## Run the tests that are too slow or too large for `make test`
 	@scripts/setup test
 	@$(MAKE) run-pytest MARKS=long
+
+test-mpich: ## Run the MPI programs under MPICH, on the libfabric provider
+	@scripts/setup test
+	@$(MAKE) mpich-programs run-pytest MARKS=mpich
 
 lint: ## Check format, lints and types
 	@scripts/setup test
@@ -120,7 +135,7 @@ run-cargo-test:
 run-pytest: all programs
 	$(PYTHON_ENV) $(VENV)/pytest $(if $(MARKS),-m $(MARKS)) $(ARGS)
 
-run-bench: all programs
+run-bench: all programs $(if $(filter all mpich%,$(ARGS)),mpich-programs)
 	@$(PYTHON_ENV) $(VENV)/python -m bench $(ARGS)
 
 install uninstall: export PREFIX := $(PREFIX)
@@ -147,4 +162,5 @@ help: ## Show this list
 	@echo
 	@echo "  PREFIX=$(PREFIX)  LIBDIR=PREFIX/lib  DESTDIR=  BUILD=$(BUILD)"
 	@echo "  MPICC=$(MPICC) (the Open MPI to build for; empty for none)"
+	@echo "  MPICH=$(MPICH) (the MPICH to test with; conda-forge's is installed there if it is absent)"
 	@echo "  MCA_DIR= (where to link the component; see docs/install.md)"

@@ -13,10 +13,18 @@ use super::info::resolve;
 use super::object::{
     Errno, Kind, Object, Result, array, copy_out, count_of, require, status_of, table, unsupported,
 };
+use super::rdm;
+
+/// An address of the domain's endpoint type.
+#[derive(Clone, Copy)]
+enum Name {
+    Socket(SocketName),
+    Reliable(rdm::Name),
+}
 
 pub struct Av {
     pub domain: Arc<Object<Domain>>,
-    names: RefCell<Vec<Option<SocketName>>>,
+    names: RefCell<Vec<Option<Name>>>,
     /// fi_av(3) gives a new address the lowest index that is free.
     vacant: RefCell<BTreeSet<usize>>,
 }
@@ -29,16 +37,42 @@ impl Kind for Av {
 impl Av {
     #[inline]
     pub fn name(&self, index: fi_addr_t) -> Result<SocketName> {
-        self.names.borrow().get(index as usize).copied().flatten().ok_or(Errno::INVALID)
+        match self.names.borrow().get(index as usize) {
+            Some(Some(Name::Socket(name))) => Ok(*name),
+            _ => Err(Errno::INVALID),
+        }
+    }
+
+    #[inline]
+    pub fn with_reliable<T>(&self, index: fi_addr_t, read: impl FnOnce(&rdm::Name) -> T) -> Result<T> {
+        match self.names.borrow().get(index as usize) {
+            Some(Some(Name::Reliable(name))) => Ok(read(name)),
+            _ => Err(Errno::INVALID),
+        }
+    }
+
+    fn name_len(&self) -> usize {
+        match (self.domain.is_reliable, self.is_ipv4()) {
+            (true, _) => rdm::NAME_LEN,
+            (false, true) => size_of::<libc::sockaddr_in>(),
+            (false, false) => size_of::<libc::sockaddr_in6>(),
+        }
+    }
+
+    fn parse(&self, bytes: &[u8]) -> Option<Name> {
+        if self.domain.is_reliable {
+            return rdm::Name::parse(bytes).map(Name::Reliable);
+        }
+        let is_usable =
+            |name: &SocketName| name.is_ipv4() == self.is_ipv4() && !name.address().ip().is_unspecified();
+        SocketName::parse(bytes).filter(is_usable).map(Name::Socket)
     }
 
     fn is_ipv4(&self) -> bool {
         self.domain.address_format != FI_SOCKADDR_IN6
     }
 
-    fn add(&self, name: Option<SocketName>) -> Option<fi_addr_t> {
-        let name =
-            name.filter(|name| name.is_ipv4() == self.is_ipv4() && !name.address().ip().is_unspecified())?;
+    fn add(&self, name: Name) -> fi_addr_t {
         let _lock = self.domain.lock();
         let mut names = self.names.borrow_mut();
         let index = self.vacant.borrow_mut().pop_first().unwrap_or_else(|| {
@@ -46,7 +80,7 @@ impl Av {
             names.len() - 1
         });
         names[index] = Some(name);
-        Some(index as fi_addr_t)
+        index as fi_addr_t
     }
 
     /// Adds each name, reports each outcome as fi_av(3) asks, and counts the successes.
@@ -55,7 +89,7 @@ impl Av {
     /// `indices`, and `errors` under `FI_SYNC_ERR`, are null or have an item for each name.
     unsafe fn add_all(
         &self,
-        names: impl Iterator<Item = Option<SocketName>>,
+        names: impl Iterator<Item = Option<Name>>,
         indices: *mut fi_addr_t,
         flags: u64,
         errors: *mut c_int,
@@ -63,7 +97,7 @@ impl Av {
         require(flags & !(FI_MORE | FI_SYNC_ERR) == 0, Errno::BAD_FLAGS)?;
         let mut added = 0;
         for (position, name) in names.enumerate() {
-            let index = self.add(name);
+            let index = name.map(|name| self.add(name));
             added += usize::from(index.is_some());
             // SAFETY: the caller's promise.
             unsafe {
@@ -125,8 +159,8 @@ unsafe extern "C" fn insert(
     // SAFETY: the contract of fi_av(3): `names` holds `count` addresses in the domain's format.
     count_of(|| unsafe {
         let av = Object::<Av>::of(av);
-        let len = if av.is_ipv4() { size_of::<libc::sockaddr_in>() } else { size_of::<libc::sockaddr_in6>() };
-        let names = array(names.cast::<u8>(), count * len).chunks(len).map(SocketName::parse);
+        let len = av.name_len();
+        let names = array(names.cast::<u8>(), count * len).chunks(len).map(|bytes| av.parse(bytes));
         av.add_all(names, indices, flags, context.cast())
     }) as c_int
 }
@@ -142,8 +176,14 @@ unsafe extern "C" fn insertsvc(
     // SAFETY: the contract of fi_av(3).
     count_of(|| unsafe {
         let av = Object::<Av>::of(av);
+        require(!av.domain.is_reliable, Errno::UNSUPPORTED)?;
         let found = resolve(node, service, 0).into_iter().find(|address| address.is_ipv4() == av.is_ipv4());
-        av.add_all([found.map(SocketName::from)].into_iter(), index, flags, context.cast())
+        av.add_all(
+            [found.and_then(|found| av.parse(SocketName::from(found).as_bytes()))].into_iter(),
+            index,
+            flags,
+            context.cast(),
+        )
     }) as c_int
 }
 
@@ -166,20 +206,28 @@ unsafe extern "C" fn lookup(av: *mut fid_av, index: fi_addr_t, out: *mut c_void,
     status_of(|| unsafe {
         let av = Object::<Av>::of(av);
         let _lock = av.domain.lock();
-        copy_out(av.name(index)?.as_bytes(), out, len).or(Ok(()))
+        match av.names.borrow().get(index as usize).and_then(Option::as_ref).ok_or(Errno::INVALID)? {
+            Name::Socket(name) => copy_out(name.as_bytes(), out, len),
+            Name::Reliable(name) => copy_out(name.as_bytes(), out, len),
+        }
+        .or(Ok(()))
     })
 }
 
 unsafe extern "C" fn straddr(
-    _av: *mut fid_av,
+    av: *mut fid_av,
     name: *const c_void,
     out: *mut c_char,
     len: *mut usize,
 ) -> *const c_char {
     // SAFETY: the contract of fi_av(3): `out` has room for `*len` bytes.
     let written = panic::catch_unwind(|| unsafe {
-        let name = SocketName::read(name)?;
-        let text = format!("fi_sockaddr_in{}://{}\0", if name.is_ipv4() { "" } else { "6" }, name.address());
+        let text = if Object::<Av>::of(av).domain.is_reliable {
+            format!("{}\0", rdm::Name::parse(array(name.cast(), rdm::NAME_LEN))?)
+        } else {
+            let name = SocketName::read(name)?;
+            format!("fi_sockaddr_in{}://{}\0", if name.is_ipv4() { "" } else { "6" }, name.address())
+        };
         let capacity = *len;
         if copy_out(text.as_bytes(), out.cast(), len).is_err() && capacity > 0 {
             out.add(capacity - 1).write(0);

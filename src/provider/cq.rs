@@ -7,7 +7,6 @@ use std::os::fd::RawFd;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 
 use libfabric_sys::*;
 
@@ -15,17 +14,16 @@ use super::domain::Domain;
 use super::object::{
     Errno, Kind, Object, Result, count_of, require, status_of, strerror, table, unsupported,
 };
+use super::wait::Wait;
 
 const DEFAULT_SIZE: usize = 1024;
-/// An arrival ends a blocking read at once. Other threads' completions and signals are seen this
-/// late, which spares every completion a wake-up call.
-const NAP_MS: c_int = 1;
 
 /// An endpoint, as a queue that it is bound to sees it. The domain's lock is held in each call.
 pub trait Source {
-    /// Moves what it can without blocking. `directions` holds `FI_SEND`, `FI_RECV` or both.
+    /// Moves what it can without blocking. `directions` holds `FI_SEND`, `FI_RECV` or both, and for a
+    /// counter neither.
     fn progress(&self, directions: u64);
-    /// Readable when `progress` has something to receive.
+    /// Readable when `progress` has something to receive. Negative if there is none.
     fn descriptor(&self) -> RawFd;
     /// Whether it has work that the descriptor will not announce.
     fn needs_polling(&self) -> bool;
@@ -113,6 +111,11 @@ impl Cq {
         self.completions.borrow_mut()
     }
 
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.completions.borrow().len() == 0
+    }
+
     /// Whether the application has left as many entries unread as it said it would at most.
     #[inline]
     pub fn is_full(&self) -> bool {
@@ -135,7 +138,7 @@ impl Cq {
     /// `fi_trywait`.
     pub fn may_sleep(&self) -> bool {
         let _lock = self.domain.lock();
-        let mut idle = self.completions.borrow().len() == 0;
+        let mut idle = self.is_empty();
         self.each_source(|source, _| idle &= !source.needs_polling());
         idle
     }
@@ -176,13 +179,12 @@ impl Cq {
         }
     }
 
-    fn nap(&self) {
+    fn pause(&self, wait: &Wait) {
         let mut receivers = {
             let _lock = self.domain.lock();
             self.receivers()
         };
-        // SAFETY: the pointer and the count describe `receivers`.
-        unsafe { libc::poll(receivers.as_mut_ptr(), receivers.len() as libc::nfds_t, NAP_MS) };
+        wait.pause(&mut receivers);
     }
 }
 
@@ -207,13 +209,15 @@ pub unsafe extern "C" fn open(
     // SAFETY: the contract of fi_cq(3).
     status_of(|| unsafe {
         let attr = attr.as_mut().ok_or(Errno::INVALID)?;
-        let can_wait = matches!(attr.wait_obj, FI_WAIT_NONE | FI_WAIT_UNSPEC | FI_WAIT_FD | FI_WAIT_YIELD);
+        let domain = Object::<Domain>::share(domain)?;
+        let can_wait = matches!(attr.wait_obj, FI_WAIT_NONE | FI_WAIT_UNSPEC | FI_WAIT_YIELD)
+            || (attr.wait_obj == FI_WAIT_FD && !domain.is_reliable);
         require(can_wait && attr.format <= FI_CQ_FORMAT_TAGGED, Errno::UNSUPPORTED)?;
         if attr.format == FI_CQ_FORMAT_UNSPEC {
             attr.format = FI_CQ_FORMAT_CONTEXT;
         }
         let cq = Cq {
-            domain: Object::share(domain)?,
+            domain,
             format: attr.format,
             wait: attr.wait_obj,
             size: if attr.size == 0 { DEFAULT_SIZE } else { attr.size },
@@ -261,14 +265,11 @@ unsafe extern "C" fn sread(
     count_of(|| unsafe {
         let cq = Object::<Cq>::of(cq);
         require(cq.wait != FI_WAIT_NONE, Errno::UNSUPPORTED)?;
-        let (start, limit) =
-            (Instant::now(), u64::try_from(timeout_ms).map_or(Duration::MAX, Duration::from_millis));
+        let wait = Wait::begin(timeout_ms);
         loop {
             match cq.read(out, count) {
-                Err(Errno::AGAIN)
-                    if start.elapsed() < limit && !cq.signalled.swap(false, Ordering::AcqRel) =>
-                {
-                    cq.nap()
+                Err(Errno::AGAIN) if !wait.is_over() && !cq.signalled.swap(false, Ordering::AcqRel) => {
+                    cq.pause(&wait)
                 }
                 outcome => return outcome,
             }

@@ -4,6 +4,8 @@ use std::ffi::{CStr, c_char};
 
 use libfabric_sys::*;
 
+use super::rdm;
+
 /// The default flags that any of our endpoints accepts.
 pub const SEND_FLAGS: u64 = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE;
 pub const RECEIVE_FLAGS: u64 = FI_COMPLETION | FI_MULTI_RECV;
@@ -16,10 +18,14 @@ pub unsafe fn apply(hints: &fi_info, offer: &mut fi_info) -> bool {
     let format = hints.addr_format;
     // SAFETY: the caller's promise.
     unsafe {
+        let is_reliable = (*offer.ep_attr).type_ == FI_EP_RDM;
+        let send_flags = if is_reliable { rdm::SEND_FLAGS } else { SEND_FLAGS };
         within(hints.caps, offer.caps)
-            && (format == FI_FORMAT_UNSPEC || format == FI_SOCKADDR || format == offer.addr_format)
-            && hints.ep_attr.as_ref().is_none_or(|asked| endpoint(asked, &*offer.ep_attr))
-            && hints.tx_attr.as_ref().is_none_or(|asked| transmit(asked, &mut *offer.tx_attr))
+            && (format == FI_FORMAT_UNSPEC
+                || (format == FI_SOCKADDR && !is_reliable)
+                || format == offer.addr_format)
+            && hints.ep_attr.as_ref().is_none_or(|asked| endpoint(asked, &mut *offer.ep_attr))
+            && hints.tx_attr.as_ref().is_none_or(|asked| transmit(asked, &mut *offer.tx_attr, send_flags))
             && hints.rx_attr.as_ref().is_none_or(|asked| receive(asked, &mut *offer.rx_attr))
             && hints.fabric_attr.as_ref().is_none_or(|asked| named(asked.name, (*offer.fabric_attr).name))
             && hints.domain_attr.as_ref().is_none_or(|asked| {
@@ -41,7 +47,10 @@ unsafe fn named(asked: *const c_char, offered: *const c_char) -> bool {
     asked.is_null() || unsafe { CStr::from_ptr(asked) == CStr::from_ptr(offered) }
 }
 
-fn endpoint(asked: &fi_ep_attr, offer: &fi_ep_attr) -> bool {
+fn endpoint(asked: &fi_ep_attr, offer: &mut fi_ep_attr) -> bool {
+    if asked.mem_tag_format != 0 && offer.mem_tag_format != 0 {
+        offer.mem_tag_format = asked.mem_tag_format;
+    }
     (asked.type_ == FI_EP_UNSPEC || asked.type_ == offer.type_)
         && (asked.protocol == FI_PROTO_UNSPEC || asked.protocol == offer.protocol)
         && asked.protocol_version <= offer.protocol_version
@@ -51,11 +60,13 @@ fn endpoint(asked: &fi_ep_attr, offer: &fi_ep_attr) -> bool {
         && asked.auth_key_size == 0
 }
 
-fn transmit(asked: &fi_tx_attr, offer: &mut fi_tx_attr) -> bool {
+fn transmit(asked: &fi_tx_attr, offer: &mut fi_tx_attr, send_flags: u64) -> bool {
     offer.op_flags = asked.op_flags;
     // Applications often repeat the endpoint's capabilities for each direction.
-    within(asked.caps & !(FI_RECV | FI_MULTI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM), offer.caps)
-        && within(asked.op_flags, SEND_FLAGS)
+    within(
+        asked.caps & !(FI_RECV | FI_MULTI_RECV | FI_DIRECTED_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM),
+        offer.caps,
+    ) && within(asked.op_flags, send_flags)
         && within(asked.msg_order, offer.msg_order)
         && within(asked.comp_order, offer.comp_order)
         && asked.inject_size <= offer.inject_size

@@ -1,4 +1,4 @@
-//! `fi_getinfo`: one entry for each local address that suits the request.
+//! `fi_getinfo`: the reliable endpoint first, then a datagram endpoint for each local address.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::net::{IpAddr, SocketAddr, UdpSocket};
@@ -8,7 +8,7 @@ use libfabric_sys::*;
 
 use super::interfaces::{self, Interface};
 use super::object::{Errno, Result, array, require, status_of};
-use super::{NAME, dgram, hints};
+use super::{NAME, dgram, hints, rdm};
 
 /// The core's private flag on a request from a layering provider, such as ofi_rxd. Its entries
 /// would be listed before ours, under a name that Open MPI takes for ours.
@@ -27,35 +27,110 @@ pub unsafe extern "C" fn getinfo(
     // SAFETY: the contract of fi_getinfo(3).
     status_of(|| unsafe {
         require(api >= OLDEST_API && flags & FROM_LAYERING_PROVIDER == 0, Errno::NO_DATA)?;
-        let hints = hints.as_ref();
-        let mut sources = hinted(hints.map(|hints| (hints.src_addr, hints.src_addrlen)))?;
-        let mut destinations = hinted(hints.map(|hints| (hints.dest_addr, hints.dest_addrlen)))?;
-        if !node.is_null() || !service.is_null() {
-            let named = if flags & FI_SOURCE != 0 { &mut sources } else { &mut destinations };
-            *named = Some(resolve(node, service, flags));
-        }
-
+        let (query, interfaces) =
+            (Query { node, service, flags, hints: hints.as_ref() }, interfaces::list()?);
         let mut list = InfoList::default();
-        for interface in interfaces::list()?.iter().rev() {
-            let Some(ends) = Ends::on(interface.ip, sources.as_deref(), destinations.as_deref()) else {
-                continue;
-            };
-            let mut candidate = InfoList::default();
-            let info = &mut *candidate.push_front();
-            describe(info, interface, &ends);
-            dgram::describe(info, interface);
-            if hints.is_none_or(|hints| hints::apply(hints, info)) {
-                info.next = list.into_raw();
-                list = candidate;
-            }
-        }
+        query.list_datagram(&interfaces, &mut list);
+        query.list_reliable(&interfaces, &mut list);
         require(list.iter().next().is_some(), Errno::NO_DATA)?;
         out.write(list.into_raw());
         Ok(())
     })
 }
 
-/// The addresses of one entry.
+/// The arguments of `fi_getinfo`. The methods are unsafe because they follow its pointers.
+struct Query<'a> {
+    node: *const c_char,
+    service: *const c_char,
+    flags: u64,
+    hints: Option<&'a fi_info>,
+}
+
+impl Query<'_> {
+    /// What the node and the service name, if either is given.
+    unsafe fn named(&self) -> Option<Vec<SocketAddr>> {
+        let is_given = !self.node.is_null() || !self.service.is_null();
+        // SAFETY: each is null or a C string.
+        is_given.then(|| unsafe { resolve(self.node, self.service, self.flags) })
+    }
+
+    /// Puts the entry that `fill` makes first in `list`, if it meets the hints.
+    unsafe fn offer(&self, list: &mut InfoList, domain: &str, fill: impl FnOnce(&mut fi_info)) {
+        let mut candidate = InfoList::default();
+        // SAFETY: the entry is fresh, and the hints are valid.
+        unsafe {
+            let info = &mut *candidate.push_front();
+            describe(info, domain);
+            fill(info);
+            if self.hints.is_none_or(|hints| hints::apply(hints, info)) {
+                info.next = mem::replace(list, candidate).into_raw();
+            }
+        }
+    }
+
+    /// One entry for each local address that suits.
+    unsafe fn list_datagram(&self, interfaces: &[Interface], list: &mut InfoList) {
+        // SAFETY: the hints are valid, and `offer` passes a whole entry.
+        unsafe {
+            let (Ok(mut sources), Ok(mut destinations)) = (
+                hinted(self.hints.map(|hints| (hints.src_addr, hints.src_addrlen))),
+                hinted(self.hints.map(|hints| (hints.dest_addr, hints.dest_addrlen))),
+            ) else {
+                return;
+            };
+            if let Some(named) = self.named() {
+                *(if self.flags & FI_SOURCE != 0 { &mut sources } else { &mut destinations }) = Some(named);
+            }
+            for interface in interfaces.iter().rev() {
+                if let Some(ends) = Ends::on(interface.ip, sources.as_deref(), destinations.as_deref()) {
+                    self.offer(list, &interface.name, |info| {
+                        ends.describe(info);
+                        dgram::describe(info, interface);
+                    });
+                }
+            }
+        }
+    }
+
+    /// One entry: for the interface that the source or the hints name, or else for all. A reliable
+    /// endpoint's name holds a random key, so it can be neither chosen nor made of a host and a port.
+    unsafe fn list_reliable(&self, interfaces: &[Interface], list: &mut InfoList) {
+        // SAFETY: the hints are valid, and `offer` passes a whole entry.
+        unsafe {
+            let hints = self.hints.copied().unwrap_or_default();
+            let destination =
+                (!hints.dest_addr.is_null()).then(|| array(hints.dest_addr.cast(), hints.dest_addrlen));
+            let named = self.named();
+            if !hints.src_addr.is_null()
+                || destination.is_some_and(|name| rdm::Name::parse(name).is_none())
+                || (named.is_some() && self.flags & FI_SOURCE == 0)
+            {
+                return;
+            }
+            let is_source = |ip: Option<IpAddr>| {
+                let names = |asked: &SocketAddr| asked.ip().is_unspecified() || Some(asked.ip()) == ip;
+                named.as_ref().is_none_or(|named| named.iter().any(|asked| asked.port() == 0 && names(asked)))
+            };
+            let single = interfaces.iter().map(|interface| (interface.name.as_str(), Some(interface.ip)));
+            let entries_before = list.iter().count();
+            for (domain, _) in
+                iter::once((rdm::EVERY_INTERFACE, None)).chain(single).filter(|(_, ip)| is_source(*ip))
+            {
+                self.offer(list, domain, |info| {
+                    rdm::describe(info, hints.caps);
+                    if let Some(name) = destination {
+                        (info.dest_addr, info.dest_addrlen) = (malloc_copy(name), name.len());
+                    }
+                });
+                if list.iter().count() > entries_before {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+/// The addresses of a datagram entry.
 struct Ends {
     source: SocketAddr,
     destination: Option<SocketAddr>,
@@ -82,6 +157,16 @@ impl Ends {
             None => None,
         };
         Some(Ends { source: SocketAddr::new(ip, port), destination })
+    }
+
+    fn describe(&self, info: &mut fi_info) {
+        let copy = |address: SocketAddr| {
+            let name = SocketName::from(address);
+            (malloc_copy(name.as_bytes()), name.as_bytes().len())
+        };
+        info.addr_format = if self.source.is_ipv4() { FI_SOCKADDR_IN } else { FI_SOCKADDR_IN6 };
+        (info.src_addr, info.src_addrlen) = copy(self.source);
+        (info.dest_addr, info.dest_addrlen) = self.destination.map_or((ptr::null_mut(), 0), copy);
     }
 }
 
@@ -133,22 +218,14 @@ pub unsafe fn resolve(node: *const c_char, service: *const c_char, flags: u64) -
 ///
 /// # Safety
 /// `info` came fresh from `InfoList::push_front`.
-unsafe fn describe(info: &mut fi_info, interface: &Interface, ends: &Ends) {
-    let copy = |address: SocketAddr| {
-        let name = SocketName::from(address);
-        (malloc_copy(name.as_bytes()), name.as_bytes().len())
-    };
-    info.addr_format = if interface.ip.is_ipv4() { FI_SOCKADDR_IN } else { FI_SOCKADDR_IN6 };
-    (info.src_addr, info.src_addrlen) = copy(ends.source);
-    (info.dest_addr, info.dest_addrlen) = ends.destination.map_or((ptr::null_mut(), 0), copy);
-
+unsafe fn describe(info: &mut fi_info, domain_name: &str) {
     // SAFETY: the caller's promise.
     let (fabric, domain) = unsafe {
         data_progress(info.domain_attr).write(FI_PROGRESS_MANUAL);
         (&mut *info.fabric_attr, &mut *info.domain_attr)
     };
     fabric.name = malloc_copy(NAME.to_bytes());
-    domain.name = malloc_copy(interface.name.as_bytes());
+    domain.name = malloc_copy(domain_name.as_bytes());
     domain.caps = FI_LOCAL_COMM | FI_REMOTE_COMM;
     domain.threading = FI_THREAD_DOMAIN;
     domain.control_progress = FI_PROGRESS_AUTO;

@@ -1,12 +1,14 @@
 //! The libfabric provider `seqlane`.
 //!
-//! `dgram` holds what is particular to `FI_EP_DGRAM`; the other modules serve any endpoint type.
+//! `dgram` holds what is particular to `FI_EP_DGRAM` and `rdm` to `FI_EP_RDM`; the rest serves both.
 //! Each `extern "C"` function here relies on the contract of its libfabric man page: its pointers
 //! are valid, and its first argument is the object whose table it was found in.
 
 mod av;
+mod counter;
 mod cq;
 mod dgram;
+mod direction;
 mod domain;
 mod eq;
 pub mod extension;
@@ -15,8 +17,10 @@ mod hints;
 mod info;
 mod interfaces;
 mod object;
+mod rdm;
 #[cfg(test)]
 mod tests;
+mod wait;
 
 use std::ffi::CStr;
 use std::sync::Once;

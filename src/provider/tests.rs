@@ -20,6 +20,7 @@ fn getinfo(node: &CStr, flags: u64, hint: impl FnOnce(&mut fi_info)) -> Result<I
     // SAFETY: the calls are as fi_getinfo(3) asks.
     unsafe {
         let hints = &mut *owner.push_front();
+        (*hints.ep_attr).type_ = FI_EP_DGRAM;
         hint(hints);
         match (*seqlane_fi_provider()).getinfo.unwrap()(
             version(1, 17),

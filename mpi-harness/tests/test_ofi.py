@@ -1,0 +1,79 @@
+"""The MPI programs on the reliable libfabric endpoint, under Open MPI's mtl/ofi and under MPICH."""
+
+import pytest
+
+from harness import mpi, ofi, stats
+
+KIB, MIB = 1 << 10, 1 << 20
+TWO_BY_TWO = ["h1", "h1", "h2", "h2"]
+SEMANTICS = ["strided", "ssend", "bsend", "persistent", "any_source", "unexpected", "probe", "cancel", "truncate"]
+COLLECTIVES = ["bcast", "reductions", "gathers", "alltoall", "nonblocking"]
+WINDOWS = [
+    *("fence", "post_start", "lock", "lock_all", "allocated", "dynamic"),
+    *("accumulate", "fetch_add", "compare_swap"),
+]
+# Every size up to two packets, and each side of the inject and eager limits.
+SIZES = [*range(3000), *(limit + by for limit in (16 * KIB, 64 * KIB) for by in range(-40, 9)), MIB, 32 * MIB + 1]
+
+under_each_mpi = pytest.mark.parametrize(
+    "run", [pytest.param(mpi.run, id="mtl_ofi"), pytest.param(ofi.run_mpich, id="mpich", marks=pytest.mark.mpich)]
+)
+
+
+def assert_carried_by_seqlane(result, ranks):
+    totals = stats.totals(result)
+    assert sorted(totals) == list(range(ranks))
+    assert all(counters["bytes_sent"] > 0 for counters in totals.values())
+
+
+@under_each_mpi
+@pytest.mark.parametrize("loss", [0, 1])
+def test_every_byte_arrives(testbed, run, loss):
+    bed = testbed()
+    bed("loss", loss)
+
+    sizes = run(bed, ofi.seqlane(), "sizes", *SIZES)
+    assert sizes.figures()["sizes"] == len(SIZES)
+    assert stats.total(sizes, "bytes_received") >= sum(SIZES)
+    for program, cases in ("semantics", SEMANTICS), ("collectives", COLLECTIVES):
+        result = run(bed, ofi.seqlane(), program, hosts=TWO_BY_TWO)
+        assert result.passed() == cases
+        assert_carried_by_seqlane(result, 4)
+
+    if loss:
+        assert bed.struck("loss") > 100
+        assert stats.total(sizes, "segments_resent") > 0
+
+
+@under_each_mpi
+def test_eight_threads_a_rank(testbed, run):
+    result = run(testbed(), ofi.seqlane().with_mca(mpi_yield_when_idle=1), "threads")
+    assert result.figures()["threads"] == 8
+    assert_carried_by_seqlane(result, 2)
+
+
+@under_each_mpi
+def test_job_that_sends_and_finalizes_at_once(testbed, run):
+    bed = testbed()
+    bed("loss", 30)
+    assert run(bed, ofi.seqlane(), "absent", "finalize").figures() == {"received": 20}
+    assert bed.struck("loss") > 0
+
+
+def test_more_addresses_than_a_name_holds(testbed):
+    bed = testbed(rails=5)
+    bed("family", "h1", 46)
+    result = mpi.run(bed, ofi.seqlane(), "sizes", 8, MIB, MIB)
+    assert result.figures()["sizes"] == 3
+    assert sorted(stats.rails(result, 0)) == ["eth0", "eth1", "eth2", "eth3"]
+
+
+@pytest.mark.mpich
+@pytest.mark.parametrize("loss", [0, 1])
+def test_windows_under_mpich(testbed, loss):
+    bed = testbed()
+    bed("loss", loss)
+    result = ofi.run_mpich(bed, ofi.seqlane(), "windows")
+    assert result.passed() == WINDOWS
+    assert_carried_by_seqlane(result, 2)
+    assert (bed.struck("loss") > 0) == bool(loss)

@@ -1,0 +1,117 @@
+//! Where one direction of an endpoint reports its operations.
+
+use std::cell::{Cell, OnceCell};
+use std::ffi::c_int;
+use std::sync::Arc;
+
+use libfabric_sys::*;
+
+use super::counter::Counter;
+use super::cq::{Cq, Source};
+use super::object::{Errno, Object, Result, require};
+
+pub struct Direction {
+    cq: OnceCell<Arc<Object<Cq>>>,
+    counter: OnceCell<Arc<Object<Counter>>>,
+    /// For the calls that take no flags.
+    default_flags: u64,
+    /// `FI_COMPLETION`, unless the queue was bound for selective completion.
+    forced_flags: Cell<u64>,
+}
+
+impl Direction {
+    pub fn new(default_flags: u64) -> Direction {
+        Direction { cq: OnceCell::new(), counter: OnceCell::new(), default_flags, forced_flags: Cell::new(0) }
+    }
+
+    #[inline]
+    pub fn cq(&self) -> Result<&Cq> {
+        self.cq.get().map(|cq| &***cq).ok_or(Errno(FI_ENOCQ as c_int))
+    }
+
+    #[inline]
+    pub fn flags(&self, given: Option<u64>) -> u64 {
+        given.unwrap_or(self.default_flags) | self.forced_flags.get()
+    }
+
+    /// `entry` reaches the queue only if `is_reported`.
+    #[inline]
+    pub fn succeed(&self, entry: fi_cq_tagged_entry, is_reported: bool) {
+        if is_reported {
+            self.report(entry);
+        }
+        if let Some(counter) = self.counter.get() {
+            counter.count_success();
+        }
+    }
+
+    /// Queues an entry that is no operation's end, and so is not counted.
+    #[inline]
+    pub fn report(&self, entry: fi_cq_tagged_entry) {
+        if let Some(cq) = self.cq.get() {
+            cq.completions().succeed(entry);
+        }
+    }
+
+    /// `overflow` is the number of bytes that did not fit a receive buffer.
+    pub fn fail(&self, entry: fi_cq_tagged_entry, errno: Errno, overflow: usize) {
+        if let Some(cq) = self.cq.get() {
+            cq.completions().fail(entry, errno, overflow);
+        }
+        if let Some(counter) = self.counter.get() {
+            counter.count_error();
+        }
+    }
+
+    pub fn detach(&self, source: *const dyn Source) {
+        self.cq.get().inspect(|cq| cq.detach(source));
+        self.counter.get().inspect(|counter| counter.detach(source));
+    }
+}
+
+/// The sending direction, then the receiving one.
+pub type Both<'a> = [&'a Direction; 2];
+
+fn chosen(both: Both<'_>, flags: u64) -> impl Iterator<Item = &Direction> {
+    [FI_SEND, FI_RECV]
+        .into_iter()
+        .zip(both)
+        .filter(move |(flag, _)| flags & flag != 0)
+        .map(|(_, chosen)| chosen)
+}
+
+/// # Safety
+/// `source` stays where it is until both directions have detached it.
+pub unsafe fn bind_cq(source: *const dyn Source, both: Both<'_>, cq: &Arc<Object<Cq>>, flags: u64) -> Result {
+    let directions = flags & !FI_SELECTIVE_COMPLETION;
+    require(directions != 0 && directions & !(FI_SEND | FI_RECV) == 0, Errno::BAD_FLAGS)?;
+    require(chosen(both, flags).all(|direction| direction.cq.get().is_none()), Errno::INVALID)?;
+    // SAFETY: the caller's promise.
+    unsafe { cq.attach(source, directions) }?;
+    for direction in chosen(both, flags) {
+        direction.cq.get_or_init(|| cq.clone());
+        direction.forced_flags.set(if flags == directions { FI_COMPLETION } else { 0 });
+    }
+    Ok(())
+}
+
+/// A counter may be bound for remote memory access too, as MPICH's is, and then has nothing to count.
+///
+/// # Safety
+/// As for [`bind_cq`].
+pub unsafe fn bind_counter(
+    source: *const dyn Source,
+    both: Both<'_>,
+    counter: &Arc<Object<Counter>>,
+    flags: u64,
+) -> Result {
+    let known = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+    require(flags & !known == 0, Errno::BAD_FLAGS)?;
+    require(chosen(both, flags).all(|direction| direction.counter.get().is_none()), Errno::INVALID)?;
+    for direction in chosen(both, flags) {
+        direction.counter.get_or_init(|| counter.clone());
+        // SAFETY: the caller's promise.
+        unsafe { counter.attach(source) };
+    }
+    Ok(())
+}

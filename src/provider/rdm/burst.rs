@@ -1,0 +1,122 @@
+//! Decides whether an injected message may wait for company.
+//!
+//! Nobody waits for an inject, so one that is held leaves with the application's next poll or, if it
+//! turns to computing, a whole tick of the background thread later. Holding is thus a bet, and is
+//! made only with savings: each message that could share a system call earns what that saves, each
+//! burst pays for the time that its tail would wait, and the balance must cover the worst wait.
+#![forbid(unsafe_code)]
+
+use rustc_hash::FxHashSet;
+
+use crate::protocol::Peer;
+use crate::protocol::time::{MICROSECOND, Nanos};
+
+/// A pause this long ends a burst.
+const GAP: Nanos = 10 * MICROSECOND;
+/// About what a system call for one datagram costs.
+const SAVING: Nanos = 2 * MICROSECOND;
+/// By then the background thread has sent what was held.
+const WORST_WAIT: Nanos = 1500 * MICROSECOND;
+/// Under twice the worst wait, so that one lost bet ends the betting.
+const MOST_SAVED: Nanos = 2500 * MICROSECOND;
+
+#[derive(Default)]
+pub struct Bursts {
+    /// Those that the current burst has sent to: the latest, and the others.
+    latest: Option<Peer>,
+    others: FxHashSet<Peer>,
+    /// Some peer got a second message, which could have been held.
+    has_followers: bool,
+    last_at: Nanos,
+    balance: Nanos,
+}
+
+impl Bursts {
+    /// Calls `send`, telling it whether to hold the message. The first for a peer is never held.
+    #[inline]
+    pub fn inject<T>(&mut self, peer: Peer, clock: impl Fn() -> Nanos, send: impl FnOnce(bool) -> T) -> T {
+        if self.latest.is_some() {
+            let now = clock();
+            if now > self.last_at + GAP {
+                self.end(|| now);
+            }
+            self.last_at = now;
+        }
+        let follows = match self.latest.replace(peer) {
+            Some(latest) if latest != peer => {
+                self.others.insert(latest);
+                self.others.contains(&peer)
+            }
+            latest => latest.is_some(),
+        };
+        if follows {
+            (self.has_followers, self.balance) = (true, MOST_SAVED.min(self.balance + SAVING));
+        }
+        let holds = follows && self.balance >= WORST_WAIT;
+        let outcome = send(holds);
+        if !holds {
+            self.last_at = clock();
+        }
+        outcome
+    }
+
+    /// The application polls, or has paused.
+    #[inline]
+    pub fn end(&mut self, clock: impl FnOnce() -> Nanos) {
+        if std::mem::take(&mut self.has_followers) {
+            self.balance = self.balance.saturating_sub(WORST_WAIT.min(clock() - self.last_at));
+        }
+        self.latest = None;
+        self.others.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Injects to each of `peers`, computes for `pause` and polls, `rounds` times. Counts what was held.
+    fn held(bursts: &mut Bursts, rounds: usize, peers: &[u64], pause: Nanos) -> usize {
+        let mut count = 0;
+        for _ in 0..rounds {
+            let now = bursts.last_at + pause;
+            count += peers.iter().filter(|&&peer| bursts.inject(Peer(peer), || now, |holds| holds)).count();
+            bursts.end(|| now + pause);
+        }
+        count
+    }
+
+    fn trusting() -> Bursts {
+        let mut bursts = Bursts::default();
+        held(&mut bursts, 30, &[1; 64], MICROSECOND);
+        bursts
+    }
+
+    #[test]
+    fn bursts_that_end_in_a_poll_come_to_share_packets() {
+        assert_eq!(held(&mut Bursts::default(), 1, &[1; 64], MICROSECOND), 0);
+        assert_eq!(held(&mut trusting(), 1, &[1; 64], MICROSECOND), 63);
+        assert_eq!(held(&mut trusting(), 1, &[1, 2, 1, 2, 3], MICROSECOND), 2);
+    }
+
+    #[test]
+    fn a_lone_message_never_waits() {
+        let mut bursts = trusting();
+        assert_eq!(held(&mut bursts, 100, &[1, 2, 3, 4], MICROSECOND), 0);
+        for pauses in 1..100 {
+            let now = bursts.last_at + GAP + pauses;
+            assert!(!bursts.inject(Peer(1), || now, |holds| holds));
+        }
+    }
+
+    #[test]
+    fn sends_before_a_computation_do_not_wait() {
+        assert_eq!(held(&mut Bursts::default(), 10_000, &[1; 8], 100 * MICROSECOND), 0);
+        assert_eq!(held(&mut trusting(), 10_000, &[1; 8], 10 * WORST_WAIT), 7);
+    }
+
+    #[test]
+    fn a_stream_that_never_polls_shares_packets() {
+        assert!(held(&mut Bursts::default(), 1, &[1; 10_000], WORST_WAIT) > 9000);
+    }
+}

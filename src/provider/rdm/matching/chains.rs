@@ -1,0 +1,72 @@
+//! First-in, first-out lists of slots, found by key. Every operation takes constant time.
+
+use std::collections::hash_map::Entry;
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+
+/// Each list is a ring, so its first slot also gives its last.
+#[derive(Clone, Copy, Default)]
+struct Link {
+    previous: usize,
+    next: usize,
+}
+
+pub struct Chains<K> {
+    firsts: FxHashMap<K, usize>,
+    links: Vec<Link>,
+}
+
+impl<K> Default for Chains<K> {
+    fn default() -> Self {
+        Chains { firsts: FxHashMap::default(), links: Vec::new() }
+    }
+}
+
+impl<K: Hash + Eq> Chains<K> {
+    #[inline]
+    pub fn first(&self, key: K) -> Option<usize> {
+        step();
+        self.firsts.get(&key).copied()
+    }
+
+    /// `slot` must not be in any list.
+    #[inline]
+    pub fn push(&mut self, key: K, slot: usize) {
+        step();
+        if slot >= self.links.len() {
+            self.links.resize(slot + 1, Link::default());
+        }
+        let next = *self.firsts.entry(key).or_insert(slot);
+        let previous = if next == slot { slot } else { self.links[next].previous };
+        self.links[slot] = Link { previous, next };
+        self.links[previous].next = slot;
+        self.links[next].previous = slot;
+    }
+
+    /// `slot` must be in the list of `key`.
+    #[inline]
+    pub fn remove(&mut self, key: K, slot: usize) {
+        step();
+        let Link { previous, next } = self.links[slot];
+        self.links[previous].next = next;
+        self.links[next].previous = previous;
+        match self.firsts.entry(key) {
+            Entry::Occupied(first) if next == slot => drop(first.remove()),
+            Entry::Occupied(mut first) if *first.get() == slot => drop(first.insert(next)),
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+thread_local! {
+    /// How many operations this thread has made, for the tests of cost.
+    pub static STEPS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}
+
+#[inline]
+fn step() {
+    #[cfg(test)]
+    STEPS.set(STEPS.get() + 1);
+}

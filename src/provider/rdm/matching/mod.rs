@@ -1,0 +1,181 @@
+//! Tag matching: a message takes the oldest receive that it fits, and a receive the oldest message.
+//!
+//! Both MPIs ignore some tag bits even in an exact receive, so a hash of whole tags would not serve.
+//! Entries are hashed for each *shape* of receive in use instead, of which an MPI has about four.
+//! The cost of a match grows with the number of shapes, and not with the number of entries.
+#![forbid(unsafe_code)]
+
+mod chains;
+#[cfg(test)]
+mod tests;
+
+use slab::Slab;
+
+use self::chains::Chains;
+use crate::protocol::Peer;
+
+/// Each index costs every unexpected message an insertion. One more replaces the least recently used.
+const MOST_INDEXES: usize = 8;
+
+/// What a message is matched by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    pub source: Peer,
+    pub tag: u64,
+}
+
+/// What a receive accepts.
+#[derive(Clone, Copy, Debug)]
+pub struct Pattern {
+    pub source: Option<Peer>,
+    pub tag: u64,
+    pub ignore: u64,
+}
+
+/// Which parts of an envelope a pattern looks at.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Shape {
+    is_directed: bool,
+    ignore: u64,
+}
+
+/// An envelope, less what a shape does not look at.
+type Key = (u64, u64);
+
+impl Shape {
+    #[inline]
+    fn key(self, envelope: Envelope) -> Key {
+        (if self.is_directed { envelope.source.0 } else { 0 }, envelope.tag & !self.ignore)
+    }
+}
+
+impl Pattern {
+    #[inline]
+    fn shape(self) -> Shape {
+        Shape { is_directed: self.source.is_some(), ignore: self.ignore }
+    }
+
+    #[inline]
+    fn key(self) -> Key {
+        self.shape().key(Envelope { source: self.source.unwrap_or(Peer(0)), tag: self.tag })
+    }
+}
+
+struct Entry<K, T> {
+    by: K,
+    serial: u64,
+    item: T,
+}
+
+/// Receives that wait for a message. A slot names one until it is removed.
+pub struct Posted<T> {
+    entries: Slab<Entry<Pattern, T>>,
+    chains: Chains<(Shape, Key)>,
+    /// Those in use, each with its number of receives.
+    shapes: Vec<(Shape, usize)>,
+    serial: u64,
+}
+
+impl<T> Default for Posted<T> {
+    fn default() -> Self {
+        Posted { entries: Slab::new(), chains: Chains::default(), shapes: Vec::new(), serial: 0 }
+    }
+}
+
+impl<T> Posted<T> {
+    #[inline]
+    pub fn push(&mut self, pattern: Pattern, item: T) {
+        self.serial += 1;
+        let slot = self.entries.insert(Entry { by: pattern, serial: self.serial, item });
+        self.chains.push((pattern.shape(), pattern.key()), slot);
+        match self.shapes.iter_mut().find(|(shape, _)| *shape == pattern.shape()) {
+            Some((_, count)) => *count += 1,
+            None => self.shapes.push((pattern.shape(), 1)),
+        }
+    }
+
+    /// The oldest receive that accepts `envelope`.
+    #[inline]
+    pub fn find(&mut self, envelope: Envelope) -> Option<(usize, &mut T)> {
+        let firsts =
+            self.shapes.iter().filter_map(|&(shape, _)| self.chains.first((shape, shape.key(envelope))));
+        let slot = firsts.min_by_key(|&slot| self.entries[slot].serial)?;
+        Some((slot, &mut self.entries[slot].item))
+    }
+
+    #[inline]
+    pub fn remove(&mut self, slot: usize) -> T {
+        let Entry { by: pattern, item, .. } = self.entries.remove(slot);
+        self.chains.remove((pattern.shape(), pattern.key()), slot);
+        self.shapes.retain_mut(|(shape, count)| {
+            *count -= usize::from(*shape == pattern.shape());
+            *count > 0
+        });
+        item
+    }
+
+    /// The slots of the receives that `is_wanted` picks, oldest first. It looks at every one.
+    pub fn select(&self, is_wanted: impl Fn(&Pattern, &T) -> bool) -> Vec<usize> {
+        let wanted = self.entries.iter().filter(|(_, entry)| is_wanted(&entry.by, &entry.item));
+        oldest_first(wanted)
+    }
+}
+
+fn oldest_first<'a, K: 'a, T: 'a>(entries: impl Iterator<Item = (usize, &'a Entry<K, T>)>) -> Vec<usize> {
+    let mut slots: Vec<_> = entries.map(|(slot, entry)| (entry.serial, slot)).collect();
+    slots.sort_unstable();
+    slots.into_iter().map(|(_, slot)| slot).collect()
+}
+
+/// Messages that wait for a receive. A slot names one until it is removed.
+pub struct Unexpected<T> {
+    entries: Slab<Entry<Envelope, T>>,
+    /// Each holds every message. The one used last comes first.
+    indexes: Vec<(Shape, Chains<Key>)>,
+    serial: u64,
+}
+
+impl<T> Default for Unexpected<T> {
+    fn default() -> Self {
+        Unexpected { entries: Slab::new(), indexes: Vec::new(), serial: 0 }
+    }
+}
+
+impl<T> Unexpected<T> {
+    pub fn push(&mut self, envelope: Envelope, item: T) {
+        self.serial += 1;
+        let slot = self.entries.insert(Entry { by: envelope, serial: self.serial, item });
+        self.indexes.iter_mut().for_each(|(shape, chains)| chains.push(shape.key(envelope), slot));
+    }
+
+    /// The oldest message that `pattern` accepts.
+    #[inline]
+    pub fn find(&mut self, pattern: Pattern) -> Option<(usize, &T)> {
+        if self.entries.is_empty() {
+            return None;
+        }
+        let slot = self.index(pattern.shape()).first(pattern.key())?;
+        Some((slot, &self.entries[slot].item))
+    }
+
+    pub fn remove(&mut self, slot: usize) -> T {
+        let Entry { by: envelope, item, .. } = self.entries.remove(slot);
+        self.indexes.iter_mut().for_each(|(shape, chains)| chains.remove(shape.key(envelope), slot));
+        item
+    }
+
+    fn index(&mut self, shape: Shape) -> &Chains<Key> {
+        match self.indexes.iter().position(|(indexed, _)| *indexed == shape) {
+            Some(position) => self.indexes[..=position].rotate_right(1),
+            None => {
+                let mut chains = Chains::default();
+                for slot in oldest_first(self.entries.iter()) {
+                    chains.push(shape.key(self.entries[slot].by), slot);
+                }
+                self.indexes.truncate(MOST_INDEXES - 1);
+                self.indexes.insert(0, (shape, chains));
+            }
+        }
+        &self.indexes[0].1
+    }
+}

@@ -1,0 +1,153 @@
+//! What the endpoint puts in the engine's fragments. A fragment's tag says which fields it has.
+//!
+//! A message is `[tag] [data] [receipt]`, then its bytes or, in an offer, `key len` for each region
+//! that holds them. A receipt is the number that its message asked to have back. Each field is a
+//! little-endian 64-bit word.
+#![forbid(unsafe_code)]
+
+use std::borrow::Cow;
+
+use bytes::Buf;
+
+use super::IOV_LIMIT;
+
+const HAS_TAG: u8 = 1;
+const HAS_DATA: u8 = 2;
+const WANTS_RECEIPT: u8 = 4;
+const IS_OFFER: u8 = 8;
+pub const RECEIPT: u8 = 16;
+
+/// Part of a large message, registered by its sender.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Region {
+    pub key: u64,
+    pub len: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Head {
+    /// Absent in `FI_MSG`.
+    pub tag: Option<u64>,
+    pub data: Option<u64>,
+    pub receipt: Option<u64>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Body<'a> {
+    Bytes(Cow<'a, [u8]>),
+    Offer(Vec<Region>),
+}
+
+/// A head as it travels, with the regions if it is an offer's.
+pub struct Encoded {
+    pub kind: u8,
+    words: [[u8; 8]; 3 + 2 * IOV_LIMIT],
+    count: usize,
+}
+
+impl Encoded {
+    #[inline]
+    pub fn new(head: Head, offer: Option<&[Region]>) -> Encoded {
+        let mut encoded = Encoded { kind: 0, words: Default::default(), count: 0 };
+        for (bit, field) in [(HAS_TAG, head.tag), (HAS_DATA, head.data), (WANTS_RECEIPT, head.receipt)] {
+            if let Some(word) = field {
+                encoded.kind |= bit;
+                encoded.push(word);
+            }
+        }
+        if let Some(regions) = offer {
+            encoded.kind |= IS_OFFER;
+            regions
+                .iter()
+                .flat_map(|region| [region.key, region.len as u64])
+                .for_each(|word| encoded.push(word));
+        }
+        encoded
+    }
+
+    #[inline]
+    fn push(&mut self, word: u64) {
+        self.words[self.count] = word.to_le_bytes();
+        self.count += 1;
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        self.words[..self.count].as_flattened()
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Fragment<'a> {
+    Message(Head, Body<'a>),
+    Receipt(u64),
+}
+
+impl Fragment<'_> {
+    #[inline]
+    pub fn parse(kind: u8, mut input: &[u8]) -> Option<Fragment<'_>> {
+        if kind >= RECEIPT {
+            return (kind == RECEIPT).then_some(Fragment::Receipt(input.try_get_u64_le().ok()?));
+        }
+        let mut field = |bit| (kind & bit != 0).then(|| input.try_get_u64_le()).transpose().ok();
+        let head = Head { tag: field(HAS_TAG)?, data: field(HAS_DATA)?, receipt: field(WANTS_RECEIPT)? };
+        let body =
+            if kind & IS_OFFER == 0 { Body::Bytes(input.into()) } else { Body::Offer(regions(input)?) };
+        Some(Fragment::Message(head, body))
+    }
+}
+
+fn regions(mut input: &[u8]) -> Option<Vec<Region>> {
+    let (mut regions, mut total) = (Vec::new(), 0usize);
+    while !input.is_empty() && regions.len() < IOV_LIMIT {
+        let (key, len) = (input.try_get_u64_le().ok()?, input.try_get_u64_le().ok()?.try_into().ok()?);
+        total = total.checked_add(len)?;
+        regions.push(Region { key, len });
+    }
+    input.is_empty().then_some(regions)
+}
+
+impl Body<'_> {
+    #[inline]
+    pub fn len(&self) -> usize {
+        match self {
+            Body::Bytes(bytes) => bytes.len(),
+            Body::Offer(regions) => regions.iter().map(|region| region.len).sum(),
+        }
+    }
+
+    pub fn into_owned(self) -> Body<'static> {
+        match self {
+            Body::Bytes(bytes) => Body::Bytes(bytes.into_owned().into()),
+            Body::Offer(regions) => Body::Offer(regions),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_head_comes_back_and_no_cut_one_does() {
+        let regions = [Region { key: u64::MAX, len: 1 << 40 }; IOV_LIMIT];
+        for fields in 0..8 {
+            let field = |bit: u64| (fields & bit != 0).then_some(!bit);
+            let head = Head { tag: field(1), data: field(2), receipt: field(4) };
+            let (eager, offer) = (Encoded::new(head, None), Encoded::new(head, Some(&regions)));
+            let whole = [eager.bytes(), b"body"].concat();
+            let message = |body| Some(Fragment::Message(head, body));
+            assert_eq!(Fragment::parse(eager.kind, &whole), message(Body::Bytes(b"body".into())));
+            assert_eq!(Fragment::parse(offer.kind, offer.bytes()), message(Body::Offer(regions.into())));
+            assert_eq!(Fragment::parse(offer.kind, &offer.bytes()[1..]), None);
+            assert!((0..eager.bytes().len()).all(|len| Fragment::parse(eager.kind, &whole[..len]).is_none()));
+        }
+    }
+
+    #[test]
+    fn nonsense_is_refused() {
+        assert_eq!(Fragment::parse(IS_OFFER, &[0xff; 32]), None, "the lengths overflow");
+        assert_eq!(Fragment::parse(IS_OFFER, &[0; 16 * (IOV_LIMIT + 1)]), None);
+        assert_eq!(Fragment::parse(RECEIPT + 1, &[0; 8]), None);
+    }
+}

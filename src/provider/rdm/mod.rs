@@ -1,0 +1,223 @@
+//! The `FI_EP_RDM` endpoint: libfabric's messages and tag matching, as a front on the engine.
+//!
+//! A short message is one fragment. A long one is registered and offered, and its receiver gets it
+//! straight into the matching buffer. A receipt ends that, and any send that asks for delivery.
+
+mod buffer;
+mod burst;
+mod calls;
+mod matching;
+mod message;
+mod name;
+mod ops;
+mod receive;
+mod send;
+mod setup;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::ffi::{c_int, c_void};
+use std::mem::ManuallyDrop;
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use libfabric_sys::*;
+
+use self::message::Fragment;
+pub use self::name::{NAME_LEN, Name};
+use self::receive::Receives;
+use self::send::Sends;
+pub use self::setup::{EVERY_INTERFACE, describe};
+use super::av::Av;
+use super::cq::Source;
+use super::direction::Direction;
+use super::domain::Domain;
+use super::hints;
+use super::object::{Errno, Kind, Object, Result, require};
+use crate::engine::{self, Engine, Upcall};
+use crate::protocol::{Failure, Peer};
+
+const IOV_LIMIT: usize = 4;
+/// MPICH asks for delivery on every send that it cannot inject, and so waits for the receiver to poll.
+const INJECT_SIZE: usize = 16 << 10;
+/// The longest message that is sent unasked, and so the most that an unexpected one holds.
+const EAGER_SIZE: usize = 64 << 10;
+/// The default flags that a send may have.
+pub const SEND_FLAGS: u64 = hints::SEND_FLAGS | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+/// Programs pass these to say what the call says already.
+const IDLE_FLAGS: u64 = FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_REMOTE_CQ_DATA | FI_MORE;
+
+/// What an operation of the engine's was for.
+#[derive(Clone, Copy)]
+enum Token {
+    Nothing,
+    /// A slot among the sends.
+    Send(usize),
+    /// A slot among the large receives.
+    Fetch(usize),
+}
+
+impl From<Failure> for Errno {
+    fn from(failure: Failure) -> Errno {
+        Errno(match failure {
+            Failure::Unreachable | Failure::UnknownPeer => FI_EHOSTUNREACH,
+            Failure::PeerClosed => FI_ECONNRESET,
+            Failure::NoMemory => FI_ENOMEM,
+            Failure::Cancelled => FI_ECANCELED,
+            Failure::Corrupt | Failure::Refused(_) => FI_EIO,
+        })
+    }
+}
+
+impl From<engine::Error> for Errno {
+    fn from(error: engine::Error) -> Errno {
+        match error {
+            engine::Error::Again => Errno::AGAIN,
+            engine::Error::Failure(failure) => failure.into(),
+            engine::Error::NoCommonNetwork(why) => {
+                log::warn!("{why}");
+                Errno(FI_EHOSTUNREACH)
+            }
+            _ => Errno(FI_EOTHER as c_int),
+        }
+    }
+}
+
+/// `fi_endpoint`. The sockets are opened here, so the name is known before `fi_enable`.
+///
+/// # Safety
+/// The pointers of `info` are null or valid.
+pub unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void) -> Result<*mut fid_ep> {
+    // SAFETY: the caller's promise.
+    let (tx, rx) = unsafe { (info.tx_attr.as_ref(), info.rx_attr.as_ref()) };
+    let (engine, name) = setup::open_engine(&domain.name)?;
+    let endpoint = Endpoint {
+        engine: ManuallyDrop::new(engine),
+        name,
+        is_directed: info.caps & FI_DIRECTED_RECV != 0,
+        enabled: Cell::new(false),
+        was_called: Cell::new(false),
+        is_broken: Cell::new(false),
+        av: OnceCell::new(),
+        transmit: Direction::new(tx.map_or(0, |tx| tx.op_flags)),
+        receive: Direction::new(rx.map_or(0, |rx| rx.op_flags)),
+        sends: RefCell::default(),
+        receives: RefCell::default(),
+        domain,
+    };
+    Ok(Object::publish(ops::header(context), endpoint))
+}
+
+struct Endpoint {
+    domain: Arc<Object<Domain>>,
+    engine: ManuallyDrop<Engine<Token>>,
+    name: Name,
+    /// Without `FI_DIRECTED_RECV` a receive's source is ignored.
+    is_directed: bool,
+    enabled: Cell<bool>,
+    /// The application has posted something since the engine last ran.
+    was_called: Cell<bool>,
+    is_broken: Cell<bool>,
+    av: OnceCell<Arc<Object<Av>>>,
+    transmit: Direction,
+    receive: Direction,
+    sends: RefCell<Sends>,
+    receives: RefCell<Receives>,
+}
+
+impl Kind for Endpoint {
+    type Header = fid_ep;
+    const CLASS: u32 = FI_CLASS_EP;
+}
+
+impl Endpoint {
+    fn enable(&self) -> Result {
+        self.av.get().ok_or(Errno(FI_ENOAV as c_int))?;
+        self.transmit.cq().or(self.receive.cq())?;
+        self.enabled.set(true);
+        Ok(())
+    }
+
+    /// Checks that an operation may be posted in `direction`.
+    #[inline]
+    fn admit(&self, direction: &Direction) -> Result<&Av> {
+        self.was_called.set(true);
+        require(self.enabled.get(), Errno::BAD_STATE)?;
+        direction.cq()?;
+        self.av.get().map(|av| &***av).ok_or(Errno::BAD_STATE)
+    }
+
+    #[inline]
+    fn on_upcall(&self, upcall: Upcall<'_, Token>) {
+        match upcall {
+            Upcall::Fragment { peer, tag, data } => match Fragment::parse(tag, data) {
+                Some(Fragment::Message(head, body)) => self.on_message(peer, head, body),
+                Some(Fragment::Receipt(number)) => self.on_receipt(peer, number),
+                None => log::warn!("dropped a fragment that no libfabric endpoint of this version sent"),
+            },
+            Upcall::Completed { token, result } => match token {
+                Token::Nothing => {}
+                Token::Send(slot) => self.on_sent(slot, result.err().map(Errno::from)),
+                Token::Fetch(slot) => self.on_fetched(slot, result.err().map(Errno::from)),
+            },
+            Upcall::PeerEnded { peer, failure, report } => self.on_peer_end(peer, failure, report),
+        }
+    }
+
+    /// A peer that closes is no fault in itself, and receives posted for it may yet be cancelled.
+    fn on_peer_end(&self, peer: Peer, failure: Failure, report: &str) {
+        let mut failed = self.fail_sends(peer, failure.into());
+        if failure != Failure::PeerClosed {
+            log::warn!("{report}");
+            failed += self.fail_receives(peer, failure.into());
+            if failed == 0 {
+                self.fail_completed_sends(failure.into());
+            }
+        }
+    }
+
+    /// What was lost belongs to no operation any more, so the entry has no context.
+    fn fail_completed_sends(&self, errno: Errno) {
+        self.transmit.fail(fi_cq_tagged_entry { flags: FI_SEND, ..Default::default() }, errno, 0);
+    }
+}
+
+impl Source for Endpoint {
+    #[inline]
+    fn progress(&self, directions: u64) {
+        // An application that reads a batch in small helpings does not pay a system call for each.
+        let is_draining = directions & FI_RECV != 0 && self.receive.cq().is_ok_and(|cq| !cq.is_empty());
+        if !self.enabled.get() || (!self.was_called.replace(false) && is_draining) {
+            return;
+        }
+        self.sends.borrow_mut().note_poll();
+        if let Err(error) = self.engine.progress(|upcall| self.on_upcall(upcall))
+            && !self.is_broken.replace(true)
+        {
+            self.fail_completed_sends(error.into());
+        }
+    }
+
+    /// There is none: the engine's thread may take a packet first.
+    fn descriptor(&self) -> RawFd {
+        -1
+    }
+
+    fn needs_polling(&self) -> bool {
+        true
+    }
+}
+
+/// Waits until peers have what was sent. Unfinished operations get no completion, as fi_endpoint(3) says.
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        {
+            let _lock = self.domain.lock();
+            self.transmit.detach(self);
+            self.receive.detach(self);
+        }
+        // SAFETY: nothing uses the engine after this.
+        if let Err(error) = unsafe { ManuallyDrop::take(&mut self.engine) }.close(|_| {}) {
+            log::warn!("{error}");
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Endpoint names. Both MPIs need one length on every rank, and no more than `FI_NAME_MAX`.
+
+use crate::protocol::Peer;
+use crate::wire::Address;
+
+pub const NAME_LEN: usize = 64;
+
+/// An engine's address, padded. Its label is left out unless there is room for it.
+#[derive(Clone, Copy)]
+pub struct Name([u8; NAME_LEN]);
+
+impl Name {
+    /// `None` if the rails do not fit.
+    pub fn of(address: &Address) -> Option<Name> {
+        let unlabelled = Address { label: String::new(), ..address.clone() };
+        let mut bytes = [address, &unlabelled]
+            .map(Address::to_bytes)
+            .into_iter()
+            .find(|bytes| bytes.len() <= NAME_LEN)?;
+        bytes.resize(NAME_LEN, 0);
+        bytes.try_into().ok().map(Name)
+    }
+
+    pub fn parse(bytes: &[u8]) -> Option<Name> {
+        Address::parse(bytes).ok().and(bytes.try_into().ok()).map(Name)
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    #[inline]
+    pub fn peer(&self) -> Peer {
+        Peer(Address::peek_key(&self.0).expect("a name is a valid address"))
+    }
+
+    pub fn address(&self) -> Address {
+        let mut address = Address::parse(&self.0).expect("a name is a valid address");
+        if address.label.is_empty() {
+            address.label = format!("the endpoint at {}", address.rails[0].name);
+        }
+        address
+    }
+}
+
+/// Shows the rails, and not the secret key.
+impl std::fmt::Display for Name {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let rails: Vec<_> = self.address().rails.iter().map(|rail| rail.name.to_string()).collect();
+        write!(f, "seqlane://{}", rails.join(","))
+    }
+}

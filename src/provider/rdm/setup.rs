@@ -1,0 +1,90 @@
+//! What `fi_getinfo` says of the reliable endpoint, and the opening of its engine.
+
+use std::io::Write;
+
+use libfabric_sys::*;
+
+use super::name::{NAME_LEN, Name};
+use super::{INJECT_SIZE, IOV_LIMIT, Token};
+use crate::engine::{Engine, Error, Identity, Settings};
+use crate::provider::object::{Errno, Result};
+use crate::wire::{Address, RailName};
+
+/// The domain that uses every interface that the settings allow. No interface can have this name.
+pub const EVERY_INTERFACE: &str = "seqlane/all";
+/// `FI_PROV_SPECIFIC`, and "SQL".
+const PROTOCOL: u32 = 1 << 31 | 0x53_51_4c;
+/// Only memory limits the queues.
+const QUEUE_SIZE: usize = 1 << 16;
+/// libfabric's way to say that a tag is 64 bits with no structure.
+const ANY_TAG_FORMAT: u64 = 0xaaaa_aaaa_aaaa_aaaa;
+
+/// Fills in the attributes of a reliable endpoint. It gets only the primary capabilities in `asked`, if any.
+///
+/// # Safety
+/// The attribute pointers of `info` are valid.
+pub unsafe fn describe(info: &mut fi_info, asked: u64) {
+    let chosen = |among: u64| if asked & among == 0 { among } else { asked & among };
+    let (kinds, directions) = (chosen(FI_MSG | FI_TAGGED), chosen(FI_SEND | FI_RECV));
+    let directed = if asked == 0 { FI_DIRECTED_RECV } else { asked & FI_DIRECTED_RECV };
+    // SAFETY: the caller's promise.
+    let (ep, tx, rx, domain) =
+        unsafe { (&mut *info.ep_attr, &mut *info.tx_attr, &mut *info.rx_attr, &mut *info.domain_attr) };
+    (ep.type_, ep.protocol, ep.protocol_version) = (FI_EP_RDM, PROTOCOL, 1);
+    (ep.max_msg_size, ep.mem_tag_format) = (isize::MAX as usize, ANY_TAG_FORMAT);
+    (ep.tx_ctx_cnt, ep.rx_ctx_cnt) = (1, 1);
+    (tx.caps, tx.inject_size) = (kinds | FI_SEND, INJECT_SIZE);
+    rx.caps = kinds | FI_RECV | FI_MULTI_RECV | directed;
+    (tx.msg_order, tx.size, tx.iov_limit) = (FI_ORDER_SAS, QUEUE_SIZE, IOV_LIMIT);
+    (rx.msg_order, rx.size, rx.iov_limit) = (FI_ORDER_SAS, QUEUE_SIZE, IOV_LIMIT);
+    (domain.cq_data_size, domain.cntr_cnt) = (size_of::<u64>(), domain.cq_cnt);
+    info.caps = kinds | directions | directed | FI_MULTI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM;
+}
+
+/// An error number cannot name the cause, so that is printed.
+pub fn open_engine(domain: &str) -> Result<(Engine<Token>, Name)> {
+    open_within_name(domain).map_err(|error| {
+        let _ = std::io::stderr().write_all(format!("seqlane: {error}\n").as_bytes());
+        if matches!(error, Error::Setting(_)) { Errno::INVALID } else { Errno(FI_EIO) }
+    })
+}
+
+fn open_within_name(domain: &str) -> std::result::Result<(Engine<Token>, Name), Error> {
+    let mut only = Some(domain.to_owned()).filter(|domain| domain != EVERY_INTERFACE);
+    // A name must hold all of an engine's rails. If it cannot, a second engine gets those that fit.
+    for _ in 0..2 {
+        let engine = open_on(only.as_deref())?;
+        let address = Address::parse(engine.address())?;
+        if let Some(name) = Name::of(&address) {
+            return Ok((engine, name));
+        }
+        let (mut fitting, mut words) = (Address { rails: Vec::new(), ..address.clone() }, Vec::new());
+        for (rail, report) in address.rails.into_iter().zip(engine.rails()?) {
+            let word = match rail.name {
+                RailName::Socket(socket) => socket.ip().to_string(),
+                RailName::Opaque(_) => report.interface,
+            };
+            fitting.rails.push(rail);
+            if Name::of(&fitting).is_some() {
+                words.push(word);
+            } else {
+                fitting.rails.pop();
+                log::info!("{}: not using {word}: a libfabric name has no room for it", address.label);
+            }
+        }
+        only = Some(words.join(","));
+    }
+    Err(Error::Setting(format!(
+        "this host's addresses do not fit a name of {NAME_LEN} bytes; choose with if_include"
+    )))
+}
+
+fn open_on(interfaces: Option<&str>) -> std::result::Result<Engine<Token>, Error> {
+    let confined = interfaces.into_iter().flat_map(|only| [("if_include", only), ("if_exclude", "")]);
+    // libfabric knows nothing of ranks, but launchers tell them.
+    let rank =
+        ["PMIX_RANK", "PMI_RANK"].iter().find_map(|name| std::env::var(name).ok()?.parse::<u32>().ok());
+    let name = rank.map(|rank| format!("rank {rank}"));
+    let identity = Identity { name: name.as_deref(), rank: rank.unwrap_or_else(std::process::id) };
+    Engine::open(identity, Settings::gather(confined)?)
+}
