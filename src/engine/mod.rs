@@ -178,7 +178,9 @@ impl<T> Engine<T> {
                 .for_each(|(peer, data)| state.transport.release(peer, data));
         }
         // After the handlers, so that an ACK can travel with their replies.
-        state.transmit();
+        if !state.transport.can_rest(state.polled_at) {
+            state.transmit();
+        }
         if state.active_at != active_before {
             self.signals.note_activity();
         }

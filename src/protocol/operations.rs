@@ -93,9 +93,15 @@ impl<H: Host> Transport<H> {
         Ok(Ticket { index, start, end, on_loan })
     }
 
-    /// Like `transmit`, for `peer` alone. Returns whether any data left.
+    /// Sends one batch to `peer` alone. Returns whether any data left. The bookkeeping is left to the
+    /// next `transmit`, so that it does not delay the packet.
+    #[inline]
     pub fn transmit_to(&mut self, peer: Peer, now: Nanos, outlet: &mut impl Outlet) -> bool {
-        self.find_open(peer).is_ok_and(|index| self.serve(index, true, now, outlet) > 0)
+        let Ok(index) = self.find_open(peer) else { return false };
+        self.touch(index);
+        let has_sent = self.endpoints[index].send_data(now, &mut self.shared, outlet) > 0;
+        // There may be no path yet.
+        has_sent || self.serve(index, false, now, outlet) > 0
     }
 
     /// Returns true if the send is complete already. Otherwise an event will bring `token` back.

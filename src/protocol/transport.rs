@@ -174,6 +174,12 @@ impl<H: Host> Transport<H> {
         !self.touched.is_empty() || !self.ready.is_empty()
     }
 
+    /// Nothing is due to leave at `now`, so `transmit` would only set timers, and can wait a little.
+    #[inline]
+    pub fn can_rest(&self, now: Nanos) -> bool {
+        self.ready.is_empty() && self.touched.iter().all(|&index| self.endpoints[index].can_rest(now))
+    }
+
     /// Sends the ACKs and probes that are due, and about one batch of data. Call it again, with a
     /// fresh `now`, while [`wants_to_transmit`](Self::wants_to_transmit) and the outlet has room.
     pub fn transmit(&mut self, now: Nanos, outlet: &mut impl Outlet) {

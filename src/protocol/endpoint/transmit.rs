@@ -36,6 +36,12 @@ impl<H: Host> Endpoint<H> {
         self.outbound.has_work() && self.pick_path(now, |_| true).is_some()
     }
 
+    #[inline]
+    pub fn can_rest(&self, now: Nanos) -> bool {
+        !self.outbound.has_work()
+            && self.paths.iter().all(|path| !path.probe_due && path.receipts.due_at() > now)
+    }
+
     /// Sends one batch on one path. Returns the number of packets.
     pub fn send_data(&mut self, now: Nanos, shared: &mut Shared<H>, outlet: &mut impl Outlet) -> usize {
         if !self.outbound.has_work() {
