@@ -60,7 +60,9 @@ impl<T> Engine<T> {
         }
         let ticket = state.transport.send(peer, tag, parts, !at_once)?;
         self.dispatch(&mut state, peer, departure);
-        Ok(if at_once || state.transport.complete(ticket, token) { Sent::Complete } else { Sent::Pending })
+        let is_complete = at_once || state.transport.complete(ticket, token);
+        self.keep_up(&mut state);
+        Ok(if is_complete { Sent::Complete } else { Sent::Pending })
     }
 
     /// Sends a copy of `parts`, with no completion. As nobody will wait for it, it waits for
@@ -77,6 +79,7 @@ impl<T> Engine<T> {
         }
         state.transport.send(peer, tag, parts, false)?;
         self.dispatch(&mut state, peer, departure);
+        self.keep_up(&mut state);
         Ok(())
     }
 
@@ -126,6 +129,7 @@ impl<T> Engine<T> {
         let departure = self.departure(&state, state.transport.backlog(peer)?, Urgency::Normal);
         queue(&mut state.transport)?;
         self.dispatch(&mut state, peer, departure);
+        self.keep_up(&mut state);
         Ok(())
     }
 
@@ -153,6 +157,15 @@ impl<T> Engine<T> {
                 Ok(())
             }
             _ => Err(Error::Again),
+        }
+    }
+
+    /// A long run of sends reads its ACKs as it goes, or losses would wait for its end.
+    #[inline(always)]
+    fn keep_up(&self, state: &mut State<T>) {
+        if state.is_read_overdue() {
+            state.poll(false);
+            self.signals.note_poll(state.polled_at);
         }
     }
 

@@ -10,8 +10,9 @@ use crate::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
 use crate::protocol::{Arrival, Host, Outlet, Peer, Transport};
 use crate::wire::RailName;
 
-/// How many batches one poll sends before it reads again.
-const BATCHES_IN_A_POLL: usize = 4;
+/// Sending stops for a read after this many batches, or after this long.
+const BATCHES_BETWEEN_READS: usize = 4;
+const TIME_BETWEEN_READS: Nanos = 100 * MICROSECOND;
 /// Timers wait for the sockets to be empty, as an ACK may be in there, but for no more polls than this.
 const BUSY_POLLS_BEFORE_TIMERS: u32 = 8;
 /// A rail that has been quiet this long is read only now and then, to spare the others its system call.
@@ -74,13 +75,15 @@ pub struct State<T> {
     /// When a packet last came or went.
     pub active_at: Nanos,
     busy_polls: u32,
+    /// How long we have spent sending since `polled_at`.
+    sending_time: Nanos,
 }
 
 impl<T> State<T> {
     pub fn new(transport: Transport<Application<T>>, rails: Vec<OpenRail>) -> Self {
         let lane = |open| Lane { open, has_posted: false, active_at: 0, read_at: 0 };
         let lanes = Lanes(rails.into_iter().map(lane).collect());
-        State { transport, lanes, polled_at: 0, active_at: 0, busy_polls: 0 }
+        State { transport, lanes, polled_at: 0, active_at: 0, busy_polls: 0, sending_time: 0 }
     }
 
     pub fn interfaces(&self) -> impl Iterator<Item = &str> {
@@ -116,7 +119,7 @@ impl<T> State<T> {
                 (lane.active_at, self.active_at, now) = (at, at, read_at);
             }
         }
-        self.polled_at = now.unwrap_or_else(clock);
+        (self.polled_at, self.sending_time) = (now.unwrap_or_else(clock), 0);
         self.busy_polls = if count == 0 { 0 } else { (self.busy_polls + 1) % BUSY_POLLS_BEFORE_TIMERS };
         if self.busy_polls == 0 {
             self.transport.on_timers(self.polled_at);
@@ -127,26 +130,44 @@ impl<T> State<T> {
         count
     }
 
+    #[inline]
+    pub fn is_read_overdue(&self) -> bool {
+        self.sending_time >= TIME_BETWEEN_READS
+    }
+
     /// Sends what is due, up to a few batches.
     #[inline]
     pub fn transmit(&mut self) {
-        for _ in 0..BATCHES_IN_A_POLL {
-            if !self.transport.wants_to_transmit() {
-                break;
-            }
-            let now = clock();
-            self.transport.transmit(now, &mut self.lanes);
-            self.flush(now);
+        if self.transport.wants_to_transmit() {
+            self.send_batches(clock(), |transport, now, lanes| {
+                transport.transmit(now, lanes);
+                transport.wants_to_transmit()
+            });
         }
     }
 
     /// Sends to `peer` alone, up to a few batches, while at least `least` bytes wait for it.
-    pub fn transmit_to(&mut self, peer: Peer, least: u64, mut now: Nanos) -> Nanos {
-        for _ in 0..BATCHES_IN_A_POLL {
-            let has_sent = self.transport.transmit_to(peer, now, &mut self.lanes);
+    /// Returns the time afterwards.
+    pub fn transmit_to(&mut self, peer: Peer, least: u64, now: Nanos) -> Nanos {
+        self.send_batches(now, |transport, now, lanes| {
+            transport.transmit_to(peer, now, lanes)
+                && transport.backlog(peer).is_ok_and(|backlog| backlog.unposted >= least)
+        })
+    }
+
+    /// `post_batch` returns whether there is more.
+    #[inline]
+    fn send_batches(
+        &mut self,
+        mut now: Nanos,
+        mut post_batch: impl FnMut(&mut Transport<Application<T>>, Nanos, &mut Lanes) -> bool,
+    ) -> Nanos {
+        for _ in 0..BATCHES_BETWEEN_READS {
+            let has_more = post_batch(&mut self.transport, now, &mut self.lanes);
             self.flush(now);
-            now = clock();
-            if !has_sent || !self.transport.backlog(peer).is_ok_and(|backlog| backlog.unposted >= least) {
+            let before = std::mem::replace(&mut now, clock());
+            self.sending_time += now - before;
+            if !has_more || self.is_read_overdue() {
                 break;
             }
         }
