@@ -28,7 +28,7 @@ LINK_PLUGIN = $(CC) -shared -fPIC $(WARNINGS) -Iinclude $(CPPFLAGS) $(CFLAGS) $(
 
 # What is installed, by its path under PREFIX.
 COMPONENT := lib/openmpi/mca_btl_seqlane.so
-PRODUCTS := include/seqlane.h lib/$(SONAME) lib/libseqlane.so lib/pkgconfig/seqlane.pc lib/libfabric/libseqlane-fi.so
+PRODUCTS := bin/seqlane include/seqlane.h lib/$(SONAME) lib/libseqlane.so lib/pkgconfig/seqlane.pc lib/libfabric/libseqlane-fi.so
 BUILT := $(PRODUCTS) $(if $(MPICC),$(COMPONENT))
 
 .PHONY: all demo test test-long test-mpich lint bench install uninstall deb clean help programs mpich-programs cargo-build FORCE
@@ -40,7 +40,7 @@ endif
 
 cargo-build:
 ifneq ($(CARGO),)
-	$(CARGO) build --release --package seqlane
+	$(CARGO) build --release --package seqlane --package seqlane-tool
 else
 	@test -e $(RELEASE)/libseqlane.a || { echo "cargo is not on PATH: install Rust, or set CARGO." >&2; exit 1; }
 	@echo "cargo is not on PATH: using the library as it was last built."
@@ -48,6 +48,9 @@ endif
 
 $(RELEASE)/%: cargo-build ;
 .PRECIOUS: $(RELEASE)/%
+
+$(STAGE)/bin/seqlane: $(RELEASE)/seqlane
+	install -D $< $@
 
 $(STAGE)/include/seqlane.h: include/seqlane.h
 	install -D -m 644 $< $@

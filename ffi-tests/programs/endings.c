@@ -98,6 +98,30 @@ CASE(a_killed_peer_is_reported_and_then_its_operations_fail) {
     EQUAL(alice->ends, 1);
 }
 
+CASE(a_watched_peers_death_is_noticed_with_nothing_in_flight) {
+    pid_t child = connect_to_victim(SETTINGS("peer_timeout", "500ms"));
+    OK(seqlane_watch_peer(alice->lane, alice->peer, true));
+    OK(seqlane_watch_peer(alice->lane, alice->peer, true));
+    OK(seqlane_watch_peer(alice->lane, alice->peer, false));
+    uint64_t before = counter(alice, "probes_sent");
+    poll_for(0.8);
+    EQUAL(alice->ends, 0);
+    COMPARE(counter(alice, "probes_sent"), >, before);
+    strike(child, SIGKILL);
+    POLL_UNTIL(alice->ends);
+    EQUAL(alice->end_status, SEQLANE_ERR_UNREACHABLE);
+}
+
+CASE(a_peer_that_is_no_longer_watched_is_left_alone) {
+    connect_pair(NULL);
+    OK(seqlane_watch_peer(alice->lane, alice->peer, true));
+    OK(seqlane_watch_peer(alice->lane, alice->peer, false));
+    poll_for(0.05);
+    uint64_t before = counter(alice, "probes_sent");
+    poll_for(0.4);
+    EQUAL(counter(alice, "probes_sent"), before);
+}
+
 CASE(a_paused_peer_loses_nothing) {
     pid_t child = connect_to_victim(SETTINGS("peer_timeout", "0"));
     strike(child, SIGSTOP);

@@ -1,0 +1,86 @@
+//! `seqlane info`: what seqlane finds on this host, and beside each problem the command that mends it.
+
+mod network;
+mod open_mpi;
+mod settings;
+
+use std::fmt::{self, Display, Formatter};
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use self::network::Network;
+pub use self::network::mtu;
+use self::open_mpi::OpenMpi;
+use self::settings::Setting;
+use crate::output::{Output, printable};
+
+#[derive(Serialize)]
+struct Problem {
+    /// seqlane cannot start, rather than being slower or unused.
+    fatal: bool,
+    what: String,
+    mend: String,
+}
+
+#[derive(Default, Serialize)]
+struct Problems(Vec<Problem>);
+
+impl Problems {
+    fn warn(&mut self, what: impl Display, mend: impl Display) {
+        self.0.push(Problem { fatal: false, what: what.to_string(), mend: mend.to_string() });
+    }
+
+    fn fail(&mut self, what: impl Display, mend: impl Display) {
+        self.0.push(Problem { fatal: true, what: what.to_string(), mend: mend.to_string() });
+    }
+
+    fn are_fatal(&self) -> bool {
+        self.0.iter().any(|problem| problem.fatal)
+    }
+}
+
+#[derive(Serialize)]
+struct Report {
+    version: &'static str,
+    wire_version: u8,
+    #[serde(flatten)]
+    network: Network,
+    open_mpi: OpenMpi,
+    settings: Vec<Setting>,
+    problems: Problems,
+}
+
+pub fn run(output: &Output) -> Result<()> {
+    let mut problems = Problems::default();
+    let (listed, settings) = settings::inspect(&mut problems);
+    let report = Report {
+        version: env!("CARGO_PKG_VERSION"),
+        wire_version: seqlane::wire::VERSION,
+        network: Network::inspect(settings.as_ref(), &mut problems),
+        open_mpi: OpenMpi::inspect(&mut problems),
+        settings: listed,
+        problems,
+    };
+    output.report(&report)?;
+    ensure!(!report.problems.are_fatal(), "seqlane cannot start on this host as it is set up");
+    Ok(())
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "seqlane {}, wire version {}\n", self.version, self.wire_version)?;
+        writeln!(f, "{}\n{}\nSettings", self.network, self.open_mpi)?;
+        self.settings.iter().try_for_each(|setting| writeln!(f, "  {setting}"))?;
+        writeln!(f, "\n{}", if self.problems.0.is_empty() { "No problems found." } else { "Problems" })?;
+        self.problems.0.iter().try_for_each(|Problem { fatal, what, mend }| {
+            let severity = if *fatal { "error" } else { "warning" };
+            writeln!(f, "  {severity}: {}\n    $ {}", printable(what), printable(mend))
+        })
+    }
+}
+
+/// `word` as it must be typed in a shell.
+fn quoted(word: &str) -> String {
+    shlex::try_quote(word).unwrap_or_default().into_owned()
+}

@@ -1,0 +1,235 @@
+//! Providers, interfaces, offloads and socket buffers.
+
+use std::fmt::{self, Display, Formatter};
+use std::net::IpAddr;
+use std::process::Command;
+use std::{env, fs};
+
+use seqlane::engine::{self, Engine, Identity, Settings};
+use seqlane::fabric::{Offer, Provider, Rail, RailOptions};
+use serde::Serialize;
+
+use super::{Problems, quoted};
+
+/// Ours, and those of libfabric's that have datagram endpoints.
+const PROVIDERS: [&str; 5] = ["seqlane", "udp", "verbs", "efa", "usnic"];
+
+#[derive(Serialize)]
+pub struct Network {
+    providers: Vec<Availability>,
+    interfaces: Vec<Interface>,
+    socket_buffer: SocketBuffer,
+}
+
+#[derive(Serialize)]
+struct Availability {
+    name: String,
+    used: bool,
+    /// Why it cannot be used.
+    unavailable: Option<String>,
+}
+
+/// One address of one interface. Offloads are unknown where it is not used.
+#[derive(Serialize)]
+struct Interface {
+    name: String,
+    address: Option<IpAddr>,
+    mtu: Option<u32>,
+    packet_size: usize,
+    used: bool,
+    gso: Option<bool>,
+    gro: Option<bool>,
+    nic_segmentation: Option<bool>,
+    nic_gro: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct SocketBuffer {
+    asked: Option<usize>,
+    granted: Option<usize>,
+    rmem_max: Option<usize>,
+    wmem_max: Option<usize>,
+}
+
+fn read_number<T: std::str::FromStr>(path: &str) -> Option<T> {
+    fs::read_to_string(path).ok()?.trim().parse().ok()
+}
+
+pub fn mtu(interface: &str) -> Option<u32> {
+    read_number(&format!("/sys/class/net/{interface}/mtu"))
+}
+
+fn unset(name: &str) -> String {
+    format!("unset {}", Settings::variable(name))
+}
+
+impl Network {
+    /// Without `settings` it opens no socket.
+    pub fn inspect(settings: Option<&Settings>, problems: &mut Problems) -> Network {
+        let chosen = settings.map_or(PROVIDERS[0], |settings| &settings.provider);
+        let mut network = Network {
+            providers: Vec::new(),
+            interfaces: Vec::new(),
+            socket_buffer: SocketBuffer {
+                asked: settings.map(|settings| settings.socket_buffer),
+                granted: None,
+                rmem_max: read_number("/proc/sys/net/core/rmem_max"),
+                wmem_max: read_number("/proc/sys/net/core/wmem_max"),
+            },
+        };
+        for name in PROVIDERS.into_iter().filter(|&name| name != chosen).chain([chosen]) {
+            let (provider, used) = (Provider::open(name), name == chosen);
+            match &provider {
+                Ok(provider) if used => network.inspect_rails(provider, settings, problems),
+                Err(error) if used && name != PROVIDERS[0] => problems.fail(error, unset("provider")),
+                Err(error) if used => problems.fail(error, "sudo ip link set lo up"),
+                _ => {}
+            }
+            let unavailable = provider.err().map(|error| error.to_string());
+            network.providers.push(Availability { name: name.into(), used, unavailable });
+        }
+        network.providers.sort_by_key(|provider| !provider.used);
+        network.socket_buffer.judge(problems);
+        network
+    }
+
+    fn inspect_rails(&mut self, provider: &Provider, settings: Option<&Settings>, problems: &mut Problems) {
+        let selected = settings.map_or(Vec::new(), |settings| select(provider, settings, problems));
+        for offer in provider.offers() {
+            let options = RailOptions { port: 0, socket_buffer: self.socket_buffer.asked.unwrap_or(0) };
+            let is_selected = selected.iter().any(|other| std::ptr::eq(*other, offer));
+            let rail = is_selected.then(|| Rail::open(provider, offer, &options).ok()).flatten();
+            let mut interface = Interface {
+                name: offer.interface.clone(),
+                address: offer.ip,
+                mtu: mtu(&offer.interface),
+                packet_size: offer.max_datagram.min(seqlane::protocol::LARGEST_PACKET.into()),
+                used: rail.is_some(),
+                gso: rail.as_ref().map(|rail| rail.offloads().gso),
+                gro: rail.as_ref().map(|rail| rail.offloads().gro),
+                nic_segmentation: None,
+                nic_gro: None,
+            };
+            if let Some(rail) = rail {
+                // Linux reports twice what it grants.
+                self.socket_buffer.granted = Some(rail.receive_buffer() / 2);
+                interface.inspect_nic(provider, problems);
+            }
+            self.interfaces.push(interface);
+        }
+        problems.0.dedup_by(|a, b| a.what == b.what);
+    }
+}
+
+/// The offers that an application would use. Opening an engine as it would finds what else stops it.
+fn select<'a>(provider: &'a Provider, settings: &Settings, problems: &mut Problems) -> Vec<&'a Offer> {
+    let selected = engine::select_offers(provider.offers(), settings);
+    match (&selected, Engine::<()>::open(Identity::default(), settings.clone())) {
+        (_, Ok(_)) => {}
+        (Err(_), Err(error)) if !settings.if_include.is_empty() => problems.fail(error, unset("if_include")),
+        (Err(_), Err(error)) if !settings.if_exclude.is_empty() => problems.fail(error, unset("if_exclude")),
+        (Ok(_), Err(error)) if settings.port_range.is_some() => problems.fail(error, unset("port_range")),
+        (_, Err(error)) => problems.fail(error, "sudo ip link set INTERFACE up"),
+    }
+    selected.unwrap_or_default()
+}
+
+impl Interface {
+    fn inspect_nic(&mut self, provider: &Provider, problems: &mut Problems) {
+        let path = format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default());
+        let listing =
+            Command::new("ethtool").env("PATH", path).args(["--show-features", &self.name]).output();
+        let listing =
+            listing.map_or(String::new(), |output| String::from_utf8_lossy(&output.stdout).into_owned());
+        let (mut mendable, name) = (Vec::new(), quoted(&self.name));
+        let mut is_on = |feature, switch| {
+            let state =
+                listing.lines().find_map(|line| line.trim().strip_prefix(feature)?.strip_prefix(": "))?;
+            // Any other "off" is one that the driver cannot change.
+            if state == "off" {
+                mendable.push(format!("{switch} on"));
+            }
+            Some(state.starts_with("on"))
+        };
+        self.nic_segmentation = is_on("tx-udp-segmentation", "tx-udp-segmentation");
+        self.nic_gro = is_on("generic-receive-offload", "gro");
+
+        if self.address.is_some_and(|ip| ip.is_loopback()) || provider.name() != PROVIDERS[0] {
+            return;
+        }
+        if !mendable.is_empty() {
+            let what = format!("{} has offloads switched off, which costs bandwidth", self.name);
+            problems.warn(what, format!("sudo ethtool -K {name} {}", mendable.join(" ")));
+        }
+        if (self.gso, self.gro) != (Some(true), Some(true)) {
+            let what = "the kernel lacks UDP GSO or GRO, which costs bandwidth; Linux has both from 5.0 on";
+            problems.warn(what, "sudo apt full-upgrade");
+        }
+    }
+}
+
+impl SocketBuffer {
+    fn judge(&self, problems: &mut Problems) {
+        let Some(asked) = self.asked else { return };
+        let is_short = |(_, cap): &(&str, Option<usize>)| cap.is_some_and(|cap| cap < asked);
+        let caps = [("rmem_max", self.rmem_max.or(self.granted)), ("wmem_max", self.wmem_max)];
+        let raises: Vec<_> =
+            caps.into_iter().filter(is_short).map(|(name, _)| format!("net.core.{name}={asked}")).collect();
+        if !raises.is_empty() {
+            let what = format!(
+                "the system caps socket buffers below the {asked} bytes asked, which can limit bandwidth"
+            );
+            problems.warn(what, format!("sudo sysctl -w {}", raises.join(" ")));
+        }
+    }
+}
+
+fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+impl Display for Network {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "Providers")?;
+        for Availability { name, used, unavailable } in &self.providers {
+            let state = unavailable.as_deref().unwrap_or(if *used { "in use" } else { "available" });
+            writeln!(f, "  {name:<8} {state}")?;
+        }
+
+        let yes = |answer: Option<bool>| or_dash(answer.map(|yes| if yes { "yes" } else { "no" }));
+        let titles =
+            ["name", "address", "used", "MTU", "packet", "GSO", "GRO", "NIC segmentation", "NIC GRO"];
+        let mut rows = vec![titles.map(String::from)];
+        rows.extend(self.interfaces.iter().map(|it| {
+            let (name, address, used) = (it.name.clone(), or_dash(it.address), yes(Some(it.used)));
+            let [gso, gro, nic_segmentation, nic_gro] =
+                [it.gso, it.gro, it.nic_segmentation, it.nic_gro].map(yes);
+            [
+                name,
+                address,
+                used,
+                or_dash(it.mtu),
+                it.packet_size.to_string(),
+                gso,
+                gro,
+                nic_segmentation,
+                nic_gro,
+            ]
+        }));
+        writeln!(f, "\nInterfaces")?;
+        let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+        for row in &rows {
+            let line: String =
+                row.iter().enumerate().map(|(column, cell)| format!("  {cell:<0$}", width(column))).collect();
+            writeln!(f, "{}", line.trim_end())?;
+        }
+
+        let SocketBuffer { asked, granted, rmem_max, wmem_max } = self.socket_buffer;
+        let [asked, granted, rmem_max, wmem_max] = [asked, granted, rmem_max, wmem_max].map(or_dash);
+        writeln!(f, "\nSocket buffer, in bytes")?;
+        writeln!(
+            f,
+            "  asked {asked}, granted {granted}; net.core.rmem_max {rmem_max}, net.core.wmem_max {wmem_max}"
+        )
+    }
+}

@@ -1,0 +1,74 @@
+//! The `seqlane` command. `docs/tool.md` is its manual.
+
+mod info;
+mod output;
+mod perf;
+mod sim;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::output::Output;
+
+/// Inspect a host, measure a link, or simulate a fabric.
+///
+/// Settings come from SEQLANE_* variables; `seqlane info` lists them.
+/// The exit status is 0 on success, 1 on failure, and 2 for a wrong command line.
+#[derive(Parser)]
+#[command(name = "seqlane", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print the report as one JSON object
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show what seqlane finds on this host, and how to mend what is wrong
+    Info,
+    /// Measure latency between two hosts, like ib_send_lat
+    Lat(perf::LatencyOptions),
+    /// Measure bandwidth between two hosts, like ib_send_bw
+    Bw(perf::BandwidthOptions),
+    /// Run seqlane's protocol over a simulated fabric
+    Sim(sim::Options),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+fn run(command: Command, output: &Output) -> Result<()> {
+    match command {
+        Command::Info => info::run(output),
+        Command::Lat(options) => perf::run(options.into(), output),
+        Command::Bw(options) => perf::run(options.into(), output),
+        Command::Sim(options) => sim::run(options, output),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "seqlane", &mut script);
+            output::print(String::from_utf8(script)?)
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let output = Output::new(cli.json);
+    match run(cli.command, &output) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output.fail(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Reads a size such as 4096, 64KiB or 1MB.
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let size: bytesize::ByteSize =
+        text.trim().parse().map_err(|_| "expected a size such as 4096 or 64KiB")?;
+    Ok(size.as_u64())
+}

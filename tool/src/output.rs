@@ -1,0 +1,91 @@
+//! Reports go to standard output, as text or as one JSON object. All else goes to standard error.
+
+use std::cell::{Cell, OnceCell};
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+pub struct Output {
+    is_json: bool,
+    has_printed_json: Cell<bool>,
+}
+
+impl Output {
+    pub fn new(is_json: bool) -> Self {
+        Output { is_json, has_printed_json: Cell::new(false) }
+    }
+
+    pub fn text(&self, text: impl Display) -> Result<()> {
+        if self.is_json { Ok(()) } else { print(text) }
+    }
+
+    pub fn json(&self, report: &impl Serialize) -> Result<()> {
+        if !self.is_json || self.has_printed_json.replace(true) {
+            return Ok(());
+        }
+        print(serde_json::to_string_pretty(report)? + "\n")
+    }
+
+    pub fn report(&self, report: &(impl Display + Serialize)) -> Result<()> {
+        self.text(report)?;
+        self.json(report)
+    }
+
+    pub fn fail(&self, error: &anyhow::Error) {
+        let message = format!("{error:#}");
+        note(&message);
+        // Standard output may be the very thing that failed.
+        let _ = self.json(&serde_json::json!({ "error": message }));
+    }
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+pub fn print(text: impl Display) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match write!(stdout, "{text}").and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write the report"),
+    }
+}
+
+pub fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "seqlane: {}", printable(&text.to_string()));
+}
+
+/// Text from a peer or a file must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', "?")
+}
+
+/// A bar that appears on a terminal once a run turns out to be long, and vanishes when dropped.
+pub struct Progress {
+    title: String,
+    appears_at: Instant,
+    bar: OnceCell<ProgressBar>,
+}
+
+impl Progress {
+    const STEPS: u64 = 1000;
+
+    pub fn new(title: impl Display) -> Self {
+        let appears_at = Instant::now() + Duration::from_millis(500);
+        Progress { title: title.to_string(), appears_at, bar: OnceCell::new() }
+    }
+
+    pub fn show(&self, fraction: f64) {
+        let new_bar = || {
+            let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}% {eta}");
+            ProgressBar::new(Self::STEPS)
+                .with_style(style.expect("the template is valid"))
+                .with_message(self.title.clone())
+                .with_finish(ProgressFinish::AndClear)
+        };
+        if Instant::now() >= self.appears_at {
+            self.bar.get_or_init(new_bar).set_position((fraction * Self::STEPS as f64) as u64);
+        }
+    }
+}

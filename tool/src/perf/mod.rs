@@ -1,0 +1,102 @@
+//! `seqlane lat` and `seqlane bw`: a handshake over TCP, then one round over seqlane for each size.
+
+mod buffer;
+mod control;
+mod handshake;
+mod link;
+mod measure;
+mod options;
+mod plan;
+mod report;
+
+use anyhow::Result;
+use seqlane::engine::{Identity, Settings};
+use serde_json::Value;
+
+use self::control::Control;
+use self::handshake::{Hello, Host};
+use self::link::{Engine, Link, Station};
+use self::options::Options;
+pub use self::options::{BandwidthOptions, LatencyOptions};
+use self::plan::Test;
+use self::report::{Report, Row, Summary};
+use crate::output::Output;
+
+pub fn run(options: Options, output: &Output) -> Result<()> {
+    let settings = settings(&options)?;
+    let provider = settings.provider.clone();
+    let engine = Engine::open(Identity::default(), settings)?;
+    let (control, greeting) = match &options.common.host {
+        Some(host) => (Control::connect(host, options.common.port)?, None),
+        None => handshake::await_client(&options).map(|(control, greeting)| (control, Some(greeting)))?,
+    };
+    let test = || {
+        let host = Host::this(&engine, &provider, control.local_ip()?)?;
+        let (mut link, mut report) = agree(&options, &control, engine, host, greeting)?;
+        output.text(report.heading())?;
+        // Proves the path, which is no part of any sample.
+        link.flush()?;
+        for (round, size) in report.plan.sizes().into_iter().enumerate() {
+            link.begin_round(round);
+            let row = run_round(&mut link, &options, &report.plan, size)?;
+            output.text(report.text(&row))?;
+            report.results.push(row);
+        }
+        output.json(&report)?;
+        link.close()
+    };
+    test().inspect_err(|error| control.give_up(error))
+}
+
+fn settings(options: &Options) -> Result<Settings> {
+    let mut explicit = Vec::new();
+    if let Some(device) = &options.common.device {
+        explicit.extend([("if_include", device.as_str()), ("if_exclude", "")]);
+    }
+    // Somebody is watching, and a blocked port should not take a minute to show.
+    if std::env::var_os(Settings::variable("peer_timeout")).is_none() {
+        explicit.push(("peer_timeout", "10"));
+    }
+    Ok(Settings::gather(explicit)?)
+}
+
+/// `greeting` is the client's, if we are the server.
+fn agree<'a>(
+    options: &Options,
+    control: &'a Control,
+    engine: Engine,
+    host: Host,
+    greeting: Option<Value>,
+) -> Result<(Link<'a>, Report)> {
+    let request = greeting.map(|greeting| Hello::parse(greeting, control.other)).transpose()?;
+    request.iter().try_for_each(|request| request.judge(&host, options))?;
+    let plan = request.as_ref().map_or_else(|| options.plan(), |request| request.plan);
+    let station = Station::new(engine, &plan)?;
+    control.send(&Hello::new(host.clone(), options, &station.engine, station.region_key, plan))?;
+
+    let is_server = request.is_some();
+    let theirs = request.map_or_else(|| Hello::parse(control.receive()?, control.other), Ok)?;
+    let link = Link::new(station, control, plan, &theirs.address, theirs.region)?;
+    let (client, server) = if is_server { (theirs.host, host) } else { (host, theirs.host) };
+    Ok((link, Report { plan, client, server, results: Vec::new(), in_gbits: options.in_gbits }))
+}
+
+fn run_round(link: &mut Link, options: &Options, plan: &plan::Plan, size: usize) -> Result<Row> {
+    let is_client = options.common.host.is_some();
+    let (mut ours, mut histogram) = (Summary::default(), Vec::new());
+    match plan.test {
+        Test::Lat if is_client => {
+            let (latency, buckets) = measure::latency(link, plan, size)?;
+            ours.latency = Some(latency);
+            if options.with_histogram {
+                histogram = buckets;
+            }
+        }
+        Test::Bw if is_client || plan.bidirectional => ours.flow = Some(measure::flow(link, plan, size)?),
+        _ => link.serve()?,
+    }
+    ours.resends = link.end_round()?;
+    let theirs = link.exchange(&ours)?;
+    let (client, server) = if is_client { (ours, theirs) } else { (theirs, ours) };
+    Row::new(plan.test, size, client, server, histogram)
+}

@@ -1,0 +1,112 @@
+import json
+import os
+import re
+import shutil
+
+import pytest
+
+from harness.paths import ROOT, open_mpi_tool
+from harness.process import run
+
+
+@pytest.fixture
+def info(seqlane, tmp_path):
+    """Runs `seqlane info` with an empty home folder, and with the ompi_info that goes with MPICC."""
+    (tmp_path / "ompi_info").symlink_to(open_mpi_tool("ompi_info"))
+    base = {"SEQLANE_IF_INCLUDE": "lo", "HOME": str(tmp_path), "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+
+    def inspect(env=None, after=":", program=seqlane, status=0):
+        result = run("sh", "-c", f'{after}\nexec "$0" info --json', program, env={**base, **(env or {})}, check=False)
+        assert result.status == status, result
+        return json.loads(result.stdout)
+
+    return inspect
+
+
+def problems(report, words):
+    return [problem for problem in report["problems"] if words in problem["what"]]
+
+
+def test_interfaces_and_offloads_are_the_hosts(seqlane, testbed):
+    bed = testbed(profile="offload", mtu=9000, rails=2)
+    env = {"SEQLANE_IF_INCLUDE": "eth1", "SEQLANE_SOCKET_BUFFER": "64KiB"}
+
+    def inspect():
+        return json.loads(bed.run("h1", seqlane, "info", "--json", env=env).stdout)
+
+    bed.run("h1", "ethtool", "-K", "eth1", "gro", "off")
+    report = inspect()
+    assert {"lo", "eth0", "eth1"} <= {interface["name"] for interface in report["interfaces"]}
+    [used] = [interface for interface in report["interfaces"] if interface["used"]]
+    expected = {"address": bed.address("h1", 1), "mtu": 9000, "packet_size": 8972, "gso": True, "gro": True}
+    assert used.items() >= {**expected, "nic_gro": False}.items()
+    assert report["socket_buffer"]["granted"] == 65536
+    assert not problems(report, "socket buffers")
+
+    [problem] = problems(report, "offloads")
+    bed.run("h1", *problem["mend"].removeprefix("sudo ").split())
+    assert not problems(inspect(), "offloads")
+
+
+def test_the_text_shows_providers_settings_and_mends(seqlane):
+    env = {"SEQLANE_IF_INCLUDE": "lo", "SEQLANE_SOCKET_BUFFER": "1GiB", "SEQLANE_CHEKSUM": "on"}
+    text = run(seqlane, "info", env=env).stdout
+    for line in [
+        r"seqlane +in use",
+        r"udp +available",
+        r"lo +127\.0\.0\.1 +yes",
+        r"SEQLANE_SOCKET_BUFFER=1GiB \(set\)",
+        r"SEQLANE_PATH_POLICY=adaptive ",
+        r"\$ sudo sysctl -w net.core.rmem_max=1073741824",
+        r"\$ unset SEQLANE_CHEKSUM",
+    ]:
+        assert re.search(f"^ +{line}", text, re.MULTILINE), text
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"), [("SEQLANE_CHECKSUM", "maybe"), ("SEQLANE_PROVIDER", "absent"), ("SEQLANE_IF_EXCLUDE", "lo")]
+)
+def test_a_bad_setting_fails_and_its_mend_works(info, variable, value):
+    [problem] = [problem for problem in info({variable: value}, status=1)["problems"] if problem["fatal"]]
+    assert problem["mend"] == f"unset {variable}"
+    info({variable: value}, after=problem["mend"])
+
+
+def test_an_absent_interface_fails(info):
+    [problem] = problems(info({"SEQLANE_IF_INCLUDE": "absent0"}, status=1), "absent0")
+    assert problem["mend"] == "unset SEQLANE_IF_INCLUDE"
+
+
+def test_open_mpi_finds_the_component_after_the_mend(info, stage, tmp_path):
+    prefix = shutil.copytree(stage, tmp_path / "odd $prefix", symlinks=True)
+    (tmp_path / "empty").mkdir()
+    env = {"OMPI_MCA_mca_base_component_path": str(tmp_path / "empty")}
+    report = info(env, program=prefix / "bin/seqlane")
+    assert report["open_mpi"]["component"] == str(prefix / "lib/openmpi/mca_btl_seqlane.so")
+    assert report["open_mpi"]["built_for"] == report["open_mpi"]["on_path"]
+    [problem] = problems(report, "does not find")
+    report = info(env, after=problem["mend"], program=prefix / "bin/seqlane")
+    assert report["open_mpi"]["finds_component"]
+    assert not problems(report, "Open MPI")
+
+
+def test_another_series_of_open_mpi_is_named(info, tmp_path):
+    (tmp_path / "ompi_info").unlink()
+    (tmp_path / "ompi_info").write_text("#!/bin/sh\necho ompi:version:full:3.1.6\n")
+    (tmp_path / "ompi_info").chmod(0o755)
+    [problem] = problems(info(), "not 3.1.6")
+    assert "make install" in problem["mend"]
+
+
+@pytest.mark.parametrize("command", ["info", "lat", "bw", "sim"])
+def test_every_flag_is_in_the_manual_and_the_completions(seqlane, command):
+    flags = set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", run(seqlane, command, "--help").stdout, re.MULTILINE))
+    assert "--json" in flags
+    for text in (ROOT / "docs/tool.md").read_text(), run(seqlane, "completions", "bash").stdout:
+        assert not {flag for flag in flags if flag not in text}
+
+
+def test_a_report_that_cannot_be_written_is_a_failure(seqlane):
+    result = run("sh", "-c", '"$0" completions zsh >/dev/full', seqlane, check=False)
+    assert result.status == 1
+    assert "cannot write the report" in result.stderr
