@@ -17,7 +17,7 @@ AS_USER = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] if IS_
 COMPONENT = "lib/openmpi/mca_btl_seqlane.so"
 LAYOUT = {
     *("include/seqlane.h", "lib/libseqlane.so", "lib/libseqlane.so.0", "lib/pkgconfig/seqlane.pc"),
-    *("lib/libfabric/libseqlane-fi.so", COMPONENT),
+    *("bin/seqlane", "lib/libfabric/libseqlane-fi.so", COMPONENT),
 }
 # No flag names seqlane: the variables only keep it off the launcher's network and make it print its counters.
 PLAIN_MPIRUN = mpi.Transport(env={"SEQLANE_STATS": "on", "SEQLANE_IF_EXCLUDE": "mgmt"})
