@@ -38,6 +38,13 @@ static inline int free_list_init(opal_free_list_t *list, size_t item_size, int g
 _Noreturn void btl_seqlane_abort(const char *cause);
 void btl_seqlane_check(int status);
 
+/* version.c */
+typedef struct {
+    unsigned major, minor, release;
+} version_t;
+version_t btl_seqlane_running_version(void);
+bool btl_seqlane_check_series(void);
+
 /* params.c */
 int btl_seqlane_register_params(void);
 const char **btl_seqlane_given_settings(void);
@@ -52,5 +59,12 @@ int btl_seqlane_progress(void);
 void btl_seqlane_one_sided_attach(mca_btl_base_module_t *btl);
 int btl_seqlane_one_sided_init(void);
 void btl_seqlane_one_sided_finalize(void);
+
+/* region_lock.c. see_add returns the bits to clear in the value that the addition fetches. */
+extern bool btl_seqlane_follows_region_lock;
+void btl_seqlane_region_lock_init(void);
+void btl_seqlane_region_lock_see_swap(endpoint_t *endpoint, uint64_t address, uint64_t compare, uint64_t value);
+void btl_seqlane_region_lock_see_get(endpoint_t *endpoint, uint64_t address, size_t size);
+uint64_t btl_seqlane_region_lock_see_add(endpoint_t *endpoint, uint64_t address, uint64_t operand);
 
 #endif

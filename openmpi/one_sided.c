@@ -19,6 +19,8 @@ typedef struct {
     handle_t *local_handle;
     mca_btl_base_rdma_completion_fn_t callback;
     void *context, *data;
+    /* To clear in the word that an atomic operation fetched. */
+    uint64_t hidden_bits;
 } operation_t;
 
 static opal_free_list_t registrations, operations;
@@ -59,6 +61,7 @@ static operation_t *begin(endpoint_t *endpoint, void *local_address, handle_t *l
     operation->callback = callback;
     operation->context = context;
     operation->data = data;
+    operation->hidden_bits = 0;
     btl_seqlane_in_use = true;
     return operation;
 }
@@ -76,6 +79,7 @@ static int require(int status) {
 static void on_done(void *arg, int status) {
     operation_t *operation = arg;
     require(status);
+    if (operation->hidden_bits && status == SEQLANE_OK) *(uint64_t *)operation->local_address &= ~operation->hidden_bits;
     /* In finalize the layers above are already gone. */
     if (operation->callback && btl_seqlane_context)
         operation->callback(&btl_seqlane_module, operation->endpoint, operation->local_address, operation->local_handle,
@@ -97,6 +101,7 @@ static int get(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local_add
                mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
     (void)btl, (void)flags, (void)order;
     operation_t *operation = begin(endpoint, local_address, local_handle, callback, context, data);
+    if (btl_seqlane_follows_region_lock) btl_seqlane_region_lock_see_get(endpoint, remote_address, size);
     return require(seqlane_get(btl_seqlane_context, peer_of(endpoint), remote->key, remote_address - remote->base,
                                local_address, size, on_done, operation));
 }
@@ -107,6 +112,8 @@ static int fetch_add(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *loc
     (void)btl, (void)order;
     if (op != MCA_BTL_ATOMIC_ADD || flags != 0) return OPAL_ERR_NOT_SUPPORTED;
     operation_t *operation = begin(endpoint, local_address, local_handle, callback, context, data);
+    if (btl_seqlane_follows_region_lock)
+        operation->hidden_bits = btl_seqlane_region_lock_see_add(endpoint, remote_address, operand);
     return require(seqlane_fetch_add(btl_seqlane_context, peer_of(endpoint), remote->key, remote_address - remote->base,
                                      operand, local_address, on_done, operation));
 }
@@ -117,6 +124,7 @@ static int compare_swap(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *
     (void)btl, (void)order;
     if (flags != 0) return OPAL_ERR_NOT_SUPPORTED;
     operation_t *operation = begin(endpoint, local_address, local_handle, callback, context, data);
+    if (btl_seqlane_follows_region_lock) btl_seqlane_region_lock_see_swap(endpoint, remote_address, compare, value);
     return require(seqlane_compare_swap(btl_seqlane_context, peer_of(endpoint), remote->key,
                                         remote_address - remote->base, compare, value, local_address, on_done, operation));
 }
@@ -134,6 +142,7 @@ void btl_seqlane_one_sided_attach(mca_btl_base_module_t *btl) {
 }
 
 int btl_seqlane_one_sided_init(void) {
+    btl_seqlane_region_lock_init();
     int status = free_list_init(&registrations, sizeof(registration_t), 64);
     return status != OPAL_SUCCESS ? status : free_list_init(&operations, sizeof(operation_t), 64);
 }

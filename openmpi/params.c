@@ -45,6 +45,8 @@ static void set_standard_defaults(mca_btl_base_module_t *btl) {
 }
 
 int btl_seqlane_register_params(void) {
+    /* This is the first call that Open MPI makes, and after a refusal the last. */
+    if (!btl_seqlane_check_series()) return OPAL_ERR_NOT_AVAILABLE;
     mca_base_component_t *component = &mca_btl_seqlane_component.btl_version;
     const char *name, *default_value, *help;
     for (setting_count = 0; setting_count < MOST_SETTINGS; setting_count++) {
