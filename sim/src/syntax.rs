@@ -59,7 +59,10 @@ pub fn lines(text: &str, path: &Path) -> impl Iterator<Item = Line> {
             comment: comment.into(),
         }
     };
-    (1..).zip(text.trim_start_matches('\u{feff}').lines()).map(line).filter(|line| !line.text.is_empty())
+    (1..)
+        .zip(text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')))
+        .map(line)
+        .filter(|line| !line.text.is_empty())
 }
 
 /// What is left of a line.

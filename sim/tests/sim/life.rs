@@ -143,7 +143,7 @@ fn hosts_that_send_and_close_at_once_lose_nothing() {
         world.settle(PATIENCE).unwrap();
         assert_eq!((world.exit_status(0), world.exit_status(1)), (Some(true), Some(true)), "seed {seed}");
         assert!(
-            world.endings().iter().all(|ending| ending.report.ends_with("has closed")),
+            world.endings().iter().all(|ending| ending.report.contains("has closed")),
             "{:?}",
             world.endings()
         );

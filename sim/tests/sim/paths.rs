@@ -67,6 +67,7 @@ fn traffic_leaves_a_dead_rail_and_comes_back() {
             finish(&mut world);
             let longest_gap =
                 world.deliveries().windows(2).map(|pair| pair[1].at - pair[0].at).max().unwrap();
+            println!("{policy:?}: the longest gap was {longest_gap} ns");
             assert!(longest_gap < 100 * MILLISECOND, "{policy:?}, rail {rail}: stalled for {longest_gap} ns");
             assert_eq!(world.counters(0, rail).path_failures, u64::from(was_used));
         }

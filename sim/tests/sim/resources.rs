@@ -23,6 +23,23 @@ fn a_slow_receiver_holds_a_bounded_amount() {
 }
 
 #[test]
+fn tiny_fragments_are_bounded_too_and_survive_a_close() {
+    const COUNT: usize = 400_000;
+    for closes in [false, true] {
+        let mut world = star(2, 1, 10, 1);
+        world.stall(1, SECOND);
+        (0..COUNT).for_each(|_| world.send(0, 1, 1, Mode::Queued).unwrap());
+        world.run_for(900 * MILLISECOND);
+        assert!(world.heap(1) < 4 * WINDOW as usize, "{} bytes", world.heap(1));
+        if closes {
+            world.close(0, SECOND);
+        }
+        world.settle(crate::PATIENCE).unwrap();
+        assert_eq!(world.deliveries().len(), COUNT);
+    }
+}
+
+#[test]
 fn a_steady_stream_allocates_nothing() {
     let mut world = star(2, 1, 10, 1);
     let mut allocations = || {
@@ -43,6 +60,7 @@ fn an_idle_peer_costs_little() {
     }
     finish(&mut world);
     let each = world.heap(0) / 254;
+    println!("an idle peer: {each} bytes");
     assert!(each < 2 * KIB, "{each} bytes");
 }
 

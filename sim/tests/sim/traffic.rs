@@ -122,7 +122,7 @@ fn large_fat_tree_incast() {
 }
 
 #[test]
-#[ignore = "takes about half a minute"]
+#[ignore = "takes about a minute"]
 fn large_fat_tree_halo() {
     let report = on_the_large_fat_tree(traffic(Pattern::Halo, 64 * KIB, 5));
     assert!(report.goodput_gbit > 2048.0 * 4.0);

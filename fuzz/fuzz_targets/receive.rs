@@ -1,0 +1,318 @@
+//! A transport against a peer that knows its key and follows no rule. It must not panic or spin,
+//! must send only sound packets, must keep to its regions, and must complete each operation once.
+#![no_main]
+
+use std::ops::Range;
+
+use arbitrary::Arbitrary;
+use seqlane::protocol::time::{MICROSECOND, Nanos, SECOND};
+use seqlane::protocol::{
+    Access, Arrival, Config, Event, FIRST_NUMBER, Host, Memory, Outlet, Peer, Target, Transport,
+};
+use seqlane::wire::{
+    Ack, Address, Atomic, Frame, Head, Header, Kind, MAX_FRAME_HEADER, Packet, RailAddress, RailName,
+    pair_key,
+};
+
+const US: u64 = 0x1111;
+const THEM: u64 = 0x2222;
+const MAX_DATAGRAM: u16 = 1472;
+const OPEN_REGION: u64 = 0;
+const READ_ONLY_REGION: u64 = 1;
+
+static ZEROS: [u8; 1 << 18] = [0; 1 << 18];
+
+/// It holds nothing, and panics on any access that the protocol should have refused.
+struct Span {
+    len: usize,
+    is_writable: bool,
+}
+
+impl Memory for Span {
+    fn bytes(&self) -> &[u8] {
+        &ZEROS[..self.len]
+    }
+
+    fn write(&mut self, at: usize, data: &[u8]) {
+        assert!(self.is_writable && at + data.len() <= self.len);
+    }
+
+    fn view(&self, range: Range<usize>) -> Self {
+        Span { len: self.bytes()[range].len(), is_writable: false }
+    }
+
+    fn update(&mut self, at: usize, _: Atomic) -> Option<u64> {
+        self.write(at, &[0; 8]);
+        at.is_multiple_of(8).then_some(0)
+    }
+}
+
+struct Victim;
+
+impl Host for Victim {
+    type Memory = Span;
+    type Token = usize;
+}
+
+/// Remembers what was sent, so that the fuzzer can answer it nearly right.
+#[derive(Default)]
+struct Tap {
+    numbers: [u32; 2],
+    posted: u64,
+    is_jammed: bool,
+}
+
+impl Outlet for Tap {
+    fn resolve(&mut self, _: usize, _: &RailName) -> Option<u64> {
+        Some(0)
+    }
+
+    fn room(&mut self, rail: usize) -> usize {
+        if self.is_jammed && rail == 0 { 0 } else { 64 }
+    }
+
+    fn post(&mut self, rail: usize, _: u64, head: &[u8], body: &[&[u8]]) {
+        let datagram = [head, &body.concat()].concat();
+        assert!(datagram.len() <= MAX_DATAGRAM.into() && self.room(rail) > 0);
+        let Packet { header, body, .. } = Packet::parse(&datagram).unwrap();
+        if header.kind != Kind::Ack {
+            self.numbers[rail] = header.number;
+        }
+        if header.kind == Kind::Segment {
+            self.posted = self.posted.max(header.offset + body.len() as u64);
+        }
+    }
+}
+
+#[derive(Arbitrary, Debug)]
+struct NearAck {
+    below_sent: u8,
+    below_posted: u16,
+    fields: (u32, u32, u32, u16, bool),
+    ranges: Vec<(u8, u8)>,
+}
+
+#[derive(Arbitrary, Debug)]
+enum Body<'a> {
+    None,
+    Bytes(&'a [u8]),
+    Zeros(u16),
+    Request { kind: u8, key: u8, offset: u16, len: u16 },
+}
+
+#[derive(Arbitrary, Debug)]
+enum Step<'a> {
+    Stray(&'a [u8]),
+    /// Any bytes, with the right key written over them.
+    Keyed(&'a [u8]),
+    Hello,
+    /// A packet whose number and offset are near what is expected.
+    Near {
+        rails: [bool; 2],
+        flags: [bool; 3],
+        kind: u8,
+        skip: i8,
+        behind: u8,
+        gap: i8,
+        ack: Option<NearAck>,
+        body: Body<'a>,
+    },
+    Wait(u16, bool),
+    Send(u16, bool),
+    Put(u16),
+    Get(u16),
+    FetchAdd,
+    Deregister(bool),
+    Remove,
+    Jam(bool),
+    Close,
+}
+
+fn address(key: u64) -> Address {
+    let rail = |link| RailAddress {
+        link,
+        max_datagram: MAX_DATAGRAM,
+        name: RailName::Socket(([10, link, 0, key as u8], 7000).into()),
+    };
+    Address { key, host: key, rank: 0, checksum: false, label: String::new(), rails: vec![rail(0), rail(1)] }
+}
+
+struct Run {
+    transport: Transport<Victim>,
+    tap: Tap,
+    now: Nanos,
+    number: u32,
+    offset: u64,
+    /// For each token, whether it has yet to come back.
+    is_pending: Vec<bool>,
+}
+
+impl Run {
+    fn receive(&mut self, datagram: &[u8], rail: bool, congested: bool) {
+        self.transport.receive(datagram, Arrival { rail: rail.into(), at: self.now, congested }, self.now);
+    }
+
+    fn header(&self, kind: Kind) -> Header {
+        let Run { number, offset, .. } = *self;
+        Header {
+            kind,
+            rail: 0,
+            ack_now: false,
+            backlog: false,
+            behind: 0,
+            number,
+            key: pair_key(THEM, US),
+            offset,
+        }
+    }
+
+    /// `start` returns whether it kept the token.
+    fn operate(&mut self, start: impl FnOnce(&mut Transport<Victim>, Target, usize) -> bool) {
+        if let Ok(peer) = self.transport.add_peer(address(THEM)) {
+            let is_pending =
+                start(&mut self.transport, Target { peer, key: 0, offset: 0 }, self.is_pending.len());
+            self.is_pending.push(is_pending);
+        }
+    }
+
+    fn step(&mut self, step: Step) {
+        let span = |len: u16, is_writable| Span { len: len.into(), is_writable };
+        let mut head = Head::default();
+        match step {
+            Step::Stray(bytes) => self.receive(bytes, false, false),
+            Step::Keyed(bytes) => {
+                let mut datagram = bytes.to_vec();
+                if let Some(key) = datagram.get_mut(8..16) {
+                    key.copy_from_slice(&pair_key(THEM, US).to_le_bytes());
+                }
+                self.receive(&datagram, false, false);
+            }
+            Step::Hello => {
+                let datagram =
+                    [head.finish(&self.header(Kind::Hello), &[]), &address(THEM).to_bytes()].concat();
+                self.receive(&datagram, false, false);
+            }
+            Step::Near {
+                rails,
+                flags: [ack_now, backlog, congested],
+                kind,
+                skip,
+                behind,
+                gap,
+                ack,
+                body,
+            } => {
+                if let Some(ack) = ack {
+                    self.add_ack(ack, rails[0].into(), &mut head);
+                }
+                let kinds = [Kind::Close, Kind::Hello, Kind::Padding, Kind::Ack];
+                let kind = kinds.get(usize::from(255 - kind)).copied().unwrap_or(Kind::Segment);
+                self.number = self.number.wrapping_add(1).wrapping_add_signed(skip.into());
+                let (rail, behind, offset) =
+                    (rails[1].into(), behind.into(), self.offset.saturating_add_signed(gap.into()));
+                let (header, body) =
+                    (Header { rail, ack_now, backlog, behind, offset, ..self.header(kind) }, body.bytes());
+                self.offset += if gap == 0 { body.len() as u64 } else { 0 };
+                self.receive(&[head.finish(&header, &[]), &body].concat(), rails[0], congested);
+            }
+            Step::Wait(time, is_long) => {
+                self.now += u64::from(time) * if is_long { 20 * MICROSECOND } else { 10 }
+            }
+            Step::Send(len, lend) => self.operate(|transport, target, token| {
+                let parts = [span(len, false), span(len / 2, false)];
+                transport
+                    .send(target.peer, 0, &parts, lend)
+                    .is_ok_and(|ticket| !transport.complete(ticket, token))
+            }),
+            Step::Put(len) => {
+                self.operate(|transport, at, token| transport.put(at, span(len, false), token).is_ok())
+            }
+            Step::Get(len) => {
+                self.operate(|transport, at, token| transport.get(at, span(len, true), token).is_ok())
+            }
+            Step::FetchAdd => {
+                self.operate(|transport, at, token| transport.atomic(at, Atomic::FetchAdd(1), token).is_ok())
+            }
+            Step::Deregister(which) => _ = self.transport.deregister(which.into()),
+            Step::Remove => _ = self.transport.remove_peer(Peer(THEM)),
+            Step::Jam(is_jammed) => self.tap.is_jammed = is_jammed,
+            Step::Close => self.transport.begin_close(),
+        }
+    }
+
+    fn add_ack(&self, ack: NearAck, rail: usize, head: &mut Head) {
+        let largest = self.tap.numbers[rail].wrapping_sub(ack.below_sent.into());
+        let received = self.tap.posted.saturating_sub(ack.below_posted.into());
+        let (delay, window, credit, marks, reordered) = ack.fields;
+        let ranges = ack.ranges.into_iter().scan(1 << 32, |above: &mut u64, (gap, len)| {
+            let last = *above - 1 - u64::from(gap);
+            *above = last - u64::from(len);
+            Some((*above, last))
+        });
+        head.add_ack(
+            &Ack { largest, delay, received, window, credit, marks, reordered, encoded_ranges: &[] },
+            ranges,
+        );
+    }
+
+    fn poll(&mut self) {
+        for _ in 0..10_000 {
+            self.transport.on_timers(self.now);
+            self.take_events();
+            self.transport.transmit(self.now, &mut self.tap);
+            let waits = !self.transport.wants_to_transmit() || self.tap.is_jammed;
+            if waits && self.transport.next_deadline() > self.now {
+                return;
+            }
+        }
+        panic!("the transport spins");
+    }
+
+    fn take_events(&mut self) {
+        while let Some(event) = self.transport.events().pop_front() {
+            match event {
+                Event::Fragment { peer, data, .. } => self.transport.release(peer, data),
+                Event::Completed { token, .. } => assert!(std::mem::take(&mut self.is_pending[token])),
+                Event::PeerEnded { .. } => {}
+            }
+        }
+    }
+}
+
+impl Body<'_> {
+    fn bytes(&self) -> Vec<u8> {
+        match *self {
+            Body::None => Vec::new(),
+            Body::Bytes(bytes) => bytes.to_vec(),
+            Body::Zeros(len) => vec![0; len.into()],
+            Body::Request { kind, key, offset, len } => {
+                let (key, offset, len) = (key.into(), offset.into(), len.into());
+                let frames = [
+                    Frame::Put { key, offset, len },
+                    Frame::Get { key, offset, len },
+                    Frame::Atomic { key, offset, operation: Atomic::FetchAdd(len) },
+                    Frame::Data { len },
+                    Frame::Done { value: len },
+                ];
+                frames[usize::from(kind) % frames.len()].write(&mut [0; MAX_FRAME_HEADER]).to_vec()
+            }
+        }
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
+    let config = Config { peer_timeout: Some(2 * SECOND), ..Config::default() };
+    let mut transport = Transport::new(config, address(US), &[416 << 10; 2]);
+    transport.register(OPEN_REGION, Span { len: 40_000, is_writable: true }, Access::ALL);
+    transport.register(READ_ONLY_REGION, Span { len: 40_000, is_writable: false }, Access::GET);
+    let (tap, is_pending) = Default::default();
+    let mut run = Run { transport, tap, now: SECOND, number: FIRST_NUMBER as u32, offset: 0, is_pending };
+    for step in steps {
+        run.step(step);
+        run.poll();
+    }
+    run.transport.begin_close();
+    run.transport.finish_close();
+    run.take_events();
+    assert!(!run.is_pending.contains(&true), "an operation never completed");
+});
