@@ -24,6 +24,7 @@ pub use socket_name::SocketName;
 // Macros with casts or arguments, which bindgen leaves out.
 pub const FI_ADDR_UNSPEC: fi_addr_t = u64::MAX;
 pub const FI_ADDR_NOTAVAIL: fi_addr_t = u64::MAX;
+pub const FI_KEY_NOTAVAIL: u64 = u64::MAX;
 
 /// `FI_VERSION`.
 pub const fn version(major: u32, minor: u32) -> u32 {

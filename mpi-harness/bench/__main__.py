@@ -12,11 +12,12 @@ from harness.process import run
 from harness.testbed import NamespacesUnavailableError
 
 from . import chart, comparison
-from .contenders import SEQLANE, peers
+from .contenders import SEQLANE, peers, under_mpich
 from .measurements import MEASUREMENTS
 from .report import Runner
 
 GROUPS = {"sweep": ["sizes", "losses"], "targets": list(comparison.TARGETS), "properties": list(MEASUREMENTS)}
+GROUPS["mpich"] = list(comparison.MPICH_TARGETS)
 GROUPS["all"] = [name for names in GROUPS.values() for name in names]
 
 
@@ -76,6 +77,8 @@ def main() -> int:
             sections.append(MEASUREMENTS[name].report(runner))
         elif name in comparison.TARGETS:
             sections.append(comparison.against_targets(runner, contenders, name))
+        elif name in comparison.MPICH_TARGETS:
+            sections.append(comparison.against_targets(runner, under_mpich(), name))
         else:
             sweeps.append(
                 comparison.sweep_sizes(runner, contenders, args.sizes)

@@ -29,6 +29,10 @@ TARGETS: dict[str, tuple[Scenario, Figures]] = {
     "loss1": (Scenario("wire", 1, 1.5), {"lat_8_mean": 2.5, "lat_8_p999": 4, "bw_64k": 2}),
     "loss5": (Scenario("wire", 5, 1.5), {"lat_8_mean": 3.5, "lat_8_p999": 4, "bw_64k": 2.5}),
 }
+MPICH_TARGETS: dict[str, tuple[Scenario, Figures]] = {
+    "mpich_clean": (Scenario("offload", 0, 0.4), {"lat_8_p50": 1.0, "rate_8": 10, "bw_1m": 1.0}),
+    "mpich_loss1": (Scenario("wire", 1, 1.5), {"bw_64k": 2}),
+}
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ def _rows(values: dict[str, list[float | None]]) -> list[list[str]]:
 
 
 def against_targets(runner: Runner, contenders: Sequence[Contender], name: str) -> str:
-    scenario, targets = TARGETS[name]
+    scenario, targets = (TARGETS | MPICH_TARGETS)[name]
     medians = _compare(runner, name, contenders, scenario, targets)
     values = {who: [got.get(figure) for figure in targets] for who, got in medians.items()}
     advantages = _advantages(values, [figure.startswith("lat") for figure in targets])

@@ -1,10 +1,10 @@
 """seqlane and the transports it is compared with."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import mpi
+from harness import mpi, ofi
 from harness.process import Result
 from harness.testbed import Testbed
 
@@ -16,12 +16,13 @@ class Contender:
     family: str
     transport: mpi.Transport
     sysctls: Sequence[str] = ()
+    launch: Callable[..., Result] = mpi.run
 
     def run(self, bed: Testbed, program: str, *args: object) -> Result:
         for host in bed.hosts if self.sysctls else ():
             # -e, because tcp_rto_min_us needs Linux 6.11.
             bed.run(host, "sysctl", "-eqw", *self.sysctls)
-        return mpi.run(bed, self.transport, program, *args, timeout=60)
+        return self.launch(bed, self.transport, program, *args, timeout=60)
 
 
 def _over_libfabric(provider: str, interface_variable: str) -> mpi.Transport:
@@ -60,4 +61,14 @@ def peers() -> list[Contender]:
         Contender("btl/tcp stock", "btl/tcp stock", OVER_TCP["btl/tcp"]),
         *tuned,
         Contender("ofi/rxd", "ofi/rxd", _over_libfabric("udp;ofi_rxd", "FI_UDP_IFACE")),
+    ]
+
+
+def under_mpich() -> list[Contender]:
+    """libfabric's two reliable providers for Ethernet, the TCP one as an expert would tune it, and ours."""
+    reno = ["net.ipv4.tcp_congestion_control=reno", "net.ipv4.tcp_rto_min_us=1000"]
+    return [
+        Contender("tcp reno", "tcp", ofi.provider("tcp", FI_TCP_IFACE="eth0"), reno, ofi.run_mpich),
+        Contender("udp;ofi_rxd", "rxd", ofi.provider("udp;ofi_rxd", FI_UDP_IFACE="eth0"), (), ofi.run_mpich),
+        Contender(SEQLANE.name, SEQLANE.family, ofi.seqlane(if_include="eth0"), (), ofi.run_mpich),
     ]

@@ -1,6 +1,6 @@
 //! Where one direction of an endpoint reports its operations.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::c_int;
 use std::sync::Arc;
 
@@ -12,7 +12,8 @@ use super::object::{Errno, Object, Result, require};
 
 pub struct Direction {
     cq: OnceCell<Arc<Object<Cq>>>,
-    counter: OnceCell<Arc<Object<Counter>>>,
+    /// Each with the operations that it counts: `FI_SEND`, `FI_RECV`, `FI_READ` or `FI_WRITE`.
+    counters: RefCell<Vec<(u64, Arc<Object<Counter>>)>>,
     /// For the calls that take no flags.
     default_flags: u64,
     /// `FI_COMPLETION`, unless the queue was bound for selective completion.
@@ -21,7 +22,12 @@ pub struct Direction {
 
 impl Direction {
     pub fn new(default_flags: u64) -> Direction {
-        Direction { cq: OnceCell::new(), counter: OnceCell::new(), default_flags, forced_flags: Cell::new(0) }
+        Direction {
+            cq: OnceCell::new(),
+            counters: RefCell::default(),
+            default_flags,
+            forced_flags: Cell::new(0),
+        }
     }
 
     #[inline]
@@ -40,9 +46,16 @@ impl Direction {
         if is_reported {
             self.report(entry);
         }
-        if let Some(counter) = self.counter.get() {
-            counter.count_success();
-        }
+        self.count(entry.flags, Counter::count_success);
+    }
+
+    #[inline]
+    fn count(&self, operation: u64, count: impl Fn(&Counter)) {
+        let counters = self.counters.borrow();
+        counters
+            .iter()
+            .filter(|(counted, _)| counted & operation != 0)
+            .for_each(|(_, counter)| count(counter));
     }
 
     /// Queues an entry that is no operation's end, and so is not counted.
@@ -58,14 +71,12 @@ impl Direction {
         if let Some(cq) = self.cq.get() {
             cq.completions().fail(entry, errno, overflow);
         }
-        if let Some(counter) = self.counter.get() {
-            counter.count_error();
-        }
+        self.count(entry.flags, Counter::count_error);
     }
 
     pub fn detach(&self, source: *const dyn Source) {
         self.cq.get().inspect(|cq| cq.detach(source));
-        self.counter.get().inspect(|counter| counter.detach(source));
+        self.counters.borrow().iter().for_each(|(_, counter)| counter.detach(source));
     }
 }
 
@@ -95,8 +106,6 @@ pub unsafe fn bind_cq(source: *const dyn Source, both: Both<'_>, cq: &Arc<Object
     Ok(())
 }
 
-/// A counter may be bound for remote memory access too, as MPICH's is, and then has nothing to count.
-///
 /// # Safety
 /// As for [`bind_cq`].
 pub unsafe fn bind_counter(
@@ -105,13 +114,15 @@ pub unsafe fn bind_counter(
     counter: &Arc<Object<Counter>>,
     flags: u64,
 ) -> Result {
-    let known = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
-    require(flags & !known == 0, Errno::BAD_FLAGS)?;
-    require(chosen(both, flags).all(|direction| direction.counter.get().is_none()), Errno::INVALID)?;
-    for direction in chosen(both, flags) {
-        direction.counter.get_or_init(|| counter.clone());
-        // SAFETY: the caller's promise.
-        unsafe { counter.attach(source) };
+    let operations = [FI_SEND | FI_READ | FI_WRITE, FI_RECV];
+    require(flags & !(operations[0] | operations[1]) == 0, Errno::BAD_FLAGS)?;
+    let is_free =
+        |direction: &&Direction| direction.counters.borrow().iter().all(|(counted, _)| counted & flags == 0);
+    require(both.iter().all(is_free), Errno::INVALID)?;
+    for (direction, operations) in both.into_iter().zip(operations) {
+        direction.counters.borrow_mut().push((flags & operations, counter.clone()));
     }
+    // SAFETY: the caller's promise.
+    unsafe { counter.attach(source) };
     Ok(())
 }

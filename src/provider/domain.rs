@@ -60,11 +60,9 @@ pub unsafe extern "C" fn open(
                 .map_or(rdm::EVERY_INTERFACE.into(), |name| CStr::from_ptr(name).to_string_lossy().into()),
             _fabric: Object::share(fabric)?,
         };
+        let mr = if domain.is_reliable { table(&rdm::MR_OPS) } else { table(&UNSUPPORTED).cast() };
         let fid = Object::<Domain>::fid(&FID_OPS, context);
-        out.write(Object::publish(
-            fid_domain { fid, ops: table(&OPS), mr: table(&UNSUPPORTED).cast() },
-            domain,
-        ));
+        out.write(Object::publish(fid_domain { fid, ops: table(&OPS), mr }, domain));
         Ok(())
     })
 }

@@ -64,7 +64,14 @@ fn transmit(asked: &fi_tx_attr, offer: &mut fi_tx_attr, send_flags: u64) -> bool
     offer.op_flags = asked.op_flags;
     // Applications often repeat the endpoint's capabilities for each direction.
     within(
-        asked.caps & !(FI_RECV | FI_MULTI_RECV | FI_DIRECTED_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM),
+        asked.caps
+            & !(FI_RECV
+                | FI_MULTI_RECV
+                | FI_DIRECTED_RECV
+                | FI_REMOTE_READ
+                | FI_REMOTE_WRITE
+                | FI_LOCAL_COMM
+                | FI_REMOTE_COMM),
         offer.caps,
     ) && within(asked.op_flags, send_flags)
         && within(asked.msg_order, offer.msg_order)
@@ -77,7 +84,7 @@ fn transmit(asked: &fi_tx_attr, offer: &mut fi_tx_attr, send_flags: u64) -> bool
 
 fn receive(asked: &fi_rx_attr, offer: &mut fi_rx_attr) -> bool {
     offer.op_flags = asked.op_flags;
-    within(asked.caps & !(FI_SEND | FI_LOCAL_COMM | FI_REMOTE_COMM), offer.caps)
+    within(asked.caps & !(FI_SEND | FI_READ | FI_WRITE | FI_LOCAL_COMM | FI_REMOTE_COMM), offer.caps)
         && within(asked.op_flags, RECEIVE_FLAGS)
         && within(asked.msg_order, offer.msg_order)
         && within(asked.comp_order, offer.comp_order)
@@ -97,6 +104,7 @@ fn domain(asked: &fi_domain_attr, offer: &mut fi_domain_attr) -> bool {
     }
     within(asked.caps, offer.caps)
         && asked.cq_data_size <= offer.cq_data_size
+        && asked.mr_iov_limit <= offer.mr_iov_limit
         && asked.cq_cnt <= offer.cq_cnt
         && asked.ep_cnt <= offer.ep_cnt
         && asked.cntr_cnt <= offer.cntr_cnt

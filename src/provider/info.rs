@@ -117,7 +117,11 @@ impl Query<'_> {
                 iter::once((rdm::EVERY_INTERFACE, None)).chain(single).filter(|(_, ip)| is_source(*ip))
             {
                 self.offer(list, domain, |info| {
-                    rdm::describe(info, hints.caps);
+                    rdm::describe(
+                        info,
+                        hints.caps,
+                        hints.domain_attr.as_ref().map_or(!0, |attr| attr.mr_mode),
+                    );
                     if let Some(name) = destination {
                         (info.dest_addr, info.dest_addrlen) = (malloc_copy(name), name.len());
                     }

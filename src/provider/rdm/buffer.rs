@@ -4,11 +4,12 @@ use libc::iovec;
 
 use super::IOV_LIMIT;
 use crate::engine::Span;
+use crate::protocol::Memory;
 use crate::provider::object::{Errno, Result, require};
 
 const NO_PART: iovec = iovec { iov_base: std::ptr::null_mut(), iov_len: 0 };
 
-/// What is left of a receive's buffer. It is used up from the front.
+/// What is left of an operation's buffer. It is used up from the front.
 pub struct Buffer {
     parts: [iovec; IOV_LIMIT],
     next: usize,
@@ -26,7 +27,8 @@ pub fn total_len(parts: &[iovec]) -> Result<usize> {
 
 impl Buffer {
     /// # Safety
-    /// The memory of `parts` stays writable for as long as the buffer, and any span from it, is used.
+    /// The memory of `parts` stays valid while the buffer, or any span from it, is used: writable too,
+    /// if either is filled.
     #[inline]
     pub unsafe fn new(parts: &[iovec]) -> Result<Buffer> {
         let len = total_len(parts)?;
@@ -71,7 +73,7 @@ impl Buffer {
         Buffer { parts, next: 0, len: parts[0].iov_len, is_used: false }
     }
 
-    /// Takes up to `most` bytes that lie together, for the engine to fill. Also gives their number.
+    /// Takes up to `most` bytes that lie together, for the engine. Also gives their number.
     pub fn span(&mut self, most: usize) -> (Span, usize) {
         let part = self.take(most);
         // SAFETY: promised to `new`.
@@ -87,6 +89,14 @@ impl Buffer {
             unsafe { part.iov_base.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), part.iov_len) };
             bytes = &bytes[part.iov_len..];
         }
+    }
+
+    pub fn into_vec(mut self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.len);
+        while self.len > 0 {
+            bytes.extend_from_slice(self.span(self.len).0.bytes());
+        }
+        bytes
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! The eighteen data calls of fi_msg(3) and fi_tagged(3), each a way to fill in one of two requests.
+//! The data calls of fi_msg(3), fi_tagged(3) and fi_rma(3), each a way to fill in one of three requests.
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -6,13 +6,14 @@ use std::ptr::null_mut;
 use libc::iovec;
 use libfabric_sys::*;
 
+use super::buffer::total_len;
 use super::ops::enter;
-use super::{receive, send};
-use crate::provider::object::array;
+use super::{receive, rma, send};
+use crate::provider::object::{array, unsupported};
 
 type Address = fi_addr_t;
 type Context = *mut c_void;
-/// Memory needs no registration, so descriptors are ignored.
+/// Local memory needs no registration, so descriptors are ignored.
 type Desc = *mut c_void;
 
 /// Defines a table and its functions. Each takes the endpoint first, under the name given to the table's.
@@ -23,7 +24,7 @@ macro_rules! calls {
                 // SAFETY: the contract of the call's man page.
                 unsafe { $body }
             })*
-            $type { size: size_of::<$type>(), $($name: Some($name)),* }
+            $type { $($name: Some($name),)* ..unsupported() }
         };
     };
 }
@@ -82,6 +83,23 @@ calls!(TAGGED_OPS: fi_ops_tagged for ep {
         post_inject(ep, &one(buffer, len), to, Some(tag), Some(data));
 });
 
+calls!(RMA_OPS: fi_ops_rma for ep {
+    read(buffer: *mut c_void, len: usize, _desc: Desc, from: Address, addr: u64, key: u64, context: Context) =>
+        post_whole(ep, FI_READ, &one(buffer, len), from, (addr, key), context, None);
+    readv(parts: *const iovec, _desc: *mut Desc, count: usize, from: Address, addr: u64, key: u64,
+          context: Context) =>
+        post_whole(ep, FI_READ, array(parts, count), from, (addr, key), context, None);
+    readmsg(msg: *const fi_msg_rma, flags: u64) => post_pieces(ep, FI_READ, &*msg, flags);
+    write(buffer: *const c_void, len: usize, _desc: Desc, to: Address, addr: u64, key: u64, context: Context) =>
+        post_whole(ep, FI_WRITE, &one(buffer, len), to, (addr, key), context, None);
+    writev(parts: *const iovec, _desc: *mut Desc, count: usize, to: Address, addr: u64, key: u64,
+           context: Context) =>
+        post_whole(ep, FI_WRITE, array(parts, count), to, (addr, key), context, None);
+    writemsg(msg: *const fi_msg_rma, flags: u64) => post_pieces(ep, FI_WRITE, &*msg, flags);
+    inject(buffer: *const c_void, len: usize, to: Address, addr: u64, key: u64) =>
+        post_whole(ep, FI_WRITE, &one(buffer, len), to, (addr, key), null_mut(), Some(FI_INJECT));
+});
+
 fn one(buffer: *const c_void, len: usize) -> [iovec; 1] {
     [iovec { iov_base: buffer.cast_mut(), iov_len: len }]
 }
@@ -91,7 +109,7 @@ fn flagged(data: u64, flags: u64) -> Option<u64> {
 }
 
 /// # Safety
-/// As fi_msg(3) says. So for the next two.
+/// As fi_msg(3) says. So for those that follow.
 unsafe fn post_receive(
     ep: *mut fid_ep,
     parts: &[iovec],
@@ -137,4 +155,34 @@ unsafe fn post_inject(
     let request = send::Request { parts, to, tag, data, context: null_mut(), flags: FI_INJECT };
     // SAFETY: the caller's promise.
     unsafe { enter(ep, |ep| ep.send(&request)) as isize }
+}
+
+/// To or from one stretch of remote memory. `exactly` replaces all of the endpoint's flags.
+unsafe fn post_whole(
+    ep: *mut fid_ep,
+    kind: u64,
+    local: &[iovec],
+    peer: Address,
+    (addr, key): (u64, u64),
+    context: Context,
+    exactly: Option<u64>,
+) -> isize {
+    // SAFETY: the caller's promise.
+    unsafe {
+        enter(ep, |ep| {
+            let remote = &[fi_rma_iov { addr, len: total_len(local)?, key }];
+            let flags = exactly.unwrap_or(ep.transmit.flags(None));
+            ep.transfer(&rma::Request { kind, local, peer, remote, context, flags })
+        }) as isize
+    }
+}
+
+unsafe fn post_pieces(ep: *mut fid_ep, kind: u64, msg: &fi_msg_rma, flags: u64) -> isize {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (local, remote) = (array(msg.msg_iov, msg.iov_count), array(msg.rma_iov, msg.rma_iov_count));
+        let request =
+            |flags| rma::Request { kind, local, peer: msg.addr, remote, context: msg.context, flags };
+        enter(ep, |ep| ep.transfer(&request(ep.transmit.flags(Some(flags))))) as isize
+    }
 }

@@ -1,4 +1,4 @@
-//! The `FI_EP_RDM` endpoint: libfabric's messages and tag matching, as a front on the engine.
+//! The `FI_EP_RDM` endpoint: libfabric's messages, tags and RMA, as a front on the engine.
 //!
 //! A short message is one fragment. A long one is registered and offered, and its receiver gets it
 //! straight into the matching buffer. A receipt ends that, and any send that asks for delivery.
@@ -11,6 +11,8 @@ mod message;
 mod name;
 mod ops;
 mod receive;
+mod region;
+mod rma;
 mod send;
 mod setup;
 
@@ -21,10 +23,13 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use libfabric_sys::*;
+use slab::Slab;
 
 use self::message::Fragment;
 pub use self::name::{NAME_LEN, Name};
 use self::receive::Receives;
+pub use self::region::MR_OPS;
+use self::rma::Transfer;
 use self::send::Sends;
 pub use self::setup::{EVERY_INTERFACE, describe};
 use super::av::Av;
@@ -54,6 +59,8 @@ enum Token {
     Send(usize),
     /// A slot among the large receives.
     Fetch(usize),
+    /// A slot among the reads and writes.
+    Transfer(usize),
 }
 
 impl From<Failure> for Errno {
@@ -63,7 +70,8 @@ impl From<Failure> for Errno {
             Failure::PeerClosed => FI_ECONNRESET,
             Failure::NoMemory => FI_ENOMEM,
             Failure::Cancelled => FI_ECANCELED,
-            Failure::Corrupt | Failure::Refused(_) => FI_EIO,
+            Failure::Refused(_) => FI_EACCES,
+            Failure::Corrupt => FI_EIO,
         })
     }
 }
@@ -102,6 +110,7 @@ pub unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_
         receive: Direction::new(rx.map_or(0, |rx| rx.op_flags)),
         sends: RefCell::default(),
         receives: RefCell::default(),
+        transfers: RefCell::default(),
         domain,
     };
     Ok(Object::publish(ops::header(context), endpoint))
@@ -122,6 +131,7 @@ struct Endpoint {
     receive: Direction,
     sends: RefCell<Sends>,
     receives: RefCell<Receives>,
+    transfers: RefCell<Slab<Transfer>>,
 }
 
 impl Kind for Endpoint {
@@ -146,6 +156,23 @@ impl Endpoint {
         self.av.get().map(|av| &***av).ok_or(Errno::BAD_STATE)
     }
 
+    /// Makes `call`, again if the engine had yet to learn of the peer. An unused address thus costs it nothing.
+    #[inline]
+    fn with_peer(
+        &self,
+        av: &Av,
+        index: fi_addr_t,
+        call: impl Fn() -> std::result::Result<(), engine::Error>,
+    ) -> Result {
+        match call() {
+            Err(engine::Error::Failure(Failure::UnknownPeer)) => {
+                self.engine.add_peer(&av.with_reliable(index, Name::address)?.to_bytes())?;
+                Ok(call()?)
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+
     #[inline]
     fn on_upcall(&self, upcall: Upcall<'_, Token>) {
         match upcall {
@@ -157,6 +184,9 @@ impl Endpoint {
             Upcall::Completed { token, result } => match token {
                 Token::Nothing => {}
                 Token::Send(slot) => self.on_sent(slot, result.err().map(Errno::from)),
+                Token::Transfer(slot) => {
+                    self.end_piece(&mut self.transfers.borrow_mut(), slot, result.err().map(Errno::from))
+                }
                 Token::Fetch(slot) => self.on_fetched(slot, result.err().map(Errno::from)),
             },
             Upcall::PeerEnded { peer, failure, report } => self.on_peer_end(peer, failure, report),
@@ -169,6 +199,7 @@ impl Endpoint {
         if failure != Failure::PeerClosed {
             log::warn!("{report}");
             failed += self.fail_receives(peer, failure.into());
+            failed += self.transfers.borrow().iter().filter(|(_, transfer)| transfer.peer == peer).count();
             if failed == 0 {
                 self.fail_completed_sends(failure.into());
             }

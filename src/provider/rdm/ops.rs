@@ -32,11 +32,15 @@ pub fn header(context: *mut c_void) -> fid_ep {
         ops: table(&EP_OPS),
         cm: table(&CM_OPS),
         msg: table(&calls::MSG_OPS),
-        rma: none.cast(),
+        rma: table(&calls::RMA_OPS),
         tagged: table(&calls::TAGGED_OPS),
         atomic: none.cast(),
         collective: none.cast(),
     }
+}
+
+pub fn is_reliable_endpoint(object: &fid) -> bool {
+    std::ptr::eq(object.ops, &FID_OPS)
 }
 
 /// Runs `call` on the endpoint, under its domain's lock.

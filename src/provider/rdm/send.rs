@@ -15,7 +15,7 @@ use super::message::{Encoded, Head, RECEIPT, Region};
 use super::{EAGER_SIZE, Endpoint, IDLE_FLAGS, INJECT_SIZE, IOV_LIMIT, Name, SEND_FLAGS, Token};
 use crate::engine::{Error, Sent, Span, Urgency};
 use crate::protocol::time::Nanos;
-use crate::protocol::{Access, Failure, Peer};
+use crate::protocol::{Access, Peer};
 use crate::provider::object::{Errno, Result, require};
 
 /// The levels of completion that only the peer can confirm.
@@ -97,16 +97,7 @@ impl Endpoint {
         }
         let peer = av.with_reliable(request.to, Name::peer)?;
         // SAFETY: the caller's promise.
-        let start = || unsafe { self.start(peer, request, len) };
-        let started = match start() {
-            // The engine learns of a peer at the first send, so an address that is never used costs it nothing.
-            Err(Error::Failure(Failure::UnknownPeer)) => {
-                let address = av.with_reliable(request.to, Name::address)?;
-                self.engine.add_peer(&address.to_bytes()).and_then(|_| start())
-            }
-            started => started,
-        };
-        match started.map_err(Errno::from) {
+        match self.with_peer(av, request.to, || unsafe { self.start(peer, request, len) }) {
             Err(errno) if errno != Errno::AGAIN && flags & (FI_INJECT | FI_COMPLETION) != FI_INJECT => {
                 self.transmit.fail(request.entry(), errno, 0);
                 Ok(())

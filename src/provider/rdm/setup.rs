@@ -1,10 +1,12 @@
 //! What `fi_getinfo` says of the reliable endpoint, and the opening of its engine.
 
+use std::ffi::c_int;
 use std::io::Write;
 
 use libfabric_sys::*;
 
 use super::name::{NAME_LEN, Name};
+use super::region::MR_MODE;
 use super::{INJECT_SIZE, IOV_LIMIT, Token};
 use crate::engine::{Engine, Error, Identity, Settings};
 use crate::provider::object::{Errno, Result};
@@ -19,26 +21,35 @@ const QUEUE_SIZE: usize = 1 << 16;
 /// libfabric's way to say that a tag is 64 bits with no structure.
 const ANY_TAG_FORMAT: u64 = 0xaaaa_aaaa_aaaa_aaaa;
 
-/// Fills in the attributes of a reliable endpoint. It gets only the primary capabilities in `asked`, if any.
+/// Fills in the attributes of a reliable endpoint. It gets only the primary capabilities in `asked`,
+/// if any, and RMA only if the application accepts our `mr_mode`.
 ///
 /// # Safety
 /// The attribute pointers of `info` are valid.
-pub unsafe fn describe(info: &mut fi_info, asked: u64) {
+pub unsafe fn describe(info: &mut fi_info, asked: u64, accepted_mr_mode: c_int) {
     let chosen = |among: u64| if asked & among == 0 { among } else { asked & among };
-    let (kinds, directions) = (chosen(FI_MSG | FI_TAGGED), chosen(FI_SEND | FI_RECV));
-    let directed = if asked == 0 { FI_DIRECTED_RECV } else { asked & FI_DIRECTED_RECV };
+    let rma = if accepted_mr_mode & MR_MODE == MR_MODE { FI_RMA } else { 0 };
+    let kinds = chosen(FI_MSG | FI_TAGGED | rma);
+    let (directions, directed) =
+        (chosen(FI_SEND | FI_RECV), if asked == 0 { FI_DIRECTED_RECV } else { asked & FI_DIRECTED_RECV });
+    let accesses =
+        if kinds & FI_RMA != 0 { chosen(FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE) } else { 0 };
     // SAFETY: the caller's promise.
     let (ep, tx, rx, domain) =
         unsafe { (&mut *info.ep_attr, &mut *info.tx_attr, &mut *info.rx_attr, &mut *info.domain_attr) };
     (ep.type_, ep.protocol, ep.protocol_version) = (FI_EP_RDM, PROTOCOL, 1);
     (ep.max_msg_size, ep.mem_tag_format) = (isize::MAX as usize, ANY_TAG_FORMAT);
     (ep.tx_ctx_cnt, ep.rx_ctx_cnt) = (1, 1);
-    (tx.caps, tx.inject_size) = (kinds | FI_SEND, INJECT_SIZE);
-    rx.caps = kinds | FI_RECV | FI_MULTI_RECV | directed;
+    (tx.caps, tx.inject_size) = (kinds | FI_SEND | accesses & (FI_READ | FI_WRITE), INJECT_SIZE);
+    rx.caps = kinds | FI_RECV | FI_MULTI_RECV | directed | accesses & (FI_REMOTE_READ | FI_REMOTE_WRITE);
     (tx.msg_order, tx.size, tx.iov_limit) = (FI_ORDER_SAS, QUEUE_SIZE, IOV_LIMIT);
     (rx.msg_order, rx.size, rx.iov_limit) = (FI_ORDER_SAS, QUEUE_SIZE, IOV_LIMIT);
     (domain.cq_data_size, domain.cntr_cnt) = (size_of::<u64>(), domain.cq_cnt);
-    info.caps = kinds | directions | directed | FI_MULTI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM;
+    if kinds & FI_RMA != 0 {
+        (domain.mr_mode, domain.mr_key_size, domain.mr_cnt) = (MR_MODE, size_of::<u64>(), domain.cq_cnt);
+        (domain.mr_iov_limit, tx.rma_iov_limit) = (1, IOV_LIMIT);
+    }
+    info.caps = kinds | accesses | directions | directed | FI_MULTI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM;
 }
 
 /// An error number cannot name the cause, so that is printed.
