@@ -42,6 +42,7 @@ enum Departure {
 
 impl<T> Engine<T> {
     /// Sends the concatenation of `parts`, which must stay unchanged until the send is complete.
+    /// Parts under 1 KiB are copied before it returns.
     /// A send is not complete before it has left, so a caller that waits for it also flushes it.
     #[inline]
     pub fn send(

@@ -23,8 +23,10 @@ const TELLING_RUN: u32 = 5;
 /// In parts of `RATE_ONE`.
 const TELLING_RATE: u32 = RATE_ONE / 4;
 const RATE_ONE: u32 = 1 << 16;
-/// Round trips of slow growth after a cut.
-const WARY_ROUNDS: u8 = 8;
+/// How long growth stays slow after a queue has overflowed.
+const WARY_TIME: Nanos = 200 * MILLISECOND;
+/// The same in round trips, when only the pattern of the losses said so.
+const WARY_ROUNDS: u64 = 8;
 
 /// What one ACK, or one timer, revealed. Sizes are in units of [`charge`].
 #[derive(Default)]
@@ -51,15 +53,14 @@ pub struct Congestion {
     threshold: u32,
     /// Packets below this number left before the last cut, so they cannot justify another.
     cut_at: u64,
-    round_end: u64,
-    wary_rounds: u8,
+    wary_until: Nanos,
     loss_rate: u32,
 }
 
 impl Default for Congestion {
     fn default() -> Self {
         let (window, threshold) = (FIRST_WINDOW, LARGEST_WINDOW);
-        Congestion { window, threshold, cut_at: 0, round_end: 0, wary_rounds: 0, loss_rate: 0 }
+        Congestion { window, threshold, cut_at: 0, wary_until: 0, loss_rate: 0 }
     }
 }
 
@@ -69,28 +70,31 @@ impl Congestion {
     }
 
     /// `numbers` runs from the largest acknowledged to the next to be sent. Returns whether it cut.
-    pub fn update(&mut self, feedback: &Feedback, rtt: &Rtt, numbers: std::ops::Range<u64>) -> bool {
-        if numbers.start >= self.round_end {
-            self.round_end = numbers.end;
-            self.wary_rounds = self.wary_rounds.saturating_sub(1);
-        }
+    pub fn update(
+        &mut self,
+        feedback: &Feedback,
+        rtt: &Rtt,
+        numbers: std::ops::Range<u64>,
+        now: Nanos,
+    ) -> bool {
         self.track_loss_rate(feedback);
         let is_queued = rtt.queueing() > QUEUE_THRESHOLD.max(rtt.base() / 4);
         let lost = feedback.lost_packets > 0 && feedback.newest_lost >= self.cut_at;
-        let floor = if (feedback.marked && numbers.start >= self.cut_at) || (lost && is_queued) {
-            SMALLEST_WINDOW
+        let (floor, wary_time) = if (feedback.marked && numbers.start >= self.cut_at) || (lost && is_queued) {
+            (SMALLEST_WINDOW, WARY_TIME)
         } else if lost && (feedback.longest_lost_run >= TELLING_RUN || self.loss_rate > TELLING_RATE) {
-            RESTART_WINDOW.min(self.window)
+            (RESTART_WINDOW.min(self.window), WARY_ROUNDS * rtt.total())
         } else {
             if feedback.was_limited && numbers.start >= self.cut_at {
-                self.grow(feedback.acked, is_queued, rtt);
+                self.grow(feedback.acked, is_queued, rtt, now);
             }
             return false;
         };
         // Heavy loss means that the window is far too large, not a little.
         let tenths = if feedback.lost_packets > feedback.acked_packets { 5 } else { 7 };
         self.window = (self.window / 10 * tenths).max(floor);
-        (self.threshold, self.cut_at, self.wary_rounds) = (self.window, numbers.end, WARY_ROUNDS);
+        (self.threshold, self.cut_at) = (self.window, numbers.end);
+        self.wary_until = self.wary_until.max(now + wary_time);
         true
     }
 
@@ -103,19 +107,19 @@ impl Congestion {
         }
     }
 
-    fn grow(&mut self, acked: u32, is_queued: bool, rtt: &Rtt) {
+    fn grow(&mut self, acked: u32, is_queued: bool, rtt: &Rtt, now: Nanos) {
         if is_queued {
             self.threshold = self.threshold.min(self.window);
         }
-        let each_round = if self.window < self.threshold {
-            self.window
-        } else if !is_queued && self.wary_rounds == 0 {
-            self.window / 4
-        } else if rtt.queueing() > BLOAT_THRESHOLD && self.window >= FIRST_WINDOW {
-            0
-        } else {
-            // Gentler than TCP's one packet a round trip, to make up for a gentler cut.
-            (FRAME / 3).min(self.window / 12)
+        let each_round = match (now < self.wary_until, is_queued) {
+            _ if self.window < self.threshold => self.window,
+            _ if rtt.queueing() > BLOAT_THRESHOLD && self.window >= FIRST_WINDOW => 0,
+            (false, false) => self.window / 4,
+            // A short queue keeps the link busy through the hosts' own pauses.
+            (false, true) => self.window / 16,
+            (true, false) => (self.window / 32).max((FRAME / 3).min(self.window / 12)),
+            // Far below TCP's one packet, since each overflow costs a whole batch.
+            (true, true) => (self.window / 256).max((FRAME / 8).min(self.window / 16)),
         };
         let step = u64::from(each_round) * u64::from(acked.min(self.window)) / u64::from(self.window);
         self.window = (self.window + step as u32).min(LARGEST_WINDOW);

@@ -272,7 +272,7 @@ impl Path {
             }
         }
         let numbers = self.largest_acked..self.hotel.next_number();
-        outcome.cut_window = self.congestion.update(feedback, &self.rtt, numbers);
+        outcome.cut_window = self.congestion.update(feedback, &self.rtt, numbers, now);
         largest_lost
     }
 

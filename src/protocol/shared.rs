@@ -8,7 +8,7 @@ use super::host::{Event, Host};
 use super::pool::Pool;
 use super::regions::Regions;
 use super::time::Nanos;
-use crate::wire::{Address, Head};
+use crate::wire::{Address, Head, RailAddress};
 
 /// How traffic to a peer is spread over the paths that work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub struct RailState {
     pub counters: Counters,
     /// The smoothed round-trip time of the path that answered last.
     pub rtt: Nanos,
-    /// That path's packet size.
+    /// The packet size last proven on a path; until one is, the interface's.
     pub packet_size: u16,
     pub(super) credits: Credits,
     pub(super) has_warned_of_size: bool,
@@ -58,18 +58,18 @@ pub struct Shared<H: Host> {
 
 impl<H: Host> Shared<H> {
     pub fn new(config: Config, address: Address, socket_buffers: &[usize]) -> Self {
-        let rail = |&buffer: &usize| RailState {
+        let rail = |(&buffer, rail): (&usize, &RailAddress)| RailState {
             counters: Counters::default(),
             rtt: 0,
-            packet_size: 0,
+            packet_size: rail.max_datagram,
             credits: Credits::new(buffer),
             has_warned_of_size: false,
         };
         Shared {
             config,
             address_bytes: address.to_bytes(),
+            rails: socket_buffers.iter().zip(&address.rails).map(rail).collect(),
             address,
-            rails: socket_buffers.iter().map(rail).collect(),
             pool: Pool::default(),
             regions: Regions::default(),
             events: VecDeque::new(),

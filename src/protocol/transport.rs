@@ -139,6 +139,12 @@ impl<H: Host> Transport<H> {
                     Err(_) => return self.shared.rails[arrival.rail].counters.dropped_malformed += 1,
                 }
             }
+            // The last words of a peer that has left are nothing to alarm a user with.
+            None if matches!(packet.header.kind, Kind::Ack | Kind::Close)
+                && self.by_key.contains_key(&key) =>
+            {
+                return;
+            }
             None => return self.shared.rails[arrival.rail].counters.dropped_stray += 1,
         };
         self.endpoints[index].on_packet(&packet, arrival, now, &mut self.shared);

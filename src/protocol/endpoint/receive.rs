@@ -6,6 +6,7 @@ use crate::protocol::host::{Arrival, Failure, Host};
 use crate::protocol::path::{Health, Outcome};
 use crate::protocol::reorder::{Verdict, WINDOW};
 use crate::protocol::shared::Shared;
+use crate::protocol::sizing::SMALLEST_PACKET;
 use crate::protocol::time::{NEVER, Nanos};
 use crate::wire::{Ack, Kind, Packet};
 
@@ -86,7 +87,10 @@ impl<H: Host> Endpoint<H> {
         let path = &self.paths[index];
         let rail = &mut shared.rails[usize::from(path.local)];
         rail.counters.window_cuts += u64::from(outcome.cut_window);
-        (rail.rtt, rail.packet_size) = (path.rtt.smoothed(), path.sizing.size());
+        rail.rtt = path.rtt.smoothed();
+        if path.sizing.size() > SMALLEST_PACKET || outcome.settled_small {
+            rail.packet_size = path.sizing.size();
+        }
         if outcome.settled_small && !std::mem::replace(&mut rail.has_warned_of_size, true) {
             let warning = self.explain_small_path(path, shared);
             shared.warnings.push(warning);
