@@ -122,7 +122,7 @@ enum {
      * Sends from a callback always wait like this, and leave before seqlane_progress returns. */
     SEQLANE_MORE = 1,
     /* Send the fragment before returning, or else fail with SEQLANE_ERR_AGAIN. That is the answer
-     * before the peer has first answered, in a burst, in a callback, and above 65,000 bytes. */
+     * before the peer has first answered, in a burst, in a callback, and above 64,000 bytes. */
     SEQLANE_AT_ONCE = 2
 };
 

@@ -2,7 +2,7 @@
 #include "common.h"
 
 static const size_t sizes[] = {0,        1,     7,     8,     1023,     1024,      1400,          1472,   1473,
-                               16 * KIB, 16385, 65000, 65001, 64 * KIB, 128 * KIB, 128 * KIB + 1, MIB + 3};
+                               16 * KIB, 16385, 64000, 64001, 64 * KIB, 128 * KIB, 128 * KIB + 1, MIB + 3};
 
 CASE(copying_sends_of_every_size) {
     open_pair(NULL);

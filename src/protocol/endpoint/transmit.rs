@@ -13,8 +13,9 @@ use crate::protocol::sizing::{LARGEST_PACKET, SMALLEST_PACKET};
 use crate::protocol::time::Nanos;
 use crate::wire::{Ack, Header, Kind, pair_key};
 
-/// The most that one segmentation offload takes whole.
-pub const BATCH_BYTES: usize = 65_000;
+/// With each frame's headers this stays within 64 KiB, which is what a segmentation offload takes
+/// whole, and a traffic shaper's usual burst. A shaper cuts a larger batch up, at a timer a frame.
+pub const BATCH_BYTES: usize = 64_000;
 const BATCH_PACKETS: usize = 64;
 /// However large the window, an ACK is asked for this often, so that lent memory comes back soon.
 const MOST_UNASKED: u32 = 128 * charge(1472);
