@@ -1,4 +1,5 @@
-/* What the tests of the reliable endpoint share. Each program is a list of CASEs: run it with the name of one.
+/* What the tests of the reliable endpoint share. Each program is a list of CASEs: run it with the name of one, or
+ * with none for all.
  * A case opens its endpoints, the nodes, in one process, and reaches the provider through libfabric.so. */
 #define _GNU_SOURCE
 #include <rdma/fi_cm.h>
@@ -9,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -167,21 +169,36 @@ static inline ssize_t receive_with(struct node *node, size_t size, fi_addr_t fro
     return fi_trecvmsg(node->ep, &message, flags);
 }
 
-static const char *wanted;
-static void (*chosen)(void);
+static struct {
+    const char *name;
+    void (*run)(void);
+} cases[32];
+static size_t case_count;
 
-#define CASE(name)                                                              \
-    static void name(void);                                                     \
-    __attribute__((constructor)) static void offer_##name(int argc, char **argv) { \
-        if (argc == 2 && !strcmp(argv[1], #name)) chosen = name, wanted = #name; \
-    }                                                                           \
-    static void name(void)
+#define CASE(id)                                                    \
+    static void id(void);                                           \
+    __attribute__((constructor)) static void list_##id(void) {      \
+        cases[case_count].name = #id, cases[case_count++].run = id; \
+    }                                                               \
+    static void id(void)
 
-int main(void) {
-    CHECK(chosen);
-    chosen();
-    for (size_t i = 0; i < COUNT(nodes); i++)
-        if (nodes[i].ep) close_node(&nodes[i]);
-    printf("passed %s\n", wanted);
+/* Each case gets a process of its own, forked after libfabric's slow start. */
+int main(int argc, char **argv) {
+    struct fi_info *info;
+    OK(fi_getinfo(API, NULL, NULL, 0, NULL, &info));
+    fi_freeinfo(info);
+    for (size_t i = 0; i < case_count; i++) {
+        int status;
+        if (argc > 1 && strcmp(argv[1], cases[i].name)) continue;
+        if (!fork()) {
+            cases[i].run();
+            for (size_t n = 0; n < COUNT(nodes); n++)
+                if (nodes[n].ep) close_node(&nodes[n]);
+            dprintf(STDOUT_FILENO, "passed %s\n", cases[i].name);
+            _exit(0);
+        }
+        CHECK(wait(&status) > 0);
+        OK(status);
+    }
     return 0;
 }

@@ -1,7 +1,6 @@
 /* What a completion promises, and what happens when a peer is gone. */
 #include "common.h"
 #include <signal.h>
-#include <sys/wait.h>
 
 enum { SEND = 1, RECEIVE, OTHER, TAG = 7 };
 

@@ -53,6 +53,19 @@ CASE(each_form_of_read_and_write_moves_its_bytes) {
     OK(fi_close(&source->fid) || fi_close(&sink->fid));
 }
 
+CASE(a_write_with_data_tells_the_target_unless_it_is_refused) {
+    open_nodes(2, ALL_CAPS, 0);
+    struct fid_mr *sink = expose(in, MIB, FI_REMOTE_WRITE);
+    OK(fi_inject_writedata(a->ep, out, 9, 1, B, MIB, fi_mr_key(sink)));
+    EXPECT(a, 0, FI_EACCES);
+    OK(fi_writedata(a->ep, out, MIB, NULL, 2, B, 0, fi_mr_key(sink), ID(ACCESS)));
+    EXPECT(b, 0, 0);
+    CHECK(got.flags == (FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA) && got.data == 2 && got.len == MIB);
+    ARRIVED(MIB);
+    await(FI_WRITE);
+    OK(fi_close(&sink->fid));
+}
+
 CASE(an_access_outside_the_rights_or_the_bounds_touches_nothing) {
     open_nodes(2, ALL_CAPS, 0);
     struct fid_mr *region = expose(in, 100, FI_REMOTE_WRITE);

@@ -74,7 +74,6 @@ CASE(misuse_gets_an_error_code) {
     EQUAL(send_with(a, 1, A, 0, 0, FI_FENCE), -FI_EBADFLAGS);
     EQUAL(receive_with(a, 1, A, 0, 0, FI_DISCARD), -FI_EBADFLAGS);
     EQUAL(receive_with(a, 1, A, 0, 0, FI_MULTI_RECV), -FI_EBADFLAGS);
-    EQUAL(fi_writedata(a->ep, out, 1, NULL, 0, A, 0, 0, NULL), -FI_ENOSYS);
     EQUAL(fi_inject_atomic(a->ep, out, 1, A, 0, 0, FI_UINT8, FI_SUM), -FI_ENOSYS);
     EQUAL(fi_av_insertsvc(a->av, "127.0.0.1", "4000", NULL, 0, NULL), -FI_ENOSYS);
     EQUAL(fi_cq_open(a->domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_FD}, &cq, NULL), -FI_ENOSYS);

@@ -94,6 +94,7 @@ impl Query<'_> {
 
     /// One entry: for the interface that the source or the hints name, or else for all. A reliable
     /// endpoint's name holds a random key, so it can be neither chosen nor made of a host and a port.
+    /// The port of a source is ignored, as no peer could find the endpoint by it.
     unsafe fn list_reliable(&self, interfaces: &[Interface], list: &mut InfoList) {
         // SAFETY: the hints are valid, and `offer` passes a whole entry.
         unsafe {
@@ -109,7 +110,7 @@ impl Query<'_> {
             }
             let is_source = |ip: Option<IpAddr>| {
                 let names = |asked: &SocketAddr| asked.ip().is_unspecified() || Some(asked.ip()) == ip;
-                named.as_ref().is_none_or(|named| named.iter().any(|asked| asked.port() == 0 && names(asked)))
+                named.as_ref().is_none_or(|named| named.iter().any(names))
             };
             let single = interfaces.iter().map(|interface| (interface.name.as_str(), Some(interface.ip)));
             let entries_before = list.iter().count();

@@ -9,7 +9,7 @@ use libfabric_sys::*;
 use super::buffer::total_len;
 use super::ops::enter;
 use super::{receive, rma, send};
-use crate::provider::object::{array, unsupported};
+use crate::provider::object::array;
 
 type Address = fi_addr_t;
 type Context = *mut c_void;
@@ -24,7 +24,7 @@ macro_rules! calls {
                 // SAFETY: the contract of the call's man page.
                 unsafe { $body }
             })*
-            $type { $($name: Some($name),)* ..unsupported() }
+            $type { size: size_of::<$type>(), $($name: Some($name)),* }
         };
     };
 }
@@ -85,19 +85,24 @@ calls!(TAGGED_OPS: fi_ops_tagged for ep {
 
 calls!(RMA_OPS: fi_ops_rma for ep {
     read(buffer: *mut c_void, len: usize, _desc: Desc, from: Address, addr: u64, key: u64, context: Context) =>
-        post_whole(ep, FI_READ, &one(buffer, len), from, (addr, key), context, None);
+        post_whole(ep, FI_READ, &one(buffer, len), from, (addr, key, None), context, None);
     readv(parts: *const iovec, _desc: *mut Desc, count: usize, from: Address, addr: u64, key: u64,
           context: Context) =>
-        post_whole(ep, FI_READ, array(parts, count), from, (addr, key), context, None);
+        post_whole(ep, FI_READ, array(parts, count), from, (addr, key, None), context, None);
     readmsg(msg: *const fi_msg_rma, flags: u64) => post_pieces(ep, FI_READ, &*msg, flags);
     write(buffer: *const c_void, len: usize, _desc: Desc, to: Address, addr: u64, key: u64, context: Context) =>
-        post_whole(ep, FI_WRITE, &one(buffer, len), to, (addr, key), context, None);
+        post_whole(ep, FI_WRITE, &one(buffer, len), to, (addr, key, None), context, None);
     writev(parts: *const iovec, _desc: *mut Desc, count: usize, to: Address, addr: u64, key: u64,
            context: Context) =>
-        post_whole(ep, FI_WRITE, array(parts, count), to, (addr, key), context, None);
+        post_whole(ep, FI_WRITE, array(parts, count), to, (addr, key, None), context, None);
     writemsg(msg: *const fi_msg_rma, flags: u64) => post_pieces(ep, FI_WRITE, &*msg, flags);
     inject(buffer: *const c_void, len: usize, to: Address, addr: u64, key: u64) =>
-        post_whole(ep, FI_WRITE, &one(buffer, len), to, (addr, key), null_mut(), Some(FI_INJECT));
+        post_whole(ep, FI_WRITE, &one(buffer, len), to, (addr, key, None), null_mut(), Some(FI_INJECT));
+    writedata(buffer: *const c_void, len: usize, _desc: Desc, data: u64, to: Address, addr: u64, key: u64,
+              context: Context) =>
+        post_whole(ep, FI_WRITE, &one(buffer, len), to, (addr, key, Some(data)), context, None);
+    injectdata(buffer: *const c_void, len: usize, data: u64, to: Address, addr: u64, key: u64) =>
+        post_whole(ep, FI_WRITE, &one(buffer, len), to, (addr, key, Some(data)), null_mut(), Some(FI_INJECT));
 });
 
 fn one(buffer: *const c_void, len: usize) -> [iovec; 1] {
@@ -163,7 +168,7 @@ unsafe fn post_whole(
     kind: u64,
     local: &[iovec],
     peer: Address,
-    (addr, key): (u64, u64),
+    (addr, key, data): (u64, u64, Option<u64>),
     context: Context,
     exactly: Option<u64>,
 ) -> isize {
@@ -172,7 +177,7 @@ unsafe fn post_whole(
         enter(ep, |ep| {
             let remote = &[fi_rma_iov { addr, len: total_len(local)?, key }];
             let flags = exactly.unwrap_or(ep.transmit.flags(None));
-            ep.transfer(&rma::Request { kind, local, peer, remote, context, flags })
+            ep.transfer(&rma::Request { kind, local, peer, remote, data, context, flags })
         }) as isize
     }
 }
@@ -181,8 +186,15 @@ unsafe fn post_pieces(ep: *mut fid_ep, kind: u64, msg: &fi_msg_rma, flags: u64) 
     // SAFETY: the caller's promise.
     unsafe {
         let (local, remote) = (array(msg.msg_iov, msg.iov_count), array(msg.rma_iov, msg.rma_iov_count));
-        let request =
-            |flags| rma::Request { kind, local, peer: msg.addr, remote, context: msg.context, flags };
+        let request = |flags| rma::Request {
+            kind,
+            local,
+            peer: msg.addr,
+            remote,
+            data: flagged(msg.data, flags),
+            context: msg.context,
+            flags,
+        };
         enter(ep, |ep| ep.transfer(&request(ep.transmit.flags(Some(flags))))) as isize
     }
 }

@@ -1,8 +1,8 @@
 //! What the endpoint puts in the engine's fragments. A fragment's tag says which fields it has.
 //!
 //! A message is `[tag] [data] [receipt]`, then its bytes or, in an offer, `key len` for each region
-//! that holds them. A receipt is the number that its message asked to have back. Each field is a
-//! little-endian 64-bit word.
+//! that holds them. A receipt is the number that its message asked to have back. `data len`
+//! follows a remote write that has CQ data. Each field is a little-endian 64-bit word.
 #![forbid(unsafe_code)]
 
 use std::borrow::Cow;
@@ -16,6 +16,7 @@ const HAS_DATA: u8 = 2;
 const WANTS_RECEIPT: u8 = 4;
 const IS_OFFER: u8 = 8;
 pub const RECEIPT: u8 = 16;
+pub const WRITTEN: u8 = 17;
 
 /// Part of a large message, registered by its sender.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,15 +82,20 @@ impl Encoded {
 pub enum Fragment<'a> {
     Message(Head, Body<'a>),
     Receipt(u64),
+    Written { data: u64, len: usize },
 }
 
 impl Fragment<'_> {
     #[inline]
     pub fn parse(kind: u8, mut input: &[u8]) -> Option<Fragment<'_>> {
-        if kind >= RECEIPT {
-            return (kind == RECEIPT).then_some(Fragment::Receipt(input.try_get_u64_le().ok()?));
+        let mut word = || input.try_get_u64_le().ok();
+        match kind {
+            ..RECEIPT => {}
+            RECEIPT => return word().map(Fragment::Receipt),
+            WRITTEN => return Some(Fragment::Written { data: word()?, len: word()? as usize }),
+            _ => return None,
         }
-        let mut field = |bit| (kind & bit != 0).then(|| input.try_get_u64_le()).transpose().ok();
+        let mut field = |bit| if kind & bit == 0 { Some(None) } else { word().map(Some) };
         let head = Head { tag: field(HAS_TAG)?, data: field(HAS_DATA)?, receipt: field(WANTS_RECEIPT)? };
         let body =
             if kind & IS_OFFER == 0 { Body::Bytes(input.into()) } else { Body::Offer(regions(input)?) };
@@ -148,6 +154,6 @@ mod tests {
     fn nonsense_is_refused() {
         assert_eq!(Fragment::parse(IS_OFFER, &[0xff; 32]), None, "the lengths overflow");
         assert_eq!(Fragment::parse(IS_OFFER, &[0; 16 * (IOV_LIMIT + 1)]), None);
-        assert_eq!(Fragment::parse(RECEIPT + 1, &[0; 8]), None);
+        assert_eq!(Fragment::parse(WRITTEN + 1, &[0; 16]), None);
     }
 }

@@ -179,6 +179,7 @@ impl Endpoint {
             Upcall::Fragment { peer, tag, data } => match Fragment::parse(tag, data) {
                 Some(Fragment::Message(head, body)) => self.on_message(peer, head, body),
                 Some(Fragment::Receipt(number)) => self.on_receipt(peer, number),
+                Some(Fragment::Written { data, len }) => self.on_written(data, len),
                 None => log::warn!("dropped a fragment that no libfabric endpoint of this version sent"),
             },
             Upcall::Completed { token, result } => match token {

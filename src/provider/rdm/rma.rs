@@ -6,7 +6,9 @@ use libc::iovec;
 use libfabric_sys::*;
 
 use super::buffer::Buffer;
+use super::message::WRITTEN;
 use super::{Endpoint, INJECT_SIZE, IOV_LIMIT, SEND_FLAGS, Token};
+use crate::engine::Urgency;
 use crate::protocol::{Memory, Peer, Target};
 use crate::provider::object::{Errno, Result, require};
 
@@ -21,6 +23,7 @@ pub struct Request<'a> {
     pub local: &'a [iovec],
     pub peer: fi_addr_t,
     pub remote: &'a [fi_rma_iov],
+    pub data: Option<u64>,
     pub context: *mut c_void,
     pub flags: u64,
 }
@@ -31,6 +34,8 @@ pub struct Transfer {
     entry: fi_cq_tagged_entry,
     is_reported: bool,
     pieces_left: usize,
+    /// What to tell the target once it has taken the whole of a write.
+    notice: Option<[u64; 2]>,
     error: Option<Errno>,
     /// The bytes of an injected write.
     _copy: Vec<u8>,
@@ -42,7 +47,7 @@ impl Endpoint {
     pub(super) unsafe fn transfer(&self, request: &Request<'_>) -> Result {
         let &Request { kind, local, remote, flags, .. } = request;
         let av = self.admit(&self.transmit)?;
-        require(flags & !(SEND_FLAGS | FI_MORE | FI_RMA | kind) == 0, Errno::BAD_FLAGS)?;
+        require(flags & !(SEND_FLAGS | FI_MORE | FI_RMA | FI_REMOTE_CQ_DATA | kind) == 0, Errno::BAD_FLAGS)?;
         // SAFETY: the caller's promise. A write's buffer is only ever read.
         let mut buffer = unsafe { Buffer::new(local) }?;
         let remote_len = remote.iter().fold(0, |len, part| part.len.saturating_add(len));
@@ -61,10 +66,18 @@ impl Endpoint {
         let peer = av.with_reliable(request.peer, super::Name::peer)?;
         let entry =
             fi_cq_tagged_entry { op_context: request.context, flags: FI_RMA | kind, ..Default::default() };
+        let notice = request.data.filter(|_| kind == FI_WRITE).map(|data| [data, remote_len as u64]);
         let is_reported = flags & FI_COMPLETION != 0;
         // The loop below counts as a piece, so that a transfer with no others ends too.
-        let slot =
-            transfers.insert(Transfer { peer, entry, is_reported, pieces_left: 1, error: None, _copy: copy });
+        let slot = transfers.insert(Transfer {
+            peer,
+            entry,
+            is_reported,
+            pieces_left: 1,
+            notice,
+            error: None,
+            _copy: copy,
+        });
         let mut error = None;
         for part in remote {
             let mut done = 0;
@@ -86,11 +99,21 @@ impl Endpoint {
     pub(super) fn end_piece(&self, transfers: &mut slab::Slab<Transfer>, slot: usize, error: Option<Errno>) {
         let transfer = &mut transfers[slot];
         (transfer.pieces_left, transfer.error) = (transfer.pieces_left - 1, transfer.error.or(error));
-        if transfer.pieces_left == 0 {
-            match transfers.remove(slot) {
-                Transfer { entry, error: Some(errno), .. } => self.transmit.fail(entry, errno, 0),
-                Transfer { entry, is_reported, .. } => self.transmit.succeed(entry, is_reported),
-            }
+        if transfer.pieces_left > 0 {
+            return;
         }
+        let Transfer { peer, entry, is_reported, notice, error, .. } = transfers.remove(slot);
+        let notify = |words: [u64; 2]| {
+            self.send_words(peer, WRITTEN, words.map(u64::to_le_bytes).as_flattened(), Urgency::Normal)
+        };
+        match error.or_else(|| notify(notice?).err().map(Errno::from)) {
+            Some(errno) => self.transmit.fail(entry, errno, 0),
+            None => self.transmit.succeed(entry, is_reported),
+        }
+    }
+
+    pub(super) fn on_written(&self, data: u64, len: usize) {
+        let flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA;
+        self.receive.report(fi_cq_tagged_entry { flags, len, data, ..Default::default() });
     }
 }

@@ -188,7 +188,7 @@ impl Endpoint {
     }
 
     /// Unlike a copy, this is never refused for want of room.
-    fn send_words(
+    pub(super) fn send_words(
         &self,
         peer: Peer,
         kind: u8,
