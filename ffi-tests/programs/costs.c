@@ -161,7 +161,7 @@ CASE(at_once_sends_before_returning_or_not_at_all) {
     OK(send_next(alice, 8, SEQLANE_AT_ONCE));
     COMPARE(counter(alice, "segments_sent"), >, before);
     poll_for(0.01);
-    EQUAL(send_next(alice, 65001, SEQLANE_AT_ONCE), SEQLANE_ERR_AGAIN);
+    EQUAL(send_next(alice, 64001, SEQLANE_AT_ONCE), SEQLANE_ERR_AGAIN);
 
     int refusals = 0;
     for (int index = 0; index < 1000; index++) {
