@@ -40,13 +40,8 @@ impl Signals {
         }
         let (polled_at, was_active, is_dozing, must_stop) = Default::default();
         // SAFETY: the descriptor is new, and ours alone.
-        Ok(Signals {
-            polled_at,
-            was_active,
-            is_dozing,
-            must_stop,
-            alarm: unsafe { OwnedFd::from_raw_fd(fd) },
-        })
+        let alarm = unsafe { OwnedFd::from_raw_fd(fd) };
+        Ok(Signals { polled_at, was_active, is_dozing, must_stop, alarm })
     }
 
     #[inline]

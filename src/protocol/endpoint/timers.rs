@@ -113,7 +113,8 @@ impl<H: Host> Endpoint<H> {
                 other.probe_due |= other.hotel.is_empty();
             }
         }
-        if !self.has_tried_fallbacks && !(is_up && self.has_working_path(now)) {
+        let is_covered = is_up && self.has_working_path(now);
+        if !self.has_tried_fallbacks && !is_covered {
             self.try_fallbacks(shared);
         }
     }

@@ -18,6 +18,7 @@ use self::send::{Posted, Sender};
 use self::socket::Socket;
 use super::av::Av;
 use super::cq::{Cq, Source};
+use super::direction::{self, Direction};
 use super::domain::Domain;
 use super::hints::{RECEIVE_FLAGS, SEND_FLAGS};
 use super::interfaces::Interface;
@@ -70,31 +71,6 @@ pub unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_
     Ok(Object::publish(ops::header(context), endpoint))
 }
 
-/// How the operations of one direction complete.
-struct Direction {
-    cq: OnceCell<Arc<Object<Cq>>>,
-    /// For the calls that take no flags.
-    default_flags: u64,
-    /// `FI_COMPLETION`, unless the queue was bound for selective completion.
-    forced_flags: Cell<u64>,
-}
-
-impl Direction {
-    fn new(default_flags: u64) -> Direction {
-        Direction { cq: OnceCell::new(), default_flags, forced_flags: Cell::new(0) }
-    }
-
-    #[inline]
-    fn cq(&self) -> Result<&Cq> {
-        self.cq.get().map(|cq| &***cq).ok_or(Errno(FI_ENOCQ as c_int))
-    }
-
-    #[inline]
-    fn flags(&self, given: Option<u64>) -> u64 {
-        given.unwrap_or(self.default_flags) | self.forced_flags.get()
-    }
-}
-
 struct Endpoint {
     domain: Arc<Object<Domain>>,
     socket: Socket,
@@ -119,19 +95,9 @@ impl Endpoint {
     }
 
     fn bind_cq(&self, cq: Arc<Object<Cq>>, flags: u64) -> Result {
-        let directions = flags & !FI_SELECTIVE_COMPLETION;
-        require(directions != 0 && directions & !(FI_SEND | FI_RECV) == 0, Errno::BAD_FLAGS)?;
         require(Arc::ptr_eq(&cq.domain, &self.domain), Errno(FI_EDOMAIN as c_int))?;
-        let both = [(FI_SEND, &self.transmit), (FI_RECV, &self.receive)];
-        let chosen = both.iter().filter(|(flag, _)| flags & flag != 0).map(|(_, direction)| direction);
-        require(chosen.clone().all(|direction| direction.cq.get().is_none()), Errno::INVALID)?;
         // SAFETY: an endpoint lives in its `Object`, and detaches itself when dropped.
-        unsafe { cq.attach(self, directions) }?;
-        for direction in chosen {
-            direction.cq.get_or_init(|| cq.clone());
-            direction.forced_flags.set(if flags == directions { FI_COMPLETION } else { 0 });
-        }
-        Ok(())
+        unsafe { direction::bind_cq(self, [&self.transmit, &self.receive], &cq, flags) }
     }
 
     fn enable(&self) -> Result {
@@ -219,8 +185,7 @@ impl Source for Endpoint {
 impl Drop for Endpoint {
     fn drop(&mut self) {
         let _lock = self.domain.lock();
-        for cq in [&self.transmit, &self.receive].into_iter().flat_map(Direction::cq) {
-            cq.detach(self);
-        }
+        self.transmit.detach(self);
+        self.receive.detach(self);
     }
 }
