@@ -12,6 +12,7 @@ BUILD ?= build
 CARGO ?= $(or $(shell command -v cargo),$(wildcard $(HOME)/.cargo/bin/cargo))
 CFLAGS ?= -O2 -g
 MPICH ?= $(BUILD)/mpich
+OPENMPI5 ?= $(BUILD)/openmpi5/prefix
 ifeq ($(origin MPICC),undefined)
 MPICC := $(shell scripts/openmpi find)
 endif
@@ -31,7 +32,7 @@ COMPONENT := lib/openmpi/mca_btl_seqlane.so
 PRODUCTS := bin/seqlane include/seqlane.h lib/$(SONAME) lib/libseqlane.so lib/pkgconfig/seqlane.pc lib/libfabric/libseqlane-fi.so
 BUILT := $(PRODUCTS) $(if $(MPICC),$(COMPONENT))
 
-.PHONY: all demo test test-long test-mpich lint bench install uninstall deb clean help programs mpich-programs cargo-build FORCE
+.PHONY: all demo test test-long test-mpich test-openmpi5 lint bench install uninstall deb clean help programs mpich-programs cargo-build FORCE
 
 all: $(addprefix $(STAGE)/,$(BUILT)) ## Build everything into build/stage, laid out as it is installed
 ifeq ($(MPICC),)
@@ -111,6 +112,14 @@ test-mpich: ## Run the MPI programs under MPICH, on the libfabric provider
 	@scripts/setup test
 	@$(MAKE) mpich-programs run-pytest MARKS=mpich
 
+test-openmpi5: all programs $(OPENMPI5)/bin/mpicc ## Run the MPI tests under Open MPI 5.0
+	@scripts/setup test
+	@SEQLANE_TEST_OTHER_STAGE=$(abspath $(STAGE)) SEQLANE_TEST_OTHER_MPICC=$(MPICC) $(MAKE) run-pytest \
+		BUILD=$(BUILD)/openmpi5 MPICC=$(abspath $(OPENMPI5))/bin/mpicc MARKS="'not long and not mpich' -o testpaths=mpi-harness"
+
+$(BUILD)/openmpi5/prefix/bin/mpicc:
+	scripts/get-openmpi5 $(BUILD)/openmpi5/prefix
+
 lint: ## Check format, lints and types
 	@scripts/setup test
 	@$(MAKE) run-lint
@@ -166,4 +175,5 @@ help: ## Show this list
 	@echo "  PREFIX=$(PREFIX)  LIBDIR=PREFIX/lib  DESTDIR=  BUILD=$(BUILD)"
 	@echo "  MPICC=$(MPICC) (the Open MPI to build for; empty for none)"
 	@echo "  MPICH=$(MPICH) (the MPICH to test with; conda-forge's is installed there if it is absent)"
+	@echo "  OPENMPI5=$(OPENMPI5) (likewise for Open MPI 5.0)"
 	@echo "  MCA_DIR= (where to link the component; see docs/install.md)"

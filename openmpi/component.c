@@ -7,12 +7,20 @@
 
 #include "opal/class/opal_bitmap.h"
 #include "opal/util/proc.h"
+
+/* The symbols that the other series lacks are weak, so that it can load us and be told of the mismatch. */
 #if OPAL_MAJOR_VERSION >= 5
 #include "opal/mca/pmix/pmix-internal.h"
 #define MODEX_SCOPE PMIX_GLOBAL
+#pragma weak PMIx_Get
+#pragma weak PMIx_Put
+#pragma weak PMIx_Value_free
+#pragma weak opal_pmix_convert_jobid
 #else
 #include "opal/mca/pmix/pmix.h"
 #define MODEX_SCOPE OPAL_PMIX_GLOBAL
+#pragma weak opal_pmix
+#pragma weak opal_value_t_class
 #endif
 
 seqlane_t *btl_seqlane_context;
