@@ -21,7 +21,7 @@ fn first_link(text: &str) -> [Link; 2] {
 fn untidy_files_mean_the_same() {
     let untidy = [
         PAIR.replace('\n', "\r\n"),
-        PAIR.replace('\n', "\r"),
+        format!("# a remark\n{PAIR}").replace('\n', "\r"),
         PAIR.replace(' ', " \t "),
         PAIR.replace("\"[", "\" [ ").replace("\n[", "\n\n   ["),
         PAIR.replace("\n\n", "\n").replace('\n', " # a \"remark\n"),
