@@ -1,7 +1,7 @@
 //! Any bytes into every parser. What parses must survive being written and parsed again.
 #![no_main]
 
-use seqlane::wire::{Ack, Address, Frame, Head, MAX_FRAME_HEADER, MAX_LABEL, Packet};
+use seqlane::wire::{Ack, Address, Frame, Head, MAX_FRAME_HEADER, Packet};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(packet) = Packet::parse(bytes) {
@@ -25,10 +25,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         assert!(again.len() <= len && len <= bytes.len());
         assert_eq!(Frame::parse(again), Ok(Some((frame, again.len()))));
     }
-    // Mending a label's bad UTF-8 can make it too long to write.
-    if let Ok(address) = Address::parse(bytes)
-        && address.label.len() <= MAX_LABEL
-    {
+    if let Ok(address) = Address::parse(bytes) {
         assert_eq!(Address::parse(&address.to_bytes()), Ok(address));
     }
 });

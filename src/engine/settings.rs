@@ -262,6 +262,22 @@ mod tests {
     }
 
     #[test]
+    fn the_manual_lists_every_setting_and_counter() {
+        let bare = |text: &'static str| text.trim_end_matches('\0');
+        let settings = Settings::DESCRIPTIONS.iter().map(|Description { name, default, help }| {
+            let default =
+                if bare(default).is_empty() { "none".into() } else { format!("`{}`", bare(default)) };
+            format!("| `{}` | {default} | {} |\n", bare(name), bare(help))
+        });
+        let counters = crate::protocol::Counters::DESCRIPTIONS.iter();
+        let counters = counters.map(|(name, help)| format!("| `{}` | {} |\n", bare(name), bare(help)));
+        for rows in [settings.collect::<String>(), counters.collect()] {
+            let is_listed = include_str!("../../docs/settings.md").contains(&format!("---|\n{rows}\n"));
+            assert!(is_listed, "docs/settings.md needs this table:\n{rows}");
+        }
+    }
+
+    #[test]
     fn include_and_exclude_together_are_ambiguous() {
         assert!(Settings::gather([("if_include", "a"), ("if_exclude", "b")]).is_err());
     }

@@ -92,7 +92,7 @@ impl Address {
         let input = &mut &input[1 + size_of::<u64>()..];
         let (host, rank, checksum) =
             (input.try_get_u64_le()?, input.try_get_u32_le()?, input.try_get_u8()? != 0);
-        let label = String::from_utf8_lossy(get_counted(input, MAX_LABEL)?).into_owned();
+        let label = str::from_utf8(get_counted(input, MAX_LABEL)?).map_err(|_| Error::Malformed)?.to_owned();
         let count = usize::from(input.try_get_u8()?);
         if key == 0 || !(1..=MAX_RAILS).contains(&count) {
             return Err(Error::Malformed);
