@@ -7,6 +7,7 @@
 #include "opal/class/opal_free_list.h"
 #include "opal/mca/btl/base/base.h"
 #include "opal/mca/btl/btl.h"
+#include "opal/util/proc.h"
 
 #include "seqlane.h"
 
@@ -44,6 +45,10 @@ typedef struct {
 } version_t;
 version_t btl_seqlane_running_version(void);
 bool btl_seqlane_check_series(void);
+
+/* modex.c. A fetched address is the caller's to free, or NULL if that process published none. */
+int btl_seqlane_publish_address(const void *address, size_t length);
+void *btl_seqlane_fetch_address(opal_proc_t *proc, size_t *length);
 
 /* params.c */
 int btl_seqlane_register_params(void);

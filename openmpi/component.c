@@ -1,4 +1,4 @@
-/* The component's life: opening the context, exchanging addresses, peers, failures and finalize. */
+/* The component's life: opening the context, peers, failures and finalize. */
 #include "btl_seqlane.h"
 
 #include <stdio.h>
@@ -6,22 +6,6 @@
 #include <unistd.h>
 
 #include "opal/class/opal_bitmap.h"
-#include "opal/util/proc.h"
-
-/* The symbols that the other series lacks are weak, so that it can load us and be told of the mismatch. */
-#if OPAL_MAJOR_VERSION >= 5
-#include "opal/mca/pmix/pmix-internal.h"
-#define MODEX_SCOPE PMIX_GLOBAL
-#pragma weak PMIx_Get
-#pragma weak PMIx_Put
-#pragma weak PMIx_Value_free
-#pragma weak opal_pmix_convert_jobid
-#else
-#include "opal/mca/pmix/pmix.h"
-#define MODEX_SCOPE OPAL_PMIX_GLOBAL
-#pragma weak opal_pmix
-#pragma weak opal_value_t_class
-#endif
 
 seqlane_t *btl_seqlane_context;
 bool btl_seqlane_in_use;
@@ -65,12 +49,10 @@ static void on_peer_end(void *arg, seqlane_peer_t peer, int status, const char *
 
 /* NULL where the process has no seqlane, or no network in common with us: another BTL may serve it. */
 static endpoint_t *add_proc(opal_proc_t *proc) {
-    void *address = NULL;
     size_t length = 0;
+    void *address = btl_seqlane_fetch_address(proc, &length);
+    if (!address) return NULL;
     seqlane_peer_t peer = 0;
-    int status;
-    OPAL_MODEX_RECV(status, &mca_btl_seqlane_component.btl_version, &proc->proc_name, &address, &length);
-    if (status != OPAL_SUCCESS) return NULL;
     if (seqlane_add_peer(btl_seqlane_context, address, length, &peer) < 0) complain(seqlane_last_error());
     free(address);
     return endpoint_of(peer);
@@ -147,12 +129,9 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     const void *address;
     size_t length;
     btl_seqlane_check(seqlane_address(btl_seqlane_context, &address, &length));
-    OPAL_MODEX_SEND(status, MODEX_SCOPE, &mca_btl_seqlane_component.btl_version, (void *)address, length);
+    status = btl_seqlane_publish_address(address, length);
     mca_btl_base_module_t **modules = malloc(sizeof *modules);
-    if (status != OPAL_SUCCESS || !modules) {
-        btl_seqlane_abort("cannot publish this rank's address");
-        return NULL;
-    }
+    if (status != OPAL_SUCCESS || !modules) btl_seqlane_abort("cannot publish this rank's address");
     modules[(*count)++] = &btl_seqlane_module;
     return modules;
 }

@@ -26,6 +26,12 @@ class Transport:
         return replace(self, mca={name: value for name, value in {**self.mca, **mca}.items() if value is not None})
 
 
+def series() -> str:
+    """The series of the Open MPI under test, such as "4.1"."""
+    with Process([open_mpi_tool("mpicc"), "--showme:version"]) as mpicc:
+        return str(re.findall(r"Open MPI (\d+\.\d+)", mpicc.finish().output)[0])
+
+
 def seqlane(**settings: object) -> Transport:
     """seqlane and no other way between ranks, printing its counters. It is kept off the launcher's network."""
     settings = {"stats": 1, **({} if "if_include" in settings else {"if_exclude": "mgmt"}), **settings}
@@ -55,12 +61,17 @@ def start(
     mca = {"odls_base_sigkill_timeout": 0, **transport.mca}
     if len(hosts) > len(os.sched_getaffinity(0)):
         mca.setdefault("mpi_yield_when_idle", 1)
+    launcher: list[object]
     if bed:
         launcher = [SCRIPT, "mpirun"]
         env = {**bed.env, "MPIRUN": str(mpirun)}
     else:
         launcher = [mpirun, "--allow-run-as-root", "--bind-to", "none"]
-        env = {"OMPI_MCA_oob_tcp_if_include": "lo", "PRTE_MCA_prte_if_include": "lo"}
+        env = {"OMPI_MCA_oob_tcp_if_include": "lo"}
+        if series() != "4.1":
+            # Its launcher keeps to loopback only where there is no other interface.
+            alone = 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"'
+            launcher = ["unshare", "--net", "--map-root-user", "sh", "-c", alone, "sh", *launcher]
     placement = ["-H", ",".join(f"{host}:{slots}" for host, slots in Counter(hosts).items()), "-np", len(hosts)]
     # Through `env`, since some builds of Open MPI 5 overwrite a component path given with -x.
     variables = [f"{name}={value}" for name, value in transport.env.items()]

@@ -1,5 +1,5 @@
-/* spawn HOST: spawns a child there, trades messages with it and disconnects, three times. The last
- * message before each MPI_Comm_disconnect, which drives no progress, is still in flight. */
+/* spawn HOST TIMES [COMPONENT_PATH]: spawns a child there, trades messages with it and disconnects, that many
+ * times. The last message before each MPI_Comm_disconnect, which drives no progress, is still in flight. */
 #include "common.h"
 
 static void converse(MPI_Comm other, int is_parent) {
@@ -24,16 +24,16 @@ int main(int argc, char **argv) {
         converse(other, 0);
         return MPI_Finalize();
     }
-    REQUIRE(argc == 2, "needs a host");
+    REQUIRE(argc >= 3, "needs a host and a count");
     /* The child starts through `env` so that it finds the component as its parent did. */
-    const char *path = getenv("OMPI_MCA_mca_base_component_path");
+    const char *path = argc > 3 ? argv[3] : getenv("OMPI_MCA_mca_base_component_path");
     char *setting;
     REQUIRE(asprintf(&setting, "OMPI_MCA_mca_base_component_path=%s", path ? path : "SYSTEM_DEFAULT") > 0, "no memory");
     MPI_Info info;
     MPI_Info_create(&info);
     MPI_Info_set(info, "host", argv[1]);
     int children = 0;
-    for (; rank == 0 && children < 3; children++) {
+    for (; rank == 0 && children < atoi(argv[2]); children++) {
         MPI_Comm_spawn("env", (char *[]){setting, argv[0], NULL}, 1, info, 0, MPI_COMM_SELF, &other, MPI_ERRCODES_IGNORE);
         converse(other, 1);
     }

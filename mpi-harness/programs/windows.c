@@ -233,16 +233,37 @@ static void computing_target(void) {
     free_window();
 }
 
+/* A lock of the user's own, laid out and used like the one on which some versions of osc/rdma deadlock.
+ * Whatever works round that must leave this one's values alone. Runs only when named. */
+static void own_lock(void) {
+    const uint64_t unlocked = 0, exclusive = UINT64_C(1) << 63, steps[] = {1, UINT64_MAX};
+    const int target = (rank + ranks / 2) % ranks;
+    uint64_t found;
+    create_window();
+    MPI_Win_lock_all(0, window);
+    MPI_Compare_and_swap(&exclusive, &unlocked, &found, MPI_UINT64_T, target, 0, window);
+    MPI_Win_flush(target, window);
+    MPI_Get(&found, 1, MPI_UINT64_T, target, 16, 1, MPI_UINT64_T, window);
+    MPI_Win_flush(target, window);
+    for (int i = 0; i < 10; i++) {
+        MPI_Fetch_and_op(&steps[i % 2], &found, MPI_UINT64_T, target, 0, MPI_SUM, window);
+        MPI_Win_flush(target, window);
+        REQUIRE(found == exclusive + i % 2, "step %d fetched %#llx", i, (unsigned long long)found);
+    }
+    MPI_Win_unlock_all(window);
+    free_window();
+}
+
 int main(int argc, char **argv) {
     static const struct test_case CASES[] = {
         {"fence", fence},           {"post_start", post_start}, {"lock", lock},
         {"lock_all", lock_all},     {"allocated", allocated},   {"dynamic", dynamic},
         {"accumulate", accumulate}, {"fetch_add", fetch_add},   {"compare_swap", compare_swap},
-        {"computing_target", computing_target},
+        {"computing_target", computing_target}, {"own_lock", own_lock},
     };
     start(MPI_THREAD_SINGLE);
     REQUIRE(ranks > 1, "needs two ranks or more");
     local = allocate((size_t)SLOT * ranks);
-    run_cases(CASES, COUNT(CASES) - (argc < 2), argc, argv);
+    run_cases(CASES, COUNT(CASES) - (argc < 2 ? 2 : 0), argc, argv);
     return MPI_Finalize();
 }

@@ -44,6 +44,17 @@ def test_ranks_without_seqlane_fall_back_to_tcp(testbed):
     assert all(4 * MIB <= counters["bytes_received"] < 6 * MIB for counters in totals.values())
 
 
+def test_child_without_seqlane_falls_back_to_tcp(testbed):
+    result = mpi.run(testbed(), UNFORCED, "spawn", "h2", 1, "SYSTEM_DEFAULT", timeout=60)
+    assert result.figures()["children"] == 1
+    assert stats.totals(result)[0]["bytes_received"] < 300000
+
+
+def test_addresses_fetched_on_demand(testbed):
+    transport = mpi.seqlane().with_mca(pmix_base_async_modex=1, pmix_base_collect_data=0)
+    assert mpi.run(testbed(), transport, "sizes", MIB).figures()["sizes"] == 1
+
+
 def test_silent_unless_asked(testbed):
     assert "seqlane:" not in mpi.run(testbed(), mpi.seqlane(stats=None), "sizes", MIB).output
 

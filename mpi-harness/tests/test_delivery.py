@@ -117,8 +117,19 @@ def test_jobs_that_send_and_finalize_at_once(testbed, jobs):
     assert sum(bed.struck("loss") for bed in beds) > jobs
 
 
-def test_spawn_and_disconnect(testbed):
+@pytest.mark.parametrize("children", [1, 3])
+def test_spawn_and_disconnect(testbed, children):
+    if children > 1 and mpi.series() == "5.0":
+        pytest.skip("NOT TESTED: Open MPI 5.0's launcher fails at a second spawn, over btl/tcp too")
     bed = testbed()
     bed("loss", 10)
-    assert mpi.run(bed, mpi.seqlane(), "spawn", "h2").figures()["children"] == 3
+    assert mpi.run(bed, mpi.seqlane(), "spawn", "h2", children).figures()["children"] == children
+    assert bed.struck("loss") > 0
+
+
+@pytest.mark.openmpi5
+def test_session_that_ends_with_messages_in_flight(testbed):
+    bed = testbed()
+    bed("loss", 10)
+    assert mpi.run(bed, mpi.seqlane(), "session").figures()["received"] == 30
     assert bed.struck("loss") > 0

@@ -12,10 +12,6 @@ from harness.paths import STAGE, open_mpi_tool
 from harness.process import run
 
 
-def series():
-    return ".".join(run(open_mpi_tool("mpicc"), "--showme:version").output.split("Open MPI ")[1].split(".")[:2])
-
-
 def assert_says_what_to_do(result, stage, built_for, running):
     assert f"{stage}/lib/openmpi/mca_btl_seqlane.so was built for Open MPI {built_for}," in result.stderr
     assert f"stays off under Open MPI {running}" in result.stderr
@@ -26,17 +22,17 @@ def test_unknown_series_is_refused(tmp_path):
     (tmp_path / "version.c").write_text('const char opal_version_string[] = "9.7.1";\n')
     run("cc", "-shared", "-fPIC", "-o", tmp_path / "version.so", tmp_path / "version.c")
     result = run(open_mpi_tool("ompi_info"), env={**mpi.COMPONENT_PATH, "LD_PRELOAD": str(tmp_path / "version.so")})
-    assert_says_what_to_do(result, STAGE, series(), "9.7.1")
+    assert_says_what_to_do(result, STAGE, mpi.series(), "9.7.1")
     assert "btl: seqlane" not in result.stdout
 
 
-@pytest.mark.two_series
+@pytest.mark.openmpi5
 @pytest.mark.parametrize("binding", ["", "1"], ids=["lazy", "now"])
 @pytest.mark.parametrize("stranger", ["component", "open_mpi"])
 def test_wrong_series_says_what_to_do_and_leaves_the_job_to_tcp(testbed, monkeypatch, stranger, binding):
-    ours = (series(), STAGE, os.environ["MPICC"])
+    ours = (mpi.series(), STAGE, os.environ["MPICC"])
     monkeypatch.setenv("MPICC", os.environ["SEQLANE_TEST_OTHER_MPICC"])
-    other = (series(), Path(os.environ["SEQLANE_TEST_OTHER_STAGE"]), os.environ["MPICC"])
+    other = (mpi.series(), Path(os.environ["SEQLANE_TEST_OTHER_STAGE"]), os.environ["MPICC"])
     if ours[0] == other[0]:
         pytest.skip(f"NOT TESTED: both Open MPIs are of series {ours[0]}")
     (built_for, stage, _), (running, its_stage, mpicc) = (other, ours) if stranger == "component" else (ours, other)

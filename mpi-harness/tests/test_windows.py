@@ -6,7 +6,7 @@ from harness import mpi, stats
 
 CASES = [
     *("fence", "post_start", "lock", "lock_all", "allocated", "dynamic"),
-    *("accumulate", "fetch_add", "compare_swap", "computing_target"),
+    *("accumulate", "fetch_add", "compare_swap", "computing_target", "own_lock"),
 ]
 
 

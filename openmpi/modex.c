@@ -1,0 +1,61 @@
+/* Trading addresses through Open MPI's key-value store.
+ *
+ * The symbols that the other series lacks are weak, so that it can load us and be told of the mismatch. */
+#include "btl_seqlane.h"
+
+#include <stdlib.h>
+
+#define OUR_KEY (&mca_btl_seqlane_component.btl_version)
+
+#if OPAL_MAJOR_VERSION >= 5
+#include "opal/mca/pmix/pmix-internal.h"
+#define SCOPE PMIX_GLOBAL
+#pragma weak PMIx_Get
+#pragma weak PMIx_Put
+#pragma weak PMIx_Value_free
+#pragma weak opal_pmix_convert_jobid
+
+static pmix_value_t *fetch(opal_proc_t *proc, const char *key, int seconds) {
+    pmix_info_t limit = {.key = PMIX_TIMEOUT, .value = {.type = PMIX_INT, .data.integer = seconds}};
+    pmix_proc_t name;
+    OPAL_PMIX_CONVERT_NAME(&name, &proc->proc_name);
+    pmix_value_t *value = NULL;
+    return PMIx_Get(&name, key, &limit, 1, &value) == PMIX_SUCCESS ? value : NULL;
+}
+
+/* OPAL_MODEX_RECV would wait for ever for a rank that has no seqlane. So wait long for the rank to publish
+ * anything, and then briefly for our key. PMIX_IMMEDIATE is no use for that: it misses keys that exist. */
+void *btl_seqlane_fetch_address(opal_proc_t *proc, size_t *length) {
+    enum { LONG_SECONDS = 300, BRIEF_SECONDS = 2 };
+    pmix_value_t *value = fetch(proc, NULL, LONG_SECONDS);
+    if (value) PMIX_VALUE_RELEASE(value);
+    char *key = mca_base_component_to_string(OUR_KEY);
+    if (!key) btl_seqlane_abort("out of memory");
+    value = fetch(proc, key, BRIEF_SECONDS);
+    free(key);
+    if (!value) return NULL;
+    void *address = value->data.bo.bytes;
+    *length = value->data.bo.size;
+    value->data.bo.bytes = NULL;
+    PMIX_VALUE_RELEASE(value);
+    return address;
+}
+#else
+#include "opal/mca/pmix/pmix.h"
+#define SCOPE OPAL_PMIX_GLOBAL
+#pragma weak opal_pmix
+#pragma weak opal_value_t_class
+
+void *btl_seqlane_fetch_address(opal_proc_t *proc, size_t *length) {
+    void *address = NULL;
+    int status;
+    OPAL_MODEX_RECV(status, OUR_KEY, &proc->proc_name, &address, length);
+    return status == OPAL_SUCCESS ? address : NULL;
+}
+#endif
+
+int btl_seqlane_publish_address(const void *address, size_t length) {
+    int status;
+    OPAL_MODEX_SEND(status, SCOPE, OUR_KEY, (void *)address, length);
+    return status;
+}
