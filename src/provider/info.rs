@@ -99,11 +99,11 @@ impl Query<'_> {
         // SAFETY: the hints are valid, and `offer` passes a whole entry.
         unsafe {
             let hints = self.hints.copied().unwrap_or_default();
-            let destination =
-                (!hints.dest_addr.is_null()).then(|| array(hints.dest_addr.cast(), hints.dest_addrlen));
+            let given = |name: *mut c_void, len| (!name.is_null()).then(|| array(name.cast::<u8>(), len));
+            let (source, destination) =
+                (given(hints.src_addr, hints.src_addrlen), given(hints.dest_addr, hints.dest_addrlen));
             let named = self.named();
-            if !hints.src_addr.is_null()
-                || destination.is_some_and(|name| rdm::Name::parse(name).is_none())
+            if destination.is_some_and(|name| rdm::Name::parse(name).is_none())
                 || (named.is_some() && self.flags & FI_SOURCE == 0)
             {
                 return;
@@ -117,7 +117,12 @@ impl Query<'_> {
             for (domain, _) in
                 iter::once((rdm::EVERY_INTERFACE, None)).chain(single).filter(|(_, ip)| is_source(*ip))
             {
+                let own = rdm::source_name(domain);
+                if source.is_some_and(|source| source != own) {
+                    continue;
+                }
                 self.offer(list, domain, |info| {
+                    (info.src_addr, info.src_addrlen) = (malloc_copy(&own), own.len());
                     rdm::describe(
                         info,
                         hints.caps,

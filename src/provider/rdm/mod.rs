@@ -6,6 +6,7 @@
 mod buffer;
 mod burst;
 mod calls;
+mod linger;
 mod matching;
 mod message;
 mod name;
@@ -25,20 +26,21 @@ use std::sync::Arc;
 use libfabric_sys::*;
 use slab::Slab;
 
+use self::linger::Linger;
 use self::message::Fragment;
 pub use self::name::{NAME_LEN, Name};
 use self::receive::Receives;
 pub use self::region::MR_OPS;
 use self::rma::Transfer;
 use self::send::Sends;
-pub use self::setup::{EVERY_INTERFACE, describe};
+pub use self::setup::{EVERY_INTERFACE, describe, source_name};
 use super::av::Av;
 use super::cq::Source;
 use super::direction::Direction;
 use super::domain::Domain;
 use super::hints;
 use super::object::{Errno, Kind, Object, Result, require};
-use crate::engine::{self, Engine, Upcall};
+use crate::engine::{self, Engine, Upcall, clock};
 use crate::protocol::{Failure, Peer};
 
 const IOV_LIMIT: usize = 4;
@@ -105,6 +107,7 @@ pub unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_
         enabled: Cell::new(false),
         was_called: Cell::new(false),
         is_broken: Cell::new(false),
+        linger: Cell::default(),
         av: OnceCell::new(),
         transmit: Direction::new(tx.map_or(0, |tx| tx.op_flags)),
         receive: Direction::new(rx.map_or(0, |rx| rx.op_flags)),
@@ -126,6 +129,7 @@ struct Endpoint {
     /// The application has posted something since the engine last ran.
     was_called: Cell<bool>,
     is_broken: Cell<bool>,
+    linger: Cell<Linger>,
     av: OnceCell<Arc<Object<Av>>>,
     transmit: Direction,
     receive: Direction,
@@ -218,14 +222,20 @@ impl Source for Endpoint {
     fn progress(&self, directions: u64) {
         // An application that reads a batch in small helpings does not pay a system call for each.
         let is_draining = directions & FI_RECV != 0 && self.receive.cq().is_ok_and(|cq| !cq.is_empty());
-        if !self.enabled.get() || (!self.was_called.replace(false) && is_draining) {
+        let was_called = self.was_called.replace(false);
+        if !self.enabled.get() || (is_draining && !was_called) {
             return;
         }
         self.sends.borrow_mut().note_poll();
-        if let Err(error) = self.engine.progress(|upcall| self.on_upcall(upcall))
-            && !self.is_broken.replace(true)
-        {
-            self.fail_completed_sends(error.into());
+        let linger = Some(self.linger.take()).filter(|_| !was_called).unwrap_or_default();
+        let has_transfers = self.sends.borrow().has_unfinished()
+            || self.receives.borrow().is_fetching()
+            || !self.transfers.borrow().is_empty();
+        let poll = |_| self.engine.progress(|upcall| self.on_upcall(upcall));
+        match (0..linger.polls(has_transfers, clock)).map(poll).find(|upcalls| !matches!(upcalls, Ok(0))) {
+            None => self.linger.set(linger.after_empty_read(clock())),
+            Some(Err(error)) if !self.is_broken.replace(true) => self.fail_completed_sends(error.into()),
+            Some(_) => {}
         }
     }
 

@@ -109,6 +109,13 @@ impl Default for Receives {
     }
 }
 
+impl Receives {
+    #[inline]
+    pub fn is_fetching(&self) -> bool {
+        !self.fetches.is_empty()
+    }
+}
+
 impl Receive {
     /// A multi-receive buffer is given up, rather than cut a message that a fresh one may hold.
     #[inline]

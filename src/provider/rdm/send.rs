@@ -1,8 +1,6 @@
 //! Sends: injected, eager or by rendezvous, and how each completes.
 
 use std::ffi::c_void;
-use std::sync::LazyLock;
-use std::time::Instant;
 
 use libc::iovec;
 use libfabric_sys::*;
@@ -13,8 +11,7 @@ use super::buffer::total_len;
 use super::burst::Bursts;
 use super::message::{Encoded, Head, RECEIPT, Region};
 use super::{EAGER_SIZE, Endpoint, IDLE_FLAGS, INJECT_SIZE, IOV_LIMIT, Name, SEND_FLAGS, Token};
-use crate::engine::{Error, Sent, Span, Urgency};
-use crate::protocol::time::Nanos;
+use crate::engine::{Error, Sent, Span, Urgency, clock};
 use crate::protocol::{Access, Peer};
 use crate::provider::object::{Errno, Result, require};
 
@@ -58,12 +55,12 @@ pub struct Sends {
     bursts: Bursts,
 }
 
-fn clock() -> Nanos {
-    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-    ORIGIN.elapsed().as_nanos() as Nanos
-}
-
 impl Sends {
+    #[inline]
+    pub fn has_unfinished(&self) -> bool {
+        !self.outgoing.is_empty()
+    }
+
     #[inline]
     pub fn note_poll(&mut self) {
         self.bursts.end(clock);

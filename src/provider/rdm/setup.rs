@@ -52,6 +52,11 @@ pub unsafe fn describe(info: &mut fi_info, asked: u64, accepted_mr_mode: c_int) 
     info.caps = kinds | accesses | directions | directed | FI_MULTI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM;
 }
 
+/// The source address in an `fi_info`. It can only name the domain: the rest is chosen by `fi_endpoint`.
+pub fn source_name(domain: &str) -> Vec<u8> {
+    domain.bytes().chain(std::iter::repeat(0)).take(NAME_LEN).collect()
+}
+
 /// An error number cannot name the cause, so that is printed.
 pub fn open_engine(domain: &str) -> Result<(Engine<Token>, Name)> {
     open_within_name(domain).map_err(|error| {
