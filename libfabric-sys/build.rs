@@ -7,7 +7,7 @@ use bindgen::callbacks::{IntKind, ParseCallbacks};
 /// Inline functions that only follow an ops table, and so need no symbol of libfabric.so.
 const INLINE_FUNCTIONS: &str = "fi_(close|control|open_ops|domain|endpoint|ep_bind|enable|cancel|[gs]etopt|getname\
     |trywait|av_(open|insert|insertsvc|remove|lookup|straddr)|mr_(reg|desc)|cq_(open|readerr|sread|signal)\
-    |eq_(open|read|sread|write)|send|sendv|recv|recvv|inject)";
+    |eq_(open|read|sread|write)|send|sendv|recv|recvv|t?inject)";
 
 /// Gives each macro the type of the field or result that holds it.
 #[derive(Debug)]
