@@ -1,12 +1,10 @@
 /* Descriptors, sends, receives and progress. */
 #include "btl_seqlane.h"
 
-#include <string.h>
+#include <time.h>
 
 #include "opal/datatype/opal_convertor.h"
 
-/* Without traffic of its own the BTL is polled this rarely, to spare a job on shared memory. */
-enum { IDLE_POLL_INTERVAL = 64 };
 enum { SIZE_CLASSES = 3 };
 
 typedef struct {
@@ -150,9 +148,18 @@ static void on_fragment(void *arg, seqlane_peer_t peer, uint8_t tag, const void 
 #endif
 }
 
+/* Until it has traffic of its own, the BTL is polled once a kernel tick, to spare a job on shared memory.
+ * A count of calls would instead starve a program that rarely enters MPI. */
+static bool is_new_tick(void) {
+    static long last_tick;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return __atomic_load_n(&last_tick, __ATOMIC_RELAXED) != now.tv_nsec &&
+           __atomic_exchange_n(&last_tick, now.tv_nsec, __ATOMIC_RELAXED) != now.tv_nsec;
+}
+
 int btl_seqlane_progress(void) {
-    static unsigned idle_polls;
-    if (!btl_seqlane_context || (!btl_seqlane_in_use && ++idle_polls % IDLE_POLL_INTERVAL != 0)) return 0;
+    if (!btl_seqlane_context || (!btl_seqlane_in_use && !is_new_tick())) return 0;
     int count = seqlane_progress(btl_seqlane_context);
     waiting = NULL;
     btl_seqlane_check(count);
