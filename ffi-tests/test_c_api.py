@@ -23,6 +23,8 @@ def test_case(build, program, case):
     if case == "without_a_callback_a_failure_is_logged":
         assert "%s survivor" in result.stderr
         assert "victim" in result.stderr
+    elif case == "data_that_a_closing_peer_never_took_is_warned_of":
+        assert "closed before it had taken all" in result.stderr
     else:
         assert result.stderr == ""
 

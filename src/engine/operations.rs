@@ -165,7 +165,7 @@ impl<T> Engine<T> {
     #[inline(always)]
     fn keep_up(&self, state: &mut State<T>) {
         if state.is_read_overdue() {
-            state.poll(false);
+            state.catch_up();
             self.signals.note_poll(state.polled_at);
         }
     }

@@ -18,6 +18,8 @@ const BUSY_POLLS_BEFORE_TIMERS: u32 = 8;
 /// A rail that has been quiet this long is read only now and then, to spare the others its system call.
 const QUIET_AFTER: Nanos = 100 * MILLISECOND;
 const QUIET_RAIL_INTERVAL: Nanos = 50 * MICROSECOND;
+/// How often a run of sends to one peer stops to serve all.
+const SERVICE_INTERVAL: Nanos = MILLISECOND;
 /// How soon to try again when a provider is full.
 const RETRY_AFTER: Nanos = 100 * MICROSECOND;
 
@@ -77,13 +79,14 @@ pub struct State<T> {
     busy_polls: u32,
     /// How long we have spent sending since `polled_at`.
     sending_time: Nanos,
+    served_at: Nanos,
 }
 
 impl<T> State<T> {
     pub fn new(transport: Transport<Application<T>>, rails: Vec<OpenRail>) -> Self {
         let lane = |open| Lane { open, has_posted: false, active_at: 0, read_at: 0 };
         let lanes = Lanes(rails.into_iter().map(lane).collect());
-        State { transport, lanes, polled_at: 0, active_at: 0, busy_polls: 0, sending_time: 0 }
+        State { transport, lanes, polled_at: 0, active_at: 0, busy_polls: 0, sending_time: 0, served_at: 0 }
     }
 
     pub fn interfaces(&self) -> impl Iterator<Item = &str> {
@@ -133,6 +136,16 @@ impl<T> State<T> {
     #[inline]
     pub fn is_read_overdue(&self) -> bool {
         self.sending_time >= TIME_BETWEEN_READS
+    }
+
+    /// Stands in for a poll amid sends. It serves the other peers only now and then, because that also
+    /// flushes the sends that are waiting for company.
+    pub fn catch_up(&mut self) {
+        self.poll(false);
+        if self.polled_at >= self.served_at + SERVICE_INTERVAL {
+            self.served_at = self.polled_at;
+            self.transmit();
+        }
     }
 
     /// Sends what is due, up to a few batches.

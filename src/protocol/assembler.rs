@@ -66,8 +66,8 @@ pub struct Assembler {
 }
 
 /// What a fragment counts against the window. Even an empty one holds a buffer and an event.
-fn footprint(data: &Vec<u8>) -> u64 {
-    data.capacity() as u64 + 64
+fn footprint(capacity: usize) -> u64 {
+    capacity as u64 + 64
 }
 
 impl Assembler {
@@ -75,8 +75,8 @@ impl Assembler {
         self.undelivered + self.packed.len() as u64
     }
 
-    pub fn release(&mut self, data: &Vec<u8>) {
-        self.undelivered = self.undelivered.saturating_sub(footprint(data));
+    pub fn release(&mut self, capacity: usize) {
+        self.undelivered = self.undelivered.saturating_sub(footprint(capacity));
     }
 
     pub fn holds_packed(&self) -> bool {
@@ -217,7 +217,7 @@ impl Assembler {
 
     #[inline]
     fn deliver<H: Host>(&mut self, tag: u8, data: Vec<u8>, effects: &mut Effects<'_, H>) {
-        self.undelivered += footprint(&data);
+        self.undelivered += footprint(data.capacity());
         effects.events.push_back(Event::Fragment { peer: effects.peer, tag, data });
     }
 

@@ -11,6 +11,8 @@ use crate::wire::{Atomic, Frame};
 
 /// A fragment this short is copied into the queue, even where it could be lent.
 const LARGEST_COPY: u64 = 16 << 10;
+/// But not behind this much that has yet to leave, or a slow receiver would pile copies up.
+const LONGEST_QUEUE_TO_COPY: u64 = 1 << 20;
 /// A lent fragment this short that left at once is copied afterwards. The copy overlaps the
 /// flight, and frees the sender from waiting for an ACK.
 const LARGEST_LATE_COPY: u64 = 128 << 10;
@@ -80,9 +82,10 @@ impl<H: Host> Transport<H> {
         let (outbound, pool) = (&mut self.endpoints[index].outbound, &mut self.shared.pool);
         let len = parts.iter().map(|part| part.bytes().len() as u64).sum();
         let (start, mut on_loan) = (outbound.end(), false);
+        let lends = lend && (len > LARGEST_COPY || outbound.unposted() > LONGEST_QUEUE_TO_COPY);
         outbound.push_frame(Frame::Fragment { tag, len }, pool);
         for part in parts {
-            if lend && len > LARGEST_COPY {
+            if lends {
                 on_loan |= outbound.lend(part.view(0..part.bytes().len()), None, pool);
             } else {
                 outbound.copy(part.bytes(), pool);
@@ -120,15 +123,25 @@ impl<H: Host> Transport<H> {
         false
     }
 
-    /// Takes back the data of an `Event::Fragment`.
-    #[inline]
+    /// Takes back the data of an `Event::Fragment`: `reopen`, then `recycle`.
     pub fn release(&mut self, peer: Peer, data: Vec<u8>) {
+        self.reopen(peer, data.capacity());
+        self.recycle(data);
+    }
+
+    /// Takes a fragment whose buffer has this `capacity` off its peer's window.
+    #[inline]
+    pub fn reopen(&mut self, peer: Peer, capacity: usize) {
         if let Some(index) = self.index_of(peer)
-            && self.endpoints[index].release(&data, &mut self.shared)
+            && self.endpoints[index].release(capacity, &mut self.shared)
         {
             self.touch(index);
         }
-        self.shared.pool.give(data);
+    }
+
+    #[inline]
+    pub fn recycle(&mut self, buffer: Vec<u8>) {
+        self.shared.pool.give(buffer);
     }
 
     /// While the count of watchers is above zero, the peer's death is noticed even with nothing in flight.

@@ -3,8 +3,9 @@
 const SMALLEST: usize = 64;
 pub const LARGEST: usize = 1 << 20;
 const CLASSES: usize = (LARGEST / SMALLEST).ilog2() as usize + 1;
-const MOST_BYTES_IN_A_CLASS: usize = 2 << 20;
-const MOST_BUFFERS_IN_A_CLASS: usize = 1024;
+const BYTES_IN_A_CLASS: usize = 2 << 20;
+/// The lower end is a window of the largest, and the one being filled.
+const BUFFERS_IN_A_CLASS: (usize, usize) = (6, 1024);
 
 #[derive(Default)]
 pub struct Pool {
@@ -29,7 +30,8 @@ impl Pool {
             return;
         }
         let class = &mut self.classes[(capacity / SMALLEST).ilog2() as usize];
-        if class.len() < MOST_BUFFERS_IN_A_CLASS && class.len() * capacity < MOST_BYTES_IN_A_CLASS {
+        let (least, most) = BUFFERS_IN_A_CLASS;
+        if class.len() < least || (class.len() < most && class.len() * capacity < BYTES_IN_A_CLASS) {
             buffer.clear();
             class.push(buffer);
         }

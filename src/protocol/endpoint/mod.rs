@@ -104,8 +104,8 @@ impl<H: Host> Endpoint<H> {
 
     /// Takes a delivered fragment off the window. Returns whether there may be something to send.
     #[inline]
-    pub fn release(&mut self, data: &Vec<u8>, shared: &mut Shared<H>) -> bool {
-        self.assembler.release(data);
+    pub fn release(&mut self, capacity: usize, shared: &mut Shared<H>) -> bool {
+        self.assembler.release(capacity);
         let resumes = self.assembler.holds_packed();
         if resumes && let Err(failure) = self.unpack_backlog(false, shared) {
             self.end(failure, shared);
@@ -133,11 +133,14 @@ impl<H: Host> Endpoint<H> {
         let failure = self.unpack_backlog(true, shared).err().unwrap_or(failure);
         let lost_something = !self.is_drained();
         if failure != Failure::Cancelled && (lost_something || !self.removed) {
-            let report = self.explain(failure, shared).into();
-            shared.events.push_back(Event::PeerEnded { peer: self.peer(), failure, report });
+            let report = self.explain(failure, shared);
+            // Hosts take a peer's close for good news, and a send without a completion cannot fail.
+            if lost_something && failure == Failure::PeerClosed {
+                shared.warnings.push(report.clone());
+            }
+            shared.events.push_back(Event::PeerEnded { peer: self.peer(), failure, report: report.into() });
         }
-        shared.abandoned_data |=
-            lost_something && self.life == Life::Closing && failure != Failure::PeerClosed;
+        shared.abandoned_data |= lost_something && self.life == Life::Closing;
         shared.live_endpoints -= 1;
         self.life = Life::Ended(failure);
         self.pending.fail_all(failure, &mut shared.events);

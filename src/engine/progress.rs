@@ -1,0 +1,120 @@
+//! Progress: one round of reading and sending, and the upcalls between the two.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+
+use super::state::Application;
+use super::{Engine, Error};
+use crate::protocol::{Event, Failure, Peer, Transport};
+
+/// What [`Engine::progress`] tells its caller.
+pub enum Upcall<'a, T> {
+    /// `data` is aligned to 8 bytes.
+    Fragment { peer: Peer, tag: u8, data: &'a [u8] },
+    /// The value is an atomic's old word, otherwise 0.
+    Completed { token: T, result: Result<u64, Failure> },
+    /// Comes before the failures of the peer's pending operations.
+    PeerEnded { peer: Peer, failure: Failure, report: &'a str },
+}
+
+/// Events on their way up. Holding this makes a thread the only one that delivers, which keeps
+/// them in order, while the engine's lock stays free for what the handlers do.
+pub(super) struct Deliveries<T> {
+    events: VecDeque<Event<T>>,
+    /// The buffer sizes of fragments whose handlers have begun. They come off the window at once, as
+    /// a handler may go on to wait for the same peer.
+    begun: Vec<(Peer, usize)>,
+    spent: Vec<Vec<u8>>,
+}
+
+impl<T> Default for Deliveries<T> {
+    fn default() -> Self {
+        Deliveries { events: VecDeque::new(), begun: Vec::new(), spent: Vec::new() }
+    }
+}
+
+impl<T> Deliveries<T> {
+    /// Returns whether there is anything to deliver.
+    #[inline]
+    fn take(&mut self, transport: &mut Transport<Application<T>>) -> bool {
+        if self.events.is_empty() {
+            std::mem::swap(transport.events(), &mut self.events);
+        } else {
+            self.events.append(transport.events());
+        }
+        !self.events.is_empty()
+    }
+
+    /// Drops the fragments, and any that dropping them unpacks.
+    pub(super) fn take_all_but_fragments(&mut self, transport: &mut Transport<Application<T>>) {
+        while let Some(event) = transport.events().pop_front() {
+            match event {
+                Event::Fragment { peer, data, .. } => transport.release(peer, data),
+                other => self.events.push_back(other),
+            }
+        }
+    }
+
+    #[inline]
+    fn give_back(&mut self, transport: &mut Transport<Application<T>>) {
+        self.begun.drain(..).for_each(|(peer, capacity)| transport.reopen(peer, capacity));
+        self.spent.drain(..).for_each(|data| transport.recycle(data));
+    }
+
+    /// Holds no borrow across an upcall, because a handler may call `progress` in turn.
+    #[inline]
+    pub(super) fn deliver(this: &RefCell<Self>, upcall: &mut impl FnMut(Upcall<'_, T>)) -> usize {
+        let next = || this.borrow_mut().events.pop_front();
+        let deliver = |event| match event {
+            Event::Fragment { peer, tag, data } => {
+                this.borrow_mut().begun.push((peer, data.capacity()));
+                upcall(Upcall::Fragment { peer, tag, data: &data });
+                this.borrow_mut().spent.push(data);
+            }
+            Event::Completed { token, result } => upcall(Upcall::Completed { token, result }),
+            Event::PeerEnded { peer, failure, report } => {
+                upcall(Upcall::PeerEnded { peer, failure, report: &report })
+            }
+        };
+        std::iter::from_fn(next).map(deliver).count()
+    }
+}
+
+impl<T> Engine<T> {
+    /// The calling thread is inside an upcall.
+    #[inline]
+    pub fn is_delivering(&self) -> bool {
+        self.deliveries.is_owned_by_current_thread()
+    }
+
+    /// Does a bounded amount of work without waiting, and returns the number of upcalls made. If
+    /// another thread is at it already, it returns 0 at once.
+    #[inline]
+    pub fn progress(&self, mut upcall: impl FnMut(Upcall<'_, T>)) -> Result<usize, Error> {
+        let Some(deliveries) = self.deliveries.try_lock() else { return Ok(0) };
+        let mut state = self.lock()?;
+        let active_before = state.active_at;
+        if !deliveries.borrow().begun.is_empty() {
+            deliveries.borrow_mut().give_back(&mut state.transport);
+        }
+        // Sends that waited for company have now waited enough.
+        state.transmit();
+        state.poll(false);
+        self.signals.note_poll(state.polled_at);
+        let mut count = 0;
+        if deliveries.borrow_mut().take(&mut state.transport) {
+            drop(state);
+            count = Deliveries::deliver(&deliveries, &mut upcall);
+            state = self.lock()?;
+            deliveries.borrow_mut().give_back(&mut state.transport);
+        }
+        // After the handlers, so that an ACK can travel with their replies.
+        if !state.transport.can_rest(state.polled_at) {
+            state.transmit();
+        }
+        if state.active_at != active_before {
+            self.signals.note_activity();
+        }
+        Ok(count)
+    }
+}
