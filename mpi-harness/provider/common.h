@@ -22,13 +22,13 @@
 #define ANY FI_ADDR_UNSPEC
 #define ALL_CAPS (FI_MSG | FI_TAGGED | FI_RMA | FI_DIRECTED_RECV | FI_MULTI_RECV)
 
-#define EQUAL(left, right)                                                                                 \
-    do {                                                                                                   \
-        long long left_ = (long long)(left), right_ = (long long)(right);                                  \
-        if (left_ != right_) {                                                                             \
-            fprintf(stderr, "%s:%d: %s is %lld, not %lld\n", __FILE__, __LINE__, #left, left_, right_);    \
-            _exit(1);                                                                                      \
-        }                                                                                                  \
+#define EQUAL(left, right)                                                                              \
+    do {                                                                                                \
+        long long left_ = (long long)(left), right_ = (long long)(right);                               \
+        if (left_ != right_) {                                                                          \
+            fprintf(stderr, "%s:%d: %s is %lld, not %lld\n", __FILE__, __LINE__, #left, left_, right_); \
+            _exit(1);                                                                                   \
+        }                                                                                               \
     } while (0)
 #define CHECK(condition) EQUAL(!!(condition), true)
 #define OK(call) EQUAL(call, 0)
@@ -143,10 +143,10 @@ static struct fi_cq_err_entry got;
         EQUAL(got.op_context, ID(id)); \
     } while (0)
 
-#define EXPECT_NOTHING(node)                                   \
-    do {                                                       \
+#define EXPECT_NOTHING(node)                                      \
+    do {                                                          \
         for (double end = now() + 0.02; now() < end;) poll_all(); \
-        EQUAL(fi_cq_read((node)->cq, &got, 1), -FI_EAGAIN);    \
+        EQUAL(fi_cq_read((node)->cq, &got, 1), -FI_EAGAIN);       \
     } while (0)
 
 /* Returns once all that `from` has sent to `to` is there. */
@@ -163,7 +163,8 @@ static inline ssize_t send_with(struct node *node, size_t size, fi_addr_t to, ui
     return fi_tsendmsg(node->ep, &message, flags);
 }
 
-static inline ssize_t receive_with(struct node *node, size_t size, fi_addr_t from, uint64_t tag, int id, uint64_t flags) {
+static inline ssize_t receive_with(struct node *node, size_t size, fi_addr_t from, uint64_t tag, int id,
+                                   uint64_t flags) {
     struct iovec part = {in, size};
     struct fi_msg_tagged message = {.msg_iov = &part, .iov_count = 1, .addr = from, .tag = tag, .context = ID(id)};
     return fi_trecvmsg(node->ep, &message, flags);

@@ -15,21 +15,29 @@ CASE(each_form_of_send_meets_each_form_of_receive) {
         struct iovec to[] = {{in, size / 3}, {NULL, 0}, {in + size / 3, size - size / 3}};
         struct fi_msg msg = {.msg_iov = to, .iov_count = 3, .addr = A, .context = ID(RECEIVE)};
         struct fi_msg_tagged tmsg = {.msg_iov = to, .iov_count = 3, .addr = A, .tag = TAG, .context = ID(RECEIVE)};
-        if (how % 3 == 0) OK(tagged ? fi_trecvv(ep, to, NULL, 3, A, TAG, 0, ID(RECEIVE)) : fi_recvv(ep, to, NULL, 3, A, ID(RECEIVE)));
+        if (how % 3 == 0)
+            OK(tagged ? fi_trecvv(ep, to, NULL, 3, A, TAG, 0, ID(RECEIVE)) : fi_recvv(ep, to, NULL, 3, A, ID(RECEIVE)));
         if (how % 3 == 1) OK(tagged ? fi_trecvmsg(ep, &tmsg, 0) : fi_recvmsg(ep, &msg, 0));
-        if (how % 3 == 2) OK(tagged ? fi_trecv(ep, in, size, NULL, A, TAG, 0, ID(RECEIVE)) : fi_recv(ep, in, size, NULL, A, ID(RECEIVE)));
+        if (how % 3 == 2)
+            OK(tagged ? fi_trecv(ep, in, size, NULL, A, TAG, 0, ID(RECEIVE))
+                      : fi_recv(ep, in, size, NULL, A, ID(RECEIVE)));
 
         ep = a->ep;
         void *id = ID(SEND);
         struct iovec from[] = {{out, size / 2}, {out + size / 2, size - size / 2}};
         msg = (struct fi_msg){.msg_iov = from, .iov_count = 2, .addr = B, .context = id, .data = DATA};
-        tmsg = (struct fi_msg_tagged){.msg_iov = from, .iov_count = 2, .addr = B, .tag = TAG, .context = id, .data = DATA};
+        tmsg = (struct fi_msg_tagged){
+            .msg_iov = from, .iov_count = 2, .addr = B, .tag = TAG, .context = id, .data = DATA};
         if (how == PLAIN) OK(tagged ? fi_tsend(ep, out, size, NULL, B, TAG, id) : fi_send(ep, out, size, NULL, B, id));
         if (how == VECTOR) OK(tagged ? fi_tsendv(ep, from, NULL, 2, B, TAG, id) : fi_sendv(ep, from, NULL, 2, B, id));
-        if (how == MESSAGE) OK(tagged ? fi_tsendmsg(ep, &tmsg, FI_REMOTE_CQ_DATA) : fi_sendmsg(ep, &msg, FI_REMOTE_CQ_DATA));
-        if (how == WITH_DATA) OK(tagged ? fi_tsenddata(ep, out, size, NULL, DATA, B, TAG, id) : fi_senddata(ep, out, size, NULL, DATA, B, id));
+        if (how == MESSAGE)
+            OK(tagged ? fi_tsendmsg(ep, &tmsg, FI_REMOTE_CQ_DATA) : fi_sendmsg(ep, &msg, FI_REMOTE_CQ_DATA));
+        if (how == WITH_DATA)
+            OK(tagged ? fi_tsenddata(ep, out, size, NULL, DATA, B, TAG, id)
+                      : fi_senddata(ep, out, size, NULL, DATA, B, id));
         if (how == INJECT) OK(tagged ? fi_tinject(ep, out, size, B, TAG) : fi_inject(ep, out, size, B));
-        if (how == INJECT_DATA) OK(tagged ? fi_tinjectdata(ep, out, size, DATA, B, TAG) : fi_injectdata(ep, out, size, DATA, B));
+        if (how == INJECT_DATA)
+            OK(tagged ? fi_tinjectdata(ep, out, size, DATA, B, TAG) : fi_injectdata(ep, out, size, DATA, B));
 
         uint64_t kind = tagged ? FI_TAGGED : FI_MSG;
         bool has_data = how == MESSAGE || how == WITH_DATA || how == INJECT_DATA;
@@ -146,13 +154,14 @@ CASE(truncation_is_an_error_entry_and_writes_nothing_past_the_end) {
 
 static void post_multi(char *buffer, size_t size, int id) {
     struct iovec part = {buffer, size};
-    OK(fi_recvmsg(b->ep, &(struct fi_msg){.msg_iov = &part, .iov_count = 1, .addr = ANY, .context = ID(id)}, FI_MULTI_RECV));
+    struct fi_msg message = {.msg_iov = &part, .iov_count = 1, .addr = ANY, .context = ID(id)};
+    OK(fi_recvmsg(b->ep, &message, FI_MULTI_RECV));
 }
 
-#define EXPECT_PACKED(id, offset, size, is_last)                                   \
-    do {                                                                           \
-        EXPECT(b, id, 0);                                                          \
-        EQUAL(got.flags, FI_RECV | FI_MSG | ((is_last) ? FI_MULTI_RECV : 0));      \
+#define EXPECT_PACKED(id, offset, size, is_last)                                             \
+    do {                                                                                     \
+        EXPECT(b, id, 0);                                                                    \
+        EQUAL(got.flags, FI_RECV | FI_MSG | ((is_last) ? FI_MULTI_RECV : 0));                \
         CHECK(got.buf == in + (offset) && got.len == (size) && !memcmp(got.buf, out, size)); \
     } while (0)
 

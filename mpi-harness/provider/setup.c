@@ -5,14 +5,14 @@
 static struct fi_info *info;
 
 /* Asks with one hint changed, and leaves the answer in `info`. */
-#define ASK(change, status)                                            \
-    do {                                                               \
-        struct fi_info *hints = hints_for(FI_TAGGED);                  \
-        hints->change;                                                 \
-        fi_freeinfo(info);                                             \
-        info = NULL;                                                   \
-        EQUAL(fi_getinfo(API, NULL, NULL, 0, hints, &info), status);   \
-        fi_freeinfo(hints);                                            \
+#define ASK(change, status)                                          \
+    do {                                                             \
+        struct fi_info *hints = hints_for(FI_TAGGED);                \
+        hints->change;                                               \
+        fi_freeinfo(info);                                           \
+        info = NULL;                                                 \
+        EQUAL(fi_getinfo(API, NULL, NULL, 0, hints, &info), status); \
+        fi_freeinfo(hints);                                          \
     } while (0)
 
 CASE(hints_that_cannot_be_met_find_nothing) {
