@@ -170,8 +170,6 @@ static void on_reply(void *arg, seqlane_peer_t server, uint8_t tag, const void *
 static void *work(void *arg) {
     struct client *client = arg;
     check(seqlane_set_handler(client->context, TAG_REPLY, on_reply, client));
-    /* A server could die after acknowledging a request, and silence alone would not show that. */
-    for (size_t i = 0; i < server_count; i++) check(seqlane_watch_peer(client->context, client->servers[i], true));
     for (uint64_t slot = 0; slot < IN_FLIGHT && slot < operations; slot++) issue(client, slot);
     while (client->answered < operations) progress(client->context);
     return NULL;

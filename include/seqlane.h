@@ -60,8 +60,8 @@ typedef uint64_t seqlane_peer_t;
 
 /* Says that nothing more will pass to or from `peer`: `status` is SEQLANE_ERR_PEER_CLOSED for an
  * orderly end. `report` names both ends, the addresses tried and the likely cause, and lives for the
- * call. The peer's pending operations fail next. A peer's death is noticed only while something sent
- * to it is unacknowledged, or while it is watched. */
+ * call. The peer's pending operations fail next. A peer that has been talked to is checked on while it is
+ * idle, until it is removed, so its death is reported even if we only wait for it. */
 typedef void (*seqlane_peer_end_fn)(void *arg, seqlane_peer_t peer, int status, const char *report);
 
 /* Zero it, set `size` to its sizeof, and fill in what you need. Later versions may add fields. */
@@ -100,10 +100,6 @@ int seqlane_add_peer(seqlane_t *context, const void *address, size_t length, seq
  * Adding it again, or a fragment from it, makes it valid again. */
 int seqlane_remove_peer(seqlane_t *context, seqlane_peer_t peer);
 
-/* With `on` nonzero, probes an idle peer four times a second, so that its death is noticed while we
- * only wait for it. Calls nest: each with `on` zero undoes one. */
-int seqlane_watch_peer(seqlane_t *context, seqlane_peer_t peer, int on);
-
 /* ---- Messages ---- */
 
 /* `data` is aligned to 8 bytes, and lives for the call. */
@@ -112,7 +108,8 @@ typedef void (*seqlane_handler_fn)(void *arg, seqlane_peer_t peer, uint8_t tag, 
 /* `status` is SEQLANE_OK or an error code. */
 typedef void (*seqlane_done_fn)(void *arg, int status);
 
-/* Sets the handler of `tag`, or with NULL clears it. */
+/* Sets the handler of `tag`, or with NULL clears it. Another thread may still be in the old one. A few
+ * bytes are kept until close for each different pair of `handler` and `arg`. */
 int seqlane_set_handler(seqlane_t *context, uint8_t tag, seqlane_handler_fn handler, void *arg);
 
 /* Flags for the sends; at most one. */
@@ -122,11 +119,13 @@ enum {
      * Sends from a callback always wait like this, and leave before seqlane_progress returns. */
     SEQLANE_MORE = 1,
     /* Send the fragment before returning, or else fail with SEQLANE_ERR_AGAIN. That is the answer
-     * before the peer has first answered, in a burst, in a callback, and above 64,000 bytes. */
+     * before the peer has first answered, in a burst, in a callback, and for more than the window or
+     * 64,000 bytes. A retry may never succeed: send without the flag instead. */
     SEQLANE_AT_ONCE = 2
 };
 
-/* Sends a copy of `data`. Fails with SEQLANE_ERR_AGAIN while 8 MiB are unacknowledged by the peer. */
+/* Sends a copy of `data`. Fails with SEQLANE_ERR_AGAIN while 8 MiB are unacknowledged by the peer.
+ * A handler that cannot afford that should use seqlane_sendv: making progress would run more handlers. */
 int seqlane_send(seqlane_t *context, seqlane_peer_t peer, uint8_t tag, const void *data, size_t length,
                  unsigned flags);
 
@@ -148,8 +147,9 @@ int seqlane_progress(seqlane_t *context);
 
 /* ---- One-sided operations ----
  *
- * Each is applied exactly once, whether or not the target is calling seqlane_progress. They and
- * fragments take effect in the order of their calls, except that a get may also see later writes.
+ * Each is applied exactly once. The target need not call seqlane_progress, unless megabytes of our
+ * fragments wait for its handlers. They and fragments take effect in the order of their calls, except
+ * that a get may also see later writes.
  * Each returns SEQLANE_PENDING, and calls `done` once the target has applied or refused it. A refused
  * operation touches nothing, unless the region was deregistered while a put was arriving. */
 

@@ -12,7 +12,6 @@ static void every_peer_call_fails(seqlane_t *lane, seqlane_peer_t peer, int stat
     uint64_t word = 0;
     struct iovec part = {&word, sizeof word};
     EQUAL(seqlane_remove_peer(lane, peer), status);
-    EQUAL(seqlane_watch_peer(lane, peer, true), status);
     EQUAL(seqlane_send(lane, peer, TAG, &word, sizeof word, 0), status);
     EQUAL(seqlane_sendv(lane, peer, TAG, &part, 1, 0, never_done, NULL), status);
     EQUAL(seqlane_put(lane, peer, 1, 0, &word, sizeof word, never_done, NULL), status);

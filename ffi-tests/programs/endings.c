@@ -98,11 +98,8 @@ CASE(a_killed_peer_is_reported_and_then_its_operations_fail) {
     EQUAL(alice->ends, 1);
 }
 
-CASE(a_watched_peers_death_is_noticed_with_nothing_in_flight) {
+CASE(an_idle_peers_death_is_noticed_with_nothing_in_flight) {
     pid_t child = connect_to_victim(SETTINGS("peer_timeout", "500ms"));
-    OK(seqlane_watch_peer(alice->lane, alice->peer, true));
-    OK(seqlane_watch_peer(alice->lane, alice->peer, true));
-    OK(seqlane_watch_peer(alice->lane, alice->peer, false));
     uint64_t before = counter(alice, "probes_sent");
     poll_for(0.8);
     EQUAL(alice->ends, 0);
@@ -112,10 +109,17 @@ CASE(a_watched_peers_death_is_noticed_with_nothing_in_flight) {
     EQUAL(alice->end_status, SEQLANE_ERR_UNREACHABLE);
 }
 
-CASE(a_peer_that_is_no_longer_watched_is_left_alone) {
-    connect_pair(NULL);
-    OK(seqlane_watch_peer(alice->lane, alice->peer, true));
-    OK(seqlane_watch_peer(alice->lane, alice->peer, false));
+CASE(closing_on_a_peer_that_does_not_read_says_so) {
+    connect_pair(SETTINGS("close_timeout", "500ms"));
+    for (int index = 0; index < 1000 && send_next(alice, 64 * KIB, 0) == SEQLANE_OK; index++) usleep(200);
+    EQUAL(close_node(alice), SEQLANE_ERR_UNREACHABLE);
+    CHECK(strstr(alice->report, "answers but is not reading"));
+    close_node(bob);
+}
+
+CASE(a_removed_peer_is_left_alone) {
+    connect_pair(SETTINGS("peer_timeout", "500ms"));
+    OK(seqlane_remove_peer(alice->lane, alice->peer));
     poll_for(0.05);
     uint64_t before = counter(alice, "probes_sent");
     poll_for(0.4);

@@ -19,7 +19,9 @@ CASE(a_run_of_sends_to_one_peer_does_not_starve_another) {
     connect_pair(NULL);
     OK(seqlane_set_handler(bob->lane, TAG, count_only, bob));
     struct node *carol = open_node("carol", SETTINGS("peer_timeout", "1"));
-    OK(seqlane_watch_peer(carol->lane, add_peer(carol, alice), 1));
+    add_peer(carol, alice);
+    OK(seqlane_set_handler(alice->lane, TAG, count_only, alice));
+    OK(send_next(carol, 8, 0));
     for (double end = now() + 1.5; now() < end;) {
         seqlane_send(alice->lane, alice->peer, TAG, payload, 8, 0);
         poll_node(bob);

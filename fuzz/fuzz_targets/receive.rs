@@ -301,7 +301,7 @@ impl Body<'_> {
 }
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
-    let config = Config { peer_timeout: Some(2 * SECOND), ..Config::default() };
+    let config = Config { peer_timeout: Some(2 * SECOND), keep_alive: Some(SECOND / 2), ..Config::default() };
     let mut transport = Transport::new(config, address(US), &[416 << 10; 2]);
     transport.register(OPEN_REGION, Span { len: 40_000, is_writable: true }, Access::ALL);
     transport.register(READ_ONLY_REGION, Span { len: 40_000, is_writable: false }, Access::GET);

@@ -3,7 +3,8 @@
  *   absent sender FOLDER      0 sends, then stays outside MPI until a file shows that 1 has the message
  *   absent finalize           each sends a last burst and finalizes at once
  *   absent receiver SECONDS   1 stays outside MPI while 0 sends it 128 MiB in small and large messages
- *   absent killed             1 stops answering for good while 0 sends to it */
+ *   absent killed             1 stops answering for good while 0 sends to it
+ *   absent vanished           likewise, after its transport has acknowledged all; 0 only waits */
 #include "common.h"
 #include <signal.h>
 
@@ -69,6 +70,16 @@ static void killed(void) {
     REQUIRE(0, "sends to a dead rank succeeded");
 }
 
+static void vanished(void) {
+    MPI_Barrier(WORLD);
+    if (rank == 1) {
+        usleep(200000);
+        raise(SIGSTOP);
+    }
+    MPI_Ssend(&rank, 1, MPI_INT, 1, 0, WORLD);
+    REQUIRE(0, "a dead rank received a message");
+}
+
 int main(int argc, char **argv) {
     start(MPI_THREAD_SINGLE);
     REQUIRE(ranks == 2 && argc > 1, "needs two ranks and a mode");
@@ -76,6 +87,7 @@ int main(int argc, char **argv) {
     else if (!strcmp(argv[1], "receiver") && argc == 3) receiver(atof(argv[2]));
     else if (!strcmp(argv[1], "finalize")) last_words();
     else if (!strcmp(argv[1], "killed")) killed();
+    else if (!strcmp(argv[1], "vanished")) vanished();
     else REQUIRE(0, "unknown mode");
     return MPI_Finalize();
 }

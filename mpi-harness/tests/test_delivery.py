@@ -21,8 +21,8 @@ def boundary_sizes():
     parameters = mpi.parameters()
     limits = {16 * KIB, 64 * KIB, 128 * KIB}
     limits |= {int(parameters[name]["value"]) for name in ("eager_limit", "max_send_size")}
-    # One system call carries up to 44 or 45 packets.
-    limits |= {packets * PACKET_PAYLOAD for packets in (4, 5, 44, 45)}
+    # One system call carries up to 43 packets.
+    limits |= {packets * PACKET_PAYLOAD for packets in (4, 5, 43, 44)}
     sizes = set(range(3 * PACKET_PAYLOAD + 9))
     sizes |= {limit + offset for limit in limits for offset in range(-100, 9) if limit <= 256 * KIB}
     sizes |= {limit + offset for limit in limits for offset in (-81, -80, -79, -57, -56, -55, -33, -32, -31)}

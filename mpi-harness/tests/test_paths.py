@@ -131,8 +131,9 @@ def test_cut_off_peer_is_reported(testbed):
     assert "stopped answering" in result.stderr
 
 
-def test_dead_peer_fails_the_pending_sends(testbed):
+@pytest.mark.parametrize("mode", ["killed", "vanished"])
+def test_dead_peer_fails_the_pending_sends(testbed, mode):
     transport = mpi.seqlane(peer_timeout=1, port_range="5000-5000")
-    result = mpi.run(testbed(), transport, "absent", "killed", timeout=30, check=False)
+    result = mpi.run(testbed(), transport, "absent", mode, timeout=30, check=False)
     assert_names_both_ends(result)
     assert "stopped answering" in result.stderr

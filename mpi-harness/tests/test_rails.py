@@ -73,10 +73,11 @@ def test_incast_into_a_small_queue(testbed):
 def test_ecn_marks_are_echoed_and_obeyed(testbed):
     bed = testbed()
     bed("congest", 20)
-    sender = stats.totals(mpi.run(bed, mpi.seqlane(), "traffic", "pair", 4 * MIB, 3))[0]
+    totals = stats.totals(mpi.run(bed, mpi.seqlane(), "traffic", "pair", 4 * MIB, 3))
     assert bed.struck("congest") > 0
-    assert sender["ecn_marks"] > 0
-    assert sender["window_cuts"] > 0
+    assert totals[1]["ecn_marks"] > 0
+    # Nothing is dropped here, so only the echo of the marks can have caused these.
+    assert totals[0]["window_cuts"] > 10
 
 
 def test_all_to_all_survives_a_blackout(testbed):

@@ -148,7 +148,8 @@ impl Process {
             checksum: spec.checksum,
             label: format!("rank {host} on {name:.20}"),
         };
-        let config = Config { peer_timeout: spec.peer_timeout, path_policy: spec.path_policy };
+        let config =
+            Config { peer_timeout: spec.peer_timeout, keep_alive: None, path_policy: spec.path_policy };
         Process {
             transport: Transport::new(config, address, &vec![spec.socket_buffer; ports.len()]),
             sockets: ports.iter().map(|_| Socket::default()).collect(),

@@ -175,10 +175,11 @@ impl World {
         Ok(())
     }
 
-    /// Asks `host` to notice the death of `peer` even with nothing in flight, or takes that back.
-    pub fn watch(&mut self, host: usize, peer: usize, change: i32) -> Result<(), Failure> {
+    /// Makes `host` ask whether `peer` is still there. The engine's keep-alive does so again and again,
+    /// but a run with that would never come to rest.
+    pub fn check_on(&mut self, host: usize, peer: usize) -> Result<(), Failure> {
         let peer = self.peer(host, peer)?;
-        self.processes[host].call(|transport| transport.watch(peer, change))
+        self.processes[host].call(|transport| transport.check_on(peer))
     }
 
     pub fn remove_peer(&mut self, host: usize, peer: usize) -> Result<(), Failure> {

@@ -210,9 +210,3 @@ pub unsafe extern "C" fn seqlane_add_peer(
 pub extern "C" fn seqlane_remove_peer(context: Handle, peer: u64) -> c_int {
     context.enter(|context| Ok(context.engine.remove_peer(Peer(peer)).map(|()| OK)?))
 }
-
-#[unsafe(no_mangle)]
-pub extern "C" fn seqlane_watch_peer(context: Handle, peer: u64, on: c_int) -> c_int {
-    context
-        .enter(|context| Ok(context.engine.watch(Peer(peer), if on != 0 { 1 } else { -1 }).map(|()| OK)?))
-}

@@ -36,6 +36,9 @@ use crate::protocol::time::Nanos;
 use crate::protocol::{Config, Failure, Peer, Transport};
 use crate::wire::Address;
 
+/// How often an idle peer is checked on, so that a rank that only waits for it learns of its death.
+const CHECKS_IN_A_TIMEOUT: u64 = 4;
+
 /// Who this process is, for messages and for the static path policies.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Identity<'a> {
@@ -67,7 +70,8 @@ impl<T: Send + 'static> Engine<T> {
         setup::announce(&rails, &address, &settings);
 
         let peer_timeout = Some(settings.peer_timeout.as_nanos() as Nanos).filter(|&timeout| timeout > 0);
-        let config = Config { peer_timeout, path_policy: settings.path_policy };
+        let keep_alive = peer_timeout.map(|timeout| timeout / CHECKS_IN_A_TIMEOUT);
+        let config = Config { peer_timeout, keep_alive, path_policy: settings.path_policy };
         let buffers: Vec<_> = rails.iter().map(|open| open.rail.receive_buffer()).collect();
         let address_bytes = address.to_bytes();
         let state = State::new(Transport::new(config, address, &buffers), rails);
@@ -93,7 +97,11 @@ impl<T: Send + 'static> Engine<T> {
 impl<T> Engine<T> {
     #[inline]
     fn lock(&self) -> Result<MutexGuard<'_, State<T>>, Error> {
-        self.state.lock().map_err(|_| Error::Poisoned)
+        self.state.try_lock().or_else(|_| {
+            // The background thread stands back only for an application that it knows to be here.
+            self.signals.note_poll(clock());
+            self.state.lock().map_err(|_| Error::Poisoned)
+        })
     }
 
     /// What a peer passes to [`add_peer`](Self::add_peer). It holds this process's secret key.

@@ -113,10 +113,10 @@ impl<T> Engine<T> {
         self.request(target.peer, |transport| transport.atomic(target, operation, token))
     }
 
-    /// Adds `change` to the count of reasons to notice the peer's death with nothing in flight.
-    pub fn watch(&self, peer: Peer, change: i32) -> Result<(), Error> {
+    /// Makes the peer answer once, or be reported, although nothing is sent to it.
+    pub fn check_on(&self, peer: Peer) -> Result<(), Error> {
         let mut state = self.lock()?;
-        state.transport.watch(peer, change)?;
+        state.transport.check_on(peer)?;
         self.dispatch(&mut state, peer, Departure::Later);
         Ok(())
     }

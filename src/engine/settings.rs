@@ -67,7 +67,7 @@ settings! {
     peer_timeout: Duration = "60", duration,
         "How long a peer may stay silent before it counts as dead, in seconds or with a unit; 0 waits for ever";
     close_timeout: Duration = "10", duration,
-        "How long closing waits for peers to acknowledge what was sent, in seconds or with a unit";
+        "How long closing waits for peers to acknowledge what was sent, in seconds or with a unit; 0 does not wait";
     path_policy: PathPolicy = "adaptive", path_policy,
         "How traffic is spread over rails: adaptive, source, destination or first";
     checksum: bool = "off", switch,

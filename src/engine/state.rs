@@ -192,7 +192,9 @@ impl<T> State<T> {
         for (lane, rail) in self.lanes.0.iter_mut().zip(self.transport.rails()) {
             if std::mem::take(&mut lane.has_posted) {
                 lane.open.rail.flush();
-                rail.counters.send_errors += lane.open.rail.take_send_errors().0;
+                let (errors, latest) = lane.open.rail.take_send_errors();
+                rail.counters.send_errors += errors;
+                rail.send_error = latest;
                 (lane.active_at, self.active_at) = (now, now);
             }
         }

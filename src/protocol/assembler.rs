@@ -264,6 +264,7 @@ impl<H: Host> Effects<'_, H> {
         let request = self.pending.requests.pop_front().ok_or(Failure::Corrupt)?;
         // An answer proves that the request arrived, and the caller is about to reuse a put's memory.
         self.outbound.acknowledge(request.end, self.pool);
+        self.pending.complete_sends(self.outbound.posted(), self.outbound.acked(), self.events);
         self.events.push_back(Event::Completed { token: request.token, result });
         Ok(())
     }

@@ -11,6 +11,7 @@ const FRAME: u32 = charge(1472);
 const FIRST_WINDOW: u32 = 48 * FRAME;
 const LARGEST_WINDOW: u32 = 2048 * FRAME;
 const RESTART_WINDOW: u32 = 8 * FRAME;
+const MARKED_WINDOW: u32 = 2 * FRAME;
 /// Below one packet the path is paced, which lets a thousand senders share one port.
 const SMALLEST_WINDOW: u32 = FRAME / 64;
 
@@ -80,8 +81,12 @@ impl Congestion {
         self.track_loss_rate(feedback);
         let is_queued = rtt.queueing() > QUEUE_THRESHOLD.max(rtt.base() / 4);
         let lost = feedback.lost_packets > 0 && feedback.newest_lost >= self.cut_at;
-        let (floor, wary_time) = if (feedback.marked && numbers.start >= self.cut_at) || (lost && is_queued) {
+        let marked = feedback.marked && numbers.start >= self.cut_at;
+        let (floor, wary_time) = if is_queued && (marked || lost) {
             (SMALLEST_WINDOW, WARY_TIME)
+        } else if marked {
+            // With no queue to drain, pacing would only leave the link idle.
+            (MARKED_WINDOW.min(self.window), WARY_TIME)
         } else if lost && (feedback.longest_lost_run >= TELLING_RUN || self.loss_rate > TELLING_RATE) {
             (RESTART_WINDOW.min(self.window), WARY_ROUNDS * rtt.total())
         } else {

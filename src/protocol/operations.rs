@@ -144,10 +144,10 @@ impl<H: Host> Transport<H> {
         self.shared.pool.give(buffer);
     }
 
-    /// While the count of watchers is above zero, the peer's death is noticed even with nothing in flight.
-    pub fn watch(&mut self, peer: Peer, change: i32) -> Result<(), Failure> {
+    /// Makes the peer answer once, or be reported, although nothing is sent to it.
+    pub fn check_on(&mut self, peer: Peer) -> Result<(), Failure> {
         let index = self.find_open(peer)?;
-        self.endpoints[index].watchers = self.endpoints[index].watchers.saturating_add_signed(change);
+        self.endpoints[index].is_checking = true;
         self.touch(index);
         Ok(())
     }

@@ -27,6 +27,8 @@ pub enum PathPolicy {
 pub struct Config {
     /// How long a peer may ignore us. `None` waits for ever.
     pub peer_timeout: Option<Nanos>,
+    /// How long a peer that we have talked to may be quiet before we check on it. `None` never checks.
+    pub keep_alive: Option<Nanos>,
     pub path_policy: PathPolicy,
 }
 
@@ -36,6 +38,8 @@ pub struct RailState {
     pub rtt: Nanos,
     /// The packet size last proven on a path; until one is, the interface's.
     pub packet_size: u16,
+    /// The error number with which the outlet refused the latest sends, for reports.
+    pub send_error: Option<i32>,
     pub(super) credits: Credits,
     pub(super) has_warned_of_size: bool,
 }
@@ -62,6 +66,7 @@ impl<H: Host> Shared<H> {
             counters: Counters::default(),
             rtt: 0,
             packet_size: rail.max_datagram,
+            send_error: None,
             credits: Credits::new(buffer),
             has_warned_of_size: false,
         };

@@ -85,7 +85,7 @@ impl<H: Host> Transport<H> {
     /// What is queued for the peer is still sent. A later fragment from it adds it again.
     pub fn remove_peer(&mut self, peer: Peer) -> Result<(), Failure> {
         let index = self.find(peer)?;
-        (self.endpoints[index].removed, self.endpoints[index].watchers) = (true, 0);
+        (self.endpoints[index].removed, self.endpoints[index].is_checking) = (true, false);
         self.touch(index);
         Ok(())
     }
@@ -238,7 +238,7 @@ impl<H: Host> Transport<H> {
         self.is_closing = true;
         for (index, endpoint) in &mut self.endpoints {
             if endpoint.life == Life::Open {
-                (endpoint.life, endpoint.watchers) = (Life::Closing, 0);
+                (endpoint.life, endpoint.is_checking) = (Life::Closing, false);
                 if !std::mem::replace(&mut endpoint.is_touched, true) {
                     self.touched.push_back(index);
                 }

@@ -59,12 +59,13 @@ fn a_killed_peer_fails_the_pending_sends() {
 }
 
 #[test]
-fn a_watched_peer_is_missed_with_nothing_in_flight() {
+fn a_check_misses_a_dead_peer_with_nothing_in_flight() {
     let mut world = star(2, 1, 10, 1);
-    world.watch(0, 1, 1).unwrap();
+    world.check_on(0, 1).unwrap();
     world.run_for(PATIENCE);
     assert_eq!(world.endings(), []);
     world.kill(1);
+    world.check_on(0, 1).unwrap();
     world.settle(11 * SECOND).unwrap();
     assert_eq!(world.endings().len(), 1);
 }

@@ -21,7 +21,6 @@ struct Schedule {
     /// Hosts may close or die, and faults may last, so failures are in order.
     is_fatal: bool,
     regions: Vec<u64>,
-    watches: Vec<(usize, usize)>,
 }
 
 impl Schedule {
@@ -45,15 +44,7 @@ impl Schedule {
             ..HostSpec::default()
         };
         let world = World::new(&Net::star(rng.u8(2..=4), rails, link), spec, seed);
-        Schedule {
-            rng,
-            world,
-            rails: rails.into(),
-            checksum,
-            is_fatal,
-            regions: Vec::new(),
-            watches: Vec::new(),
-        }
+        Schedule { rng, world, rails: rails.into(), checksum, is_fatal, regions: Vec::new() }
     }
 
     fn run(&mut self) -> Result<(), Violation> {
@@ -72,9 +63,6 @@ impl Schedule {
         }
         if !self.is_fatal || self.rng.bool() {
             self.heal();
-        }
-        for &(host, peer) in &self.watches {
-            _ = self.world.watch(host, peer, -1);
         }
         let all_close = self.is_fatal && self.rng.bool();
         if all_close {
@@ -178,9 +166,9 @@ impl Schedule {
             12..14 => self.world.pause(host, duration),
             14..16 => self.world.stall(host, duration),
             16 => _ = self.world.remove_peer(host, other),
-            17 if self.world.watch(host, other, 1).is_ok() => self.watches.push((host, other)),
+            17 => _ = self.world.check_on(host, other),
             17..20 if self.regions.is_empty() => {}
-            17..20 => self.world.deregister(pick(&mut self.rng, &self.regions)),
+            18..20 => self.world.deregister(pick(&mut self.rng, &self.regions)),
             20 => self.world.close(host, 8 * duration),
             _ => self.world.kill(host),
         }

@@ -31,8 +31,8 @@ pub struct Endpoint<H: Host> {
     pub life: Life,
     /// The application has let go of the peer. The streams live on, as the peer may not have.
     pub removed: bool,
-    /// Reasons, besides our own traffic, to notice the peer's death.
-    pub watchers: u32,
+    /// We have asked whether the peer is still there.
+    pub is_checking: bool,
     pub outbound: Outbound<H::Memory>,
     pub pending: Pending<H>,
     pub paths: Vec<Path>,
@@ -51,6 +51,10 @@ pub struct Endpoint<H: Host> {
     silence: Nanos,
     silence_counted_at: Nanos,
     has_warned_of_silence: bool,
+    heard_at: Nanos,
+    /// Since when the peer's window has been shut; `NEVER` while it is open.
+    blocked_since: Nanos,
+    has_warned_of_block: bool,
     /// When to give back spare capacity.
     tidy_at: Nanos,
 }
@@ -61,7 +65,7 @@ impl<H: Host> Endpoint<H> {
             address,
             life: Life::Open,
             removed: false,
-            watchers: 0,
+            is_checking: false,
             outbound: Outbound::default(),
             pending: Pending::default(),
             paths: Vec::new(),
@@ -77,6 +81,9 @@ impl<H: Host> Endpoint<H> {
             silence: 0,
             silence_counted_at: NEVER,
             has_warned_of_silence: false,
+            heard_at: 0,
+            blocked_since: NEVER,
+            has_warned_of_block: false,
             tidy_at: NEVER,
         }
     }

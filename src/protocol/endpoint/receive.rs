@@ -29,6 +29,7 @@ impl<H: Host> Endpoint<H> {
             return;
         }
         counters.ecn_marks += u64::from(arrival.congested);
+        self.heard_at = now;
         let index = self.path_index((arrival.rail as u8, header.rail), shared);
         if let Some(ack) = packet.ack.as_ref().filter(|_| !self.has_ended())
             && !self.on_ack(index, ack, arrival.at, shared)
@@ -75,6 +76,7 @@ impl<H: Host> Endpoint<H> {
             || (outcome.answered && self.outbound.acked() == self.outbound.posted())
         {
             (self.silence, self.silence_counted_at, self.has_warned_of_silence) = (0, NEVER, false);
+            self.is_checking = false;
         }
         self.note_outcome(index, &outcome, shared);
         if was_saying_goodbye && outcome.answered && self.paths[index].hotel.is_empty() {

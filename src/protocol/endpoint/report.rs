@@ -1,6 +1,6 @@
 //! What a user is told about a peer: who, where, and the likely cause.
 
-use super::Endpoint;
+use super::{Endpoint, Life};
 use crate::protocol::host::{Failure, Host};
 use crate::protocol::path::{Health, Path};
 use crate::protocol::shared::Shared;
@@ -14,6 +14,11 @@ impl<H: Host> Endpoint<H> {
     pub(super) fn explain(&self, failure: Failure, shared: &Shared<H>) -> String {
         let (us, them) = (&shared.address.label, &self.address.label);
         match failure {
+            Failure::Unreachable
+                if self.is_blocked() && self.silence < SECOND && self.life == Life::Closing =>
+            {
+                self.explain_block(shared)
+            }
             Failure::Unreachable => self.explain_silence(shared),
             Failure::PeerClosed if self.is_drained() => {
                 format!("{them} has closed, and said goodbye to {us}")
@@ -33,6 +38,11 @@ impl<H: Host> Endpoint<H> {
             None => "Still trying, and for ever, because peer_timeout is 0.".into(),
         };
         format!("{} {outlook}", self.explain_silence(shared))
+    }
+
+    pub(super) fn explain_block(&self, shared: &Shared<H>) -> String {
+        let (us, them, bytes) = (&shared.address.label, &self.address.label, self.outbound.unposted());
+        format!("{us} has {bytes} more bytes for {them}, which answers but is not reading its messages.")
     }
 
     fn explain_silence(&self, shared: &Shared<H>) -> String {
@@ -78,6 +88,9 @@ impl<H: Host> Endpoint<H> {
 
     fn describe(&self, path: &Path, shared: &Shared<H>) -> String {
         let (local, remote) = (usize::from(path.local), usize::from(path.remote));
-        format!("{} -> {}", shared.address.rails[local].name, self.address.rails[remote].name)
+        let refusal = shared.rails[local].send_error.map(std::io::Error::from_raw_os_error);
+        let refusal =
+            refusal.map(|error| format!(" [this host refuses to send: {error}]")).unwrap_or_default();
+        format!("{} -> {}{refusal}", shared.address.rails[local].name, self.address.rails[remote].name)
     }
 }

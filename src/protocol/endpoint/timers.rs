@@ -1,6 +1,6 @@
 //! An endpoint's one deadline, and what happens when it passes: losses, probes, failover, giving up.
 
-use super::Endpoint;
+use super::{Endpoint, Life};
 use crate::protocol::host::{Failure, Host};
 use crate::protocol::path::{Health, Path, SLOWEST_PROBES};
 use crate::protocol::shared::{Config, Shared};
@@ -13,12 +13,25 @@ const FALLBACK_PROBES: u8 = 8;
 /// A goodbye only repeats our last ACK, so it is not worth a long wait.
 const GOODBYES: u8 = 6;
 const WARN_AFTER: Nanos = 5 * SECOND;
+/// Long, because a peer that computes while its window is full does nothing wrong.
+const WARN_OF_BLOCK_AFTER: Nanos = 120 * SECOND;
 const TIDY_AFTER: Nanos = SECOND;
 
 impl<H: Host> Endpoint<H> {
     /// We need something from the peer, so its silence counts.
     pub(super) fn is_waiting(&self) -> bool {
-        !self.is_drained() || self.watchers > 0
+        !self.is_drained() || self.is_checking
+    }
+
+    /// The peer has what we sent, and no room for more until its application reads.
+    pub(super) fn is_blocked(&self) -> bool {
+        self.outbound.unposted() > 0 && self.outbound.sendable() == 0
+    }
+
+    fn check_at(&self, config: &Config) -> Nanos {
+        let is_idle = !self.is_waiting() && self.life == Life::Open && !self.removed;
+        let interval = config.keep_alive.filter(|_| is_idle && self.paths.iter().any(|path| path.chosen));
+        interval.map_or(NEVER, |interval| self.heard_at + interval)
     }
 
     fn has_working_path(&self, now: Nanos) -> bool {
@@ -35,8 +48,7 @@ impl<H: Host> Endpoint<H> {
             if path.probes < FALLBACK_PROBES { path.probe_at() } else { NEVER }
         } else if path.chosen && path.hotel.is_empty() {
             // By the peer's window, or by a jammed rail that another path could relieve.
-            let is_blocked =
-                self.outbound.unposted() > 0 && (self.outbound.sendable() == 0 || self.paths.len() > 1);
+            let is_blocked = self.is_blocked() || (self.outbound.unposted() > 0 && self.paths.len() > 1);
             path.answered_at + if is_blocked { WINDOW_PROBES } else { SLOWEST_PROBES }
         } else if path.fallback
             && path.health != Health::Up
@@ -55,6 +67,7 @@ impl<H: Host> Endpoint<H> {
             return NEVER;
         }
         self.silence_counted_at = if self.is_waiting() { self.silence_counted_at.min(now) } else { NEVER };
+        self.blocked_since = if self.is_blocked() { self.blocked_since.min(now) } else { NEVER };
         let deadline = |path: &Path| {
             let is_paced = path.chosen && self.outbound.has_work() && path.paced_until() > now;
             let pacing = if is_paced { path.paced_until() } else { NEVER };
@@ -67,10 +80,21 @@ impl<H: Host> Endpoint<H> {
             self.tidy_at = now + TIDY_AFTER;
         }
         let patience = config.peer_timeout.map_or(NEVER, |timeout| timeout.saturating_sub(self.silence));
-        of_paths.min(self.tidy_at).min(self.silence_counted_at.saturating_add(patience.min(SLOWEST_PROBES)))
+        let count_at = self.silence_counted_at.saturating_add(patience.min(SLOWEST_PROBES));
+        of_paths.min(self.tidy_at).min(count_at).min(self.check_at(config))
     }
 
     pub fn on_timer(&mut self, now: Nanos, shared: &mut Shared<H>) {
+        if now >= self.check_at(&shared.config) {
+            self.is_checking = true;
+            self.paths.iter_mut().for_each(|path| path.probe_due |= path.chosen);
+        }
+        if now.saturating_sub(self.blocked_since) >= WARN_OF_BLOCK_AFTER
+            && !std::mem::replace(&mut self.has_warned_of_block, true)
+        {
+            let warning = format!("{} Still waiting.", self.explain_block(shared));
+            shared.warnings.push(warning);
+        }
         for index in 0..self.paths.len() {
             if self.paths[index].loss_at() <= now {
                 let outcome = self.paths[index].on_loss_timer(now, |chunk| self.outbound.mark_lost(chunk));

@@ -139,10 +139,7 @@ impl Endpoint {
         };
 
         let entry = request.entry();
-        if awaits_receipt {
-            // This fails only if the peer has just ended, which an upcall will tell.
-            let _ = self.engine.watch(peer, 1);
-        }
+
         if awaits_engine || awaits_receipt {
             outgoing.insert(Outgoing {
                 peer,
@@ -207,7 +204,6 @@ impl Endpoint {
     pub(super) fn on_receipt(&self, peer: Peer, number: u64) {
         let awaits = |send: &Outgoing| send.peer == peer && send.awaits_receipt;
         if self.sends.borrow().outgoing.get(number as usize).is_some_and(awaits) {
-            let _ = self.engine.watch(peer, -1);
             self.advance(number as usize, None, |send| send.awaits_receipt = false);
         }
     }

@@ -114,7 +114,7 @@ impl<'a> Link<'a> {
         remote_key: u64,
     ) -> Result<Self> {
         let peer = station.engine.add_peer(address)?;
-        station.engine.watch(peer, 1)?;
+        station.engine.check_on(peer)?;
         Ok(Link {
             station,
             control,
