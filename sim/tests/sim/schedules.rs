@@ -167,7 +167,7 @@ impl Schedule {
             14..16 => self.world.stall(host, duration),
             16 => _ = self.world.remove_peer(host, other),
             17 => _ = self.world.check_on(host, other),
-            17..20 if self.regions.is_empty() => {}
+            18..20 if self.regions.is_empty() => {}
             18..20 => self.world.deregister(pick(&mut self.rng, &self.regions)),
             20 => self.world.close(host, 8 * duration),
             _ => self.world.kill(host),
