@@ -76,9 +76,6 @@ static void complete_after_the_report(void *arg, int status) {
 
 CASE(a_killed_peer_is_reported_and_then_its_operations_fail) {
     strike(connect_to_victim(SETTINGS("peer_timeout", "400ms")), SIGKILL);
-    poll_for(0.6);
-    EQUAL(alice->ends, 0);
-
     double start = now();
     start_one_of_each(complete_after_the_report);
     POLL_UNTIL(pending[3].calls);

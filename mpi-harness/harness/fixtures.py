@@ -3,7 +3,6 @@
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import pytest
 
@@ -23,6 +22,23 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
     return report
 
 
+def _skip_without_namespaces() -> Generator[None, None, None]:
+    try:
+        return (yield)
+    except NamespacesUnavailableError as why:
+        pytest.skip(f"NOT TESTED: {why}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup() -> Generator[None, None, None]:
+    yield from _skip_without_namespaces()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call() -> Generator[None, None, None]:
+    yield from _skip_without_namespaces()
+
+
 @pytest.fixture(scope="session")
 def stage() -> Path:
     """The prefix under which `make` laid the products out."""
@@ -35,11 +51,4 @@ def stage() -> Path:
 def testbed() -> Iterator[Callable[..., Testbed]]:
     """Makes clusters that end with the test: `bed = testbed(hosts=3, rails=2)`."""
     with ExitStack() as clusters:
-
-        def make(*args: Any, **kwargs: Any) -> Testbed:
-            try:
-                return clusters.enter_context(Testbed(*args, **kwargs))
-            except NamespacesUnavailableError as why:
-                pytest.skip(f"NOT TESTED: {why}")
-
-        yield make
+        yield lambda *args, **kwargs: clusters.enter_context(Testbed(*args, **kwargs))

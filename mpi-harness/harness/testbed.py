@@ -15,7 +15,7 @@ _serial = itertools.count()
 
 
 class NamespacesUnavailableError(Exception):
-    """This user may not create network namespaces."""
+    """This user may not create network namespaces, or do in them what was asked."""
 
 
 class Testbed:
@@ -47,7 +47,12 @@ class Testbed:
 
     def __call__(self, *words: object) -> Result:
         """Any command of the script: `bed("loss", 1)`, `bed("cut", "h2")`, `bed("mend")`."""
-        return run(SCRIPT, *words, env=self.env)
+        try:
+            return run(SCRIPT, *words, env=self.env)
+        except CommandError as error:
+            if os.geteuid() != 0 and words[0] in ("corrupt", "congest") and "not permitted" in str(error):
+                raise NamespacesUnavailableError("this kernel lets only root rewrite packets") from error
+            raise
 
     def start(self, host: str, *command: object, env: Mapping[str, str] | None = None, timeout: float = 120) -> Process:
         return Process([SCRIPT, "exec", host, *command], {**self.env, **(env or {})}, timeout)

@@ -178,8 +178,18 @@ impl<M: Memory> Outbound<M> {
     }
 
     /// The bytes of `chunk`, which must not be acknowledged yet.
-    #[inline]
+    #[inline(always)]
     pub fn gather(&mut self, chunk: Range<u64>) -> Gather<'_> {
+        let lies_in = |piece: &Piece<M>| piece.start <= chunk.start && chunk.end <= piece.end();
+        if !self.pieces.get(self.cursor).is_some_and(lies_in) {
+            return self.gather_across_pieces(chunk);
+        }
+        let piece = &self.pieces[self.cursor];
+        let whole = &piece.bytes()[(chunk.start - piece.start) as usize..(chunk.end - piece.start) as usize];
+        Gather::from_buf_and_len([whole, &[], &[], &[]], 1)
+    }
+
+    fn gather_across_pieces(&mut self, chunk: Range<u64>) -> Gather<'_> {
         let holds_start = |piece: &Piece<M>| (piece.start..piece.end()).contains(&chunk.start);
         if !self.pieces.get(self.cursor).is_some_and(holds_start) {
             self.cursor = self.pieces.partition_point(|piece| piece.end() <= chunk.start);

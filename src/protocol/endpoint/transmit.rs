@@ -175,7 +175,7 @@ impl<H: Host> Endpoint<H> {
         outlet.room(path.local.into())
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin_packet(&mut self, index: usize, repeat_ack: bool, now: Nanos, shared: &mut Shared<H>) {
         shared.head.begin(shared.address.checksum || self.address.checksum);
         let path = &mut self.paths[index];
@@ -190,7 +190,7 @@ impl<H: Host> Endpoint<H> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     #[expect(
         clippy::too_many_arguments,
         reason = "four describe the packet, and three are every sender's context"
