@@ -13,7 +13,7 @@ use super::time::{MILLISECOND, NEVER, Nanos, SECOND};
 use crate::wire::{Ack, Kind, expand_number};
 
 /// Probes back off to this, and further only as a share of the silence so far.
-const BRISK_PROBES: Nanos = 10 * MILLISECOND;
+const BRISK_PROBES: Nanos = 4 * MILLISECOND;
 pub const SLOWEST_PROBES: Nanos = 250 * MILLISECOND;
 /// A silence this long is an outage, not a lost packet.
 const OUTAGE: Nanos = 15 * MILLISECOND;
@@ -133,6 +133,11 @@ impl Path {
     pub fn load(&self) -> u64 {
         let window = u64::from(self.window().max(1));
         self.rtt.smoothed().max(1) * (window + 4 * u64::from(self.hotel.in_flight())) / window
+    }
+
+    /// When the peer was last heard here.
+    pub fn heard_at(&self) -> Nanos {
+        self.answered_at.max(self.receipts.largest_arrived_at())
     }
 
     pub fn is_lossy(&self, now: Nanos) -> bool {

@@ -33,6 +33,10 @@ impl Receipts {
         self.due_at
     }
 
+    pub fn largest_arrived_at(&self) -> Nanos {
+        self.largest_arrived_at
+    }
+
     pub fn owes_ack(&self) -> bool {
         self.due_at != NEVER
     }

@@ -1,5 +1,7 @@
 //! Finding an endpoint's paths, and choosing among them.
 
+use std::cmp::Reverse;
+
 use super::Endpoint;
 use crate::protocol::host::Host;
 use crate::protocol::pairing::{self, Pair};
@@ -74,10 +76,11 @@ impl<H: Host> Endpoint<H> {
             path.chosen && self.is_open(path, now) && has_room(path.local.into())
         };
         let open = self.paths.iter().enumerate().filter(is_usable);
-        // A short reply goes back the way that the request came, and carries its ACK.
+        // A short message goes the way that the peer was last heard: that way works, and an ACK is owed there.
         let is_short = |path: &Path| self.outbound.unposted() < path.sizing.size().into();
-        let cost =
-            |path: &Path| (path.probes > 1, !(is_short(path) && path.receipts.owes_ack()), path.load());
+        let cost = |path: &Path| {
+            (path.probes > 1, Reverse(if is_short(path) { path.heard_at() } else { 0 }), path.load())
+        };
         open.min_by_key(|(_, path)| cost(path)).map(|(index, _)| index)
     }
 
