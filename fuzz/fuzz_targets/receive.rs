@@ -103,7 +103,7 @@ enum Body<'a> {
 #[derive(Arbitrary, Debug)]
 enum Step<'a> {
     Stray(&'a [u8]),
-    /// Any bytes, with the right key written over them.
+    /// Any bytes, with the right key and length written over them.
     Keyed(&'a [u8]),
     Hello,
     /// A packet whose number and offset are near what is expected.
@@ -185,11 +185,14 @@ impl Run {
                 if let Some(key) = datagram.get_mut(8..16) {
                     key.copy_from_slice(&pair_key(THEM, US).to_le_bytes());
                 }
+                if let Some(len) = datagram.get_mut(24..26) {
+                    len.copy_from_slice(&(bytes.len() as u16).to_le_bytes());
+                }
                 self.receive(&datagram, false, false);
             }
             Step::Hello => {
-                let datagram =
-                    [head.finish(&self.header(Kind::Hello), &[]), &address(THEM).to_bytes()].concat();
+                let body = address(THEM).to_bytes();
+                let datagram = [head.finish(&self.header(Kind::Hello), &[&body]), &body].concat();
                 self.receive(&datagram, false, false);
             }
             Step::Near {
@@ -213,7 +216,7 @@ impl Run {
                 let (header, body) =
                     (Header { rail, ack_now, backlog, behind, offset, ..self.header(kind) }, body.bytes());
                 self.offset += if gap == 0 { body.len() as u64 } else { 0 };
-                self.receive(&[head.finish(&header, &[]), &body].concat(), rails[0], congested);
+                self.receive(&[head.finish(&header, &[&body]), &body].concat(), rails[0], congested);
             }
             Step::Wait(time, is_long) => {
                 self.now += u64::from(time) * if is_long { 20 * MICROSECOND } else { 10 }

@@ -14,6 +14,7 @@ use crate::ledger::{Ending, Ledger};
 use crate::memory::SimHost;
 use crate::meter::{self, Usage};
 
+const MERGING_TIME: Nanos = 10 * MICROSECOND;
 const READS_IN_A_POLL: usize = 64;
 const TRANSMITS_IN_A_POLL: usize = 4;
 /// So many polls in a row that want to run at once and do nothing are a spin.
@@ -62,6 +63,13 @@ struct Socket {
 fn true_size(packet: &Packet) -> usize {
     let linear = packet.bytes.len() + 384;
     256 + if linear <= 2048 { linear.next_power_of_two() } else { linear }
+}
+
+/// Whether the kernel's receive offload would add `next` to a read that began with `first`.
+fn can_merge((began, first): (Nanos, &Packet), size: usize, (at, next): &(Nanos, Box<Packet>)) -> bool {
+    (next.from, next.is_marked) == (first.from, first.is_marked)
+        && next.bytes.len() <= size
+        && *at < began + MERGING_TIME
 }
 
 impl Socket {
@@ -253,12 +261,27 @@ impl Process {
     fn read(&mut self, fabric: &mut Fabric) -> usize {
         let mut count = 0;
         for rail in 0..self.sockets.len() {
-            for _ in 0..READS_IN_A_POLL {
-                let Some((at, packet)) = self.sockets[rail].read(self.spec.socket_buffer) else { break };
-                (self.clock, count) = (self.clock + self.spec.receive_cost, count + 1);
-                let (arrival, now) = (Arrival { rail, at, congested: packet.is_marked }, self.clock);
-                self.call(|transport| transport.receive(&packet.bytes, arrival, now));
-                fabric.recycle(packet);
+            let most = count + READS_IN_A_POLL;
+            while count < most
+                && let Some((at, mut first)) = self.sockets[rail].read(self.spec.socket_buffer)
+            {
+                let (size, mut merged) = (first.bytes.len(), 1);
+                while count + merged < most
+                    && first.bytes.len() == merged * size
+                    && self.sockets[rail]
+                        .queue
+                        .front()
+                        .is_some_and(|next| can_merge((at, &first), size, next))
+                    && let Some((_, next)) = self.sockets[rail].read(self.spec.socket_buffer)
+                {
+                    meter::exempt(|| first.bytes.extend_from_slice(&next.bytes));
+                    fabric.recycle(next);
+                    merged += 1;
+                }
+                (self.clock, count) = (self.clock + merged as Nanos * self.spec.receive_cost, count + merged);
+                let (arrival, now) = (Arrival { rail, at, congested: first.is_marked }, self.clock);
+                self.call(|transport| transport.receive(&first.bytes, arrival, now));
+                fabric.recycle(first);
             }
         }
         count

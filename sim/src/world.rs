@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use seqlane::protocol::time::{NEVER, Nanos, SECOND};
-use seqlane::protocol::{Access, Counters, Failure, Memory, Peer, Target};
+use seqlane::protocol::{Access, Counters, Failure, Memory, Peer, Target, Transport};
 use seqlane::wire::Address;
 
 use crate::agenda::Due;
@@ -121,8 +121,11 @@ impl World {
         let (process, memory) = (&mut self.processes[from], Buffer::payload(serial, len));
         // A header and a body, as MPI sends them.
         let parts = [0..len.min(14), len.min(14)..len].map(|range| memory.view(range));
-        let ticket =
-            process.call(|transport| transport.send(peer, serial as u8, &parts, mode != Mode::Copied))?;
+        let tag = serial as u8;
+        let has_joined = mode == Mode::Queued
+            && process.call(|transport| transport.join_burst(peer, tag, &parts, serial)).is_ok();
+        let queue = |transport: &mut Transport<_>| transport.send(peer, tag, &parts, mode != Mode::Copied);
+        let ticket = (!has_joined).then(|| process.call(queue)).transpose()?;
         drop(parts);
         if mode != Mode::Queued && now >= process.paused_until {
             process
@@ -133,7 +136,7 @@ impl World {
         }
         self.ledger.sent(from, to, serial, len, now);
         self.ledger.unfinished.insert(serial, Unfinished { from, to, memory, operation: None });
-        if process.call(|transport| transport.complete(ticket, serial)) {
+        if ticket.is_some_and(|ticket| process.call(|transport| transport.complete(ticket, serial))) {
             self.ledger.completed(serial, Ok(0));
         }
         Ok(())

@@ -54,8 +54,13 @@ impl<T> Engine<T> {
         token: T,
     ) -> Result<Sent, Error> {
         let mut state = self.lock()?;
-        let departure = self.departure(&state, state.transport.backlog(peer)?, urgency);
         let at_once = urgency == Urgency::AtOnce;
+        let joined = if at_once { Err(token) } else { state.transport.join_burst(peer, tag, parts, token) };
+        let Err(token) = joined else {
+            self.signals.note_activity();
+            return Ok(Sent::Pending);
+        };
+        let departure = self.departure(&state, state.transport.backlog(peer)?, urgency);
         if at_once {
             Self::check_at_once(&state, peer, parts, departure)?;
         }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use super::state::Application;
 use super::{Engine, Error};
-use crate::protocol::{Event, Failure, Peer, Transport};
+use crate::protocol::{Event, Failure, Peer, Transport, footprint};
 
 /// What [`Engine::progress`] tells its caller.
 pub enum Upcall<'a, T> {
@@ -21,9 +21,9 @@ pub enum Upcall<'a, T> {
 /// them in order, while the engine's lock stays free for what the handlers do.
 pub(super) struct Deliveries<T> {
     events: VecDeque<Event<T>>,
-    /// The buffer sizes of fragments whose handlers have begun. They come off the window at once, as
+    /// The footprints of fragments whose handlers have begun. They come off the window at once, as
     /// a handler may go on to wait for the same peer.
-    begun: Vec<(Peer, usize)>,
+    begun: Vec<(Peer, u64)>,
     spent: Vec<Vec<u8>>,
 }
 
@@ -57,26 +57,38 @@ impl<T> Deliveries<T> {
 
     #[inline]
     fn give_back(&mut self, transport: &mut Transport<Application<T>>) {
-        self.begun.drain(..).for_each(|(peer, capacity)| transport.reopen(peer, capacity));
+        self.begun.drain(..).for_each(|(peer, footprint)| transport.reopen(peer, footprint));
         self.spent.drain(..).for_each(|data| transport.recycle(data));
     }
 
     /// Holds no borrow across an upcall, because a handler may call `progress` in turn.
     #[inline]
     pub(super) fn deliver(this: &RefCell<Self>, upcall: &mut impl FnMut(Upcall<'_, T>)) -> usize {
-        let next = || this.borrow_mut().events.pop_front();
-        let deliver = |event| match event {
-            Event::Fragment { peer, tag, data } => {
-                this.borrow_mut().begun.push((peer, data.capacity()));
-                upcall(Upcall::Fragment { peer, tag, data: &data });
-                this.borrow_mut().spent.push(data);
+        let mut count = 0;
+        loop {
+            let mut deliveries = this.borrow_mut();
+            match deliveries.events.pop_front() {
+                None => return count,
+                Some(Event::Fragment { peer, tag, data }) => {
+                    match deliveries.begun.last_mut() {
+                        Some((last, sum)) if *last == peer => *sum += footprint(&data),
+                        _ => deliveries.begun.push((peer, footprint(&data))),
+                    }
+                    drop(deliveries);
+                    upcall(Upcall::Fragment { peer, tag, data: &data });
+                    this.borrow_mut().spent.push(data);
+                }
+                Some(Event::Completed { token, result }) => {
+                    drop(deliveries);
+                    upcall(Upcall::Completed { token, result });
+                }
+                Some(Event::PeerEnded { peer, failure, report }) => {
+                    drop(deliveries);
+                    upcall(Upcall::PeerEnded { peer, failure, report: &report });
+                }
             }
-            Event::Completed { token, result } => upcall(Upcall::Completed { token, result }),
-            Event::PeerEnded { peer, failure, report } => {
-                upcall(Upcall::PeerEnded { peer, failure, report: &report })
-            }
-        };
-        std::iter::from_fn(next).map(deliver).count()
+            count += 1;
+        }
     }
 }
 

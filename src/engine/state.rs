@@ -18,6 +18,8 @@ const BUSY_POLLS_BEFORE_TIMERS: u32 = 8;
 /// A rail that has been quiet this long is read only now and then, to spare the others its system call.
 const QUIET_AFTER: Nanos = 100 * MILLISECOND;
 const QUIET_RAIL_INTERVAL: Nanos = 50 * MICROSECOND;
+/// A packet on a rail that was empty this recently is as good as new, and needs no timestamp.
+const FRESH_FOR: Nanos = 10 * MICROSECOND;
 /// How often a run of sends to one peer stops to serve all.
 const SERVICE_INTERVAL: Nanos = MILLISECOND;
 /// How soon to try again when a provider is full.
@@ -42,6 +44,8 @@ struct Lane {
     has_posted: bool,
     active_at: Nanos,
     read_at: Nanos,
+    /// When a read last found nothing.
+    empty_at: Nanos,
 }
 
 struct Lanes(Vec<Lane>);
@@ -61,7 +65,7 @@ impl Outlet for Lanes {
         self.0[rail].open.rail.room()
     }
 
-    #[inline]
+    #[inline(always)]
     fn post(&mut self, rail: usize, route: u64, head: &[u8], body: &[&[u8]]) {
         let lane = &mut self.0[rail];
         lane.has_posted = true;
@@ -84,7 +88,7 @@ pub struct State<T> {
 
 impl<T> State<T> {
     pub fn new(transport: Transport<Application<T>>, rails: Vec<OpenRail>) -> Self {
-        let lane = |open| Lane { open, has_posted: false, active_at: 0, read_at: 0 };
+        let lane = |open| Lane { open, has_posted: false, active_at: 0, read_at: 0, empty_at: 0 };
         let lanes = Lanes(rails.into_iter().map(lane).collect());
         State { transport, lanes, polled_at: 0, active_at: 0, busy_polls: 0, sending_time: 0, served_at: 0 }
     }
@@ -98,31 +102,35 @@ impl<T> State<T> {
         self.lanes.0.iter().map(|lane| lane.open.rail.wait_fd()).collect()
     }
 
-    /// Reads a bounded amount from each rail, then runs the timers. Returns the number of datagrams.
+    /// Reads a bounded amount from each rail, then runs the timers. Returns the number of reads.
     #[inline]
     pub fn poll(&mut self, all_rails: bool) -> usize {
-        let (mut now, mut count) = (None, 0);
+        let (began, mut count) = (clock(), 0);
+        (self.polled_at, self.sending_time) = (began, 0);
         for (rail, lane) in self.lanes.0.iter_mut().enumerate() {
-            let is_quiet = self.polled_at > lane.active_at + QUIET_AFTER;
-            if is_quiet && !all_rails && self.polled_at < lane.read_at + QUIET_RAIL_INTERVAL {
+            let is_quiet = began > lane.active_at + QUIET_AFTER;
+            if is_quiet && !all_rails && began < lane.read_at + QUIET_RAIL_INTERVAL {
                 continue;
             }
+            lane.open
+                .rail
+                .read_merged(began < lane.empty_at + FRESH_FOR && !self.transport.needs_marks(rail, began));
             // The clock is read after the system call, once for all that it brought.
             let mut read_at = None;
-            count += lane.open.rail.receive(|datagram, fabric::Arrival { congested, waited_ns }| {
+            count += lane.open.rail.receive(|read, fabric::Arrival { congested, waited_ns }| {
                 let now = *read_at.get_or_insert_with(clock);
                 self.transport.receive(
-                    datagram,
+                    read,
                     Arrival { rail, at: now.saturating_sub(waited_ns), congested },
                     now,
                 );
             });
-            lane.read_at = self.polled_at;
-            if let Some(at) = read_at {
-                (lane.active_at, self.active_at, now) = (at, at, read_at);
+            lane.read_at = began;
+            match read_at {
+                Some(at) => (lane.active_at, self.active_at, self.polled_at) = (at, at, at),
+                None => lane.empty_at = began,
             }
         }
-        (self.polled_at, self.sending_time) = (now.unwrap_or_else(clock), 0);
         self.busy_polls = if count == 0 { 0 } else { (self.busy_polls + 1) % BUSY_POLLS_BEFORE_TIMERS };
         if self.busy_polls == 0 {
             self.transport.on_timers(self.polled_at);

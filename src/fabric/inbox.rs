@@ -69,6 +69,9 @@ impl Inbox {
     pub fn receive(&mut self, on_datagram: &mut impl FnMut(&[u8], Arrival)) -> (usize, usize) {
         let (mut seen, mut delivered) = (0, 0);
         loop {
+            if !self.idle.is_empty() {
+                self.post_idle();
+            }
             // SAFETY: the queue is open, and its entries are no longer than those of `entries`.
             let polled = unsafe { poll(self.cq, self.entries.as_mut_ptr().cast(), self.entries.capacity()) };
             let done = match polled {
@@ -83,7 +86,8 @@ impl Inbox {
                     false
                 }
             };
-            if !self.idle.is_empty() {
+            // Ours fills buffers only in a poll, so a reply need not wait for this. A NIC needs them meanwhile.
+            if !self.merges {
                 self.post_idle();
             }
             if done || seen >= BUDGET {

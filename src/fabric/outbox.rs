@@ -9,6 +9,7 @@ use libfabric_sys::*;
 
 use super::endpoint::{Endpoint, Polled, Region, poll};
 use super::{Error, Route};
+use crate::provider::extension::{RUN_BYTES, RUN_DATAGRAMS, SEND_RUN};
 
 /// Staging starts over whenever all sends have completed, so usually only its start is touched.
 const STAGING: usize = 320 << 10;
@@ -19,10 +20,15 @@ const PREFETCH_DISTANCE: usize = 8 << 10;
 const LONG_BODY: usize = 1024;
 const CACHE_LINE: usize = 64;
 
-struct Datagram {
+/// What one `fi_sendmsg` takes: a datagram or, where the provider allows, several back to back.
+struct Run {
     to: Route,
     /// Prefix first.
     staged: iovec,
+    /// The size of each datagram but the last.
+    segment: usize,
+    /// How many more bytes it can take. None can follow a short datagram.
+    spare: usize,
 }
 
 pub struct Outbox {
@@ -33,12 +39,12 @@ pub struct Outbox {
     alignment: usize,
     depth: usize,
     max_datagram: usize,
-    /// The provider makes the extension's promise that one completion speaks for a whole batch.
+    /// The provider has the extension: it takes runs, and one completion speaks for a whole batch.
     batches: bool,
-    datagrams: Vec<Datagram>,
+    runs: Vec<Run>,
     /// Bytes of staging in use.
     staged: usize,
-    /// How many of `datagrams` have been flushed, and how many of those the provider has taken.
+    /// How many of `runs` have been flushed, and how many of those the provider has taken.
     flushed: usize,
     taken: usize,
     /// Completions still to come.
@@ -58,7 +64,7 @@ impl Outbox {
             depth: endpoint.send.depth,
             max_datagram,
             batches: endpoint.extension.is_some(),
-            datagrams: Vec::with_capacity(endpoint.send.depth),
+            runs: Vec::with_capacity(endpoint.send.depth),
             staged: 0,
             flushed: 0,
             taken: 0,
@@ -93,7 +99,7 @@ impl Outbox {
     #[inline]
     fn space(&self) -> usize {
         let largest = self.footprint(self.max_datagram);
-        (self.depth - self.datagrams.len()).min(((STAGING - self.staged) as u32 / largest as u32) as usize)
+        (self.depth - self.runs.len()).min(((STAGING - self.staged) as u32 / largest as u32) as usize)
     }
 
     #[inline]
@@ -107,18 +113,27 @@ impl Outbox {
 
     /// Copying beats pointing the kernel at the caller's memory: it takes one hot iovec faster than
     /// two cold ones for each datagram.
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, to: Route, head: &[u8], body: &[&[u8]]) {
         let len = head.len() + body.iter().map(|part| part.len()).sum::<usize>();
         let end = self.staged + self.footprint(len);
         if len > self.max_datagram {
             return self.count_error(libc::EMSGSIZE);
-        } else if end > STAGING || self.datagrams.len() == self.depth {
+        } else if end > STAGING || self.runs.len() == self.depth {
             return self.count_error(libc::ENOBUFS);
         }
         let start = self.region.bytes.wrapping_add(mem::replace(&mut self.staged, end));
-        self.datagrams
-            .push(Datagram { to, staged: iovec { iov_base: start.cast(), iov_len: self.prefix + len } });
+        match self.runs[self.flushed..].last_mut() {
+            Some(run) if run.to == to && (1..=run.segment.min(run.spare)).contains(&len) => {
+                run.staged.iov_len += len;
+                run.spare = if len == run.segment { run.spare - len } else { 0 };
+            }
+            _ => {
+                let most = if self.batches { RUN_BYTES.min(len * RUN_DATAGRAMS) } else { 0 };
+                let staged = iovec { iov_base: start.cast(), iov_len: self.prefix + len };
+                self.runs.push(Run { to, staged, segment: len, spare: most.saturating_sub(len) });
+            }
+        }
         if let [long] = body
             && long.len() >= LONG_BODY
         {
@@ -136,7 +151,7 @@ impl Outbox {
 
     #[inline]
     pub fn flush(&mut self) {
-        self.flushed = self.datagrams.len();
+        self.flushed = self.runs.len();
         if self.is_busy() {
             self.progress();
         }
@@ -159,7 +174,8 @@ impl Outbox {
     fn submit(&mut self) {
         let mut descriptor = self.region.descriptor;
         while self.taken < self.flushed {
-            let Datagram { to, staged } = &self.datagrams[self.taken];
+            let Run { to, staged, segment, .. } = &self.runs[self.taken];
+            let is_run = self.batches && staged.iov_len > *segment;
             let more = self.taken + 1 < self.flushed;
             let awaited = !(more && self.batches);
             let message = fi_msg {
@@ -172,9 +188,10 @@ impl Outbox {
                 } else {
                     ptr::null_mut()
                 },
-                data: 0,
+                data: if is_run { *segment as u64 } else { 0 },
             };
-            let flags = if more { FI_MORE } else { 0 } | if awaited { FI_COMPLETION } else { 0 };
+            let flag = |is_set: bool, flag: u64| if is_set { flag } else { 0 };
+            let flags = flag(more, FI_MORE) | flag(awaited, FI_COMPLETION) | flag(is_run, SEND_RUN);
             // SAFETY: the staged bytes and the context are left alone until the send completes.
             match -unsafe { fi_sendmsg(self.ep, &message, flags) } as c_int {
                 0 => self.awaited += usize::from(awaited),
@@ -209,14 +226,14 @@ impl Outbox {
     /// meanwhile move to the front, or a slow completion could use up the room for good.
     #[inline]
     fn recycle(&mut self) {
-        self.datagrams.drain(..self.flushed);
+        self.runs.drain(..self.flushed);
         (self.flushed, self.taken) = (0, 0);
-        let Some(first) = self.datagrams.first() else { return self.staged = 0 };
+        let Some(first) = self.runs.first() else { return self.staged = 0 };
         let freed = first.staged.iov_base.addr() - self.region.bytes.addr();
         self.staged -= freed;
         // SAFETY: both ranges lie in staging.
         unsafe { ptr::copy(self.region.bytes.add(freed), self.region.bytes, self.staged) };
-        for Datagram { staged, .. } in &mut self.datagrams {
+        for Run { staged, .. } in &mut self.runs {
             staged.iov_base = staged.iov_base.wrapping_byte_sub(freed);
         }
     }

@@ -12,7 +12,7 @@ use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::provider::has_socket_names;
 use super::{Arrival, Offer, Provider, Route};
-use crate::provider::extension::SocketStatus;
+use crate::provider::extension::{Reading, SocketStatus};
 
 /// What Linux charges a socket for a datagram, beyond its bytes.
 const DATAGRAM_OVERHEAD: usize = 832;
@@ -36,6 +36,7 @@ pub struct Rail {
     inbox: Inbox,
     /// The provider sets its wait descriptor only after `fi_trywait`.
     needs_arming: bool,
+    reading: Reading,
     armed: bool,
     wait_fd: Option<RawFd>,
     name: Vec<u8>,
@@ -74,6 +75,7 @@ impl Rail {
             outbox,
             inbox,
             needs_arming,
+            reading: Reading::Datagram,
             armed: needs_arming && endpoint.arm(),
             wait_fd,
             name,
@@ -133,7 +135,7 @@ impl Rail {
 
     /// Copies one datagram, to leave at the next `flush`. One that is too long, or finds no room, is
     /// dropped and counts as a send error. An empty one is never delivered.
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, to: Route, head: &[u8], body: &[&[u8]]) {
         self.outbox.post(to, head, body);
     }
@@ -154,6 +156,19 @@ impl Rail {
     /// How many sends failed since the last call, and the latest error number.
     pub fn take_send_errors(&mut self) -> (u64, Option<i32>) {
         self.outbox.take_errors()
+    }
+
+    /// From now on `receive` may pass on several datagrams as one: all of one size, but for the last.
+    /// With `is_hurried` it is a little faster, and tells nothing of their arrival.
+    #[inline]
+    pub fn read_merged(&mut self, is_hurried: bool) {
+        let reading = if is_hurried { Reading::Bare } else { Reading::Merged };
+        if std::mem::replace(&mut self.reading, reading) != reading
+            && let Some(extension) = self.endpoint.extension
+        {
+            // SAFETY: the table came from this endpoint. A refusal leaves it reading single datagrams.
+            unsafe { (extension.set_reading)(self.endpoint.ep, reading) };
+        }
     }
 
     /// Passes on a bounded number of datagrams, and counts them. More may be waiting unless it returns 0.

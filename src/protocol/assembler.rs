@@ -26,6 +26,12 @@ pub struct Effects<'a, H: Host> {
     pub pending: &'a mut Pending<H>,
 }
 
+impl<H: Host> AsMut<Pool> for Effects<'_, H> {
+    fn as_mut(&mut self) -> &mut Pool {
+        self.pool
+    }
+}
+
 enum Reading {
     /// The start of a frame header that a chunk's edge cut.
     Header {
@@ -66,8 +72,9 @@ pub struct Assembler {
 }
 
 /// What a fragment counts against the window. Even an empty one holds a buffer and an event.
-fn footprint(capacity: usize) -> u64 {
-    capacity as u64 + 64
+#[inline]
+pub fn footprint(data: &Vec<u8>) -> u64 {
+    data.capacity() as u64 + 64
 }
 
 impl Assembler {
@@ -75,8 +82,8 @@ impl Assembler {
         self.undelivered + self.packed.len() as u64
     }
 
-    pub fn release(&mut self, capacity: usize) {
-        self.undelivered = self.undelivered.saturating_sub(footprint(capacity));
+    pub fn release(&mut self, footprint: u64) {
+        self.undelivered = self.undelivered.saturating_sub(footprint);
     }
 
     pub fn holds_packed(&self) -> bool {
@@ -110,16 +117,18 @@ impl Assembler {
     fn unpack<H: Host>(&mut self, mut input: &[u8], effects: &mut Effects<'_, H>) -> Result<(), Failure> {
         while !input.is_empty() {
             if matches!(self.reading, Reading::Header { .. }) {
-                let Some(frame) = self.read_header(&mut input)? else { break };
                 // The common case, without the steps that a frame in pieces needs.
-                if let Frame::Fragment { tag, len } = frame
-                    && let Some(whole) = input.split_off(..len as usize)
-                {
-                    let mut data = effects.pool.take(whole.len());
-                    data.extend_from_slice(whole);
-                    self.deliver(tag, data, effects);
-                    continue;
+                if matches!(self.reading, Reading::Header { len: 0, .. }) {
+                    while let Some((tag, payload)) = Frame::take_short_fragment(&mut input) {
+                        let mut data = effects.pool.take(payload.len());
+                        data.extend_from_slice(payload);
+                        self.deliver(tag, data, effects);
+                    }
+                    if input.is_empty() {
+                        break;
+                    }
                 }
+                let Some(frame) = self.read_header(&mut input)? else { break };
                 if !self.begin(frame, effects)? {
                     continue;
                 }
@@ -217,7 +226,7 @@ impl Assembler {
 
     #[inline]
     fn deliver<H: Host>(&mut self, tag: u8, data: Vec<u8>, effects: &mut Effects<'_, H>) {
-        self.undelivered += footprint(data.capacity());
+        self.undelivered += footprint(&data);
         effects.events.push_back(Event::Fragment { peer: effects.peer, tag, data });
     }
 

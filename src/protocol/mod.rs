@@ -26,6 +26,7 @@ mod sizing;
 pub mod time;
 mod transport;
 
+pub use assembler::footprint;
 pub use counters::Counters;
 pub use credit::charge;
 pub use endpoint::BATCH_BYTES;

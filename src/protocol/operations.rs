@@ -1,7 +1,8 @@
 //! What an application asks of the transport: sends and one-sided operations. These only queue;
 //! nothing leaves before the next `transmit`.
 
-use super::endpoint::Life;
+use super::assembler::footprint;
+use super::endpoint::{BATCH_BYTES, Life};
 use super::host::{Failure, Host, Memory, Outlet, Peer};
 use super::pending::Request;
 use super::regions::Access;
@@ -42,8 +43,13 @@ pub struct Backlog {
     pub lone_send_at: Nanos,
 }
 
+#[inline(always)]
+fn len_of(parts: &[impl Memory]) -> u64 {
+    parts.iter().map(|part| part.bytes().len() as u64).fold(0, u64::saturating_add)
+}
+
 impl<H: Host> Transport<H> {
-    #[inline]
+    #[inline(always)]
     fn find_open(&self, peer: Peer) -> Result<usize, Failure> {
         let index = self.find(peer)?;
         match self.endpoints[index].life {
@@ -80,7 +86,7 @@ impl<H: Host> Transport<H> {
     pub fn send(&mut self, peer: Peer, tag: u8, parts: &[H::Memory], lend: bool) -> Result<Ticket, Failure> {
         let index = self.find_open(peer)?;
         let (outbound, pool) = (&mut self.endpoints[index].outbound, &mut self.shared.pool);
-        let len = parts.iter().map(|part| part.bytes().len() as u64).sum();
+        let len = len_of(parts);
         let (start, mut on_loan) = (outbound.end(), false);
         let lends = lend && (len > LARGEST_COPY || outbound.unposted() > LONGEST_QUEUE_TO_COPY);
         outbound.push_frame(Frame::Fragment { tag, len }, pool);
@@ -94,6 +100,27 @@ impl<H: Host> Transport<H> {
         let end = outbound.end();
         self.touch(index);
         Ok(Ticket { index, start, end, on_loan })
+    }
+
+    /// `send` and `complete` in one step, for a short fragment behind others that wait for a batch to
+    /// fill. Gives the token back, and does nothing, in any other case.
+    #[inline(always)]
+    pub fn join_burst(
+        &mut self,
+        peer: Peer,
+        tag: u8,
+        parts: &[H::Memory],
+        token: H::Token,
+    ) -> Result<(), H::Token> {
+        let Ok(index) = self.find_open(peer) else { return Err(token) };
+        let endpoint = &mut self.endpoints[index];
+        let (waiting, len) = (endpoint.outbound.unposted(), len_of(parts));
+        let joins = waiting > 0 && len <= LARGEST_COPY && waiting + len < BATCH_BYTES as u64;
+        if !(joins && endpoint.is_touched && endpoint.outbound.append_to_page(tag, len as u16, parts)) {
+            return Err(token);
+        }
+        endpoint.pending.copied.push_back((endpoint.outbound.end(), token));
+        Ok(())
     }
 
     /// Sends one batch to `peer` alone. Returns whether any data left. The bookkeeping is left to the
@@ -125,15 +152,15 @@ impl<H: Host> Transport<H> {
 
     /// Takes back the data of an `Event::Fragment`: `reopen`, then `recycle`.
     pub fn release(&mut self, peer: Peer, data: Vec<u8>) {
-        self.reopen(peer, data.capacity());
+        self.reopen(peer, footprint(&data));
         self.recycle(data);
     }
 
-    /// Takes a fragment whose buffer has this `capacity` off its peer's window.
+    /// Takes fragments with this summed [`footprint`] off their peer's window.
     #[inline]
-    pub fn reopen(&mut self, peer: Peer, capacity: usize) {
+    pub fn reopen(&mut self, peer: Peer, footprint: u64) {
         if let Some(index) = self.index_of(peer)
-            && self.endpoints[index].release(capacity, &mut self.shared)
+            && self.endpoints[index].release(footprint, &mut self.shared)
         {
             self.touch(index);
         }

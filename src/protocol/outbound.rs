@@ -106,6 +106,22 @@ impl<M: Memory> Outbound<M> {
         self.copy(frame.write(&mut [0; MAX_FRAME_HEADER]), pool);
     }
 
+    /// Copies a fragment of `len` bytes, if the last page has room for all of it.
+    #[inline(always)]
+    pub fn append_to_page(&mut self, tag: u8, len: u16, parts: &[M]) -> bool {
+        let header = Frame::short_fragment(tag, len);
+        let whole = header.len() + usize::from(len);
+        match self.pieces.back_mut() {
+            Some(Piece { bytes: Bytes::Copied(page), .. }) if whole <= page.capacity() - page.len() => {
+                page.extend_from_slice(&header);
+                parts.iter().for_each(|part| page.extend_from_slice(part.bytes()));
+                self.end += whole as u64;
+                true
+            }
+            _ => false,
+        }
+    }
+
     #[inline(always)]
     pub fn copy(&mut self, data: &[u8], pool: &mut Pool) {
         match self.pieces.back_mut() {
@@ -161,7 +177,7 @@ impl<M: Memory> Outbound<M> {
         }
     }
 
-    /// Cuts the next chunk, of at most `most` bytes, and says whether it is a resend.
+    /// Cuts the next stretch to send, of at most `most` bytes, and says whether it is a resend.
     #[inline]
     pub fn cut(&mut self, most: usize) -> (Range<u64>, bool) {
         if let Some(lost) = self.lost.front_mut() {
@@ -177,19 +193,15 @@ impl<M: Memory> Outbound<M> {
         (start..self.posted, false)
     }
 
-    /// The bytes of `chunk`, which must not be acknowledged yet.
+    /// The bytes of `chunk`, if they lie together in the piece that the last chunk ended in.
     #[inline(always)]
-    pub fn gather(&mut self, chunk: Range<u64>) -> Gather<'_> {
-        let lies_in = |piece: &Piece<M>| piece.start <= chunk.start && chunk.end <= piece.end();
-        if !self.pieces.get(self.cursor).is_some_and(lies_in) {
-            return self.gather_across_pieces(chunk);
-        }
-        let piece = &self.pieces[self.cursor];
-        let whole = &piece.bytes()[(chunk.start - piece.start) as usize..(chunk.end - piece.start) as usize];
-        Gather::from_buf_and_len([whole, &[], &[], &[]], 1)
+    pub fn slice(&self, chunk: &Range<u64>) -> Option<&[u8]> {
+        let piece = self.pieces.get(self.cursor)?;
+        piece.bytes().get(chunk.start.checked_sub(piece.start)? as usize..(chunk.end - piece.start) as usize)
     }
 
-    fn gather_across_pieces(&mut self, chunk: Range<u64>) -> Gather<'_> {
+    /// The bytes of `chunk`, which must not be acknowledged yet.
+    pub fn gather(&mut self, chunk: Range<u64>) -> Gather<'_> {
         let holds_start = |piece: &Piece<M>| (piece.start..piece.end()).contains(&chunk.start);
         if !self.pieces.get(self.cursor).is_some_and(holds_start) {
             self.cursor = self.pieces.partition_point(|piece| piece.end() <= chunk.start);

@@ -28,13 +28,17 @@ impl<H: Host> Default for Pending<H> {
 }
 
 impl<H: Host> Pending<H> {
-    #[inline]
+    #[inline(always)]
     pub fn complete_sends(&mut self, posted: u64, acked: u64, events: &mut VecDeque<Event<H::Token>>) {
+        if !self.copied.is_empty() || !self.lent.is_empty() {
+            self.complete_reached(posted, acked, events);
+        }
+    }
+
+    fn complete_reached(&mut self, posted: u64, acked: u64, events: &mut VecDeque<Event<H::Token>>) {
         for (sends, reached) in [(&mut self.copied, posted), (&mut self.lent, acked)] {
-            while sends.front().is_some_and(|(end, _)| *end <= reached) {
-                let Some((_, token)) = sends.pop_front() else { break };
-                events.push_back(Event::Completed { token, result: Ok(0) });
-            }
+            let count = sends.partition_point(|(end, _)| *end <= reached);
+            events.extend(sends.drain(..count).map(|(_, token)| Event::Completed { token, result: Ok(0) }));
         }
     }
 

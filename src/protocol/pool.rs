@@ -13,14 +13,18 @@ pub struct Pool {
     classes: [Vec<Vec<u8>>; CLASSES],
 }
 
+impl AsMut<Pool> for Pool {
+    fn as_mut(&mut self) -> &mut Pool {
+        self
+    }
+}
+
 impl Pool {
     /// An empty buffer with room for `len` bytes, or for `LARGEST` if that is less.
     #[inline]
     pub fn take(&mut self, len: usize) -> Vec<u8> {
-        let capacity = len.clamp(SMALLEST, LARGEST).next_power_of_two();
-        self.classes[(capacity / SMALLEST).ilog2() as usize]
-            .pop()
-            .unwrap_or_else(|| Vec::with_capacity(capacity))
+        let class = (2 * ((len.clamp(1, LARGEST) - 1) / SMALLEST) + 1).ilog2() as usize;
+        self.classes[class].pop().unwrap_or_else(|| Vec::with_capacity(SMALLEST << class))
     }
 
     #[inline]

@@ -47,12 +47,26 @@ impl Receipts {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, header: &Header, arrived_at: Nanos, congested: bool, now: Nanos) {
+        let is_news = match &mut self.ranges[..] {
+            [(_, last)] if header.number == (*last + 1) as u32 => {
+                (*last, self.largest_arrived_at) = (*last + 1, arrived_at);
+                false
+            }
+            _ => self.record_amid_holes(header, arrived_at),
+        };
+        self.marks = self.marks.wrapping_add(congested.into());
+        let is_urgent = is_news || header.ack_now || congested;
+        self.due_at = if is_urgent { 0 } else { self.due_at.min(now + ACK_DELAY) };
+    }
+
+    /// Returns whether the number was another than the next.
+    #[inline(never)]
+    fn record_amid_holes(&mut self, header: &Header, arrived_at: Nanos) -> bool {
         let largest = self.ranges.last().map(|range| range.1);
         let number = expand_number(header.number, largest.unwrap_or(FIRST_NUMBER));
-        let mut is_news = header.ack_now || congested;
-        self.marks = self.marks.wrapping_add(congested.into());
+        let mut is_news = false;
         if largest.is_none_or(|largest| number > largest) {
             self.largest_arrived_at = arrived_at;
             match self.ranges.last_mut() {
@@ -72,7 +86,7 @@ impl Receipts {
         while self.ranges.len() > MAX_ACK_RANGES || (self.ranges.len() > 1 && self.ranges[0].1 < floor) {
             self.ranges.remove(0);
         }
-        self.due_at = if is_news { 0 } else { self.due_at.min(now + ACK_DELAY) };
+        is_news
     }
 
     fn record_late(&mut self, number: u64) {

@@ -51,13 +51,13 @@ impl Reorder {
     }
 
     /// Takes the chunk at `offset`, and passes each byte that is now in order to `consume`, once.
-    #[inline]
-    pub fn accept(
+    #[inline(always)]
+    pub fn accept<P: AsMut<Pool>>(
         &mut self,
         offset: u64,
         chunk: &[u8],
-        pool: &mut Pool,
-        mut consume: impl FnMut(&[u8], &mut Pool),
+        pool: &mut P,
+        mut consume: impl FnMut(&[u8], &mut P),
     ) -> Verdict {
         let end = offset.saturating_add(chunk.len() as u64);
         if end <= self.received {
@@ -67,7 +67,7 @@ impl Reorder {
             return Verdict::NoRoom;
         }
         if offset > self.received {
-            return self.keep(offset, chunk, pool);
+            return self.keep(offset, chunk, pool.as_mut());
         }
         consume(&chunk[(self.received - offset) as usize..], pool);
         self.received = end;
@@ -77,12 +77,13 @@ impl Reorder {
                 consume(&run.bytes[(self.received - run.start) as usize..], pool);
                 self.received = run.end();
             }
-            pool.give(run.bytes);
+            pool.as_mut().give(run.bytes);
         }
         Verdict::New
     }
 
     /// Stores the parts of an early chunk that no run holds yet.
+    #[inline(never)]
     fn keep(&mut self, offset: u64, chunk: &[u8], pool: &mut Pool) -> Verdict {
         let (mut at, end, mut verdict) = (offset, offset + chunk.len() as u64, Verdict::Duplicate);
         while at < end {

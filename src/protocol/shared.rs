@@ -41,6 +41,7 @@ pub struct RailState {
     /// The error number with which the outlet refused the latest sends, for reports.
     pub send_error: Option<i32>,
     pub(super) credits: Credits,
+    pub(super) loaded_until: Nanos,
     pub(super) has_warned_of_size: bool,
 }
 
@@ -68,6 +69,7 @@ impl<H: Host> Shared<H> {
             packet_size: rail.max_datagram,
             send_error: None,
             credits: Credits::new(buffer),
+            loaded_until: 0,
             has_warned_of_size: false,
         };
         Shared {

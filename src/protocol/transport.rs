@@ -11,7 +11,7 @@ use super::host::{Arrival, Event, Failure, Host, Outlet, Peer};
 use super::pairing;
 use super::shared::{Config, RailState, Shared};
 use super::time::{NEVER, Nanos};
-use crate::wire::{self, Address, Kind, Packet, sender_key};
+use crate::wire::{self, Address, Datagrams, Kind, Packet, sender_key};
 
 /// How many endpoints one call serves, so that a poll's work is bounded.
 const ENDPOINTS_IN_A_CALL: usize = 32;
@@ -119,16 +119,35 @@ impl<H: Host> Transport<H> {
         }
     }
 
-    /// Takes any datagram at all.
+    /// Takes any datagram at all, or several of a peer's that the kernel has merged.
     #[inline]
-    pub fn receive(&mut self, datagram: &[u8], arrival: Arrival, now: Nanos) {
-        let counters = &mut self.shared.rails[arrival.rail].counters;
-        let packet = match Packet::parse(datagram) {
-            Ok(packet) if packet.checksummed || !self.shared.address.checksum => packet,
-            Ok(_) | Err(wire::Error::Checksum) => return counters.dropped_checksum += 1,
-            Err(wire::Error::Version) => return counters.dropped_version += 1,
-            Err(wire::Error::Malformed) => return counters.dropped_malformed += 1,
-        };
+    pub fn receive(&mut self, read: &[u8], arrival: Arrival, now: Nanos) {
+        let (mut datagram, mut rest) = Datagrams::split(read);
+        loop {
+            let counters = &mut self.shared.rails[arrival.rail].counters;
+            match Packet::parse(datagram) {
+                Ok(packet) if packet.checksummed || !self.shared.address.checksum => {
+                    self.on_packet(&packet, &mut rest, arrival, now)
+                }
+                unsound => {
+                    match unsound {
+                        Ok(_) | Err(wire::Error::Checksum) => counters.dropped_checksum += 1,
+                        Err(wire::Error::Version) => counters.dropped_version += 1,
+                        Err(wire::Error::Malformed) => counters.dropped_malformed += 1,
+                    }
+                    // The first packet's length is all that says where the others are.
+                    if datagram.as_ptr() == read.as_ptr() {
+                        return;
+                    }
+                }
+            }
+            let Some(next) = rest.next() else { return };
+            datagram = next;
+        }
+    }
+
+    #[inline]
+    fn on_packet(&mut self, packet: &Packet<'_>, rest: &mut Datagrams<'_>, arrival: Arrival, now: Nanos) {
         let key = sender_key(packet.header.key, self.shared.address.key);
         let is_greeting = || packet.header.kind == Kind::Hello && Address::peek_key(packet.body) == Ok(key);
         let index = match self.index_of(Peer(key)) {
@@ -147,8 +166,15 @@ impl<H: Host> Transport<H> {
             }
             None => return self.shared.rails[arrival.rail].counters.dropped_stray += 1,
         };
-        self.endpoints[index].on_packet(&packet, arrival, now, &mut self.shared);
+        self.endpoints[index].on_packet(packet, rest, arrival, now, &mut self.shared);
         self.touch(index);
+    }
+
+    /// Whether an ECN mark on this rail could tell a sender anything: one of them has lately had
+    /// more to send than its window took, or much in flight.
+    #[inline]
+    pub fn needs_marks(&self, rail: usize, now: Nanos) -> bool {
+        now < self.shared.rails[rail].loaded_until
     }
 
     /// When [`on_timers`](Self::on_timers) next has work, at the earliest. It is up to date once

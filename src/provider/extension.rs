@@ -16,6 +16,26 @@ pub const GRO_BUFFER: usize = 1 << 16;
 /// The most datagrams that the kernel merges into one read.
 pub const GRO_DATAGRAMS: usize = 128;
 
+/// A flag of `fi_sendmsg`: the one iovec holds a run of datagrams, back to back. Each has the size
+/// in the message's `data`, but the last may be shorter. The completion is that of the last.
+pub const SEND_RUN: u64 = 1 << 60;
+/// The most datagrams in a run. Kernels before 6.9 take no more in one message.
+pub const RUN_DATAGRAMS: usize = 64;
+/// The most bytes in a run. With its Ethernet, IPv6 and UDP headers a message must stay under 64 KiB,
+/// or the kernel cuts it up in software.
+pub const RUN_BYTES: usize = 65473;
+
+/// What a receive completion stands for.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    Datagram,
+    /// All the datagrams that the kernel merged, for a caller who can tell where each ends.
+    Merged,
+    /// As `Merged`, with nothing in `data`. This takes a faster system call.
+    Bare,
+}
+
 /// In a receive completion's `data`: the datagram bore the CE mark.
 pub const ARRIVAL_CONGESTED: u64 = 1 << 63;
 /// In a receive completion's `data`: the nanoseconds that the datagram sat in the socket.
@@ -38,5 +58,6 @@ pub struct Ops {
     pub set_socket_buffer: unsafe extern "C" fn(*mut fid_ep, usize) -> c_int,
     /// Sends with ECT(0), and fills `data` in receive completions.
     pub sense_congestion: unsafe extern "C" fn(*mut fid_ep) -> c_int,
+    pub set_reading: unsafe extern "C" fn(*mut fid_ep, Reading) -> c_int,
     pub status: unsafe extern "C" fn(*mut fid_ep, *mut SocketStatus) -> c_int,
 }

@@ -61,6 +61,22 @@ pub enum Frame {
 }
 
 impl Frame {
+    /// The header of a fragment under 64 KiB.
+    #[inline(always)]
+    pub fn short_fragment(tag: u8, len: u16) -> [u8; 4] {
+        let [low, high] = len.to_le_bytes();
+        [0, tag, low, high]
+    }
+
+    /// Takes such a fragment's tag and payload from the start of `input`, if all of it is there.
+    #[inline(always)]
+    pub fn take_short_fragment<'a>(input: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
+        let [0, tag, low, high, rest @ ..] = *input else { return None };
+        let payload;
+        (payload, *input) = rest.split_at_checked(u16::from_le_bytes([*low, *high]).into())?;
+        Some((*tag, payload))
+    }
+
     #[inline(always)]
     pub fn write<'a>(&self, buffer: &'a mut [u8; MAX_FRAME_HEADER]) -> &'a [u8] {
         let mut out = &mut buffer[..];
@@ -69,7 +85,9 @@ impl Frame {
             words.iter().for_each(|word| out.put_u64_le(*word));
         };
         match *self {
-            Frame::Fragment { tag, len: len @ ..=0xffff } => put(&[0, tag, len as u8, (len >> 8) as u8], &[]),
+            Frame::Fragment { tag, len: len @ ..=0xffff } => {
+                put(&Frame::short_fragment(tag, len as u16), &[])
+            }
             Frame::Fragment { tag, len } => put(&[1, tag], &[len]),
             Frame::Put { key, offset, len } => put(&[2], &[key, offset, len]),
             Frame::Get { key, offset, len } => put(&[3], &[key, offset, len]),

@@ -2,6 +2,7 @@
 
 mod any_provider;
 mod own_provider;
+mod shortcuts;
 mod stock_provider;
 mod strict;
 mod strict_modes;

@@ -115,6 +115,18 @@ fn time_in_the_socket_is_reported() {
 }
 
 #[test]
+fn merged_reads_come_whole_whether_hurried_or_not() {
+    let mut pair = pair();
+    let sent = datagrams([1000, 1000, 300]);
+    for is_hurried in [false, true, true, false] {
+        pair.to.read_merged(is_hurried);
+        sent.iter().for_each(|datagram| pair.from.post(pair.route, datagram, &[]));
+        pair.from.flush();
+        assert!(pair.collect(1) == [sent.concat()]);
+    }
+}
+
+#[test]
 fn the_receive_buffer_is_what_the_kernel_granted() {
     let provider = Provider::open("seqlane").unwrap();
     let offer = provider.offers().iter().find(|offer| offer.ip == Some(LOOPBACK)).unwrap();

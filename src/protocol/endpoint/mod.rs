@@ -105,14 +105,15 @@ impl<H: Host> Endpoint<H> {
         self.life == Life::Closing && self.is_drained()
     }
 
+    #[inline]
     pub fn complete_sends(&mut self, shared: &mut Shared<H>) {
         self.pending.complete_sends(self.outbound.posted(), self.outbound.acked(), &mut shared.events);
     }
 
-    /// Takes a delivered fragment off the window. Returns whether there may be something to send.
+    /// Takes delivered fragments off the window. Returns whether there may be something to send.
     #[inline]
-    pub fn release(&mut self, capacity: usize, shared: &mut Shared<H>) -> bool {
-        self.assembler.release(capacity);
+    pub fn release(&mut self, footprint: u64, shared: &mut Shared<H>) -> bool {
+        self.assembler.release(footprint);
         let resumes = self.assembler.holds_packed();
         if resumes && let Err(failure) = self.unpack_backlog(false, shared) {
             self.end(failure, shared);

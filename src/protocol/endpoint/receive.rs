@@ -7,12 +7,25 @@ use crate::protocol::path::{Health, Outcome};
 use crate::protocol::reorder::{Verdict, WINDOW};
 use crate::protocol::shared::Shared;
 use crate::protocol::sizing::SMALLEST_PACKET;
-use crate::protocol::time::{NEVER, Nanos};
-use crate::wire::{Ack, Kind, Packet};
+use crate::protocol::time::{MILLISECOND, NEVER, Nanos};
+use crate::wire::{Ack, Datagrams, Kind, Packet};
+
+/// A sender with fewer packets in flight, and none waiting, has no window worth cutting.
+const HEAVY_FLIGHT: u16 = 8;
+/// How long a rail counts as loaded after the last sign of it.
+const LOAD_MEMORY: Nanos = 10 * MILLISECOND;
 
 impl<H: Host> Endpoint<H> {
+    /// Also takes the plain segments that follow `packet` in its read.
     #[inline]
-    pub fn on_packet(&mut self, packet: &Packet<'_>, arrival: Arrival, now: Nanos, shared: &mut Shared<H>) {
+    pub fn on_packet(
+        &mut self,
+        packet: &Packet<'_>,
+        rest: &mut Datagrams<'_>,
+        arrival: Arrival,
+        now: Nanos,
+        shared: &mut Shared<H>,
+    ) {
         let header = &packet.header;
         let counters = &mut shared.rails[arrival.rail].counters;
         if self.address.checksum && !packet.checksummed {
@@ -40,9 +53,7 @@ impl<H: Host> Endpoint<H> {
         match header.kind {
             Kind::Ack => return,
             Kind::Segment if !packet.body.is_empty() => {
-                if !self.on_chunk(index, packet, now, shared) {
-                    return;
-                }
+                return self.on_chunks(index, packet, rest, arrival, now, shared);
             }
             Kind::Close => self.end(Failure::PeerClosed, shared),
             Kind::Hello => {
@@ -99,37 +110,57 @@ impl<H: Host> Endpoint<H> {
         }
     }
 
-    /// Returns whether the chunk may be acknowledged.
     #[inline]
-    fn on_chunk(&mut self, index: usize, packet: &Packet<'_>, now: Nanos, shared: &mut Shared<H>) -> bool {
+    fn on_chunks(
+        &mut self,
+        index: usize,
+        first: &Packet<'_>,
+        rest: &mut Datagrams<'_>,
+        arrival: Arrival,
+        now: Nanos,
+        shared: &mut Shared<H>,
+    ) {
         // The peer sends data only where it has heard us. A path that lost our data needs better proof.
         if self.paths[index].health == Health::Unproven {
             self.mark_up(index, shared);
         }
         let peer = self.peer();
         let Shared { pool, regions, events, rails, .. } = shared;
-        let (outbound, pending) = (&mut self.outbound, &mut self.pending);
-        let mut result = Ok(());
-        let verdict = self.reorder.accept(packet.header.offset, packet.body, pool, |bytes, pool| {
-            if result.is_ok() {
-                let mut effects = Effects { peer, pool, regions, events, outbound, pending };
-                result = self.assembler.consume(bytes, &mut effects);
+        let (path, rail) = (&mut self.paths[index], &mut rails[arrival.rail]);
+        let mut effects =
+            Effects { peer, pool, regions, events, outbound: &mut self.outbound, pending: &mut self.pending };
+        let (mut header, mut chunk, mut result) = (first.header, first.body, Ok(()));
+        loop {
+            let verdict = self.reorder.accept(header.offset, chunk, &mut effects, |bytes, effects| {
+                if result.is_ok() {
+                    result = self.assembler.consume(bytes, effects);
+                }
+            });
+            rail.counters.segments_received += 1;
+            rail.counters.bytes_received += chunk.len() as u64;
+            match verdict {
+                // Its handler is about to be given the peer, which must then be usable.
+                Verdict::New if self.removed => {
+                    self.removed = self.life != Life::Open || self.assembler.undelivered() == 0
+                }
+                Verdict::New => {}
+                Verdict::Duplicate => rail.counters.duplicates += 1,
+                Verdict::NoRoom => rail.counters.dropped_window += 1,
             }
-        });
-        let path = &mut self.paths[index];
-        let rail = &mut rails[usize::from(path.local)];
-        rail.credits.note_segment(&mut path.claim, packet.header.backlog, now);
-        rail.counters.segments_received += 1;
-        rail.counters.bytes_received += packet.body.len() as u64;
-        match verdict {
-            // Its handler is about to be given the peer, which must then be usable.
-            Verdict::New => self.removed &= self.life != Life::Open || self.assembler.undelivered() == 0,
-            Verdict::Duplicate => rail.counters.duplicates += 1,
-            Verdict::NoRoom => rail.counters.dropped_window += 1,
+            if let Err(failure) = result {
+                return self.end(failure, shared);
+            }
+            if verdict != Verdict::NoRoom {
+                path.receipts.record(&header, arrival.at, arrival.congested, now);
+            }
+            // What follows a checksummed packet must be checked too.
+            let Some(next) = (!first.checksummed).then(|| rest.next_chunk(&header)).flatten() else { break };
+            (header, chunk) = next;
+            rail.counters.ecn_marks += u64::from(arrival.congested);
         }
-        if let Err(failure) = result {
-            self.end(failure, shared);
+        rail.credits.note_segment(&mut path.claim, header.backlog, now);
+        if header.backlog || header.behind >= HEAVY_FLIGHT || arrival.congested {
+            rail.loaded_until = now + LOAD_MEMORY;
         }
-        result.is_ok() && verdict != Verdict::NoRoom
     }
 }

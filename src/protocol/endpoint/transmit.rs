@@ -7,11 +7,11 @@ use crate::protocol::credit::charge;
 use crate::protocol::host::{Host, Outlet};
 use crate::protocol::hotel::Guest;
 use crate::protocol::outbound::Gather;
-use crate::protocol::path::Health;
+use crate::protocol::path::{Health, Path};
 use crate::protocol::shared::Shared;
 use crate::protocol::sizing::{LARGEST_PACKET, SMALLEST_PACKET};
 use crate::protocol::time::Nanos;
-use crate::wire::{Ack, Header, Kind, pair_key};
+use crate::wire::{Ack, Head, Header, Kind, pair_key};
 
 /// With each frame's headers this stays within 64 KiB, which is what a segmentation offload takes
 /// whole, and a traffic shaper's usual burst. A shaper cuts a larger batch up, at a timer a frame.
@@ -60,19 +60,26 @@ impl<H: Host> Endpoint<H> {
         let (mut sent, mut has_resent) = (0, false);
         while sent < most && self.outbound.has_work() {
             self.begin_packet(index, false, now, shared);
-            let (chunk, is_resend) = self.outbound.cut(usize::from(size) - shared.head.size());
-            (sent, has_resent) = (sent + 1, has_resent || is_resend);
+            // Only the first packet may have an ACK.
+            let (first, others) =
+                (usize::from(size) - shared.head.size(), usize::from(size) - shared.head.plain_size());
+            let (stretch, is_resend) = self.outbound.cut(first + (most - sent - 1) * others);
+            let len = (stretch.end - stretch.start) as usize;
+            let packets = if len <= first { 1 } else { 1 + (len - first).div_ceil(others) };
+            (sent, has_resent) = (sent + packets, has_resent || is_resend);
             let counters = &mut shared.rails[rail].counters;
-            counters.segments_sent += 1;
-            counters.segments_resent += u64::from(is_resend);
-            counters.bytes_sent += chunk.end - chunk.start;
+            counters.segments_sent += packets as u64;
+            counters.segments_resent += if is_resend { packets as u64 } else { 0 };
+            counters.bytes_sent += len as u64;
 
             let path = &mut self.paths[index];
-            path.unasked = path.unasked.min(path.hotel.in_flight()) + charge(size);
+            let charged = packets as u32 * charge(size);
+            path.unasked = path.unasked.min(path.hotel.in_flight()) + charged;
             path.has_backlog = self.outbound.unposted() > 0;
             let has_run_dry = !self.outbound.has_work();
             let ack_now = (sent == most || has_run_dry) && {
-                let demand = u64::from(path.hotel.in_flight()) + self.outbound.unposted();
+                let demand =
+                    u64::from(path.hotel.in_flight() + charged - charge(size)) + self.outbound.unposted();
                 let needs_window = demand >= u64::from(window / 2) && path.unasked >= window / 4;
                 let is_awaited = has_resent || !self.pending.lent.is_empty() || path.has_backlog;
                 needs_window
@@ -80,7 +87,7 @@ impl<H: Host> Endpoint<H> {
                     || path.unasked >= MOST_UNASKED
                     || (has_run_dry && is_awaited)
             };
-            self.post(index, Kind::Segment, Body::Chunk(chunk), ack_now, now, shared, outlet);
+            self.post_stretch(index, stretch, ack_now, now, shared, outlet);
         }
         self.complete_sends(shared);
         // Only a path that fills its packets needs to know how large they may be.
@@ -89,11 +96,10 @@ impl<H: Host> Endpoint<H> {
         if fills_packets && may_probe {
             let size = usize::from(path.sizing.start_probe());
             self.begin_packet(index, false, now, shared);
-            self.post(
+            self.post_control(
                 index,
                 Kind::Padding,
                 Body::Padding(size - shared.head.size()),
-                true,
                 now,
                 shared,
                 outlet,
@@ -124,7 +130,7 @@ impl<H: Host> Endpoint<H> {
                 self.send_probe(index, now, shared, outlet);
             } else {
                 self.begin_packet(index, false, now, shared);
-                self.post(index, Kind::Ack, NO_BODY, false, now, shared, outlet);
+                self.post_control(index, Kind::Ack, NO_BODY, now, shared, outlet);
                 shared.rails[usize::from(self.paths[index].local)].counters.acks_sent += 1;
             }
         }
@@ -162,7 +168,7 @@ impl<H: Host> Endpoint<H> {
             (Kind::Segment, NO_BODY)
         };
         path.note_probe(now);
-        self.post(index, kind, body, true, now, shared, outlet);
+        self.post_control(index, kind, body, now, shared, outlet);
     }
 
     /// How many packets the path's rail takes. One that cannot address the peer swallows them.
@@ -190,49 +196,116 @@ impl<H: Host> Endpoint<H> {
         }
     }
 
+    /// Posts `stretch` in full segments, the first of which has been begun. Only the last may ask for an ACK.
     #[inline(always)]
-    #[expect(
-        clippy::too_many_arguments,
-        reason = "four describe the packet, and three are every sender's context"
-    )]
-    fn post(
+    fn post_stretch(
         &mut self,
         index: usize,
-        kind: Kind,
-        body: Body,
+        stretch: Range<u64>,
         ack_now: bool,
         now: Nanos,
         shared: &mut Shared<H>,
         outlet: &mut impl Outlet,
     ) {
-        let path = &mut self.paths[index];
-        let backlog = self.outbound.unposted() > 0;
-        let (chunk, slices) = match body {
-            Body::Chunk(chunk) => (chunk.clone(), self.outbound.gather(chunk)),
-            Body::Padding(len) => (0..0, Gather::from_slice(&[&PADDING[..len]])),
-            Body::Address => (0..0, Gather::from_slice(&[&shared.address_bytes])),
-        };
-        let header = Header {
-            kind,
-            rail: path.local,
-            ack_now,
-            backlog,
-            behind: path.hotel.span(),
-            number: path.hotel.next_number() as u32,
-            key: pair_key(shared.address.key, self.address.key),
-            offset: chunk.start,
-        };
-        let head = shared.head.finish(&header, &slices);
-        if let Some(route) = path.route {
-            outlet.post(path.local.into(), route, head, &slices);
-        }
-        if ack_now {
-            path.unasked = 0;
-        }
-        if kind != Kind::Ack {
-            let size = (head.len() + slices.iter().map(|slice| slice.len()).sum::<usize>()) as u16;
-            let chunk_len = (chunk.end - chunk.start) as u16;
-            path.check_in(Guest { kind, sent_at: now, offset: chunk.start, chunk_len, size });
+        let mut header = self.header(index, Kind::Segment, stretch.start, shared);
+        let (path, head) = (&mut self.paths[index], &mut shared.head);
+        let (size, checksummed) =
+            (usize::from(path.sizing.size()), shared.address.checksum || self.address.checksum);
+        loop {
+            let chunk = header.offset..stretch.end.min(header.offset + (size - head.size()) as u64);
+            header.ack_now = ack_now && chunk.end == stretch.end;
+            match self.outbound.slice(&chunk) {
+                Some(whole) => post(path, head, header, &[whole], now, outlet),
+                None => post_gathered(path, head, header, &self.outbound.gather(chunk.clone()), now, outlet),
+            }
+            if chunk.end == stretch.end {
+                return;
+            }
+            header.offset = chunk.end;
+            head.begin(checksummed);
         }
     }
+
+    /// Posts the packet that has been begun. Every one but a bare ACK asks for an answer.
+    fn post_control(
+        &mut self,
+        index: usize,
+        kind: Kind,
+        body: Body,
+        now: Nanos,
+        shared: &mut Shared<H>,
+        outlet: &mut impl Outlet,
+    ) {
+        let header = Header { ack_now: kind != Kind::Ack, ..self.header(index, kind, 0, shared) };
+        let (offset, slices) = match body {
+            Body::Chunk(chunk) => (chunk.start, self.outbound.gather(chunk)),
+            Body::Padding(len) => (0, Gather::from_slice(&[&PADDING[..len]])),
+            Body::Address => (0, Gather::from_slice(&[&shared.address_bytes])),
+        };
+        post_gathered(
+            &mut self.paths[index],
+            &mut shared.head,
+            Header { offset, ..header },
+            &slices,
+            now,
+            outlet,
+        );
+    }
+
+    /// A header that `post` has yet to number.
+    #[inline(always)]
+    fn header(&self, index: usize, kind: Kind, offset: u64, shared: &Shared<H>) -> Header {
+        let (rail, key) = (self.paths[index].local, pair_key(shared.address.key, self.address.key));
+        Header {
+            kind,
+            rail,
+            ack_now: false,
+            backlog: self.outbound.unposted() > 0,
+            behind: 0,
+            number: 0,
+            key,
+            offset,
+        }
+    }
+}
+
+/// Numbers a packet, sends it, and checks it into the hotel.
+#[inline(always)]
+fn post(
+    path: &mut Path,
+    head: &mut Head,
+    header: Header,
+    body: &[&[u8]],
+    now: Nanos,
+    outlet: &mut impl Outlet,
+) {
+    let Header { kind, offset, .. } = header;
+    let head = head.finish(
+        &Header { behind: path.hotel.span(), number: path.hotel.next_number() as u32, ..header },
+        body,
+    );
+    if let Some(route) = path.route {
+        outlet.post(path.local.into(), route, head, body);
+    }
+    if header.ack_now {
+        path.unasked = 0;
+    }
+    if kind != Kind::Ack {
+        let len = body.iter().map(|slice| slice.len()).sum::<usize>() as u16;
+        let chunk_len = if kind == Kind::Segment { len } else { 0 };
+        path.check_in(Guest { kind, sent_at: now, offset, chunk_len, size: head.len() as u16 + len });
+    }
+}
+
+/// Out of line, so that the copy of `post` for one slice has no loops.
+#[inline(never)]
+fn post_gathered(
+    path: &mut Path,
+    head: &mut Head,
+    header: Header,
+    body: &[&[u8]],
+    now: Nanos,
+    outlet: &mut impl Outlet,
+) {
+    post(path, head, header, body, now, outlet);
 }

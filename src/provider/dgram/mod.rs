@@ -3,6 +3,7 @@
 mod ops;
 mod receive;
 mod send;
+mod shortcuts;
 mod socket;
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -14,12 +15,13 @@ use libc::iovec;
 use libfabric_sys::*;
 
 use self::receive::Receiver;
-use self::send::{Posted, Sender};
+use self::send::{Post, Sender};
 use self::socket::Socket;
 use super::av::Av;
 use super::cq::{Cq, Source};
 use super::direction::{self, Direction};
 use super::domain::Domain;
+use super::extension::{RUN_BYTES, RUN_DATAGRAMS};
 use super::hints::{RECEIVE_FLAGS, SEND_FLAGS};
 use super::interfaces::Interface;
 use super::object::{Errno, Kind, Object, Result, require};
@@ -109,24 +111,37 @@ impl Endpoint {
         Ok(())
     }
 
-    /// `flags` are final: the endpoint's own have been added.
+    /// With a `segment` size, `parts` are a run of datagrams. `flags` are final: the endpoint's own
+    /// have been added.
     ///
     /// # Safety
     /// The memory of `parts` stays readable as fi_msg(3) asks.
     #[inline(always)]
-    unsafe fn send(&self, parts: &[iovec], to: fi_addr_t, context: *mut c_void, flags: u64) -> Result {
+    unsafe fn send(
+        &self,
+        parts: &[iovec],
+        segment: Option<usize>,
+        route: fi_addr_t,
+        context: *mut c_void,
+        flags: u64,
+    ) -> Result {
         let av = self.av.get().filter(|_| self.enabled.get()).ok_or(Errno::BAD_STATE)?;
         let cq = self.transmit.cq()?;
         let mut sender = self.sender.borrow_mut();
-        let queued = match self.admit(&mut sender, cq, parts, flags) {
-            // SAFETY: the send completes in a flush, and an injected one is flushed below.
-            Ok(len) => unsafe {
-                sender.queue(av, to, parts, len, Posted { context, report: flags & FI_COMPLETION != 0 })
-            },
-            Err(errno) => Err(errno),
-        };
+        let is_last = flags & (FI_MORE | FI_INJECT) != FI_MORE;
+        let queued = self.admit(&mut sender, cq, parts, segment, flags).and_then(|bytes| {
+            let (segment, report) = (segment.unwrap_or(bytes).min(bytes), flags & FI_COMPLETION != 0);
+            let post = Post { route, to: av.name(route)?, parts, bytes, segment, context, report };
+            // SAFETY: the send completes here or in a flush, and an injected one is flushed below.
+            unsafe {
+                if !(is_last && sender.send_alone(&self.socket, &post, cq)) {
+                    sender.queue(&post);
+                }
+            }
+            Ok(())
+        });
         // After an error the post that FI_MORE announced may never come.
-        if queued.is_err() || flags & (FI_MORE | FI_INJECT) != FI_MORE {
+        if (queued.is_err() || is_last) && !sender.is_idle() {
             sender.flush(&self.socket, &mut cq.completions());
         }
         queued
@@ -134,11 +149,24 @@ impl Endpoint {
 
     /// Checks a send, makes room for it in the batch, and returns its length.
     #[inline(always)]
-    fn admit(&self, sender: &mut Sender, cq: &Cq, parts: &[iovec], flags: u64) -> Result<usize> {
+    fn admit(
+        &self,
+        sender: &mut Sender,
+        cq: &Cq,
+        parts: &[iovec],
+        segment: Option<usize>,
+        flags: u64,
+    ) -> Result<usize> {
         require(flags & !(SEND_FLAGS | FI_MORE) == 0, Errno::BAD_FLAGS)?;
-        require(parts.len() <= IOV_LIMIT, Errno::INVALID)?;
-        let len = parts.iter().fold(0, |len, part| part.iov_len.saturating_add(len));
-        require(len <= self.max_datagram, Errno(FI_EMSGSIZE))?;
+        let len = match parts {
+            [whole] => whole.iov_len,
+            _ if segment.is_some() || parts.len() > IOV_LIMIT => return Err(Errno::INVALID),
+            _ => parts.iter().fold(0, |len, part| part.iov_len.saturating_add(len)),
+        };
+        let fits = segment.map_or(len <= self.max_datagram, |segment| {
+            segment <= self.max_datagram && len <= RUN_BYTES.min(segment * RUN_DATAGRAMS)
+        });
+        require(fits, Errno(FI_EMSGSIZE))?;
         if !sender.has_room() {
             sender.flush(&self.socket, &mut cq.completions());
         }

@@ -1,14 +1,14 @@
 //! The datagram endpoint's C tables.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::{ptr, slice};
+use std::ptr;
 
 use libc::iovec;
 use libfabric_sys::*;
 
 use super::Endpoint;
 use crate::provider::eq::EventQueue;
-use crate::provider::extension::{self, SocketStatus};
+use crate::provider::extension::{self, Reading, SEND_RUN, SocketStatus};
 use crate::provider::object::{
     Errno, Object, Result, UNSUPPORTED, array, copy_out, require, status_of, table, unsupported,
 };
@@ -33,8 +33,13 @@ static MSG_OPS: fi_ops_msg = fi_ops_msg {
     inject: Some(inject),
     ..unsupported()
 };
-static EXTENSION: extension::Ops =
-    extension::Ops { size: size_of::<extension::Ops>(), set_socket_buffer, sense_congestion, status };
+static EXTENSION: extension::Ops = extension::Ops {
+    size: size_of::<extension::Ops>(),
+    set_socket_buffer,
+    sense_congestion,
+    set_reading,
+    status,
+};
 
 pub fn header(context: *mut c_void) -> fid_ep {
     let none = table(&UNSUPPORTED);
@@ -190,17 +195,19 @@ unsafe extern "C" fn sendv(
     context: *mut c_void,
 ) -> isize {
     // SAFETY: the contract of fi_msg(3).
-    unsafe { enter(ep, |ep| ep.send(array(parts, count), to, context, ep.transmit.flags(None))) as isize }
+    unsafe {
+        enter(ep, |ep| ep.send(array(parts, count), None, to, context, ep.transmit.flags(None))) as isize
+    }
 }
 
 unsafe extern "C" fn sendmsg(ep: *mut fid_ep, msg: *const fi_msg, flags: u64) -> isize {
     // SAFETY: the contract of fi_msg(3).
     unsafe {
-        let fi_msg { msg_iov, iov_count, addr, context, .. } = *msg;
-        let send = |ep: &Endpoint| match array(msg_iov, iov_count) {
-            // The usual case gets a copy of the code without loops.
-            [part] => ep.send(slice::from_ref(part), addr, context, ep.transmit.flags(Some(flags))),
-            parts => ep.send(parts, addr, context, ep.transmit.flags(Some(flags))),
+        let fi_msg { msg_iov, iov_count, addr, context, data, .. } = *msg;
+        let send = |ep: &Endpoint| {
+            let segment = (flags & SEND_RUN != 0).then_some(data as usize);
+            let flags = ep.transmit.flags(Some(flags & !SEND_RUN));
+            ep.send(array(msg_iov, iov_count), segment, addr, context, flags)
         };
         enter(ep, send) as isize
     }
@@ -209,7 +216,7 @@ unsafe extern "C" fn sendmsg(ep: *mut fid_ep, msg: *const fi_msg, flags: u64) ->
 unsafe extern "C" fn inject(ep: *mut fid_ep, buffer: *const c_void, len: usize, to: fi_addr_t) -> isize {
     let part = iovec { iov_base: buffer.cast_mut(), iov_len: len };
     // SAFETY: the contract of fi_msg(3).
-    unsafe { enter(ep, |ep| ep.send(&[part], to, ptr::null_mut(), FI_INJECT)) as isize }
+    unsafe { enter(ep, |ep| ep.send(&[part], None, to, ptr::null_mut(), FI_INJECT)) as isize }
 }
 
 unsafe extern "C" fn ops_open(
@@ -235,6 +242,11 @@ unsafe extern "C" fn set_socket_buffer(ep: *mut fid_ep, bytes: usize) -> c_int {
 unsafe extern "C" fn sense_congestion(ep: *mut fid_ep) -> c_int {
     // SAFETY: `ep` is the endpoint that gave out this table.
     unsafe { enter(ep, |ep| ep.socket.sense_congestion()) }
+}
+
+unsafe extern "C" fn set_reading(ep: *mut fid_ep, reading: Reading) -> c_int {
+    // SAFETY: `ep` is the endpoint that gave out this table.
+    unsafe { enter(ep, |ep| ep.receiver.borrow_mut().set_reading(reading)) }
 }
 
 unsafe extern "C" fn status(ep: *mut fid_ep, out: *mut SocketStatus) -> c_int {

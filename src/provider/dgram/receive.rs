@@ -11,7 +11,7 @@ use libfabric_sys::*;
 use super::IOV_LIMIT;
 use super::socket::{Socket, outcome};
 use crate::provider::cq::{Completions, Cq};
-use crate::provider::extension::{ARRIVAL_CONGESTED, GRO_BUFFER};
+use crate::provider::extension::{ARRIVAL_CONGESTED, GRO_BUFFER, Reading};
 use crate::provider::object::{Errno, Result, require};
 
 /// The most buffers that can be posted.
@@ -50,6 +50,7 @@ pub struct Receiver {
     buffers: VecDeque<Buffer>,
     min_multi_recv: usize,
     gro: bool,
+    reading: Reading,
     /// How many reads the next system call tries.
     reads: usize,
     headers: [mmsghdr; READS],
@@ -62,6 +63,7 @@ impl Receiver {
             buffers: VecDeque::new(),
             min_multi_recv: max_datagram,
             gro: false,
+            reading: Reading::Datagram,
             reads: 1,
             // SAFETY: all zeroes is a valid `mmsghdr`.
             headers: unsafe { mem::zeroed() },
@@ -80,6 +82,13 @@ impl Receiver {
     pub fn set_min_multi_recv(&mut self, bytes: usize) -> Result {
         require(!self.gro || bytes >= GRO_BUFFER, Errno::BAD_STATE)?;
         self.min_multi_recv = bytes;
+        Ok(())
+    }
+
+    pub fn set_reading(&mut self, reading: Reading) -> Result {
+        // Only then is each buffer one iovec.
+        require(self.gro, Errno::BAD_STATE)?;
+        self.reading = reading;
         Ok(())
     }
 
@@ -123,11 +132,32 @@ impl Receiver {
     /// Makes one system call, if a buffer is posted.
     #[inline]
     pub fn poll(&mut self, socket: &Socket, cq: &Cq) {
+        if self.reading == Reading::Bare {
+            return self.poll_bare(socket, cq);
+        }
         match self.read(socket) {
             // After a silence the next datagram is likely alone, and looking for a second would delay it.
             // An unconnected socket reports no errors of the network, so any failure means no data.
             Ok(0) | Err(_) => self.reads = 1,
             Ok(reads) => self.complete(reads, &mut cq.completions()),
+        }
+    }
+
+    #[inline]
+    fn poll_bare(&mut self, socket: &Socket, cq: &Cq) {
+        let Some(buffer) = self.buffers.front_mut() else { return };
+        let (iovec { iov_base, iov_len }, none) = (buffer.iov[0], ptr::null_mut::<c_void>());
+        // SAFETY: the memory was promised to `post`, and no address is asked for.
+        let result = unsafe {
+            libc::syscall(libc::SYS_recvfrom, socket.fd(), iov_base, iov_len, libc::MSG_TRUNC, none, none)
+        };
+        let Ok(bytes) = usize::try_from(result) else { return };
+        if buffer.fill(
+            &Read { bytes, segment: bytes, arrival: 0 },
+            self.min_multi_recv,
+            &mut cq.completions(),
+        ) {
+            self.buffers.pop_front();
         }
     }
 
@@ -172,7 +202,10 @@ impl Receiver {
         let (mut kept, mut bytes) = (0, 0);
         for header in &self.headers[..reads] {
             // SAFETY: the kernel has just filled the header.
-            let read = unsafe { Read::parse(&header.msg_hdr, header.msg_len as usize, &mut now_ns) };
+            let mut read = unsafe { Read::parse(&header.msg_hdr, header.msg_len as usize, &mut now_ns) };
+            if self.reading != Reading::Datagram {
+                read.segment = read.bytes;
+            }
             bytes += read.bytes;
             if self.buffers[kept].fill(&read, self.min_multi_recv, completions) {
                 self.buffers.remove(kept);
@@ -186,6 +219,7 @@ impl Receiver {
 
 impl Buffer {
     /// Reports each datagram of `read`, and returns whether the buffer goes back to the application.
+    #[inline(always)]
     fn fill(&mut self, read: &Read, min_multi_recv: usize, completions: &mut Completions) -> bool {
         let room: usize = self.iov[..self.iovs].iter().map(|part| part.iov_len).sum();
         let stored = read.bytes.min(room);

@@ -1,30 +1,44 @@
 //! The send side: datagrams posted with `FI_MORE` share GSO messages and one system call.
 
 use std::ffi::{c_uint, c_void};
+use std::os::fd::RawFd;
 use std::{mem, ptr};
 
 use libc::{iovec, mmsghdr, msghdr};
 use libfabric_sys::*;
 
+use super::shortcuts::Shortcuts;
 use super::socket::{Socket, outcome};
-use crate::provider::av::Av;
-use crate::provider::cq::Completions;
+use crate::provider::cq::{Completions, Cq};
+use crate::provider::extension::{RUN_BYTES, RUN_DATAGRAMS};
 use crate::provider::object::{Errno, Result, array};
 
-/// The most datagrams that wait for one flush.
+/// A batch takes no more posts once it has this many datagrams.
 pub const BATCH: usize = 256;
-/// Kernels before 6.9 take no more in one message.
-const GSO_SEGMENTS: usize = 64;
-/// With its Ethernet, IP and UDP headers a message must stay under 64 KiB, or the kernel cuts it up
-/// in software.
-const GSO_BYTES_V4: usize = 65493;
-const GSO_BYTES_V6: usize = GSO_BYTES_V4 - 20;
 
-/// One posted datagram, until it has left.
-pub struct Posted {
+/// A send as it is posted: one datagram, or a run of them in one part.
+pub struct Post<'a> {
+    pub route: fi_addr_t,
+    pub to: SocketName,
+    pub parts: &'a [iovec],
+    pub bytes: usize,
+    /// The size of each datagram but the last: at most `bytes`, and at most 65535.
+    pub segment: usize,
     pub context: *mut c_void,
     /// Whether success is reported. Failure always is.
     pub report: bool,
+}
+
+/// What is kept of a post until it has left.
+struct Posted {
+    /// Its last datagram's place in the batch.
+    position: usize,
+    context: *mut c_void,
+    report: bool,
+}
+
+fn entry(context: *mut c_void) -> fi_cq_tagged_entry {
+    fi_cq_tagged_entry { op_context: context, flags: FI_MSG | FI_SEND, ..Default::default() }
 }
 
 /// The control message `UDP_SEGMENT`.
@@ -51,12 +65,14 @@ struct Message {
 
 pub struct Sender {
     gso: bool,
-    gso_bytes: usize,
+    shortcuts: Shortcuts,
     messages: Vec<Message>,
     iovs: Vec<iovec>,
     posted: Vec<Posted>,
-    /// How many messages, and datagrams, a flush has dealt with.
+    datagrams: usize,
+    /// How much of the batch a flush has dealt with.
     messages_done: usize,
+    datagrams_done: usize,
     posted_done: usize,
     /// The messages point into `copy`, not at the application's buffers.
     copied: bool,
@@ -70,11 +86,13 @@ impl Sender {
     pub fn new(socket: &Socket) -> Sender {
         Sender {
             gso: socket.knows_gso(),
-            gso_bytes: if socket.name.is_ipv4() { GSO_BYTES_V4 } else { GSO_BYTES_V6 },
+            shortcuts: Shortcuts::default(),
             messages: Vec::new(),
             iovs: Vec::new(),
             posted: Vec::new(),
+            datagrams: 0,
             messages_done: 0,
+            datagrams_done: 0,
             posted_done: 0,
             copied: false,
             copy: Vec::new(),
@@ -95,29 +113,58 @@ impl Sender {
     /// False while the batch is full, or the rest of the last one waits for room in the socket.
     #[inline]
     pub fn has_room(&self) -> bool {
-        !self.copied && self.posted.len() < BATCH
+        !self.copied && self.datagrams < BATCH
     }
 
-    /// Adds a datagram of `len` bytes, at most 65535, to the batch, which must have room.
+    /// Sends `post` without the steps of a batch, if nothing is before it. Returns whether it left;
+    /// if not, a batch will meet the cause again and deal with it.
     ///
     /// # Safety
-    /// The memory of `parts` stays readable until the next `flush` returns.
+    /// The memory of the post's parts is readable.
     #[inline(always)]
-    pub unsafe fn queue(
-        &mut self,
-        av: &Av,
-        route: fi_addr_t,
-        parts: &[iovec],
-        len: usize,
-        posted: Posted,
-    ) -> Result {
-        if !(self.gso && matches!(self.messages.last(), Some(last) if last.takes(route, len, self.gso_bytes)))
-        {
-            self.open_message(av, route, parts, len)?;
+    pub unsafe fn send_alone(&mut self, socket: &Socket, post: &Post<'_>, cq: &Cq) -> bool {
+        if !self.is_idle() || !(self.gso || post.segment == post.bytes) {
+            return false;
         }
-        let last = self.messages.len() - 1;
-        let message = &mut self.messages[last];
-        for part in parts.iter().filter(|part| part.iov_len > 0) {
+        let message = Message { bytes: post.bytes, iovs: post.parts.len(), ..Message::empty(post, 0) };
+        // SAFETY: the caller's promise.
+        if unsafe { message.send(socket, self.shortcuts.find(post.route, &post.to), post.parts) }.is_err() {
+            return false;
+        }
+        self.shortcuts.note_send(post.route, &post.to, socket);
+        if post.report {
+            cq.completions().succeed(entry(post.context));
+        }
+        true
+    }
+
+    /// Adds `post` to the batch, which must have room.
+    ///
+    /// # Safety
+    /// The memory of its parts stays readable until the next `flush` returns.
+    #[inline(never)]
+    pub unsafe fn queue(&mut self, post: &Post<'_>) {
+        match post.parts {
+            [run] if !self.gso && post.segment < post.bytes => {
+                for datagram in datagrams_of(*run, post.segment) {
+                    let bytes = datagram.iov_len;
+                    self.append(&Post { parts: &[datagram], bytes, segment: bytes, ..*post });
+                }
+            }
+            _ => self.append(post),
+        }
+        self.posted.push(Posted { position: self.datagrams - 1, context: post.context, report: post.report });
+    }
+
+    fn append(&mut self, post: &Post<'_>) {
+        let datagrams = if post.segment < post.bytes { post.bytes.div_ceil(post.segment) } else { 1 };
+        if !(self.gso && datagrams == 1 && self.messages.last().is_some_and(|last| last.takes(post))) {
+            self.messages.push(Message::empty(post, self.iovs.len()));
+            // The first part grows this iovec, and so cannot grow the last one of another message.
+            let iov_base = post.parts.first().map_or(ptr::null_mut(), |part| part.iov_base);
+            self.iovs.push(iovec { iov_base, iov_len: 0 });
+        }
+        for part in post.parts.iter().filter(|part| part.iov_len > 0) {
             match self.iovs.last_mut() {
                 Some(tail) if tail.iov_base.wrapping_byte_add(tail.iov_len) == part.iov_base => {
                     tail.iov_len += part.iov_len;
@@ -125,28 +172,19 @@ impl Sender {
                 _ => self.iovs.push(*part),
             }
         }
+        let last = self.messages.len() - 1;
+        let message = &mut self.messages[last];
         message.iovs = self.iovs.len() - message.first_iov;
-        message.datagrams += 1;
-        message.bytes += len;
-        self.posted.push(posted);
-        Ok(())
-    }
-
-    /// Out of line, to keep the code for the other datagrams of a run short.
-    #[inline(never)]
-    fn open_message(&mut self, av: &Av, route: fi_addr_t, parts: &[iovec], len: usize) -> Result {
-        self.messages.push(Message::empty(route, av.name(route)?, len, self.iovs.len()));
-        // The first part grows this iovec, and so cannot grow the last one of another message.
-        let iov_base = parts.first().map_or(ptr::null_mut(), |part| part.iov_base);
-        self.iovs.push(iovec { iov_base, iov_len: 0 });
-        Ok(())
+        message.datagrams += datagrams;
+        message.bytes += post.bytes;
+        self.datagrams += datagrams;
     }
 
     /// Sends the batch. What finds the socket full is copied, and left for the next flush.
     pub fn flush(&mut self, socket: &Socket, completions: &mut Completions) {
         while self.messages_done < self.messages.len() {
             match self.transmit(socket) {
-                Ok(messages) => (0..messages).for_each(|_| self.finish_message(None, completions)),
+                Ok(messages) => (0..messages).for_each(|_| self.finish_message(socket, None, completions)),
                 Err(Errno(libc::EINTR)) => {}
                 Err(Errno::AGAIN) => return self.copy_rest(),
                 Err(Errno(libc::EIO | libc::EINVAL | libc::EMSGSIZE | libc::EOPNOTSUPP))
@@ -154,66 +192,57 @@ impl Sender {
                 {
                     self.split_message();
                 }
-                Err(errno) => self.finish_message(Some(errno), completions),
+                Err(errno) => self.finish_message(socket, Some(errno), completions),
             }
         }
         self.messages.clear();
         self.iovs.clear();
         self.posted.clear();
-        (self.messages_done, self.posted_done, self.copied, self.trial) = (0, 0, false, None);
+        (self.datagrams, self.messages_done, self.datagrams_done, self.posted_done) = (0, 0, 0, 0);
+        (self.copied, self.trial) = (false, None);
     }
 
-    /// Makes the cheapest system call that carries what is left, and counts the messages it took.
+    /// Makes one system call, for the next messages that share a socket, and counts those it took.
+    /// All that go to one destination take the same socket, or they could overtake each other.
     fn transmit(&mut self, socket: &Socket) -> Result<usize> {
-        let fd = socket.fd();
+        let left = &self.messages[self.messages_done..];
+        let shortcut_of = |message: &Message| self.shortcuts.find(message.route, &message.to);
+        let shortcut = shortcut_of(&left[0]);
+        let count = left.iter().take_while(|message| shortcut_of(message) == shortcut).count();
         // SAFETY: the headers point into `self`, and the iovecs at memory promised to `queue` or in `copy`.
         unsafe {
-            match &self.messages[self.messages_done..] {
-                [lone @ Message { datagrams: 1, iovs: 1, .. }] => {
-                    let (iovec { iov_base, iov_len }, to) = (self.iovs[lone.first_iov], lone.to.as_bytes());
-                    outcome(libc::syscall(libc::SYS_sendto, fd, iov_base, iov_len, 0, to.as_ptr(), to.len()))
-                        .map(|_| 1)
-                }
-                [lone] => {
-                    outcome(libc::syscall(libc::SYS_sendmsg, fd, &lone.header(&self.iovs), 0)).map(|_| 1)
-                }
-                many => {
-                    self.headers.clear();
-                    let header =
-                        |message: &Message| mmsghdr { msg_hdr: message.header(&self.iovs), msg_len: 0 };
-                    self.headers.extend(many.iter().map(header));
-                    outcome(libc::syscall(
-                        libc::SYS_sendmmsg,
-                        fd,
-                        self.headers.as_mut_ptr(),
-                        many.len() as c_uint,
-                        0,
-                    ))
-                }
+            if count == 1 {
+                return left[0].send(socket, shortcut, &self.iovs).map(|_| 1);
             }
+            let header =
+                |message: &Message| mmsghdr { msg_hdr: message.header(shortcut, &self.iovs), msg_len: 0 };
+            self.headers.clear();
+            self.headers.extend(left[..count].iter().map(header));
+            let fd = shortcut.unwrap_or(socket.fd());
+            outcome(libc::syscall(libc::SYS_sendmmsg, fd, self.headers.as_mut_ptr(), count as c_uint, 0))
         }
     }
 
-    fn finish_message(&mut self, failure: Option<Errno>, completions: &mut Completions) {
+    fn finish_message(&mut self, socket: &Socket, failure: Option<Errno>, completions: &mut Completions) {
+        let Message { route, to, datagrams, .. } = self.messages[self.messages_done];
         if self.trial == Some(self.messages_done) && failure.is_none() && mem::take(&mut self.gso) {
-            let to = self.messages[self.messages_done].to.address().ip();
+            let to = to.address().ip();
             log::info!("the route to {to} refuses UDP segmentation offload; sending without it");
         }
-        let datagrams = self.messages[self.messages_done].datagrams;
-        for posted in &self.posted[self.posted_done..][..datagrams] {
-            let entry = || fi_cq_tagged_entry {
-                op_context: posted.context,
-                flags: FI_MSG | FI_SEND,
-                ..Default::default()
-            };
-            match failure {
-                Some(errno) => completions.fail(entry(), errno, 0),
-                None if posted.report => completions.succeed(entry()),
-                None => {}
+        for position in self.datagrams_done..self.datagrams_done + datagrams {
+            let posted = self.posted.get(self.posted_done).filter(|posted| posted.position == position);
+            match (failure, posted) {
+                (Some(errno), _) => {
+                    completions.fail(entry(posted.map_or(ptr::null_mut(), |posted| posted.context)), errno, 0)
+                }
+                (None, Some(posted)) if posted.report => completions.succeed(entry(posted.context)),
+                (None, _) => {}
             }
+            self.posted_done += usize::from(posted.is_some());
         }
         self.messages_done += 1;
-        self.posted_done += datagrams;
+        self.datagrams_done += datagrams;
+        self.shortcuts.note_send(route, &to, socket);
     }
 
     /// Lets go of the application's buffers. Each message that is left becomes one iovec.
@@ -242,49 +271,87 @@ impl Sender {
     fn split_message(&mut self) {
         self.copy_rest();
         let whole = self.messages[self.messages_done];
-        let (base, segment) = (self.iovs[whole.first_iov].iov_base, usize::from(whole.segment.bytes));
-        let singles = (0..whole.bytes).step_by(segment).map(|offset| {
-            let bytes = segment.min(whole.bytes - offset);
-            self.iovs.push(iovec { iov_base: base.wrapping_byte_add(offset), iov_len: bytes });
-            Message { datagrams: 1, bytes, first_iov: self.iovs.len() - 1, ..whole }
+        let singles = datagrams_of(self.iovs[whole.first_iov], whole.segment.bytes.into()).map(|datagram| {
+            self.iovs.push(datagram);
+            Message { datagrams: 1, bytes: datagram.iov_len, first_iov: self.iovs.len() - 1, ..whole }
         });
         self.messages.splice(self.messages_done..=self.messages_done, singles);
         self.trial = Some(self.messages_done);
     }
 }
 
+fn datagrams_of(run: iovec, segment: usize) -> impl Iterator<Item = iovec> {
+    (0..run.iov_len).step_by(segment).map(move |offset| iovec {
+        iov_base: run.iov_base.wrapping_byte_add(offset),
+        iov_len: segment.min(run.iov_len - offset),
+    })
+}
+
 impl Message {
-    /// Whether one more datagram can be a segment of this message.
-    #[inline(always)]
-    fn takes(&self, route: fi_addr_t, len: usize, gso_bytes: usize) -> bool {
+    /// Whether a posted datagram can be one more segment of this message.
+    fn takes(&self, post: &Post<'_>) -> bool {
         let segment = usize::from(self.segment.bytes);
-        self.route == route
-            && (1..=segment).contains(&len)
+        self.route == post.route
+            && (1..=segment).contains(&post.bytes)
             && self.bytes == self.datagrams * segment
-            && self.datagrams < GSO_SEGMENTS
-            && self.bytes + len <= gso_bytes
+            && self.datagrams < RUN_DATAGRAMS
+            && self.bytes + post.bytes <= RUN_BYTES
     }
 
-    #[inline]
-    fn empty(route: fi_addr_t, to: SocketName, segment_bytes: usize, first_iov: usize) -> Message {
+    #[inline(always)]
+    fn empty(post: &Post<'_>, first_iov: usize) -> Message {
         // SAFETY: all zeroes is a valid `cmsghdr`.
         let mut header: libc::cmsghdr = unsafe { mem::zeroed() };
         header.cmsg_len = (size_of::<libc::cmsghdr>() + size_of::<u16>()) as _;
         header.cmsg_level = libc::SOL_UDP;
         header.cmsg_type = libc::UDP_SEGMENT;
-        let segment = SegmentSize { header, bytes: segment_bytes as u16, padding: [0; 6] };
-        Message { route, to, segment, datagrams: 0, bytes: 0, first_iov, iovs: 0 }
+        let segment = SegmentSize { header, bytes: post.segment as u16, padding: [0; 6] };
+        Message { route: post.route, to: post.to, segment, datagrams: 0, bytes: 0, first_iov, iovs: 0 }
     }
 
-    #[inline]
-    fn header(&self, iovs: &[iovec]) -> msghdr {
+    #[inline(always)]
+    fn is_segmented(&self) -> bool {
+        self.bytes > self.segment.bytes.into()
+    }
+
+    /// What to tell the kernel of the destination: nothing, or it would look the route up again.
+    #[inline(always)]
+    fn destination(&self, shortcut: Option<RawFd>) -> (*const u8, usize) {
+        if shortcut.is_some() {
+            (ptr::null(), 0)
+        } else {
+            (self.to.as_bytes().as_ptr(), self.to.as_bytes().len())
+        }
+    }
+
+    /// Makes the cheapest system call that carries this message alone.
+    ///
+    /// # Safety
+    /// The message's iovecs point at readable memory.
+    #[inline(always)]
+    unsafe fn send(&self, socket: &Socket, shortcut: Option<RawFd>, iovs: &[iovec]) -> Result<usize> {
+        let fd = shortcut.unwrap_or(socket.fd());
+        // SAFETY: the caller's promise; the rest points into `self`.
+        outcome(unsafe {
+            if self.iovs == 1 && !self.is_segmented() {
+                let (iovec { iov_base, iov_len }, (to, to_len)) =
+                    (iovs[self.first_iov], self.destination(shortcut));
+                libc::syscall(libc::SYS_sendto, fd, iov_base, iov_len, 0, to, to_len)
+            } else {
+                libc::syscall(libc::SYS_sendmsg, fd, &self.header(shortcut, iovs), 0)
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn header(&self, shortcut: Option<RawFd>, iovs: &[iovec]) -> msghdr {
         // SAFETY: all zeroes is a valid `msghdr`.
         let mut header: msghdr = unsafe { mem::zeroed() };
-        header.msg_name = self.to.as_bytes().as_ptr().cast_mut().cast();
-        header.msg_namelen = self.to.as_bytes().len() as _;
+        let (to, to_len) = self.destination(shortcut);
+        (header.msg_name, header.msg_namelen) = (to.cast_mut().cast(), to_len as _);
         header.msg_iov = iovs[self.first_iov..].as_ptr().cast_mut();
         header.msg_iovlen = self.iovs as _;
-        if self.datagrams > 1 {
+        if self.is_segmented() {
             header.msg_control = (&raw const self.segment).cast_mut().cast();
             header.msg_controllen = size_of::<SegmentSize>() as _;
         }

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_long};
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsRawFd, RawFd};
 
 use libc::{SOL_IP, SOL_IPV6, SOL_SOCKET, SOL_UDP};
@@ -12,6 +12,9 @@ use socket2::{Domain, Type};
 use crate::provider::object::{Errno, Result};
 
 const ECT_0: c_int = 0b10;
+/// Multicast groups, so no unicast packet matches a socket that is bound to one. They are never joined.
+const NOWHERE_V4: Ipv4Addr = Ipv4Addr::new(239, 255, 0, 0);
+const NOWHERE_V6: Ipv6Addr = Ipv6Addr::new(0xff15, 0, 0, 0, 0, 0, 0, 1);
 
 pub struct Socket {
     socket: socket2::Socket,
@@ -20,17 +23,48 @@ pub struct Socket {
 
 impl Socket {
     pub fn bind(address: SocketAddr) -> Result<Socket> {
-        let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?;
+        let socket = datagram_socket(address)?;
         socket.bind(&address.into())?;
         let name = socket.local_addr()?.as_socket().ok_or(Errno::INVALID)?.into();
         let socket = Socket { socket, name };
-        // Never fragment, and ignore ICMP: whoever uses us finds the path's MTU by probing.
-        if address.is_ipv4() {
-            socket.set(SOL_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE)?;
-        } else {
-            socket.set(SOL_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE)?;
-        }
+        socket.never_fragment()?;
         Ok(socket)
+    }
+
+    /// A socket connected to `to`, whose packets cannot be told from this one's, and which receives
+    /// nothing. Bound to our port on a multicast address, it takes its source address from the route,
+    /// while replies and ICMP errors still come to this socket.
+    pub fn twin(&self, to: SocketAddr) -> io::Result<Socket> {
+        let own = self.name.address();
+        let scout = datagram_socket(own)?;
+        scout.connect(&to.into())?;
+        if scout.local_addr()?.as_socket().map(|source| source.ip()) != Some(own.ip()) {
+            return Err(io::Error::other("its route has another source address"));
+        }
+        let socket = datagram_socket(own)?;
+        let nowhere: IpAddr = if own.is_ipv4() { NOWHERE_V4.into() } else { NOWHERE_V6.into() };
+        socket.set_reuse_address(true)?;
+        socket.bind(&SocketAddr::new(nowhere, own.port()).into())?;
+        socket.connect(&to.into())?;
+        // Linux reports twice what it was given.
+        socket.set_send_buffer_size(self.socket.send_buffer_size()? / 2)?;
+        if own.is_ipv4() {
+            socket.set_tos_v4(self.socket.tos_v4()?)?;
+        } else {
+            socket.set_tclass_v6(self.socket.tclass_v6()?)?;
+        }
+        let twin = Socket { socket, name: self.name };
+        twin.never_fragment().map_err(|Errno(errno)| io::Error::from_raw_os_error(errno))?;
+        Ok(twin)
+    }
+
+    /// This also ignores ICMP: whoever uses us finds the path's MTU by probing.
+    fn never_fragment(&self) -> Result {
+        if self.name.is_ipv4() {
+            self.set(SOL_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE)
+        } else {
+            self.set(SOL_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE)
+        }
     }
 
     #[inline]
@@ -74,6 +108,10 @@ impl Socket {
         outcome(unsafe { libc::setsockopt(self.fd(), level, option, (&raw const value).cast(), len) }.into())
             .map(drop)
     }
+}
+
+fn datagram_socket(family_of: SocketAddr) -> io::Result<socket2::Socket> {
+    socket2::Socket::new(Domain::for_address(family_of), Type::DGRAM.nonblocking(), None)
 }
 
 /// The result of a system call. The data path makes them through `libc::syscall`: the named
