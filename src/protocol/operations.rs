@@ -14,6 +14,8 @@ use crate::wire::{Atomic, Frame};
 const LARGEST_COPY: u64 = 16 << 10;
 /// But not behind this much that has yet to leave, or a slow receiver would pile copies up.
 const LONGEST_QUEUE_TO_COPY: u64 = 1 << 20;
+/// One this long, with nothing before it, is copied only after its chance to leave.
+const LEAST_LATE_COPY: u64 = 2 << 10;
 /// A lent fragment this short that left at once is copied afterwards. The copy overlaps the
 /// flight, and frees the sender from waiting for an ACK.
 const LARGEST_LATE_COPY: u64 = 128 << 10;
@@ -24,6 +26,8 @@ pub struct Ticket {
     start: u64,
     end: u64,
     on_loan: bool,
+    /// The loan ends in `complete`, whether or not the fragment has left.
+    is_brief: bool,
 }
 
 /// Where a one-sided operation acts.
@@ -88,7 +92,8 @@ impl<H: Host> Transport<H> {
         let (outbound, pool) = (&mut self.endpoints[index].outbound, &mut self.shared.pool);
         let len = len_of(parts);
         let (start, mut on_loan) = (outbound.end(), false);
-        let lends = lend && (len > LARGEST_COPY || outbound.unposted() > LONGEST_QUEUE_TO_COPY);
+        let is_brief = (LEAST_LATE_COPY..=LARGEST_COPY).contains(&len) && outbound.unposted() == 0;
+        let lends = lend && (is_brief || len > LARGEST_COPY || outbound.unposted() > LONGEST_QUEUE_TO_COPY);
         outbound.push_frame(Frame::Fragment { tag, len }, pool);
         for part in parts {
             if lends {
@@ -99,7 +104,7 @@ impl<H: Host> Transport<H> {
         }
         let end = outbound.end();
         self.touch(index);
-        Ok(Ticket { index, start, end, on_loan })
+        Ok(Ticket { index, start, end, on_loan, is_brief })
     }
 
     /// `send` and `complete` in one step, for a short fragment behind others that wait for a batch to
@@ -139,13 +144,15 @@ impl<H: Host> Transport<H> {
     pub fn complete(&mut self, ticket: Ticket, token: H::Token) -> bool {
         let endpoint = &mut self.endpoints[ticket.index];
         let has_left = endpoint.outbound.posted() >= ticket.end;
-        if has_left && (!ticket.on_loan || ticket.end - ticket.start <= LARGEST_LATE_COPY) {
-            if ticket.on_loan {
-                endpoint.outbound.end_loans(ticket.start, None, &mut self.shared.pool);
-            }
+        let is_copied_now = ticket.is_brief || (has_left && ticket.end - ticket.start <= LARGEST_LATE_COPY);
+        if ticket.on_loan && is_copied_now {
+            endpoint.outbound.end_loans(ticket.start, None, &mut self.shared.pool);
+        }
+        let on_loan = ticket.on_loan && !is_copied_now;
+        if has_left && !on_loan {
             return true;
         }
-        let sends = if ticket.on_loan { &mut endpoint.pending.lent } else { &mut endpoint.pending.copied };
+        let sends = if on_loan { &mut endpoint.pending.lent } else { &mut endpoint.pending.copied };
         sends.push_back((ticket.end, token));
         false
     }

@@ -62,6 +62,8 @@ pub struct Path {
     pub unasked: u32,
     /// The last data left more behind it, so the credit is a busy sender's share.
     pub has_backlog: bool,
+    /// The last ACK came with data, so the next is not likely to be delayed.
+    pub acks_ride_on_replies: bool,
     congestion: Congestion,
     credit: u32,
     marks: u16,
@@ -95,6 +97,7 @@ impl Path {
             claim: Claim::default(),
             unasked: 0,
             has_backlog: false,
+            acks_ride_on_replies: false,
             congestion: Congestion::default(),
             credit: FIRST_CREDIT,
             marks: 0,
@@ -179,7 +182,9 @@ impl Path {
         if self.hotel.is_empty() {
             return NEVER;
         }
-        let timeout = self.rtt.probe_timeout();
+        // Where loss is common and replies are prompt, a wasted probe costs less than a late one.
+        let is_eager = self.acks_ride_on_replies && self.is_lossy(self.timer_start);
+        let timeout = if is_eager { self.rtt.reply_timeout() } else { self.rtt.probe_timeout() };
         let silence = self.timer_start.saturating_sub(self.silent_since);
         let slowest = (silence / 8).clamp(BRISK_PROBES, SLOWEST_PROBES).max(timeout);
         self.timer_start + (timeout << self.probes.min(16)).min(slowest)
@@ -196,6 +201,18 @@ impl Path {
             Some(_) => 0,
             None => NEVER,
         }
+    }
+
+    /// The ACK confirms all that is in flight, which is too little to be in anything's way.
+    #[inline]
+    pub fn is_routine(&self, ack: &Ack<'_>) -> bool {
+        let next = self.hotel.next_number();
+        self.chosen
+            && self.probes == 0
+            && ack.largest == (next - 1) as u32
+            && ack.ranges(next - 1).next().is_some_and(|run| run.start <= next - u64::from(self.hotel.span()))
+            && (ack.marks, ack.credit) == (self.marks, self.credit)
+            && self.hotel.in_flight() <= self.window() / 8
     }
 
     /// `None` if the ACK names a packet that was never sent.

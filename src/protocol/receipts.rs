@@ -6,8 +6,9 @@ use super::hotel::FIRST_NUMBER;
 use super::time::{MICROSECOND, NEVER, Nanos};
 use crate::wire::{Ack, Head, Header, MAX_ACK_RANGES, expand_number};
 
-/// How long an ACK that nobody waits for may wait for data to travel with.
-pub const ACK_DELAY: Nanos = 30 * MICROSECOND;
+/// How long an ACK that nobody waits for may wait for data to travel with. Sooner, it would often
+/// leave in the midst of a burst, just before the reply.
+pub const ACK_DELAY: Nanos = 50 * MICROSECOND;
 
 pub struct Receipts {
     /// Runs of numbers as `(first, last)`, oldest first.

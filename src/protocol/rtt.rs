@@ -64,9 +64,18 @@ impl Rtt {
 
     /// How long a silence must last before it is worth a probe.
     pub fn probe_timeout(&self) -> Nanos {
+        self.timeout_allowing(self.lag.max(ACK_DELAY))
+    }
+
+    /// The same, if the ACK is expected on a reply.
+    pub fn reply_timeout(&self) -> Nanos {
+        self.timeout_allowing(self.lag)
+    }
+
+    fn timeout_allowing(&self, ack_delay: Nanos) -> Nanos {
         if self.smoothed == 0 {
             return FIRST_TIMEOUT;
         }
-        self.smoothed + (4 * self.variance).max(JITTER) + ACK_DELAY + 2 * self.lag
+        self.smoothed + (4 * self.variance).max(JITTER) + ack_delay + self.lag
     }
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::counters::Counters;
 use super::credit::Credits;
+use super::endpoint::DeferredAck;
 use super::host::{Event, Host};
 use super::pool::Pool;
 use super::regions::Regions;
@@ -56,6 +57,7 @@ pub struct Shared<H: Host> {
     pub warnings: Vec<String>,
     /// The packet being built.
     pub head: Head,
+    pub deferred_ack: Option<DeferredAck>,
     pub live_endpoints: usize,
     /// Closing ended with data that a peer had not acknowledged.
     pub abandoned_data: bool,
@@ -82,6 +84,7 @@ impl<H: Host> Shared<H> {
             events: VecDeque::new(),
             warnings: Vec::new(),
             head: Head::default(),
+            deferred_ack: None,
             live_endpoints: 0,
             abandoned_data: false,
         }

@@ -119,6 +119,16 @@ impl<H: Host> Transport<H> {
         }
     }
 
+    #[inline(always)]
+    fn apply_deferred_ack(&mut self) {
+        if self.shared.deferred_ack.is_some()
+            && let Some(deferred) = self.shared.deferred_ack.take()
+            && let Some(index) = self.index_of(deferred.peer)
+        {
+            self.endpoints[index].on_deferred_ack(&deferred, &mut self.shared);
+        }
+    }
+
     /// Takes any datagram at all, or several of a peer's that the kernel has merged.
     #[inline]
     pub fn receive(&mut self, read: &[u8], arrival: Arrival, now: Nanos) {
@@ -148,6 +158,7 @@ impl<H: Host> Transport<H> {
 
     #[inline]
     fn on_packet(&mut self, packet: &Packet<'_>, rest: &mut Datagrams<'_>, arrival: Arrival, now: Nanos) {
+        self.apply_deferred_ack();
         let key = sender_key(packet.header.key, self.shared.address.key);
         let is_greeting = || packet.header.kind == Kind::Hello && Address::peek_key(packet.body) == Ok(key);
         let index = match self.index_of(Peer(key)) {
@@ -191,6 +202,7 @@ impl<H: Host> Transport<H> {
                 break;
             };
             self.timers.pop();
+            self.apply_deferred_ack();
             if let Some(endpoint) = self.endpoints.get_mut(index).filter(|endpoint| endpoint.armed_at == at) {
                 endpoint.armed_at = NEVER;
                 if !endpoint.has_ended() {
@@ -239,6 +251,7 @@ impl<H: Host> Transport<H> {
         now: Nanos,
         outlet: &mut impl Outlet,
     ) -> usize {
+        self.apply_deferred_ack();
         let endpoint = &mut self.endpoints[index];
         let sent = if with_data { endpoint.send_data(now, &mut self.shared, outlet) } else { 0 };
         let is_done = endpoint.send_control(now, &mut self.shared, outlet);
@@ -279,6 +292,7 @@ impl<H: Host> Transport<H> {
     /// Cancels whatever closing has left. Returns whether every peer that is still there has
     /// acknowledged everything.
     pub fn finish_close(&mut self) -> bool {
+        self.apply_deferred_ack();
         for (_, endpoint) in &mut self.endpoints {
             let failure = if endpoint.is_drained() { Failure::Cancelled } else { Failure::Unreachable };
             endpoint.end(failure, &mut self.shared);

@@ -16,6 +16,7 @@ use super::shared::Shared;
 use super::time::{NEVER, Nanos};
 use crate::wire::Address;
 
+pub use receive::DeferredAck;
 pub use transmit::BATCH_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,8 +1,8 @@
 //! What an endpoint does with a packet from its peer.
 
-use super::{Endpoint, Life};
+use super::{BATCH_BYTES, Endpoint, Life};
 use crate::protocol::assembler::Effects;
-use crate::protocol::host::{Arrival, Failure, Host};
+use crate::protocol::host::{Arrival, Failure, Host, Peer};
 use crate::protocol::path::{Health, Outcome};
 use crate::protocol::reorder::{Verdict, WINDOW};
 use crate::protocol::shared::Shared;
@@ -14,6 +14,16 @@ use crate::wire::{Ack, Datagrams, Kind, Packet};
 const HEAVY_FLIGHT: u16 = 8;
 /// How long a rail counts as loaded after the last sign of it.
 const LOAD_MEMORY: Nanos = 10 * MILLISECOND;
+
+/// An ACK that came with a message, put aside so that the reply can leave first. It must be applied
+/// before anything else is received, timed or resent.
+pub struct DeferredAck {
+    pub peer: Peer,
+    path: usize,
+    at: Nanos,
+    fields: Ack<'static>,
+    range: [u8; 4],
+}
 
 impl<H: Host> Endpoint<H> {
     /// Also takes the plain segments that follow `packet` in its read.
@@ -44,11 +54,20 @@ impl<H: Host> Endpoint<H> {
         counters.ecn_marks += u64::from(arrival.congested);
         self.heard_at = now;
         let index = self.path_index((arrival.rail as u8, header.rail), shared);
-        if let Some(ack) = packet.ack.as_ref().filter(|_| !self.has_ended())
-            && !self.on_ack(index, ack, arrival.at, shared)
-        {
-            shared.rails[arrival.rail].counters.dropped_malformed += 1;
-            return;
+        if let Some(ack) = packet.ack.as_ref().filter(|_| !self.has_ended()) {
+            let has_chunk = header.kind == Kind::Segment && !packet.body.is_empty();
+            self.paths[index].acks_ride_on_replies = has_chunk;
+            if has_chunk
+                && let Ok(range) = ack.encoded_ranges.try_into()
+                && self.can_defer(index, ack)
+            {
+                let fields = Ack { encoded_ranges: &[], ..*ack };
+                shared.deferred_ack =
+                    Some(DeferredAck { peer: self.peer(), path: index, at: arrival.at, fields, range });
+            } else if !self.on_ack(index, ack, arrival.at, shared) {
+                shared.rails[arrival.rail].counters.dropped_malformed += 1;
+                return;
+            }
         }
         match header.kind {
             Kind::Ack => return,
@@ -65,7 +84,32 @@ impl<H: Host> Endpoint<H> {
         self.paths[index].receipts.record(header, arrival.at, arrival.congested, now);
     }
 
+    /// The ACK is sound, shows no loss, and nothing waits for it: no send, and no room for the next.
+    #[inline]
+    fn can_defer(&self, index: usize, ack: &Ack<'_>) -> bool {
+        let outbound = &self.outbound;
+        ack.received == outbound.end()
+            && ack.received == outbound.posted()
+            && outbound.has_window_for(BATCH_BYTES as u64)
+            && !outbound.has_lost()
+            && self.pending.lent.is_empty()
+            && self.life == Life::Open
+            && self.paths[index].is_routine(ack)
+    }
+
+    pub fn on_deferred_ack(&mut self, deferred: &DeferredAck, shared: &mut Shared<H>) {
+        if !self.has_ended() {
+            self.on_ack(
+                deferred.path,
+                &Ack { encoded_ranges: &deferred.range, ..deferred.fields },
+                deferred.at,
+                shared,
+            );
+        }
+    }
+
     /// Returns false if the ACK tells of something that was never sent.
+    #[inline(never)]
     fn on_ack(&mut self, index: usize, ack: &Ack<'_>, at: Nanos, shared: &mut Shared<H>) -> bool {
         if ack.received > self.outbound.posted() {
             return false;
