@@ -123,7 +123,7 @@ impl World {
         let parts = [0..len.min(14), len.min(14)..len].map(|range| memory.view(range));
         let tag = serial as u8;
         let has_joined = mode == Mode::Queued
-            && process.call(|transport| transport.join_burst(peer, tag, &parts, serial)).is_ok();
+            && process.call(|transport| transport.join_burst(peer, tag, &parts, &mut Some(serial)));
         let queue = |transport: &mut Transport<_>| transport.send(peer, tag, &parts, mode != Mode::Copied);
         let ticket = (!has_joined).then(|| process.call(queue)).transpose()?;
         drop(parts);

@@ -44,7 +44,7 @@ impl<T> Engine<T> {
     /// Sends the concatenation of `parts`, which must stay unchanged until the send is complete.
     /// Parts under 1 KiB are copied before it returns.
     /// A send is not complete before it has left, so a caller that waits for it also flushes it.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &self,
         peer: Peer,
@@ -54,38 +54,72 @@ impl<T> Engine<T> {
         token: T,
     ) -> Result<Sent, Error> {
         let mut state = self.lock()?;
-        let at_once = urgency == Urgency::AtOnce;
-        let joined = if at_once { Err(token) } else { state.transport.join_burst(peer, tag, parts, token) };
-        let Err(token) = joined else {
+        let mut token = Some(token);
+        if urgency != Urgency::AtOnce {
+            state.transport.join_burst(peer, tag, parts, &mut token);
+        }
+        let Some(token) = token else {
             self.signals.note_activity();
             return Ok(Sent::Pending);
         };
-        let departure = self.departure(&state, state.transport.backlog(peer)?, urgency);
+        self.send_in_full(&mut state, peer, tag, parts, urgency, token)
+    }
+
+    /// Out of line, to keep the way of a burst's sends short.
+    #[inline(never)]
+    fn send_in_full(
+        &self,
+        state: &mut State<T>,
+        peer: Peer,
+        tag: u8,
+        parts: &[Span],
+        urgency: Urgency,
+        token: T,
+    ) -> Result<Sent, Error> {
+        let at_once = urgency == Urgency::AtOnce;
+        let departure = self.departure(state, state.transport.backlog(peer)?, urgency);
         if at_once {
-            Self::check_at_once(&state, peer, parts, departure)?;
+            Self::check_at_once(state, peer, parts, departure)?;
         }
         let ticket = state.transport.send(peer, tag, parts, !at_once)?;
-        self.dispatch(&mut state, peer, departure);
+        self.dispatch(state, peer, departure);
         let is_complete = at_once || state.transport.complete(ticket, token);
-        self.keep_up(&mut state);
+        self.keep_up(state);
         Ok(if is_complete { Sent::Complete } else { Sent::Pending })
     }
 
     /// Sends a copy of `parts`, with no completion. As nobody will wait for it, it waits for
     /// company only when asked to, or in an upcall.
+    #[inline(always)]
     pub fn send_copy(&self, peer: Peer, tag: u8, parts: &[Span], urgency: Urgency) -> Result<(), Error> {
         let mut state = self.lock()?;
+        if urgency == Urgency::More && state.transport.join_burst(peer, tag, parts, &mut None) {
+            self.signals.note_activity();
+            return Ok(());
+        }
+        self.send_copy_in_full(&mut state, peer, tag, parts, urgency)
+    }
+
+    #[inline(never)]
+    fn send_copy_in_full(
+        &self,
+        state: &mut State<T>,
+        peer: Peer,
+        tag: u8,
+        parts: &[Span],
+        urgency: Urgency,
+    ) -> Result<(), Error> {
         if state.transport.backlog(peer)?.unacknowledged >= MOST_UNACKNOWLEDGED {
             return Err(Error::Again);
         }
         let waits = urgency == Urgency::More || self.is_delivering();
         let departure = if waits { Departure::Later } else { Departure::At(clock()) };
         if urgency == Urgency::AtOnce {
-            Self::check_at_once(&state, peer, parts, departure)?;
+            Self::check_at_once(state, peer, parts, departure)?;
         }
         state.transport.send(peer, tag, parts, false)?;
-        self.dispatch(&mut state, peer, departure);
-        self.keep_up(&mut state);
+        self.dispatch(state, peer, departure);
+        self.keep_up(state);
         Ok(())
     }
 

@@ -49,7 +49,7 @@ pub struct Backlog {
 
 #[inline(always)]
 fn len_of(parts: &[impl Memory]) -> u64 {
-    parts.iter().map(|part| part.bytes().len() as u64).fold(0, u64::saturating_add)
+    parts.iter().map(|part| part.bytes().len() as u64).sum()
 }
 
 impl<H: Host> Transport<H> {
@@ -107,25 +107,28 @@ impl<H: Host> Transport<H> {
         Ok(Ticket { index, start, end, on_loan, is_brief })
     }
 
-    /// `send` and `complete` in one step, for a short fragment behind others that wait for a batch to
-    /// fill. Gives the token back, and does nothing, in any other case.
+    /// The short way for a short fragment behind others that wait for a batch to fill: copies it, and
+    /// takes the token if there is one. Returns false, and does nothing, in any other case.
     #[inline(always)]
     pub fn join_burst(
         &mut self,
         peer: Peer,
         tag: u8,
         parts: &[H::Memory],
-        token: H::Token,
-    ) -> Result<(), H::Token> {
-        let Ok(index) = self.find_open(peer) else { return Err(token) };
+        token: &mut Option<H::Token>,
+    ) -> bool {
+        let Ok(index) = self.find_open(peer) else { return false };
         let endpoint = &mut self.endpoints[index];
         let (waiting, len) = (endpoint.outbound.unposted(), len_of(parts));
-        let joins = waiting > 0 && len <= LARGEST_COPY && waiting + len < BATCH_BYTES as u64;
-        if !(joins && endpoint.is_touched && endpoint.outbound.append_to_page(tag, len as u16, parts)) {
-            return Err(token);
+        let has_joined = waiting > 0
+            && len <= LARGEST_COPY
+            && waiting + len < BATCH_BYTES as u64
+            && endpoint.is_touched
+            && endpoint.outbound.append_to_page(tag, len as u16, parts);
+        if has_joined && let Some(token) = token.take() {
+            endpoint.pending.copied.push_back((endpoint.outbound.end(), token));
         }
-        endpoint.pending.copied.push_back((endpoint.outbound.end(), token));
-        Ok(())
+        has_joined
     }
 
     /// Sends one batch to `peer` alone. Returns whether any data left. The bookkeeping is left to the

@@ -114,7 +114,9 @@ impl<M: Memory> Outbound<M> {
         match self.pieces.back_mut() {
             Some(Piece { bytes: Bytes::Copied(page), .. }) if whole <= page.capacity() - page.len() => {
                 page.extend_from_slice(&header);
-                parts.iter().for_each(|part| page.extend_from_slice(part.bytes()));
+                for part in parts {
+                    page.extend_from_slice(part.bytes());
+                }
                 self.end += whole as u64;
                 true
             }

@@ -37,8 +37,11 @@ impl<H: Host> Pending<H> {
 
     fn complete_reached(&mut self, posted: u64, acked: u64, events: &mut VecDeque<Event<H::Token>>) {
         for (sends, reached) in [(&mut self.copied, posted), (&mut self.lent, acked)] {
-            let count = sends.partition_point(|(end, _)| *end <= reached);
-            events.extend(sends.drain(..count).map(|(_, token)| Event::Completed { token, result: Ok(0) }));
+            while sends.front().is_some_and(|(end, _)| *end <= reached)
+                && let Some((_, token)) = sends.pop_front()
+            {
+                events.push_back(Event::Completed { token, result: Ok(0) });
+            }
         }
     }
 

@@ -7,6 +7,7 @@ use libc::iovec;
 use libfabric_sys::*;
 
 use super::buffer::total_len;
+use super::message::Head;
 use super::ops::enter;
 use super::{receive, rma, send};
 use crate::provider::object::array;
@@ -49,9 +50,9 @@ calls!(MSG_OPS: fi_ops_msg for ep {
         post_send(ep, array(msg_iov, iov_count), addr, None, flagged(data, flags), context, Some(flags))
     };
     inject(buffer: *const c_void, len: usize, to: Address) =>
-        post_inject(ep, &one(buffer, len), to, None, None);
+        post_inject(ep, buffer, len, to, None, None);
     injectdata(buffer: *const c_void, len: usize, data: u64, to: Address) =>
-        post_inject(ep, &one(buffer, len), to, None, Some(data));
+        post_inject(ep, buffer, len, to, None, Some(data));
 });
 
 calls!(TAGGED_OPS: fi_ops_tagged for ep {
@@ -78,9 +79,9 @@ calls!(TAGGED_OPS: fi_ops_tagged for ep {
         post_send(ep, array(msg_iov, iov_count), addr, Some(tag), flagged(data, flags), context, Some(flags))
     };
     inject(buffer: *const c_void, len: usize, to: Address, tag: u64) =>
-        post_inject(ep, &one(buffer, len), to, Some(tag), None);
+        post_inject(ep, buffer, len, to, Some(tag), None);
     injectdata(buffer: *const c_void, len: usize, data: u64, to: Address, tag: u64) =>
-        post_inject(ep, &one(buffer, len), to, Some(tag), Some(data));
+        post_inject(ep, buffer, len, to, Some(tag), Some(data));
 });
 
 calls!(RMA_OPS: fi_ops_rma for ep {
@@ -149,17 +150,17 @@ unsafe fn post_send(
     unsafe { enter(ep, |ep| ep.send(&request(ep.transmit.flags(given)))) as isize }
 }
 
-#[inline]
+#[inline(always)]
 unsafe fn post_inject(
     ep: *mut fid_ep,
-    parts: &[iovec],
+    buffer: *const c_void,
+    len: usize,
     to: Address,
     tag: Option<u64>,
     data: Option<u64>,
 ) -> isize {
-    let request = send::Request { parts, to, tag, data, context: null_mut(), flags: FI_INJECT };
     // SAFETY: the caller's promise.
-    unsafe { enter(ep, |ep| ep.send(&request)) as isize }
+    unsafe { enter(ep, |ep| ep.inject(buffer.cast(), len, to, Head { tag, data, receipt: None })) as isize }
 }
 
 /// To or from one stretch of remote memory. `exactly` replaces all of the endpoint's flags.

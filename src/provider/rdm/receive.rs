@@ -235,7 +235,7 @@ impl Endpoint {
         unexpected.push(envelope, Message { source, head, body: body.into_owned() });
     }
 
-    #[inline]
+    #[inline(always)]
     fn place(
         &self,
         fetches: &mut Slab<Fetch>,
@@ -259,6 +259,7 @@ impl Endpoint {
     }
 
     /// Gets what fits of `regions`, with one get for each stretch that lies together on both sides.
+    #[inline(never)]
     fn fetch(&self, fetches: &mut Slab<Fetch>, mut fetch: Fetch, regions: &[Region], mut buffer: Buffer) {
         let token = Token::Fetch(fetches.vacant_key());
         for region in regions {
@@ -294,7 +295,7 @@ impl Endpoint {
         self.complete(fetch.outcome);
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete(&self, Outcome { mut entry, report, overflow, error }: Outcome) {
         let releases = report.share.and_then(Rc::into_inner).is_some();
         if releases {

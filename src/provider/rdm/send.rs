@@ -103,6 +103,25 @@ impl Endpoint {
         }
     }
 
+    /// `send`, less all that the inject calls cannot ask for.
+    ///
+    /// # Safety
+    /// `len` bytes at `buffer` are readable.
+    #[inline(always)]
+    pub(super) unsafe fn inject(&self, buffer: *const u8, len: usize, to: fi_addr_t, head: Head) -> Result {
+        let av = self.admit(&self.transmit)?;
+        require(len <= INJECT_SIZE, Errno(FI_EMSGSIZE))?;
+        let (peer, head) = (av.with_reliable(to, Name::peer)?, Encoded::new(head, None));
+        // SAFETY: both are copied before the engine's call returns.
+        let spans = unsafe { [Span::new(head.bytes().as_ptr(), head.bytes().len()), Span::new(buffer, len)] };
+        self.sends.borrow_mut().bursts.inject(peer, clock, |holds| {
+            let urgency = if holds { Urgency::More } else { Urgency::Normal };
+            self.with_peer(av, to, || self.engine.send_copy(peer, head.kind, &spans, urgency))
+        })?;
+        self.transmit.succeed(fi_cq_tagged_entry { flags: FI_SEND, ..Default::default() }, false);
+        Ok(())
+    }
+
     /// Leaves no trace if it fails.
     ///
     /// # Safety

@@ -1,6 +1,5 @@
 //! First-in, first-out lists of slots, found by key. Every operation takes constant time.
 
-use std::collections::hash_map::Entry;
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
@@ -51,10 +50,10 @@ impl<K: Hash + Eq> Chains<K> {
         let Link { previous, next } = self.links[slot];
         self.links[previous].next = next;
         self.links[next].previous = previous;
-        match self.firsts.entry(key) {
-            Entry::Occupied(first) if next == slot => drop(first.remove()),
-            Entry::Occupied(mut first) if *first.get() == slot => drop(first.insert(next)),
-            _ => {}
+        if next == slot {
+            self.firsts.remove(&key);
+        } else if let Some(first) = self.firsts.get_mut(&key).filter(|first| **first == slot) {
+            *first = next;
         }
     }
 }

@@ -97,20 +97,24 @@ impl<T> Posted<T> {
     /// The oldest receive that accepts `envelope`.
     #[inline]
     pub fn find(&mut self, envelope: Envelope) -> Option<(usize, &mut T)> {
-        let firsts =
-            self.shapes.iter().filter_map(|&(shape, _)| self.chains.first((shape, shape.key(envelope))));
-        let slot = firsts.min_by_key(|&slot| self.entries[slot].serial)?;
+        let first = |&(shape, _): &(Shape, usize)| self.chains.first((shape, shape.key(envelope)));
+        let slot = match &self.shapes[..] {
+            [only] => first(only),
+            several => several.iter().filter_map(first).min_by_key(|&slot| self.entries[slot].serial),
+        }?;
         Some((slot, &mut self.entries[slot].item))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, slot: usize) -> T {
         let Entry { by: pattern, item, .. } = self.entries.remove(slot);
         self.chains.remove((pattern.shape(), pattern.key()), slot);
-        self.shapes.retain_mut(|(shape, count)| {
-            *count -= usize::from(*shape == pattern.shape());
-            *count > 0
-        });
+        if let Some(position) = self.shapes.iter().position(|(shape, _)| *shape == pattern.shape()) {
+            self.shapes[position].1 -= 1;
+            if self.shapes[position].1 == 0 {
+                self.shapes.swap_remove(position);
+            }
+        }
         item
     }
 
