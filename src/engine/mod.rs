@@ -9,11 +9,11 @@ mod progress;
 mod report;
 mod settings;
 mod setup;
+mod signals;
 mod span;
 mod state;
 
 use std::cell::RefCell;
-
 use std::hash::RandomState;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -21,7 +21,6 @@ use std::thread::JoinHandle;
 
 use parking_lot::ReentrantMutex;
 
-use self::background::{Signals, Sleeper};
 pub use self::error::Error;
 pub use self::operations::{Sent, Urgency};
 use self::progress::Deliveries;
@@ -29,6 +28,7 @@ pub use self::progress::Upcall;
 pub use self::report::RailReport;
 pub use self::settings::{Description, Settings};
 pub use self::setup::select as select_offers;
+use self::signals::{Signals, Sleeper};
 pub use self::span::Span;
 use self::state::State;
 pub use self::state::clock;
@@ -78,9 +78,9 @@ impl<T: Send + 'static> Engine<T> {
 
         let no_thread = |error| Error::System(format!("cannot start the background thread: {error}"));
         let signals = Arc::new(Signals::new().map_err(no_thread)?);
-        let sleeper = Sleeper::new(&signals, &state.wait_fds());
+        let wait_fds = state.wait_fds();
         let state = Arc::new(Mutex::new(state));
-        let thread = background::spawn(state.clone(), signals.clone(), sleeper).map_err(no_thread)?;
+        let thread = background::spawn(state.clone(), signals.clone(), wait_fds).map_err(no_thread)?;
         Ok(Engine {
             state,
             deliveries: ReentrantMutex::default(),
@@ -152,7 +152,7 @@ impl<T> Engine<T> {
                 break;
             }
             if !has_read {
-                sleeper.sleep_until(state.next_deadline().min(deadline), true);
+                sleeper.sleep_on_rails(state.next_deadline().min(deadline));
             }
         }
         let is_drained = state.transport.finish_close();
