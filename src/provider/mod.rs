@@ -10,6 +10,7 @@ mod cq;
 mod dgram;
 mod direction;
 mod domain;
+mod endpoint;
 mod eq;
 pub mod extension;
 mod fabric;

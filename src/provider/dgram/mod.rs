@@ -6,8 +6,9 @@ mod send;
 mod shortcuts;
 mod socket;
 
-use std::cell::{Cell, OnceCell, RefCell};
-use std::ffi::{c_int, c_void};
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::ops::Deref;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
@@ -17,10 +18,9 @@ use libfabric_sys::*;
 use self::receive::Receiver;
 use self::send::{Post, Sender};
 use self::socket::Socket;
-use super::av::Av;
 use super::cq::{Cq, Source};
-use super::direction::{self, Direction};
 use super::domain::Domain;
+use super::endpoint::{AnyEndpoint, Bindings};
 use super::extension::{RUN_BYTES, RUN_DATAGRAMS};
 use super::hints::{RECEIVE_FLAGS, SEND_FLAGS};
 use super::interfaces::Interface;
@@ -54,33 +54,24 @@ pub unsafe fn describe(info: &mut fi_info, interface: &Interface) {
 /// The pointers of `info` are null or valid.
 pub unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void) -> Result<*mut fid_ep> {
     // SAFETY: the caller's promise.
-    let (source, ep, tx, rx) = unsafe {
-        (SocketName::read(info.src_addr), info.ep_attr.as_ref(), info.tx_attr.as_ref(), info.rx_attr.as_ref())
-    };
+    let (source, ep, bindings) =
+        unsafe { (SocketName::read(info.src_addr), info.ep_attr.as_ref(), Bindings::new(domain, info)) };
     let socket = Socket::bind(source.ok_or(Errno::INVALID)?.address())?;
     let max_datagram = ep.ok_or(Errno::INVALID)?.max_msg_size.min(LARGEST_DATAGRAM);
     let endpoint = Endpoint {
-        enabled: Cell::new(false),
+        bindings,
         max_datagram,
-        av: OnceCell::new(),
-        transmit: Direction::new(tx.map_or(0, |tx| tx.op_flags)),
-        receive: Direction::new(rx.map_or(0, |rx| rx.op_flags)),
         sender: RefCell::new(Sender::new(&socket)),
         receiver: RefCell::new(Receiver::new(max_datagram)),
         socket,
-        domain,
     };
     Ok(Object::publish(ops::header(context), endpoint))
 }
 
 struct Endpoint {
-    domain: Arc<Object<Domain>>,
+    bindings: Bindings,
     socket: Socket,
-    enabled: Cell<bool>,
     max_datagram: usize,
-    av: OnceCell<Arc<Object<Av>>>,
-    transmit: Direction,
-    receive: Direction,
     sender: RefCell<Sender>,
     receiver: RefCell<Receiver>,
 }
@@ -90,27 +81,41 @@ impl Kind for Endpoint {
     const CLASS: u32 = FI_CLASS_EP;
 }
 
-impl Endpoint {
-    fn bind_av(&self, av: Arc<Object<Av>>) -> Result {
-        require(Arc::ptr_eq(&av.domain, &self.domain), Errno(FI_EDOMAIN as c_int))?;
-        self.av.set(av).map_err(|_| Errno::INVALID)
+impl Deref for Endpoint {
+    type Target = Bindings;
+
+    #[inline]
+    fn deref(&self) -> &Bindings {
+        &self.bindings
+    }
+}
+
+impl AnyEndpoint for Endpoint {
+    const HAS_COUNTERS: bool = false;
+
+    fn name(&self) -> &[u8] {
+        self.socket.name.as_bytes()
     }
 
-    fn bind_cq(&self, cq: Arc<Object<Cq>>, flags: u64) -> Result {
-        require(Arc::ptr_eq(&cq.domain, &self.domain), Errno(FI_EDOMAIN as c_int))?;
-        // SAFETY: an endpoint lives in its `Object`, and detaches itself when dropped.
-        unsafe { direction::bind_cq(self, [&self.transmit, &self.receive], &cq, flags) }
+    fn on_enabled(&self) {
+        self.receiver.borrow_mut().enable(&self.socket);
     }
 
-    fn enable(&self) -> Result {
-        self.av.get().ok_or(Errno(FI_ENOAV as c_int))?;
-        self.transmit.cq().or(self.receive.cq())?;
-        if !self.enabled.replace(true) {
-            self.receiver.borrow_mut().enable(&self.socket);
-        }
+    fn cancel(&self, context: *mut c_void) -> Result {
+        self.receiver.borrow_mut().cancel(context, &mut self.receive.cq()?.completions());
         Ok(())
     }
 
+    fn min_multi_recv(&self) -> usize {
+        self.receiver.borrow().min_multi_recv()
+    }
+
+    fn set_min_multi_recv(&self, bytes: usize) -> Result {
+        self.receiver.borrow_mut().set_min_multi_recv(bytes)
+    }
+}
+
+impl Endpoint {
     /// With a `segment` size, `parts` are a run of datagrams. `flags` are final: the endpoint's own
     /// have been added.
     ///
@@ -125,7 +130,7 @@ impl Endpoint {
         context: *mut c_void,
         flags: u64,
     ) -> Result {
-        let av = self.av.get().filter(|_| self.enabled.get()).ok_or(Errno::BAD_STATE)?;
+        let av = self.av()?;
         let cq = self.transmit.cq()?;
         let mut sender = self.sender.borrow_mut();
         let is_last = flags & (FI_MORE | FI_INJECT) != FI_MORE;
@@ -178,7 +183,7 @@ impl Endpoint {
     /// The memory of `parts` stays writable as fi_msg(3) asks.
     #[inline]
     unsafe fn post_receive(&self, parts: &[iovec], context: *mut c_void, flags: u64) -> Result {
-        require(self.enabled.get(), Errno::BAD_STATE)?;
+        require(self.is_enabled(), Errno::BAD_STATE)?;
         require(flags & !(RECEIVE_FLAGS | FI_MORE) == 0, Errno::BAD_FLAGS)?;
         self.receive.cq()?;
         // SAFETY: the caller's promise.
@@ -212,8 +217,6 @@ impl Source for Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        let _lock = self.domain.lock();
-        self.transmit.detach(self);
-        self.receive.detach(self);
+        self.detach(self);
     }
 }

@@ -8,8 +8,8 @@ use libfabric_sys::*;
 
 use super::buffer::total_len;
 use super::message::Head;
-use super::ops::enter;
-use super::{receive, rma, send};
+use super::{Endpoint, receive, rma, send};
+use crate::provider::endpoint::enter;
 use crate::provider::object::array;
 
 type Address = fi_addr_t;
@@ -127,7 +127,7 @@ unsafe fn post_receive(
 ) -> isize {
     // SAFETY: the caller's promise.
     unsafe {
-        enter(ep, |ep| {
+        enter(ep, |ep: &Endpoint| {
             // As a default flag, FI_MULTI_RECV speaks only of untagged receives.
             let unmeant = if tag.is_some() && given.is_none() { FI_MULTI_RECV } else { 0 };
             let flags = ep.receive.flags(given) & !unmeant;
@@ -147,7 +147,7 @@ unsafe fn post_send(
 ) -> isize {
     let request = |flags| send::Request { parts, to, tag, data, context, flags };
     // SAFETY: the caller's promise.
-    unsafe { enter(ep, |ep| ep.send(&request(ep.transmit.flags(given)))) as isize }
+    unsafe { enter(ep, |ep: &Endpoint| ep.send(&request(ep.transmit.flags(given)))) as isize }
 }
 
 #[inline(always)]
@@ -160,7 +160,10 @@ unsafe fn post_inject(
     data: Option<u64>,
 ) -> isize {
     // SAFETY: the caller's promise.
-    unsafe { enter(ep, |ep| ep.inject(buffer.cast(), len, to, Head { tag, data, receipt: None })) as isize }
+    unsafe {
+        enter(ep, |ep: &Endpoint| ep.inject(buffer.cast(), len, to, Head { tag, data, receipt: None }))
+            as isize
+    }
 }
 
 /// To or from one stretch of remote memory. `exactly` replaces all of the endpoint's flags.
@@ -175,7 +178,7 @@ unsafe fn post_whole(
 ) -> isize {
     // SAFETY: the caller's promise.
     unsafe {
-        enter(ep, |ep| {
+        enter(ep, |ep: &Endpoint| {
             let remote = &[fi_rma_iov { addr, len: total_len(local)?, key }];
             let flags = exactly.unwrap_or(ep.transmit.flags(None));
             ep.transfer(&rma::Request { kind, local, peer, remote, data, context, flags })
@@ -196,6 +199,6 @@ unsafe fn post_pieces(ep: *mut fid_ep, kind: u64, msg: &fi_msg_rma, flags: u64) 
             context: msg.context,
             flags,
         };
-        enter(ep, |ep| ep.transfer(&request(ep.transmit.flags(Some(flags))))) as isize
+        enter(ep, |ep: &Endpoint| ep.transfer(&request(ep.transmit.flags(Some(flags))))) as isize
     }
 }

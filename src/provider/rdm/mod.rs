@@ -17,9 +17,10 @@ mod rma;
 mod send;
 mod setup;
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::ffi::{c_int, c_void};
 use std::mem::ManuallyDrop;
+use std::ops::Deref;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
@@ -38,8 +39,9 @@ use super::av::Av;
 use super::cq::Source;
 use super::direction::Direction;
 use super::domain::Domain;
+use super::endpoint::{AnyEndpoint, Bindings};
 use super::hints;
-use super::object::{Errno, Kind, Object, Result, require};
+use super::object::{Errno, Kind, Object, Result};
 use crate::engine::{self, Engine, Upcall, clock};
 use crate::protocol::{Failure, Peer};
 
@@ -97,42 +99,33 @@ impl From<engine::Error> for Errno {
 /// # Safety
 /// The pointers of `info` are null or valid.
 pub unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void) -> Result<*mut fid_ep> {
-    // SAFETY: the caller's promise.
-    let (tx, rx) = unsafe { (info.tx_attr.as_ref(), info.rx_attr.as_ref()) };
     let (engine, name) = setup::open_engine(&domain.name)?;
     let endpoint = Endpoint {
+        // SAFETY: the caller's promise.
+        bindings: unsafe { Bindings::new(domain, info) },
         engine: ManuallyDrop::new(engine),
         name,
         is_directed: info.caps & FI_DIRECTED_RECV != 0,
-        enabled: Cell::new(false),
         was_called: Cell::new(false),
         is_broken: Cell::new(false),
         linger: Cell::default(),
-        av: OnceCell::new(),
-        transmit: Direction::new(tx.map_or(0, |tx| tx.op_flags)),
-        receive: Direction::new(rx.map_or(0, |rx| rx.op_flags)),
         sends: RefCell::default(),
         receives: RefCell::default(),
         transfers: RefCell::default(),
-        domain,
     };
     Ok(Object::publish(ops::header(context), endpoint))
 }
 
 struct Endpoint {
-    domain: Arc<Object<Domain>>,
+    bindings: Bindings,
     engine: ManuallyDrop<Engine<Token>>,
     name: Name,
     /// Without `FI_DIRECTED_RECV` a receive's source is ignored.
     is_directed: bool,
-    enabled: Cell<bool>,
     /// The application has posted something since the engine last ran.
     was_called: Cell<bool>,
     is_broken: Cell<bool>,
     linger: Cell<Linger>,
-    av: OnceCell<Arc<Object<Av>>>,
-    transmit: Direction,
-    receive: Direction,
     sends: RefCell<Sends>,
     receives: RefCell<Receives>,
     transfers: RefCell<Slab<Transfer>>,
@@ -143,21 +136,43 @@ impl Kind for Endpoint {
     const CLASS: u32 = FI_CLASS_EP;
 }
 
-impl Endpoint {
-    fn enable(&self) -> Result {
-        self.av.get().ok_or(Errno(FI_ENOAV as c_int))?;
-        self.transmit.cq().or(self.receive.cq())?;
-        self.enabled.set(true);
-        Ok(())
+impl Deref for Endpoint {
+    type Target = Bindings;
+
+    #[inline]
+    fn deref(&self) -> &Bindings {
+        &self.bindings
+    }
+}
+
+impl AnyEndpoint for Endpoint {
+    const HAS_COUNTERS: bool = true;
+
+    fn name(&self) -> &[u8] {
+        self.name.as_bytes()
     }
 
+    fn cancel(&self, context: *mut c_void) -> Result {
+        self.admit(&self.receive).map(|_| self.cancel_receive(context))
+    }
+
+    fn min_multi_recv(&self) -> usize {
+        self.receives.borrow().min_multi_recv
+    }
+
+    fn set_min_multi_recv(&self, bytes: usize) -> Result {
+        self.receives.borrow_mut().min_multi_recv = bytes;
+        Ok(())
+    }
+}
+
+impl Endpoint {
     /// Checks that an operation may be posted in `direction`.
     #[inline]
     fn admit(&self, direction: &Direction) -> Result<&Av> {
         self.was_called.set(true);
-        require(self.enabled.get(), Errno::BAD_STATE)?;
-        direction.cq()?;
-        self.av.get().map(|av| &***av).ok_or(Errno::BAD_STATE)
+        let av = self.av()?;
+        direction.cq().map(|_| av)
     }
 
     /// Makes `call`, again if the engine had yet to learn of the peer. An unused address thus costs it nothing.
@@ -223,7 +238,7 @@ impl Source for Endpoint {
         // An application that reads a batch in small helpings does not pay a system call for each.
         let is_draining = directions & FI_RECV != 0 && self.receive.cq().is_ok_and(|cq| !cq.is_empty());
         let was_called = self.was_called.replace(false);
-        if !self.enabled.get() || (is_draining && !was_called) {
+        if !self.is_enabled() || (is_draining && !was_called) {
             return;
         }
         self.sends.borrow_mut().note_poll();
@@ -252,11 +267,7 @@ impl Source for Endpoint {
 /// Waits until peers have what was sent. Unfinished operations get no completion, as fi_endpoint(3) says.
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        {
-            let _lock = self.domain.lock();
-            self.transmit.detach(self);
-            self.receive.detach(self);
-        }
+        self.detach(self);
         // SAFETY: nothing uses the engine after this.
         if let Err(error) = unsafe { ManuallyDrop::take(&mut self.engine) }.close(|_| {}) {
             log::warn!("{error}");

@@ -322,7 +322,7 @@ impl Endpoint {
     }
 
     /// Only a receive that has not been matched can be cancelled. Anything else completes as it would.
-    pub(super) fn cancel(&self, context: *mut c_void) {
+    pub(super) fn cancel_receive(&self, context: *mut c_void) {
         for Queues { posted, .. } in &mut self.receives.borrow_mut().queues {
             if let Some(&slot) = posted.select(|_, receive| receive.report.context == context).first() {
                 return self.abandon(posted.remove(slot).report, Errno(FI_ECANCELED));
