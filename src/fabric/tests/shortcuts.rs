@@ -63,34 +63,36 @@ fn a_route_with_another_source_gets_no_socket() {
 }
 
 #[test]
-fn sockets_are_few_and_keep_order_and_the_traffic_class() {
+fn sockets_keep_order_and_the_traffic_class_and_go_with_the_ninth_peer() {
     in_namespace(|| {
         let mut rail = own_rail(LOOPBACK);
         // The mark of congestion is the only class that a rail reports.
         socket_of(&rail).set_tos_v4(0b11).unwrap();
-        let mut peers: Vec<_> = (0..12).map(|_| own_rail(LOOPBACK)).collect();
+        let mut peers: Vec<_> = (0..9).map(|_| own_rail(LOOPBACK)).collect();
         let routes: Vec<_> = peers.iter().map(|peer| rail.resolve(peer.name()).unwrap()).collect();
-        for (peer, &route) in peers.iter_mut().zip(&routes) {
-            for _ in 0..4 * MANY {
+        for (peer, &route) in peers.iter_mut().zip(&routes).step_by(2).take(4) {
+            for _ in 0..MANY {
                 send_alone(&mut rail, route, b"x");
                 until("it arrives", || peer.receive(|_, arrival| assert!(arrival.congested)) == 1);
             }
         }
-        assert_eq!(connected_sockets(), 8);
         let sent = datagrams([700, 700, 20, 900]);
-        for batch in sent.chunks(2) {
-            for &route in &routes {
-                batch.iter().for_each(|datagram| rail.post(route, datagram, &[]));
+        for (count, sockets) in [(8, 4), (9, 0), (8, 0)] {
+            for batch in sent.chunks(2) {
+                for &route in &routes[..count] {
+                    batch.iter().for_each(|datagram| rail.post(route, datagram, &[]));
+                }
             }
-        }
-        rail.flush();
-        for peer in &mut peers {
-            let mut arrived = Vec::new();
-            until("the batch arrives", || {
-                arrived.extend(drain(peer));
-                arrived.len() >= sent.len()
-            });
-            assert!(arrived == sent);
+            rail.flush();
+            for peer in &mut peers[..count] {
+                let mut arrived = Vec::new();
+                until("the batch arrives", || {
+                    arrived.extend(drain(peer));
+                    arrived.len() >= sent.len()
+                });
+                assert!(arrived == sent);
+            }
+            assert_eq!(connected_sockets(), sockets);
         }
     });
 }

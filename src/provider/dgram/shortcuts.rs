@@ -1,5 +1,5 @@
-//! Connected sockets for the few destinations that get most sends. The kernel keeps a connected
-//! socket's route, where the endpoint's own socket has it looked up for every send.
+//! Connected sockets for an endpoint with few destinations. The kernel keeps a connected socket's
+//! route, where the endpoint's own socket has it looked up for every send.
 
 use std::os::fd::RawFd;
 
@@ -7,45 +7,44 @@ use libfabric_sys::{SocketName, fi_addr_t};
 
 use super::socket::Socket;
 
-/// The most sockets. Destinations whose indices are equal modulo this compete for one.
-const SLOTS: usize = 8;
-/// A destination gets a socket once it leads its rivals by this many sends. That repays the opening,
-/// and keeps changes of socket rare, as each may reorder packets.
-pub const LEAD_TO_OPEN: u32 = 256;
-const LARGEST_LEAD: u32 = 4 * LEAD_TO_OPEN;
+/// An endpoint that sends to a later entry of its address vector goes back to one socket for good.
+const MOST_DESTINATIONS: usize = 8;
+/// By then a socket is likely to repay its opening.
+const SENDS_BEFORE_OPENING: u64 = 256;
 
 #[derive(Default)]
-struct Slot {
-    leader: Option<SocketName>,
-    lead: u32,
-    has_tried: bool,
+struct Destination {
+    name: Option<SocketName>,
+    sends: u64,
     socket: Option<Socket>,
 }
 
-#[derive(Default)]
-pub struct Shortcuts([Slot; SLOTS]);
+pub struct Shortcuts(Vec<Destination>);
+
+impl Default for Shortcuts {
+    fn default() -> Self {
+        Shortcuts((0..MOST_DESTINATIONS).map(|_| Destination::default()).collect())
+    }
+}
 
 impl Shortcuts {
     #[inline]
     pub fn find(&self, route: fi_addr_t, to: &SocketName) -> Option<RawFd> {
-        let slot = &self.0[route as usize % SLOTS];
-        slot.socket.as_ref().filter(|_| slot.leader.as_ref() == Some(to)).map(Socket::fd)
+        let destination = self.0.get(route as usize)?;
+        destination.socket.as_ref().filter(|_| destination.name.as_ref() == Some(to)).map(Socket::fd)
     }
 
-    /// Counts a send that `own`, or its shortcut, has made.
+    /// Counts a send that `own`, or a shortcut for it, has made.
     #[inline]
     pub fn note_send(&mut self, route: fi_addr_t, to: &SocketName, own: &Socket) {
-        let slot = &mut self.0[route as usize % SLOTS];
-        if slot.leader.as_ref() != Some(to) {
-            match slot.lead.checked_sub(1) {
-                Some(lead) => slot.lead = lead,
-                None => *slot = Slot { leader: Some(*to), lead: 1, ..Slot::default() },
-            }
-        } else if slot.lead < LARGEST_LEAD {
-            slot.lead += 1;
-            if slot.lead == LEAD_TO_OPEN && !std::mem::replace(&mut slot.has_tried, true) {
-                slot.socket = open(to, own);
-            }
+        let Some(destination) = self.0.get_mut(route as usize) else { return self.0.clear() };
+        // An entry of the address vector can be given to another name.
+        if destination.name.as_ref() != Some(to) {
+            *destination = Destination { name: Some(*to), ..Destination::default() };
+        }
+        destination.sends += 1;
+        if destination.sends == SENDS_BEFORE_OPENING {
+            destination.socket = open(to, own);
         }
     }
 }
