@@ -30,7 +30,7 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", metavar="NAME", default=["sweep"], help="what to measure (default: sweep)")
-    parser.add_argument("--rounds", type=int, default=1, help="runs to take each median over (default: 1)")
+    parser.add_argument("--rounds", type=int, default=1, help="times to start each job (default: 1)")
     parser.add_argument("--peers", default="", metavar="TEXT", help="only the peers whose name contains TEXT")
     sizes = [8, 64, 512, 4096, 32768, 262144, 1048576]
     parser.add_argument("--sizes", type=int, nargs="+", default=sizes, metavar="BYTES", help="for the sweep")
@@ -57,7 +57,7 @@ def describe_machine(rounds: int) -> str:
     return (
         f"Virtual network on one machine: {len(os.sched_getaffinity(0))} cores of "
         f"{model[1] if model else platform.machine()}, Linux {platform.release().split('-')[0]}, {open_mpi}. "
-        + ("One run each." if rounds == 1 else f"Medians of {rounds} runs.")
+        + ("One round." if rounds == 1 else f"{rounds} rounds.")
     )
 
 

@@ -2,36 +2,25 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
-
-from harness.process import CommandError
-from harness.testbed import Profile, Testbed
 
 from .contenders import SEQLANE, Contender
 from .report import Figures, Runner, number, section, size_label, table
-
-
-@dataclass(frozen=True)
-class Scenario:
-    profile: Profile
-    loss_percent: float
-    seconds: float
-
+from .turns import Scenario, compare
 
 # For each figure, the least advantage over the best peer that seqlane is to have.
 TARGETS: dict[str, tuple[Scenario, Figures]] = {
     "clean": (
-        Scenario("offload", 0, 0.4),
+        Scenario("offload", 0, 10, 0.04),
         {"lat_8_p50": 1.0, "lat_4k_p50": 0.95, "lat_64k_p50": 1.25}
         | {"rate_8": 15, "bw_4k": 3.5, "bw_64k": 1.5, "bw_1m": 1.0},
     ),
-    "wire": (Scenario("wire", 0, 0.4), {"lat_8_p50": 1.0, "bw_64k": 1.05, "bw_1m": 0.9}),
-    "loss1": (Scenario("wire", 1, 1.5), {"lat_8_mean": 2.5, "lat_8_p999": 4, "bw_64k": 2}),
-    "loss5": (Scenario("wire", 5, 1.5), {"lat_8_mean": 3.5, "lat_8_p999": 4, "bw_64k": 2.5}),
+    "wire": (Scenario("wire", 0, 10, 0.04), {"lat_8_p50": 1.0, "bw_64k": 1.05, "bw_1m": 0.9}),
+    "loss1": (Scenario("wire", 1, 3, 0.5), {"lat_8_mean": 2.5, "lat_8_p999": 4, "bw_64k": 2}),
+    "loss5": (Scenario("wire", 5, 3, 0.5), {"lat_8_mean": 3.5, "lat_8_p999": 4, "bw_64k": 2.5}),
 }
 MPICH_TARGETS: dict[str, tuple[Scenario, Figures]] = {
-    "mpich_clean": (Scenario("offload", 0, 0.4), {"lat_8_p50": 1.0, "rate_8": 10, "bw_1m": 1.0}),
-    "mpich_loss1": (Scenario("wire", 1, 1.5), {"bw_64k": 2}),
+    "mpich_clean": (Scenario("offload", 0, 10, 0.04), {"lat_8_p50": 1.0, "rate_8": 10, "bw_1m": 1.0}),
+    "mpich_loss1": (Scenario("wire", 1, 3, 0.5), {"bw_64k": 2}),
 }
 
 
@@ -51,24 +40,6 @@ def best(values: Iterable[float | None], lower_is_better: bool) -> float | None:
     return (min if lower_is_better else max)((value for value in values if value is not None), default=None)
 
 
-def _yardstick(contender: Contender, scenario: Scenario, tests: Iterable[str]) -> Figures:
-    """One run on a new cluster."""
-    with Testbed(2, scenario.profile) as bed:
-        if scenario.loss_percent:
-            bed("loss", scenario.loss_percent)
-        figures = contender.run(bed, "yardstick", scenario.seconds, *tests).figures()
-        if scenario.loss_percent and not bed.struck("loss"):
-            raise CommandError("the switch dropped nothing, so this was no run under loss")
-        return figures
-
-
-def _compare(
-    runner: Runner, title: str, contenders: Sequence[Contender], scenario: Scenario, figures: Iterable[str]
-) -> dict[str, Figures]:
-    tests = list(dict.fromkeys("_".join(figure.split("_")[:2]) for figure in figures))
-    return runner.medians(title, {each.name: partial(_yardstick, each, scenario, tests) for each in contenders})
-
-
 def _advantages(values: dict[str, list[float | None]], lower_is_better: Sequence[bool]) -> list[float | None]:
     """seqlane over the best peer in each column, so that above 1 is better."""
     advantages: list[float | None] = []
@@ -85,8 +56,9 @@ def _rows(values: dict[str, list[float | None]]) -> list[list[str]]:
 
 def against_targets(runner: Runner, contenders: Sequence[Contender], name: str) -> str:
     scenario, targets = (TARGETS | MPICH_TARGETS)[name]
-    medians = _compare(runner, name, contenders, scenario, targets)
-    values = {who: [got.get(figure) for figure in targets] for who, got in medians.items()}
+    tests = list(dict.fromkeys("_".join(figure.split("_")[:2]) for figure in targets))
+    means = compare(runner, name, contenders, scenario, tests)
+    values = {who: [got.get(figure) for figure in targets] for who, got in means.items()}
     advantages = _advantages(values, [figure.startswith("lat") for figure in targets])
     short = [figure for figure, got in zip(targets, advantages, strict=True) if (got or 0) < targets[figure]]
     return section(
@@ -100,12 +72,12 @@ def against_targets(runner: Runner, contenders: Sequence[Contender], name: str) 
 
 def sweep_sizes(runner: Runner, contenders: Sequence[Contender], sizes: Sequence[int]) -> list[Panel]:
     tests = [f"{kind}_{size}" for kind in ("lat", "bw") for size in sizes]
-    medians = _compare(runner, "sizes", contenders, Scenario("offload", 0, 0.15), tests)
-    for got in medians.values():
+    means = compare(runner, "sizes", contenders, Scenario("offload", 0, 4, 0.04), tests)
+    for got in means.values():
         got.update({f"rate_{size}": got[f"bw_{size}"] / size for size in sizes if got})
 
     def panel(title: str, unit: str, figure: str) -> Panel:
-        values = {who: [got.get(figure.format(size)) for size in sizes] for who, got in medians.items()}
+        values = {who: [got.get(figure.format(size)) for size in sizes] for who, got in means.items()}
         return Panel(title, unit, figure.startswith("lat"), "message size", list(map(size_label, sizes)), values)
 
     return [
@@ -117,7 +89,7 @@ def sweep_sizes(runner: Runner, contenders: Sequence[Contender], sizes: Sequence
 
 def sweep_losses(runner: Runner, contenders: Sequence[Contender], losses: Sequence[float]) -> list[Panel]:
     runs = [
-        _compare(runner, f"{loss:g}% loss", contenders, Scenario("wire", loss, 0.7), ["lat_8", "bw_64k"])
+        compare(runner, f"{loss:g}% loss", contenders, Scenario("wire", loss, 2, 0.5), ["lat_8", "bw_64k"])
         for loss in losses
     ]
 

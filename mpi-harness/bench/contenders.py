@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness import mpi, ofi
-from harness.process import Result
+from harness.process import Process
 from harness.testbed import Testbed
 
 
@@ -16,13 +16,13 @@ class Contender:
     family: str
     transport: mpi.Transport
     sysctls: Sequence[str] = ()
-    launch: Callable[..., Result] = mpi.run
+    launch: Callable[..., Process] = mpi.start
 
-    def run(self, bed: Testbed, program: str, *args: object) -> Result:
+    def start(self, bed: Testbed, program: str, *args: object, timeout: float) -> Process:
         for host in bed.hosts if self.sysctls else ():
             # -e, because tcp_rto_min_us needs Linux 6.11.
             bed.run(host, "sysctl", "-eqw", *self.sysctls)
-        return self.launch(bed, self.transport, program, *args, timeout=60)
+        return self.launch(bed, self.transport, program, *args, timeout=timeout)
 
 
 def _over_libfabric(provider: str, interface_variable: str) -> mpi.Transport:
@@ -45,6 +45,11 @@ def congestion_algorithms() -> list[str]:
     return Path("/proc/sys/net/ipv4/tcp_allowed_congestion_control").read_text().split()
 
 
+def _tuned(algorithm: str) -> list[str]:
+    settings = [f"congestion_control={algorithm}", "rto_min_us=1000", "slow_start_after_idle=0"]
+    return [f"net.ipv4.tcp_{setting}" for setting in settings]
+
+
 def peers() -> list[Contender]:
     """Stock btl/tcp, each TCP transport as an expert would tune it, and libfabric's reliable datagrams."""
     tuned = [
@@ -52,7 +57,7 @@ def peers() -> list[Contender]:
             f"{name} {algorithm}",
             "best tuned TCP",
             transport,
-            [f"net.ipv4.tcp_congestion_control={algorithm}", "net.ipv4.tcp_rto_min_us=1000"],
+            _tuned(algorithm),
         )
         for name, transport in OVER_TCP.items()
         for algorithm in congestion_algorithms()
@@ -66,9 +71,8 @@ def peers() -> list[Contender]:
 
 def under_mpich() -> list[Contender]:
     """libfabric's two reliable providers for Ethernet, the TCP one as an expert would tune it, and ours."""
-    reno = ["net.ipv4.tcp_congestion_control=reno", "net.ipv4.tcp_rto_min_us=1000"]
     return [
-        Contender("tcp reno", "tcp", ofi.provider("tcp", FI_TCP_IFACE="eth0"), reno, ofi.run_mpich),
-        Contender("udp;ofi_rxd", "rxd", ofi.provider("udp;ofi_rxd", FI_UDP_IFACE="eth0"), (), ofi.run_mpich),
-        Contender(SEQLANE.name, SEQLANE.family, ofi.seqlane(if_include="eth0"), (), ofi.run_mpich),
+        Contender("tcp reno", "tcp", ofi.provider("tcp", FI_TCP_IFACE="eth0"), _tuned("reno"), ofi.start_mpich),
+        Contender("udp;ofi_rxd", "rxd", ofi.provider("udp;ofi_rxd", FI_UDP_IFACE="eth0"), (), ofi.start_mpich),
+        Contender(SEQLANE.name, SEQLANE.family, ofi.seqlane(if_include="eth0"), (), ofi.start_mpich),
     ]

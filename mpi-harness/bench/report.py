@@ -18,6 +18,10 @@ class Runner:
         self.rounds = rounds
         self.failures: list[str] = []
 
+    def note_failure(self, name: str, title: str, error: CommandError) -> None:
+        print(f"{name} failed: {error}", file=sys.stderr)
+        self.failures.append(f"{name} in {title}")
+
     def medians(self, title: str, jobs: Mapping[str, Callable[[], Figures]]) -> dict[str, Figures]:
         """Each job's median figures. A job that failed in any round has none."""
         samples: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in jobs}
@@ -29,8 +33,7 @@ class Runner:
                 for figure, value in jobs[name]().items():
                     samples[name][figure].append(value)
             except CommandError as error:
-                print(f"{name} failed: {error}", file=sys.stderr)
-                self.failures.append(f"{name} in {title}")
+                self.note_failure(name, title, error)
                 failed.add(name)
         return {
             name: {} if name in failed else {figure: statistics.median(values) for figure, values in got.items()}

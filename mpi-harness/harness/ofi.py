@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .mpi import Transport
 from .paths import BUILD, ROOT, STAGE
-from .process import Result
+from .process import Process, Result
 from .testbed import Testbed
 
 MPICH = Path(os.environ.get("MPICH", BUILD / "mpich"))
@@ -28,6 +28,22 @@ def seqlane(**settings: object) -> Transport:
     return provider("seqlane", **PROVIDER_PATH, **variables)
 
 
+def start_mpich(
+    bed: Testbed,
+    transport: Transport,
+    program: str,
+    *args: object,
+    hosts: Sequence[str] | None = None,
+    timeout: float = 120,
+) -> Process:
+    """As `mpi.start`. Only the transport's variables count."""
+    hosts = hosts or bed.hosts
+    launcher = ["-launcher", "rsh", "-launcher-exec", ROOT / "scripts" / "testbed-rsh", "-iface", "mgmt"]
+    placement = ["-hosts", ",".join(f"{host}:{slots}" for host, slots in Counter(hosts).items()), "-n", len(hosts)]
+    command = [MPICH / "bin" / "mpiexec", *launcher, *placement, MPICH_PROGRAMS / program, *args]
+    return bed.start("h1", *command, env=transport.env, timeout=timeout)
+
+
 def run_mpich(
     bed: Testbed,
     transport: Transport,
@@ -36,9 +52,5 @@ def run_mpich(
     hosts: Sequence[str] | None = None,
     timeout: float = 120,
 ) -> Result:
-    """As `mpi.run`. Only the transport's variables count."""
-    hosts = hosts or bed.hosts
-    launcher = ["-launcher", "rsh", "-launcher-exec", ROOT / "scripts" / "testbed-rsh", "-iface", "mgmt"]
-    placement = ["-hosts", ",".join(f"{host}:{slots}" for host, slots in Counter(hosts).items()), "-n", len(hosts)]
-    command = [MPICH / "bin" / "mpiexec", *launcher, *placement, MPICH_PROGRAMS / program, *args]
-    return bed.run("h1", *command, env=transport.env, timeout=timeout)
+    with start_mpich(bed, transport, program, *args, hosts=hosts, timeout=timeout) as job:
+        return job.finish()

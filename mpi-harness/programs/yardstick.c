@@ -5,7 +5,10 @@
  *   bw     MB/s, 64 messages in flight        bibw   the same both ways at once, summed
  *   rate   million messages a second, 64 in flight
  * Messages are stamped every 4 KiB and the stamps are checked: a check of every byte would be measured too.
- * Each rank pins itself to a core of its own. */
+ * Each rank pins itself to a core of its own.
+ *
+ * yardstick SECONDS --turns FOLDER: each rank sleeps until it reads a test, or `end`, from the FIFO ordersRANK there.
+ * The lines go to the FIFO `answers`, and `ready` follows the start and each test. */
 #include "common.h"
 #include <sched.h>
 
@@ -126,11 +129,31 @@ static void pin(void) {
     if (sched_setaffinity(0, sizeof own, &own)) perror("yardstick: not pinned");
 }
 
+static void take_turns(const char *folder) {
+    char name[32];
+    snprintf(name, sizeof name, "orders%d", rank);
+    FILE *orders = chdir(folder) ? NULL : fopen(name, "r");
+    REQUIRE(orders && (rank != 0 || freopen("answers", "w", stdout)), "no FIFOs in %s", folder);
+    for (;;) {
+        MPI_Barrier(WORLD);
+        if (rank == 0) printf("ready\n");
+        fflush(stdout);
+        if (fscanf(orders, "%31s", name) != 1 || !strcmp(name, "end")) break;
+        MPI_Barrier(WORLD);
+        measure(name);
+    }
+    fclose(orders);
+}
+
 int main(int argc, char **argv) {
     start(MPI_THREAD_SINGLE);
     REQUIRE(ranks == 2 && argc > 2, "needs two ranks, the seconds for each test, and tests");
     pin();
     budget = atof(argv[1]);
+    if (argc == 4 && !strcmp(argv[2], "--turns")) {
+        take_turns(argv[3]);
+        return MPI_Finalize();
+    }
     for (int arg = 2; arg < argc; arg++) {
         MPI_Barrier(WORLD);
         measure(argv[arg]);
