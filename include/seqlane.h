@@ -74,7 +74,7 @@ struct seqlane_options {
     uint64_t rank;                   /* what the static path policies spread by */
 };
 
-/* Opens one socket on each rail, and starts the background thread. `options` may be NULL.
+/* Opens one port on each rail, and starts the background thread. `options` may be NULL.
  * A process may have 256 contexts open. */
 int seqlane_open(const struct seqlane_options *options, seqlane_t **context);
 
