@@ -20,6 +20,8 @@ const QUIET_AFTER: Nanos = 100 * MILLISECOND;
 const QUIET_RAIL_INTERVAL: Nanos = 50 * MICROSECOND;
 /// A packet on a rail that was empty this recently is as good as new, and needs no timestamp.
 const FRESH_FOR: Nanos = 10 * MICROSECOND;
+/// Many light senders can fill a switch together, so one read in this many always looks for marks.
+const READS_BETWEEN_LOOKS: u32 = 8;
 /// How often a run of sends to one peer stops to serve all.
 const SERVICE_INTERVAL: Nanos = MILLISECOND;
 /// How soon to try again when a provider is full.
@@ -46,6 +48,8 @@ struct Lane {
     read_at: Nanos,
     /// When a read last found nothing.
     empty_at: Nanos,
+    /// A wrapping count of those that found something.
+    reads: u32,
 }
 
 struct Lanes(Vec<Lane>);
@@ -88,7 +92,7 @@ pub struct State<T> {
 
 impl<T> State<T> {
     pub fn new(transport: Transport<Application<T>>, rails: Vec<OpenRail>) -> Self {
-        let lane = |open| Lane { open, has_posted: false, active_at: 0, read_at: 0, empty_at: 0 };
+        let lane = |open| Lane { open, has_posted: false, active_at: 0, read_at: 0, empty_at: 0, reads: 0 };
         let lanes = Lanes(rails.into_iter().map(lane).collect());
         State { transport, lanes, polled_at: 0, active_at: 0, busy_polls: 0, sending_time: 0, served_at: 0 }
     }
@@ -112,9 +116,10 @@ impl<T> State<T> {
             if is_quiet && !all_rails && began < lane.read_at + QUIET_RAIL_INTERVAL {
                 continue;
             }
-            lane.open
-                .rail
-                .read_merged(began < lane.empty_at + FRESH_FOR && !self.transport.needs_marks(rail, began));
+            let is_fresh = count == 0 && began < lane.empty_at + FRESH_FOR;
+            let needs_marks =
+                lane.reads % READS_BETWEEN_LOOKS == 0 || self.transport.needs_marks(rail, began);
+            lane.open.rail.read_merged(is_fresh && !needs_marks);
             // The clock is read after the system call, once for all that it brought.
             let mut read_at = None;
             count += lane.open.rail.receive(|read, fabric::Arrival { congested, waited_ns }| {
@@ -125,7 +130,7 @@ impl<T> State<T> {
                     now,
                 );
             });
-            lane.read_at = began;
+            (lane.read_at, lane.reads) = (began, lane.reads.wrapping_add(read_at.is_some().into()));
             match read_at {
                 Some(at) => (lane.active_at, self.active_at, self.polled_at) = (at, at, at),
                 None => lane.empty_at = began,

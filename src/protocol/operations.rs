@@ -137,6 +137,9 @@ impl<H: Host> Transport<H> {
     pub fn transmit_to(&mut self, peer: Peer, now: Nanos, outlet: &mut impl Outlet) -> bool {
         let Ok(index) = self.find_open(peer) else { return false };
         self.touch(index);
+        if self.shared.deferred_ack.is_some() && !self.endpoints[index].could_post_all(now) {
+            self.apply_deferred_ack();
+        }
         let has_sent = self.endpoints[index].send_data(now, &mut self.shared, outlet) > 0;
         // There may be no path yet.
         has_sent || self.serve(index, false, now, outlet) > 0

@@ -212,7 +212,7 @@ impl Path {
             && ack.largest == (next - 1) as u32
             && ack.ranges(next - 1).next().is_some_and(|run| run.start <= next - u64::from(self.hotel.span()))
             && (ack.marks, ack.credit) == (self.marks, self.credit)
-            && self.hotel.in_flight() <= self.window() / 8
+            && 8 * self.hotel.in_flight() + charge(self.sizing.size()) <= self.window()
     }
 
     /// `None` if the ACK names a packet that was never sent.

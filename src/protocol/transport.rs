@@ -120,7 +120,7 @@ impl<H: Host> Transport<H> {
     }
 
     #[inline(always)]
-    fn apply_deferred_ack(&mut self) {
+    pub(super) fn apply_deferred_ack(&mut self) {
         if self.shared.deferred_ack.is_some()
             && let Some(deferred) = self.shared.deferred_ack.take()
             && let Some(index) = self.index_of(deferred.peer)
@@ -145,8 +145,9 @@ impl<H: Host> Transport<H> {
                         Err(wire::Error::Version) => counters.dropped_version += 1,
                         Err(wire::Error::Malformed) => counters.dropped_malformed += 1,
                     }
-                    // The first packet's length is all that says where the others are.
-                    if datagram.as_ptr() == read.as_ptr() {
+                    // The first packet's length is all that says where the others are, so the next must bear it out.
+                    let is_sound = |next| Packet::parse(next).is_ok();
+                    if datagram.as_ptr() == read.as_ptr() && !rest.clone().next().is_some_and(is_sound) {
                         return;
                     }
                 }

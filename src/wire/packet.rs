@@ -111,6 +111,7 @@ impl<'a> Packet<'a> {
 
 /// What one read brought: a datagram, or several that the kernel merged. They are all as long as the
 /// first says it is, except that the last may be shorter.
+#[derive(Clone)]
 pub struct Datagrams<'a> {
     rest: &'a [u8],
     len: usize,

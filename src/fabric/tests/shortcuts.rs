@@ -39,10 +39,10 @@ fn converse(rail: &mut Rail, peer: &UdpSocket) -> Route {
 #[test]
 fn a_frequent_peer_sees_the_same_source_and_its_absence_fails_no_send() {
     in_namespace(|| {
-        for ip in [LOOPBACK, "::1".parse().unwrap()] {
+        for (ip, sockets) in [(LOOPBACK, 1), ("::1".parse().unwrap(), 0)] {
             let (mut rail, peer) = (own_rail(ip), UdpSocket::bind((ip, 0)).unwrap());
             let route = converse(&mut rail, &peer);
-            assert_eq!(connected_sockets(), 1);
+            assert_eq!(connected_sockets(), sockets);
             drop(peer);
             (0..10).for_each(|_| send_alone(&mut rail, route, b"to a closed port"));
             assert_eq!(rail.take_send_errors(), (0, None));

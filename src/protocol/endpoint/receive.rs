@@ -10,8 +10,8 @@ use crate::protocol::sizing::SMALLEST_PACKET;
 use crate::protocol::time::{MILLISECOND, NEVER, Nanos};
 use crate::wire::{Ack, Datagrams, Kind, Packet};
 
-/// A sender with fewer packets in flight, and none waiting, has no window worth cutting.
-const HEAVY_FLIGHT: u16 = 8;
+/// A sender with fewer bytes in flight, and none waiting, has no window worth cutting.
+const HEAVY_FLIGHT: usize = 12_000;
 /// How long a rail counts as loaded after the last sign of it.
 const LOAD_MEMORY: Nanos = 10 * MILLISECOND;
 
@@ -173,6 +173,7 @@ impl<H: Host> Endpoint<H> {
         let (path, rail) = (&mut self.paths[index], &mut rails[arrival.rail]);
         let mut effects =
             Effects { peer, pool, regions, events, outbound: &mut self.outbound, pending: &mut self.pending };
+        rail.credits.note_segment(&mut path.claim, first.header.backlog, now);
         let (mut header, mut chunk, mut result) = (first.header, first.body, Ok(()));
         loop {
             let verdict = self.reorder.accept(header.offset, chunk, &mut effects, |bytes, effects| {
@@ -202,8 +203,13 @@ impl<H: Host> Endpoint<H> {
             (header, chunk) = next;
             rail.counters.ecn_marks += u64::from(arrival.congested);
         }
-        rail.credits.note_segment(&mut path.claim, header.backlog, now);
-        if header.backlog || header.behind >= HEAVY_FLIGHT || arrival.congested {
+        if header.backlog != first.header.backlog {
+            rail.credits.note_segment(&mut path.claim, header.backlog, now);
+        }
+        if header.backlog
+            || usize::from(header.behind) * first.body.len() >= HEAVY_FLIGHT
+            || arrival.congested
+        {
             rail.loaded_until = now + LOAD_MEMORY;
         }
     }

@@ -208,12 +208,13 @@ impl<H: Host> Endpoint<H> {
         outlet: &mut impl Outlet,
     ) {
         let mut header = self.header(index, Kind::Segment, stretch.start, shared);
-        let (path, head) = (&mut self.paths[index], &mut shared.head);
+        let (path, head, has_backlog) = (&mut self.paths[index], &mut shared.head, header.backlog);
         let (size, checksummed) =
             (usize::from(path.sizing.size()), shared.address.checksum || self.address.checksum);
         loop {
             let chunk = header.offset..stretch.end.min(header.offset + (size - head.size()) as u64);
             header.ack_now = ack_now && chunk.end == stretch.end;
+            header.backlog = has_backlog || chunk.end < stretch.end;
             match self.outbound.slice(&chunk) {
                 Some(whole) => post(path, head, header, &[whole], now, outlet),
                 None => post_gathered(path, head, header, &self.outbound.gather(chunk.clone()), now, outlet),

@@ -79,6 +79,8 @@ pub struct Sender {
     copy: Vec<u8>,
     /// The first datagram of a message that was refused whole. If it passes alone, GSO was the cause.
     trial: Option<usize>,
+    /// Why the first message failed when it was sent alone.
+    refusal: Option<Errno>,
     headers: Vec<mmsghdr>,
 }
 
@@ -97,6 +99,7 @@ impl Sender {
             copied: false,
             copy: Vec::new(),
             trial: None,
+            refusal: None,
             headers: Vec::new(),
         }
     }
@@ -117,7 +120,7 @@ impl Sender {
     }
 
     /// Sends `post` without the steps of a batch, if nothing is before it. Returns whether it left;
-    /// if not, a batch will meet the cause again and deal with it.
+    /// if not, it must be queued and flushed, which deals with the cause.
     ///
     /// # Safety
     /// The memory of the post's parts is readable.
@@ -128,7 +131,9 @@ impl Sender {
         }
         let message = Message { bytes: post.bytes, iovs: post.parts.len(), ..Message::empty(post, 0) };
         // SAFETY: the caller's promise.
-        if unsafe { message.send(socket, self.shortcuts.find(post.route, &post.to), post.parts) }.is_err() {
+        self.refusal =
+            unsafe { message.send(socket, self.shortcuts.find(post.route, &post.to), post.parts) }.err();
+        if self.refusal.is_some() {
             return false;
         }
         self.shortcuts.note_send(post.route, &post.to, socket);
@@ -183,7 +188,7 @@ impl Sender {
     /// Sends the batch. What finds the socket full is copied, and left for the next flush.
     pub fn flush(&mut self, socket: &Socket, completions: &mut Completions) {
         while self.messages_done < self.messages.len() {
-            match self.transmit(socket) {
+            match self.refusal.take().map_or_else(|| self.transmit(socket), Err) {
                 Ok(messages) => (0..messages).for_each(|_| self.finish_message(socket, None, completions)),
                 Err(Errno(libc::EINTR)) => {}
                 Err(Errno::AGAIN) => return self.copy_rest(),

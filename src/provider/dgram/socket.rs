@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_long};
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{AsRawFd, RawFd};
 
 use libc::{SOL_IP, SOL_IPV6, SOL_SOCKET, SOL_UDP};
@@ -12,9 +12,8 @@ use socket2::{Domain, Type};
 use crate::provider::object::{Errno, Result};
 
 const ECT_0: c_int = 0b10;
-/// Multicast groups, so no unicast packet matches a socket that is bound to one. They are never joined.
-const NOWHERE_V4: Ipv4Addr = Ipv4Addr::new(239, 255, 0, 0);
-const NOWHERE_V6: Ipv6Addr = Ipv6Addr::new(0xff15, 0, 0, 0, 0, 0, 0, 1);
+/// A multicast group, so no unicast packet matches a socket that is bound to it. It is never joined.
+const NOWHERE: Ipv4Addr = Ipv4Addr::new(239, 255, 0, 0);
 
 pub struct Socket {
     socket: socket2::Socket,
@@ -31,28 +30,27 @@ impl Socket {
         Ok(socket)
     }
 
-    /// A socket connected to `to`, whose packets cannot be told from this one's, and which receives
+    /// A socket connected to `to`, which sends from this one's address and port, and receives
     /// nothing. Bound to our port on a multicast address, it takes its source address from the route,
     /// while replies and ICMP errors still come to this socket.
     pub fn twin(&self, to: SocketAddr) -> io::Result<Socket> {
         let own = self.name.address();
+        if own.is_ipv6() {
+            // IPv4 looks the route up again once it knows the source. IPv6 does not.
+            return Err(io::Error::other("it would ignore routing rules for the source address"));
+        }
         let scout = datagram_socket(own)?;
         scout.connect(&to.into())?;
         if scout.local_addr()?.as_socket().map(|source| source.ip()) != Some(own.ip()) {
             return Err(io::Error::other("its route has another source address"));
         }
         let socket = datagram_socket(own)?;
-        let nowhere: IpAddr = if own.is_ipv4() { NOWHERE_V4.into() } else { NOWHERE_V6.into() };
         socket.set_reuse_address(true)?;
-        socket.bind(&SocketAddr::new(nowhere, own.port()).into())?;
+        socket.bind(&SocketAddr::from((NOWHERE, own.port())).into())?;
         socket.connect(&to.into())?;
         // Linux reports twice what it was given.
         socket.set_send_buffer_size(self.socket.send_buffer_size()? / 2)?;
-        if own.is_ipv4() {
-            socket.set_tos_v4(self.socket.tos_v4()?)?;
-        } else {
-            socket.set_tclass_v6(self.socket.tclass_v6()?)?;
-        }
+        socket.set_tos_v4(self.socket.tos_v4()?)?;
         let twin = Socket { socket, name: self.name };
         twin.never_fragment().map_err(|Errno(errno)| io::Error::from_raw_os_error(errno))?;
         Ok(twin)

@@ -1,5 +1,4 @@
-//! The receiver's two records, checked against plain models. The protocol as a whole is tested in
-//! the simulator.
+//! The receiver's two records, checked against plain models.
 
 use std::collections::BTreeSet;
 
@@ -7,10 +6,10 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::pool::Pool;
-use super::receipts::Receipts;
-use super::reorder::{Reorder, Verdict};
-use super::{FIRST_NUMBER, WINDOW};
+use crate::protocol::pool::Pool;
+use crate::protocol::receipts::Receipts;
+use crate::protocol::reorder::{Reorder, Verdict};
+use crate::protocol::{FIRST_NUMBER, WINDOW};
 use crate::wire::{Ack, Head, Header, Kind, Packet};
 
 fn stream(offsets: std::ops::Range<usize>) -> Vec<u8> {

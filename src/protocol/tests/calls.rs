@@ -1,0 +1,150 @@
+//! What one call does, between two transports that are joined by hand.
+
+use std::ops::Range;
+
+use crate::protocol::time::{MICROSECOND, Nanos, SECOND};
+use crate::protocol::{Arrival, Config, Event, Host, Memory, Outlet, Peer, Transport};
+use crate::wire::{Address, Atomic, Packet, RailAddress, RailName};
+
+struct Zeros(usize);
+
+impl Host for Zeros {
+    type Memory = Zeros;
+    type Token = ();
+}
+
+impl Memory for Zeros {
+    fn bytes(&self) -> &[u8] {
+        &[0; 1 << 19][..self.0]
+    }
+    fn write(&mut self, _: usize, _: &[u8]) {}
+    fn view(&self, range: Range<usize>) -> Zeros {
+        Zeros(range.len())
+    }
+    fn update(&mut self, _: usize, _: Atomic) -> Option<u64> {
+        None
+    }
+}
+
+impl Outlet for Vec<Vec<u8>> {
+    fn resolve(&mut self, _: usize, _: &RailName) -> Option<u64> {
+        Some(0)
+    }
+    fn room(&mut self, _: usize) -> usize {
+        usize::MAX
+    }
+    fn post(&mut self, _: usize, _: u64, head: &[u8], body: &[&[u8]]) {
+        self.push([head, &body.concat()].concat());
+    }
+}
+
+struct Side {
+    transport: Transport<Zeros>,
+    peer: Peer,
+    sent: Vec<Vec<u8>>,
+}
+
+impl Side {
+    fn read(&mut self, read: &[u8], now: Nanos) {
+        self.transport.receive(read, Arrival { rail: 0, at: now, congested: false }, now);
+        while let Some(event) = self.transport.events().pop_front() {
+            if let Event::Fragment { peer, data, .. } = event {
+                self.transport.release(peer, data);
+            }
+        }
+    }
+
+    fn read_from(&mut self, other: &mut Side, now: Nanos) {
+        other.sent.drain(..).for_each(|datagram| self.read(&datagram, now));
+    }
+
+    /// Sends as the engine does a lone message, and returns how many bytes stay behind.
+    fn send(&mut self, len: usize, now: Nanos) -> u64 {
+        self.transport.send(self.peer, 0, &[Zeros(len)], false).unwrap();
+        while self.transport.transmit_to(self.peer, now, &mut self.sent) {}
+        self.transport.backlog(self.peer).unwrap().unposted
+    }
+}
+
+/// Long after `warm_pair` has come to rest, and before any timer of an idle peer.
+const LATER: Nanos = SECOND / 2;
+
+/// A client, and a server with this socket buffer, that have found their packet size.
+fn warm_pair(max_datagram: u16, server_buffer: usize, checksum: bool) -> [Side; 2] {
+    let address = |key: u64| {
+        let name = RailName::Socket(([192, 0, 2, key as u8], 9).into());
+        let rails = vec![RailAddress { link: 0, max_datagram, name }];
+        Address { key, host: key, rank: 0, checksum, label: String::new(), rails }
+    };
+    let [mut client, mut server] = [(1, 4 << 20), (2, server_buffer)].map(|(key, buffer)| {
+        let mut transport = Transport::new(Config::default(), address(key), &[buffer]);
+        let peer = transport.add_peer(address(3 - key)).unwrap();
+        transport.send(peer, 0, &[Zeros(300_000)], false).unwrap();
+        Side { transport, peer, sent: Vec::new() }
+    });
+    for now in (1..3000).map(|step| step * 5 * MICROSECOND) {
+        client.read_from(&mut server, now);
+        server.read_from(&mut client, now);
+        for side in [&mut client, &mut server] {
+            side.transport.on_timers(now);
+            side.transport.transmit(now, &mut side.sent);
+        }
+    }
+    assert_eq!(client.transport.backlog(client.peer).unwrap().unacknowledged, 0);
+    assert_eq!(client.transport.rails()[0].packet_size, max_datagram);
+    [client, server]
+}
+
+#[test]
+fn an_ack_that_is_put_aside_holds_no_send_back() {
+    for max_datagram in [1472, 8972, 16000] {
+        for (buffer, len) in (6..40).flat_map(|kib| [(kib << 10, 8), (kib << 10, 20_000)]) {
+            let left_behind = |polls_first: bool| {
+                let [mut client, mut server] = warm_pair(max_datagram, buffer, false);
+                for now in (0..4).map(|step| LATER + step * 5 * MICROSECOND) {
+                    client.send(8, now);
+                    server.read_from(&mut client, now);
+                    server.send(8, now);
+                    client.read_from(&mut server, now);
+                    if polls_first {
+                        client.transport.transmit(now, &mut client.sent);
+                    }
+                }
+                client.send(len, LATER + 20 * MICROSECOND)
+            };
+            assert_eq!(left_behind(false), left_behind(true), "{max_datagram} {buffer} {len}");
+        }
+    }
+}
+
+#[test]
+fn every_segment_but_the_last_tells_of_a_backlog() {
+    let [mut client, _] = warm_pair(1472, 4 << 20, false);
+    client.send(4000, LATER);
+    let flags = client.sent.iter().map(|datagram| Packet::parse(datagram).unwrap().header.backlog);
+    assert_eq!(flags.collect::<Vec<_>>(), [true, true, false]);
+}
+
+#[test]
+fn only_a_heavy_sender_makes_a_rail_need_marks() {
+    for (max_datagram, len, is_heavy) in [(1472, 4000, false), (1472, 20_000, true), (8972, 30_000, true)] {
+        let [mut client, mut server] = warm_pair(max_datagram, 4 << 20, false);
+        client.send(len, LATER);
+        server.read(&client.sent.concat(), LATER);
+        assert_eq!(server.transport.needs_marks(0, LATER), is_heavy);
+    }
+}
+
+#[test]
+fn a_flipped_bit_costs_a_merged_read_one_packet_unless_it_is_in_the_first_length() {
+    for (byte, kept) in [(700, 2), (1472 + 25, 2), (24, 0)] {
+        let [mut client, mut server] = warm_pair(1472, 4 << 20, true);
+        let before = server.transport.rails()[0].counters.segments_received;
+        client.send(4000, LATER);
+        let mut read = client.sent.concat();
+        read[byte] ^= 1;
+        server.read(&read, LATER);
+        let counters = &server.transport.rails()[0].counters;
+        assert_eq!((counters.segments_received - before, counters.dropped_checksum), (kept, 1));
+    }
+}
