@@ -53,12 +53,14 @@ class _Job:
         def is_whole() -> bool:
             if time.monotonic() > deadline:
                 raise CommandError(f"a turn took over {TURN_LIMIT} s: {self.process.so_far()}")
-            while not text.endswith(b"ready\n") and select.select([self.answers], [], [], 2)[0]:
+            while text.count(b"ready\n") < 2 and select.select([self.answers], [], [], 2)[0]:
                 text.extend(os.read(self.answers, 4096))
-            return text.endswith(b"ready\n")
+            return text.count(b"ready\n") == 2
 
         self.process.wait_until(is_whole, "the end of its turn")
-        return {name: float(value) for name, value in map(str.split, text.decode().splitlines()[:-1])}
+        self.order("rest")
+        lines = (line.split() for line in text.decode().splitlines() if line != "ready")
+        return {name: float(value) for name, value in lines}
 
 
 @contextlib.contextmanager

@@ -8,8 +8,10 @@
  * Each rank pins itself to a core of its own.
  *
  * yardstick SECONDS --turns FOLDER: each rank sleeps until it reads a test, or `end`, from the FIFO ordersRANK there.
- * The lines go to the FIFO `answers`, and `ready` follows the start and each test. */
+ * The lines go to the FIFO `answers`, where each rank also says `ready` at the start and after each test. It then
+ * stays in MPI until it reads `rest`, since a transport without a thread may yet have to resend. */
 #include "common.h"
+#include <poll.h>
 #include <sched.h>
 
 enum { WINDOW = 64, MAX_SAMPLES = 1 << 20, STAMP_STRIDE = 4096, DATA = 1, VERDICT = 2 };
@@ -133,12 +135,13 @@ static void take_turns(const char *folder) {
     char name[32];
     snprintf(name, sizeof name, "orders%d", rank);
     FILE *orders = chdir(folder) ? NULL : fopen(name, "r");
-    REQUIRE(orders && (rank != 0 || freopen("answers", "w", stdout)), "no FIFOs in %s", folder);
+    REQUIRE(orders && freopen("answers", "w", stdout), "no FIFOs in %s", folder);
     for (;;) {
-        MPI_Barrier(WORLD);
-        if (rank == 0) printf("ready\n");
+        printf("ready\n");
         fflush(stdout);
-        if (fscanf(orders, "%31s", name) != 1 || !strcmp(name, "end")) break;
+        struct pollfd order = {.fd = fileno(orders), .events = POLLIN};
+        for (int found; poll(&order, 1, 0) == 0;) MPI_Iprobe(MPI_ANY_SOURCE, DATA, WORLD, &found, MPI_STATUS_IGNORE);
+        if (fscanf(orders, " rest %31s", name) != 1 || !strcmp(name, "end")) break;
         MPI_Barrier(WORLD);
         measure(name);
     }
