@@ -53,6 +53,19 @@ fn a_frequent_peer_sees_the_same_source_and_its_absence_fails_no_send() {
 }
 
 #[test]
+fn datagrams_keep_their_bounds_whatever_size_was_usual_before() {
+    let mut pair = Pair::on(&Provider::open("seqlane").unwrap(), LOOPBACK);
+    let shapes: [&[usize]; 6] =
+        [&[1400], &[20], &[500, 500, 80], &[1000, 1000], &[30, 900, 900, 1200], &[500]];
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..MANY {
+        let sent = datagrams(shapes[rng.usize(..shapes.len())].iter().copied());
+        (0..rng.usize(1..8)).for_each(|_| assert!(pair.carry(&sent) == sent));
+    }
+    assert_eq!(pair.from.take_send_errors(), (0, None));
+}
+
+#[test]
 fn a_route_with_another_source_gets_no_socket() {
     in_namespace(|| {
         configure("ip address add 192.0.2.1/32 dev lo");
