@@ -65,13 +65,6 @@ fn true_size(packet: &Packet) -> usize {
     256 + if linear <= 2048 { linear.next_power_of_two() } else { linear }
 }
 
-/// Whether the kernel's receive offload would add `next` to a read that began with `first`.
-fn can_merge((began, first): (Nanos, &Packet), size: usize, (at, next): &(Nanos, Box<Packet>)) -> bool {
-    (next.from, next.is_marked) == (first.from, first.is_marked)
-        && next.bytes.len() <= size
-        && *at < began + MERGING_TIME
-}
-
 impl Socket {
     fn read(&mut self, capacity: usize) -> Option<(Nanos, Box<Packet>)> {
         let (at, packet) = self.queue.pop_front()?;
@@ -80,6 +73,31 @@ impl Socket {
             self.charged -= std::mem::take(&mut self.spent);
         }
         Some((at, packet))
+    }
+
+    /// Appends to `first`, which came `at`, what the kernel's receive offload would. Returns the number of
+    /// packets in it, at most `most`.
+    fn merge(
+        &mut self,
+        (at, first): (Nanos, &mut Packet),
+        most: usize,
+        capacity: usize,
+        fabric: &mut Fabric,
+    ) -> usize {
+        let (size, flow, mut merged) = (first.bytes.len(), (first.from, first.is_marked), 1);
+        let follows = |(next_at, next): &(Nanos, Box<Packet>)| {
+            (next.from, next.is_marked) == flow && next.bytes.len() <= size && *next_at < at + MERGING_TIME
+        };
+        while merged < most
+            && first.bytes.len() == merged * size
+            && self.queue.front().is_some_and(follows)
+            && let Some((_, next)) = self.read(capacity)
+        {
+            meter::exempt(|| first.bytes.extend_from_slice(&next.bytes));
+            fabric.recycle(next);
+            merged += 1;
+        }
+        merged
     }
 }
 
@@ -265,19 +283,8 @@ impl Process {
             while count < most
                 && let Some((at, mut first)) = self.sockets[rail].read(self.spec.socket_buffer)
             {
-                let (size, mut merged) = (first.bytes.len(), 1);
-                while count + merged < most
-                    && first.bytes.len() == merged * size
-                    && self.sockets[rail]
-                        .queue
-                        .front()
-                        .is_some_and(|next| can_merge((at, &first), size, next))
-                    && let Some((_, next)) = self.sockets[rail].read(self.spec.socket_buffer)
-                {
-                    meter::exempt(|| first.bytes.extend_from_slice(&next.bytes));
-                    fabric.recycle(next);
-                    merged += 1;
-                }
+                let merged =
+                    self.sockets[rail].merge((at, &mut first), most - count, self.spec.socket_buffer, fabric);
                 (self.clock, count) = (self.clock + merged as Nanos * self.spec.receive_cost, count + merged);
                 let (arrival, now) = (Arrival { rail, at, congested: first.is_marked }, self.clock);
                 self.call(|transport| transport.receive(&first.bytes, arrival, now));
