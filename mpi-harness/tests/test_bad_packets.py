@@ -42,9 +42,12 @@ def test_checksum_catches_flipped_bits(testbed, byte):
 
 
 def test_without_checksum_the_flips_get_through(testbed):
-    """Shows that the flips pass the UDP checksum, and that the programs notice a wrong byte."""
+    """Shows that the flips pass the UDP checksum, and that the programs notice a wrong byte.
+
+    One short message a round keeps every header, ours and Open MPI's, clear of byte 700.
+    """
     bed = testbed()
     bed("corrupt", 2, 700)
-    result = mpi.run(bed, mpi.seqlane(checksum="off"), "traffic", "star", 1 << 20, 4, check=False)
+    result = mpi.run(bed, mpi.seqlane(checksum="off"), "traffic", "pair", 2000, 2000, check=False)
     assert result.status != 0
     assert "wrong payload" in result.stderr

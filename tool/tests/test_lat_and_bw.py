@@ -96,9 +96,10 @@ def test_bandwidth_under_loss(seqlane, testbed, flags, directions):
 
 @pytest.mark.parametrize("op", ["send", "put", "get"])
 def test_verify_finds_damage_and_the_checksum_cures_it(seqlane, testbed, op):
+    """With one message in flight each frame starts a packet, so byte 700 is payload and never a frame's header."""
     bed = testbed()
     bed("corrupt", 5, 700)
-    for end in across(bed, seqlane, f"bw --op {op} --verify -n 50"):
+    for end in across(bed, seqlane, f"bw --op {op} --verify -n 50 -t 1"):
         assert end.status == 1
         assert "arrived damaged" in json.loads(end.stdout)["error"]
     _, result = across(bed, seqlane, f"bw --op {op} --verify -n 50", env={"SEQLANE_CHECKSUM": "on"})

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use seqlane::engine::{Error, Sent, Span, Upcall, Urgency};
-use seqlane::protocol::{Access, Peer, Target};
+use seqlane::protocol::{Access, Failure, Peer, Target};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -28,6 +28,7 @@ const GET_OFFSETS: u64 = 251;
 const LONGEST_ROUND: Duration = Duration::from_secs(*plan::SECONDS.end() + 60);
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const POLLS_BETWEEN_BREAKS: u32 = 256;
+const CURE: &str = "SEQLANE_CHECKSUM=on drops packets that the network damages";
 
 pub type Engine = seqlane::engine::Engine<Option<Message>>;
 
@@ -243,6 +244,10 @@ impl<'a> Link<'a> {
                 Upcall::Fragment { tag: SUMMARY, data, .. } => heard.summary = Some(data.to_vec()),
                 Upcall::Fragment { tag, .. } => bail!("a message came with the unknown tag {tag}"),
                 Upcall::Completed { token, result: Ok(_) } => completions.extend(token),
+                // Both ends follow one plan, so a request that arrives whole is never refused.
+                Upcall::Completed { result: Err(Failure::Refused(refusal)), .. } => {
+                    bail!("a request arrived damaged ({refusal}); {CURE}");
+                }
                 Upcall::Completed { result: Err(failure), .. } => {
                     return Err(heard.ending.take().unwrap_or(failure.into()));
                 }
@@ -335,7 +340,5 @@ impl<'a> Link<'a> {
 }
 
 fn corrupt(number: u64, size: usize) -> String {
-    format!(
-        "message {number} ({size} bytes) arrived damaged; SEQLANE_CHECKSUM=on drops packets that the network damages"
-    )
+    format!("message {number} ({size} bytes) arrived damaged; {CURE}")
 }
