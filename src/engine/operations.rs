@@ -92,23 +92,27 @@ impl<T> Engine<T> {
     /// company only when asked to, or in an upcall.
     #[inline(always)]
     pub fn send_copy(&self, peer: Peer, tag: u8, parts: &[Span], urgency: Urgency) -> Result<(), Error> {
-        let mut state = self.lock()?;
-        if urgency == Urgency::More && state.transport.join_burst(peer, tag, parts, &mut None) {
-            self.signals.note_activity();
+        if urgency == Urgency::More && self.join_burst(peer, tag, parts) {
             return Ok(());
         }
-        self.send_copy_in_full(&mut state, peer, tag, parts, urgency)
+        self.send_copy_in_full(peer, tag, parts, urgency)
+    }
+
+    /// Queues a copy of a short fragment behind others that wait for company. Returns false, and does
+    /// nothing, if none do or it would fill their batch.
+    #[inline(always)]
+    pub(crate) fn join_burst(&self, peer: Peer, tag: u8, parts: &[Span]) -> bool {
+        let Ok(mut state) = self.lock() else { return false };
+        let has_joined = state.transport.join_burst(peer, tag, parts, &mut None);
+        if has_joined {
+            self.signals.note_activity();
+        }
+        has_joined
     }
 
     #[inline(never)]
-    fn send_copy_in_full(
-        &self,
-        state: &mut State<T>,
-        peer: Peer,
-        tag: u8,
-        parts: &[Span],
-        urgency: Urgency,
-    ) -> Result<(), Error> {
+    fn send_copy_in_full(&self, peer: Peer, tag: u8, parts: &[Span], urgency: Urgency) -> Result<(), Error> {
+        let state = &mut *self.lock()?;
         if state.transport.backlog(peer)?.unacknowledged >= MOST_UNACKNOWLEDGED {
             return Err(Error::Again);
         }

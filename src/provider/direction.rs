@@ -14,6 +14,8 @@ pub struct Direction {
     cq: OnceCell<Arc<Object<Cq>>>,
     /// Each with the operations that it counts: `FI_SEND`, `FI_RECV`, `FI_READ` or `FI_WRITE`.
     counters: RefCell<Vec<(u64, Arc<Object<Counter>>)>>,
+    /// All that they count.
+    counted: Cell<u64>,
     /// For the calls that take no flags.
     default_flags: u64,
     /// `FI_COMPLETION`, unless the queue was bound for selective completion.
@@ -25,6 +27,7 @@ impl Direction {
         Direction {
             cq: OnceCell::new(),
             counters: RefCell::default(),
+            counted: Cell::new(0),
             default_flags,
             forced_flags: Cell::new(0),
         }
@@ -51,6 +54,9 @@ impl Direction {
 
     #[inline]
     fn count(&self, operation: u64, count: impl Fn(&Counter)) {
+        if self.counted.get() & operation == 0 {
+            return;
+        }
         let counters = self.counters.borrow();
         counters
             .iter()
@@ -116,11 +122,10 @@ pub unsafe fn bind_counter(
 ) -> Result {
     let operations = [FI_SEND | FI_READ | FI_WRITE, FI_RECV];
     require(flags & !(operations[0] | operations[1]) == 0, Errno::BAD_FLAGS)?;
-    let is_free =
-        |direction: &&Direction| direction.counters.borrow().iter().all(|(counted, _)| counted & flags == 0);
-    require(both.iter().all(is_free), Errno::INVALID)?;
+    require(both.iter().all(|direction| direction.counted.get() & flags == 0), Errno::INVALID)?;
     for (direction, operations) in both.into_iter().zip(operations) {
         direction.counters.borrow_mut().push((flags & operations, counter.clone()));
+        direction.counted.set(direction.counted.get() | (flags & operations));
     }
     // SAFETY: the caller's promise.
     unsafe { counter.attach(source) };

@@ -19,6 +19,10 @@ const SAVING: Nanos = 2 * MICROSECOND;
 const WORST_WAIT: Nanos = 1500 * MICROSECOND;
 /// Under twice the worst wait, so that one lost bet ends the betting.
 const MOST_SAVED: Nanos = 2500 * MICROSECOND;
+/// Reading the clock is a large part of the cost of messages that follow each other faster than this,
+const QUICK: Nanos = MICROSECOND;
+/// so this many go without it. Together they are shorter than a gap.
+const MOST_UNTIMED: u64 = 7;
 
 #[derive(Default)]
 pub struct Bursts {
@@ -28,15 +32,28 @@ pub struct Bursts {
     /// Some peer got a second message, which could have been held.
     has_followers: bool,
     last_at: Nanos,
+    /// The messages held since `last_at`, and how many there may be.
+    untimed: u64,
+    most_untimed: u64,
     balance: Nanos,
 }
 
 impl Bursts {
+    /// The short way for a message amid quick ones that are held. `join` queues it behind those, unless
+    /// they have left. Returns whether it did.
+    #[inline(always)]
+    pub fn join(&mut self, peer: Peer, join: impl FnOnce() -> bool) -> bool {
+        let has_joined = self.untimed < self.most_untimed && self.latest == Some(peer) && join();
+        self.untimed += u64::from(has_joined);
+        has_joined
+    }
     /// Calls `send`, telling it whether to hold the message. The first for a peer is never held.
     #[inline]
     pub fn inject<T>(&mut self, peer: Peer, clock: impl Fn() -> Nanos, send: impl FnOnce(bool) -> T) -> T {
+        let (untimed, mut is_quick) = (self.credit_untimed(), false);
         if self.latest.is_some() {
             let now = clock();
+            is_quick = now < self.last_at + (untimed + 1) * QUICK;
             if now > self.last_at + GAP {
                 self.end(|| now);
             }
@@ -53,6 +70,7 @@ impl Bursts {
             (self.has_followers, self.balance) = (true, MOST_SAVED.min(self.balance + SAVING));
         }
         let holds = follows && self.balance >= WORST_WAIT;
+        self.most_untimed = if holds && is_quick { MOST_UNTIMED } else { 0 };
         let outcome = send(holds);
         if !holds {
             self.last_at = clock();
@@ -64,10 +82,17 @@ impl Bursts {
     #[inline]
     pub fn end(&mut self, clock: impl FnOnce() -> Nanos) {
         if std::mem::take(&mut self.has_followers) {
+            self.credit_untimed();
             self.balance = self.balance.saturating_sub(WORST_WAIT.min(clock() - self.last_at));
         }
         self.latest = None;
         self.others.clear();
+    }
+
+    #[inline]
+    fn credit_untimed(&mut self) -> u64 {
+        self.balance = MOST_SAVED.min(self.balance + self.untimed * SAVING);
+        std::mem::take(&mut self.untimed)
     }
 }
 

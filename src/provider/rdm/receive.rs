@@ -164,7 +164,9 @@ impl Endpoint {
                 let buffer = (probe == FI_CLAIM).then(buffer).transpose()?;
                 let message = receives.claimed.remove(&report.context).ok_or(Errno::INVALID)?;
                 match buffer {
-                    Some(buffer) => self.place(&mut receives.fetches, message, Receive { buffer, report }),
+                    Some(buffer) => {
+                        self.place(&mut receives.fetches, message, &mut Receive { buffer, report })
+                    }
                     None => {
                         self.receive.succeed(report.describe(&message), report.is_reported);
                         self.send_receipt(message.source, message.head.receipt);
@@ -185,9 +187,10 @@ impl Endpoint {
                 return self.retire(receive.report);
             }
             let message = unexpected.remove(slot);
-            match receive.split(len, receives.min_multi_recv) {
-                Some(part) => self.place(&mut receives.fetches, message, part),
-                None => return self.place(&mut receives.fetches, message, receive),
+            let mut part = receive.split(len, receives.min_multi_recv);
+            self.place(&mut receives.fetches, message, part.as_mut().unwrap_or(&mut receive));
+            if part.is_none() {
+                return;
             }
         }
         match pattern.source.and_then(|source| receives.dead.get(&source)) {
@@ -220,13 +223,21 @@ impl Endpoint {
         let receives = &mut *self.receives.borrow_mut();
         let Queues { posted, unexpected } = &mut receives.queues[usize::from(head.tag.is_some())];
         let (envelope, len) = (Envelope { source, tag: head.tag.unwrap_or(0) }, body.len());
-        while let Some((slot, receive)) = posted.find(envelope) {
+        while let Some((place, receive)) = posted.find(envelope) {
             if receive.is_too_full_for(len) {
-                self.retire(posted.remove(slot).report);
+                self.retire(posted.remove(place).report);
                 continue;
             }
-            let receive = receive.split(len, receives.min_multi_recv).unwrap_or_else(|| posted.remove(slot));
-            return self.place(&mut receives.fetches, Message { source, head, body }, receive);
+            let mut part = receive.split(len, receives.min_multi_recv);
+            self.place(
+                &mut receives.fetches,
+                Message { source, head, body },
+                part.as_mut().unwrap_or(receive),
+            );
+            if part.is_none() {
+                posted.remove(place);
+            }
+            return;
         }
         // A message that we hold whole counts as delivered.
         if matches!(body, Body::Bytes(_)) {
@@ -235,13 +246,11 @@ impl Endpoint {
         unexpected.push(envelope, Message { source, head, body: body.into_owned() });
     }
 
+    /// Uses `receive` up. It stays where it is, since moving it costs as much as a short message's copy.
     #[inline(always)]
-    fn place(
-        &self,
-        fetches: &mut Slab<Fetch>,
-        message: Message<'_>,
-        Receive { mut buffer, report }: Receive,
-    ) {
+    fn place(&self, fetches: &mut Slab<Fetch>, message: Message<'_>, receive: &mut Receive) {
+        let (buffer, report) =
+            (&mut receive.buffer, Report { share: receive.report.share.take(), ..receive.report });
         let whole = report.describe(&message);
         let entry = fi_cq_tagged_entry { len: whole.len.min(buffer.len()), buf: buffer.start(), ..whole };
         let outcome = Outcome { entry, report, overflow: whole.len - entry.len, error: None };
@@ -260,7 +269,7 @@ impl Endpoint {
 
     /// Gets what fits of `regions`, with one get for each stretch that lies together on both sides.
     #[inline(never)]
-    fn fetch(&self, fetches: &mut Slab<Fetch>, mut fetch: Fetch, regions: &[Region], mut buffer: Buffer) {
+    fn fetch(&self, fetches: &mut Slab<Fetch>, mut fetch: Fetch, regions: &[Region], buffer: &mut Buffer) {
         let token = Token::Fetch(fetches.vacant_key());
         for region in regions {
             let mut offset = 0;
@@ -324,8 +333,8 @@ impl Endpoint {
     /// Only a receive that has not been matched can be cancelled. Anything else completes as it would.
     pub(super) fn cancel_receive(&self, context: *mut c_void) {
         for Queues { posted, .. } in &mut self.receives.borrow_mut().queues {
-            if let Some(&slot) = posted.select(|_, receive| receive.report.context == context).first() {
-                return self.abandon(posted.remove(slot).report, Errno(FI_ECANCELED));
+            if let Some(&place) = posted.select(|_, receive| receive.report.context == context).first() {
+                return self.abandon(posted.remove(place).report, Errno(FI_ECANCELED));
             }
         }
     }
@@ -336,8 +345,8 @@ impl Endpoint {
         receives.dead.insert(peer, errno);
         let mut count = receives.fetches.iter().filter(|(_, fetch)| fetch.source == peer).count();
         for Queues { posted, .. } in &mut receives.queues {
-            for slot in posted.select(|pattern, _| pattern.source == Some(peer)) {
-                self.abandon(posted.remove(slot).report, errno);
+            for place in posted.select(|pattern, _| pattern.source == Some(peer)) {
+                self.abandon(posted.remove(place).report, errno);
                 count += 1;
             }
         }

@@ -13,6 +13,7 @@ use super::message::{Encoded, Head, RECEIPT, Region};
 use super::{EAGER_SIZE, Endpoint, IDLE_FLAGS, INJECT_SIZE, IOV_LIMIT, Name, SEND_FLAGS, Token};
 use crate::engine::{Error, Sent, Span, Urgency, clock};
 use crate::protocol::{Access, Peer};
+use crate::provider::av::Av;
 use crate::provider::object::{Errno, Result, require};
 
 /// The levels of completion that only the peer can confirm.
@@ -114,12 +115,28 @@ impl Endpoint {
         let (peer, head) = (av.with_reliable(to, Name::peer)?, Encoded::new(head, None));
         // SAFETY: both are copied before the engine's call returns.
         let spans = unsafe { [Span::new(head.bytes().as_ptr(), head.bytes().len()), Span::new(buffer, len)] };
-        self.sends.borrow_mut().bursts.inject(peer, clock, |holds| {
-            let urgency = if holds { Urgency::More } else { Urgency::Normal };
-            self.with_peer(av, to, || self.engine.send_copy(peer, head.kind, &spans, urgency))
-        })?;
+        let bursts = &mut self.sends.borrow_mut().bursts;
+        if !bursts.join(peer, || self.engine.join_burst(peer, head.kind, &spans)) {
+            self.send_injected(bursts, av, to, peer, head.kind, &spans)?;
+        }
         self.transmit.succeed(fi_cq_tagged_entry { flags: FI_SEND, ..Default::default() }, false);
         Ok(())
+    }
+
+    #[inline(never)]
+    fn send_injected(
+        &self,
+        bursts: &mut Bursts,
+        av: &Av,
+        to: fi_addr_t,
+        peer: Peer,
+        kind: u8,
+        spans: &[Span],
+    ) -> Result {
+        bursts.inject(peer, clock, |holds| {
+            let urgency = if holds { Urgency::More } else { Urgency::Normal };
+            self.with_peer(av, to, || self.engine.send_copy(peer, kind, spans, urgency))
+        })
     }
 
     /// Leaves no trace if it fails.

@@ -3,11 +3,14 @@
 //! Both MPIs ignore some tag bits even in an exact receive, so a hash of whole tags would not serve.
 //! Entries are hashed for each *shape* of receive in use instead, of which an MPI has about four.
 //! The cost of a match grows with the number of shapes, and not with the number of entries.
+//! Most messages come in the order of their receives, so a receive is hashed only once one has passed it over.
 #![forbid(unsafe_code)]
 
 mod chains;
 #[cfg(test)]
 mod tests;
+
+use std::collections::VecDeque;
 
 use slab::Slab;
 
@@ -59,6 +62,11 @@ impl Pattern {
     fn key(self) -> Key {
         self.shape().key(Envelope { source: self.source.unwrap_or(Peer(0)), tag: self.tag })
     }
+
+    #[inline]
+    fn accepts(self, envelope: Envelope) -> bool {
+        self.shape().key(envelope) == self.key()
+    }
 }
 
 struct Entry<K, T> {
@@ -67,8 +75,73 @@ struct Entry<K, T> {
     item: T,
 }
 
-/// Receives that wait for a message. A slot names one until it is removed.
+/// Where a posted receive is.
+#[derive(Clone, Copy)]
+pub enum Place {
+    /// Valid until the next call.
+    FirstInLine,
+    /// Valid until the receive is removed.
+    PassedOver(usize),
+}
+
+/// Receives that wait for a message.
 pub struct Posted<T> {
+    /// These are older than any in the line.
+    passed_over: Hashed<T>,
+    line: VecDeque<(Pattern, T)>,
+}
+
+impl<T> Default for Posted<T> {
+    fn default() -> Self {
+        Posted { passed_over: Hashed::default(), line: VecDeque::new() }
+    }
+}
+
+impl<T> Posted<T> {
+    #[inline]
+    pub fn push(&mut self, pattern: Pattern, item: T) {
+        self.line.push_back((pattern, item));
+    }
+
+    /// The oldest receive that accepts `envelope`.
+    #[inline(always)]
+    pub fn find(&mut self, envelope: Envelope) -> Option<(Place, &mut T)> {
+        if !self.passed_over.entries.is_empty()
+            && let Some(slot) = self.passed_over.find(envelope)
+        {
+            return Some((Place::PassedOver(slot), &mut self.passed_over.entries[slot].item));
+        }
+        while !self.line.front()?.0.accepts(envelope) {
+            self.pass_over();
+        }
+        self.line.front_mut().map(|(_, item)| (Place::FirstInLine, item))
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, place: Place) -> T {
+        match place {
+            Place::FirstInLine => self.line.pop_front().expect("`find` saw it there").1,
+            Place::PassedOver(slot) => self.passed_over.remove(slot),
+        }
+    }
+
+    /// The receives that `is_wanted` picks, oldest first. It looks at every one.
+    pub fn select(&mut self, is_wanted: impl Fn(&Pattern, &T) -> bool) -> Vec<Place> {
+        (0..self.line.len()).for_each(|_| self.pass_over());
+        let wanted = self.passed_over.entries.iter().filter(|(_, entry)| is_wanted(&entry.by, &entry.item));
+        oldest_first(wanted).into_iter().map(Place::PassedOver).collect()
+    }
+
+    #[inline(never)]
+    fn pass_over(&mut self) {
+        if let Some((pattern, item)) = self.line.pop_front() {
+            self.passed_over.push(pattern, item);
+        }
+    }
+}
+
+/// Receives by shape and key. A slot names one until it is removed.
+struct Hashed<T> {
     entries: Slab<Entry<Pattern, T>>,
     chains: Chains<(Shape, Key)>,
     /// Those in use, each with its number of receives.
@@ -76,15 +149,14 @@ pub struct Posted<T> {
     serial: u64,
 }
 
-impl<T> Default for Posted<T> {
+impl<T> Default for Hashed<T> {
     fn default() -> Self {
-        Posted { entries: Slab::new(), chains: Chains::default(), shapes: Vec::new(), serial: 0 }
+        Hashed { entries: Slab::new(), chains: Chains::default(), shapes: Vec::new(), serial: 0 }
     }
 }
 
-impl<T> Posted<T> {
-    #[inline]
-    pub fn push(&mut self, pattern: Pattern, item: T) {
+impl<T> Hashed<T> {
+    fn push(&mut self, pattern: Pattern, item: T) {
         self.serial += 1;
         let slot = self.entries.insert(Entry { by: pattern, serial: self.serial, item });
         self.chains.push((pattern.shape(), pattern.key()), slot);
@@ -94,19 +166,17 @@ impl<T> Posted<T> {
         }
     }
 
-    /// The oldest receive that accepts `envelope`.
-    #[inline]
-    pub fn find(&mut self, envelope: Envelope) -> Option<(usize, &mut T)> {
+    #[inline(never)]
+    fn find(&self, envelope: Envelope) -> Option<usize> {
         let first = |&(shape, _): &(Shape, usize)| self.chains.first((shape, shape.key(envelope)));
-        let slot = match &self.shapes[..] {
+        match &self.shapes[..] {
             [only] => first(only),
             several => several.iter().filter_map(first).min_by_key(|&slot| self.entries[slot].serial),
-        }?;
-        Some((slot, &mut self.entries[slot].item))
+        }
     }
 
-    #[inline(always)]
-    pub fn remove(&mut self, slot: usize) -> T {
+    #[inline(never)]
+    fn remove(&mut self, slot: usize) -> T {
         let Entry { by: pattern, item, .. } = self.entries.remove(slot);
         self.chains.remove((pattern.shape(), pattern.key()), slot);
         if let Some(position) = self.shapes.iter().position(|(shape, _)| *shape == pattern.shape()) {
@@ -116,12 +186,6 @@ impl<T> Posted<T> {
             }
         }
         item
-    }
-
-    /// The slots of the receives that `is_wanted` picks, oldest first. It looks at every one.
-    pub fn select(&self, is_wanted: impl Fn(&Pattern, &T) -> bool) -> Vec<usize> {
-        let wanted = self.entries.iter().filter(|(_, entry)| is_wanted(&entry.by, &entry.item));
-        oldest_first(wanted)
     }
 }
 
@@ -153,7 +217,7 @@ impl<T> Unexpected<T> {
     }
 
     /// The oldest message that `pattern` accepts.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, pattern: Pattern) -> Option<(usize, &T)> {
         if self.entries.is_empty() {
             return None;
