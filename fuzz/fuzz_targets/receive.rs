@@ -275,6 +275,7 @@ impl Run {
         while let Some(event) = self.transport.events().pop_front() {
             match event {
                 Event::Fragment { peer, data, .. } => self.transport.release(peer, data),
+                Event::Bundle { peer, bundle } => self.transport.release(peer, bundle.into_buffer()),
                 Event::Completed { token, .. } => assert!(std::mem::take(&mut self.is_pending[token])),
                 Event::PeerEnded { .. } => {}
             }

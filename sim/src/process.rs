@@ -302,6 +302,12 @@ impl Process {
                     ledger.delivered(hosts[&peer], host, tag, &data, at);
                     self.unhandled.push_back((peer, data));
                 }
+                Event::Bundle { peer, mut bundle } => {
+                    while let Some((tag, data)) = bundle.next_fragment() {
+                        ledger.delivered(hosts[&peer], host, tag, data, at);
+                    }
+                    self.unhandled.push_back((peer, bundle.into_buffer()));
+                }
                 Event::Completed { token, result } => ledger.completed(token, result),
                 Event::PeerEnded { peer, failure, report } => {
                     ledger.ended(Ending { host, peer: hosts[&peer], at, failure, report: report.into() });

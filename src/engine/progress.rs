@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use super::state::Application;
 use super::{Engine, Error};
-use crate::protocol::{Event, Failure, Peer, Transport, footprint};
+use crate::protocol::{Bundle, Event, Failure, LARGEST_BUNDLED, Peer, Transport, footprint};
 
 /// What [`Engine::progress`] tells its caller.
 pub enum Upcall<'a, T> {
@@ -20,6 +20,8 @@ pub enum Upcall<'a, T> {
 /// Events on their way up. Holding this makes a thread the only one that delivers, which keeps
 /// them in order, while the engine's lock stays free for what the handlers do.
 pub(super) struct Deliveries<T> {
+    /// What is left of the last bundle, which comes before `events`.
+    bundle: Option<(Peer, Bundle)>,
     events: VecDeque<Event<T>>,
     /// The footprints of fragments whose handlers have begun. They come off the window at once, as
     /// a handler may go on to wait for the same peer.
@@ -29,7 +31,7 @@ pub(super) struct Deliveries<T> {
 
 impl<T> Default for Deliveries<T> {
     fn default() -> Self {
-        Deliveries { events: VecDeque::new(), begun: Vec::new(), spent: Vec::new() }
+        Deliveries { bundle: None, events: VecDeque::new(), begun: Vec::new(), spent: Vec::new() }
     }
 }
 
@@ -42,7 +44,7 @@ impl<T> Deliveries<T> {
         } else {
             self.events.append(transport.events());
         }
-        !self.events.is_empty()
+        !self.events.is_empty() || self.bundle.is_some()
     }
 
     /// Drops the fragments, and any that dropping them unpacks.
@@ -50,6 +52,7 @@ impl<T> Deliveries<T> {
         while let Some(event) = transport.events().pop_front() {
             match event {
                 Event::Fragment { peer, data, .. } => transport.release(peer, data),
+                Event::Bundle { peer, bundle } => transport.release(peer, bundle.into_buffer()),
                 other => self.events.push_back(other),
             }
         }
@@ -61,22 +64,57 @@ impl<T> Deliveries<T> {
         self.spent.drain(..).for_each(|data| transport.recycle(data));
     }
 
+    #[inline]
+    fn begin(&mut self, peer: Peer, buffer: &Vec<u8>) {
+        match self.begun.last_mut() {
+            Some((last, sum)) if *last == peer => *sum += footprint(buffer),
+            _ => self.begun.push((peer, footprint(buffer))),
+        }
+    }
+
+    /// Each handler gets a copy, which is aligned, and outlives the bundle if the handler calls `progress`.
+    #[inline]
+    fn deliver_bundle(this: &RefCell<Self>, upcall: &mut impl FnMut(Upcall<'_, T>)) -> usize {
+        #[repr(align(8))]
+        struct Aligned([u8; LARGEST_BUNDLED]);
+
+        let (mut copy, mut count) = (Aligned([0; LARGEST_BUNDLED]), 0);
+        loop {
+            let mut deliveries = this.borrow_mut();
+            let Some((peer, bundle)) = &mut deliveries.bundle else { return count };
+            let Some((tag, payload)) = bundle.next_fragment() else { break };
+            let (peer, data) = (*peer, &mut copy.0[..payload.len()]);
+            data.copy_from_slice(payload);
+            drop(deliveries);
+            upcall(Upcall::Fragment { peer, tag, data });
+            count += 1;
+        }
+        let Deliveries { bundle, spent, .. } = &mut *this.borrow_mut();
+        spent.extend(bundle.take().map(|(_, bundle)| bundle.into_buffer()));
+        count
+    }
+
     /// Holds no borrow across an upcall, because a handler may call `progress` in turn.
     #[inline]
     pub(super) fn deliver(this: &RefCell<Self>, upcall: &mut impl FnMut(Upcall<'_, T>)) -> usize {
         let mut count = 0;
         loop {
+            if this.borrow().bundle.is_some() {
+                count += Self::deliver_bundle(this, upcall);
+            }
             let mut deliveries = this.borrow_mut();
             match deliveries.events.pop_front() {
                 None => return count,
                 Some(Event::Fragment { peer, tag, data }) => {
-                    match deliveries.begun.last_mut() {
-                        Some((last, sum)) if *last == peer => *sum += footprint(&data),
-                        _ => deliveries.begun.push((peer, footprint(&data))),
-                    }
+                    deliveries.begin(peer, &data);
                     drop(deliveries);
                     upcall(Upcall::Fragment { peer, tag, data: &data });
                     this.borrow_mut().spent.push(data);
+                }
+                Some(Event::Bundle { peer, bundle }) => {
+                    deliveries.begin(peer, bundle.buffer());
+                    deliveries.bundle = Some((peer, bundle));
+                    continue;
                 }
                 Some(Event::Completed { token, result }) => {
                     drop(deliveries);

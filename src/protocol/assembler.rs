@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 
+use super::bundle::Bundle;
 use super::host::{Event, Failure, Host, Memory, Peer};
 use super::outbound::Outbound;
 use super::pending::Pending;
@@ -119,11 +120,7 @@ impl Assembler {
             if matches!(self.reading, Reading::Header { .. }) {
                 // The common case, without the steps that a frame in pieces needs.
                 if matches!(self.reading, Reading::Header { len: 0, .. }) {
-                    while let Some((tag, payload)) = Frame::take_short_fragment(&mut input) {
-                        let mut data = effects.pool.take(payload.len());
-                        data.extend_from_slice(payload);
-                        self.deliver(tag, data, effects);
-                    }
+                    self.take_whole_fragments(&mut input, effects);
                     if input.is_empty() {
                         break;
                     }
@@ -141,6 +138,20 @@ impl Assembler {
             }
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn take_whole_fragments<H: Host>(&mut self, input: &mut &[u8], effects: &mut Effects<'_, H>) {
+        loop {
+            if let Some(bundle) = Bundle::take(input, effects.pool) {
+                self.undelivered += footprint(bundle.buffer());
+                effects.events.push_back(Event::Bundle { peer: effects.peer, bundle });
+            }
+            let Some((tag, payload)) = Frame::take_short_fragment(input) else { return };
+            let mut data = effects.pool.take(payload.len());
+            data.extend_from_slice(payload);
+            self.deliver(tag, data, effects);
+        }
     }
 
     #[inline]

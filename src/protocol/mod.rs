@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod assembler;
+mod bundle;
 mod congestion;
 mod counters;
 mod credit;
@@ -27,6 +28,7 @@ pub mod time;
 mod transport;
 
 pub use assembler::footprint;
+pub use bundle::{Bundle, LARGEST_BUNDLED};
 pub use counters::Counters;
 pub use credit::charge;
 pub use endpoint::BATCH_BYTES;

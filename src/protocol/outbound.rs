@@ -45,6 +45,13 @@ impl<M: Memory> Piece<M> {
     }
 }
 
+/// Out of line: behind its caller's many checks the compiler takes it for cold, and inlines none of the copies.
+#[inline(never)]
+fn append(page: &mut Vec<u8>, header: [u8; 4], parts: &[impl Memory]) {
+    page.extend_from_slice(&header);
+    parts.iter().for_each(|part| page.extend_from_slice(part.bytes()));
+}
+
 /// Offsets keep the order `acked <= posted <= end`.
 pub struct Outbound<M> {
     pieces: VecDeque<Piece<M>>,
@@ -113,10 +120,7 @@ impl<M: Memory> Outbound<M> {
         let whole = header.len() + usize::from(len);
         match self.pieces.back_mut() {
             Some(Piece { bytes: Bytes::Copied(page), .. }) if whole <= page.capacity() - page.len() => {
-                page.extend_from_slice(&header);
-                for part in parts {
-                    page.extend_from_slice(part.bytes());
-                }
+                append(page, header, parts);
                 self.end += whole as u64;
                 true
             }

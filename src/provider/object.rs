@@ -37,7 +37,7 @@ pub fn require(condition: bool, otherwise: Errno) -> Result {
 }
 
 /// Runs a call that returns a count, and turns an error or a panic into a negative number.
-#[inline]
+#[inline(always)]
 pub fn count_of(call: impl FnOnce() -> Result<usize>) -> isize {
     match catch_unwind(AssertUnwindSafe(call)) {
         Ok(Ok(count)) => count as isize,
@@ -47,7 +47,7 @@ pub fn count_of(call: impl FnOnce() -> Result<usize>) -> isize {
 }
 
 /// As [`count_of`], for a call that returns 0 on success.
-#[inline]
+#[inline(always)]
 pub fn status_of(call: impl FnOnce() -> Result) -> c_int {
     count_of(|| call().map(|()| 0)) as c_int
 }

@@ -20,9 +20,9 @@ const WORST_WAIT: Nanos = 1500 * MICROSECOND;
 /// Under twice the worst wait, so that one lost bet ends the betting.
 const MOST_SAVED: Nanos = 2500 * MICROSECOND;
 /// Reading the clock is a large part of the cost of messages that follow each other faster than this,
-const QUICK: Nanos = MICROSECOND;
+const QUICK: Nanos = 600;
 /// so this many go without it. Together they are shorter than a gap.
-const MOST_UNTIMED: u64 = 7;
+const MOST_UNTIMED: u64 = 15;
 
 #[derive(Default)]
 pub struct Bursts {
@@ -39,14 +39,17 @@ pub struct Bursts {
 }
 
 impl Bursts {
-    /// The short way for a message amid quick ones that are held. `join` queues it behind those, unless
-    /// they have left. Returns whether it did.
+    /// Whether a message may skip `inject`, if those that were held for `peer` have yet to leave.
     #[inline(always)]
-    pub fn join(&mut self, peer: Peer, join: impl FnOnce() -> bool) -> bool {
-        let has_joined = self.untimed < self.most_untimed && self.latest == Some(peer) && join();
-        self.untimed += u64::from(has_joined);
-        has_joined
+    pub fn may_join(&self, peer: Peer) -> bool {
+        self.untimed < self.most_untimed && self.latest == Some(peer)
     }
+
+    #[inline(always)]
+    pub fn note_join(&mut self) {
+        self.untimed += 1;
+    }
+
     /// Calls `send`, telling it whether to hold the message. The first for a peer is never held.
     #[inline]
     pub fn inject<T>(&mut self, peer: Peer, clock: impl Fn() -> Nanos, send: impl FnOnce(bool) -> T) -> T {

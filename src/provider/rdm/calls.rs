@@ -50,9 +50,9 @@ calls!(MSG_OPS: fi_ops_msg for ep {
         post_send(ep, array(msg_iov, iov_count), addr, None, flagged(data, flags), context, Some(flags))
     };
     inject(buffer: *const c_void, len: usize, to: Address) =>
-        post_inject(ep, buffer, len, to, None, None);
+        post_inject(ep, buffer, len, to, move || (None, None));
     injectdata(buffer: *const c_void, len: usize, data: u64, to: Address) =>
-        post_inject(ep, buffer, len, to, None, Some(data));
+        post_inject(ep, buffer, len, to, move || (None, Some(data)));
 });
 
 calls!(TAGGED_OPS: fi_ops_tagged for ep {
@@ -79,9 +79,9 @@ calls!(TAGGED_OPS: fi_ops_tagged for ep {
         post_send(ep, array(msg_iov, iov_count), addr, Some(tag), flagged(data, flags), context, Some(flags))
     };
     inject(buffer: *const c_void, len: usize, to: Address, tag: u64) =>
-        post_inject(ep, buffer, len, to, Some(tag), None);
+        post_inject(ep, buffer, len, to, move || (Some(tag), None));
     injectdata(buffer: *const c_void, len: usize, data: u64, to: Address, tag: u64) =>
-        post_inject(ep, buffer, len, to, Some(tag), Some(data));
+        post_inject(ep, buffer, len, to, move || (Some(tag), Some(data)));
 });
 
 calls!(RMA_OPS: fi_ops_rma for ep {
@@ -150,19 +150,21 @@ unsafe fn post_send(
     unsafe { enter(ep, |ep: &Endpoint| ep.send(&request(ep.transmit.flags(given)))) as isize }
 }
 
+/// `fields` gives the tag and the data. As a closure, it makes a copy of this for each call, which knows its head's shape.
 #[inline(always)]
 unsafe fn post_inject(
     ep: *mut fid_ep,
     buffer: *const c_void,
     len: usize,
     to: Address,
-    tag: Option<u64>,
-    data: Option<u64>,
+    fields: impl FnOnce() -> (Option<u64>, Option<u64>),
 ) -> isize {
     // SAFETY: the caller's promise.
     unsafe {
-        enter(ep, |ep: &Endpoint| ep.inject(buffer.cast(), len, to, Head { tag, data, receipt: None }))
-            as isize
+        enter(ep, move |ep: &Endpoint| {
+            let (tag, data) = fields();
+            ep.inject(buffer.cast(), len, to, Head { tag, data, receipt: None })
+        }) as isize
     }
 }
 

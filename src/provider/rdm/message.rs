@@ -47,15 +47,12 @@ pub struct Encoded {
 }
 
 impl Encoded {
-    #[inline]
+    #[inline(always)]
     pub fn new(head: Head, offer: Option<&[Region]>) -> Encoded {
         let mut encoded = Encoded { kind: 0, words: Default::default(), count: 0 };
-        for (bit, field) in [(HAS_TAG, head.tag), (HAS_DATA, head.data), (WANTS_RECEIPT, head.receipt)] {
-            if let Some(word) = field {
-                encoded.kind |= bit;
-                encoded.push(word);
-            }
-        }
+        encoded.push_field(HAS_TAG, head.tag);
+        encoded.push_field(HAS_DATA, head.data);
+        encoded.push_field(WANTS_RECEIPT, head.receipt);
         if let Some(regions) = offer {
             encoded.kind |= IS_OFFER;
             regions
@@ -66,7 +63,15 @@ impl Encoded {
         encoded
     }
 
-    #[inline]
+    #[inline(always)]
+    fn push_field(&mut self, bit: u8, field: Option<u64>) {
+        if let Some(word) = field {
+            self.kind |= bit;
+            self.push(word);
+        }
+    }
+
+    #[inline(always)]
     fn push(&mut self, word: u64) {
         self.words[self.count] = word.to_le_bytes();
         self.count += 1;
@@ -80,13 +85,14 @@ impl Encoded {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Fragment<'a> {
-    Message(Head, Body<'a>),
+    Message(Head, &'a [u8]),
+    Offer(Head, Vec<Region>),
     Receipt(u64),
     Written { data: u64, len: usize },
 }
 
 impl Fragment<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn parse(kind: u8, mut input: &[u8]) -> Option<Fragment<'_>> {
         let mut word = || input.try_get_u64_le().ok();
         match kind {
@@ -97,9 +103,11 @@ impl Fragment<'_> {
         }
         let mut field = |bit| if kind & bit == 0 { Some(None) } else { word().map(Some) };
         let head = Head { tag: field(HAS_TAG)?, data: field(HAS_DATA)?, receipt: field(WANTS_RECEIPT)? };
-        let body =
-            if kind & IS_OFFER == 0 { Body::Bytes(input.into()) } else { Body::Offer(regions(input)?) };
-        Some(Fragment::Message(head, body))
+        Some(if kind & IS_OFFER == 0 {
+            Fragment::Message(head, input)
+        } else {
+            Fragment::Offer(head, regions(input)?)
+        })
     }
 }
 
@@ -142,9 +150,11 @@ mod tests {
             let head = Head { tag: field(1), data: field(2), receipt: field(4) };
             let (eager, offer) = (Encoded::new(head, None), Encoded::new(head, Some(&regions)));
             let whole = [eager.bytes(), b"body"].concat();
-            let message = |body| Some(Fragment::Message(head, body));
-            assert_eq!(Fragment::parse(eager.kind, &whole), message(Body::Bytes(b"body".into())));
-            assert_eq!(Fragment::parse(offer.kind, offer.bytes()), message(Body::Offer(regions.into())));
+            assert_eq!(Fragment::parse(eager.kind, &whole), Some(Fragment::Message(head, b"body")));
+            assert_eq!(
+                Fragment::parse(offer.kind, offer.bytes()),
+                Some(Fragment::Offer(head, regions.into()))
+            );
             assert_eq!(Fragment::parse(offer.kind, &offer.bytes()[1..]), None);
             assert!((0..eager.bytes().len()).all(|len| Fragment::parse(eager.kind, &whole[..len]).is_none()));
         }

@@ -28,7 +28,7 @@ use libfabric_sys::*;
 use slab::Slab;
 
 use self::linger::Linger;
-use self::message::Fragment;
+use self::message::{Body, Fragment};
 pub use self::name::{NAME_LEN, Name};
 use self::receive::Receives;
 pub use self::region::MR_OPS;
@@ -181,7 +181,7 @@ impl Endpoint {
         &self,
         av: &Av,
         index: fi_addr_t,
-        call: impl Fn() -> std::result::Result<(), engine::Error>,
+        mut call: impl FnMut() -> std::result::Result<(), engine::Error>,
     ) -> Result {
         match call() {
             Err(engine::Error::Failure(Failure::UnknownPeer)) => {
@@ -196,7 +196,8 @@ impl Endpoint {
     fn on_upcall(&self, upcall: Upcall<'_, Token>) {
         match upcall {
             Upcall::Fragment { peer, tag, data } => match Fragment::parse(tag, data) {
-                Some(Fragment::Message(head, body)) => self.on_message(peer, head, body),
+                Some(Fragment::Message(head, bytes)) => self.on_bytes(peer, head, bytes),
+                Some(Fragment::Offer(head, regions)) => self.on_message(peer, head, Body::Offer(regions)),
                 Some(Fragment::Receipt(number)) => self.on_receipt(peer, number),
                 Some(Fragment::Written { data, len }) => self.on_written(data, len),
                 None => log::warn!("dropped a fragment that no libfabric endpoint of this version sent"),

@@ -53,15 +53,14 @@ impl Report {
     /// The entry that tells of the whole of `message`.
     #[inline]
     fn describe(&self, message: &Message<'_>) -> fi_cq_tagged_entry {
-        let (Head { tag, data, .. }, entry) = (message.head, self.entry());
+        self.describe_head(message.head, message.body.len())
+    }
+
+    #[inline(always)]
+    fn describe_head(&self, Head { tag, data, .. }: Head, len: usize) -> fi_cq_tagged_entry {
+        let entry = self.entry();
         let flags = entry.flags | data.map_or(0, |_| FI_REMOTE_CQ_DATA);
-        fi_cq_tagged_entry {
-            flags,
-            len: message.body.len(),
-            tag: tag.unwrap_or(0),
-            data: data.unwrap_or(0),
-            ..entry
-        }
+        fi_cq_tagged_entry { flags, len, tag: tag.unwrap_or(0), data: data.unwrap_or(0), ..entry }
     }
 }
 
@@ -218,7 +217,25 @@ impl Endpoint {
         Ok(())
     }
 
-    #[inline]
+    /// Most messages fit the oldest receive, in one piece.
+    #[inline(always)]
+    pub(super) fn on_bytes(&self, source: Peer, head: Head, bytes: &[u8]) {
+        let envelope = Envelope { source, tag: head.tag.unwrap_or(0) };
+        let is_plain =
+            |receive: &Receive| receive.report.share.is_none() && bytes.len() <= receive.buffer.first_len();
+        let oldest = self.receives.borrow_mut().queues[usize::from(head.tag.is_some())]
+            .posted
+            .take_oldest(envelope, is_plain);
+        let Some(Receive { buffer, report }) = oldest else {
+            return self.on_message(source, head, Body::Bytes(bytes.into()));
+        };
+        let entry =
+            fi_cq_tagged_entry { buf: buffer.fill_first(bytes), ..report.describe_head(head, bytes.len()) };
+        self.send_receipt(source, head.receipt);
+        self.receive.succeed(entry, report.is_reported);
+    }
+
+    #[inline(never)]
     pub(super) fn on_message(&self, source: Peer, mut head: Head, body: Body<'_>) {
         let receives = &mut *self.receives.borrow_mut();
         let Queues { posted, unexpected } = &mut receives.queues[usize::from(head.tag.is_some())];
@@ -246,8 +263,8 @@ impl Endpoint {
         unexpected.push(envelope, Message { source, head, body: body.into_owned() });
     }
 
-    /// Uses `receive` up. It stays where it is, since moving it costs as much as a short message's copy.
-    #[inline(always)]
+    /// Uses `receive` up.
+    #[inline]
     fn place(&self, fetches: &mut Slab<Fetch>, message: Message<'_>, receive: &mut Receive) {
         let (buffer, report) =
             (&mut receive.buffer, Report { share: receive.report.share.take(), ..receive.report });

@@ -13,7 +13,7 @@ use super::message::{Encoded, Head, RECEIPT, Region};
 use super::{EAGER_SIZE, Endpoint, IDLE_FLAGS, INJECT_SIZE, IOV_LIMIT, Name, SEND_FLAGS, Token};
 use crate::engine::{Error, Sent, Span, Urgency, clock};
 use crate::protocol::{Access, Peer};
-use crate::provider::av::Av;
+
 use crate::provider::object::{Errno, Result, require};
 
 /// The levels of completion that only the peer can confirm.
@@ -82,6 +82,11 @@ unsafe fn spans(head: &[u8], parts: &[iovec]) -> SmallVec<[Span; IOV_LIMIT + 1]>
     spans
 }
 
+#[inline]
+fn urgency(waits: bool) -> Urgency {
+    if waits { Urgency::More } else { Urgency::Normal }
+}
+
 impl Endpoint {
     /// # Safety
     /// The memory of the request's parts stays readable as fi_msg(3) asks.
@@ -112,30 +117,41 @@ impl Endpoint {
     pub(super) unsafe fn inject(&self, buffer: *const u8, len: usize, to: fi_addr_t, head: Head) -> Result {
         let av = self.admit(&self.transmit)?;
         require(len <= INJECT_SIZE, Errno(FI_EMSGSIZE))?;
-        let (peer, head) = (av.with_reliable(to, Name::peer)?, Encoded::new(head, None));
-        // SAFETY: both are copied before the engine's call returns.
-        let spans = unsafe { [Span::new(head.bytes().as_ptr(), head.bytes().len()), Span::new(buffer, len)] };
+        let peer = av.with_reliable(to, Name::peer)?;
         let bursts = &mut self.sends.borrow_mut().bursts;
-        if !bursts.join(peer, || self.engine.join_burst(peer, head.kind, &spans)) {
-            self.send_injected(bursts, av, to, peer, head.kind, &spans)?;
+        let encoded = Encoded::new(head, None);
+        // SAFETY: both are copied before the engine's call returns.
+        let spans =
+            unsafe { [Span::new(encoded.bytes().as_ptr(), encoded.bytes().len()), Span::new(buffer, len)] };
+        if bursts.may_join(peer) && self.engine.join_burst(peer, encoded.kind, &spans) {
+            bursts.note_join();
+        } else {
+            let part = iovec { iov_base: buffer.cast_mut().cast(), iov_len: len };
+            // SAFETY: the caller's promise.
+            self.with_peer(av, to, move || unsafe { self.copy(bursts, peer, head, &[part], false) })?;
         }
         self.transmit.succeed(fi_cq_tagged_entry { flags: FI_SEND, ..Default::default() }, false);
         Ok(())
     }
 
+    /// Sends a copy that nobody waits for. With `has_more` it is held whatever `bursts` says.
+    ///
+    /// # Safety
+    /// The memory of `parts` is readable.
     #[inline(never)]
-    fn send_injected(
+    unsafe fn copy(
         &self,
         bursts: &mut Bursts,
-        av: &Av,
-        to: fi_addr_t,
         peer: Peer,
-        kind: u8,
-        spans: &[Span],
-    ) -> Result {
+        head: Head,
+        parts: &[iovec],
+        has_more: bool,
+    ) -> std::result::Result<(), Error> {
+        let head = Encoded::new(head, None);
+        // SAFETY: all is copied before the engine's call returns.
+        let spans = unsafe { spans(head.bytes(), parts) };
         bursts.inject(peer, clock, |holds| {
-            let urgency = if holds { Urgency::More } else { Urgency::Normal };
-            self.with_peer(av, to, || self.engine.send_copy(peer, kind, spans, urgency))
+            self.engine.send_copy(peer, head.kind, &spans, urgency(holds || has_more))
         })
     }
 
@@ -152,26 +168,23 @@ impl Endpoint {
         let awaits_receipt = is_offered || flags & CONFIRMED != 0;
         let head =
             Head { tag: request.tag, data: request.data, receipt: awaits_receipt.then_some(slot as u64) };
-        let urgency = |waits| if waits || flags & FI_MORE != 0 { Urgency::More } else { Urgency::Normal };
+        let has_more = flags & FI_MORE != 0;
 
         let mut regions = Vec::new();
         let awaits_engine = if is_offered {
             // SAFETY: the caller's promise.
-            regions = unsafe { self.offer(peer, head, request.parts, urgency(false)) }?;
+            regions = unsafe { self.offer(peer, head, request.parts, urgency(has_more)) }?;
+            false
+        } else if flags & FI_INJECT != 0 || (!is_reported && len <= INJECT_SIZE) {
+            // Nobody waits for a send that is not reported, so nobody would flush it either.
+            // SAFETY: the caller's promise.
+            unsafe { self.copy(bursts, peer, head, request.parts, has_more) }?;
             false
         } else {
             let head = Encoded::new(head, None);
-            // SAFETY: the caller's promise. What is injected is copied before the call returns.
+            // SAFETY: the caller's promise.
             let spans = unsafe { spans(head.bytes(), request.parts) };
-            // Nobody waits for a send that is not reported, so nobody would flush it either.
-            if flags & FI_INJECT != 0 || (!is_reported && len <= INJECT_SIZE) {
-                bursts.inject(peer, clock, |holds| {
-                    self.engine.send_copy(peer, head.kind, &spans, urgency(holds))
-                })?;
-                false
-            } else {
-                self.engine.send(peer, head.kind, &spans, urgency(false), Token::Send(slot))? == Sent::Pending
-            }
+            self.engine.send(peer, head.kind, &spans, urgency(has_more), Token::Send(slot))? == Sent::Pending
         };
 
         let entry = request.entry();

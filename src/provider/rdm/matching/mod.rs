@@ -65,7 +65,8 @@ impl Pattern {
 
     #[inline]
     fn accepts(self, envelope: Envelope) -> bool {
-        self.shape().key(envelope) == self.key()
+        self.source.is_none_or(|source| source == envelope.source)
+            && (self.tag ^ envelope.tag) & !self.ignore == 0
     }
 }
 
@@ -123,6 +124,14 @@ impl<T> Posted<T> {
             Place::FirstInLine => self.line.pop_front().expect("`find` saw it there").1,
             Place::PassedOver(slot) => self.passed_over.remove(slot),
         }
+    }
+
+    /// `find` and `remove`, for a receive that is the oldest of all and that `is_wanted` picks.
+    #[inline(always)]
+    pub fn take_oldest(&mut self, envelope: Envelope, is_wanted: impl FnOnce(&T) -> bool) -> Option<T> {
+        let (pattern, item) = self.line.front()?;
+        let is_taken = self.passed_over.entries.is_empty() && pattern.accepts(envelope) && is_wanted(item);
+        is_taken.then(|| self.remove(Place::FirstInLine))
     }
 
     /// The receives that `is_wanted` picks, oldest first. It looks at every one.
