@@ -32,6 +32,14 @@ enum Body {
 
 const NO_BODY: Body = Body::Chunk(0..0);
 
+/// Whether a packet carries an ACK.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Acking {
+    Never,
+    IfOwed,
+    Always,
+}
+
 impl<H: Host> Endpoint<H> {
     pub fn can_send_data(&self, now: Nanos) -> bool {
         self.outbound.has_work() && self.pick_path(now, |_| true).is_some()
@@ -59,7 +67,10 @@ impl<H: Host> Endpoint<H> {
         let most = allowance.min(room).min(BATCH_BYTES / usize::from(size)).min(BATCH_PACKETS);
         let (mut sent, mut has_resent) = (0, false);
         while sent < most && self.outbound.has_work() {
-            self.begin_packet(index, false, now, shared);
+            // An ACK would cut a resent chunk in two, and the short half would end the run.
+            let is_ack_for_new_data = self.outbound.has_lost() && self.outbound.sendable() > 0;
+            let acking = if is_ack_for_new_data { Acking::Never } else { Acking::IfOwed };
+            self.begin_packet(index, acking, now, shared);
             // Only the first packet may have an ACK.
             let (first, others) =
                 (usize::from(size) - shared.head.size(), usize::from(size) - shared.head.plain_size());
@@ -95,7 +106,7 @@ impl<H: Host> Endpoint<H> {
         let fills_packets = sent > 1 || (sent == 1 && self.outbound.has_work());
         if fills_packets && may_probe {
             let size = usize::from(path.sizing.start_probe());
-            self.begin_packet(index, false, now, shared);
+            self.begin_packet(index, Acking::IfOwed, now, shared);
             self.post_control(
                 index,
                 Kind::Padding,
@@ -129,7 +140,7 @@ impl<H: Host> Endpoint<H> {
             } else if self.paths[index].probe_due {
                 self.send_probe(index, now, shared, outlet);
             } else {
-                self.begin_packet(index, false, now, shared);
+                self.begin_packet(index, Acking::IfOwed, now, shared);
                 self.post_control(index, Kind::Ack, NO_BODY, now, shared, outlet);
                 shared.rails[usize::from(self.paths[index].local)].counters.acks_sent += 1;
             }
@@ -141,7 +152,7 @@ impl<H: Host> Endpoint<H> {
         let tail = self.outbound.acked()..self.outbound.posted();
         let is_goodbye = self.is_saying_goodbye();
         // The peer may be silent because our last ACK was lost, so every probe repeats it.
-        self.begin_packet(index, true, now, shared);
+        self.begin_packet(index, Acking::Always, now, shared);
         let path = &mut self.paths[index];
         if path.hotel.is_full() {
             path.evict(1, |chunk| self.outbound.mark_lost(chunk));
@@ -182,10 +193,10 @@ impl<H: Host> Endpoint<H> {
     }
 
     #[inline(always)]
-    fn begin_packet(&mut self, index: usize, repeat_ack: bool, now: Nanos, shared: &mut Shared<H>) {
+    fn begin_packet(&mut self, index: usize, acking: Acking, now: Nanos, shared: &mut Shared<H>) {
         shared.head.begin(shared.address.checksum || self.address.checksum);
         let path = &mut self.paths[index];
-        if repeat_ack || path.receipts.owes_ack() {
+        if acking == Acking::Always || (acking == Acking::IfOwed && path.receipts.owes_ack()) {
             let stream = Ack {
                 received: self.reorder.received(),
                 window: self.reorder.advertise(self.assembler.undelivered()),

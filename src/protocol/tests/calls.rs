@@ -48,8 +48,10 @@ impl Side {
     fn read(&mut self, read: &[u8], now: Nanos) {
         self.transport.receive(read, Arrival { rail: 0, at: now, congested: false }, now);
         while let Some(event) = self.transport.events().pop_front() {
-            if let Event::Fragment { peer, data, .. } = event {
-                self.transport.release(peer, data);
+            match event {
+                Event::Fragment { peer, data, .. } => self.transport.release(peer, data),
+                Event::Bundle { peer, bundle } => self.transport.release(peer, bundle.into_buffer()),
+                _ => {}
             }
         }
     }
@@ -147,4 +149,19 @@ fn a_flipped_bit_costs_a_merged_read_one_packet_unless_it_is_in_the_first_length
         let counters = &server.transport.rails()[0].counters;
         assert_eq!((counters.segments_received - before, counters.dropped_checksum), (kept, 1));
     }
+}
+
+#[test]
+fn an_ack_does_not_cut_a_resent_chunk_in_two() {
+    let [mut client, mut server] = warm_pair(1472, 4 << 20, false);
+    client.send(10_000, LATER);
+    let lost = client.sent.remove(1);
+    server.read_from(&mut client, LATER);
+    server.send(8, LATER);
+    client.read_from(&mut server, LATER);
+    client.send(10_000, LATER);
+    let packets: Vec<_> = client.sent.iter().map(|datagram| Packet::parse(datagram).unwrap()).collect();
+    assert_eq!(packets[0].body, Packet::parse(&lost).unwrap().body);
+    assert!(packets[1].ack.is_some());
+    assert!(client.sent[..client.sent.len() - 1].iter().all(|datagram| datagram.len() == 1472));
 }
