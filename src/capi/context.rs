@@ -54,7 +54,7 @@ pub struct Context {
 
 impl Callbacks {
     /// Fails with the tag of a fragment that has no handler.
-    #[inline]
+    #[inline(always)]
     pub fn run(&self, upcall: Upcall<'_, Completion>) -> Result<(), u8> {
         match upcall {
             Upcall::Fragment { peer, tag, data } => {

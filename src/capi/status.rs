@@ -81,6 +81,7 @@ thread_local! {
 }
 
 /// Makes `fault` the thread's last error, and returns its code.
+#[cold]
 pub fn record(fault: Fault) -> c_int {
     let code = fault.code();
     // The slot is gone if the thread is exiting, and then nobody can ask for it.

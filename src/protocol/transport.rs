@@ -106,9 +106,12 @@ impl<H: Host> Transport<H> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&self, peer: Peer) -> Result<usize, Failure> {
-        self.index_of(peer).filter(|&index| !self.endpoints[index].removed).ok_or(Failure::UnknownPeer)
+        match self.index_of(peer) {
+            Some(index) if !self.endpoints[index].removed => Ok(index),
+            _ => Err(Failure::UnknownPeer),
+        }
     }
 
     #[inline]
