@@ -159,6 +159,15 @@ CASE(a_handler_may_call_progress_and_keeps_its_data) {
     COMPARE(deepest, >=, 10);
 }
 
+/* Tiny fragments that arrive together share a buffer, which a nested call uses up. */
+CASE(a_handler_may_call_progress_amid_tiny_fragments) {
+    open_pair(NULL);
+    OK(seqlane_set_handler(bob->lane, TAG, await_successor, bob));
+    for (size_t index = 0; index < 600; index++) OK(send_next(alice, index % 300, SEQLANE_MORE));
+    POLL_UNTIL(bob->received == 600);
+    EQUAL(bob->last_length, 299);
+}
+
 static void call_everything(void *arg, seqlane_peer_t peer, uint8_t tag, const void *data, size_t length) {
     uint64_t key;
     FAILS(seqlane_close(bob->lane), SEQLANE_ERR_ARGUMENT, "callback");
@@ -196,6 +205,18 @@ CASE(the_background_thread_flushes_and_runs_no_callbacks) {
     POLL_UNTIL(bob->received == 2 && completion.calls);
     OK(completion.status);
     free(part.iov_base);
+}
+
+/* While the application polls, the thread waits for a watchdog that each poll puts off. */
+CASE(the_background_thread_takes_over_whenever_polling_stops) {
+    connect_pair(NULL);
+    for (int round = 0; round < 20; round++) {
+        poll_for(round * 0.0003);
+        uint64_t before = counter(bob, "bytes_received");
+        OK(send_next(alice, 300, SEQLANE_MORE));
+        REPEAT_UNTIL (usleep(500), counter(bob, "bytes_received") >= before + 300);
+        POLL_UNTIL(bob->received == alice->sent);
+    }
 }
 
 CASE(a_context_may_be_its_own_peer) {

@@ -80,6 +80,14 @@ def test_ecn_marks_are_echoed_and_obeyed(testbed):
     assert totals[0]["window_cuts"] > 10
 
 
+def test_ecn_marks_on_light_traffic_are_seen(testbed):
+    """Most reads of such traffic skip the control messages that carry the marks."""
+    bed = testbed()
+    bed("congest", 20)
+    totals = stats.totals(mpi.run(bed, mpi.seqlane(), "traffic", "pair", 8, 2000))
+    assert 0 < totals[1]["ecn_marks"] <= bed.struck("congest")
+
+
 def test_all_to_all_survives_a_blackout(testbed):
     bed = testbed(hosts=4)
     with Traffic(bed, mpi.seqlane(), "alltoall", MIB) as traffic:

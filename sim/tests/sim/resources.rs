@@ -1,7 +1,7 @@
 //! Memory, as the allocator counts it.
 
 use seqlane::protocol::WINDOW;
-use seqlane::protocol::time::{MILLISECOND, SECOND};
+use seqlane::protocol::time::{MICROSECOND, MILLISECOND, SECOND};
 use seqlane::wire::{Head, Header, Kind, pair_key};
 use seqlane_sim::{Faults, Mode};
 
@@ -24,12 +24,18 @@ fn a_slow_receiver_holds_a_bounded_amount() {
 
 #[test]
 fn tiny_fragments_are_bounded_too_and_survive_a_close() {
-    const COUNT: usize = 400_000;
-    for closes in [false, true] {
+    const COUNT: usize = 200_000;
+    // Spaced out, each has a packet and so a buffer of its own. Together they share bundles.
+    for (closes, gap) in [(false, 4 * MICROSECOND), (true, 4 * MICROSECOND), (true, 0)] {
         let mut world = star(2, 1, 10, 1);
         world.stall(1, SECOND);
-        (0..COUNT).for_each(|_| world.send(0, 1, 1, Mode::Queued).unwrap());
-        world.run_for(900 * MILLISECOND);
+        for _ in 0..COUNT {
+            world.send(0, 1, 1, Mode::Queued).unwrap();
+            if gap > 0 {
+                world.run_for(gap);
+            }
+        }
+        world.run_for(100 * MILLISECOND);
         assert!(world.heap(1) < 4 * WINDOW as usize, "{} bytes", world.heap(1));
         if closes {
             world.close(0, SECOND);

@@ -143,6 +143,38 @@ mod tests {
         assert_eq!(held(&mut trusting(), 10_000, &[1; 8], 10 * WORST_WAIT), 7);
     }
 
+    /// Injects `count` messages `gap` apart, as the endpoint does. Counts the untimed ones, and all that were held.
+    fn stream(bursts: &mut Bursts, count: u64, gap: Nanos) -> (u64, u64) {
+        let (start, mut untimed, mut timed) = (bursts.last_at, 0, 0);
+        for now in (1..=count).map(|step| start + step * gap) {
+            if bursts.may_join(Peer(1)) {
+                bursts.note_join();
+                untimed += 1;
+            } else {
+                timed += u64::from(bursts.inject(Peer(1), || now, |holds| holds));
+            }
+        }
+        (untimed, untimed + timed)
+    }
+
+    #[test]
+    fn only_quick_followers_go_untimed_and_as_many_are_held() {
+        assert_eq!(stream(&mut trusting(), 65, QUICK - 1), (60, 64));
+        assert_eq!(stream(&mut trusting(), 65, QUICK), (0, 64));
+        assert_eq!(stream(&mut Bursts::default(), 65, QUICK - 1), (0, 0));
+    }
+
+    #[test]
+    fn nothing_goes_untimed_after_a_poll_or_to_another_peer() {
+        let mut bursts = trusting();
+        stream(&mut bursts, 3, QUICK - 1);
+        assert!(bursts.may_join(Peer(1)) && !bursts.may_join(Peer(2)));
+        bursts.end(|| 10 * WORST_WAIT);
+        assert!(!bursts.may_join(Peer(1)));
+        assert_eq!(stream(&mut bursts, 1, QUICK - 1), (0, 0));
+        assert!(!bursts.may_join(Peer(1)));
+    }
+
     #[test]
     fn a_stream_that_never_polls_shares_packets() {
         assert!(held(&mut Bursts::default(), 1, &[1; 10_000], WORST_WAIT) > 9000);

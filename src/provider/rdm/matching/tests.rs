@@ -23,7 +23,7 @@ fn matches_as_a_search_in_order_would() {
             match random.u8(0..100) {
                 0 => {
                     let cancelled = posted.select(|pattern, _| pattern.source == source);
-                    let ids: Vec<_> = cancelled.into_iter().map(|slot| posted.remove(slot)).collect();
+                    let ids: Vec<_> = cancelled.into_iter().map(|place| posted.remove(place)).collect();
                     let expected = receives.extract_if(.., |(pattern, _)| pattern.source == source);
                     assert_eq!(ids, expected.map(|(_, id)| id).collect::<Vec<_>>(), "seed {seed}");
                 }
@@ -39,7 +39,9 @@ fn matches_as_a_search_in_order_would() {
                 }
                 _ => {
                     let expected = receives.iter().position(|&(pattern, _)| accepts(pattern, envelope));
-                    let found = posted.find(envelope).map(|(slot, _)| slot).map(|slot| posted.remove(slot));
+                    let found = posted.take_oldest(envelope, |id| id % 2 == 0).or_else(|| {
+                        posted.find(envelope).map(|(place, _)| place).map(|place| posted.remove(place))
+                    });
                     assert_eq!(found, expected.map(|at| receives.remove(at).1), "seed {seed}");
                     if found.is_none() {
                         unexpected.push(envelope, id);
@@ -75,4 +77,15 @@ fn steps_per_match(count: u64) -> usize {
 fn a_match_costs_the_same_among_ten_thousand_as_among_ten() {
     assert_eq!(steps_per_match(10_000), steps_per_match(10));
     assert!((1..=10).contains(&steps_per_match(10_000)));
+}
+
+#[test]
+fn messages_in_the_order_of_their_receives_need_no_hashing() {
+    let mut posted = Posted::default();
+    STEPS.set(0);
+    (0..100).for_each(|tag| posted.push(Pattern { source: None, tag, ignore: 0 }, tag));
+    for tag in 0..100 {
+        assert_eq!(posted.take_oldest(Envelope { source: Peer(1), tag }, |_| true), Some(tag));
+    }
+    assert_eq!(STEPS.get(), 0);
 }
