@@ -12,8 +12,8 @@ use super::regions::{Access, Regions};
 use super::reorder::WINDOW;
 use crate::wire::{Frame, MAX_FRAME_HEADER, Refusal};
 
-/// The window counts bytes of the stream, and a tiny fragment takes many times its bytes once
-/// unpacked. Past this much memory the stream is therefore kept as it came.
+/// The window counts bytes of the stream, and a tiny fragment outside a bundle takes many times its
+/// bytes once unpacked. Past this much memory the stream is therefore kept as it came.
 const MOST_UNPACKED: u64 = 2 * WINDOW;
 const UNPACKING_STEP: usize = 16 << 10;
 

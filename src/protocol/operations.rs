@@ -163,7 +163,7 @@ impl<H: Host> Transport<H> {
         false
     }
 
-    /// Takes back the data of an `Event::Fragment`: `reopen`, then `recycle`.
+    /// Takes back the data of an `Event::Fragment`, or a bundle's buffer: `reopen`, then `recycle`.
     pub fn release(&mut self, peer: Peer, data: Vec<u8>) {
         self.reopen(peer, footprint(&data));
         self.recycle(data);

@@ -67,11 +67,10 @@ impl<H: Host> Endpoint<H> {
         let most = allowance.min(room).min(BATCH_BYTES / usize::from(size)).min(BATCH_PACKETS);
         let (mut sent, mut has_resent) = (0, false);
         while sent < most && self.outbound.has_work() {
-            // An ACK would cut a resent chunk in two, and the short half would end the run.
-            let is_ack_for_new_data = self.outbound.has_lost() && self.outbound.sendable() > 0;
-            let acking = if is_ack_for_new_data { Acking::Never } else { Acking::IfOwed };
-            self.begin_packet(index, acking, now, shared);
-            // Only the first packet may have an ACK.
+            // An ACK would cut a resent chunk in two and end the run, so it waits if new data is to follow.
+            let defers_ack = self.outbound.has_lost() && self.outbound.sendable() > 0;
+            self.begin_packet(index, if defers_ack { Acking::Never } else { Acking::IfOwed }, now, shared);
+            // Only a stretch's first packet may have an ACK.
             let (first, others) =
                 (usize::from(size) - shared.head.size(), usize::from(size) - shared.head.plain_size());
             let (stretch, is_resend) = self.outbound.cut(first + (most - sent - 1) * others);

@@ -52,7 +52,12 @@ impl Bursts {
 
     /// Calls `send`, telling it whether to hold the message. The first for a peer is never held.
     #[inline]
-    pub fn inject<T>(&mut self, peer: Peer, clock: impl Fn() -> Nanos, send: impl FnOnce(bool) -> T) -> T {
+    pub fn inject<T, E>(
+        &mut self,
+        peer: Peer,
+        clock: impl Fn() -> Nanos,
+        send: impl FnOnce(bool) -> Result<T, E>,
+    ) -> Result<T, E> {
         let (untimed, mut is_quick) = (self.credit_untimed(), false);
         if self.latest.is_some() {
             let now = clock();
@@ -78,7 +83,8 @@ impl Bursts {
         if !holds {
             self.last_at = clock();
         }
-        outcome
+        // Or the next attempt would follow a message that was never sent.
+        outcome.inspect_err(|_| self.end(clock))
     }
 
     /// The application polls, or has paused.
@@ -103,12 +109,16 @@ impl Bursts {
 mod tests {
     use super::*;
 
+    fn is_held(bursts: &mut Bursts, peer: u64, now: Nanos) -> bool {
+        bursts.inject(Peer(peer), || now, Ok::<_, ()>).unwrap()
+    }
+
     /// Injects to each of `peers`, computes for `pause` and polls, `rounds` times. Counts what was held.
     fn held(bursts: &mut Bursts, rounds: usize, peers: &[u64], pause: Nanos) -> usize {
         let mut count = 0;
         for _ in 0..rounds {
             let now = bursts.last_at + pause;
-            count += peers.iter().filter(|&&peer| bursts.inject(Peer(peer), || now, |holds| holds)).count();
+            count += peers.iter().filter(|&&peer| is_held(bursts, peer, now)).count();
             bursts.end(|| now + pause);
         }
         count
@@ -133,8 +143,17 @@ mod tests {
         assert_eq!(held(&mut bursts, 100, &[1, 2, 3, 4], MICROSECOND), 0);
         for pauses in 1..100 {
             let now = bursts.last_at + GAP + pauses;
-            assert!(!bursts.inject(Peer(1), || now, |holds| holds));
+            assert!(!is_held(&mut bursts, 1, now));
         }
+    }
+
+    #[test]
+    fn a_message_does_not_follow_its_own_failed_attempt() {
+        let mut bursts = trusting();
+        let now = bursts.last_at;
+        assert_eq!(bursts.inject(Peer(2), || now, Err::<(), _>), Err(false));
+        assert!(!is_held(&mut bursts, 2, now));
+        assert!(is_held(&mut bursts, 2, now));
     }
 
     #[test]
@@ -151,7 +170,7 @@ mod tests {
                 bursts.note_join();
                 untimed += 1;
             } else {
-                timed += u64::from(bursts.inject(Peer(1), || now, |holds| holds));
+                timed += u64::from(is_held(bursts, 1, now));
             }
         }
         (untimed, untimed + timed)

@@ -150,7 +150,8 @@ unsafe fn post_send(
     unsafe { enter(ep, |ep: &Endpoint| ep.send(&request(ep.transmit.flags(given)))) as isize }
 }
 
-/// `fields` gives the tag and the data. As a closure, it makes a copy of this for each call, which knows its head's shape.
+/// `fields` gives the tag and the data. Being a closure, it gets each call code of its own, which
+/// knows the shape of the head.
 #[inline(always)]
 unsafe fn post_inject(
     ep: *mut fid_ep,

@@ -217,7 +217,7 @@ impl Endpoint {
         Ok(())
     }
 
-    /// Most messages fit the oldest receive, in one piece.
+    /// The short way through `on_message`, for a message that fits the oldest receive in one piece, as most do.
     #[inline(always)]
     pub(super) fn on_bytes(&self, source: Peer, head: Head, bytes: &[u8]) {
         let envelope = Envelope { source, tag: head.tag.unwrap_or(0) };
@@ -240,9 +240,9 @@ impl Endpoint {
         let receives = &mut *self.receives.borrow_mut();
         let Queues { posted, unexpected } = &mut receives.queues[usize::from(head.tag.is_some())];
         let (envelope, len) = (Envelope { source, tag: head.tag.unwrap_or(0) }, body.len());
-        while let Some((place, receive)) = posted.find(envelope) {
+        while let Some((spot, receive)) = posted.find(envelope) {
             if receive.is_too_full_for(len) {
-                self.retire(posted.remove(place).report);
+                self.retire(posted.remove(spot).report);
                 continue;
             }
             let mut part = receive.split(len, receives.min_multi_recv);
@@ -252,7 +252,7 @@ impl Endpoint {
                 part.as_mut().unwrap_or(receive),
             );
             if part.is_none() {
-                posted.remove(place);
+                posted.remove(spot);
             }
             return;
         }
@@ -350,8 +350,8 @@ impl Endpoint {
     /// Only a receive that has not been matched can be cancelled. Anything else completes as it would.
     pub(super) fn cancel_receive(&self, context: *mut c_void) {
         for Queues { posted, .. } in &mut self.receives.borrow_mut().queues {
-            if let Some(&place) = posted.select(|_, receive| receive.report.context == context).first() {
-                return self.abandon(posted.remove(place).report, Errno(FI_ECANCELED));
+            if let Some(&spot) = posted.select(|_, receive| receive.report.context == context).first() {
+                return self.abandon(posted.remove(spot).report, Errno(FI_ECANCELED));
             }
         }
     }
@@ -362,8 +362,8 @@ impl Endpoint {
         receives.dead.insert(peer, errno);
         let mut count = receives.fetches.iter().filter(|(_, fetch)| fetch.source == peer).count();
         for Queues { posted, .. } in &mut receives.queues {
-            for place in posted.select(|pattern, _| pattern.source == Some(peer)) {
-                self.abandon(posted.remove(place).report, errno);
+            for spot in posted.select(|pattern, _| pattern.source == Some(peer)) {
+                self.abandon(posted.remove(spot).report, errno);
                 count += 1;
             }
         }

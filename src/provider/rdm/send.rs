@@ -13,7 +13,6 @@ use super::message::{Encoded, Head, RECEIPT, Region};
 use super::{EAGER_SIZE, Endpoint, IDLE_FLAGS, INJECT_SIZE, IOV_LIMIT, Name, SEND_FLAGS, Token};
 use crate::engine::{Error, Sent, Span, Urgency, clock};
 use crate::protocol::{Access, Peer};
-
 use crate::provider::object::{Errno, Result, require};
 
 /// The levels of completion that only the peer can confirm.

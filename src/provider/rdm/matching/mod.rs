@@ -78,7 +78,7 @@ struct Entry<K, T> {
 
 /// Where a posted receive is.
 #[derive(Clone, Copy)]
-pub enum Place {
+pub enum Spot {
     /// Valid until the next call.
     FirstInLine,
     /// Valid until the receive is removed.
@@ -106,23 +106,23 @@ impl<T> Posted<T> {
 
     /// The oldest receive that accepts `envelope`.
     #[inline(always)]
-    pub fn find(&mut self, envelope: Envelope) -> Option<(Place, &mut T)> {
+    pub fn find(&mut self, envelope: Envelope) -> Option<(Spot, &mut T)> {
         if !self.passed_over.entries.is_empty()
             && let Some(slot) = self.passed_over.find(envelope)
         {
-            return Some((Place::PassedOver(slot), &mut self.passed_over.entries[slot].item));
+            return Some((Spot::PassedOver(slot), &mut self.passed_over.entries[slot].item));
         }
         while !self.line.front()?.0.accepts(envelope) {
             self.pass_over();
         }
-        self.line.front_mut().map(|(_, item)| (Place::FirstInLine, item))
+        self.line.front_mut().map(|(_, item)| (Spot::FirstInLine, item))
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, place: Place) -> T {
-        match place {
-            Place::FirstInLine => self.line.pop_front().expect("`find` saw it there").1,
-            Place::PassedOver(slot) => self.passed_over.remove(slot),
+    pub fn remove(&mut self, spot: Spot) -> T {
+        match spot {
+            Spot::FirstInLine => self.line.pop_front().expect("`find` saw it there").1,
+            Spot::PassedOver(slot) => self.passed_over.remove(slot),
         }
     }
 
@@ -131,14 +131,14 @@ impl<T> Posted<T> {
     pub fn take_oldest(&mut self, envelope: Envelope, is_wanted: impl FnOnce(&T) -> bool) -> Option<T> {
         let (pattern, item) = self.line.front()?;
         let is_taken = self.passed_over.entries.is_empty() && pattern.accepts(envelope) && is_wanted(item);
-        is_taken.then(|| self.remove(Place::FirstInLine))
+        is_taken.then(|| self.remove(Spot::FirstInLine))
     }
 
-    /// The receives that `is_wanted` picks, oldest first. It looks at every one.
-    pub fn select(&mut self, is_wanted: impl Fn(&Pattern, &T) -> bool) -> Vec<Place> {
+    /// The receives that `is_wanted` picks, oldest first. It looks at every one, and so passes all over.
+    pub fn select(&mut self, is_wanted: impl Fn(&Pattern, &T) -> bool) -> Vec<Spot> {
         (0..self.line.len()).for_each(|_| self.pass_over());
         let wanted = self.passed_over.entries.iter().filter(|(_, entry)| is_wanted(&entry.by, &entry.item));
-        oldest_first(wanted).into_iter().map(Place::PassedOver).collect()
+        oldest_first(wanted).into_iter().map(Spot::PassedOver).collect()
     }
 
     #[inline(never)]

@@ -23,7 +23,7 @@ fn matches_as_a_search_in_order_would() {
             match random.u8(0..100) {
                 0 => {
                     let cancelled = posted.select(|pattern, _| pattern.source == source);
-                    let ids: Vec<_> = cancelled.into_iter().map(|place| posted.remove(place)).collect();
+                    let ids: Vec<_> = cancelled.into_iter().map(|spot| posted.remove(spot)).collect();
                     let expected = receives.extract_if(.., |(pattern, _)| pattern.source == source);
                     assert_eq!(ids, expected.map(|(_, id)| id).collect::<Vec<_>>(), "seed {seed}");
                 }
@@ -40,7 +40,7 @@ fn matches_as_a_search_in_order_would() {
                 _ => {
                     let expected = receives.iter().position(|&(pattern, _)| accepts(pattern, envelope));
                     let found = posted.take_oldest(envelope, |id| id % 2 == 0).or_else(|| {
-                        posted.find(envelope).map(|(place, _)| place).map(|place| posted.remove(place))
+                        posted.find(envelope).map(|(spot, _)| spot).map(|spot| posted.remove(spot))
                     });
                     assert_eq!(found, expected.map(|at| receives.remove(at).1), "seed {seed}");
                     if found.is_none() {
