@@ -75,8 +75,9 @@ static void complete_after_the_report(void *arg, int status) {
 }
 
 CASE(a_killed_peer_is_reported_and_then_its_operations_fail) {
-    strike(connect_to_victim(SETTINGS("peer_timeout", "400ms")), SIGKILL);
+    /* Before the victim's last answer, since silence counts from soon after that. */
     double start = now();
+    strike(connect_to_victim(SETTINGS("peer_timeout", "400ms")), SIGKILL);
     start_one_of_each(complete_after_the_report);
     POLL_UNTIL(pending[3].calls);
     CHECK(now() - start >= 0.39);

@@ -75,8 +75,9 @@ def test_verbose_line_and_summary(testbed):
         assert min(total["bytes_sent"], total["bytes_received"]) >= 8 * MIB
         assert 0 < total["segments_resent"] < total["segments_sent"]
         assert sum(rail["segments_sent"] for rail in rails.values()) == total["segments_sent"]
-        assert rails["eth0"]["rtt_us"] > 0
-        assert rails["eth0"]["packet_size"] == 1472
+        busiest = max(rails.values(), key=lambda rail: rail["bytes_sent"])
+        assert busiest["rtt_us"] > 0
+        assert busiest["packet_size"] == 1472
 
 
 def test_mpi_t_has_the_same_counters(testbed):

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,17 @@ for count in range(2000):
     sender.sendto(bytes(1000), ("10.77.0.2", 9))
     time.sleep(0.1 if count == 0 else 0)
 """
+
+
+def is_running(pattern):
+    return run("pgrep", "-f", pattern, check=False).status == 0
+
+
+def comes_to(condition):
+    deadline = time.monotonic() + 10
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return condition()
 
 
 def test_faults_strike_as_told_and_only_their_own_cluster(testbed):
@@ -58,8 +70,8 @@ def test_without_root_and_without_traces():
             assert up.status == 0, up
             assert run(*script, "exec", "h2", "getent", "hosts", "h1").stdout.split() == ["10.77.99.1", "h1"]
             run(*script, "exec", "h2", "setsid", "--fork", "bash", "-c", f"exec -a straggler-{name} sleep 60")
-            assert run("pgrep", "-f", f"^straggler-{name}", check=False).stdout
+            assert comes_to(lambda: is_running(f"^straggler-{name}"))
             assert Path("/etc/hosts").read_text() == before
         finally:
             run(*script, "down")
-        assert run("pgrep", "-f", f"^(straggler|seqlane-testbed)-{name}", check=False).stdout == ""
+        assert comes_to(lambda: not is_running(f"^(straggler|seqlane-testbed)-{name}"))

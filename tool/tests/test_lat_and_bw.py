@@ -45,11 +45,12 @@ def over_loopback(serve, client):
 
 
 def across(bed, seqlane, words, env=None):
+    """The control connection takes the management network, where no fault can stall it."""
     test, *flags = words.split()
     common = [seqlane, test, "-d", "eth0", "--json"]
     with bed.start("h1", *common, env=env, timeout=60) as server:
         server.wait_for("waiting for a client")
-        result = bed.run("h2", *common, *flags, bed.address("h1"), env=env, timeout=60, check=False)
+        result = bed.run("h2", *common, *flags, "h1", env=env, timeout=60, check=False)
         return server.finish(check=False), result
 
 
