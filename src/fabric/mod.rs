@@ -7,6 +7,7 @@ mod endpoint;
 mod error;
 mod inbox;
 mod outbox;
+mod prefetch;
 mod provider;
 mod rail;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use libfabric_sys::SocketName;
 use smallvec::SmallVec;
 
 pub use self::error::Error;
+pub(crate) use self::prefetch::prefetch_beyond;
 pub use self::provider::{Offer, Provider};
 pub use self::rail::{Offloads, Rail, RailOptions};
 

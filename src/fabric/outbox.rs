@@ -8,17 +8,13 @@ use libc::iovec;
 use libfabric_sys::*;
 
 use super::endpoint::{Endpoint, Polled, Region, poll};
-use super::{Error, Route};
+use super::{Error, Route, prefetch_beyond};
 use crate::provider::extension::{RUN_BYTES, RUN_DATAGRAMS, SEND_RUN};
 
 /// Staging starts over whenever all sends have completed, so usually only its start is touched.
 const STAGING: usize = 320 << 10;
 /// Providers that write headers into the prefix expect it aligned.
 const PREFIX_ALIGNMENT: usize = 8;
-/// How far ahead of a long body to prefetch. The processor's own prefetcher stops at every page.
-const PREFETCH_DISTANCE: usize = 8 << 10;
-const LONG_BODY: usize = 1024;
-const CACHE_LINE: usize = 64;
 
 /// What one `fi_sendmsg` takes: a datagram or, where the provider allows, several back to back.
 struct Run {
@@ -134,10 +130,8 @@ impl Outbox {
                 self.runs.push(Run { to, staged, segment: len, spare: most.saturating_sub(len) });
             }
         }
-        if let [long] = body
-            && long.len() >= LONG_BODY
-        {
-            prefetch(long.as_ptr().wrapping_add(PREFETCH_DISTANCE), long.len());
+        if let [whole] = body {
+            prefetch_beyond(whole.as_ptr(), whole.len(), usize::MAX);
         }
         let mut cursor = start.wrapping_add(self.prefix);
         for part in [head].iter().chain(body) {
@@ -241,19 +235,5 @@ impl Outbox {
     #[cold]
     fn count_error(&mut self, errno: c_int) {
         self.errors = (self.errors.0 + 1, Some(errno));
-    }
-}
-
-/// Only a hint, so the addresses need not be valid.
-#[inline]
-fn prefetch(start: *const u8, len: usize) {
-    for line in (0..len).step_by(CACHE_LINE).map(|at| start.wrapping_add(at)) {
-        // SAFETY: a prefetch never faults, and changes nothing that a program can see.
-        #[cfg(target_arch = "x86_64")]
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        let _ = line;
     }
 }
