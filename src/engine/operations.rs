@@ -82,9 +82,9 @@ impl<T> Engine<T> {
             Self::check_at_once(state, peer, parts, departure)?;
         }
         let ticket = state.transport.send(peer, tag, parts, !at_once)?;
-        self.dispatch(state, peer, departure);
+        let has_posted = self.dispatch(state, peer, departure);
         let is_complete = at_once || state.transport.complete(ticket, token);
-        self.keep_up(state);
+        self.wind_up(state, peer, has_posted);
         Ok(if is_complete { Sent::Complete } else { Sent::Pending })
     }
 
@@ -122,8 +122,8 @@ impl<T> Engine<T> {
             Self::check_at_once(state, peer, parts, departure)?;
         }
         state.transport.send(peer, tag, parts, false)?;
-        self.dispatch(state, peer, departure);
-        self.keep_up(state);
+        let has_posted = self.dispatch(state, peer, departure);
+        self.wind_up(state, peer, has_posted);
         Ok(())
     }
 
@@ -172,8 +172,8 @@ impl<T> Engine<T> {
         let mut state = self.lock()?;
         let departure = self.departure(&state, state.transport.backlog(peer)?, Urgency::Normal);
         queue(&mut state.transport)?;
-        self.dispatch(&mut state, peer, departure);
-        self.keep_up(&mut state);
+        let has_posted = self.dispatch(&mut state, peer, departure);
+        self.wind_up(&mut state, peer, has_posted);
         Ok(())
     }
 
@@ -204,17 +204,22 @@ impl<T> Engine<T> {
         }
     }
 
-    /// A long run of sends reads its ACKs as it goes, or losses would wait for its end.
     #[inline(always)]
-    fn keep_up(&self, state: &mut State<T>) {
+    fn wind_up(&self, state: &mut State<T>, peer: Peer, has_posted: bool) {
+        // A long run of sends reads its ACKs as it goes, or losses would wait for its end.
         if state.is_read_overdue() {
             state.catch_up();
             self.signals.note_poll(state.polled_at);
         }
+        // Last, or our own read or late copy would pass for a pause of the caller's, and end its burst.
+        if has_posted {
+            state.transport.note_lone_send(peer, clock());
+        }
     }
 
+    /// Returns whether it was time to post.
     #[inline(always)]
-    fn dispatch(&self, state: &mut State<T>, peer: Peer, departure: Departure) {
+    fn dispatch(&self, state: &mut State<T>, peer: Peer, departure: Departure) -> bool {
         const BATCH: u64 = BATCH_BYTES as u64;
         let due = match departure {
             Departure::At(now) => Some((1, now)),
@@ -225,9 +230,9 @@ impl<T> Engine<T> {
                 .then(|| (BATCH, clock())),
         };
         if let Some((least, now)) = due {
-            let after = state.transmit_to(peer, least, now);
-            state.transport.note_lone_send(peer, after);
+            state.transmit_to(peer, least, now);
         }
         self.signals.note_activity();
+        due.is_some()
     }
 }

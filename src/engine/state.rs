@@ -173,8 +173,7 @@ impl<T> State<T> {
     }
 
     /// Sends to `peer` alone, up to a few batches, while at least `least` bytes wait for it.
-    /// Returns the time afterwards.
-    pub fn transmit_to(&mut self, peer: Peer, least: u64, now: Nanos) -> Nanos {
+    pub fn transmit_to(&mut self, peer: Peer, least: u64, now: Nanos) {
         self.send_batches(now, |transport, now, lanes| {
             transport.transmit_to(peer, now, lanes)
                 && transport.backlog(peer).is_ok_and(|backlog| backlog.unposted >= least)
@@ -187,7 +186,7 @@ impl<T> State<T> {
         &mut self,
         mut now: Nanos,
         mut post_batch: impl FnMut(&mut Transport<Application<T>>, Nanos, &mut Lanes) -> bool,
-    ) -> Nanos {
+    ) {
         for _ in 0..BATCHES_BETWEEN_READS {
             let has_more = post_batch(&mut self.transport, now, &mut self.lanes);
             self.flush(now);
@@ -197,7 +196,6 @@ impl<T> State<T> {
                 break;
             }
         }
-        now
     }
 
     #[inline]
