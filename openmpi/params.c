@@ -32,7 +32,7 @@ static void set_standard_defaults(mca_btl_base_module_t *btl) {
     btl->btl_eager_limit = (128 << 10) + 128;
     btl->btl_rndv_eager_limit = 32 << 10;
     /* ob1 keeps three in flight for a message. Smaller ones starve the pipe; larger ones leave the cache.
-     * This fills two batches, and leaves no stub that would need a send call of its own. */
+     * This fills two batches at the usual MTUs, with no stub to need a send call of its own. */
     btl->btl_max_send_size = 124000;
     /* ob1 uses put for no message, unless the user lowers the threshold; then for all of one at once. */
     btl->btl_rdma_pipeline_send_length = 0;
