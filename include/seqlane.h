@@ -72,6 +72,13 @@ struct seqlane_options {
     seqlane_peer_end_fn on_peer_end; /* if NULL, failures are logged as warnings */
     void *arg;                       /* for on_peer_end */
     uint64_t rank;                   /* what the static path policies spread by */
+    uint64_t flags;                  /* 0, or SEQLANE_KEEP_SILENT_PEERS */
+};
+
+enum {
+    /* A silent peer to which nothing is owed gets one warning in the log, and is not given up. For
+     * programs whose launcher watches over the peers, so that one may be held at a breakpoint. */
+    SEQLANE_KEEP_SILENT_PEERS = 1
 };
 
 /* Opens one port on each rail, and starts the background thread. `options` may be NULL.
@@ -95,6 +102,11 @@ int seqlane_address(seqlane_t *context, const void **address, size_t *length);
 /* Makes a peer of an address, which may be our own, and may have padding after it. Nothing is sent
  * yet. Only the side that sends first needs to call this: the other meets the peer in a handler. */
 int seqlane_add_peer(seqlane_t *context, const void *address, size_t length, seqlane_peer_t *peer);
+
+/* Returns SEQLANE_OK if the peer has ever answered. Otherwise it starts to ask, and returns
+ * SEQLANE_PENDING: call it again to learn more. It never waits, and runs no callbacks. Removing the
+ * peer stops the asking. */
+int seqlane_probe(seqlane_t *context, seqlane_peer_t peer);
 
 /* Makes `peer` stale, and frees its state once it has ended. What is queued for it is still sent.
  * Adding it again, or a fragment from it, makes it valid again. */

@@ -25,6 +25,7 @@ const UDP_PORT: u16 = 7000;
 #[derive(Clone, Copy, Debug)]
 pub struct HostSpec {
     pub peer_timeout: Option<Nanos>,
+    pub keeps_silent_peers: bool,
     pub path_policy: PathPolicy,
     pub checksum: bool,
     /// As the kernel reports it, which is twice what was asked for.
@@ -40,6 +41,7 @@ impl Default for HostSpec {
     fn default() -> Self {
         HostSpec {
             peer_timeout: Some(10 * SECOND),
+            keeps_silent_peers: false,
             path_policy: PathPolicy::Adaptive,
             checksum: false,
             socket_buffer: 416 << 10,
@@ -174,8 +176,12 @@ impl Process {
             checksum: spec.checksum,
             label: format!("rank {host} on {name:.20}"),
         };
-        let config =
-            Config { peer_timeout: spec.peer_timeout, keep_alive: None, path_policy: spec.path_policy };
+        let config = Config {
+            peer_timeout: spec.peer_timeout,
+            keep_alive: None,
+            keeps_silent_peers: spec.keeps_silent_peers,
+            path_policy: spec.path_policy,
+        };
         Process {
             transport: Transport::new(config, address, &vec![spec.socket_buffer; ports.len()]),
             sockets: ports.iter().map(|_| Socket::default()).collect(),

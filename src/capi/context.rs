@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use super::handlers::Handlers;
 use super::handles::Handle;
-use super::status::{self, Fault, OK, guard};
+use super::status::{self, Fault, OK, PENDING, guard};
 use super::{output, span, text};
 use crate::engine::{Engine, Error, Identity, Settings, Upcall};
 use crate::protocol::{Failure, Memory, Peer};
@@ -96,7 +96,10 @@ pub struct Options {
     on_peer_end: Option<PeerEndFn>,
     arg: *mut c_void,
     rank: u64,
+    flags: u64,
 }
+
+const KEEP_SILENT_PEERS: u64 = 1;
 
 impl Options {
     /// Takes the struct of an older or a newer header: missing fields are zero, and unknown ones must be.
@@ -153,7 +156,12 @@ pub unsafe extern "C" fn seqlane_open(options: *const Options, context: *mut Han
             let name = if options.name.is_null() { None } else { Some(text(options.name, "name")?) };
             (options, name, options.settings()?)
         };
-        let engine = Engine::open(Identity { name, rank: options.rank as u32 }, settings)?;
+        if options.flags & !KEEP_SILENT_PEERS != 0 {
+            return Err(Fault::Argument("options->flags has a flag that this version of seqlane lacks"));
+        }
+        let keeps_silent_peers = options.flags & KEEP_SILENT_PEERS != 0;
+        let engine =
+            Engine::open(Identity { name, rank: options.rank as u32, keeps_silent_peers }, settings)?;
         let on_peer_end = options.on_peer_end.map(|on_end| (on_end, Foreign(options.arg)));
         let callbacks = Callbacks { handlers: Handlers::default(), on_peer_end };
         let handle = Handle::insert(Context { engine, callbacks, is_closing: false.into() })?;
@@ -209,4 +217,9 @@ pub unsafe extern "C" fn seqlane_add_peer(
 #[unsafe(no_mangle)]
 pub extern "C" fn seqlane_remove_peer(context: Handle, peer: u64) -> c_int {
     context.enter(|context| Ok(context.engine.remove_peer(Peer(peer)).map(|()| OK)?))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn seqlane_probe(context: Handle, peer: u64) -> c_int {
+    context.enter(|context| Ok(if context.engine.probe(Peer(peer))? { OK } else { PENDING }))
 }

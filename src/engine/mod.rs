@@ -16,7 +16,7 @@ mod state;
 use std::cell::RefCell;
 use std::hash::RandomState;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::thread::JoinHandle;
 
 use parking_lot::ReentrantMutex;
@@ -39,12 +39,15 @@ use crate::wire::Address;
 /// How often an idle peer is checked on, so that a rank that only waits for it learns of its death.
 const CHECKS_IN_A_TIMEOUT: u64 = 4;
 
-/// Who this process is, for messages and for the static path policies.
+/// Who this process is, and how it stands to its peers.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Identity<'a> {
     /// Such as "rank 3". The host's name is added.
     pub name: Option<&'a str>,
     pub rank: u32,
+    /// A silent peer to which nothing is owed gets one warning, and is not given up. This is for
+    /// processes whose launcher watches over their peers.
+    pub keeps_silent_peers: bool,
 }
 
 /// `T` is the token that comes back with each completion. Every method may be called from any
@@ -71,7 +74,12 @@ impl<T: Send + 'static> Engine<T> {
 
         let peer_timeout = Some(settings.peer_timeout.as_nanos() as Nanos).filter(|&timeout| timeout > 0);
         let keep_alive = peer_timeout.map(|timeout| timeout / CHECKS_IN_A_TIMEOUT);
-        let config = Config { peer_timeout, keep_alive, path_policy: settings.path_policy };
+        let config = Config {
+            peer_timeout,
+            keep_alive,
+            keeps_silent_peers: identity.keeps_silent_peers,
+            path_policy: settings.path_policy,
+        };
         let buffers: Vec<_> = rails.iter().map(|open| open.rail.receive_buffer()).collect();
         let address_bytes = address.to_bytes();
         let state = State::new(Transport::new(config, address, &buffers), rails);
@@ -97,11 +105,15 @@ impl<T: Send + 'static> Engine<T> {
 impl<T> Engine<T> {
     #[inline]
     fn lock(&self) -> Result<MutexGuard<'_, State<T>>, Error> {
-        self.state.try_lock().or_else(|_| {
-            // The background thread stands back only for an application that it knows to be here.
-            self.signals.note_poll(clock());
-            self.state.lock().map_err(|_| Error::Poisoned)
-        })
+        match self.state.try_lock() {
+            Ok(state) => Ok(state),
+            Err(TryLockError::Poisoned(_)) => Err(Error::Poisoned),
+            Err(TryLockError::WouldBlock) => {
+                // The background thread stands back only for an application that it knows to be here.
+                self.signals.note_poll(clock());
+                self.state.lock().map_err(|_| Error::Poisoned)
+            }
+        }
     }
 
     /// What a peer passes to [`add_peer`](Self::add_peer). It holds this process's secret key.

@@ -164,6 +164,19 @@ impl<T> Engine<T> {
         Ok(())
     }
 
+    /// Returns whether the peer has ever answered. If not, it is asked to. Makes no upcalls.
+    pub fn probe(&self, peer: Peer) -> Result<bool, Error> {
+        let mut state = self.lock()?;
+        state.poll(true);
+        let has_answered = state.transport.has_answered(peer)?;
+        if !has_answered {
+            state.transport.check_on(peer)?;
+        }
+        state.transmit();
+        self.signals.note_activity();
+        Ok(has_answered)
+    }
+
     fn request(
         &self,
         peer: Peer,

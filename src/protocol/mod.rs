@@ -23,6 +23,7 @@ mod regions;
 mod reorder;
 mod rtt;
 mod shared;
+mod silence;
 mod sizing;
 pub mod time;
 mod transport;

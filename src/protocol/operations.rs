@@ -184,6 +184,10 @@ impl<H: Host> Transport<H> {
         self.shared.pool.give(buffer);
     }
 
+    pub fn has_answered(&self, peer: Peer) -> Result<bool, Failure> {
+        Ok(self.endpoints[self.find_open(peer)?].has_answered())
+    }
+
     /// Makes the peer answer once, or be reported, although nothing is sent to it.
     pub fn check_on(&mut self, peer: Peer) -> Result<(), Failure> {
         let index = self.find_open(peer)?;

@@ -30,6 +30,8 @@ pub struct Config {
     pub peer_timeout: Option<Nanos>,
     /// How long a peer that we have talked to may be quiet before we check on it. `None` never checks.
     pub keep_alive: Option<Nanos>,
+    /// A silent peer to which nothing is owed gets one warning, and is not given up.
+    pub keeps_silent_peers: bool,
     pub path_policy: PathPolicy,
 }
 

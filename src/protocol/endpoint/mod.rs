@@ -9,10 +9,11 @@ mod transmit;
 use super::assembler::{Assembler, Effects};
 use super::host::{Event, Failure, Host, Peer};
 use super::outbound::Outbound;
-use super::path::Path;
+use super::path::{Health, Path};
 use super::pending::Pending;
 use super::reorder::Reorder;
 use super::shared::Shared;
+use super::silence::Silence;
 use super::time::{NEVER, Nanos};
 use crate::wire::Address;
 
@@ -48,10 +49,7 @@ pub struct Endpoint<H: Host> {
     has_begun_search: bool,
     has_tried_fallbacks: bool,
     has_said_goodbye: bool,
-    /// How long we have waited on the peer in vain, not counting our own absences.
-    silence: Nanos,
-    silence_counted_at: Nanos,
-    has_warned_of_silence: bool,
+    silence: Silence,
     heard_at: Nanos,
     /// Since when the peer's window has been shut; `NEVER` while it is open.
     blocked_since: Nanos,
@@ -79,9 +77,7 @@ impl<H: Host> Endpoint<H> {
             has_begun_search: false,
             has_tried_fallbacks: false,
             has_said_goodbye: false,
-            silence: 0,
-            silence_counted_at: NEVER,
-            has_warned_of_silence: false,
+            silence: Silence::default(),
             heard_at: 0,
             blocked_since: NEVER,
             has_warned_of_block: false,
@@ -95,6 +91,11 @@ impl<H: Host> Endpoint<H> {
 
     pub fn has_ended(&self) -> bool {
         matches!(self.life, Life::Ended(_))
+    }
+
+    /// Packets have passed both ways, on some path and at some time.
+    pub fn has_answered(&self) -> bool {
+        self.paths.iter().any(|path| path.health != Health::Unproven)
     }
 
     /// Everything sent has been acknowledged, and every request answered.

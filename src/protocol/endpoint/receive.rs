@@ -7,7 +7,7 @@ use crate::protocol::path::{Health, Outcome};
 use crate::protocol::reorder::{Verdict, WINDOW};
 use crate::protocol::shared::Shared;
 use crate::protocol::sizing::SMALLEST_PACKET;
-use crate::protocol::time::{MILLISECOND, NEVER, Nanos};
+use crate::protocol::time::{MILLISECOND, Nanos};
 use crate::wire::{Ack, Datagrams, Kind, Packet};
 
 /// A sender with fewer bytes in flight, and none waiting, has no window worth cutting.
@@ -130,7 +130,7 @@ impl<H: Host> Endpoint<H> {
             || outcome.delivered_data
             || (outcome.answered && self.outbound.acked() == self.outbound.posted())
         {
-            (self.silence, self.silence_counted_at, self.has_warned_of_silence) = (0, NEVER, false);
+            self.silence.end();
             self.is_checking = false;
         }
         self.note_outcome(index, &outcome, shared);

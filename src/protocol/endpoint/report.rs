@@ -2,8 +2,9 @@
 
 use super::{Endpoint, Life};
 use crate::protocol::host::{Failure, Host};
-use crate::protocol::path::{Health, Path};
+use crate::protocol::path::Path;
 use crate::protocol::shared::Shared;
+use crate::protocol::silence::Wait;
 use crate::protocol::time::{Nanos, SECOND};
 
 fn seconds(time: Nanos) -> String {
@@ -15,7 +16,7 @@ impl<H: Host> Endpoint<H> {
         let (us, them) = (&shared.address.label, &self.address.label);
         match failure {
             Failure::Unreachable
-                if self.is_blocked() && self.silence < SECOND && self.life == Life::Closing =>
+                if self.is_blocked() && self.silence.length() < SECOND && self.life == Life::Closing =>
             {
                 self.explain_block(shared)
             }
@@ -32,8 +33,9 @@ impl<H: Host> Endpoint<H> {
         }
     }
 
-    pub(super) fn explain_wait(&self, shared: &Shared<H>) -> String {
+    pub(super) fn explain_wait(&self, wait: Wait, shared: &Shared<H>) -> String {
         let outlook = match shared.config.peer_timeout {
+            _ if wait == Wait::SignOfLife => "Nothing is on its way there, so this is no error yet.".into(),
             Some(timeout) => format!("Still trying, for {} in all (peer_timeout).", seconds(timeout)),
             None => "Still trying, and for ever, because peer_timeout is 0.".into(),
         };
@@ -46,7 +48,8 @@ impl<H: Host> Endpoint<H> {
     }
 
     fn explain_silence(&self, shared: &Shared<H>) -> String {
-        let (us, them, silence) = (&shared.address.label, &self.address.label, seconds(self.silence));
+        let (us, them, silence) =
+            (&shared.address.label, &self.address.label, seconds(self.silence.length()));
         let tried: Vec<_> = self.paths.iter().map(|path| self.describe(path, shared)).collect();
         let tried = tried.join(", ");
         if self.paths.iter().any(|path| path.chosen && path.sizing.is_choked()) {
@@ -54,7 +57,7 @@ impl<H: Host> Endpoint<H> {
                 "{us} has got no data through to {them} for {silence}, although small probes pass. Paths: \
                  {tried}. A firewall or a faulty link is probably dropping larger UDP packets."
             )
-        } else if self.paths.iter().any(|path| path.health != Health::Unproven) {
+        } else if self.has_answered() {
             format!(
                 "{us} has waited {silence} for {them}, which stopped answering. Paths tried: {tried}. The \
                  process was probably killed or stopped, or its host or link went down, or a firewall \

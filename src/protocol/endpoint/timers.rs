@@ -4,6 +4,7 @@ use super::{Endpoint, Life};
 use crate::protocol::host::{Failure, Host};
 use crate::protocol::path::{Health, Path, SLOWEST_PROBES};
 use crate::protocol::shared::{Config, Shared};
+use crate::protocol::silence::{Alarm, Wait};
 use crate::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
 
 /// How often to ask whether a closed window has opened, in case the news was lost.
@@ -12,7 +13,6 @@ const WINDOW_PROBES: Nanos = 10 * MILLISECOND;
 const FALLBACK_PROBES: u8 = 8;
 /// A goodbye only repeats our last ACK, so it is not worth a long wait.
 const GOODBYES: u8 = 6;
-const WARN_AFTER: Nanos = 5 * SECOND;
 /// Long, because a peer that computes while its window is full does nothing wrong.
 const WARN_OF_BLOCK_AFTER: Nanos = 120 * SECOND;
 const TIDY_AFTER: Nanos = SECOND;
@@ -21,6 +21,15 @@ impl<H: Host> Endpoint<H> {
     /// We need something from the peer, so its silence counts.
     pub(super) fn is_waiting(&self) -> bool {
         !self.is_drained() || self.is_checking
+    }
+
+    #[inline]
+    fn wait(&self, config: &Config) -> Wait {
+        match (self.is_drained(), self.is_checking) {
+            (true, false) => Wait::Nothing,
+            (true, true) if config.keeps_silent_peers => Wait::SignOfLife,
+            _ => Wait::Answer,
+        }
     }
 
     /// The peer has what we sent, and no room for more until its application reads.
@@ -66,7 +75,7 @@ impl<H: Host> Endpoint<H> {
         if self.has_ended() {
             return NEVER;
         }
-        self.silence_counted_at = if self.is_waiting() { self.silence_counted_at.min(now) } else { NEVER };
+        let count_at = self.silence.watch(self.wait(config), config.peer_timeout, now);
         self.blocked_since = if self.is_blocked() { self.blocked_since.min(now) } else { NEVER };
         let deadline = |path: &Path| {
             let is_paced = path.chosen && self.outbound.has_work() && path.paced_until() > now;
@@ -79,8 +88,6 @@ impl<H: Host> Endpoint<H> {
         if of_paths != NEVER {
             self.tidy_at = now + TIDY_AFTER;
         }
-        let patience = config.peer_timeout.map_or(NEVER, |timeout| timeout.saturating_sub(self.silence));
-        let count_at = self.silence_counted_at.saturating_add(patience.min(SLOWEST_PROBES));
         of_paths.min(self.tidy_at).min(count_at).min(self.check_at(config))
     }
 
@@ -144,17 +151,14 @@ impl<H: Host> Endpoint<H> {
     }
 
     fn count_silence(&mut self, now: Nanos, shared: &mut Shared<H>) {
-        if self.silence_counted_at == NEVER || !self.is_waiting() {
-            return;
-        }
-        // This runs every `SLOWEST_PROBES` at least, so a longer gap means that we were stopped.
-        self.silence += now.saturating_sub(self.silence_counted_at).min(2 * SLOWEST_PROBES);
-        self.silence_counted_at = now;
-        if shared.config.peer_timeout.is_some_and(|timeout| self.silence >= timeout) {
-            self.end(Failure::Unreachable, shared);
-        } else if self.silence >= WARN_AFTER && !std::mem::replace(&mut self.has_warned_of_silence, true) {
-            let warning = self.explain_wait(shared);
-            shared.warnings.push(warning);
+        let wait = self.wait(&shared.config);
+        match self.silence.count(wait, shared.config.peer_timeout, now) {
+            Some(Alarm::GiveUp) => self.end(Failure::Unreachable, shared),
+            Some(Alarm::Warn) => {
+                let warning = self.explain_wait(wait, shared);
+                shared.warnings.push(warning);
+            }
+            None => {}
         }
     }
 

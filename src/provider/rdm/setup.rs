@@ -101,6 +101,7 @@ fn open_on(interfaces: Option<&str>) -> std::result::Result<Engine<Token>, Error
     let rank =
         ["PMIX_RANK", "PMI_RANK"].iter().find_map(|name| std::env::var(name).ok()?.parse::<u32>().ok());
     let name = rank.map(|rank| format!("rank {rank}"));
-    let identity = Identity { name: name.as_deref(), rank: rank.unwrap_or_else(std::process::id) };
+    let rank = rank.unwrap_or_else(std::process::id);
+    let identity = Identity { name: name.as_deref(), rank, keeps_silent_peers: false };
     Engine::open(identity, Settings::gather(confined)?)
 }
