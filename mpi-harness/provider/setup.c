@@ -47,6 +47,19 @@ CASE(the_answer_is_one_entry_with_what_was_asked) {
     EQUAL(fi_getinfo(API, "127.0.0.1", "4000", 0, hints, &info), -FI_ENODATA);
 }
 
+/* As MPICH 4 does: it lists with version 0 and no hints, and asks again for the capabilities that it saw. */
+CASE(version_zero_lists_all_that_later_versions_get) {
+    struct fi_info *listed;
+    OK(fi_getinfo(0, NULL, NULL, 0, NULL, &listed));
+    CHECK(!strcmp(listed->fabric_attr->prov_name, "seqlane"));
+    EQUAL(listed->ep_attr->type, FI_EP_RDM);
+    EQUAL(listed->caps & ALL_CAPS, ALL_CAPS);
+    OK(fi_getinfo(FI_VERSION(1, 5), NULL, NULL, 0, hints_for(listed->caps), &info));
+    EQUAL(info->caps, listed->caps);
+    /* Its error entries are shorter than those that we write. */
+    EQUAL(fi_getinfo(FI_VERSION(1, 4), NULL, NULL, 0, NULL, &info), -FI_ENODATA);
+}
+
 CASE(an_address_vector_gives_names_back_and_refuses_others) {
     char names[2][FI_NAME_MAX] = {{0}}, text[100];
     fi_addr_t indices[2];

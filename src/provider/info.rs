@@ -15,6 +15,8 @@ use super::{NAME, dgram, hints, rdm};
 const FROM_LAYERING_PROVIDER: u64 = 1 << 59;
 /// From here on `mr_mode` is a set of bits and error entries carry `err_data_size`.
 const OLDEST_API: u32 = version(1, 5);
+/// No release has this number. MPICH 4 lists the providers with it, and then asks its choice for a real one.
+const ANY_API: u32 = 0;
 
 pub unsafe extern "C" fn getinfo(
     api: u32,
@@ -26,7 +28,10 @@ pub unsafe extern "C" fn getinfo(
 ) -> c_int {
     // SAFETY: the contract of fi_getinfo(3).
     status_of(|| unsafe {
-        require(api >= OLDEST_API && flags & FROM_LAYERING_PROVIDER == 0, Errno::NO_DATA)?;
+        require(
+            (api == ANY_API || api >= OLDEST_API) && flags & FROM_LAYERING_PROVIDER == 0,
+            Errno::NO_DATA,
+        )?;
         let (query, interfaces) =
             (Query { node, service, flags, hints: hints.as_ref() }, interfaces::list()?);
         let mut list = InfoList::default();
