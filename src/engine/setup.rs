@@ -1,8 +1,12 @@
 //! Picks this host's interfaces, opens a rail on each, and makes the address that names them.
 
-use std::net::IpAddr;
+mod reach;
+
 use std::os::unix::fs::MetadataExt;
 
+use rustc_hash::FxHashSet;
+
+use self::reach::{Reach, Survey};
 use super::{Error, Identity, Settings};
 use crate::fabric::{Offer, Provider, Rail, RailOptions};
 use crate::protocol::{LARGEST_PACKET, SMALLEST_PACKET};
@@ -24,23 +28,33 @@ fn list(offers: &[Offer]) -> String {
     if offers.is_empty() { "none".into() } else { offers.iter().map(describe).collect::<Vec<_>>().join(", ") }
 }
 
+/// Only the first few may find room, so those that are likeliest to reach another host come first.
+/// Among equals, every interface gets one address of each family before any gets two.
+fn rank<'a>(offers: impl Iterator<Item = &'a Offer>, reach: impl Fn(&Offer) -> Reach) -> Vec<&'a Offer> {
+    let mut seen = FxHashSet::default();
+    let keyed = offers.map(|offer| {
+        let (reach, is_ipv6) = (reach(offer), offer.ip.is_some_and(|ip| ip.is_ipv6()));
+        let repeats = !seen.insert((&offer.interface, is_ipv6));
+        ((reach.max(Reach::Virtual), repeats, is_ipv6, reach), offer)
+    });
+    let mut keyed: Vec<_> = keyed.collect();
+    keyed.sort_by_key(|(key, _)| *key);
+    let mut ranked: Vec<_> = keyed.into_iter().map(|(_, offer)| offer).collect();
+    let is_loopback = |offer: &Offer| offer.ip.is_some_and(|ip| ip.is_loopback());
+    ranked.dedup_by(|a, b| is_loopback(a) && is_loopback(b));
+    ranked
+}
+
 /// The offers that the settings allow, best first.
 pub fn select<'a>(offers: &'a [Offer], settings: &Settings) -> Result<Vec<&'a Offer>, Error> {
+    let survey = Survey::take();
     let (include, exclude) = (&settings.if_include, &settings.if_exclude);
     let is_allowed = |offer: &&Offer| {
         (include.is_empty() || include.matches(&offer.interface, offer.ip))
             && !exclude.matches(&offer.interface, offer.ip)
             && offer.max_datagram >= SMALLEST_PACKET.into()
     };
-    let mut allowed: Vec<_> = offers.iter().filter(is_allowed).collect();
-    let is_loopback = |offer: &Offer| offer.ip.is_some_and(|ip| ip.is_loopback());
-    allowed.sort_by_key(|offer| (is_loopback(offer), offer.ip.is_some_and(|ip| ip.is_ipv6())));
-    allowed.dedup_by(|a, b| is_loopback(a) && is_loopback(b));
-    // Where there are too many, every interface gets one address of each family before any gets two.
-    let kind = |offer: &'a Offer| (&offer.interface, offer.ip.as_ref().map(IpAddr::is_ipv6));
-    let repeats = |index: usize| allowed[..index].iter().any(|other| kind(other) == kind(allowed[index]));
-    let mut ranked: Vec<_> = (0..allowed.len()).map(|index| (repeats(index), allowed[index])).collect();
-    ranked.sort_by_key(|(repeats, _)| *repeats);
+    let ranked = rank(offers.iter().filter(is_allowed), |offer| survey.reach(offer));
     let found = || format!("provider {} has these interfaces: {}", settings.provider, list(offers));
     match ranked.len() {
         0 if !include.is_empty() => {
@@ -50,7 +64,7 @@ pub fn select<'a>(offers: &'a [Offer], settings: &Settings) -> Result<Vec<&'a Of
             Err(Error::Setting(format!("if_exclude = {exclude} leaves nothing; {}", found())))
         }
         0 => Err(Error::System(format!("there is no usable interface; {}", found()))),
-        _ => Ok(ranked.into_iter().map(|(_, offer)| offer).collect()),
+        _ => Ok(ranked),
     }
 }
 
@@ -83,13 +97,10 @@ pub fn open_rails(settings: &Settings, label: &str) -> Result<Vec<OpenRail>, Err
         }
     })?;
     let (mut rails, mut refusal) = (Vec::new(), None);
-    for offer in select(provider.offers(), settings)? {
-        if rails.len() == MAX_RAILS {
-            log::warn!(
-                "{label}: using only the first {MAX_RAILS} addresses of this host; choose with if_include"
-            );
-            break;
-        }
+    let mut offers = select(provider.offers(), settings)?.into_iter();
+    while rails.len() < MAX_RAILS
+        && let Some(offer) = offers.next()
+    {
         match open_rail(&provider, offer, settings) {
             Ok(rail) if rail.name().len() > MAX_RAIL_NAME => {
                 refusal =
@@ -104,7 +115,25 @@ pub fn open_rails(settings: &Settings, label: &str) -> Result<Vec<OpenRail>, Err
             Err(error) => return Err(error),
         }
     }
+    report_left_out(offers.as_slice(), &rails, label);
     refusal.filter(|_| rails.is_empty()).map_or(Ok(rails), Err)
+}
+
+/// Warns only if a whole interface is lost that could reach other hosts.
+fn report_left_out(offers: &[&Offer], rails: &[OpenRail], label: &str) {
+    if offers.is_empty() {
+        return;
+    }
+    let survey = Survey::take();
+    let (missed, spare): (Vec<_>, Vec<_>) = offers.iter().copied().cloned().partition(|offer| {
+        survey.reach(offer) <= Reach::Virtual && rails.iter().all(|rail| rail.interface != offer.interface)
+    });
+    let limit = format!("{label}: using only the first {MAX_RAILS} addresses of this host");
+    if missed.is_empty() {
+        log::info!("{limit}, and not {}", list(&spare));
+    } else {
+        log::warn!("{limit}, and not {}; choose with if_include", list(&missed));
+    }
 }
 
 /// The same for two processes exactly when they share a kernel and a network namespace.

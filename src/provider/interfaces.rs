@@ -10,6 +10,8 @@ use socket2::{Domain, Socket, Type};
 
 pub struct Interface {
     pub name: String,
+    /// The name, or for an IPv4 alias one such as `eth0:1`.
+    pub label: String,
     pub ip: IpAddr,
     pub mtu: usize,
 }
@@ -46,9 +48,9 @@ unsafe fn describe(entry: &libc::ifaddrs, socket: &Socket) -> Option<Interface> 
     {
         return None;
     }
-    // An IPv4 alias is labelled `eth0:1`.
-    let name = label.to_string_lossy().split(':').next()?.to_owned();
-    Some(Interface { mtu: mtu(&name, socket)?, name, ip })
+    let label = label.to_string_lossy().into_owned();
+    let name = label.split(':').next()?.to_owned();
+    Some(Interface { mtu: mtu(&name, socket)?, name, label, ip })
 }
 
 fn mtu(name: &str, socket: &Socket) -> Option<usize> {

@@ -1,6 +1,7 @@
 //! What `fi_getinfo` says of the reliable endpoint, and the opening of its engine.
 
 use std::ffi::c_int;
+use std::fmt::Display;
 use std::io::Write;
 
 use libfabric_sys::*;
@@ -9,6 +10,7 @@ use super::name::{NAME_LEN, Name};
 use super::region::MR_MODE;
 use super::{INJECT_SIZE, IOV_LIMIT, Token};
 use crate::engine::{Engine, Error, Identity, Settings};
+use crate::provider::interfaces;
 use crate::provider::object::{Errno, Result};
 use crate::wire::{Address, RailName};
 
@@ -60,13 +62,13 @@ pub fn source_name(domain: &str) -> Vec<u8> {
 /// An error number cannot name the cause, so that is printed.
 pub fn open_engine(domain: &str) -> Result<(Engine<Token>, Name)> {
     open_within_name(domain).map_err(|error| {
-        let _ = std::io::stderr().write_all(format!("seqlane: {error}\n").as_bytes());
+        print_line(&error);
         if matches!(error, Error::Setting(_)) { Errno::INVALID } else { Errno(FI_EIO) }
     })
 }
 
 fn open_within_name(domain: &str) -> std::result::Result<(Engine<Token>, Name), Error> {
-    let mut only = Some(domain.to_owned()).filter(|domain| domain != EVERY_INTERFACE);
+    let mut only = if domain == EVERY_INTERFACE { inherited_interfaces()? } else { Some(domain.to_owned()) };
     // A name must hold all of an engine's rails. If it cannot, a second engine gets those that fit.
     for _ in 0..2 {
         let engine = open_on(only.as_deref())?;
@@ -93,6 +95,34 @@ fn open_within_name(domain: &str) -> std::result::Result<(Engine<Token>, Name), 
     Err(Error::Setting(format!(
         "this host's addresses do not fit a name of {NAME_LEN} bytes; choose with if_include"
     )))
+}
+
+/// What the site chose for libfabric's tcp provider, as an `if_include`, unless our own settings choose.
+/// To that provider the variable is one exact name. Loopback carries nothing off the host, and stays.
+fn inherited_interfaces() -> std::result::Result<Option<String>, Error> {
+    let settings = Settings::gather([])?;
+    let has_ip_rails = ["seqlane", "udp"].contains(&settings.provider.as_str());
+    let is_open = has_ip_rails && settings.if_include.is_empty() && settings.if_exclude.is_empty();
+    let Some(chosen) = std::env::var("FI_TCP_IFACE").ok().filter(|name| is_open && !name.is_empty()) else {
+        return Ok(None);
+    };
+    let label = if chosen == "loopback" { "lo" } else { &chosen };
+    let mut found = interfaces::list().unwrap_or_default();
+    found.retain(|interface| interface.label == label || interface.ip.is_loopback());
+    if found.iter().all(|interface| interface.label != label) {
+        if settings.log >= log::Level::Warn {
+            print_line(format_args!(
+                "ignoring FI_TCP_IFACE = {chosen}: no interface of that name has an address"
+            ));
+        }
+        return Ok(None);
+    }
+    Ok(Some(found.iter().map(|interface| interface.ip.to_string()).collect::<Vec<_>>().join(",")))
+}
+
+/// For what happens before there is an engine, and so a log.
+fn print_line(text: impl Display) {
+    let _ = std::io::stderr().write_all(format!("seqlane: {text}\n").as_bytes());
 }
 
 fn open_on(interfaces: Option<&str>) -> std::result::Result<Engine<Token>, Error> {
