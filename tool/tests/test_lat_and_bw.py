@@ -253,3 +253,13 @@ def test_an_absent_device_is_named(seqlane):
     result = run(seqlane, "lat", "-d", "absent0", "--bind", "127.0.0.1", "--json", check=False)
     assert result.status == 1
     assert "absent0" in json.loads(result.stdout)["error"]
+
+
+@pytest.mark.parametrize("words", ["bw -s 16MiB", "bw -s 1MiB -t 8192 --op get -b", "lat -s 8MiB -t 128 --op put"])
+def test_timed_run_posts_no_more_than_fits_its_time(seqlane, testbed, words):
+    bed = testbed(profile="offload")
+    for host in bed.hosts:
+        bed("shape", host, "1gbit", "1mb")
+    [row] = rows(across(bed, seqlane, f"{words} -D 1")[1])
+    # A second carries 125 MB each way. A full queue is at least 1 GiB.
+    assert 0 < row["iterations"] * row["bytes"] < 400e6

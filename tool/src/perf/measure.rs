@@ -44,7 +44,19 @@ trait Observer {
     fn on_finish(&mut self, count: u64, now: Instant);
 }
 
-/// Keeps `plan.depth` messages in flight for the plan's length. Returns how many there were.
+/// How many messages may be in flight. What is posted cannot be called back, so a timed run keeps
+/// no more than its pace so far would finish in the time left, and no more than it has seen finish.
+fn depth(plan: &Plan, finished: u64, share_done: f64) -> u64 {
+    match plan.length {
+        Length::Iterations(_) => plan.depth,
+        Length::Seconds(_) => {
+            let affordable = finished as f64 * ((1.0 - share_done) / share_done).min(1.0);
+            (affordable as u64).clamp(1, plan.depth)
+        }
+    }
+}
+
+/// Keeps up to `plan.depth` messages in flight for the plan's length. Returns how many there were.
 fn drive(link: &mut Link, plan: &Plan, size: usize, observer: &mut impl Observer) -> Result<u64> {
     let (progress, before) = (Progress::new(format_args!("{size} bytes")), link.finished());
     let (start, mut posted, mut finished) = (Instant::now(), 0, 0);
@@ -54,7 +66,8 @@ fn drive(link: &mut Link, plan: &Plan, size: usize, observer: &mut impl Observer
         Length::Seconds(seconds) => (now - start).as_secs_f64() / seconds as f64,
     };
     while finished < posted || share_done(posted, now) < 1.0 {
-        while posted - finished < plan.depth && link.can_post() && share_done(posted, now) < 1.0 {
+        let depth = depth(plan, finished, share_done(posted, now));
+        while posted - finished < depth && link.can_post() && share_done(posted, now) < 1.0 {
             observer.on_post();
             link.post()?;
             posted += 1;
