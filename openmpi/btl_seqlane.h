@@ -4,6 +4,7 @@
 
 #include "opal_config.h"
 
+#include "opal/class/opal_bitmap.h"
 #include "opal/class/opal_free_list.h"
 #include "opal/mca/btl/base/base.h"
 #include "opal/mca/btl/btl.h"
@@ -35,9 +36,60 @@ static inline int free_list_init(opal_free_list_t *list, size_t item_size, int g
                                NULL, NULL, NULL);
 }
 
-/* component.c */
+/* failures.c. check takes one of our statuses, and unless that ends the job returns one of Open MPI's. */
+extern bool btl_seqlane_tolerates_faults;
+void btl_seqlane_failures_init(void);
+int btl_seqlane_register_error(mca_btl_base_module_t *btl, mca_btl_base_module_error_cb_fn_t callback);
+void btl_seqlane_complain(const char *cause);
 _Noreturn void btl_seqlane_abort(const char *cause);
-void btl_seqlane_check(int status);
+int btl_seqlane_check(int status);
+bool btl_seqlane_is_tolerated(int status);
+bool btl_seqlane_has_failed(const opal_proc_t *proc);
+void btl_seqlane_on_peer_end(void *arg, seqlane_peer_t peer, int status, const char *report);
+
+/* peers.c. proc_of is NULL for a peer that we have only heard from. */
+extern bool btl_seqlane_has_lost_peer;
+int btl_seqlane_peers_init(void);
+void btl_seqlane_peers_finalize(void);
+int btl_seqlane_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, endpoint_t **endpoints,
+                          opal_bitmap_t *reachable);
+int btl_seqlane_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, endpoint_t **endpoints);
+void btl_seqlane_stop_asking(opal_proc_t *proc, seqlane_peer_t peer);
+opal_proc_t *btl_seqlane_proc_of(seqlane_peer_t peer);
+
+/* reach.c. prove may wait for seconds, and gives a detour to each of the endpoints that needs one. */
+int btl_seqlane_reach_init(void);
+void btl_seqlane_reach_finalize(void);
+void btl_seqlane_prove(size_t count, opal_proc_t **procs, endpoint_t **endpoints);
+
+/* detour.c. Call prepare before accepting any process of another host, which may take a detour to us.
+ * send_by_detour returns what btl_send does. */
+typedef struct detour detour_t;
+extern bool btl_seqlane_has_detours;
+int btl_seqlane_detours_init(void);
+void btl_seqlane_detours_prepare(void);
+void btl_seqlane_detours_finalize(void);
+void btl_seqlane_add_detour(opal_proc_t *proc, endpoint_t *endpoint);
+const detour_t *btl_seqlane_find_detour(endpoint_t *endpoint);
+int btl_seqlane_send_by_detour(const detour_t *detour, mca_btl_base_descriptor_t *descriptor, mca_btl_base_tag_t tag);
+
+static inline const detour_t *btl_seqlane_detour_to(endpoint_t *endpoint) {
+    return OPAL_UNLIKELY(btl_seqlane_has_detours) ? btl_seqlane_find_detour(endpoint) : NULL;
+}
+
+/* neighbours.c. The BTLs are known only after init. find_param gives a parameter's storage, or NULL. */
+#define FOR_EACH_BTL(item) OPAL_LIST_FOREACH (item, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t)
+bool btl_seqlane_is_called(const mca_btl_base_module_t *btl, const char *name);
+bool btl_seqlane_has_tcp(void);
+void *btl_seqlane_find_param(const char *name, bool *is_given);
+
+/* inherit.c. The interfaces are a value for if_include, perhaps empty, that the caller frees; or NULL for no limit. */
+void btl_seqlane_inherit_eager_limit(void);
+char *btl_seqlane_inherit_interfaces(void);
+
+/* windows.c */
+void btl_seqlane_windows_init(bool mpi_threads);
+void btl_seqlane_windows_decide(void);
 
 /* version.c */
 typedef struct {
@@ -48,17 +100,26 @@ bool btl_seqlane_check_series(void);
 
 /* modex.c. A fetched address is the caller's to free, or NULL if that process published none. */
 int btl_seqlane_publish_address(const void *address, size_t length);
+void btl_seqlane_publish_absence(void);
 void *btl_seqlane_fetch_address(opal_proc_t *proc, size_t *length);
 
 /* params.c */
+typedef enum { OFF, ON, AUTO } choice_t;
+extern struct btl_seqlane_choices {
+    choice_t one_sided, tcp_fallback;
+} btl_seqlane_choices;
 int btl_seqlane_register_params(void);
-const char **btl_seqlane_given_settings(void);
+void btl_seqlane_read_choices(void);
+const char *btl_seqlane_given_setting(const char *name);
+const char **btl_seqlane_settings(const char *interfaces);
 
 /* messages.c */
 void btl_seqlane_messages_attach(mca_btl_base_module_t *btl);
 int btl_seqlane_messages_init(void);
 void btl_seqlane_messages_finalize(void);
 int btl_seqlane_progress(void);
+void btl_seqlane_finish(mca_btl_base_descriptor_t *descriptor, bool calls_back, int outcome);
+void btl_seqlane_deliver(endpoint_t *endpoint, mca_btl_base_tag_t tag, const void *data, size_t length);
 
 /* one_sided.c */
 void btl_seqlane_one_sided_attach(mca_btl_base_module_t *btl);

@@ -3,7 +3,9 @@
 
 #include <time.h>
 
-#include "opal/datatype/opal_convertor.h"
+#include "opal/runtime/opal_progress.h"
+
+#include "device.h"
 
 enum { SIZE_CLASSES = 3 };
 
@@ -23,6 +25,12 @@ static struct {
 
 /* The endpoint whose last send is waiting for company. Only a hint, to skip a sendi that would fail. */
 static endpoint_t *volatile waiting;
+
+static bool has_descriptors, is_polled_first;
+
+static bool is_readable_in_place(const opal_convertor_t *convertor) {
+    return !opal_convertor_need_buffers(convertor) && !(convertor->flags & CONVERTS_ON_DEVICE);
+}
 
 static mca_btl_base_descriptor_t *alloc(mca_btl_base_module_t *btl, endpoint_t *endpoint, uint8_t order, size_t size,
                                         uint32_t flags) {
@@ -51,7 +59,8 @@ static int release(mca_btl_base_module_t *btl, mca_btl_base_descriptor_t *descri
 static mca_btl_base_descriptor_t *prepare_src(mca_btl_base_module_t *btl, endpoint_t *endpoint,
                                               opal_convertor_t *convertor, uint8_t order, size_t reserve, size_t *size,
                                               uint32_t flags) {
-    bool must_pack = opal_convertor_need_buffers(convertor);
+    /* When a peer fails, ULFM gives the user's buffer back without asking us. */
+    bool must_pack = !is_readable_in_place(convertor) || btl_seqlane_tolerates_faults;
     size_t room = classes[SIZE_CLASSES - 1].size - reserve;
     size_t packed = !must_pack ? 0 : *size < room ? *size : room;
     fragment_t *fragment = (fragment_t *)alloc(btl, endpoint, order, reserve + packed, flags);
@@ -73,38 +82,44 @@ static mca_btl_base_descriptor_t *prepare_src(mca_btl_base_module_t *btl, endpoi
     return &fragment->base;
 }
 
-static void finish(fragment_t *fragment, bool calls_back) {
-    mca_btl_base_descriptor_t *descriptor = &fragment->base;
+void btl_seqlane_finish(mca_btl_base_descriptor_t *descriptor, bool calls_back, int outcome) {
+    /* btl/tcp may outlive us, and our descriptors. */
+    if (!has_descriptors) return;
+    fragment_t *fragment = (fragment_t *)descriptor;
     /* Read first, because a callback that owns the descriptor may free or reuse it. */
     bool is_ours = descriptor->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP;
+    /* ULFM fails the requests of a dead process itself, and ob1 aborts if we complete one after that. */
+    if (btl_seqlane_tolerates_faults && btl_seqlane_has_failed(btl_seqlane_proc_of(peer_of(fragment->endpoint))))
+        calls_back = false;
     if (calls_back && descriptor->des_cbfunc)
-        descriptor->des_cbfunc(&btl_seqlane_module, fragment->endpoint, descriptor, OPAL_SUCCESS);
+        descriptor->des_cbfunc(&btl_seqlane_module, fragment->endpoint, descriptor, outcome);
     if (is_ours) release(&btl_seqlane_module, descriptor);
 }
 
 static void on_sent(void *fragment, int status) {
-    btl_seqlane_check(status);
     /* In finalize the layers above are already gone. */
-    finish(fragment, btl_seqlane_context != NULL);
+    btl_seqlane_finish(fragment, btl_seqlane_context != NULL, btl_seqlane_check(status));
 }
 
 static int send_descriptor(mca_btl_base_module_t *btl, endpoint_t *endpoint, mca_btl_base_descriptor_t *descriptor,
                            mca_btl_base_tag_t tag) {
     (void)btl;
     fragment_t *fragment = (fragment_t *)descriptor;
+    fragment->endpoint = endpoint;
+    const detour_t *detour = btl_seqlane_detour_to(endpoint);
+    if (detour) return btl_seqlane_send_by_detour(detour, descriptor, tag);
     struct iovec parts[2];
     size_t count = descriptor->des_segment_count;
     for (size_t i = 0; i < count; i++)
         parts[i] = (struct iovec){fragment->segments[i].seg_addr.pval, fragment->segments[i].seg_len};
-    fragment->endpoint = endpoint;
     btl_seqlane_in_use = true;
     int status = seqlane_sendv(btl_seqlane_context, peer_of(endpoint), tag, parts, count, 0, on_sent, fragment);
     if (status == SEQLANE_PENDING) {
         waiting = endpoint;
         return OPAL_SUCCESS;
     }
-    btl_seqlane_check(status);
-    finish(fragment, descriptor->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK);
+    if (status < 0 && (status = btl_seqlane_check(status)) != OPAL_SUCCESS) return status;
+    btl_seqlane_finish(descriptor, descriptor->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK, OPAL_SUCCESS);
     return 1;
 }
 
@@ -112,7 +127,7 @@ static int send_descriptor(mca_btl_base_module_t *btl, endpoint_t *endpoint, mca
 static int send_at_once(mca_btl_base_module_t *btl, endpoint_t *endpoint, opal_convertor_t *convertor, void *header,
                         size_t header_size, size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
                         mca_btl_base_descriptor_t **descriptor) {
-    if (endpoint != waiting && (payload_size == 0 || !opal_convertor_need_buffers(convertor))) {
+    if (endpoint != waiting && !btl_seqlane_detour_to(endpoint) && (payload_size == 0 || is_readable_in_place(convertor))) {
         struct iovec parts[2] = {{header, header_size}, {NULL, payload_size}};
         if (payload_size > 0) opal_convertor_get_current_pointer(convertor, &parts[1].iov_base);
         btl_seqlane_in_use = true;
@@ -123,16 +138,14 @@ static int send_at_once(mca_btl_base_module_t *btl, endpoint_t *endpoint, opal_c
     return OPAL_ERR_OUT_OF_RESOURCE;
 }
 
-static void on_fragment(void *arg, seqlane_peer_t peer, uint8_t tag, const void *data, size_t length) {
-    (void)arg;
+void btl_seqlane_deliver(endpoint_t *endpoint, mca_btl_base_tag_t tag, const void *data, size_t length) {
     const mca_btl_active_message_callback_t *trigger = &mca_btl_base_active_message_trigger[tag];
     /* One segment, because with more ob1 misses MPI_ERR_TRUNCATE. */
     mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)data, .seg_len = length};
-    btl_seqlane_in_use = true;
     if (!trigger->cbfunc) btl_seqlane_abort("a message arrived for a component that this rank has not loaded");
 #if OPAL_MAJOR_VERSION >= 5
     mca_btl_base_receive_descriptor_t descriptor = {
-        .endpoint = endpoint_of(peer),
+        .endpoint = endpoint,
         .des_segments = &segment,
         .des_segment_count = 1,
         .tag = tag,
@@ -140,12 +153,18 @@ static void on_fragment(void *arg, seqlane_peer_t peer, uint8_t tag, const void 
     };
     trigger->cbfunc(&btl_seqlane_module, &descriptor);
 #else
-    (void)peer;
+    (void)endpoint;
     mca_btl_base_descriptor_t descriptor;
     descriptor.des_segments = &segment;
     descriptor.des_segment_count = 1;
     trigger->cbfunc(&btl_seqlane_module, tag, &descriptor, trigger->cbdata);
 #endif
+}
+
+static void on_fragment(void *arg, seqlane_peer_t peer, uint8_t tag, const void *data, size_t length) {
+    (void)arg;
+    btl_seqlane_in_use = true;
+    btl_seqlane_deliver(endpoint_of(peer), tag, data, length);
 }
 
 /* Until it has traffic of its own, the BTL is polled once a kernel tick, to spare a job on shared memory.
@@ -162,7 +181,12 @@ int btl_seqlane_progress(void) {
     if (!btl_seqlane_context || (!btl_seqlane_in_use && !is_new_tick())) return 0;
     int count = seqlane_progress(btl_seqlane_context);
     waiting = NULL;
-    btl_seqlane_check(count);
+    if (count < 0) btl_seqlane_check(count);
+    /* Until it sends by us, Open MPI calls this only one time in eight, and a rank may only ever receive. */
+    if (!is_polled_first && btl_seqlane_in_use) {
+        is_polled_first = true;
+        opal_progress_register(btl_seqlane_progress);
+    }
     return count;
 }
 
@@ -179,6 +203,8 @@ int btl_seqlane_messages_init(void) {
     size_t largest = btl->btl_eager_limit > btl->btl_max_send_size ? btl->btl_eager_limit : btl->btl_max_send_size;
     const size_t sizes[SIZE_CLASSES] = {256, 8 << 10, largest > 8 << 10 ? largest : 8 << 10};
     const int growth[SIZE_CLASSES] = {64, 8, 1};
+    has_descriptors = true;
+    is_polled_first = false;
     for (int class = 0; class < SIZE_CLASSES; class++) {
         classes[class].size = sizes[class];
         int status = free_list_init(&classes[class].list, sizeof(fragment_t) + sizes[class], growth[class]);
@@ -190,5 +216,6 @@ int btl_seqlane_messages_init(void) {
 }
 
 void btl_seqlane_messages_finalize(void) {
+    has_descriptors = false;
     for (int class = 0; class < SIZE_CLASSES; class++) OBJ_DESTRUCT(&classes[class].list);
 }

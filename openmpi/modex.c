@@ -25,7 +25,7 @@ static pmix_value_t *fetch(opal_proc_t *proc, const char *key, int seconds) {
 
 /* OPAL_MODEX_RECV would wait for ever for a rank that has no seqlane. So wait long for the rank to publish
  * anything, and then briefly for our key. PMIX_IMMEDIATE is no use for that: it misses keys that exist. */
-void *btl_seqlane_fetch_address(opal_proc_t *proc, size_t *length) {
+static void *fetch_ours(opal_proc_t *proc, size_t *length) {
     enum { LONG_SECONDS = 300, BRIEF_SECONDS = 2 };
     pmix_value_t *value = fetch(proc, NULL, LONG_SECONDS);
     if (value) PMIX_VALUE_RELEASE(value);
@@ -46,7 +46,7 @@ void *btl_seqlane_fetch_address(opal_proc_t *proc, size_t *length) {
 #pragma weak opal_pmix
 #pragma weak opal_value_t_class
 
-void *btl_seqlane_fetch_address(opal_proc_t *proc, size_t *length) {
+static void *fetch_ours(opal_proc_t *proc, size_t *length) {
     void *address = NULL;
     int status;
     OPAL_MODEX_RECV(status, OUR_KEY, &proc->proc_name, &address, length);
@@ -58,4 +58,16 @@ int btl_seqlane_publish_address(const void *address, size_t length) {
     int status;
     OPAL_MODEX_SEND(status, SCOPE, OUR_KEY, (void *)address, length);
     return status;
+}
+
+/* Shorter than any address. It spares the peers their wait for one. */
+static const char ABSENT = 0;
+
+void btl_seqlane_publish_absence(void) { btl_seqlane_publish_address(&ABSENT, sizeof ABSENT); }
+
+void *btl_seqlane_fetch_address(opal_proc_t *proc, size_t *length) {
+    void *address = fetch_ours(proc, length);
+    if (address && *length > sizeof ABSENT) return address;
+    free(address);
+    return NULL;
 }

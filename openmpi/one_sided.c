@@ -1,6 +1,10 @@
 /* Registration, put, get and atomics: what osc/rdma needs. */
 #include "btl_seqlane.h"
 
+#include <stdlib.h>
+
+#include "device.h"
+
 /* Open MPI copies this to the peer. */
 struct mca_btl_base_registration_handle_t {
     uint64_t key;
@@ -21,6 +25,9 @@ typedef struct {
     void *context, *data;
     /* To clear in the word that an atomic operation fetched. */
     uint64_t hidden_bits;
+    /* Stands in for a local buffer on a device, and how much of it goes back there. */
+    void *stand_in;
+    size_t fetched;
 } operation_t;
 
 static opal_free_list_t registrations, operations;
@@ -31,6 +38,10 @@ static handle_t *register_mem(mca_btl_base_module_t *btl, endpoint_t *endpoint, 
     /* This is ob1 offering a send buffer. Its direct protocols write a whole message even into a receive
      * buffer that is too short, so they are used only above btl_seqlane_min_rdma_pipeline_size. */
     if (flags == MCA_BTL_REG_FLAG_REMOTE_READ) return NULL;
+    if (size > 0 && is_on_device(base)) {
+        btl_seqlane_complain("a window cannot be in device memory. Use host memory, or osc/ucx.");
+        return NULL;
+    }
     registration_t *registration = (registration_t *)opal_free_list_get(&registrations);
     if (!registration) return NULL;
     unsigned rights = (flags & MCA_BTL_REG_FLAG_REMOTE_READ ? SEQLANE_ALLOW_GET : 0) |
@@ -53,6 +64,10 @@ static int deregister_mem(mca_btl_base_module_t *btl, handle_t *handle) {
 
 static operation_t *begin(endpoint_t *endpoint, void *local_address, handle_t *local_handle,
                           mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
+    if (btl_seqlane_detour_to(endpoint))
+        btl_seqlane_abort("this window includes a host that does not answer over UDP, and osc/rdma cannot use TCP for it. "
+                          "Allow UDP, or leave windows to Open MPI: --mca btl_seqlane_one_sided off, with --mca osc pt2pt "
+                          "under 4.1.");
     operation_t *operation = (operation_t *)opal_free_list_get(&operations);
     if (!operation) btl_seqlane_abort("out of memory");
     operation->endpoint = endpoint;
@@ -62,38 +77,76 @@ static operation_t *begin(endpoint_t *endpoint, void *local_address, handle_t *l
     operation->context = context;
     operation->data = data;
     operation->hidden_bits = 0;
+    operation->stand_in = NULL;
+    operation->fetched = 0;
     btl_seqlane_in_use = true;
     return operation;
 }
 
-/* osc/rdma ignores the status of a completion, and would go on with wrong data. */
+/* The operation's local buffer, or a stand-in for one that we cannot touch. */
+static void *reachable_buffer(operation_t *operation, size_t size) {
+    if (size == 0 || !is_on_device(operation->local_address)) return operation->local_address;
+    operation->stand_in = malloc(size);
+    if (!operation->stand_in) btl_seqlane_abort("out of memory");
+    return operation->stand_in;
+}
+
+static void release(operation_t *operation) {
+    free(operation->stand_in);
+    opal_free_list_return(&operations, &operation->super);
+}
+
+/* osc/rdma ignores the status of a completion, and would go on with wrong data. Only ULFM permits that. */
 static int require(int status) {
-    if (status < 0 && btl_seqlane_context) {
-        char cause[256];
-        snprintf(cause, sizeof cause, "a one-sided operation failed: %s", seqlane_last_error());
-        btl_seqlane_abort(cause);
-    }
-    return OPAL_SUCCESS;
+    if (status >= 0 || !btl_seqlane_context) return OPAL_SUCCESS;
+    if (btl_seqlane_is_tolerated(status)) return OPAL_ERR_UNREACH;
+    char cause[256];
+    snprintf(cause, sizeof cause, "a one-sided operation failed: %s", seqlane_last_error());
+    btl_seqlane_abort(cause);
+}
+
+static int started(operation_t *operation, int status) {
+    if (status < 0) release(operation);
+    return require(status);
 }
 
 static void on_done(void *arg, int status) {
     operation_t *operation = arg;
-    require(status);
-    if (operation->hidden_bits && status == SEQLANE_OK) *(uint64_t *)operation->local_address &= ~operation->hidden_bits;
+    int outcome = require(status);
     /* In finalize the layers above are already gone. */
-    if (operation->callback && btl_seqlane_context)
-        operation->callback(&btl_seqlane_module, operation->endpoint, operation->local_address, operation->local_handle,
-                            operation->context, operation->data, OPAL_SUCCESS);
-    opal_free_list_return(&operations, &operation->super);
+    if (btl_seqlane_context) {
+        if (status == SEQLANE_OK && operation->hidden_bits) *(uint64_t *)operation->local_address &= ~operation->hidden_bits;
+        if (status == SEQLANE_OK && operation->stand_in && operation->fetched)
+            copy_with_device(operation->local_address, operation->stand_in, operation->fetched);
+        if (operation->callback)
+            operation->callback(&btl_seqlane_module, operation->endpoint, operation->local_address,
+                                operation->local_handle, operation->context, operation->data, outcome);
+    }
+    release(operation);
+}
+
+/* osc/rdma keeps no handle for a window that this process has mapped, yet it still asks us for atomics on it.
+ * The address is then our own. */
+static int done_in_place(operation_t *operation) {
+    on_done(operation, SEQLANE_OK);
+    return OPAL_SUCCESS;
 }
 
 static int put(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local_address, uint64_t remote_address,
                handle_t *local_handle, handle_t *remote, size_t size, int flags, int order,
                mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
     (void)btl, (void)flags, (void)order;
+    /* ob1 then sends the data. osc/rdma never starts with a put. */
+    if (btl_seqlane_detour_to(endpoint)) return OPAL_ERR_NOT_AVAILABLE;
     operation_t *operation = begin(endpoint, local_address, local_handle, callback, context, data);
-    return require(seqlane_put(btl_seqlane_context, peer_of(endpoint), remote->key, remote_address - remote->base,
-                               local_address, size, on_done, operation));
+    void *source = reachable_buffer(operation, size);
+    if (operation->stand_in) copy_with_device(source, local_address, size);
+    if (!remote) {
+        memmove((void *)(uintptr_t)remote_address, source, size);
+        return done_in_place(operation);
+    }
+    return started(operation, seqlane_put(btl_seqlane_context, peer_of(endpoint), remote->key,
+                                          remote_address - remote->base, source, size, on_done, operation));
 }
 
 static int get(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local_address, uint64_t remote_address,
@@ -101,32 +154,52 @@ static int get(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local_add
                mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
     (void)btl, (void)flags, (void)order;
     operation_t *operation = begin(endpoint, local_address, local_handle, callback, context, data);
+    void *destination = reachable_buffer(operation, size);
+    operation->fetched = size;
+    if (!remote) {
+        memmove(destination, (void *)(uintptr_t)remote_address, size);
+        return done_in_place(operation);
+    }
     if (btl_seqlane_follows_region_lock) btl_seqlane_region_lock_see_get(endpoint, remote_address, size);
-    return require(seqlane_get(btl_seqlane_context, peer_of(endpoint), remote->key, remote_address - remote->base,
-                               local_address, size, on_done, operation));
+    return started(operation, seqlane_get(btl_seqlane_context, peer_of(endpoint), remote->key,
+                                          remote_address - remote->base, destination, size, on_done, operation));
 }
+
+/* For any other, osc/rdma falls back on a lock. */
+static bool is_plain_word(uint64_t address, int flags) { return flags == 0 && address % sizeof(uint64_t) == 0; }
 
 static int fetch_add(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local_address, uint64_t remote_address,
                      handle_t *local_handle, handle_t *remote, mca_btl_base_atomic_op_t op, uint64_t operand, int flags,
                      int order, mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
     (void)btl, (void)order;
-    if (op != MCA_BTL_ATOMIC_ADD || flags != 0) return OPAL_ERR_NOT_SUPPORTED;
+    if (op != MCA_BTL_ATOMIC_ADD || !is_plain_word(remote_address, flags)) return OPAL_ERR_NOT_SUPPORTED;
     operation_t *operation = begin(endpoint, local_address, local_handle, callback, context, data);
+    if (!remote) {
+        uint64_t old = __atomic_fetch_add((uint64_t *)(uintptr_t)remote_address, operand, __ATOMIC_SEQ_CST);
+        memcpy(local_address, &old, sizeof old);
+        return done_in_place(operation);
+    }
     if (btl_seqlane_follows_region_lock)
         operation->hidden_bits = btl_seqlane_region_lock_see_add(endpoint, remote_address, operand);
-    return require(seqlane_fetch_add(btl_seqlane_context, peer_of(endpoint), remote->key, remote_address - remote->base,
-                                     operand, local_address, on_done, operation));
+    return started(operation, seqlane_fetch_add(btl_seqlane_context, peer_of(endpoint), remote->key,
+                                                remote_address - remote->base, operand, local_address, on_done, operation));
 }
 
 static int compare_swap(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local_address, uint64_t remote_address,
                         handle_t *local_handle, handle_t *remote, uint64_t compare, uint64_t value, int flags, int order,
                         mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
     (void)btl, (void)order;
-    if (flags != 0) return OPAL_ERR_NOT_SUPPORTED;
+    if (!is_plain_word(remote_address, flags)) return OPAL_ERR_NOT_SUPPORTED;
     operation_t *operation = begin(endpoint, local_address, local_handle, callback, context, data);
+    if (!remote) {
+        uint64_t old = __sync_val_compare_and_swap((uint64_t *)(uintptr_t)remote_address, compare, value);
+        memcpy(local_address, &old, sizeof old);
+        return done_in_place(operation);
+    }
     if (btl_seqlane_follows_region_lock) btl_seqlane_region_lock_see_swap(endpoint, remote_address, compare, value);
-    return require(seqlane_compare_swap(btl_seqlane_context, peer_of(endpoint), remote->key,
-                                        remote_address - remote->base, compare, value, local_address, on_done, operation));
+    return started(operation,
+                   seqlane_compare_swap(btl_seqlane_context, peer_of(endpoint), remote->key, remote_address - remote->base,
+                                        compare, value, local_address, on_done, operation));
 }
 
 void btl_seqlane_one_sided_attach(mca_btl_base_module_t *btl) {

@@ -1,7 +1,9 @@
 /* The library's settings as MCA parameters, and its counters as MPI_T variables. */
 #include "btl_seqlane.h"
 
+#include <ctype.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "opal/mca/base/mca_base_pvar.h"
 
@@ -13,6 +15,24 @@ static struct {
     int variable;
 } settings[MOST_SETTINGS];
 static size_t setting_count;
+
+struct btl_seqlane_choices btl_seqlane_choices;
+
+/* The parameters that mean something only under Open MPI. */
+static struct {
+    const char *name, *default_value, *help;
+    choice_t *choice;
+    char *value;
+} choices[] = {
+    {"one_sided", "auto",
+     "Run windows on seqlane's own one-sided operations, through osc/rdma: on, off, or auto for only where Open MPI "
+     "would not serve them over sends or by other means",
+     &btl_seqlane_choices.one_sided, NULL},
+    {"tcp_fallback", "on", "Leave a host that does not answer over UDP to btl/tcp, if that is loaded: on or off",
+     &btl_seqlane_choices.tcp_fallback, NULL},
+};
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
 
 static int read_counter(const mca_base_pvar_t *pvar, void *value, void *object) {
     (void)object;
@@ -28,9 +48,10 @@ static void set_standard_defaults(mca_btl_base_module_t *btl) {
     btl->btl_latency = 20;
     /* Low, or ob1 would weigh shared memory too lightly to use its single-copy path. */
     btl->btl_bandwidth = 1000;
-    /* The room is for ob1's header, so that a payload of the round size is eager. */
-    btl->btl_eager_limit = (128 << 10) + 128;
-    btl->btl_rndv_eager_limit = 32 << 10;
+    /* btl/tcp's, so that ob1 buffers no unexpected message for us that it would not for TCP. */
+    btl->btl_eager_limit = 64 << 10;
+    /* Likewise for the start of a longer message. This much fits in ob1's own record of it. */
+    btl->btl_rndv_eager_limit = 64;
     /* ob1 keeps three in flight for a message. Smaller ones starve the pipe; larger ones leave the cache.
      * This fills two batches at the usual MTUs, with no stub to need a send call of its own. */
     btl->btl_max_send_size = 124000;
@@ -58,6 +79,11 @@ int btl_seqlane_register_params(void) {
             mca_base_component_var_register(component, name, help, MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0, OPAL_INFO_LVL_2,
                                             MCA_BASE_VAR_SCOPE_READONLY, &settings[setting_count].value);
     }
+    for (size_t i = 0; i < COUNT(choices); i++) {
+        choices[i].value = (char *)choices[i].default_value;
+        mca_base_component_var_register(component, choices[i].name, choices[i].help, MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0,
+                                        OPAL_INFO_LVL_2, MCA_BASE_VAR_SCOPE_READONLY, &choices[i].value);
+    }
     for (size_t index = 0; seqlane_describe_counter(index, &name, &help) == SEQLANE_OK; index++) {
         mca_base_component_pvar_register(component, name, help, OPAL_INFO_LVL_4, MCA_BASE_PVAR_CLASS_COUNTER,
                                          MCA_BASE_VAR_TYPE_UNSIGNED_LONG_LONG, NULL, MCA_BASE_VAR_BIND_NO_OBJECT,
@@ -70,21 +96,66 @@ int btl_seqlane_register_params(void) {
     return mca_btl_base_param_register(component, &btl_seqlane_module);
 }
 
-/* The settings that were given as MCA parameters, for seqlane_options. The rest are left to their
- * SEQLANE_* variables. The caller frees the array. */
-const char **btl_seqlane_given_settings(void) {
-    const char **pairs = calloc(2 * setting_count + 3, sizeof *pairs), **next = pairs;
+static bool is_blank(const char *text) { return !text || !text[strspn(text, " \t")]; }
+
+static bool is_word(const char *text, const char *word) {
+    text += strspn(text, " \t");
+    return !strncasecmp(text, word, strlen(word)) && is_blank(text + strlen(word));
+}
+
+void btl_seqlane_read_choices(void) {
+    static const struct {
+        const char *word;
+        choice_t choice;
+    } WORDS[] = {{"on", ON},   {"true", ON},   {"yes", ON}, {"1", ON}, {"auto", AUTO},
+                 {"off", OFF}, {"false", OFF}, {"no", OFF}, {"0", OFF}};
+    for (size_t i = 0; i < COUNT(choices); i++) {
+        const char *value = is_blank(choices[i].value) ? choices[i].default_value : choices[i].value;
+        size_t word = 0;
+        while (word < COUNT(WORDS) && !is_word(value, WORDS[word].word)) word++;
+        if (word == COUNT(WORDS)) {
+            char cause[256];
+            snprintf(cause, sizeof cause, "btl_seqlane_%s = %.100s: expected on, off or auto", choices[i].name, value);
+            btl_seqlane_abort(cause);
+        }
+        *choices[i].choice = WORDS[word].choice;
+    }
+}
+
+static bool is_mca_given(size_t setting) {
+    mca_base_var_source_t source = MCA_BASE_VAR_SOURCE_DEFAULT;
+    mca_base_var_get_value(settings[setting].variable, NULL, &source, NULL);
+    return source != MCA_BASE_VAR_SOURCE_DEFAULT;
+}
+
+/* What the user gave for a setting, as its MCA parameter or its variable. NULL if that leaves the default. */
+const char *btl_seqlane_given_setting(const char *name) {
+    char variable[64];
+    snprintf(variable, sizeof variable, "SEQLANE_%s", name);
+    for (char *letter = variable; *letter; letter++) *letter = (char)toupper((unsigned char)*letter);
+    const char *value = getenv(variable);
+    for (size_t i = 0; i < setting_count; i++)
+        if (!strcmp(settings[i].name, name) && is_mca_given(i)) value = settings[i].value;
+    return is_blank(value) ? NULL : value;
+}
+
+static const char **append(const char **next, const char *name, const char *value) {
+    *next++ = name;
+    *next++ = value ? value : "";
+    return next;
+}
+
+/* For seqlane_options: the settings that were given as MCA parameters, and those that the job implies. The rest are
+ * left to their SEQLANE_* variables. `interfaces` may be NULL. The caller frees the array. */
+const char **btl_seqlane_settings(const char *interfaces) {
+    enum { IMPLIED = 3 };
+    const char **pairs = calloc(2 * (setting_count + IMPLIED) + 1, sizeof *pairs), **next = pairs;
     if (!pairs) btl_seqlane_abort("out of memory");
-    if (opal_btl_base_framework.framework_verbose > 0) {
-        *next++ = "log";
-        *next++ = "info";
-    }
-    for (size_t i = 0; i < setting_count; i++) {
-        mca_base_var_source_t source = MCA_BASE_VAR_SOURCE_DEFAULT;
-        mca_base_var_get_value(settings[i].variable, NULL, &source, NULL);
-        if (source == MCA_BASE_VAR_SOURCE_DEFAULT) continue;
-        *next++ = settings[i].name;
-        *next++ = settings[i].value ? settings[i].value : "";
-    }
+    if (opal_btl_base_framework.framework_verbose > 0) next = append(next, "log", "info");
+    for (size_t i = 0; i < setting_count; i++)
+        if (is_mca_given(i)) next = append(next, settings[i].name, settings[i].value);
+    if (interfaces) next = append(next, "if_include", interfaces);
+    /* The survivors have just passed a barrier, so only a dead process would use up a longer wait. */
+    if (btl_seqlane_tolerates_faults && !btl_seqlane_given_setting("close_timeout")) append(next, "close_timeout", "1");
     return pairs;
 }

@@ -4,7 +4,7 @@
  *   absent finalize           each sends a last burst and finalizes at once
  *   absent receiver SECONDS   1 stays outside MPI while 0 sends it 128 MiB in small and large messages
  *   absent killed             1 stops answering for good while 0 sends to it
- *   absent vanished           likewise, after its transport has acknowledged all; 0 only waits */
+ *   absent vanished           likewise, after its transport has acknowledged all; 0 sends again only later */
 #include "common.h"
 #include <signal.h>
 
@@ -76,6 +76,7 @@ static void vanished(void) {
         usleep(200000);
         raise(SIGSTOP);
     }
+    sleep(2);
     MPI_Ssend(&rank, 1, MPI_INT, 1, 0, WORLD);
     REQUIRE(0, "a dead rank received a message");
 }

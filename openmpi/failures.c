@@ -1,0 +1,84 @@
+/* What a failure costs: a message, the peer under fault tolerance (ULFM), or else the job. */
+#include "btl_seqlane.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+bool btl_seqlane_tolerates_faults;
+
+static mca_btl_base_module_error_cb_fn_t report_to_pml;
+
+/* Open MPI 4.1 takes the text as a format. */
+static char see_above[] = "the seqlane BTL (see its message above)";
+
+void btl_seqlane_failures_init(void) {
+    const bool *is_enabled = btl_seqlane_find_param("mpi_ft_enable", NULL);
+    btl_seqlane_tolerates_faults = is_enabled && *is_enabled;
+}
+
+int btl_seqlane_register_error(mca_btl_base_module_t *btl, mca_btl_base_module_error_cb_fn_t callback) {
+    (void)btl;
+    report_to_pml = callback;
+    return OPAL_SUCCESS;
+}
+
+void btl_seqlane_complain(const char *cause) {
+    char host[64] = "";
+    gethostname(host, sizeof host - 1);
+    fprintf(stderr, "seqlane: rank %u on %s: %s\n", (unsigned)OPAL_PROC_MY_NAME.vpid, host, cause);
+}
+
+static _Noreturn void end_job(void) {
+    /* Open MPI 5.0 may return. */
+    if (report_to_pml) report_to_pml(&btl_seqlane_module, MCA_BTL_ERROR_FLAGS_FATAL, NULL, see_above);
+    _exit(EXIT_FAILURE);
+}
+
+void btl_seqlane_abort(const char *cause) {
+    btl_seqlane_complain(cause);
+    end_job();
+}
+
+bool btl_seqlane_is_tolerated(int status) { return btl_seqlane_tolerates_faults && status == SEQLANE_ERR_UNREACHABLE; }
+
+/* ob1 cannot otherwise recover from a failed send, and would abort without saying why. */
+int btl_seqlane_check(int status) {
+    static bool has_warned;
+    /* Without a context this is finalize, which reports for itself. */
+    if (status >= 0 || !btl_seqlane_context) return OPAL_SUCCESS;
+    if (btl_seqlane_is_tolerated(status)) return OPAL_ERR_UNREACH;
+    if (status != SEQLANE_ERR_PEER_CLOSED) btl_seqlane_abort(seqlane_last_error());
+    /* ULFM's own agreements and revocations do that. */
+    if (!has_warned && !btl_seqlane_tolerates_faults)
+        btl_seqlane_complain("a message was sent to a rank that had already called MPI_Finalize");
+    has_warned = true;
+    return OPAL_SUCCESS;
+}
+
+/* ompi_proc_t is not among a BTL's headers. This is how it starts wherever there is ULFM. */
+bool btl_seqlane_has_failed(const opal_proc_t *proc) {
+    const struct {
+        opal_proc_t super;
+        bool is_active;
+    } *whole = (const void *)proc;
+    return btl_seqlane_tolerates_faults && whole && !whole->is_active;
+}
+
+void btl_seqlane_on_peer_end(void *arg, seqlane_peer_t peer, int status, const char *report) {
+    (void)arg;
+    if (status == SEQLANE_ERR_PEER_CLOSED) return;
+    opal_proc_t *proc = btl_seqlane_proc_of(peer);
+    /* At close the processes are gone, and we only remember that one of them had failed. */
+    if (btl_seqlane_context ? btl_seqlane_has_failed(proc) : btl_seqlane_has_lost_peer) return;
+    fprintf(stderr, "seqlane: %s\n", report);
+    if (!btl_seqlane_context) return;
+    if (btl_seqlane_is_tolerated(status)) {
+        if (proc && report_to_pml) report_to_pml(&btl_seqlane_module, MCA_BTL_ERROR_FLAGS_NONFATAL, proc, see_above);
+        return;
+    }
+    /* Nobody tells a BTL of MPI_Comm_disconnect, and another job may have gone before it acknowledged our last
+     * message. If it still matters to us, a send to it will fail. */
+    if (status == SEQLANE_ERR_UNREACHABLE && proc && proc->proc_name.jobid != OPAL_PROC_MY_NAME.jobid) return;
+    end_job();
+}
