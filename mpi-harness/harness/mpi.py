@@ -16,10 +16,11 @@ COMPONENT_PATH = {"OMPI_MCA_mca_base_component_path": f"{STAGE}/lib/openmpi:SYST
 
 @dataclass(frozen=True)
 class Transport:
-    """What makes a job use one transport: MCA parameters, and variables for each rank."""
+    """What makes a job use one transport: MCA parameters, variables for each rank, and flags for mpirun."""
 
     mca: Mapping[str, object] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
+    flags: Sequence[str] = ()
 
     def with_mca(self, **mca: object) -> "Transport":
         """A copy with these parameters set; None removes one."""
@@ -37,6 +38,12 @@ def seqlane(**settings: object) -> Transport:
     settings = {"stats": 1, **({} if "if_include" in settings else {"if_exclude": "mgmt"}), **settings}
     mca = {f"btl_seqlane_{name}": value for name, value in settings.items()}
     return Transport({"pml": "ob1", "btl": "self,seqlane"}, COMPONENT_PATH).with_mca(**mca)
+
+
+def installed(**settings: object) -> Transport:
+    """A job that does not ask for seqlane: btl/tcp is allowed too, and only that is told which network to use."""
+    mca = {f"btl_seqlane_{name}": value for name, value in {"stats": 1, **settings}.items()}
+    return Transport(tcp().mca, COMPONENT_PATH).with_mca(btl="self,vader,tcp,seqlane", **mca)
 
 
 def tcp(interfaces: str = "eth0") -> Transport:
@@ -75,7 +82,7 @@ def start(
     placement = ["-H", ",".join(f"{host}:{slots}" for host, slots in Counter(hosts).items()), "-np", len(hosts)]
     # Through `env`, since some builds of Open MPI 5 overwrite a component path given with -x.
     variables = [f"{name}={value}" for name, value in transport.env.items()]
-    options = [word for name, value in mca.items() for word in ("--mca", name, value)]
+    options = [*transport.flags, *(word for name, value in mca.items() for word in ("--mca", name, value))]
     command = [*launcher, *placement, "--oversubscribe", *options, "env", *variables, PROGRAMS / program, *args]
     return Process(command, env, timeout)
 

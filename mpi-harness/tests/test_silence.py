@@ -1,0 +1,82 @@
+"""Silences that are not the job's end."""
+
+import re
+import signal
+import time
+from dataclasses import replace
+
+import pytest
+
+from harness import mpi, stats
+
+PATIENCE = 0.5
+IMPATIENT = mpi.seqlane(peer_timeout=PATIENCE, close_timeout=PATIENCE)
+
+
+def messages(result):
+    """What seqlane printed, other than its counters."""
+    return [line for line in result.stderr.splitlines() if "seqlane:" in line and "segments_sent=" not in line]
+
+
+def await_stop(job):
+    job.wait_for("stopping")
+    return re.findall(r"stopping (\d+)", job.so_far().stdout)[0]
+
+
+def await_message(job):
+    job.wait_until(lambda: messages(job.so_far()), "seqlane noticed the silence")
+    time.sleep(3 * PATIENCE)
+
+
+def test_rank_at_a_breakpoint_gets_one_warning(testbed):
+    bed = testbed()
+    with mpi.start(bed, IMPATIENT, "paused", "rank", timeout=40) as job:
+        pid = await_stop(job)
+        await_message(job)
+        bed.run("h2", "sh", "-c", f"kill -CONT {pid}")
+        result = job.finish()
+    assert result.passed() == ["rank"]
+    [warning] = messages(result)
+    assert "rank 1 on h2" in warning
+
+
+@pytest.mark.parametrize("blow", [signal.SIGSTOP, signal.SIGKILL], ids=["stopped", "killed"])
+def test_parent_outlives_a_disconnected_child(testbed, tmp_path, blow):
+    bed, done = testbed(), tmp_path / "done"
+    # Otherwise the launcher ends the parent of a killed child.
+    recovery = ("--enable-recovery",) if mpi.series() == "4.1" else ("--runtime-options", "recoverable")
+    transport = replace(IMPATIENT, flags=recovery if blow == signal.SIGKILL else ())
+    with mpi.start(bed, transport, "paused", "child", "h2", int(blow), done, timeout=40) as job:
+        pid = await_stop(job)
+        await_message(job)
+        done.touch()
+        job.wait_for("passed parent")
+        if blow == signal.SIGSTOP:
+            bed.run("h2", "sh", "-c", f"kill -CONT {pid}")
+            job.finish()
+
+
+def with_ulfm(transport):
+    """The launcher's fence at finalize would wait for ever for a host whose only rank has died, over btl/tcp too."""
+    return replace(transport.with_mca(async_mpi_finalize=1), flags=("--with-ft", "ulfm"))
+
+
+@pytest.mark.openmpi5
+@pytest.mark.parametrize(
+    ("peer_timeout", "seconds"), [(1, 2.5), (60, 0)], ids=["outliving_the_timeout", "ending_at_once"]
+)
+def test_survivors_of_a_killed_rank_go_on(testbed, peer_timeout, seconds):
+    transport = with_ulfm(mpi.seqlane(peer_timeout=peer_timeout))
+    result = mpi.run(testbed(hosts=3), transport, "survivors", "killed", seconds, timeout=40, check=False)
+    assert result.figures().get("survivors") == 2, result
+    assert result.figures()["finalize_s"] < 6
+    assert set(stats.totals(result)) == {0, 1}
+    assert not messages(result)
+
+
+@pytest.mark.openmpi5
+def test_rank_that_only_seqlane_finds_dead_is_reported_to_ulfm(testbed):
+    transport = with_ulfm(mpi.seqlane(peer_timeout=1))
+    with mpi.start(testbed(hosts=3), transport, "survivors", "stopped", 0, timeout=40) as job:
+        job.wait_for("survivors 2")
+        assert any("rank 2 on h3" in line for line in messages(job.so_far()))
