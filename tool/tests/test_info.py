@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from harness import mpi
 from harness.paths import ROOT, open_mpi_tool
 from harness.process import run
 
@@ -88,6 +89,19 @@ def test_open_mpi_finds_the_component_after_the_mend(info, stage, tmp_path):
     report = info(env, after=problem["mend"], program=prefix / "bin/seqlane")
     assert report["open_mpi"]["finds_component"]
     assert not problems(report, "Open MPI")
+
+
+def test_defects_of_osc_rdma_are_named_where_it_serves(info):
+    if mpi.series() != "4.1":
+        pytest.skip("NOT TESTED: only Open MPI 4.1 has another component for these windows")
+    debian = {**mpi.COMPONENT_PATH, "OMPI_MCA_osc": "^ucx,pt2pt"}
+    asked = {**mpi.COMPONENT_PATH, "OMPI_MCA_osc": "rdma,pt2pt", "OMPI_MCA_btl_seqlane_one_sided": "on"}
+    for env in debian, asked:
+        [problem] = problems(info(env), "osc/rdma")
+        assert "MPI_Get_accumulate" in problem["what"]
+    report = info(asked, after=problem["mend"])
+    assert report["open_mpi"]["windows"] == "pt2pt"
+    assert not problems(report, "osc/rdma")
 
 
 def test_another_series_of_open_mpi_is_named(info, tmp_path):

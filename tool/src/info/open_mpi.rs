@@ -1,4 +1,4 @@
-//! Which Open MPI the installed component fits, and whether the one on PATH finds it.
+//! Which Open MPI the installed component fits, whether the one on PATH finds it, and what serves its windows.
 
 use std::fmt::{self, Display, Formatter};
 use std::path::{Path, PathBuf};
@@ -13,6 +13,8 @@ use super::{Problems, quoted};
 const COMPONENT: &str = "openmpi/mca_btl_seqlane.so";
 /// Every component's struct starts with three ints, a name of 16 bytes, and Open MPI's version.
 const VERSION_OFFSET: u64 = 28;
+const RDMA_DEFECTS: &str = "MPI_Get_accumulate through a derived type can return garbage, a strided \
+    accumulate is very slow, and an access across two attached regions aborts";
 
 #[derive(Serialize)]
 pub struct OpenMpi {
@@ -22,6 +24,8 @@ pub struct OpenMpi {
     /// The version of the `ompi_info` on PATH.
     on_path: Option<String>,
     finds_component: bool,
+    /// Under 4.1, the component that takes a window across hosts, short of `MPI_THREAD_MULTIPLE`.
+    windows: Option<&'static str>,
 }
 
 /// Looks in `lib`, `lib64` and multiarch folders such as `lib/x86_64-linux-gnu`.
@@ -46,20 +50,46 @@ fn series(version: &str) -> Vec<&str> {
     version.split('.').take(2).collect()
 }
 
+/// Whether an MCA selection, such as `a,b` or `^a,b`, lets Open MPI load a component.
+fn allows(selection: &str, name: &str) -> bool {
+    let is_listed = selection.trim_start_matches('^').split(',').any(|listed| listed == name);
+    selection.is_empty() || is_listed != selection.starts_with('^')
+}
+
+/// Follows the component's own choice, in `openmpi/windows.c`.
+fn windows<'a>(field: impl Fn(&str) -> Option<&'a str>) -> Option<&'static str> {
+    let one_sided = field("mca:btl:seqlane:param:btl_seqlane_one_sided:value:")?.trim().to_ascii_lowercase();
+    let selection = field("mca:osc:base:param:osc:value:").unwrap_or_default().trim_matches('"');
+    let order: &[_] = match one_sided.as_str() {
+        "on" | "true" | "yes" | "1" => &["rdma", "ucx", "pt2pt"],
+        "off" | "false" | "no" | "0" => &["ucx", "pt2pt"],
+        _ => &["ucx", "pt2pt", "rdma"],
+    };
+    order.iter().copied().find(|name| allows(selection, name) && field(&format!("mca:osc:{name}:")).is_some())
+}
+
 impl OpenMpi {
     pub fn inspect(problems: &mut Problems) -> OpenMpi {
-        let listing = Command::new("ompi_info").arg("--parsable").output();
+        let listing = Command::new("ompi_info").args(["--parsable", "--all"]).output();
         let listing =
             listing.map_or(String::new(), |output| String::from_utf8_lossy(&output.stdout).into_owned());
-        let field = |name| listing.lines().find_map(|line| line.strip_prefix(name));
+        let field = |name: &str| listing.lines().find_map(|line| line.strip_prefix(name));
         let component = installed_component();
+        let on_path = field("ompi:version:full:");
         let found = OpenMpi {
             built_for: component.as_deref().and_then(built_for),
             component,
-            on_path: field("ompi:version:full:").map(String::from),
+            on_path: on_path.map(String::from),
             finds_component: field("mca:btl:seqlane:").is_some(),
+            windows: on_path.filter(|version| series(version) == ["4", "1"]).and_then(|_| windows(field)),
         };
         found.judge(problems);
+        if found.windows == Some("rdma") {
+            problems.warn(
+                format!("windows across hosts use osc/rdma, in which {RDMA_DEFECTS}"),
+                "export OMPI_MCA_osc=^ucx OMPI_MCA_btl_seqlane_one_sided=auto  # for osc/pt2pt",
+            );
+        }
         found
     }
 
@@ -98,6 +128,14 @@ impl Display for OpenMpi {
         match &self.on_path {
             Some(version) => writeln!(f, "  on PATH    {version}, which {finds} seqlane"),
             None => writeln!(f, "  on PATH    none"),
+        }?;
+        match self.windows {
+            Some("pt2pt") => writeln!(
+                f,
+                "  windows    osc/pt2pt, but under MPI_THREAD_MULTIPLE osc/rdma, in which {RDMA_DEFECTS}"
+            ),
+            Some(name) => writeln!(f, "  windows    osc/{name}"),
+            None => Ok(()),
         }
     }
 }
