@@ -97,13 +97,10 @@ impl Endpoint {
         // SAFETY: `info` is the provider's own entry, which has every attribute struct, and each call
         // gets objects that the calls before it opened.
         unsafe {
-            let limits = |mode: u64, size: usize| {
-                // A direction with no mode bits of its own has the endpoint's.
-                let prefixed = if mode == 0 { info.mode } else { mode } & FI_MSG_PREFIX != 0;
-                Limits {
-                    prefix: if prefixed { (*info.ep_attr).msg_prefix_size } else { 0 },
-                    depth: size.clamp(1, QUEUE_DEPTH),
-                }
+            // Only in hints does a mode of 0 stand for the endpoint's. verbs returns it for sends, which have no prefix.
+            let limits = |mode: u64, size: usize| Limits {
+                prefix: if mode & FI_MSG_PREFIX != 0 { (*info.ep_attr).msg_prefix_size } else { 0 },
+                depth: size.clamp(1, QUEUE_DEPTH),
             };
             let send = limits((*info.tx_attr).mode, (*info.tx_attr).size);
             let receive = limits((*info.rx_attr).mode, (*info.rx_attr).size);

@@ -27,9 +27,8 @@ pub struct Modes {
 }
 
 impl Modes {
-    /// As verbs.
-    pub const RECEIVE_PREFIX: Modes =
-        Modes { send: FI_CONTEXT, receive: FI_CONTEXT | FI_MSG_PREFIX, failing_call: "" };
+    /// As verbs, whose sends have no mode at all.
+    pub const RECEIVE_PREFIX: Modes = Modes { send: 0, receive: FI_MSG_PREFIX, failing_call: "" };
     /// As efa.
     pub const BOTH_PREFIXES: Modes =
         Modes { send: FI_CONTEXT2 | FI_MSG_PREFIX, receive: FI_CONTEXT2 | FI_MSG_PREFIX, failing_call: "" };
