@@ -17,14 +17,14 @@ LIBRARIES = [
 
 
 # What each line of a program's standard error must hold.
-COMPLAINTS = {"completions": ["127.0.0.1"] * 3, "setup": ['peer_timeout = "soon"']}
+COMPLAINTS = {"completions": ["127.0.0.1"] * 3, "peers": ["stopped answering"], "setup": ['peer_timeout = "soon"']}
 
 
 @pytest.mark.parametrize("libfabric", LIBRARIES)
 @pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.stem)
 def test_cases(stage, tmp_path, source, libfabric):
     program = tmp_path / source.stem
-    run("cc", "-std=gnu11", "-O1", "-Wall", "-Wextra", "-Werror", "-o", program, source, "-lfabric")
+    run("cc", "-std=gnu11", "-O1", "-pthread", "-Wall", "-Wextra", "-Werror", "-o", program, source, "-lfabric")
     result = run(program, env=LOOPBACK | libfabric, timeout=90)
     assert sorted(result.passed()) == sorted(re.findall(r"^CASE\((\w+)\)", source.read_text(), re.MULTILINE))
     for words, line in zip(COMPLAINTS.get(source.stem, []), result.stderr.splitlines(), strict=True):

@@ -60,6 +60,37 @@ def test_job_that_sends_and_finalizes_at_once(testbed, run):
     assert bed.struck("loss") > 0
 
 
+@under_each_mpi
+def test_rank_held_with_nothing_in_flight_gets_one_warning(testbed, run):
+    result = run(testbed(), ofi.seqlane(peer_timeout=1), "held", 2)
+    assert result.passed() == ["held"]
+    assert result.stderr.count("stopped answering") == 1
+    assert_carried_by_seqlane(result, 2)
+
+
+@under_each_mpi
+@pytest.mark.parametrize(("call", "size"), [("send", 16 * KIB), ("isend", 64 * KIB)])
+def test_rank_that_only_probes_holds_its_senders_back(testbed, run, call, size):
+    """Each of the three sends 48 MiB."""
+    result = run(
+        testbed(hosts=4, profile="offload"), ofi.seqlane(), "unexpected", "probed", call, size, 48 * MIB // size
+    )
+    assert result.figures()["receiver_growth_kib"] < 48 * 1024
+    assert result.figures()["sender_growth_kib"] < 32 * 1024
+    assert_carried_by_seqlane(result, 4)
+
+
+@pytest.mark.mpich
+@pytest.mark.parametrize(
+    "words",
+    ["last isend 65536 1000", "last isend 16384 1700", "crossed isend 16384 3000", "crossed send 1048576 4"],
+)
+def test_back_pressure_makes_no_deadlock(testbed, words):
+    result = ofi.run_mpich(testbed(profile="offload"), ofi.seqlane(), "unexpected", *words.split(), timeout=60)
+    assert result.figures()["receiver_growth_kib"] < 96 * 1024
+    assert_carried_by_seqlane(result, 2)
+
+
 def test_more_addresses_than_a_name_holds(testbed):
     bed = testbed(rails=5)
     bed("family", "h1", 46)

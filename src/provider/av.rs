@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::{panic, ptr};
 
 use libfabric_sys::*;
+use rustc_hash::FxHashMap;
 
 use super::domain::Domain;
 use super::info::resolve;
@@ -14,6 +15,7 @@ use super::object::{
     Errno, Kind, Object, Result, array, copy_out, count_of, require, status_of, table, unsupported,
 };
 use super::rdm;
+use crate::protocol::Peer;
 
 /// An address of the domain's endpoint type.
 #[derive(Clone, Copy)]
@@ -22,11 +24,28 @@ enum Name {
     Reliable(rdm::Name),
 }
 
+/// A reliable endpoint, as its address vector sees it. The domain's lock is held in each call.
+pub trait User {
+    /// These peers have no entry any more.
+    fn on_removed(&self, peers: &[Peer]);
+}
+
+/// Gives the map's memory back once most of it is unused.
+pub fn remove_and_trim<T>(map: &mut FxHashMap<Peer, T>, peer: Peer) {
+    map.remove(&peer);
+    if map.len() < map.capacity() / 4 {
+        map.shrink_to_fit();
+    }
+}
+
 pub struct Av {
     pub domain: Arc<Object<Domain>>,
     names: RefCell<Vec<Option<Name>>>,
     /// fi_av(3) gives a new address the lowest index that is free.
     vacant: RefCell<BTreeSet<usize>>,
+    /// How many entries each peer has.
+    peers: RefCell<FxHashMap<Peer, usize>>,
+    users: RefCell<Vec<*const dyn User>>,
 }
 
 impl Kind for Av {
@@ -49,6 +68,43 @@ impl Av {
             Some(Some(Name::Reliable(name))) => Ok(read(name)),
             _ => Err(Errno::INVALID),
         }
+    }
+
+    pub fn has_peer(&self, peer: Peer) -> bool {
+        self.peers.borrow().contains_key(&peer)
+    }
+
+    pub fn peer_count(&self) -> usize {
+        self.peers.borrow().len()
+    }
+
+    /// # Safety
+    /// `user` stays where it is until it is detached.
+    pub unsafe fn attach(&self, user: *const dyn User) {
+        self.users.borrow_mut().push(user);
+    }
+
+    pub fn detach(&self, user: *const dyn User) {
+        let _lock = self.domain.lock();
+        self.users.borrow_mut().retain(|&other| !ptr::addr_eq(other, user));
+    }
+
+    /// Returns the entry's peer, if it has no other.
+    fn take(&self, index: usize) -> Result<Option<Peer>> {
+        let (mut names, mut vacant) = (self.names.borrow_mut(), self.vacant.borrow_mut());
+        let name = names.get_mut(index).and_then(Option::take).ok_or(Errno::INVALID)?;
+        vacant.insert(index);
+        while names.pop_if(|name| name.is_none()).is_some() {
+            vacant.pop_last();
+        }
+        if names.len() < names.capacity() / 4 {
+            names.shrink_to_fit();
+        }
+        let Name::Reliable(name) = name else { return Ok(None) };
+        let mut peers = self.peers.borrow_mut();
+        let entries = peers.entry(name.peer()).or_insert(1);
+        *entries -= 1;
+        Ok((*entries == 0).then(|| name.peer()).inspect(|&peer| remove_and_trim(&mut peers, peer)))
     }
 
     fn name_len(&self) -> usize {
@@ -80,6 +136,9 @@ impl Av {
             names.len() - 1
         });
         names[index] = Some(name);
+        if let Name::Reliable(name) = name {
+            *self.peers.borrow_mut().entry(name.peer()).or_default() += 1;
+        }
         index as fi_addr_t
     }
 
@@ -139,7 +198,8 @@ pub unsafe extern "C" fn open(
         if attr.type_ == FI_AV_UNSPEC {
             attr.type_ = FI_AV_TABLE;
         }
-        let av = Av { domain: Object::share(domain)?, names: RefCell::default(), vacant: RefCell::default() };
+        let (names, vacant, peers, users) = Default::default();
+        let av = Av { domain: Object::share(domain)?, names, vacant, peers, users };
         out.write(Object::publish(
             fid_av { fid: Object::<Av>::fid(&FID_OPS, context), ops: table(&OPS) },
             av,
@@ -193,11 +253,14 @@ unsafe extern "C" fn remove(av: *mut fid_av, indices: *mut fi_addr_t, count: usi
         // SAFETY: the contract of fi_av(3).
         let (av, indices) = unsafe { (Object::<Av>::of(av), array(indices, count)) };
         let _lock = av.domain.lock();
-        for &index in indices {
-            av.names.borrow_mut().get_mut(index as usize).and_then(Option::take).ok_or(Errno::INVALID)?;
-            av.vacant.borrow_mut().insert(index as usize);
+        let mut gone = Vec::new();
+        let outcome =
+            indices.iter().try_for_each(|&index| av.take(index as usize).map(|peer| gone.extend(peer)));
+        for &user in av.users.borrow().iter().filter(|_| !gone.is_empty()) {
+            // SAFETY: promised to `attach`.
+            unsafe { &*user }.on_removed(&gone);
         }
-        Ok(())
+        outcome
     })
 }
 

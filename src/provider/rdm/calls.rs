@@ -164,7 +164,7 @@ unsafe fn post_inject(
     unsafe {
         enter(ep, move |ep: &Endpoint| {
             let (tag, data) = fields();
-            ep.inject(buffer.cast(), len, to, Head { tag, data, receipt: None })
+            ep.inject(buffer.cast(), len, to, Head { tag, data, receipt: None, needs_match: false })
         }) as isize
     }
 }

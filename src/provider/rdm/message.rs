@@ -2,7 +2,8 @@
 //!
 //! A message is `[tag] [data] [receipt]`, then its bytes or, in an offer, `key len` for each region
 //! that holds them. A receipt is the number that its message asked to have back. `data len`
-//! follows a remote write that has CQ data. Each field is a little-endian 64-bit word.
+//! follows a remote write that has CQ data. An ask, its confirmation, and the raise that answers a plea
+//! each hold an amount of the sender's window. Each field is a little-endian 64-bit word.
 #![forbid(unsafe_code)]
 
 use std::borrow::Cow;
@@ -17,6 +18,11 @@ const WANTS_RECEIPT: u8 = 4;
 const IS_OFFER: u8 = 8;
 pub const RECEIPT: u8 = 16;
 pub const WRITTEN: u8 = 17;
+pub const ASK: u8 = 18;
+pub const CONFIRMATION: u8 = 19;
+pub const PLEA: u8 = 20;
+pub const RAISE: u8 = 21;
+const NEEDS_MATCH: u8 = 32;
 
 /// Part of a large message, registered by its sender.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +37,8 @@ pub struct Head {
     pub tag: Option<u64>,
     pub data: Option<u64>,
     pub receipt: Option<u64>,
+    /// The receipt must wait for a receive.
+    pub needs_match: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -49,7 +57,8 @@ pub struct Encoded {
 impl Encoded {
     #[inline(always)]
     pub fn new(head: Head, offer: Option<&[Region]>) -> Encoded {
-        let mut encoded = Encoded { kind: 0, words: Default::default(), count: 0 };
+        let kind = if head.needs_match { NEEDS_MATCH } else { 0 };
+        let mut encoded = Encoded { kind, words: Default::default(), count: 0 };
         encoded.push_field(HAS_TAG, head.tag);
         encoded.push_field(HAS_DATA, head.data);
         encoded.push_field(WANTS_RECEIPT, head.receipt);
@@ -89,6 +98,10 @@ pub enum Fragment<'a> {
     Offer(Head, Vec<Region>),
     Receipt(u64),
     Written { data: u64, len: usize },
+    Ask(usize),
+    Confirmation(usize),
+    Plea,
+    Raise(usize),
 }
 
 impl Fragment<'_> {
@@ -96,13 +109,22 @@ impl Fragment<'_> {
     pub fn parse(kind: u8, mut input: &[u8]) -> Option<Fragment<'_>> {
         let mut word = || input.try_get_u64_le().ok();
         match kind {
-            ..RECEIPT => {}
+            _ if kind & !NEEDS_MATCH < RECEIPT => {}
             RECEIPT => return word().map(Fragment::Receipt),
             WRITTEN => return Some(Fragment::Written { data: word()?, len: word()? as usize }),
+            ASK => return Some(Fragment::Ask(word()? as usize)),
+            CONFIRMATION => return Some(Fragment::Confirmation(word()? as usize)),
+            PLEA => return Some(Fragment::Plea),
+            RAISE => return Some(Fragment::Raise(word()? as usize)),
             _ => return None,
         }
         let mut field = |bit| if kind & bit == 0 { Some(None) } else { word().map(Some) };
-        let head = Head { tag: field(HAS_TAG)?, data: field(HAS_DATA)?, receipt: field(WANTS_RECEIPT)? };
+        let head = Head {
+            tag: field(HAS_TAG)?,
+            data: field(HAS_DATA)?,
+            receipt: field(WANTS_RECEIPT)?,
+            needs_match: kind & NEEDS_MATCH != 0,
+        };
         Some(if kind & IS_OFFER == 0 {
             Fragment::Message(head, input)
         } else {
@@ -145,9 +167,10 @@ mod tests {
     #[test]
     fn every_head_comes_back_and_no_cut_one_does() {
         let regions = [Region { key: u64::MAX, len: 1 << 40 }; IOV_LIMIT];
-        for fields in 0..8 {
+        for fields in 0..16 {
             let field = |bit: u64| (fields & bit != 0).then_some(!bit);
-            let head = Head { tag: field(1), data: field(2), receipt: field(4) };
+            let head =
+                Head { tag: field(1), data: field(2), receipt: field(4), needs_match: fields & 8 != 0 };
             let (eager, offer) = (Encoded::new(head, None), Encoded::new(head, Some(&regions)));
             let whole = [eager.bytes(), b"body"].concat();
             assert_eq!(Fragment::parse(eager.kind, &whole), Some(Fragment::Message(head, b"body")));
@@ -164,6 +187,6 @@ mod tests {
     fn nonsense_is_refused() {
         assert_eq!(Fragment::parse(IS_OFFER, &[0xff; 32]), None, "the lengths overflow");
         assert_eq!(Fragment::parse(IS_OFFER, &[0; 16 * (IOV_LIMIT + 1)]), None);
-        assert_eq!(Fragment::parse(WRITTEN + 1, &[0; 16]), None);
+        assert_eq!(Fragment::parse(RAISE + 1, &[0; 16]), None);
     }
 }

@@ -2,7 +2,9 @@
 //!
 //! A short message is one fragment. A long one is registered and offered, and its receiver gets it
 //! straight into the matching buffer. A receipt ends that, and any send that asks for delivery.
+//! A short one is offered too once its receiver holds enough, which `windows` and `budget` decide.
 
+mod budget;
 mod buffer;
 mod burst;
 mod calls;
@@ -11,11 +13,14 @@ mod matching;
 mod message;
 mod name;
 mod ops;
+mod peers;
 mod receive;
 mod region;
+mod rescue;
 mod rma;
 mod send;
 mod setup;
+mod windows;
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{c_int, c_void};
@@ -28,8 +33,9 @@ use libfabric_sys::*;
 use slab::Slab;
 
 use self::linger::Linger;
-use self::message::{Body, Fragment};
+use self::message::{Body, Fragment, RAISE};
 pub use self::name::{NAME_LEN, Name};
+use self::peers::Rounds;
 use self::receive::Receives;
 pub use self::region::MR_OPS;
 use self::rma::Transfer;
@@ -43,7 +49,8 @@ use super::endpoint::{AnyEndpoint, Bindings};
 use super::hints;
 use super::object::{Errno, Kind, Object, Result};
 use crate::engine::{self, Engine, Upcall, clock};
-use crate::protocol::{Failure, Peer};
+use crate::protocol::Failure;
+use crate::protocol::time::Nanos;
 
 const IOV_LIMIT: usize = 4;
 /// MPICH asks for delivery on every send that it cannot inject, and so waits for the receiver to poll.
@@ -65,6 +72,8 @@ enum Token {
     Fetch(usize),
     /// A slot among the reads and writes.
     Transfer(usize),
+    /// The reading of an offer that no receive has taken.
+    Rescue,
 }
 
 impl From<Failure> for Errno {
@@ -99,7 +108,7 @@ impl From<engine::Error> for Errno {
 /// # Safety
 /// The pointers of `info` are null or valid.
 pub unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void) -> Result<*mut fid_ep> {
-    let (engine, name) = setup::open_engine(&domain.name)?;
+    let (engine, name, settings) = setup::open_engine(&domain.name)?;
     let endpoint = Endpoint {
         // SAFETY: the caller's promise.
         bindings: unsafe { Bindings::new(domain, info) },
@@ -108,7 +117,9 @@ pub unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_
         is_directed: info.caps & FI_DIRECTED_RECV != 0,
         was_called: Cell::new(false),
         is_broken: Cell::new(false),
+        close_timeout: settings.close_timeout.as_nanos() as Nanos,
         linger: Cell::default(),
+        rounds: RefCell::new(Rounds::new(settings.peer_timeout.as_nanos() as Nanos)),
         sends: RefCell::default(),
         receives: RefCell::default(),
         transfers: RefCell::default(),
@@ -125,7 +136,9 @@ struct Endpoint {
     /// The application has posted something since the engine last ran.
     was_called: Cell<bool>,
     is_broken: Cell<bool>,
+    close_timeout: Nanos,
     linger: Cell<Linger>,
+    rounds: RefCell<Rounds>,
     sends: RefCell<Sends>,
     receives: RefCell<Receives>,
     transfers: RefCell<Slab<Transfer>>,
@@ -150,6 +163,11 @@ impl AnyEndpoint for Endpoint {
 
     fn name(&self) -> &[u8] {
         self.name.as_bytes()
+    }
+
+    fn on_enabled(&self) {
+        // SAFETY: an endpoint lives in its `Object`, and detaches itself when dropped.
+        let _ = self.av().map(|av| unsafe { av.attach(self) });
     }
 
     fn cancel(&self, context: *mut c_void) -> Result {
@@ -200,6 +218,14 @@ impl Endpoint {
                 Some(Fragment::Offer(head, regions)) => self.on_message(peer, head, Body::Offer(regions)),
                 Some(Fragment::Receipt(number)) => self.on_receipt(peer, number),
                 Some(Fragment::Written { data, len }) => self.on_written(data, len),
+                Some(Fragment::Ask(amount)) => self.on_ask(peer, amount),
+                Some(Fragment::Confirmation(amount)) => {
+                    self.on_window_answer(peer, |window| window.confirm(amount))
+                }
+                Some(Fragment::Plea) => self.receives.borrow_mut().pleas.add(peer),
+                Some(Fragment::Raise(amount)) => {
+                    self.on_window_answer(peer, |window| window.raise_limit(amount))
+                }
                 None => log::warn!("dropped a fragment that no libfabric endpoint of this version sent"),
             },
             Upcall::Completed { token, result } => match token {
@@ -209,22 +235,33 @@ impl Endpoint {
                     self.end_piece(&mut self.transfers.borrow_mut(), slot, result.err().map(Errno::from))
                 }
                 Token::Fetch(slot) => self.on_fetched(slot, result.err().map(Errno::from)),
+                Token::Rescue => self.end_rescue_get(&mut self.receives.borrow_mut(), result.is_err()),
             },
             Upcall::PeerEnded { peer, failure, report } => self.on_peer_end(peer, failure, report),
         }
     }
 
-    /// A peer that closes is no fault in itself, and receives posted for it may yet be cancelled.
-    fn on_peer_end(&self, peer: Peer, failure: Failure, report: &str) {
-        let mut failed = self.fail_sends(peer, failure.into());
-        if failure != Failure::PeerClosed {
-            log::warn!("{report}");
-            failed += self.fail_receives(peer, failure.into());
-            failed += self.transfers.borrow().iter().filter(|(_, transfer)| transfer.peer == peer).count();
-            if failed == 0 {
-                self.fail_completed_sends(failure.into());
-            }
+    /// The application polls in vain, and so may be waiting for what we hold back.
+    #[inline]
+    fn use_idle_time(&self, now: Nanos) {
+        let mut receives = self.receives.borrow_mut();
+        if !receives.pleas.is_empty() && !receives.is_fetching() {
+            receives.pleas.answer(now, |peer, amount| self.send_word(peer, RAISE, amount as u64));
         }
+        if receives.rescue.has_work() && !receives.is_fetching() {
+            self.rescue(&mut receives, now);
+        }
+        drop(receives);
+        if self.rounds.borrow().is_due(now) {
+            self.make_round(now);
+        }
+    }
+
+    /// One poll outside a read of a queue. The next of those meets any error again, and reports it.
+    #[cold]
+    fn poll(&self) {
+        self.sends.borrow_mut().note_poll();
+        let _ = self.engine.progress(|upcall| self.on_upcall(upcall));
     }
 
     /// What was lost belongs to no operation any more, so the entry has no context.
@@ -249,7 +286,11 @@ impl Source for Endpoint {
             || !self.transfers.borrow().is_empty();
         let poll = |_| self.engine.progress(|upcall| self.on_upcall(upcall));
         match (0..linger.polls(has_transfers, clock)).map(poll).find(|upcalls| !matches!(upcalls, Ok(0))) {
-            None => self.linger.set(linger.after_empty_read(clock())),
+            None => {
+                let now = clock();
+                self.linger.set(linger.after_empty_read(now));
+                self.use_idle_time(now);
+            }
             Some(Err(error)) if !self.is_broken.replace(true) => self.fail_completed_sends(error.into()),
             Some(_) => {}
         }
@@ -269,6 +310,10 @@ impl Source for Endpoint {
 impl Drop for Endpoint {
     fn drop(&mut self) {
         self.detach(self);
+        self.av().inspect(|av| av.detach(self)).ok();
+        if !self.await_copies(self.close_timeout) {
+            log::warn!("closed before every peer had received the messages injected for it");
+        }
         // SAFETY: nothing uses the engine after this.
         if let Err(error) = unsafe { ManuallyDrop::take(&mut self.engine) }.close(|_| {}) {
             log::warn!("{error}");

@@ -8,9 +8,12 @@ use libfabric_sys::*;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
+use super::budget::{Budget, Pleas};
 use super::buffer::Buffer;
 use super::matching::{Envelope, Pattern, Posted, Unexpected};
-use super::message::{Body, Head, Region};
+use super::message::{Body, CONFIRMATION, Head, Region};
+use super::rescue::Rescue;
+use super::windows::OVERHEAD;
 use super::{Endpoint, IDLE_FLAGS, INJECT_SIZE, Name, Token};
 use crate::protocol::{Peer, Target};
 use crate::provider::object::{Errno, Result, require};
@@ -28,10 +31,28 @@ pub struct Request<'a> {
     pub flags: u64,
 }
 
-struct Message<'a> {
-    source: Peer,
-    head: Head,
-    body: Body<'a>,
+pub struct Message<'a> {
+    pub source: Peer,
+    pub head: Head,
+    pub body: Body<'a>,
+    /// It came as an offer, and has been read since.
+    pub is_rescued: bool,
+}
+
+impl Message<'_> {
+    /// What its sender charged to its window.
+    #[inline]
+    fn cost(&self) -> usize {
+        match &self.body {
+            Body::Bytes(bytes) if !self.is_rescued => bytes.len() + OVERHEAD,
+            _ => 0,
+        }
+    }
+
+    #[inline]
+    pub fn may_be_rescued(&self) -> bool {
+        matches!(self.body, Body::Offer(_)) && !self.head.needs_match
+    }
 }
 
 /// How a receive is to be reported.
@@ -86,32 +107,50 @@ struct Fetch {
 }
 
 #[derive(Default)]
-struct Queues {
+pub struct Queues {
     posted: Posted<Receive>,
-    unexpected: Unexpected<Message<'static>>,
+    pub unexpected: Unexpected<Message<'static>>,
 }
 
 pub struct Receives {
     /// For `FI_MSG`, then for `FI_TAGGED`.
-    queues: [Queues; 2],
+    pub queues: [Queues; 2],
     /// By the context that claimed them.
     claimed: FxHashMap<*mut c_void, Message<'static>>,
     fetches: Slab<Fetch>,
-    dead: FxHashMap<Peer, Errno>,
+    pub budget: Budget,
+    pub pleas: Pleas,
+    pub rescue: Rescue,
+    pub dead: FxHashMap<Peer, Errno>,
     pub min_multi_recv: usize,
 }
 
 impl Default for Receives {
     fn default() -> Self {
-        let (queues, claimed, fetches, dead) = Default::default();
-        Receives { queues, claimed, fetches, dead, min_multi_recv: INJECT_SIZE }
+        let (queues, claimed, fetches, budget, pleas, rescue, dead) = Default::default();
+        Receives { queues, claimed, fetches, budget, pleas, rescue, dead, min_multi_recv: INJECT_SIZE }
     }
 }
 
 impl Receives {
     #[inline]
     pub fn is_fetching(&self) -> bool {
-        !self.fetches.is_empty()
+        !self.fetches.is_empty() || self.rescue.is_reading()
+    }
+
+    /// The application is not stuck. Very short messages do not show that: a heartbeat goes on regardless.
+    #[inline]
+    fn note_progress(&mut self) {
+        self.pleas.note_progress();
+        self.rescue.note_progress();
+    }
+
+    /// Those from which we read, or may have to.
+    pub fn offering_peers(&self) -> impl Iterator<Item = Peer> {
+        let waiting =
+            self.queues.iter().flat_map(|queues| queues.unexpected.iter()).chain(self.claimed.values());
+        let offers = waiting.filter(|message| matches!(message.body, Body::Offer(_)));
+        offers.map(|message| message.source).chain(self.fetches.iter().map(|(_, fetch)| fetch.source))
     }
 }
 
@@ -178,14 +217,13 @@ impl Endpoint {
 
     #[inline]
     fn post(&self, receives: &mut Receives, pattern: Pattern, mut receive: Receive) {
-        let Queues { posted, unexpected } =
-            &mut receives.queues[usize::from(receive.report.kind == FI_TAGGED)];
-        while let Some((slot, message)) = unexpected.find(pattern) {
+        let queue = usize::from(receive.report.kind == FI_TAGGED);
+        while let Some((slot, message)) = receives.queues[queue].unexpected.find(pattern) {
             let len = message.body.len();
             if receive.is_too_full_for(len) {
                 return self.retire(receive.report);
             }
-            let message = unexpected.remove(slot);
+            let message = self.take_unexpected(receives, queue, slot);
             let mut part = receive.split(len, receives.min_multi_recv);
             self.place(&mut receives.fetches, message, part.as_mut().unwrap_or(&mut receive));
             if part.is_none() {
@@ -194,14 +232,36 @@ impl Endpoint {
         }
         match pattern.source.and_then(|source| receives.dead.get(&source)) {
             Some(&errno) => self.abandon(receive.report, errno),
-            None => posted.push(pattern, receive),
+            None => receives.queues[queue].posted.push(pattern, receive),
         }
+    }
+
+    #[inline]
+    fn take_unexpected(&self, receives: &mut Receives, queue: usize, slot: usize) -> Message<'static> {
+        let message = receives.queues[queue].unexpected.remove(slot);
+        if message.is_rescued {
+            receives.rescue.release(message.body.len());
+        } else if message.may_be_rescued() {
+            receives.rescue.remove_offer();
+        }
+        if message.body.len() > OVERHEAD || receives.budget.holds_back(message.source) {
+            receives.note_progress();
+        }
+        receives.budget.release(message.source, message.cost(), |peer, amount| self.confirm(peer, amount));
+        message
+    }
+
+    pub(super) fn on_ask(&self, peer: Peer, amount: usize) {
+        self.receives.borrow_mut().budget.on_ask(peer, amount, |peer, amount| self.confirm(peer, amount));
+    }
+
+    fn confirm(&self, peer: Peer, amount: usize) {
+        self.send_word(peer, CONFIRMATION, amount as u64);
     }
 
     fn peek(&self, receives: &mut Receives, pattern: Pattern, report: Report, probe: u64) -> Result {
         require(probe & FI_CLAIM == 0 || !receives.claimed.contains_key(&report.context), Errno::INVALID)?;
-        let unexpected = &mut receives.queues[1].unexpected;
-        let Some((slot, message)) = unexpected.find(pattern) else {
+        let Some((slot, message)) = receives.queues[1].unexpected.find(pattern) else {
             let death = pattern.source.and_then(|source| receives.dead.get(&source));
             self.abandon(report, death.copied().unwrap_or(Errno(FI_ENOMSG)));
             return Ok(());
@@ -209,9 +269,10 @@ impl Endpoint {
         // The entry is the only answer, so it is never suppressed.
         self.receive.succeed(report.describe(message), true);
         if probe & FI_CLAIM != 0 {
-            receives.claimed.insert(report.context, unexpected.remove(slot));
+            let message = self.take_unexpected(receives, 1, slot);
+            receives.claimed.insert(report.context, message);
         } else if probe & FI_DISCARD != 0 {
-            let message = unexpected.remove(slot);
+            let message = self.take_unexpected(receives, 1, slot);
             self.send_receipt(message.source, message.head.receipt);
         }
         Ok(())
@@ -229,6 +290,9 @@ impl Endpoint {
         let Some(Receive { buffer, report }) = oldest else {
             return self.on_message(source, head, Body::Bytes(bytes.into()));
         };
+        if bytes.len() > OVERHEAD {
+            self.receives.borrow_mut().note_progress();
+        }
         let entry =
             fi_cq_tagged_entry { buf: buffer.fill_first(bytes), ..report.describe_head(head, bytes.len()) };
         self.send_receipt(source, head.receipt);
@@ -248,11 +312,14 @@ impl Endpoint {
             let mut part = receive.split(len, receives.min_multi_recv);
             self.place(
                 &mut receives.fetches,
-                Message { source, head, body },
+                Message { source, head, body, is_rescued: false },
                 part.as_mut().unwrap_or(receive),
             );
             if part.is_none() {
                 posted.remove(spot);
+            }
+            if len > OVERHEAD {
+                receives.note_progress();
             }
             return;
         }
@@ -260,7 +327,12 @@ impl Endpoint {
         if matches!(body, Body::Bytes(_)) {
             self.send_receipt(source, head.receipt.take());
         }
-        unexpected.push(envelope, Message { source, head, body: body.into_owned() });
+        let message = Message { source, head, body: body.into_owned(), is_rescued: false };
+        receives.budget.hold(source, message.cost());
+        if message.may_be_rescued() {
+            receives.rescue.add_offer();
+        }
+        unexpected.push(envelope, message);
     }
 
     /// Uses `receive` up.
@@ -284,22 +356,10 @@ impl Endpoint {
         }
     }
 
-    /// Gets what fits of `regions`, with one get for each stretch that lies together on both sides.
     #[inline(never)]
     fn fetch(&self, fetches: &mut Slab<Fetch>, mut fetch: Fetch, regions: &[Region], buffer: &mut Buffer) {
         let token = Token::Fetch(fetches.vacant_key());
-        for region in regions {
-            let mut offset = 0;
-            while offset < region.len && buffer.len() > 0 {
-                let (span, len) = buffer.span(region.len - offset);
-                let target = Target { peer: fetch.source, key: region.key, offset: offset as u64 };
-                match self.engine.get(target, span, token) {
-                    Ok(()) => fetch.gets_left += 1,
-                    Err(error) => fetch.outcome.error = Some(error.into()),
-                }
-                offset += len;
-            }
-        }
+        (fetch.gets_left, fetch.outcome.error) = self.get_regions(fetch.source, regions, buffer, token);
         if fetch.gets_left == 0 {
             self.end_fetch(fetch);
         } else {
@@ -307,8 +367,34 @@ impl Endpoint {
         }
     }
 
+    /// Gets what fits of `regions`, with one get for each stretch that lies together on both sides.
+    /// Returns how many have started, and why any has not.
+    pub(super) fn get_regions(
+        &self,
+        peer: Peer,
+        regions: &[Region],
+        buffer: &mut Buffer,
+        token: Token,
+    ) -> (usize, Option<Errno>) {
+        let (mut started, mut refusal) = (0, None);
+        for region in regions {
+            let mut offset = 0;
+            while offset < region.len && buffer.len() > 0 {
+                let (span, len) = buffer.span(region.len - offset);
+                match self.engine.get(Target { peer, key: region.key, offset: offset as u64 }, span, token) {
+                    Ok(()) => started += 1,
+                    Err(error) => refusal = Some(error.into()),
+                }
+                offset += len;
+            }
+        }
+        (started, refusal)
+    }
+
     pub(super) fn on_fetched(&self, slot: usize, error: Option<Errno>) {
-        let fetches = &mut self.receives.borrow_mut().fetches;
+        let receives = &mut *self.receives.borrow_mut();
+        receives.note_progress();
+        let fetches = &mut receives.fetches;
         let fetch = &mut fetches[slot];
         (fetch.gets_left, fetch.outcome.error) = (fetch.gets_left - 1, fetch.outcome.error.or(error));
         if fetch.gets_left == 0 {

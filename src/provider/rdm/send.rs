@@ -1,18 +1,23 @@
 //! Sends: injected, eager or by rendezvous, and how each completes.
 
 use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::time::Duration;
 
 use libc::iovec;
 use libfabric_sys::*;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::buffer::total_len;
+use super::buffer::{Buffer, total_len};
 use super::burst::Bursts;
-use super::message::{Encoded, Head, RECEIPT, Region};
+use super::message::{ASK, Encoded, Fragment, Head, PLEA, RECEIPT, Region};
+use super::windows::{Way, Window, Windows};
 use super::{EAGER_SIZE, Endpoint, IDLE_FLAGS, INJECT_SIZE, IOV_LIMIT, Name, SEND_FLAGS, Token};
-use crate::engine::{Error, Sent, Span, Urgency, clock};
+use crate::engine::{Error, Sent, Span, Upcall, Urgency, clock};
+use crate::protocol::time::Nanos;
 use crate::protocol::{Access, Peer};
+use crate::provider::av::Av;
 use crate::provider::object::{Errno, Result, require};
 
 /// The levels of completion that only the peer can confirm.
@@ -35,16 +40,26 @@ impl Request<'_> {
         let flags = FI_SEND | if self.tag.is_some() { FI_TAGGED } else { FI_MSG };
         fi_cq_tagged_entry { op_context: self.context, flags, ..Default::default() }
     }
+
+    /// Nobody waits for a send that is not reported, so it is treated as an inject.
+    #[inline]
+    fn is_copied(&self, len: usize) -> bool {
+        self.flags & FI_INJECT != 0
+            || (self.flags & (FI_COMPLETION | FI_MATCH_COMPLETE) == 0 && len <= INJECT_SIZE)
+    }
 }
 
 /// A send that is not complete.
 struct Outgoing {
     peer: Peer,
-    entry: fi_cq_tagged_entry,
+    /// Absent if the application has had its completion, and only our copy is left.
+    entry: Option<fi_cq_tagged_entry>,
     is_reported: bool,
     awaits_engine: bool,
     awaits_receipt: bool,
     regions: Vec<Region>,
+    /// What the regions lie in, if that is not the application's buffer.
+    copy: Option<Vec<u8>>,
     error: Option<Errno>,
 }
 
@@ -53,6 +68,7 @@ pub struct Sends {
     /// A send's slot is also the number on its receipt.
     outgoing: Slab<Outgoing>,
     bursts: Bursts,
+    pub windows: Windows,
 }
 
 impl Sends {
@@ -64,6 +80,11 @@ impl Sends {
     #[inline]
     pub fn note_poll(&mut self) {
         self.bursts.end(clock);
+    }
+
+    /// The peer of each unfinished send.
+    pub fn peers(&self) -> impl Iterator<Item = Peer> {
+        self.outgoing.iter().map(|(_, send)| send.peer)
     }
 }
 
@@ -98,13 +119,60 @@ impl Endpoint {
             require(len <= INJECT_SIZE, Errno(FI_EMSGSIZE))?;
         }
         let peer = av.with_reliable(request.to, Name::peer)?;
+        let way = if len > EAGER_SIZE || flags & FI_MATCH_COMPLETE != 0 {
+            Way::Offered
+        } else {
+            self.choose_way(av, peer, len, request.is_copied(len))
+        };
+        require(way != Way::Refused, Errno::AGAIN)?;
         // SAFETY: the caller's promise.
-        match self.with_peer(av, request.to, || unsafe { self.start(peer, request, len) }) {
+        match self.with_peer(av, request.to, || unsafe { self.start(av, peer, request, len, way) }) {
             Err(errno) if errno != Errno::AGAIN && flags & (FI_INJECT | FI_COMPLETION) != FI_INJECT => {
                 self.transmit.fail(request.entry(), errno, 0);
                 Ok(())
             }
             outcome => outcome,
+        }
+    }
+
+    /// For a message that is short enough to be eager.
+    #[inline]
+    fn choose_way(&self, av: &Av, peer: Peer, len: usize, is_copied: bool) -> Way {
+        let has_room = || {
+            let windows = &mut self.sends.borrow_mut().windows;
+            let window = windows.of(peer, || av.peer_count());
+            // Before a message and never after the last, or the peer could close with the ask on its way.
+            if window.should_ask() {
+                self.send_word(peer, ASK, window.ask(av.peer_count()) as u64);
+            }
+            window.has_room()
+        };
+        if has_room() {
+            return Way::Eager;
+        }
+        // A run of sends need not have polled, and the confirmation may be here.
+        self.poll();
+        if has_room() {
+            Way::Eager
+        } else if is_copied {
+            let is_mutual = self.receives.borrow().budget.holds_back(peer);
+            let (windows, now) = (&mut self.sends.borrow_mut().windows, clock());
+            let window = windows.of(peer, || av.peer_count());
+            let way = window.way_beyond(len, is_mutual, now);
+            if way == Way::Refused && window.plead(now) {
+                self.send_word(peer, PLEA, 0);
+            }
+            way
+        } else {
+            Way::Offered
+        }
+    }
+
+    pub(super) fn on_window_answer(&self, peer: Peer, apply: impl FnOnce(&mut Window)) {
+        match self.sends.borrow_mut().windows.existing(peer) {
+            Some(window) => apply(window),
+            // This late answer has made the engine take a removed peer back.
+            None => self.rounds.borrow_mut().add_leaving(peer),
         }
     }
 
@@ -117,7 +185,17 @@ impl Endpoint {
         let av = self.admit(&self.transmit)?;
         require(len <= INJECT_SIZE, Errno(FI_EMSGSIZE))?;
         let peer = av.with_reliable(to, Name::peer)?;
-        let bursts = &mut self.sends.borrow_mut().bursts;
+        let part = iovec { iov_base: buffer.cast_mut().cast(), iov_len: len };
+        let mut sends = self.sends.borrow_mut();
+        let Sends { bursts, windows, .. } = &mut *sends;
+        let window = windows.of(peer, || av.peer_count());
+        if !window.has_room() || window.should_ask() {
+            drop(sends);
+            let Head { tag, data, .. } = head;
+            let request = Request { parts: &[part], to, tag, data, context: null_mut(), flags: FI_INJECT };
+            // SAFETY: the caller's promise.
+            return unsafe { self.send_out_of_line(&request) };
+        }
         let encoded = Encoded::new(head, None);
         // SAFETY: both are copied before the engine's call returns.
         let spans =
@@ -125,12 +203,20 @@ impl Endpoint {
         if bursts.may_join(peer) && self.engine.join_burst(peer, encoded.kind, &spans) {
             bursts.note_join();
         } else {
-            let part = iovec { iov_base: buffer.cast_mut().cast(), iov_len: len };
             // SAFETY: the caller's promise.
             self.with_peer(av, to, move || unsafe { self.copy(bursts, peer, head, &[part], false) })?;
         }
+        window.charge(len);
         self.transmit.succeed(fi_cq_tagged_entry { flags: FI_SEND, ..Default::default() }, false);
         Ok(())
+    }
+
+    /// # Safety
+    /// As for `send`.
+    #[cold]
+    unsafe fn send_out_of_line(&self, request: &Request<'_>) -> Result {
+        // SAFETY: the caller's promise.
+        unsafe { self.send(request) }
     }
 
     /// Sends a copy that nobody waits for. With `has_more` it is held whatever `bursts` says.
@@ -159,36 +245,60 @@ impl Endpoint {
     /// # Safety
     /// As for `send`.
     #[inline]
-    unsafe fn start(&self, peer: Peer, request: &Request<'_>, len: usize) -> std::result::Result<(), Error> {
-        let Sends { outgoing, bursts } = &mut *self.sends.borrow_mut();
+    unsafe fn start(
+        &self,
+        av: &Av,
+        peer: Peer,
+        request: &Request<'_>,
+        len: usize,
+        way: Way,
+    ) -> std::result::Result<(), Error> {
+        let Sends { outgoing, bursts, windows } = &mut *self.sends.borrow_mut();
         let (flags, slot) = (request.flags, outgoing.vacant_key());
-        let is_reported = flags & FI_COMPLETION != 0;
-        let is_offered = len > EAGER_SIZE || flags & FI_MATCH_COMPLETE != 0;
-        let awaits_receipt = is_offered || flags & CONFIRMED != 0;
-        let head =
-            Head { tag: request.tag, data: request.data, receipt: awaits_receipt.then_some(slot as u64) };
+        let (is_reported, is_copied) = (flags & FI_COMPLETION != 0, request.is_copied(len));
+        let awaits_receipt = way == Way::Offered || flags & CONFIRMED != 0;
+        let head = Head {
+            tag: request.tag,
+            data: request.data,
+            receipt: awaits_receipt.then_some(slot as u64),
+            needs_match: flags & FI_MATCH_COMPLETE != 0,
+        };
         let has_more = flags & FI_MORE != 0;
 
-        let mut regions = Vec::new();
-        let awaits_engine = if is_offered {
-            // SAFETY: the caller's promise.
-            regions = unsafe { self.offer(peer, head, request.parts, urgency(has_more)) }?;
-            false
-        } else if flags & FI_INJECT != 0 || (!is_reported && len <= INJECT_SIZE) {
-            // Nobody waits for a send that is not reported, so nobody would flush it either.
-            // SAFETY: the caller's promise.
-            unsafe { self.copy(bursts, peer, head, request.parts, has_more) }?;
-            false
-        } else {
-            let head = Encoded::new(head, None);
-            // SAFETY: the caller's promise.
-            let spans = unsafe { spans(head.bytes(), request.parts) };
-            self.engine.send(peer, head.kind, &spans, urgency(has_more), Token::Send(slot))? == Sent::Pending
-        };
+        let (mut regions, mut copy, mut awaits_engine) = (Vec::new(), None, false);
+        // SAFETY: the caller's promise. A copy stays with its send until the regions are withdrawn.
+        unsafe {
+            match (way, is_copied) {
+                (Way::Offered, true) => {
+                    let bytes = copy.insert(Buffer::new(request.parts).map_or(Vec::new(), Buffer::into_vec));
+                    let part = iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+                    regions = self.offer(peer, head, &[part], urgency(has_more))?;
+                    windows.of(peer, || av.peer_count()).add_copy(len);
+                }
+                (Way::Offered, false) => {
+                    regions = self.offer(peer, head, request.parts, urgency(has_more))?
+                }
+                (_, true) => self.copy(bursts, peer, head, request.parts, has_more)?,
+                (_, false) => {
+                    let head = Encoded::new(head, None);
+                    let spans = spans(head.bytes(), request.parts);
+                    let sent =
+                        self.engine.send(peer, head.kind, &spans, urgency(has_more), Token::Send(slot))?;
+                    awaits_engine = sent == Sent::Pending;
+                }
+            }
+        }
+        if way == Way::Eager {
+            windows.of(peer, || av.peer_count()).charge(len);
+        }
 
-        let entry = request.entry();
-
+        let is_complete =
+            if copy.is_some() { flags & CONFIRMED == 0 } else { !awaits_engine && !awaits_receipt };
+        if is_complete {
+            self.transmit.succeed(request.entry(), is_reported);
+        }
         if awaits_engine || awaits_receipt {
+            let entry = (!is_complete).then(|| request.entry());
             outgoing.insert(Outgoing {
                 peer,
                 entry,
@@ -196,10 +306,9 @@ impl Endpoint {
                 awaits_engine,
                 awaits_receipt,
                 regions,
+                copy,
                 error: None,
             });
-        } else {
-            self.transmit.succeed(entry, is_reported);
         }
         Ok(())
     }
@@ -241,12 +350,49 @@ impl Endpoint {
         self.engine.send(peer, kind, &unsafe { spans(words, &[]) }, urgency, Token::Nothing).map(drop)
     }
 
+    pub(super) fn send_word(&self, peer: Peer, kind: u8, word: u64) {
+        // A peer that has ended needs none.
+        let _ = self.send_words(peer, kind, &word.to_le_bytes(), Urgency::Normal);
+    }
+
     #[inline]
     pub(super) fn send_receipt(&self, peer: Peer, number: Option<u64>) {
         if let Some(number) = number {
-            // A peer that has ended needs none.
-            let _ = self.send_words(peer, RECEIPT, &number.to_le_bytes(), Urgency::Normal);
+            self.send_word(peer, RECEIPT, number);
         }
+    }
+
+    /// Waits until peers have read the copies on offer, which the application takes for sent.
+    /// Returns whether they all have.
+    pub(super) fn await_copies(&self, timeout: Nanos) -> bool {
+        if self.sends.borrow().outgoing.iter().all(|(_, send)| send.entry.is_some()) {
+            return true;
+        }
+        let deadline = clock() + timeout;
+        // Unfinished operations get no completion.
+        self.sends.borrow_mut().outgoing.retain(|_, send| {
+            if send.entry.is_some() {
+                self.withdraw(&send.regions);
+            }
+            send.entry.is_none()
+        });
+        while self.sends.borrow().has_unfinished() && clock() < deadline {
+            let heard = self.engine.progress(|upcall| match upcall {
+                Upcall::Fragment { peer, tag, data } => {
+                    if let Some(Fragment::Receipt(number)) = Fragment::parse(tag, data) {
+                        self.on_receipt(peer, number);
+                    }
+                }
+                Upcall::PeerEnded { peer, failure, .. } => _ = self.fail_sends(peer, failure.into()),
+                Upcall::Completed { .. } => {}
+            });
+            match heard {
+                Ok(0) => std::thread::sleep(Duration::from_micros(100)),
+                Ok(_) => {}
+                Err(_) => break,
+            }
+        }
+        !self.sends.borrow().has_unfinished()
     }
 
     pub(super) fn on_receipt(&self, peer: Peer, number: u64) {
@@ -261,7 +407,7 @@ impl Endpoint {
         self.advance(slot, error, |send| send.awaits_engine = false);
     }
 
-    /// Gives up on the peer's receipts, and counts its sends. The engine fails those that it holds.
+    /// Gives up on the peer's receipts, and counts the sends that report it. The engine fails those that it holds.
     pub(super) fn fail_sends(&self, peer: Peer, errno: Errno) -> usize {
         let slots: Vec<_> = self
             .sends
@@ -269,25 +415,33 @@ impl Endpoint {
             .outgoing
             .iter()
             .filter(|(_, send)| send.peer == peer)
-            .map(|(slot, _)| slot)
+            .map(|(slot, send)| (slot, send.entry.is_some()))
             .collect();
-        slots.iter().for_each(|&slot| self.advance(slot, Some(errno), |send| send.awaits_receipt = false));
-        slots.len()
+        slots
+            .iter()
+            .for_each(|&(slot, _)| self.advance(slot, Some(errno), |send| send.awaits_receipt = false));
+        slots.iter().filter(|(_, is_open)| *is_open).count()
     }
 
     /// Applies `change`, and completes the send if it awaits nothing more.
     #[inline]
     fn advance(&self, slot: usize, error: Option<Errno>, change: impl FnOnce(&mut Outgoing)) {
-        let outgoing = &mut self.sends.borrow_mut().outgoing;
+        let Sends { outgoing, windows, .. } = &mut *self.sends.borrow_mut();
         let send = &mut outgoing[slot];
         change(send);
         send.error = send.error.or(error);
         if !send.awaits_engine && !send.awaits_receipt {
-            let Outgoing { entry, is_reported, regions, error, .. } = outgoing.remove(slot);
+            let Outgoing { peer, entry, is_reported, regions, copy, error, .. } = outgoing.remove(slot);
             self.withdraw(&regions);
-            match error {
-                None => self.transmit.succeed(entry, is_reported),
-                Some(errno) => self.transmit.fail(entry, errno, 0),
+            if let Some(copy) = copy
+                && let Some(window) = windows.existing(peer)
+            {
+                window.remove_copy(copy.len());
+            }
+            match (entry, error) {
+                (None, _) => {}
+                (Some(entry), None) => self.transmit.succeed(entry, is_reported),
+                (Some(entry), Some(errno)) => self.transmit.fail(entry, errno, 0),
             }
         }
     }

@@ -60,21 +60,23 @@ pub fn source_name(domain: &str) -> Vec<u8> {
 }
 
 /// An error number cannot name the cause, so that is printed.
-pub fn open_engine(domain: &str) -> Result<(Engine<Token>, Name)> {
+pub fn open_engine(domain: &str) -> Result<(Engine<Token>, Name, Settings)> {
     open_within_name(domain).map_err(|error| {
         print_line(&error);
         if matches!(error, Error::Setting(_)) { Errno::INVALID } else { Errno(FI_EIO) }
     })
 }
 
-fn open_within_name(domain: &str) -> std::result::Result<(Engine<Token>, Name), Error> {
+fn open_within_name(domain: &str) -> std::result::Result<(Engine<Token>, Name, Settings), Error> {
     let mut only = if domain == EVERY_INTERFACE { inherited_interfaces()? } else { Some(domain.to_owned()) };
     // A name must hold all of an engine's rails. If it cannot, a second engine gets those that fit.
     for _ in 0..2 {
-        let engine = open_on(only.as_deref())?;
+        let confined = only.iter().flat_map(|only| [("if_include", only.as_str()), ("if_exclude", "")]);
+        let settings = Settings::gather(confined)?;
+        let engine = open_with(settings.clone())?;
         let address = Address::parse(engine.address())?;
         if let Some(name) = Name::of(&address) {
-            return Ok((engine, name));
+            return Ok((engine, name, settings));
         }
         let (mut fitting, mut words) = (Address { rails: Vec::new(), ..address.clone() }, Vec::new());
         for (rail, report) in address.rails.into_iter().zip(engine.rails()?) {
@@ -125,13 +127,12 @@ fn print_line(text: impl Display) {
     let _ = std::io::stderr().write_all(format!("seqlane: {text}\n").as_bytes());
 }
 
-fn open_on(interfaces: Option<&str>) -> std::result::Result<Engine<Token>, Error> {
-    let confined = interfaces.into_iter().flat_map(|only| [("if_include", only), ("if_exclude", "")]);
+fn open_with(settings: Settings) -> std::result::Result<Engine<Token>, Error> {
     // libfabric knows nothing of ranks, but launchers tell them.
     let rank =
         ["PMIX_RANK", "PMI_RANK"].iter().find_map(|name| std::env::var(name).ok()?.parse::<u32>().ok());
     let name = rank.map(|rank| format!("rank {rank}"));
     let rank = rank.unwrap_or_else(std::process::id);
-    let identity = Identity { name: name.as_deref(), rank, keeps_silent_peers: false };
-    Engine::open(identity, Settings::gather(confined)?)
+    let identity = Identity { name: name.as_deref(), rank, keeps_silent_peers: true };
+    Engine::open(identity, settings)
 }

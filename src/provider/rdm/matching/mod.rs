@@ -241,6 +241,21 @@ impl<T> Unexpected<T> {
         item
     }
 
+    /// Each message with its slot and its serial, oldest first.
+    pub fn in_order(&self) -> impl Iterator<Item = (usize, u64, &T)> {
+        let describe = |slot| (slot, self.entries[slot].serial, &self.entries[slot].item);
+        oldest_first(self.entries.iter()).into_iter().map(describe)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.entries.iter().map(|(_, entry)| &entry.item)
+    }
+
+    /// `None` if that message has been removed.
+    pub fn get_mut(&mut self, slot: usize, serial: u64) -> Option<&mut T> {
+        self.entries.get_mut(slot).filter(|entry| entry.serial == serial).map(|entry| &mut entry.item)
+    }
+
     fn index(&mut self, shape: Shape) -> &Chains<Key> {
         match self.indexes.iter().position(|(indexed, _)| *indexed == shape) {
             Some(position) => self.indexes[..=position].rotate_right(1),
