@@ -32,7 +32,7 @@ COMPONENT := lib/openmpi/mca_btl_seqlane.so
 PRODUCTS := bin/seqlane include/seqlane.h lib/$(SONAME) lib/libseqlane.so lib/pkgconfig/seqlane.pc lib/libfabric/libseqlane-fi.so
 BUILT := $(PRODUCTS) $(if $(MPICC),$(COMPONENT))
 
-.PHONY: all demo test test-long test-mpich test-openmpi5 lint bench install uninstall deb clean help programs mpich-programs cargo-build FORCE
+.PHONY: all demo test test-long test-mpich test-openmpi5 test-vm lint bench install uninstall deb clean help programs mpich-programs cargo-build FORCE
 
 all: $(addprefix $(STAGE)/,$(BUILT)) ## Build everything into build/stage, laid out as it is installed
 ifeq ($(MPICC),)
@@ -115,10 +115,14 @@ test-mpich: ## Run the MPI programs under MPICH, on the libfabric provider
 test-openmpi5: all programs $(OPENMPI5)/bin/mpicc ## Run the MPI tests under Open MPI 5.0
 	@scripts/setup test
 	@SEQLANE_TEST_OTHER_STAGE=$(abspath $(STAGE)) SEQLANE_TEST_OTHER_MPICC=$(MPICC) $(MAKE) run-pytest \
-		BUILD=$(BUILD)/openmpi5 MPICC=$(abspath $(OPENMPI5))/bin/mpicc MARKS="'not long and not mpich' -o testpaths=mpi-harness"
+		BUILD=$(BUILD)/openmpi5 MPICC=$(abspath $(OPENMPI5))/bin/mpicc MARKS="'not long and not mpich and not vm' -o testpaths=mpi-harness"
 
 $(BUILD)/openmpi5/prefix/bin/mpicc:
 	scripts/get-openmpi5 $(BUILD)/openmpi5/prefix
+
+test-vm: ## Run the tests that need Debian's kernel, in QEMU: verbs on soft RoCE, and a NIC's driver
+	@scripts/setup vm
+	@$(MAKE) run-pytest MARKS=vm
 
 lint: ## Check format, lints and types
 	@scripts/setup test
@@ -136,7 +140,7 @@ run-demo: all $(BUILD)/programs/yardstick
 run-lint:
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
-	shellcheck .ci/run mpi-harness/testbed scripts/*
+	shellcheck .ci/run mpi-harness/testbed mpi-harness/vm mpi-harness/tests/*.sh scripts/*
 	$(VENV)/ruff format --check .
 	$(VENV)/ruff check .
 	$(VENV)/mypy
