@@ -62,7 +62,15 @@ def test_job_that_sends_and_finalizes_at_once(testbed, run):
 
 @under_each_mpi
 def test_rank_held_with_nothing_in_flight_gets_one_warning(testbed, run):
-    result = run(testbed(), ofi.seqlane(peer_timeout=1), "held", 2)
+    result = run(testbed(), ofi.seqlane(peer_timeout=1), "held", "rank", 2)
+    assert result.passed() == ["held"]
+    assert result.stderr.count("stopped answering") == 1
+    assert_carried_by_seqlane(result, 2)
+
+
+@pytest.mark.mpich
+def test_parent_survives_a_disconnected_child_that_stops(testbed):
+    result = ofi.run_mpich(testbed(), ofi.seqlane(peer_timeout=1), "held", "child", 2, timeout=30)
     assert result.passed() == ["held"]
     assert result.stderr.count("stopped answering") == 1
     assert_carried_by_seqlane(result, 2)
