@@ -99,7 +99,7 @@ int btl_seqlane_send_by_detour(const detour_t *detour, mca_btl_base_descriptor_t
         size += descriptor->des_segments[i].seg_len;
     }
     if (size > largest_fragment(tcp))
-        btl_seqlane_abort("a fragment is too long for btl/tcp: raise btl_tcp_max_send_size to btl_seqlane_max_send_size");
+        btl_seqlane_abort("a fragment is too long for btl/tcp: raise btl_tcp_max_send_size to match ours");
     carrier->des_cbfunc = on_sent;
     carrier->des_cbdata = descriptor;
     bool is_pml = tag >= MCA_BTL_TAG_PML && tag < MCA_BTL_TAG_PML + PML_TAGS;
@@ -113,11 +113,12 @@ int btl_seqlane_send_by_detour(const detour_t *detour, mca_btl_base_descriptor_t
 static void on_arrival(mca_btl_base_module_t *tcp, const mca_btl_base_receive_descriptor_t *carrier) {
     mca_btl_base_tag_t tag = carrier->tag;
 #else
-static void on_arrival(mca_btl_base_module_t *tcp, mca_btl_base_tag_t tag, mca_btl_base_descriptor_t *carrier, void *arg) {
+static void on_arrival(mca_btl_base_module_t *tcp, mca_btl_base_tag_t tag, mca_btl_base_descriptor_t *carrier,
+                       void *arg) {
     (void)arg;
 #endif
     (void)tcp;
-    btl_seqlane_deliver(NULL, tag - TAG_SHIFT, carrier->des_segments[0].seg_addr.pval, carrier->des_segments[0].seg_len);
+    btl_seqlane_deliver(NULL, tag - TAG_SHIFT, carrier->des_segments->seg_addr.pval, carrier->des_segments->seg_len);
 }
 
 int btl_seqlane_detours_init(void) {

@@ -127,7 +127,8 @@ static int send_descriptor(mca_btl_base_module_t *btl, endpoint_t *endpoint, mca
 static int send_at_once(mca_btl_base_module_t *btl, endpoint_t *endpoint, opal_convertor_t *convertor, void *header,
                         size_t header_size, size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
                         mca_btl_base_descriptor_t **descriptor) {
-    if (endpoint != waiting && !btl_seqlane_detour_to(endpoint) && (payload_size == 0 || is_readable_in_place(convertor))) {
+    if (endpoint != waiting && !btl_seqlane_detour_to(endpoint) &&
+        (payload_size == 0 || is_readable_in_place(convertor))) {
         struct iovec parts[2] = {{header, header_size}, {NULL, payload_size}};
         if (payload_size > 0) opal_convertor_get_current_pointer(convertor, &parts[1].iov_base);
         btl_seqlane_in_use = true;

@@ -65,9 +65,9 @@ static int deregister_mem(mca_btl_base_module_t *btl, handle_t *handle) {
 static operation_t *begin(endpoint_t *endpoint, void *local_address, handle_t *local_handle,
                           mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
     if (btl_seqlane_detour_to(endpoint))
-        btl_seqlane_abort("this window includes a host that does not answer over UDP, and osc/rdma cannot use TCP for it. "
-                          "Allow UDP, or leave windows to Open MPI: --mca btl_seqlane_one_sided off, with --mca osc pt2pt "
-                          "under 4.1.");
+        btl_seqlane_abort("this window includes a host that does not answer over UDP, and osc/rdma cannot use TCP "
+                          "for it. Allow UDP, or leave windows to Open MPI: --mca btl_seqlane_one_sided off, with "
+                          "--mca osc pt2pt under 4.1.");
     operation_t *operation = (operation_t *)opal_free_list_get(&operations);
     if (!operation) btl_seqlane_abort("out of memory");
     operation->endpoint = endpoint;
@@ -115,7 +115,8 @@ static void on_done(void *arg, int status) {
     int outcome = require(status);
     /* In finalize the layers above are already gone. */
     if (btl_seqlane_context) {
-        if (status == SEQLANE_OK && operation->hidden_bits) *(uint64_t *)operation->local_address &= ~operation->hidden_bits;
+        if (status == SEQLANE_OK && operation->hidden_bits)
+            *(uint64_t *)operation->local_address &= ~operation->hidden_bits;
         if (status == SEQLANE_OK && operation->stand_in && operation->fetched)
             copy_with_device(operation->local_address, operation->stand_in, operation->fetched);
         if (operation->callback)
@@ -181,8 +182,9 @@ static int fetch_add(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *loc
     }
     if (btl_seqlane_follows_region_lock)
         operation->hidden_bits = btl_seqlane_region_lock_see_add(endpoint, remote_address, operand);
-    return started(operation, seqlane_fetch_add(btl_seqlane_context, peer_of(endpoint), remote->key,
-                                                remote_address - remote->base, operand, local_address, on_done, operation));
+    int status = seqlane_fetch_add(btl_seqlane_context, peer_of(endpoint), remote->key, remote_address - remote->base,
+                                   operand, local_address, on_done, operation);
+    return started(operation, status);
 }
 
 static int compare_swap(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local_address, uint64_t remote_address,
@@ -197,9 +199,9 @@ static int compare_swap(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *
         return done_in_place(operation);
     }
     if (btl_seqlane_follows_region_lock) btl_seqlane_region_lock_see_swap(endpoint, remote_address, compare, value);
-    return started(operation,
-                   seqlane_compare_swap(btl_seqlane_context, peer_of(endpoint), remote->key, remote_address - remote->base,
-                                        compare, value, local_address, on_done, operation));
+    int status = seqlane_compare_swap(btl_seqlane_context, peer_of(endpoint), remote->key,
+                                      remote_address - remote->base, compare, value, local_address, on_done, operation);
+    return started(operation, status);
 }
 
 void btl_seqlane_one_sided_attach(mca_btl_base_module_t *btl) {

@@ -28,7 +28,7 @@ static struct {
      "Run windows on seqlane's own one-sided operations, through osc/rdma: on, off, or auto for only where Open MPI "
      "would not serve them over sends or by other means",
      &btl_seqlane_choices.one_sided, NULL},
-    {"tcp_fallback", "on", "Leave a host that does not answer over UDP to btl/tcp, if that is loaded: on or off",
+    {"tcp_fallback", "on", "Reach a host that does not answer over UDP by btl/tcp, if that is loaded: on or off",
      &btl_seqlane_choices.tcp_fallback, NULL},
 };
 
@@ -81,8 +81,8 @@ int btl_seqlane_register_params(void) {
     }
     for (size_t i = 0; i < COUNT(choices); i++) {
         choices[i].value = (char *)choices[i].default_value;
-        mca_base_component_var_register(component, choices[i].name, choices[i].help, MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0,
-                                        OPAL_INFO_LVL_2, MCA_BASE_VAR_SCOPE_READONLY, &choices[i].value);
+        mca_base_component_var_register(component, choices[i].name, choices[i].help, MCA_BASE_VAR_TYPE_STRING, NULL, 0,
+                                        0, OPAL_INFO_LVL_2, MCA_BASE_VAR_SCOPE_READONLY, &choices[i].value);
     }
     for (size_t index = 0; seqlane_describe_counter(index, &name, &help) == SEQLANE_OK; index++) {
         mca_base_component_pvar_register(component, name, help, OPAL_INFO_LVL_4, MCA_BASE_PVAR_CLASS_COUNTER,

@@ -78,8 +78,9 @@ static void warn_of(const host_t *host) {
     if (log && !strcasecmp(log, "off")) return;
     char warning[512];
     snprintf(warning, sizeof warning,
-             "%s does not answer over UDP, so btl/tcp carries the traffic to it and to any other such host. A firewall "
-             "is the likely cause: allow UDP (port_range confines the ports), or skip this wait with --mca btl ^seqlane.",
+             "%s does not answer over UDP, so btl/tcp carries the traffic to it and to any other such host. A "
+             "firewall is the likely cause: allow UDP (port_range confines the ports), or skip this wait with "
+             "--mca btl ^seqlane.",
              host->name);
     btl_seqlane_complain(warning);
 }
@@ -98,8 +99,10 @@ static void await_answers(host_t *asked) {
     }
 }
 
+/* Asking the nearest by this measure spreads the job's questions over a host's ranks. */
+static opal_vpid_t distance(const opal_proc_t *proc) { return proc->proc_name.vpid ^ OPAL_PROC_MY_NAME.vpid; }
+
 void btl_seqlane_prove(size_t count, opal_proc_t **procs, endpoint_t **endpoints) {
-    const opal_vpid_t own_rank = OPAL_PROC_MY_NAME.vpid;
     host_t *asked = NULL;
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < count; i++) {
@@ -109,8 +112,7 @@ void btl_seqlane_prove(size_t count, opal_proc_t **procs, endpoint_t **endpoints
             host->state = ASKED;
             host->next = asked;
             asked = host;
-        } else if (host->state != ASKED || (procs[i]->proc_name.vpid ^ own_rank) > (host->proc->proc_name.vpid ^ own_rank)) {
-            /* That order spreads the job's questions over a host's ranks. */
+        } else if (host->state != ASKED || distance(procs[i]) > distance(host->proc)) {
             continue;
         }
         host->proc = procs[i];
@@ -134,10 +136,8 @@ int btl_seqlane_reach_init(void) {
 }
 
 void btl_seqlane_reach_finalize(void) {
-    void *name, *host, *place;
+    void *name, *host, *place = NULL;
     size_t size;
-    int status = opal_hash_table_get_first_key_ptr(&hosts, &name, &size, &host, &place);
-    for (; status == OPAL_SUCCESS; status = opal_hash_table_get_next_key_ptr(&hosts, &name, &size, &host, place, &place))
-        free(host);
+    while (opal_hash_table_get_next_key_ptr(&hosts, &name, &size, &host, place, &place) == OPAL_SUCCESS) free(host);
     OBJ_DESTRUCT(&hosts);
 }

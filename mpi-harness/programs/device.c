@@ -20,7 +20,10 @@ struct accelerator {
 };
 
 static int is_on_device(const void *address) { return (uintptr_t)address - (uintptr_t)device < CAPACITY; }
-static void *visible(const void *address) { return is_on_device(address) ? view + ((char *)address - device) : (void *)address; }
+
+static void *visible(const void *address) {
+    return is_on_device(address) ? view + ((char *)address - device) : (void *)address;
+}
 
 static int check_addr(const void *address, int *device_id, uint64_t *flags) {
     *device_id = 0;
@@ -48,7 +51,8 @@ static void install_device(void) {
 /* Calls `transfer` for each size, with this rank's buffer, for each pairing that has a device in it. */
 static void for_each_pairing(void (*transfer)(char *buffer, size_t size, uint64_t seed)) {
     for (int on_device = 1; on_device <= 3; on_device++)
-        for (size_t i = 0; i < COUNT(SIZES); i++) transfer(on_device >> rank & 1 ? device : host, SIZES[i], on_device * 100 + i);
+        for (size_t i = 0; i < COUNT(SIZES); i++)
+            transfer(on_device >> rank & 1 ? device : host, SIZES[i], on_device * 100 + i);
 }
 
 static void send_in_each_mode(char *buffer, size_t size, uint64_t seed) {
@@ -73,7 +77,8 @@ static void send_every_other_word(char *buffer, size_t size, uint64_t seed) {
     for (size_t i = 0; i < 2 * words; i++) seen[i] = rank == 0 ? pattern(seed, i) : 0;
     if (rank == 0) MPI_Send(buffer, 1, every_other, 1, 0, WORLD);
     else MPI_Recv(buffer, 1, every_other, 0, 0, WORLD, MPI_STATUS_IGNORE);
-    for (size_t i = 0; i < 2 * words && rank == 1; i++) REQUIRE(seen[i] == (i % 2 ? 0 : pattern(seed, i)), "word %zu is wrong", i);
+    for (size_t i = 0; i < 2 * words && rank == 1; i++)
+        REQUIRE(seen[i] == (i % 2 ? 0 : pattern(seed, i)), "word %zu is wrong", i);
     MPI_Type_free(&every_other);
 }
 
@@ -101,7 +106,7 @@ static void origin(void) {
 static void refused_window(void) {
     MPI_Win window;
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-    REQUIRE(MPI_Win_create(device, 4096, 1, MPI_INFO_NULL, WORLD, &window) != MPI_SUCCESS, "a window was made on the device");
+    REQUIRE(MPI_Win_create(device, 4096, 1, MPI_INFO_NULL, WORLD, &window) != MPI_SUCCESS, "a window was made");
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
     MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window);
     MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);

@@ -26,7 +26,8 @@ static void parent(char **argv) {
     MPI_Comm child;
     MPI_Info_create(&info);
     MPI_Info_set(info, "host", argv[2]);
-    MPI_Comm_spawn("env", (char *[]){setting, argv[0], argv[3], NULL}, 1, info, 0, MPI_COMM_SELF, &child, MPI_ERRCODES_IGNORE);
+    MPI_Comm_spawn("env", (char *[]){setting, argv[0], argv[3], NULL}, 1, info, 0, MPI_COMM_SELF, &child,
+                   MPI_ERRCODES_IGNORE);
     trade(1, 0, 0, child);
     MPI_Comm_disconnect(&child);
     int found;

@@ -50,7 +50,8 @@ static void write_attached_pages(int count, int stride, int span) {
     MPI_Win_fence(0, window);
     for (int i = 0; i < count; i += span) {
         fill(source + i * page, span * page, seed_of(rank, next, i));
-        MPI_Put(source + i * page, span * page, MPI_BYTE, next, bases[next] + i * stride * page, span * page, MPI_BYTE, window);
+        MPI_Put(source + i * page, span * page, MPI_BYTE, next, bases[next] + i * stride * page, span * page,
+                MPI_BYTE, window);
     }
     MPI_Win_fence(0, window);
     for (int i = 0; i < count; i += span) check(memory + i * stride * page, span * page, seed_of(previous, rank, i));
@@ -76,12 +77,14 @@ static void use_word(int target, MPI_Aint place) {
     MPI_Fetch_and_op(&one, &found[2], MPI_INT64_T, target, place, MPI_SUM, window);
     MPI_Accumulate(&one, 1, MPI_INT64_T, target, place, 1, MPI_INT64_T, MPI_SUM, window);
     MPI_Win_flush(target, window);
-    MPI_Get_accumulate(&first, 1, MPI_INT64_T, &found[3], 1, MPI_INT64_T, target, place, 1, MPI_INT64_T, MPI_PROD, window);
+    MPI_Get_accumulate(&first, 1, MPI_INT64_T, &found[3], 1, MPI_INT64_T, target, place, 1, MPI_INT64_T, MPI_PROD,
+                       window);
     MPI_Win_flush(target, window);
     MPI_Get(&found[4], 1, MPI_INT64_T, target, place, 1, MPI_INT64_T, window);
     MPI_Win_unlock(target, window);
     const int64_t expected[] = {5, 5, 40, 42, 210};
-    for (size_t i = 0; i < COUNT(found); i++) REQUIRE(found[i] == expected[i], "step %zu found %lld", i, (long long)found[i]);
+    for (size_t i = 0; i < COUNT(found); i++)
+        REQUIRE(found[i] == expected[i], "step %zu found %lld", i, (long long)found[i]);
 }
 
 /* In each flavour of window over `comm`, every rank uses a word of its own at every rank, itself included. */

@@ -24,7 +24,7 @@ def test_only_the_blocked_host_is_left_to_tcp(testbed):
     assert result.figures()["rounds"] == 4
     assert bed.struck("firewall") > 0
     assert warned(result) == [0, 1, 2]
-    assert len([line for line in result.stderr.splitlines() if "segments_sent=" not in line]) == 3, result
+    assert len(re.findall(r"seqlane: (?!.*segments_sent=)", result.stderr)) == 3, result
     received = [stats.totals(result)[rank]["bytes_received"] // MIB for rank in range(3)]
     assert received == [4, 4, 0]
 
@@ -45,7 +45,8 @@ def test_many_blocked_hosts_cost_one_wait(testbed, cutoff):
 def test_window_that_mixes_tcp_and_seqlane(testbed):
     """Only h2 and h3 cannot reach each other, so h1 sees nothing amiss."""
     bed = testbed(hosts=3)
-    bed.run("h3", "ip", "rule", "add", "to", bed.address("h2"), "ipproto", "udp", "blackhole")
+    rule = f"type filter hook input priority 0; ip saddr {bed.address('h2')} meta l4proto udp drop;"
+    bed.run("h3", "nft", f"table ip wall {{ chain input {{ {rule} }}; }}")
     result = mpi.run(bed, mpi.installed().with_mca(osc="^ucx"), "windows", *WINDOWS, timeout=60)
     assert result.passed() == WINDOWS
     assert warned(result) == [1, 2]

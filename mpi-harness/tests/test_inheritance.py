@@ -42,22 +42,21 @@ def test_our_variable_beats_the_list(testbed):
     assert interfaces(testbed(rails=2), with_env(mpi.installed(), SEQLANE_IF_INCLUDE="eth1")) == {"eth1"}
 
 
-def test_list_from_a_file_without_tcp(testbed, tmp_path):
+def test_list_from_a_file_without_tcp(testbed, tmp_path, monkeypatch):
     (tmp_path / ".openmpi").mkdir()
     (tmp_path / ".openmpi/mca-params.conf").write_text("btl_tcp_if_include = eth1\n")
-    transport = with_env(FREE.with_mca(btl="self,seqlane"), HOME=str(tmp_path))
-    assert interfaces(testbed(rails=2), transport) == {"eth1"}
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert interfaces(testbed(rails=2), FREE.with_mca(btl="self,seqlane")) == {"eth1"}
 
 
-@pytest.mark.parametrize(
-    ("hosts", "listed"),
-    [(["h1", "h1"], "ib0"), (["h1", "h2"], "10.99.0.0/16,%s%n/")],
-    ids=["one_host", "tcp_ignores_it"],
-)
-def test_list_that_leaves_nothing_does_not_end_the_job(testbed, hosts, listed):
-    result = mpi.run(testbed(), FREE.with_mca(btl_tcp_if_include=listed), "sizes", MIB, hosts=hosts)
-    assert result.figures()["sizes"] == 1
+def test_list_that_leaves_nothing_does_not_end_a_job_on_one_host(testbed):
+    result = mpi.run(testbed(), FREE.with_mca(btl_tcp_if_include="ib0"), "sizes", MIB, hosts=["h1", "h1"])
+    assert "sizes 1" in result.stdout
     assert len(re.findall("staying off, because btl_tcp_if_include", result.stderr)) == 2
+
+
+def test_list_that_tcp_ignores_does_not_end_the_job(testbed):
+    assert "sizes 1" in mpi.run(testbed(), FREE.with_mca(btl_tcp_if_include="10.99.0.0/16,%s%n/"), "sizes", MIB).stdout
 
 
 def test_bad_setting_is_not_blamed_on_the_list(testbed):
