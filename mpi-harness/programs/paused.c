@@ -1,8 +1,9 @@
-/* A process falls silent while nothing is on its way to it. It prints `stopping PID` first.
+/* A process falls silent once it has received all that was sent to it. It prints `stopping PID` first.
  *
- *   paused rank                  rank 1 stops until it is continued, while rank 0 waits for its message
- *   paused child HOST SIGNAL FILE   a child, spawned there, disconnects and raises SIGNAL; its parent stays in MPI
- *                                   until FILE appears */
+ *   paused rank                       rank 1 stops until it is continued, while rank 0 waits for its message
+ *   paused child HOST SIGNAL FOLDER   a child, spawned there, disconnects and raises SIGNAL. Its parent prints
+ *                                     `traded`, sends a last message once the file `go` is in FOLDER, disconnects,
+ *                                     and stays in MPI until `done` is there. */
 #include "common.h"
 #include <signal.h>
 
@@ -29,10 +30,14 @@ static void parent(char **argv) {
     MPI_Comm_spawn("env", (char *[]){setting, argv[0], argv[3], NULL}, 1, info, 0, MPI_COMM_SELF, &child,
                    MPI_ERRCODES_IGNORE);
     trade(1, 0, 0, child);
+    printf("traded\n");
+    REQUIRE(!chdir(argv[4]), "no folder %s", argv[4]);
+    await_file("go");
+    send_pattern(8, 2, 0, 0, child);
     MPI_Comm_disconnect(&child);
     int found;
-    for (double began = now(); access(argv[4], F_OK); usleep(1000)) {
-        REQUIRE(now() - began < 30, "%s did not appear", argv[4]);
+    for (double began = now(); access("done", F_OK); usleep(1000)) {
+        REQUIRE(now() - began < 30, "`done` did not appear");
         MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &found, MPI_STATUS_IGNORE);
     }
     printf("passed parent\n");
@@ -46,6 +51,7 @@ int main(int argc, char **argv) {
     MPI_Comm_get_parent(&other);
     if (other != MPI_COMM_NULL) {
         trade(0, 0, 0, other);
+        receive_pattern(8, 2, 0, 0, other);
         MPI_Comm_disconnect(&other);
         fall_silent(atoi(argv[1]));
     } else if (argc == 5 && !strcmp(argv[1], "child")) {

@@ -40,20 +40,29 @@ def test_rank_at_a_breakpoint_gets_one_warning(testbed):
     assert "rank 1 on h2" in warning
 
 
-@pytest.mark.parametrize("blow", [signal.SIGSTOP, signal.SIGKILL], ids=["stopped", "killed"])
-def test_parent_outlives_a_disconnected_child(testbed, tmp_path, blow):
-    bed, done = testbed(), tmp_path / "done"
+@pytest.mark.parametrize(
+    ("blow", "last_ack_is_lost"),
+    [(signal.SIGSTOP, False), (signal.SIGKILL, False), (signal.SIGSTOP, True)],
+    ids=["stopped", "killed", "stopped_before_its_last_ack"],
+)
+def test_parent_outlives_a_disconnected_child(testbed, tmp_path, blow, last_ack_is_lost):
+    bed = testbed()
     # Otherwise the launcher ends the parent of a killed child.
     recovery = ("--enable-recovery",) if mpi.series() == "4.1" else ("--runtime-options", "recoverable")
     transport = replace(IMPATIENT, flags=recovery if blow == signal.SIGKILL else ())
-    with mpi.start(bed, transport, "paused", "child", "h2", int(blow), done, timeout=40) as job:
+    with mpi.start(bed, transport, "paused", "child", "h2", int(blow), tmp_path, timeout=40) as job:
+        job.wait_for("traded")
+        if last_ack_is_lost:
+            bed("firewall", "h2")
+        (tmp_path / "go").touch()
         pid = await_stop(job)
         await_message(job)
-        done.touch()
+        (tmp_path / "done").touch()
         job.wait_for("passed parent")
         if blow == signal.SIGSTOP:
             bed.run("h2", "sh", "-c", f"kill -CONT {pid}")
             job.finish()
+    assert bool(bed.struck("firewall")) == last_ack_is_lost
 
 
 def with_ulfm(transport):
