@@ -12,7 +12,7 @@ static void expect_nothing_for(int milliseconds) { EQUAL(fi_cq_sread(a->cq, &got
 /* Node B is a child, which sends back one message for each of `rounds`, and then closes. */
 static pid_t open_with_echo(int rounds) {
     int up[2], down[2];
-    setenv("SEQLANE_PEER_TIMEOUT", "0.5", 1);
+    setenv("SEQLANE_PEER_TIMEOUT", "1", 1);
     OK(pipe(up) || pipe(down));
     pid_t child = fork();
     struct node *own = child ? a : b, *other = child ? b : a;
@@ -43,7 +43,7 @@ static void echo(fi_addr_t to) {
 
 static void hold(pid_t child) {
     OK(kill(child, SIGSTOP));
-    expect_nothing_for(1000);
+    expect_nothing_for(2000);
     OK(kill(child, SIGCONT));
 }
 

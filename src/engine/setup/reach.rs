@@ -88,3 +88,38 @@ fn with_gateway(table: &str, interface: usize, gateway: usize) -> Vec<String> {
     };
     table.lines().filter_map(routed).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_of_interface_is_told_from_the_others() {
+        let cases = [
+            ("eth0", "device", Reach::Hardware),
+            ("bond0", "lower_eth0", Reach::Hardware),
+            ("br0", "bridge lower_bond0 lower_vnet0", Reach::Hardware),
+            ("br1", "bridge lower_veth1", Reach::Routed),
+            ("pod0", "carrier=1 flags=0x1003", Reach::Virtual),
+            ("unknown0", "", Reach::Virtual),
+            ("br2", "bridge lower_pod0 lower_veth2", Reach::Doubtful),
+            ("dummy0", "flags=0x83", Reach::Doubtful),
+            ("docker0", "bridge lower_veth0 lower_tap0", Reach::Guests),
+            ("docker1", "bridge", Reach::Guests),
+            ("eth1", "device carrier=0", Reach::NoCarrier),
+        ];
+        let devices = std::env::temp_dir().join(format!("seqlane-reach-{}", std::process::id()));
+        for (interface, files, _) in cases {
+            fs::create_dir_all(devices.join(interface)).unwrap();
+            for file in files.split_whitespace() {
+                let (name, text) = file.split_once('=').unwrap_or((file, ""));
+                fs::write(devices.join(interface).join(name), text).unwrap();
+            }
+        }
+        let routes = "Iface Destination Gateway\nbr1 00000000 FE004D0A\ndocker0 000011AC 00000000\n";
+        let survey = Survey { devices, routed: with_gateway(routes, 0, 2) };
+        let found = cases.map(|(interface, ..)| (interface, survey.of(interface)));
+        fs::remove_dir_all(&survey.devices).unwrap();
+        assert_eq!(found, cases.map(|(interface, _, reach)| (interface, reach)));
+    }
+}
