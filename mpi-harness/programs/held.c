@@ -1,7 +1,7 @@
 /* A process is stopped, as by a debugger, with nothing in flight. The hosts must share process ids, as a testbed's do.
  *
  *   held rank SECONDS    rank 0 stops rank 1 for that long, and then the two go on
- *   held child SECONDS   rank 0 stops a child for that long, after the two have disconnected */
+ *   held child SECONDS   a child of rank 0 disconnects, and stops for that long */
 #include "common.h"
 #include <signal.h>
 
@@ -26,16 +26,13 @@ static void hold(int process, double seconds) {
     REQUIRE(!kill(process, SIGCONT), "cannot continue process %d", process);
 }
 
-static void carry_on(int signal) { (void)signal; }
-
-/* Stays, outside MPI, until it has been stopped and continued. */
+/* Stops so soon that its last acknowledgement may not have left. */
 static void be_child(MPI_Comm parent) {
     int process = getpid();
-    signal(SIGCONT, carry_on);
     MPI_Send(&process, 1, MPI_INT, 0, 0, parent);
     exchange(0, 0, parent, 0);
     MPI_Comm_disconnect(&parent);
-    sleep(30);
+    raise(SIGSTOP);
 }
 
 static int spawn_and_disconnect(char *program) {

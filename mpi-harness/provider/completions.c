@@ -140,6 +140,19 @@ CASE(a_dead_peer_that_loses_only_injects_gives_an_entry_without_context) {
     EXPECT(a, 0, FI_EHOSTUNREACH);
 }
 
+CASE(under_a_launcher_lost_injects_fail_only_what_names_their_peer_later) {
+    setenv("PMI_RANK", "0", 1);
+    end(open_with_victim());
+    OK(fi_tinject(a->ep, out, 9, B, TAG));
+    for (double began = now(); fi_tinject(a->ep, out, 9, B, TAG) != -FI_EHOSTUNREACH;) {
+        EXPECT_NOTHING(a);
+        CHECK(now() - began < 20);
+    }
+    EXPECT_NOTHING(a);
+    OK(receive_with(a, 9, B, TAG, RECEIVE, 0));
+    EXPECT(a, RECEIVE, FI_EHOSTUNREACH);
+}
+
 CASE(a_peer_that_closes_fails_sends_and_leaves_receives_to_be_cancelled) {
     open_nodes(2, ALL_CAPS, 0);
     OK(send_with(a, MIB, B, TAG, SEND, 0));

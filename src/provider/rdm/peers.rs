@@ -4,6 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::Endpoint;
 use super::message::ASK;
+use super::setup::launched_rank;
 use crate::protocol::time::{Nanos, SECOND};
 use crate::protocol::{Failure, Peer};
 use crate::provider::av::{User, remove_and_trim};
@@ -84,7 +85,9 @@ impl Endpoint {
             log::warn!("{report}");
             failed += self.fail_receives(peer, failure.into());
             failed += self.transfers.borrow().iter().filter(|(_, transfer)| transfer.peer == peer).count();
-            if failed == 0 && is_wanted {
+            // MPI aborts on such an entry, and never says that it has disconnected from a process. One
+            // that stops just after its last receive has yet to acknowledge it.
+            if failed == 0 && is_wanted && launched_rank().is_none() {
                 self.fail_completed_sends(failure.into());
             }
         }

@@ -127,10 +127,13 @@ fn print_line(text: impl Display) {
     let _ = std::io::stderr().write_all(format!("seqlane: {text}\n").as_bytes());
 }
 
+/// libfabric knows nothing of ranks, but MPI's launchers tell them.
+pub fn launched_rank() -> Option<u32> {
+    ["PMIX_RANK", "PMI_RANK"].iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
+}
+
 fn open_with(settings: Settings) -> std::result::Result<Engine<Token>, Error> {
-    // libfabric knows nothing of ranks, but launchers tell them.
-    let rank =
-        ["PMIX_RANK", "PMI_RANK"].iter().find_map(|name| std::env::var(name).ok()?.parse::<u32>().ok());
+    let rank = launched_rank();
     let name = rank.map(|rank| format!("rank {rank}"));
     let rank = rank.unwrap_or_else(std::process::id);
     let identity = Identity { name: name.as_deref(), rank, keeps_silent_peers: true };
