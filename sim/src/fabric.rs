@@ -1,6 +1,8 @@
 //! The network at work: store-and-forward switches with a finite queue on each port, and faults.
 
+use std::cell::Cell;
 use std::hash::BuildHasher;
+use std::rc::Rc;
 
 use fastrand::Rng;
 use seqlane::protocol::time::Nanos;
@@ -30,6 +32,10 @@ pub struct Faults {
     pub corruption: f64,
     /// Larger datagrams vanish.
     pub black_hole_above: Option<usize>,
+    /// ECN-capable packets vanish.
+    pub drops_ect: bool,
+    /// Runs of more bytes vanish, as with broken segmentation offload.
+    pub longest_run: Option<usize>,
 }
 
 impl Faults {
@@ -58,7 +64,10 @@ pub struct Packet {
     /// The hosts' ports.
     pub from: usize,
     pub to: usize,
+    pub is_ect: bool,
     pub is_marked: bool,
+    /// The bytes that the kernel took in one piece with it, its own included.
+    pub run_bytes: Rc<Cell<usize>>,
     /// The last port held or copied it, and now lets it in.
     is_released: bool,
 }
@@ -202,7 +211,9 @@ impl Fabric {
         if overflows || !port.is_up || size > port.link.mtu.into() {
             return self.discard(index, packet);
         }
-        if queued.zip(port.link.ecn_bytes).is_some_and(|(queued, threshold)| queued > threshold) {
+        if packet.is_ect
+            && queued.zip(port.link.ecn_bytes).is_some_and(|(queued, threshold)| queued > threshold)
+        {
             packet.is_marked = true;
             port.counters.ecn_marks += 1;
         }
@@ -238,7 +249,10 @@ impl Fabric {
         if std::mem::take(&mut packet.is_released) {
             return Some(packet);
         }
-        if !*is_up || faults.black_hole_above.is_some_and(|most| packet.bytes.len() > most) {
+        let vanishes = faults.black_hole_above.is_some_and(|most| packet.bytes.len() > most)
+            || (faults.drops_ect && packet.is_ect)
+            || faults.longest_run.is_some_and(|most| packet.run_bytes.get() > most.max(packet.bytes.len()));
+        if !*is_up || vanishes {
             self.discard(index, packet);
             return None;
         }

@@ -73,7 +73,9 @@ impl Region {
                 if is_gone && matches!(operation, Operation::Put { .. }) {
                     self.doubtful.extend(admitted.clone());
                 }
-                is_untouched && (is_gone || admitted == Err(refusal))
+                // So may a long get.
+                let is_long_get = matches!(operation, Operation::Get { len, .. } if len > 1 << 20);
+                (is_untouched || (is_gone && is_long_get)) && (is_gone || admitted == Err(refusal))
             }
             (Err(_), _) => {
                 self.abandon(operation);

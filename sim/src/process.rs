@@ -1,11 +1,13 @@
 //! One host's process: a transport, the sockets that feed it, and a processor that takes time.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use seqlane::protocol::time::{MICROSECOND, NEVER, Nanos, SECOND};
-use seqlane::protocol::{Arrival, Config, Event, Outlet, PathPolicy, Peer, Transport};
+use seqlane::protocol::{Arrival, Config, Event, Features, Handling, Outlet, PathPolicy, Peer, Transport};
 use seqlane::wire::{Address, RailAddress, RailName};
 
 use crate::agenda::Due;
@@ -25,6 +27,8 @@ const UDP_PORT: u16 = 7000;
 #[derive(Clone, Copy, Debug)]
 pub struct HostSpec {
     pub peer_timeout: Option<Nanos>,
+    /// With this a run never comes to rest.
+    pub keep_alive: Option<Nanos>,
     pub keeps_silent_peers: bool,
     pub path_policy: PathPolicy,
     pub checksum: bool,
@@ -35,12 +39,15 @@ pub struct HostSpec {
     pub send_cost: Nanos,
     /// A waiting process notices a packet after one to two of these.
     pub wake_time: Nanos,
+    /// What the engine would tell the protocol of its waits for a core.
+    pub scheduling_delay: Nanos,
 }
 
 impl Default for HostSpec {
     fn default() -> Self {
         HostSpec {
             peer_timeout: Some(10 * SECOND),
+            keep_alive: None,
             keeps_silent_peers: false,
             path_policy: PathPolicy::Adaptive,
             checksum: false,
@@ -48,6 +55,7 @@ impl Default for HostSpec {
             receive_cost: 300,
             send_cost: 250,
             wake_time: MICROSECOND,
+            scheduling_delay: 0,
         }
     }
 }
@@ -135,6 +143,7 @@ pub struct Nic<'a> {
     pub clock: Nanos,
     send_cost: Nanos,
     posted: usize,
+    run_bytes: Option<Rc<Cell<usize>>>,
 }
 
 impl Outlet for Nic<'_> {
@@ -149,11 +158,14 @@ impl Outlet for Nic<'_> {
         self.fabric.ports[self.ports[rail]].room(self.clock)
     }
 
-    fn post(&mut self, rail: usize, route: u64, head: &[u8], body: &[&[u8]]) {
+    fn post(&mut self, rail: usize, route: u64, handling: Handling, head: &[u8], body: &[&[u8]]) {
         (self.clock, self.posted) = (self.clock + self.send_cost, self.posted + 1);
         meter::exempt(|| {
             let parts = std::iter::once(head).chain(body.iter().copied());
-            let packet = self.fabric.packet(self.ports[rail], route as usize, parts);
+            let mut packet = self.fabric.packet(self.ports[rail], route as usize, parts);
+            let run = self.run_bytes.take().filter(|_| handling.joins_run).unwrap_or_default();
+            run.set(run.get() + packet.bytes.len());
+            (packet.is_ect, packet.run_bytes, self.run_bytes) = (handling.is_ect, run.clone(), Some(run));
             self.fabric.inject(packet, self.clock);
         });
     }
@@ -178,12 +190,15 @@ impl Process {
         };
         let config = Config {
             peer_timeout: spec.peer_timeout,
-            keep_alive: None,
+            keep_alive: spec.keep_alive,
+            features: Features { ecn: true, gso: true },
             keeps_silent_peers: spec.keeps_silent_peers,
             path_policy: spec.path_policy,
         };
+        let mut transport = Transport::new(config, address, &vec![spec.socket_buffer; ports.len()]);
+        transport.set_scheduling_delay(spec.scheduling_delay, 0);
         Process {
-            transport: Transport::new(config, address, &vec![spec.socket_buffer; ports.len()]),
+            transport,
             sockets: ports.iter().map(|_| Socket::default()).collect(),
             host,
             spec,
@@ -221,8 +236,16 @@ impl Process {
         work: impl FnOnce(&mut Transport<SimHost>, &mut Nic),
     ) -> usize {
         let clock = self.clock.max(fabric.agenda.now);
-        let mut nic = Nic { fabric, ports: &self.ports, clock, send_cost: self.spec.send_cost, posted: 0 };
+        let mut nic = Nic {
+            fabric,
+            ports: &self.ports,
+            clock,
+            send_cost: self.spec.send_cost,
+            posted: 0,
+            run_bytes: None,
+        };
         meter::measure(&mut self.heap, || work(&mut self.transport, &mut nic));
+        meter::exempt(|| nic.run_bytes = None);
         self.clock = nic.clock;
         nic.posted
     }

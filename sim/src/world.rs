@@ -152,7 +152,8 @@ impl World {
 
     pub fn deregister(&mut self, key: u64) {
         let region = self.ledger.regions.get_mut(&key).expect("the key came from `register`");
-        let was_registered = self.processes[region.target].call(|transport| transport.deregister(key));
+        let was_registered = self.processes[region.target]
+            .call(|transport| transport.deregister(key).map(|loans| transport.recall(loans)).is_some());
         if was_registered != std::mem::take(&mut region.is_registered) || !region.memory.poison() {
             self.ledger.violate("a region outlived its deregistration".into());
         }

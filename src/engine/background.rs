@@ -39,10 +39,9 @@ fn run<T>(state: &Mutex<State<T>>, signals: &Signals, mut sleeper: Sleeper<'_>) 
     let mut active_at = 0;
     while !signals.must_stop() {
         let now = clock();
-        let Some(mut state) = signals.is_application_away(now).then(|| state.try_lock().ok()).flatten()
-        else {
+        let Some(mut state) = (now > signals.away_at()).then(|| state.try_lock().ok()).flatten() else {
             signals.set_dozing(false);
-            sleeper.sleep_while_polled(now + TICK);
+            sleeper.sleep_while_polled(signals.away_at().max(now + TICK));
             continue;
         };
         let has_read = state.poll(true) > 0;

@@ -11,6 +11,8 @@ mod settings;
 mod setup;
 mod signals;
 mod span;
+mod stack;
+mod starvation;
 mod state;
 
 use std::cell::RefCell;
@@ -33,7 +35,7 @@ pub use self::span::Span;
 use self::state::State;
 pub use self::state::clock;
 use crate::protocol::time::Nanos;
-use crate::protocol::{Config, Failure, Peer, Transport};
+use crate::protocol::{Config, Failure, Features, Peer, Transport};
 use crate::wire::Address;
 
 /// How often an idle peer is checked on, so that a rank that only waits for it learns of its death.
@@ -68,7 +70,10 @@ impl<T: Send + 'static> Engine<T> {
     pub fn open(identity: Identity<'_>, settings: Settings) -> Result<Self, Error> {
         logger::install(settings.log);
         let label = setup::label(&identity);
-        let rails = setup::open_rails(&settings, &label)?;
+        let mut rails = setup::open_rails(&settings, &label)?;
+        if settings.ecn {
+            rails.iter_mut().for_each(|open| open.rail.invite_marks());
+        }
         let address = setup::address(&rails, label, identity.rank, &settings)?;
         setup::announce(&rails, &address, &settings);
 
@@ -79,6 +84,7 @@ impl<T: Send + 'static> Engine<T> {
             keep_alive,
             keeps_silent_peers: identity.keeps_silent_peers,
             path_policy: settings.path_policy,
+            features: Features { ecn: settings.ecn, gso: settings.gso },
         };
         let buffers: Vec<_> = rails.iter().map(|open| open.rail.receive_buffer()).collect();
         let address_bytes = address.to_bytes();
@@ -144,7 +150,12 @@ impl<T> Engine<T> {
 
     /// What is queued for the peer is still sent. A later fragment from it adds it again.
     pub fn remove_peer(&self, peer: Peer) -> Result<(), Error> {
-        Ok(self.lock()?.transport.remove_peer(peer)?)
+        let mut state = self.lock()?;
+        state.transport.remove_peer(peer)?;
+        // This frees the peer, if it can go.
+        state.transmit();
+        self.signals.note_activity();
+        Ok(())
     }
 
     /// Waits, for `close_timeout` at most, until peers have acknowledged everything. Every pending

@@ -2,10 +2,11 @@
 
 use std::hash::BuildHasher;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::state::{Application, State, clock};
 use super::{Engine, Error, Span};
-use crate::protocol::time::{MICROSECOND, Nanos};
+use crate::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
 use crate::protocol::{Access, BATCH_BYTES, Backlog, Failure, Memory, Peer, Target, Transport};
 use crate::wire::Atomic;
 
@@ -13,6 +14,9 @@ use crate::wire::Atomic;
 const BURST_GAP: Nanos = 10 * MICROSECOND;
 /// Sends without a completion are refused while this much is unacknowledged, which bounds their copies.
 const MOST_UNACKNOWLEDGED: u64 = 8 << 20;
+/// How often a deregistration looks at the gets that it waits for, and how long they may stand still.
+const RECALL_INTERVAL: Duration = Duration::from_millis(5);
+const LONGEST_STALL: Nanos = 250 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Urgency {
@@ -138,8 +142,27 @@ impl<T> Engine<T> {
         }
     }
 
+    /// Gets that have begun are answered from a copy. While that would be large, this waits for them
+    /// instead, and if they stall it refuses them.
     pub fn deregister(&self, key: u64) -> Result<(), Error> {
-        self.lock()?.transport.deregister(key).then_some(()).ok_or(Error::UnknownRegion)
+        let mut state = self.lock()?;
+        let loans = state.transport.deregister(key).ok_or(Error::UnknownRegion)?;
+        let (mut least, mut moved_at) = (u64::MAX, 0);
+        while let excess @ 1.. = state.transport.excess(&loans) {
+            let now = clock();
+            if excess < least {
+                (least, moved_at) = (excess, now);
+            } else if now > moved_at + LONGEST_STALL {
+                break;
+            }
+            // The background thread sends meanwhile.
+            self.signals.note_activity();
+            drop(state);
+            std::thread::sleep(RECALL_INTERVAL);
+            state = self.lock()?;
+        }
+        state.transport.recall(loans);
+        Ok(())
     }
 
     /// `source` must stay unchanged until the completion, by which the target has all of it.

@@ -4,8 +4,15 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 
 use super::state::Application;
-use super::{Engine, Error};
+use super::{Engine, Error, stack};
 use crate::protocol::{Bundle, Event, Failure, LARGEST_BUNDLED, Peer, Transport, footprint};
+
+/// Handlers may nest this deep on any stack.
+const SAFE_DEPTH: usize = 16;
+/// Deeper, they get fragments while this many eighths of the stack are free, and completions while one is.
+const FREE_EIGHTHS: usize = 2;
+/// A handler that has asked so often is waiting for something.
+const REFUSALS_BEFORE_WARNING: u64 = 100_000;
 
 /// What [`Engine::progress`] tells its caller.
 pub enum Upcall<'a, T> {
@@ -27,11 +34,16 @@ pub(super) struct Deliveries<T> {
     /// a handler may go on to wait for the same peer.
     begun: Vec<(Peer, u64)>,
     spent: Vec<Vec<u8>>,
+    /// How many calls of `progress` are in their upcalls.
+    depth: usize,
+    /// How often the innermost handler has called `progress` in vain, because the stack was too full.
+    refusals: u64,
 }
 
 impl<T> Default for Deliveries<T> {
     fn default() -> Self {
-        Deliveries { bundle: None, events: VecDeque::new(), begun: Vec::new(), spent: Vec::new() }
+        let (events, begun, spent) = Default::default();
+        Deliveries { bundle: None, events, begun, spent, depth: 0, refusals: 0 }
     }
 }
 
@@ -85,6 +97,7 @@ impl<T> Deliveries<T> {
             let Some((tag, payload)) = bundle.next_fragment() else { break };
             let (peer, data) = (*peer, &mut copy.0[..payload.len()]);
             data.copy_from_slice(payload);
+            deliveries.refusals = 0;
             drop(deliveries);
             upcall(Upcall::Fragment { peer, tag, data });
             count += 1;
@@ -92,6 +105,47 @@ impl<T> Deliveries<T> {
         let Deliveries { bundle, spent, .. } = &mut *this.borrow_mut();
         spent.extend(bundle.take().map(|(_, bundle)| bundle.into_buffer()));
         count
+    }
+
+    /// A handler that calls `progress` is given the next fragment, and so on down a burst. That stops
+    /// before the stack overflows: the rest waits for a call further out.
+    #[inline]
+    fn deliver_nested(this: &RefCell<Self>, upcall: &mut impl FnMut(Upcall<'_, T>)) -> usize {
+        let depth = this.borrow().depth;
+        this.borrow_mut().depth = depth + 1;
+        let count = if depth < SAFE_DEPTH || stack::free_eighths() >= FREE_EIGHTHS {
+            Self::deliver(this, upcall)
+        } else {
+            Self::deliver_completion(this, upcall)
+        };
+        this.borrow_mut().depth = depth;
+        count
+    }
+
+    /// The handler may be waiting for its own send, whose completion need not keep its place in the order.
+    #[cold]
+    fn deliver_completion(this: &RefCell<Self>, upcall: &mut impl FnMut(Upcall<'_, T>)) -> usize {
+        let mut deliveries = this.borrow_mut();
+        let has_room = deliveries.depth <= 2 * SAFE_DEPTH || stack::free_eighths() > 0;
+        let is_success =
+            |event: &Event<T>| has_room && matches!(event, Event::Completed { result: Ok(_), .. });
+        let index = deliveries.events.iter().position(is_success);
+        if let Some(Event::Completed { token, result }) =
+            index.and_then(|index| deliveries.events.remove(index))
+        {
+            drop(deliveries);
+            upcall(Upcall::Completed { token, result });
+            return 1;
+        }
+        deliveries.refusals += 1;
+        if deliveries.refusals == REFUSALS_BEFORE_WARNING {
+            log::warn!(
+                "handlers that call for progress are nested {} deep, and the stack has no room for another. \
+                 No more fragments are delivered until the innermost returns.",
+                deliveries.depth - 1
+            );
+        }
+        0
     }
 
     /// Holds no borrow across an upcall, because a handler may call `progress` in turn.
@@ -107,6 +161,7 @@ impl<T> Deliveries<T> {
                 None => return count,
                 Some(Event::Fragment { peer, tag, data }) => {
                     deliveries.begin(peer, &data);
+                    deliveries.refusals = 0;
                     drop(deliveries);
                     upcall(Upcall::Fragment { peer, tag, data: &data });
                     this.borrow_mut().spent.push(data);
@@ -151,10 +206,12 @@ impl<T> Engine<T> {
         state.transmit();
         state.poll(false);
         self.signals.note_poll(state.polled_at);
+        let now = state.polled_at;
+        state.transport.set_scheduling_delay(self.signals.patience(), now);
         let mut count = 0;
         if deliveries.borrow_mut().take(&mut state.transport) {
             drop(state);
-            count = Deliveries::deliver(&deliveries, &mut upcall);
+            count = Deliveries::deliver_nested(&deliveries, &mut upcall);
             state = self.lock()?;
             deliveries.borrow_mut().give_back(&mut state.transport);
         }

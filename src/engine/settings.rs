@@ -76,6 +76,10 @@ settings! {
         "Print the counters to standard error at close";
     log: LevelFilter = "warn", log_level,
         "What to print to standard error: off, warn or info";
+    gso: bool = "on", switch,
+        "Hand the kernel runs of packets to cut up (UDP segmentation offload), where that works";
+    ecn: bool = "on", switch,
+        "Send packets that switches can mark as congested, where the network passes them";
 }
 
 impl Settings {

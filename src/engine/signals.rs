@@ -6,18 +6,24 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use super::starvation::is_starved;
 use super::state::clock;
 use crate::protocol::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
 
 /// An application that has not polled for this long is computing.
 const AWAY_AFTER: Nanos = 500 * MICROSECOND;
-/// How far a poll puts the watchdog off. It bounds how long a send can be left waiting.
-const LEASH: Nanos = AWAY_AFTER + MILLISECOND;
+/// One that is short of a core is given this many times its latest wait for one, up to a limit.
+const WAITS_ALLOWED: Nanos = 4;
+const LONGEST_PATIENCE: Nanos = 200 * MILLISECOND;
+/// How far past the patience a poll puts the watchdog off. Together they bound how long a send can be left waiting.
+const LEASH: Nanos = MILLISECOND;
 /// The longest sleep where a provider has nothing to sleep on.
 const BLIND_TICK: Nanos = 5 * MILLISECOND;
 
 pub struct Signals {
     polled_at: AtomicU64,
+    /// How long after a poll the application counts as away.
+    patience: AtomicU64,
     was_active: AtomicBool,
     is_dozing: AtomicBool,
     must_stop: AtomicBool,
@@ -50,6 +56,7 @@ impl Signals {
         let (polled_at, was_active, is_dozing, must_stop) = Default::default();
         Ok(Signals {
             polled_at,
+            patience: AWAY_AFTER.into(),
             was_active,
             is_dozing,
             must_stop,
@@ -61,14 +68,34 @@ impl Signals {
 
     #[inline]
     pub fn note_poll(&self, at: Nanos) {
+        let gap = at.saturating_sub(self.polled_at.load(Relaxed));
         self.polled_at.store(at, Relaxed);
-        if at + AWAY_AFTER > self.watchdog_at.load(Relaxed) {
-            self.set_watchdog(at + LEASH);
+        if gap > AWAY_AFTER {
+            self.note_gap(gap, at);
+        }
+        if at + self.patience() / 2 + AWAY_AFTER / 2 > self.watchdog_at.load(Relaxed) {
+            // Patience wears off once the waits have ended.
+            let patience = (self.patience() / 4 * 3).max(AWAY_AFTER);
+            self.patience.store(patience, Relaxed);
+            self.set_watchdog(at + patience + LEASH);
         }
     }
 
-    pub fn is_application_away(&self, now: Nanos) -> bool {
-        now > self.polled_at.load(Relaxed) + AWAY_AFTER
+    #[cold]
+    fn note_gap(&self, gap: Nanos, now: Nanos) {
+        let patience = self.patience();
+        let patience = if is_starved(now) { patience.max(WAITS_ALLOWED * gap) } else { patience / 2 };
+        self.patience.store(patience.clamp(AWAY_AFTER, LONGEST_PATIENCE), Relaxed);
+    }
+
+    #[inline]
+    pub fn patience(&self) -> Nanos {
+        self.patience.load(Relaxed)
+    }
+
+    /// When the application will count as away, unless it polls first.
+    pub fn away_at(&self) -> Nanos {
+        self.polled_at.load(Relaxed) + self.patience()
     }
 
     /// Call with the lock held, whenever something may have been left for the thread to finish.

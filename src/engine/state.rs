@@ -7,7 +7,7 @@ use super::setup::OpenRail;
 use super::span::Span;
 use crate::fabric::{self, Route};
 use crate::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
-use crate::protocol::{Arrival, Host, Outlet, Peer, Transport};
+use crate::protocol::{Arrival, Handling, Host, Outlet, Peer, Transport};
 use crate::wire::RailName;
 
 /// Sending stops for a read after this many batches, or after this long.
@@ -70,10 +70,14 @@ impl Outlet for Lanes {
     }
 
     #[inline(always)]
-    fn post(&mut self, rail: usize, route: u64, head: &[u8], body: &[&[u8]]) {
+    fn post(&mut self, rail: usize, route: u64, handling: Handling, head: &[u8], body: &[&[u8]]) {
         let lane = &mut self.0[rail];
         lane.has_posted = true;
-        lane.open.rail.post(Route(route), head, body);
+        lane.open.rail.post_with(Route(route), handling, head, body);
+    }
+
+    fn forget(&mut self, rail: usize, route: u64) {
+        self.0[rail].open.rail.forget(Route(route));
     }
 }
 

@@ -202,6 +202,11 @@ impl Endpoint {
         check("fi_av_insert", if inserted == 0 { -FI_EINVAL } else { inserted }).map(|()| route)
     }
 
+    pub fn remove(&mut self, mut route: fi_addr_t) {
+        // SAFETY: the address vector is open. A provider that cannot remove an entry just keeps it.
+        unsafe { fi_av_remove(self.av, &mut route, 1, 0) };
+    }
+
     pub fn wait_fd(&self) -> Option<RawFd> {
         let mut fd: RawFd = -1;
         // SAFETY: the queue is open, and its wait object, if it has one, is a descriptor.

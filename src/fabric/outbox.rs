@@ -9,7 +9,8 @@ use libfabric_sys::*;
 
 use super::endpoint::{Endpoint, Polled, Region, poll};
 use super::{Error, Route, prefetch_beyond};
-use crate::provider::extension::{RUN_BYTES, RUN_DATAGRAMS, SEND_RUN};
+use crate::protocol::Handling;
+use crate::provider::extension::{RUN_BYTES, RUN_DATAGRAMS, SEND_NOT_ECT, SEND_RUN};
 
 /// Staging starts over whenever all sends have completed, so usually only its start is touched.
 const STAGING: usize = 320 << 10;
@@ -25,6 +26,7 @@ struct Run {
     segment: usize,
     /// How many more bytes it can take. None can follow a short datagram.
     spare: usize,
+    is_ect: bool,
 }
 
 pub struct Outbox {
@@ -75,6 +77,10 @@ impl Outbox {
         self.flushed > 0
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
     #[inline]
     pub fn is_backed_up(&self) -> bool {
         // Ours completes a send as the kernel takes it; a NIC takes a while even when all is well.
@@ -110,7 +116,7 @@ impl Outbox {
     /// Copying beats pointing the kernel at the caller's memory: it takes one hot iovec faster than
     /// two cold ones for each datagram.
     #[inline(always)]
-    pub fn post(&mut self, to: Route, head: &[u8], body: &[&[u8]]) {
+    pub fn post(&mut self, to: Route, handling: Handling, head: &[u8], body: &[&[u8]]) {
         let len = head.len() + body.iter().map(|part| part.len()).sum::<usize>();
         let end = self.staged + self.footprint(len);
         if len > self.max_datagram {
@@ -120,14 +126,22 @@ impl Outbox {
         }
         let start = self.region.bytes.wrapping_add(mem::replace(&mut self.staged, end));
         match self.runs[self.flushed..].last_mut() {
-            Some(run) if run.to == to && (1..=run.segment.min(run.spare)).contains(&len) => {
+            Some(run)
+                if handling.joins_run && run.to == to && (1..=run.segment.min(run.spare)).contains(&len) =>
+            {
                 run.staged.iov_len += len;
                 run.spare = if len == run.segment { run.spare - len } else { 0 };
             }
             _ => {
                 let most = if self.batches { RUN_BYTES.min(len * RUN_DATAGRAMS) } else { 0 };
                 let staged = iovec { iov_base: start.cast(), iov_len: self.prefix + len };
-                self.runs.push(Run { to, staged, segment: len, spare: most.saturating_sub(len) });
+                self.runs.push(Run {
+                    to,
+                    staged,
+                    segment: len,
+                    spare: most.saturating_sub(len),
+                    is_ect: handling.is_ect,
+                });
             }
         }
         if let [whole] = body {
@@ -168,8 +182,8 @@ impl Outbox {
     fn submit(&mut self) {
         let mut descriptor = self.region.descriptor;
         while self.taken < self.flushed {
-            let Run { to, staged, segment, .. } = &self.runs[self.taken];
-            let is_run = self.batches && staged.iov_len > *segment;
+            let Run { to, staged, segment, is_ect, .. } = &self.runs[self.taken];
+            let is_run = self.batches;
             let more = self.taken + 1 < self.flushed;
             let awaited = !(more && self.batches);
             let message = fi_msg {
@@ -185,7 +199,10 @@ impl Outbox {
                 data: if is_run { *segment as u64 } else { 0 },
             };
             let flag = |is_set: bool, flag: u64| if is_set { flag } else { 0 };
-            let flags = flag(more, FI_MORE) | flag(awaited, FI_COMPLETION) | flag(is_run, SEND_RUN);
+            let flags = flag(more, FI_MORE)
+                | flag(awaited, FI_COMPLETION)
+                | flag(is_run, SEND_RUN)
+                | flag(is_run && !is_ect, SEND_NOT_ECT);
             // SAFETY: the staged bytes and the context are left alone until the send completes.
             match -unsafe { fi_sendmsg(self.ep, &message, flags) } as c_int {
                 0 => self.awaited += usize::from(awaited),

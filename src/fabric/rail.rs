@@ -12,6 +12,7 @@ use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::provider::has_socket_names;
 use super::{Arrival, Offer, Provider, Route};
+use crate::protocol::Handling;
 use crate::provider::extension::{Reading, SocketStatus};
 
 /// What Linux charges a socket for a datagram, beyond its bytes.
@@ -34,6 +35,7 @@ pub struct Offloads {
 pub struct Rail {
     outbox: Outbox,
     inbox: Inbox,
+    forgotten: Vec<Route>,
     /// The provider sets its wait descriptor only after `fi_trywait`.
     needs_arming: bool,
     reading: Reading,
@@ -74,6 +76,7 @@ impl Rail {
         Ok(Rail {
             outbox,
             inbox,
+            forgotten: Vec::new(),
             needs_arming,
             reading: Reading::Datagram,
             armed: needs_arming && endpoint.arm(),
@@ -127,6 +130,27 @@ impl Rail {
         unsafe { self.endpoint.insert(name) }.map(Route)
     }
 
+    /// Frees `route`, once what has been posted has left.
+    pub fn forget(&mut self, route: Route) {
+        self.forgotten.push(route);
+        self.free_routes();
+    }
+
+    #[cold]
+    fn free_routes(&mut self) {
+        if self.outbox.is_empty() {
+            self.forgotten.drain(..).for_each(|route| self.endpoint.remove(route.0));
+        }
+    }
+
+    /// Lets datagrams be ECN-capable, where the provider can.
+    pub fn invite_marks(&mut self) {
+        if let Some(extension) = self.endpoint.extension {
+            // SAFETY: the table came from this endpoint.
+            unsafe { (extension.invite_marks)(self.endpoint.ep) };
+        }
+    }
+
     /// How many more datagrams of any size `post` takes now; 0 while the provider is backed up.
     #[inline]
     pub fn room(&mut self) -> usize {
@@ -136,8 +160,13 @@ impl Rail {
     /// Copies one datagram, to leave at the next `flush`. One that is too long, or finds no room, is
     /// dropped and counts as a send error. An empty one is never delivered.
     #[inline(always)]
+    pub fn post_with(&mut self, to: Route, handling: Handling, head: &[u8], body: &[&[u8]]) {
+        self.outbox.post(to, handling, head, body);
+    }
+
+    #[cfg(test)]
     pub fn post(&mut self, to: Route, head: &[u8], body: &[&[u8]]) {
-        self.outbox.post(to, head, body);
+        self.post_with(to, Handling { is_ect: true, joins_run: true }, head, body);
     }
 
     /// Sends what was posted. What the provider cannot take now is retried by the next `flush`,
@@ -145,6 +174,9 @@ impl Rail {
     #[inline]
     pub fn flush(&mut self) {
         self.outbox.flush();
+        if !self.forgotten.is_empty() {
+            self.free_routes();
+        }
     }
 
     /// Whether flushed datagrams wait for a retry, which `wait_fd` will not announce.
@@ -199,12 +231,8 @@ fn tune(endpoint: &Endpoint, options: &RailOptions) -> Result<usize, Error> {
                 (extension.set_socket_buffer)(endpoint.ep, options.socket_buffer)
             })?;
         }
-        // Sandboxed kernels lack some of these options, and we can do without them.
         // SAFETY: as above.
-        let sensing = unsafe { (extension.sense_congestion)(endpoint.ep) };
-        if let Err(error) = check("turning on ECN and timestamps", sensing) {
-            log::info!("{error}");
-        }
+        check("turning on timestamps", unsafe { (extension.sense_congestion)(endpoint.ep) })?;
     }
     Ok(status(endpoint)?.receive_buffer)
 }

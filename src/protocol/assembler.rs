@@ -23,6 +23,8 @@ pub struct Effects<'a, H: Host> {
     pub pool: &'a mut Pool,
     pub regions: &'a mut Regions<H::Memory>,
     pub events: &'a mut VecDeque<Event<H::Token>>,
+    /// The sum of every peer's `undelivered`.
+    pub unread: &'a mut u64,
     pub outbound: &'a mut Outbound<H::Memory>,
     pub pending: &'a mut Pending<H>,
 }
@@ -49,10 +51,8 @@ enum Reading {
     },
     /// The rest of a put that was refused.
     Refused(Refusal),
-    /// The answer to our oldest request.
-    Data {
-        at: usize,
-    },
+    /// Part of the answer to our oldest request.
+    Data,
 }
 
 impl Default for Reading {
@@ -83,8 +83,17 @@ impl Assembler {
         self.undelivered + self.packed.len() as u64
     }
 
-    pub fn release(&mut self, footprint: u64) {
-        self.undelivered = self.undelivered.saturating_sub(footprint);
+    /// Returns how much of `footprint` was still counted.
+    pub fn release(&mut self, footprint: u64) -> u64 {
+        let released = footprint.min(self.undelivered);
+        self.undelivered -= released;
+        released
+    }
+
+    #[inline]
+    fn hold<H: Host>(&mut self, buffer: &Vec<u8>, effects: &mut Effects<'_, H>) {
+        self.undelivered += footprint(buffer);
+        *effects.unread += footprint(buffer);
     }
 
     pub fn holds_packed(&self) -> bool {
@@ -144,7 +153,7 @@ impl Assembler {
     fn take_whole_fragments<H: Host>(&mut self, input: &mut &[u8], effects: &mut Effects<'_, H>) {
         loop {
             if let Some(bundle) = Bundle::take(input, effects.pool) {
-                self.undelivered += footprint(bundle.buffer());
+                self.hold(bundle.buffer(), effects);
                 effects.events.push_back(Event::Bundle { peer: effects.peer, bundle });
             }
             let Some((tag, payload)) = Frame::take_short_fragment(input) else { return };
@@ -184,7 +193,9 @@ impl Assembler {
                 Ok(_) => (Reading::Put { key, offset }, len),
                 Err(refusal) => (Reading::Refused(refusal), len),
             },
-            Frame::Data { len } if effects.awaited_len() == Some(len) => (Reading::Data { at: 0 }, len),
+            Frame::Data { len } if effects.awaited_len().is_some_and(|awaited| len <= awaited) => {
+                (Reading::Data, len)
+            }
             Frame::Get { key, offset, len } => {
                 effects.serve_get(key, offset, len);
                 return Ok(false);
@@ -225,10 +236,10 @@ impl Assembler {
                     Err(refusal) => self.reading = Reading::Refused(refusal),
                 }
             }
-            Reading::Data { at } => {
-                let request = effects.pending.requests.front_mut();
-                request.and_then(|get| get.destination.as_mut()).ok_or(Failure::Corrupt)?.write(*at, payload);
-                *at += payload.len();
+            Reading::Data => {
+                let get = effects.pending.requests.front_mut().ok_or(Failure::Corrupt)?;
+                get.destination.as_mut().ok_or(Failure::Corrupt)?.write(get.filled, payload);
+                get.filled += payload.len();
             }
             Reading::Header { .. } | Reading::Refused(_) => {}
         }
@@ -237,7 +248,7 @@ impl Assembler {
 
     #[inline]
     fn deliver<H: Host>(&mut self, tag: u8, data: Vec<u8>, effects: &mut Effects<'_, H>) {
-        self.undelivered += footprint(&data);
+        self.hold(&data, effects);
         effects.events.push_back(Event::Fragment { peer: effects.peer, tag, data });
     }
 
@@ -247,8 +258,8 @@ impl Assembler {
             Reading::Fragment { tag, data } => self.deliver(tag, data, effects),
             Reading::Put { .. } => effects.answer(Frame::Done { value: 0 }),
             Reading::Refused(refusal) => effects.answer(Frame::Refused(refusal)),
-            Reading::Data { .. } => effects.complete_request(Ok(0))?,
-            Reading::Header { .. } => {}
+            Reading::Data if effects.awaited_len() == Some(0) => effects.complete_request(Ok(0))?,
+            Reading::Data | Reading::Header { .. } => {}
         }
         Ok(())
     }
@@ -262,8 +273,7 @@ impl<H: Host> Effects<'_, H> {
     fn serve_get(&mut self, key: u64, offset: u64, len: u64) {
         match self.regions.check(key, Access::GET, offset, len) {
             Ok((region, range)) => {
-                self.outbound.push_frame(Frame::Data { len }, self.pool);
-                let on_loan = self.outbound.lend(region.memory.view(range), Some(key), self.pool);
+                let on_loan = self.outbound.answer_get(&region.memory, key, range, self.pool);
                 if on_loan && !region.readers.contains(&self.peer) {
                     region.readers.push(self.peer);
                 }
@@ -272,9 +282,10 @@ impl<H: Host> Effects<'_, H> {
         }
     }
 
-    /// How many bytes the oldest request asked for, if it is a get.
+    /// How many bytes the oldest request still lacks, if it is a get.
     fn awaited_len(&self) -> Option<u64> {
-        Some(self.pending.requests.front()?.destination.as_ref()?.bytes().len() as u64)
+        let get = self.pending.requests.front()?;
+        Some((get.destination.as_ref()?.bytes().len() - get.filled) as u64)
     }
 
     fn complete_request(&mut self, result: Result<u64, Failure>) -> Result<(), Failure> {

@@ -1,10 +1,24 @@
 //! Divides a rail's socket buffer among the peers that send to it.
+//!
+//! Senders with a backlog share it equally. Where there are too many for each share to be worth a
+//! system call, they take turns.
 
+use std::collections::VecDeque;
+
+use super::host::Peer;
 use super::sizing::SMALLEST_PACKET;
-use super::time::{MILLISECOND, Nanos};
+use super::time::{MILLISECOND, NEVER, Nanos};
 
-/// A peer counts as busy for this long after it last reported a backlog, or at most twice that.
-const EPOCH: Nanos = 4 * MILLISECOND;
+/// So many have a turn at once that each has this much, but never fewer than the least. Many small turns
+/// keep links busy. Where ranks queue for cores, system calls are what costs, so a turn is a whole batch.
+const TURN_CREDIT: u32 = 4 * charge(1472);
+const STARVED_TURN_CREDIT: u32 = 44 * charge(1472);
+const LEAST_TURNS: u32 = 3;
+/// A turn ends after this many bytes if another sender waits.
+const TURN_BYTES: u32 = 128 << 10;
+/// It also ends if nothing comes for this many times what senders usually take to begin, within limits.
+const RESPONSES_ALLOWED: Nanos = 4;
+const PATIENCE: (Nanos, Nanos) = (8 * MILLISECOND, 100 * MILLISECOND);
 
 /// About what Linux charges a socket buffer for a datagram of `size` bytes. Credit and the congestion
 /// window are both counted in this unit.
@@ -16,65 +30,180 @@ pub const fn charge(size: u16) -> u32 {
 /// All that a path gets until it has carried data. Senders that start together are counted meanwhile.
 pub const FIRST_CREDIT: u32 = 4 * charge(SMALLEST_PACKET);
 
-/// One path's part in the count of senders.
-#[derive(Default)]
+/// A path, as the queue for turns names it: the peer, and its rail.
+pub type Claimant = (Peer, u8);
+
+/// One path's part in the buffer.
 pub struct Claim {
-    /// 0 until the path is counted as a sender.
-    epoch: u32,
+    is_counted: bool,
     has_carried_data: bool,
-    backlog: bool,
+    /// It has a backlog, and no turn.
+    is_waiting: bool,
+    is_in_queue: bool,
+    bytes_in_turn: u32,
+    /// When its turn ends unless more comes; `NEVER` if it has none.
+    expires_at: Nanos,
+    /// When it was called from the queue; `NEVER` once it has begun.
+    called_at: Nanos,
+}
+
+impl Default for Claim {
+    fn default() -> Self {
+        let (is_counted, has_carried_data, is_waiting, is_in_queue, bytes_in_turn) = Default::default();
+        Claim {
+            is_counted,
+            has_carried_data,
+            is_waiting,
+            is_in_queue,
+            bytes_in_turn,
+            expires_at: NEVER,
+            called_at: NEVER,
+        }
+    }
+}
+
+impl Claim {
+    pub fn expires_at(&self) -> Nanos {
+        self.expires_at
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.is_waiting
+    }
+
+    fn has_turn(&self) -> bool {
+        self.expires_at != NEVER
+    }
 }
 
 pub struct Credits {
     capacity: u32,
     /// Paths that have ever greeted this rail, or carried data to it.
     senders: u32,
-    epoch: u32,
-    epoch_end: Nanos,
-    /// Paths that reported a backlog in the last epoch, and in this one.
-    busy: [u32; 2],
+    turns: u32,
+    most_turns: u32,
+    is_starved: bool,
+    queue: VecDeque<Claimant>,
+    /// How long a sender that is called usually takes to begin.
+    response: Nanos,
 }
 
 impl Credits {
     pub fn new(socket_buffer: usize) -> Self {
         // Linux returns read datagrams' memory to the buffer a quarter at a time.
         let capacity = u32::try_from(socket_buffer / 4 * 3).unwrap_or(u32::MAX);
-        Credits { capacity, senders: 0, epoch: 2, epoch_end: 0, busy: [0; 2] }
+        let mut credits = Credits {
+            capacity,
+            senders: 0,
+            turns: 0,
+            most_turns: 0,
+            is_starved: false,
+            queue: VecDeque::new(),
+            response: 0,
+        };
+        credits.set_starved(false);
+        credits
+    }
+
+    /// A greeting does not queue, as the data may take another rail.
+    pub fn note_greeting(&mut self, claim: &mut Claim, backlog: bool, now: Nanos) {
+        self.count(claim);
+        if backlog && !claim.has_turn() && !claim.is_waiting && self.has_free_turn() {
+            self.extend_turn(claim, now);
+        }
     }
 
     #[inline]
-    pub fn note_segment(&mut self, claim: &mut Claim, backlog: bool, now: Nanos) {
+    pub fn note_data(&mut self, claim: &mut Claim, now: Nanos) {
+        self.count(claim);
         claim.has_carried_data = true;
-        self.note_sender(claim, backlog, now);
+        if claim.called_at != NEVER {
+            let taken = now.saturating_sub(std::mem::replace(&mut claim.called_at, NEVER));
+            self.response = (7 * self.response + taken.min(PATIENCE.1)) / 8;
+        }
+    }
+
+    /// The sender has more behind the `bytes` that have just come.
+    #[inline]
+    pub fn note_backlog(&mut self, claim: &mut Claim, claimant: Claimant, bytes: u32, now: Nanos) {
+        claim.bytes_in_turn = claim.bytes_in_turn.saturating_add(bytes);
+        let goes_on = claim.has_turn() && (claim.bytes_in_turn < TURN_BYTES || self.queue.is_empty());
+        if goes_on || self.has_free_turn() {
+            return self.extend_turn(claim, now);
+        }
+        self.end_turn(claim);
+        claim.is_waiting = true;
+        if !std::mem::replace(&mut claim.is_in_queue, true) {
+            self.queue.push_back(claimant);
+        }
     }
 
     #[inline]
-    pub fn note_sender(&mut self, claim: &mut Claim, backlog: bool, now: Nanos) {
-        if now >= self.epoch_end {
-            let is_recent = now < self.epoch_end + EPOCH;
-            self.busy = [if is_recent { self.busy[1] } else { 0 }, 0];
-            (self.epoch, self.epoch_end) = (self.epoch.checked_add(1).unwrap_or(2), now + EPOCH);
+    fn count(&mut self, claim: &mut Claim) {
+        self.senders += u32::from(!std::mem::replace(&mut claim.is_counted, true));
+    }
+
+    pub fn set_starved(&mut self, is_starved: bool) {
+        let each = if is_starved { STARVED_TURN_CREDIT } else { TURN_CREDIT };
+        self.is_starved = is_starved;
+        self.most_turns = (self.capacity / each).max(LEAST_TURNS);
+    }
+
+    fn has_free_turn(&self) -> bool {
+        self.turns < self.most_turns && self.queue.is_empty()
+    }
+
+    #[inline]
+    fn extend_turn(&mut self, claim: &mut Claim, now: Nanos) {
+        if !claim.has_turn() {
+            (self.turns, claim.is_waiting, claim.bytes_in_turn) = (self.turns + 1, false, 0);
         }
-        if claim.epoch == 0 {
-            (claim.epoch, self.senders) = (1, self.senders + 1);
+        let patience = if self.is_starved { PATIENCE.1 } else { RESPONSES_ALLOWED * self.response };
+        claim.expires_at = now + patience.clamp(PATIENCE.0, PATIENCE.1);
+    }
+
+    /// The sender has run dry, or fallen silent. Returns whether it was last told to wait.
+    #[inline]
+    pub fn end_turn(&mut self, claim: &mut Claim) -> bool {
+        self.turns -= u32::from(claim.has_turn());
+        claim.expires_at = NEVER;
+        std::mem::take(&mut claim.is_waiting)
+    }
+
+    /// Who to `call` next, if a turn is free.
+    #[inline]
+    pub fn next_in_queue(&mut self) -> Option<Claimant> {
+        if self.turns < self.most_turns { self.queue.pop_front() } else { None }
+    }
+
+    /// Gives the turn, and returns true, if it is still wanted.
+    pub fn call(&mut self, claim: &mut Claim, now: Nanos) -> bool {
+        claim.is_in_queue = false;
+        let is_wanted = claim.is_waiting;
+        if is_wanted {
+            self.extend_turn(claim, now);
+            claim.called_at = now;
         }
-        claim.backlog = backlog;
-        if backlog && claim.epoch != self.epoch {
-            claim.epoch = self.epoch;
-            self.busy[1] += 1;
-        }
+        is_wanted
     }
 
     /// Takes a path that has ended out of the count.
     pub fn forget(&mut self, claim: &mut Claim) {
-        self.senders -= u32::from(std::mem::take(claim).epoch != 0);
+        self.end_turn(claim);
+        self.senders -= u32::from(std::mem::take(claim).is_counted);
     }
 
-    /// Busy senders split the buffer. One that has run dry keeps only what all could use at once,
-    /// so stale credit does not flood the socket when many start together.
+    /// The number of senders, as the nearest power of two below.
+    #[inline]
+    pub fn crowd(&self) -> u8 {
+        self.senders.max(1).ilog2() as u8
+    }
+
+    /// Those whose turn it is split the buffer, and 0 tells a sender to wait for its own. One that has
+    /// run dry keeps only what all could use at once, so stale credit does not flood the socket.
     pub fn grant(&self, claim: &Claim) -> u32 {
-        let sharers = if claim.backlog { self.busy[0].max(self.busy[1]) } else { self.senders };
-        let share = self.capacity / sharers.max(1);
+        let sharers = if claim.has_turn() { self.turns } else { self.senders };
+        let share = if claim.is_waiting { 0 } else { (self.capacity / sharers.max(1)).max(1) };
         if claim.has_carried_data { share } else { share.min(FIRST_CREDIT) }
     }
 }

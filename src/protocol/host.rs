@@ -30,7 +30,18 @@ pub trait Outlet {
     /// How many more datagrams `rail` takes now.
     fn room(&mut self, rail: usize) -> usize;
     /// Sends one datagram.
-    fn post(&mut self, rail: usize, route: u64, head: &[u8], body: &[&[u8]]);
+    fn post(&mut self, rail: usize, route: u64, handling: Handling, head: &[u8], body: &[&[u8]]);
+    /// Nothing more will be posted to `route`.
+    fn forget(&mut self, _rail: usize, _route: u64) {}
+}
+
+/// How a datagram is to travel. The default asks nothing of the network that TCP does not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Handling {
+    /// Switches may mark it as congested.
+    pub is_ect: bool,
+    /// It may go to the kernel in one piece with the datagram before it.
+    pub joins_run: bool,
 }
 
 /// How a datagram came in.

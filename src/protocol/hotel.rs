@@ -21,11 +21,19 @@ pub struct Guest {
     pub chunk_len: u16,
     /// The whole datagram's size.
     pub size: u16,
+    pub is_ect: bool,
+    /// Counted from 1 among the packets that the kernel took in one piece.
+    pub place_in_run: u8,
 }
 
 impl Guest {
     pub fn chunk(&self) -> Range<u64> {
         self.offset..self.offset + u64::from(self.chunk_len)
+    }
+
+    /// It only asks for an answer.
+    pub fn is_bare_probe(&self) -> bool {
+        matches!(self.kind, Kind::Segment | Kind::Hello) && self.chunk_len == 0
     }
 
     /// It tries a size beyond the one that every path is taken to carry.

@@ -5,11 +5,13 @@
 #![forbid(unsafe_code)]
 
 mod assembler;
+mod budget;
 mod bundle;
 mod congestion;
 mod counters;
 mod credit;
 mod endpoint;
+mod features;
 mod host;
 mod hotel;
 mod operations;
@@ -33,11 +35,12 @@ pub use bundle::{Bundle, LARGEST_BUNDLED};
 pub use counters::Counters;
 pub use credit::charge;
 pub use endpoint::BATCH_BYTES;
-pub use host::{Arrival, Event, Failure, Host, Memory, Outlet, Peer};
+pub use features::Features;
+pub use host::{Arrival, Event, Failure, Handling, Host, Memory, Outlet, Peer};
 pub use hotel::FIRST_NUMBER;
-pub use operations::{Backlog, Target, Ticket};
+pub use operations::{Backlog, Loans, Target, Ticket};
 pub use regions::Access;
-pub use reorder::WINDOW;
+pub use reorder::{MOST_UNREAD, WINDOW};
 pub use shared::{Config, PathPolicy, RailState};
 pub use sizing::{LARGEST_PACKET, SMALLEST_PACKET};
 pub use transport::Transport;

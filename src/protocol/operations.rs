@@ -1,8 +1,10 @@
 //! What an application asks of the transport: sends and one-sided operations. These only queue;
 //! nothing leaves before the next `transmit`.
 
+use smallvec::SmallVec;
+
 use super::assembler::footprint;
-use super::endpoint::{BATCH_BYTES, Life};
+use super::endpoint::{BATCH_BYTES, Endpoint, Life};
 use super::host::{Failure, Host, Memory, Outlet, Peer};
 use super::pending::Request;
 use super::regions::Access;
@@ -19,6 +21,16 @@ const LEAST_LATE_COPY: u64 = 2 << 10;
 /// A lent fragment this short that left at once is copied afterwards. The copy overlaps the
 /// flight, and frees the sender from waiting for an ACK.
 const LARGEST_LATE_COPY: u64 = 128 << 10;
+
+/// The most that is copied out of a deregistered region, beside what is in flight.
+const MOST_RECALLED: u64 = 8 << 20;
+
+/// What peers' queues still borrow of a region that has been deregistered.
+#[must_use]
+pub struct Loans {
+    key: u64,
+    readers: SmallVec<[Peer; 2]>,
+}
 
 /// A queued fragment. If it is lent, only `transmit_to` may come between it and [`Transport::complete`].
 pub struct Ticket {
@@ -97,7 +109,7 @@ impl<H: Host> Transport<H> {
         outbound.push_frame(Frame::Fragment { tag, len }, pool);
         for part in parts {
             if lends {
-                on_loan |= outbound.lend(part.view(0..part.bytes().len()), None, pool);
+                on_loan |= outbound.lend(part.view(0..part.bytes().len()), pool);
             } else {
                 outbound.copy(part.bytes(), pool);
             }
@@ -205,15 +217,29 @@ impl<H: Host> Transport<H> {
         is_free
     }
 
-    /// After this the memory is never touched again. Returns false if there is no such region.
-    pub fn deregister(&mut self, key: u64) -> bool {
-        let Some(region) = self.shared.regions.remove(key) else { return false };
-        for reader in region.readers {
+    /// Refuses new operations on the region. `None` if there is none. Gets that are being answered
+    /// go on reading it until [`recall`](Self::recall).
+    pub fn deregister(&mut self, key: u64) -> Option<Loans> {
+        self.shared.regions.remove(key).map(|region| Loans { key, readers: region.readers })
+    }
+
+    /// How much of those answers `recall` would have to refuse now.
+    pub fn excess(&self, loans: &Loans) -> u64 {
+        let readers = loans.readers.iter().filter_map(|&reader| self.index_of(reader));
+        let unposted: u64 = readers.map(|index| self.endpoints[index].outbound.unposted_of(loans.key)).sum();
+        unposted.saturating_sub(MOST_RECALLED)
+    }
+
+    /// After this the memory is never touched again.
+    pub fn recall(&mut self, loans: Loans) {
+        let mut allowance = if self.excess(&loans) == 0 { u64::MAX } else { MOST_RECALLED };
+        for reader in loans.readers {
             if let Some(index) = self.index_of(reader) {
-                self.endpoints[index].outbound.end_loans(0, Some(key), &mut self.shared.pool);
+                let Endpoint { outbound, pending, .. } = &mut self.endpoints[index];
+                outbound.break_off(loans.key, &mut allowance, |end, len| pending.move_up(end, len));
+                outbound.end_loans(0, Some(loans.key), &mut self.shared.pool);
             }
         }
-        true
     }
 
     /// Complete once the target has written all of `source`.
@@ -245,9 +271,14 @@ impl<H: Host> Transport<H> {
         let (endpoint, pool) = (&mut self.endpoints[index], &mut self.shared.pool);
         endpoint.outbound.push_frame(frame, pool);
         if let Some(source) = source {
-            endpoint.outbound.lend(source, None, pool);
+            endpoint.outbound.lend(source, pool);
         }
-        endpoint.pending.requests.push_back(Request { end: endpoint.outbound.end(), destination, token });
+        endpoint.pending.requests.push_back(Request {
+            end: endpoint.outbound.end(),
+            destination,
+            filled: 0,
+            token,
+        });
         self.touch(index);
         Ok(())
     }

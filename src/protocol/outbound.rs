@@ -8,12 +8,14 @@ use smallvec::SmallVec;
 use super::host::Memory;
 use super::pool::Pool;
 use super::reorder::WINDOW;
-use crate::wire::{Frame, MAX_FRAME_HEADER};
+use crate::wire::{Frame, MAX_FRAME_HEADER, Refusal};
 
 const FIRST_PAGE: usize = 256;
 const FULL_PAGE: usize = 64 << 10;
 /// Shorter parts cost less to copy than to track.
 const LEAST_LOAN: usize = 1024;
+/// A get is answered in frames of this much, so that the answer can be broken off.
+const ANSWER_PART: usize = 1 << 20;
 
 /// The slices that make up one chunk.
 pub type Gather<'a> = SmallVec<[&'a [u8]; 4]>;
@@ -24,6 +26,11 @@ enum Bytes<M> {
     Lent {
         memory: M,
         region: Option<u64>,
+    },
+    /// The header of the data frame that the next piece fills.
+    PartHeader {
+        bytes: [u8; Frame::DATA_HEADER],
+        is_last: bool,
     },
 }
 
@@ -37,7 +44,12 @@ impl<M: Memory> Piece<M> {
         match &self.bytes {
             Bytes::Copied(page) => page,
             Bytes::Lent { memory, .. } => memory.bytes(),
+            Bytes::PartHeader { bytes, .. } => bytes,
         }
+    }
+
+    fn is_lent_from(&self, of_region: Option<u64>) -> bool {
+        matches!(self.bytes, Bytes::Lent { region, .. } if region == of_region)
     }
 
     fn end(&self) -> u64 {
@@ -93,7 +105,7 @@ impl<M: Memory> Outbound<M> {
 
     /// New bytes that the peer's window admits.
     pub fn sendable(&self) -> u64 {
-        self.end.min(self.limit) - self.posted
+        self.end.min(self.limit).saturating_sub(self.posted)
     }
 
     pub fn has_lost(&self) -> bool {
@@ -158,22 +170,80 @@ impl<M: Memory> Outbound<M> {
         }
     }
 
+    fn push(&mut self, bytes: Bytes<M>) {
+        let piece = Piece { start: self.end, bytes };
+        self.end = piece.end();
+        self.pieces.push_back(piece);
+    }
+
     /// Queues `memory` in place, unless it is short. Returns whether it is now on loan.
-    pub fn lend(&mut self, memory: M, region: Option<u64>, pool: &mut Pool) -> bool {
-        let len = memory.bytes().len();
-        if len < LEAST_LOAN {
+    pub fn lend(&mut self, memory: M, pool: &mut Pool) -> bool {
+        if memory.bytes().len() < LEAST_LOAN {
             self.copy(memory.bytes(), pool);
             return false;
         }
-        self.pieces.push_back(Piece { start: self.end, bytes: Bytes::Lent { memory, region } });
-        self.end += len as u64;
+        self.push(Bytes::Lent { memory, region: None });
         true
+    }
+
+    /// Like `lend`, for the `range` that a get has asked of the region `key`.
+    pub fn answer_get(&mut self, region: &M, key: u64, range: Range<usize>, pool: &mut Pool) -> bool {
+        if range.len() < LEAST_LOAN {
+            self.push_frame(Frame::Data { len: range.len() as u64 }, pool);
+            return self.lend(region.view(range), pool);
+        }
+        for start in range.clone().step_by(ANSWER_PART) {
+            let part = start..range.end.min(start + ANSWER_PART);
+            let mut bytes = [0; Frame::DATA_HEADER];
+            bytes.copy_from_slice(Frame::Data { len: part.len() as u64 }.write(&mut [0; MAX_FRAME_HEADER]));
+            self.push(Bytes::PartHeader { bytes, is_last: part.end == range.end });
+            self.push(Bytes::Lent { memory: region.view(part), region: Some(key) });
+        }
+        true
+    }
+
+    /// How many bytes of `region` have yet to be sent for the first time.
+    pub fn unposted_of(&self, region: u64) -> u64 {
+        let lent = self.pieces.iter().filter(|piece| piece.is_lent_from(Some(region)));
+        lent.map(|piece| piece.end().saturating_sub(piece.start.max(self.posted))).sum()
+    }
+
+    /// Keeps as much of the answers from `region` as has begun to leave or fits `allowance`, and refuses
+    /// the gets that the rest belongs to. `on_cut` is told where each cut ended, and what it took out.
+    pub fn break_off(&mut self, region: u64, allowance: &mut u64, mut on_cut: impl FnMut(u64, u64)) {
+        let first = self.pieces.partition_point(|piece| piece.start < self.posted);
+        let mut rest = self.pieces.split_off(first).into_iter().peekable();
+        self.end = rest.peek().map_or(self.end, |piece| piece.start);
+        let mut cut = 0;
+        while let Some(piece) = rest.next() {
+            let (Bytes::PartHeader { is_last, .. }, Some(part)) =
+                (&piece.bytes, rest.peek().filter(|part| part.is_lent_from(Some(region))))
+            else {
+                self.push(piece.bytes);
+                continue;
+            };
+            let len = part.end() - piece.start;
+            let fits = len <= *allowance;
+            *allowance = allowance.saturating_sub(len);
+            if fits {
+                self.push(piece.bytes);
+                continue;
+            }
+            rest.next();
+            cut += len;
+            if *is_last {
+                let (start, refusal) = (self.end, Frame::Refused(Refusal::UnknownRegion));
+                self.push(Bytes::Copied(refusal.write(&mut [0; MAX_FRAME_HEADER]).to_vec()));
+                let len = std::mem::take(&mut cut);
+                on_cut(start + len, len - (self.end - start));
+            }
+        }
     }
 
     /// Ends the loans at or after `from` that lie in `of_region`, by copying what is unacknowledged.
     pub fn end_loans(&mut self, from: u64, of_region: Option<u64>, pool: &mut Pool) {
         for piece in self.pieces.iter_mut().rev().take_while(|piece| piece.start >= from) {
-            if matches!(piece.bytes, Bytes::Lent { region, .. } if region == of_region) {
+            if piece.is_lent_from(of_region) {
                 let start = piece.start.max(self.acked);
                 let needed = &piece.bytes()[(start - piece.start) as usize..];
                 let mut page = pool.take(needed.len());
@@ -250,8 +320,11 @@ impl<M: Memory> Outbound<M> {
         });
     }
 
-    pub fn open_window(&mut self, limit: u64) {
-        self.limit = self.limit.max(limit);
+    /// Takes the window of an ACK that `acknowledge` has seen. It may move back, but not for an old ACK.
+    pub fn set_window(&mut self, received: u64, window: u64) {
+        if received == self.acked {
+            self.limit = received + window.min(WINDOW);
+        }
     }
 
     pub fn shrink(&mut self) {

@@ -5,11 +5,13 @@ use std::net::IpAddr;
 
 use smallvec::SmallVec;
 
-use crate::wire::{Address, RailName};
+use crate::wire::{Address, RailAddress, RailName};
 
 /// One of our rails and one of the peer's, by index.
 pub type Pair = (u8, u8);
 pub type Pairs = SmallVec<[Pair; 8]>;
+
+const PRIVATE_BRIDGE: u32 = u32::MAX;
 
 /// Lower is likelier to be a direct link. `None` if the two cannot exchange packets at all.
 fn distance(ours: &RailName, theirs: &RailName, same_host: bool) -> Option<u32> {
@@ -31,7 +33,7 @@ fn distance(ours: &RailName, theirs: &RailName, same_host: bool) -> Option<u32> 
     match (ours.is_loopback(), theirs.is_loopback()) {
         (true, true) if same_host => Some(differing_bits),
         // The same address on another host is a private bridge, such as Docker's.
-        (false, false) if ours == theirs && !same_host => Some(u32::MAX),
+        (false, false) if ours == theirs && !same_host => Some(PRIVATE_BRIDGE),
         (false, false) => Some(200 + differing_bits),
         _ => None,
     }
@@ -50,6 +52,21 @@ pub fn candidates(ours: &Address, theirs: &Address) -> Pairs {
     }
     ranked.sort_unstable();
     ranked.into_iter().map(|(.., pair)| pair).collect()
+}
+
+/// The candidates among rails that are not on private bridges, or else the first of all.
+pub fn likely(ours: &Address, theirs: &Address) -> Pairs {
+    let is_private = |rail: &RailAddress, others: &Address| {
+        let same_host = ours.host == theirs.host;
+        others.rails.iter().any(|other| distance(&rail.name, &other.name, same_host) == Some(PRIVATE_BRIDGE))
+    };
+    let is_likely = |&(local, remote): &Pair| {
+        !is_private(&ours.rails[usize::from(local)], theirs)
+            && !is_private(&theirs.rails[usize::from(remote)], ours)
+    };
+    let all = candidates(ours, theirs);
+    let likely: Pairs = all.iter().copied().filter(is_likely).collect();
+    if likely.is_empty() { all.into_iter().take(1).collect() } else { likely }
 }
 
 /// The first of `pairs` that share no interface at either end, since only those add bandwidth.

@@ -5,16 +5,24 @@ use std::ops::Range;
 
 use super::congestion::{Congestion, Feedback, pacing_gap};
 use super::credit::{Claim, FIRST_CREDIT, charge};
+use super::features::{Evidence, Features, Trials};
 use super::hotel::{FIRST_NUMBER, Guest, Hotel};
 use super::receipts::Receipts;
 use super::rtt::Rtt;
 use super::sizing::Sizing;
-use super::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use super::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
 use crate::wire::{Ack, Kind, expand_number};
 
 /// Probes back off to this, and further only as a share of the silence so far.
 const BRISK_PROBES: Nanos = 4 * MILLISECOND;
 pub const SLOWEST_PROBES: Nanos = 250 * MILLISECOND;
+/// Repeated probes are this far apart for each path that sends to the peer's rail. So however many wait
+/// for a slow host, they soon send it only some 60,000 probes a second together.
+const CROWD_SPACING: Nanos = 25 * MICROSECOND;
+/// With this many senders a peer counts as crowded, as does one that has yet to answer.
+const CROWD: u64 = 16;
+/// A header and an ACK.
+const USUAL_HEAD: u64 = 64;
 /// A silence this long is an outage, not a lost packet.
 const OUTAGE: Nanos = 15 * MILLISECOND;
 /// How long the sight of loss, or of reordering, changes a path's habits.
@@ -35,7 +43,9 @@ pub struct Outcome {
     /// A packet was acknowledged for the first time.
     pub answered: bool,
     pub delivered_data: bool,
+    pub found_loss: bool,
     pub cut_window: bool,
+    pub dropped: Features,
     /// The search for the packet size ended below what the interfaces allow.
     pub settled_small: bool,
 }
@@ -56,6 +66,7 @@ pub struct Path {
     pub hotel: Hotel,
     pub rtt: Rtt,
     pub sizing: Sizing,
+    pub trials: Trials,
     pub receipts: Receipts,
     pub claim: Claim,
     /// Charge sent since an ACK was last asked for.
@@ -66,6 +77,10 @@ pub struct Path {
     pub acks_ride_on_replies: bool,
     congestion: Congestion,
     credit: u32,
+    /// A random number for this pair of processes.
+    spread: u8,
+    /// As in the last ACK.
+    crowd: u8,
     marks: u16,
     largest_acked: u64,
     /// When the first packet left that has had no answer since; `NEVER` if none has.
@@ -73,14 +88,16 @@ pub struct Path {
     /// When the last new ACK came.
     pub answered_at: Nanos,
     /// What the probe timer runs from.
-    timer_start: Nanos,
+    pub timer_start: Nanos,
+    /// The budget could not pay for a probe, and is asked again at this time.
+    pub unaffordable_until: Nanos,
     data_sent_at: Nanos,
     lossy_until: Nanos,
     reordering_until: Nanos,
 }
 
 impl Path {
-    pub fn new(local: u8, remote: u8, max_datagram: u16) -> Self {
+    pub fn new(local: u8, remote: u8, max_datagram: u16, spread: u8) -> Self {
         Path {
             local,
             remote,
@@ -93,6 +110,7 @@ impl Path {
             hotel: Hotel::default(),
             rtt: Rtt::default(),
             sizing: Sizing::new(max_datagram),
+            trials: Trials::default(),
             receipts: Receipts::default(),
             claim: Claim::default(),
             unasked: 0,
@@ -100,11 +118,14 @@ impl Path {
             acks_ride_on_replies: false,
             congestion: Congestion::default(),
             credit: FIRST_CREDIT,
+            spread,
+            crowd: 0,
             marks: 0,
             largest_acked: FIRST_NUMBER - 1,
             silent_since: NEVER,
             answered_at: 0,
             timer_start: 0,
+            unaffordable_until: 0,
             data_sent_at: 0,
             lossy_until: 0,
             reordering_until: 0,
@@ -126,10 +147,29 @@ impl Path {
         (packets as usize).max(usize::from(self.hotel.is_empty() && now >= self.paced_until()))
     }
 
+    /// Fits the credit to the `len` bytes that wait, as a flight to a crowded peer begins. The part of its
+    /// buffer that no credit covers is there to let a flight finish, which saves a round trip. And where
+    /// turns are large, one packet asks for one as well as several do.
+    #[inline]
+    pub fn plan_flight(&mut self, len: u64, is_starved: bool) {
+        if self.senders() < CROWD || !self.hotel.is_empty() {
+            return;
+        }
+        let packet = charge(self.sizing.size());
+        let needed = len.div_ceil(u64::from(self.sizing.size()) - USUAL_HEAD).saturating_mul(packet.into());
+        if needed <= u64::from(self.credit.saturating_add(self.credit / 3)) {
+            self.credit = self.credit.max(needed as u32);
+        } else if is_starved && !self.has_backlog && self.credit < 8 * packet {
+            self.credit = self.credit.min(packet);
+        }
+    }
+
     pub fn paced_until(&self) -> Nanos {
         // An idle path's credit says nothing of how busy the receiver is.
         let window = if self.has_backlog { self.window() } else { self.congestion.window() };
-        self.data_sent_at + pacing_gap(window, &self.rtt)
+        let gap = pacing_gap(window, &self.rtt);
+        // A path that waits for its turn sends only in case the call was lost.
+        self.data_sent_at + if window == 0 { gap.max(4 * self.spaced(0)) } else { gap }
     }
 
     /// About how long a new packet would take to be acknowledged.
@@ -173,7 +213,16 @@ impl Path {
     /// The rail is full. A probe that cannot leave spends a number, which starts the clock of silence.
     pub fn note_jam(&mut self, now: Nanos) {
         if self.probe_due && self.chosen && self.hotel.is_empty() {
-            self.check_in(Guest { kind: Kind::Segment, sent_at: now, offset: 0, chunk_len: 0, size: 0 });
+            let (kind, is_ect) = (Kind::Segment, false);
+            self.check_in(Guest {
+                kind,
+                sent_at: now,
+                offset: 0,
+                chunk_len: 0,
+                size: 0,
+                is_ect,
+                place_in_run: 1,
+            });
         }
     }
 
@@ -187,7 +236,28 @@ impl Path {
         let timeout = if is_eager { self.rtt.reply_timeout() } else { self.rtt.probe_timeout() };
         let silence = self.timer_start.saturating_sub(self.silent_since);
         let slowest = (silence / 8).clamp(BRISK_PROBES, SLOWEST_PROBES).max(timeout);
-        self.timer_start + (timeout << self.probes.min(16)).min(slowest)
+        let interval = (timeout << self.probes.min(16)).min(slowest);
+        if self.probes == 0 {
+            return self.timer_start + interval;
+        }
+        // In a crowd, probes would soon fill a paused peer's socket.
+        let steep = (silence * (self.senders() / CROWD).min(3)).min(SLOWEST_PROBES);
+        self.timer_start + self.spaced(interval.max(self.scatter(steep)))
+    }
+
+    /// About how many paths send to the peer's rail.
+    fn senders(&self) -> u64 {
+        if self.health == Health::Unproven { CROWD } else { 1 << self.crowd.min(20) }
+    }
+
+    /// `interval`, or more where the peer has so many senders that it would bury it.
+    pub fn spaced(&self, interval: Nanos) -> Nanos {
+        interval.max(self.scatter((self.senders() * CROWD_SPACING).min(SLOWEST_PROBES)))
+    }
+
+    /// From a quarter of `interval` to all of it, so that those who fell silent together do not probe together.
+    pub fn scatter(&self, interval: Nanos) -> Nanos {
+        interval - interval / 1024 * 3 * Nanos::from(self.spread)
     }
 
     /// When the oldest guest will have been overtaken for too long.
@@ -216,7 +286,13 @@ impl Path {
     }
 
     /// `None` if the ACK names a packet that was never sent.
-    pub fn on_ack(&mut self, ack: &Ack<'_>, at: Nanos, lost: impl FnMut(Range<u64>)) -> Option<Outcome> {
+    pub fn on_ack(
+        &mut self,
+        ack: &Ack<'_>,
+        at: Nanos,
+        known_bad: Features,
+        lost: impl FnMut(Range<u64>),
+    ) -> Option<Outcome> {
         let largest = expand_number(ack.largest, self.hotel.next_number());
         if largest >= self.hotel.next_number() {
             return None;
@@ -231,7 +307,7 @@ impl Path {
         let mut outcome = Outcome { answered: largest > self.largest_acked, ..Outcome::default() };
         let was_out = outcome.answered && self.outage_since(at).is_some();
         if largest >= self.largest_acked {
-            self.credit = ack.credit;
+            (self.credit, self.crowd) = (ack.credit, ack.crowd);
             feedback.marked = std::mem::replace(&mut self.marks, ack.marks) != ack.marks;
         }
         if outcome.answered {
@@ -240,36 +316,58 @@ impl Path {
                 self.rtt.sample(at.saturating_sub(guest.sent_at), ack.delay.into(), at);
             }
             (self.largest_acked, self.answered_at, self.probes) = (largest, at, 0);
-            self.timer_start = self.timer_start.max(at);
+            (self.timer_start, self.unaffordable_until) = (self.timer_start.max(at), 0);
         }
-        let mut largest_delivered = 0;
+        let (mut largest_delivered, mut evidence) = (0, Evidence::default());
         for numbers in ack.ranges(largest) {
             self.hotel.check_out(numbers, |guest| {
                 feedback.acked += charge(guest.size);
                 feedback.acked_packets += 1;
                 outcome.delivered_data |= guest.chunk_len > 0;
                 largest_delivered = largest_delivered.max(guest.size);
+                evidence.note_delivered(&guest);
                 if guest.is_size_probe() {
                     self.sizing.probe_passed(guest.size);
                 }
             });
         }
-        let largest_lost = self.evict_overtaken(at, &mut feedback, &mut outcome, lost);
+        let largest_lost = self.evict_overtaken(at, &mut feedback, &mut evidence, &mut outcome, lost);
         self.sizing.watch_for_black_hole(largest_delivered, largest_lost);
+        self.judge_features(&evidence, known_bad, &mut outcome, at);
         if was_out && feedback.lost_packets > 0 {
             self.congestion.restart(self.hotel.next_number());
         }
         if outcome.answered {
+            // Probes that are still on their way have done their job, and must not bring on more.
+            while self.hotel.oldest().is_some_and(|(_, guest)| guest.is_bare_probe()) {
+                self.evict(1, |_| {});
+            }
             self.silent_since = if self.hotel.is_empty() { NEVER } else { at };
         }
         Some(outcome)
     }
 
-    pub fn on_loss_timer(&mut self, now: Nanos, lost: impl FnMut(Range<u64>)) -> Outcome {
-        let mut outcome = Outcome::default();
-        let largest_lost = self.evict_overtaken(now, &mut Feedback::default(), &mut outcome, lost);
+    pub fn on_loss_timer(
+        &mut self,
+        now: Nanos,
+        known_bad: Features,
+        lost: impl FnMut(Range<u64>),
+    ) -> Outcome {
+        let (mut evidence, mut outcome) = Default::default();
+        let largest_lost =
+            self.evict_overtaken(now, &mut Feedback::default(), &mut evidence, &mut outcome, lost);
         self.sizing.watch_for_black_hole(0, largest_lost);
+        self.judge_features(&evidence, known_bad, &mut outcome, now);
         outcome
+    }
+
+    #[inline]
+    fn judge_features(&mut self, seen: &Evidence, known_bad: Features, outcome: &mut Outcome, now: Nanos) {
+        outcome.dropped = self.trials.judge(seen, self.sizing.size(), known_bad, now);
+        // Those losses were not congestion.
+        if outcome.dropped != Features::default() {
+            self.congestion = Congestion::default();
+        }
     }
 
     /// Judges guests lost, and tells congestion control. Returns the largest lost data packet's size.
@@ -277,16 +375,19 @@ impl Path {
         &mut self,
         now: Nanos,
         feedback: &mut Feedback,
+        evidence: &mut Evidence,
         outcome: &mut Outcome,
         mut lost: impl FnMut(Range<u64>),
     ) -> u16 {
         let (mut run, mut largest_lost) = (0, 0);
         while let Some((number, &guest)) = self.hotel.oldest().filter(|_| self.loss_at() <= now) {
             self.hotel.check_out(number..number + 1, |_| {});
+            outcome.found_loss |= !guest.is_size_probe();
             if guest.is_size_probe() {
                 outcome.settled_small |= self.sizing.probe_lost(guest.size, now);
             } else if guest.chunk_len > 0 {
                 lost(guest.chunk());
+                evidence.note_lost(&guest);
                 run = if feedback.newest_lost + 1 == number { run + 1 } else { 1 };
                 feedback.longest_lost_run = feedback.longest_lost_run.max(run);
                 (feedback.newest_lost, feedback.lost_packets) = (number, feedback.lost_packets + 1);

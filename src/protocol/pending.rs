@@ -10,6 +10,7 @@ pub struct Request<H: Host> {
     pub end: u64,
     /// Where a get's bytes go.
     pub destination: Option<H::Memory>,
+    pub filled: usize,
     pub token: H::Token,
 }
 
@@ -43,6 +44,13 @@ impl<H: Host> Pending<H> {
                 events.push_back(Event::Completed { token, result: Ok(0) });
             }
         }
+    }
+
+    /// The stream has lost `len` bytes that ended at `cut_end`.
+    pub fn move_up(&mut self, cut_end: u64, len: u64) {
+        let sends = self.copied.iter_mut().chain(&mut self.lent).map(|(end, _)| end);
+        let ends = sends.chain(self.requests.iter_mut().map(|request| &mut request.end));
+        ends.filter(|end| **end >= cut_end).for_each(|end| *end -= len);
     }
 
     pub fn fail_all(&mut self, failure: Failure, events: &mut VecDeque<Event<H::Token>>) {

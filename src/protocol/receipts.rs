@@ -48,8 +48,13 @@ impl Receipts {
         }
     }
 
+    pub fn put_off(&mut self, until: Nanos) {
+        self.due_at = until;
+    }
+
+    /// An ACK is due by `ack_by`, or at once if the sender needs it.
     #[inline(always)]
-    pub fn record(&mut self, header: &Header, arrived_at: Nanos, congested: bool, now: Nanos) {
+    pub fn record(&mut self, header: &Header, arrived_at: Nanos, congested: bool, ack_by: Nanos) {
         let is_news = match &mut self.ranges[..] {
             [(_, last)] if header.number == (*last + 1) as u32 => {
                 (*last, self.largest_arrived_at) = (*last + 1, arrived_at);
@@ -59,7 +64,7 @@ impl Receipts {
         };
         self.marks = self.marks.wrapping_add(congested.into());
         let is_urgent = is_news || header.ack_now || congested;
-        self.due_at = if is_urgent { 0 } else { self.due_at.min(now + ACK_DELAY) };
+        self.due_at = if is_urgent { 0 } else { self.due_at.min(ack_by) };
     }
 
     /// Returns whether the number was another than the next.

@@ -6,6 +6,8 @@ use super::pool::Pool;
 
 /// How far a stream may run ahead of the handlers. It bounds the memory that one peer can fill.
 pub const WINDOW: u64 = 4 << 20;
+/// Past this much from all peers together, their windows shrink to equal shares of it.
+pub const MOST_UNREAD: u64 = 4 * WINDOW;
 const MOST_RUNS: usize = 2048;
 /// A run's buffer has room for the chunks that are likely to follow its first.
 const CHUNKS_IN_A_RUN: usize = 8;
@@ -36,12 +38,14 @@ pub struct Reorder {
     early: VecDeque<Run>,
     received: u64,
     /// The end of the window as last advertised.
+    advertised: u64,
+    /// The furthest that it has ever been. What was sent before it moved back is still taken.
     limit: u64,
 }
 
 impl Default for Reorder {
     fn default() -> Self {
-        Reorder { early: VecDeque::new(), received: 0, limit: WINDOW }
+        Reorder { early: VecDeque::new(), received: 0, advertised: WINDOW, limit: WINDOW }
     }
 }
 
@@ -114,15 +118,17 @@ impl Reorder {
         verdict
     }
 
-    /// The window to put in an ACK, given the memory of fragments that await their handlers.
-    pub fn advertise(&mut self, undelivered: u64) -> u32 {
-        self.limit = self.limit.max(self.received + WINDOW.saturating_sub(undelivered));
-        (self.limit - self.received) as u32
+    /// The window to put in an ACK: `full`, less the memory of fragments that await their handlers.
+    pub fn advertise(&mut self, full: u64, undelivered: u64) -> u32 {
+        let window = full.saturating_sub(undelivered);
+        self.advertised = self.received + window;
+        self.limit = self.limit.max(self.advertised);
+        window as u32
     }
 
     /// The peer may be stalled on a window that could now be much larger.
-    pub fn should_reopen(&self, undelivered: u64) -> bool {
-        self.limit - self.received < WINDOW / 4 && undelivered <= WINDOW / 2
+    pub fn should_reopen(&self, full: u64, undelivered: u64) -> bool {
+        self.advertised.saturating_sub(self.received) < full / 4 && undelivered <= full / 2
     }
 
     pub fn shrink(&mut self) {

@@ -2,13 +2,16 @@
 
 use std::collections::VecDeque;
 
+use super::budget::Budget;
 use super::counters::Counters;
 use super::credit::Credits;
 use super::endpoint::DeferredAck;
+use super::features::Features;
 use super::host::{Event, Host};
 use super::pool::Pool;
 use super::regions::Regions;
-use super::time::Nanos;
+use super::reorder::{MOST_UNREAD, WINDOW};
+use super::time::{MILLISECOND, Nanos};
 use crate::wire::{Address, Head, RailAddress};
 
 /// How traffic to a peer is spread over the paths that work.
@@ -33,6 +36,8 @@ pub struct Config {
     /// A silent peer to which nothing is owed gets one warning, and is not given up.
     pub keeps_silent_peers: bool,
     pub path_policy: PathPolicy,
+    /// What a path may use, for as long as it works there.
+    pub features: Features,
 }
 
 pub struct RailState {
@@ -60,6 +65,12 @@ pub struct Shared<H: Host> {
     /// The packet being built.
     pub head: Head,
     pub deferred_ack: Option<DeferredAck>,
+    pub budget: Budget,
+    pub scheduling_delay: Nanos,
+    /// What some path has had to drop.
+    pub failed_features: Features,
+    /// The memory of all peers' fragments that await their handlers.
+    pub unread: u64,
     pub live_endpoints: usize,
     /// Closing ended with data that a peer had not acknowledged.
     pub abandoned_data: bool,
@@ -87,8 +98,29 @@ impl<H: Host> Shared<H> {
             warnings: Vec::new(),
             head: Head::default(),
             deferred_ack: None,
+            budget: Budget::default(),
+            scheduling_delay: 0,
+            failed_features: Features::default(),
+            unread: 0,
             live_endpoints: 0,
             abandoned_data: false,
+        }
+    }
+
+    /// The process often waits for a core.
+    #[inline]
+    pub fn is_starved(&self) -> bool {
+        self.scheduling_delay >= 2 * MILLISECOND
+    }
+
+    /// The window of a peer that has nothing unread. Once the process holds too much, each peer has
+    /// only its share, so that those who filled it stop and the others go on.
+    #[inline]
+    pub fn full_window(&self) -> u64 {
+        if self.unread < MOST_UNREAD {
+            WINDOW
+        } else {
+            (MOST_UNREAD / self.live_endpoints.max(1) as u64).min(WINDOW)
         }
     }
 }

@@ -10,11 +10,15 @@ use super::endpoint::{Endpoint, Life};
 use super::host::{Arrival, Event, Failure, Host, Outlet, Peer};
 use super::pairing;
 use super::shared::{Config, RailState, Shared};
-use super::time::{NEVER, Nanos};
+use super::time::{MILLISECOND, NEVER, Nanos, SECOND};
 use crate::wire::{self, Address, Datagrams, Kind, Packet, sender_key};
 
 /// How many endpoints one call serves, so that a poll's work is bounded.
 const ENDPOINTS_IN_A_CALL: usize = 32;
+/// A peer that is gone is remembered until this many have followed it, and its packets have left the network.
+const DEPARTED_REMEMBERED: usize = 1024;
+const PACKET_LIFETIME: Nanos = SECOND;
+const DELAY_MEMORY: Nanos = 250 * MILLISECOND;
 
 /// One process's end of the protocol. Its host loops over [`receive`](Self::receive),
 /// [`on_timers`](Self::on_timers), [`events`](Self::events) and [`transmit`](Self::transmit), in that
@@ -24,6 +28,8 @@ pub struct Transport<H: Host> {
     pub(super) endpoints: Slab<Endpoint<H>>,
     /// `None` marks a peer that is gone, so that its delayed packets are not taken for a new one.
     by_key: FxHashMap<u64, Option<usize>>,
+    /// The keys of those, and when each went.
+    departed: VecDeque<(u64, Nanos)>,
     /// The endpoint last acted on. Packets and sends come in runs, so it is usually the next one too.
     recent: usize,
     /// Endpoints that may owe an ACK or a probe, or need a new deadline. They go before any data.
@@ -32,6 +38,7 @@ pub struct Transport<H: Host> {
     ready: VecDeque<usize>,
     /// An entry is stale unless its time is its endpoint's `armed_at`.
     timers: BinaryHeap<Reverse<(Nanos, usize)>>,
+    delay_noted_at: Nanos,
     is_closing: bool,
 }
 
@@ -43,10 +50,12 @@ impl<H: Host> Transport<H> {
             shared: Shared::new(config, address, socket_buffers),
             endpoints: Slab::new(),
             by_key: FxHashMap::default(),
+            departed: VecDeque::new(),
             recent: 0,
             touched: VecDeque::new(),
             ready: VecDeque::new(),
             timers: BinaryHeap::new(),
+            delay_noted_at: 0,
             is_closing: false,
         }
     }
@@ -164,7 +173,12 @@ impl<H: Host> Transport<H> {
     fn on_packet(&mut self, packet: &Packet<'_>, rest: &mut Datagrams<'_>, arrival: Arrival, now: Nanos) {
         self.apply_deferred_ack();
         let key = sender_key(packet.header.key, self.shared.address.key);
-        let is_greeting = || packet.header.kind == Kind::Hello && Address::peek_key(packet.body) == Ok(key);
+        // One who has had an answer from us before is a peer that we have forgotten, not a new one.
+        let is_greeting = || {
+            packet.header.kind == Kind::Hello
+                && packet.header.offset == 0
+                && Address::peek_key(packet.body) == Ok(key)
+        };
         let index = match self.index_of(Peer(key)) {
             Some(index) => index,
             None if is_greeting() && !self.is_closing && !self.by_key.contains_key(&key) => {
@@ -183,6 +197,17 @@ impl<H: Host> Transport<H> {
         };
         self.endpoints[index].on_packet(packet, rest, arrival, now, &mut self.shared);
         self.touch(index);
+        self.fill_turns(arrival.rail, now);
+    }
+
+    #[inline]
+    fn fill_turns(&mut self, rail: usize, now: Nanos) {
+        while let Some((peer, remote)) = self.shared.rails[rail].credits.next_in_queue() {
+            if let Some(index) = self.index_of(peer) {
+                self.endpoints[index].call((rail as u8, remote), now, &mut self.shared);
+                self.touch(index);
+            }
+        }
     }
 
     /// Whether an ECN mark on this rail could tell a sender anything: one of them has lately had
@@ -190,6 +215,18 @@ impl<H: Host> Transport<H> {
     #[inline]
     pub fn needs_marks(&self, rail: usize, now: Nanos) -> bool {
         now < self.shared.rails[rail].loaded_until
+    }
+
+    /// How long this process may have to wait for a core. Ranks that share one share its rate of probes.
+    #[inline]
+    pub fn set_scheduling_delay(&mut self, delay: Nanos, now: Nanos) {
+        // A long one is remembered, as a process that has just been given a core sees only short ones.
+        if delay > self.shared.scheduling_delay || now >= self.delay_noted_at + DELAY_MEMORY {
+            (self.shared.scheduling_delay, self.delay_noted_at) = (delay, now);
+            self.shared.budget.set_interval(delay);
+            let is_starved = self.shared.is_starved();
+            self.shared.rails.iter_mut().for_each(|rail| rail.credits.set_starved(is_starved));
+        }
     }
 
     /// When [`on_timers`](Self::on_timers) next has work, at the earliest. It is up to date once
@@ -215,6 +252,7 @@ impl<H: Host> Transport<H> {
                 self.touch(index);
             }
         }
+        (0..self.shared.rails.len()).for_each(|rail| self.fill_turns(rail, now));
     }
 
     #[inline]
@@ -264,16 +302,39 @@ impl<H: Host> Transport<H> {
         }
         // A deadline that moves later keeps its old entry, so steady traffic rarely touches the heap.
         let deadline = endpoint.next_deadline(now, &self.shared.config);
-        if deadline < endpoint.armed_at {
+        if deadline < endpoint.armed_at && !endpoint.is_disposable() {
             endpoint.armed_at = deadline;
             self.timers.push(Reverse((deadline, index)));
         }
         if !is_done {
             self.touch(index);
-        } else if endpoint.removed && endpoint.has_ended() && !endpoint.is_touched && !endpoint.is_ready {
-            self.by_key.insert(self.endpoints.remove(index).address.key, None);
+        } else if endpoint.is_disposable() {
+            self.dispose(index, now, outlet);
         }
         sent
+    }
+
+    #[cold]
+    fn dispose(&mut self, index: usize, now: Nanos, outlet: &mut impl Outlet) {
+        let endpoint = self.endpoints.remove(index);
+        let key = endpoint.address.key;
+        if !endpoint.has_ended() {
+            self.shared.live_endpoints -= 1;
+            self.by_key.remove(&key);
+            return;
+        }
+        for path in &endpoint.paths {
+            path.route.into_iter().for_each(|route| outlet.forget(path.local.into(), route));
+        }
+        self.by_key.insert(key, None);
+        self.departed.push_back((key, now));
+        while let Some(&(oldest, at)) = self.departed.front()
+            && self.departed.len() > DEPARTED_REMEMBERED
+            && now > at + PACKET_LIFETIME
+        {
+            self.by_key.remove(&oldest);
+            self.departed.pop_front();
+        }
     }
 
     /// Refuses new work, sends what is queued, and then says goodbye to each peer.

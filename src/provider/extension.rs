@@ -18,9 +18,12 @@ pub const GRO_DATAGRAMS: usize = 128;
 
 /// A flag of `fi_sendmsg`: the one iovec holds a run of datagrams, back to back. Each has the size
 /// in the message's `data`, but the last may be shorter. The completion is that of the last.
+/// A run, even of one, is never joined to the send before it.
 pub const SEND_RUN: u64 = 1 << 60;
-/// The most datagrams in a run. Kernels before 6.9 take no more in one message.
-pub const RUN_DATAGRAMS: usize = 64;
+/// A flag of `fi_sendmsg`, with `SEND_RUN`: the run is not ECN-capable, whatever the endpoint's others are.
+pub const SEND_NOT_ECT: u64 = 1 << 61;
+/// The most datagrams in a run. Kernels before 6.9 take 64, and older ones count the headers against that.
+pub const RUN_DATAGRAMS: usize = 63;
 /// The most bytes in a run. With its Ethernet, IPv6 and UDP headers a message must stay under 64 KiB,
 /// or the kernel cuts it up in software.
 pub const RUN_BYTES: usize = 65473;
@@ -50,14 +53,17 @@ pub struct SocketStatus {
     pub gro: bool,
 }
 
-/// Each function returns 0 or a negative libfabric error.
+/// Each function returns 0 or a negative libfabric error. An option that the system refuses is warned
+/// of and done without, and is no error.
 #[repr(C)]
 pub struct Ops {
     pub size: usize,
     /// Asks for `SO_RCVBUF` and `SO_SNDBUF`. The kernel caps the request silently.
     pub set_socket_buffer: unsafe extern "C" fn(*mut fid_ep, usize) -> c_int,
-    /// Sends with ECT(0), and fills `data` in receive completions.
+    /// Fills `data` in receive completions.
     pub sense_congestion: unsafe extern "C" fn(*mut fid_ep) -> c_int,
     pub set_reading: unsafe extern "C" fn(*mut fid_ep, Reading) -> c_int,
     pub status: unsafe extern "C" fn(*mut fid_ep, *mut SocketStatus) -> c_int,
+    /// Sends with ECT(0).
+    pub invite_marks: unsafe extern "C" fn(*mut fid_ep) -> c_int,
 }

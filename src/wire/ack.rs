@@ -24,6 +24,8 @@ pub struct Ack<'a> {
     pub marks: u16,
     /// A segment was overtaken since the last ACK.
     pub reordered: bool,
+    /// About 2 to this power paths send to the rail. Below 128.
+    pub crowd: u8,
     /// Pairs of gap and length, counting down from `largest`. Read them with [`Ack::ranges`].
     pub encoded_ranges: &'a [u8],
 }
@@ -33,6 +35,7 @@ impl<'a> Ack<'a> {
 
     pub(super) fn parse(input: &mut &'a [u8]) -> Result<Self, Error> {
         let mut fields = input.split_off(..FIXED_LEN).ok_or(Error::Malformed)?;
+        let flags = fields[FIXED_LEN - 2];
         Ok(Ack {
             largest: fields.get_u32_le(),
             delay: fields.get_u32_le(),
@@ -40,7 +43,8 @@ impl<'a> Ack<'a> {
             window: fields.get_u32_le(),
             credit: fields.get_u32_le(),
             marks: fields.get_u16_le(),
-            reordered: fields.get_u8() != 0,
+            reordered: flags & 1 != 0,
+            crowd: fields.get_u8() >> 1,
             encoded_ranges: input
                 .split_off(..usize::from(fields.get_u8()) * RANGE_LEN)
                 .ok_or(Error::Malformed)?,
@@ -65,7 +69,7 @@ impl<'a> Ack<'a> {
         fields.put_u32_le(self.window);
         fields.put_u32_le(self.credit);
         fields.put_u16_le(self.marks);
-        fields.put_u8(self.reordered.into());
+        fields.put_u8(self.crowd << 1 | u8::from(self.reordered));
         fields.put_u8(count);
         FIXED_LEN + usize::from(count) * RANGE_LEN
     }

@@ -61,6 +61,9 @@ pub enum Frame {
 }
 
 impl Frame {
+    /// The length of a data frame's header.
+    pub const DATA_HEADER: usize = 9;
+
     /// The header of a fragment under 64 KiB.
     #[inline(always)]
     pub fn short_fragment(tag: u8, len: u16) -> [u8; 4] {

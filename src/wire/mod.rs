@@ -13,7 +13,7 @@ pub use frame::{Atomic, Frame, MAX_FRAME_HEADER, Refusal};
 pub use packet::{Datagrams, Head, Header, Kind, Packet, pair_key, sender_key};
 
 /// Both ends must speak the same version.
-pub const VERSION: u8 = 2;
+pub const VERSION: u8 = 3;
 
 /// Why bytes could not be parsed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -22,8 +22,9 @@ prop_compose! {
 prop_compose! {
     fn ack()(
         (largest, delay, received, window, credit, marks, reordered) in any::<(u32, u32, u64, u32, u32, u16, bool)>(),
+        crowd in 0..128u8,
     ) -> Ack<'static> {
-        Ack { largest, delay, received, window, credit, marks, reordered, encoded_ranges: &[] }
+        Ack { largest, delay, received, window, credit, marks, reordered, crowd, encoded_ranges: &[] }
     }
 }
 

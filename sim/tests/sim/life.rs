@@ -178,3 +178,26 @@ fn a_removed_peer_gets_what_was_queued_and_can_come_back() {
     finish(&mut world);
     assert_eq!(world.deliveries().len(), 3);
 }
+
+#[test]
+fn a_silent_peer_that_is_owed_nothing_can_be_kept() {
+    let spec = HostSpec { keep_alive: Some(2 * SECOND), keeps_silent_peers: true, ..HostSpec::default() };
+    let mut world = World::new(&Net::star(2, 1, Link::gigabits(10)), spec, 1);
+    transfer(&mut world, MIB);
+    world.run_for(MILLISECOND);
+    world.pause(1, 600 * SECOND);
+    world.run_for(598 * SECOND);
+    let probes = world.counters(0, 0).probes_sent;
+    assert!(probes < 250, "{probes}");
+    // The count starts over for a message, which is then in time.
+    transfer(&mut world, MIB);
+    assert_eq!((world.endings(), world.warnings(0).len()), (&[][..], 1));
+    assert!(world.warnings(0)[0].contains("no error yet"), "{}", world.warnings(0)[0]);
+
+    world.run_for(MILLISECOND);
+    world.kill(1);
+    world.run_for(PATIENCE);
+    assert_eq!(world.endings(), []);
+    world.send(0, 1, 1, Mode::Copied).unwrap();
+    assert!(report_of_failure(&mut world).contains("stopped answering"));
+}

@@ -1,7 +1,9 @@
 //! The protocol's tests, on the simulator's virtual clock. Every run is seeded and bounded.
 
 mod congestion;
+mod crowds;
 mod delivery;
+mod features;
 mod life;
 mod net_files;
 mod one_sided;

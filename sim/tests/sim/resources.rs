@@ -1,9 +1,9 @@
 //! Memory, as the allocator counts it.
 
-use seqlane::protocol::WINDOW;
 use seqlane::protocol::time::{MICROSECOND, MILLISECOND, SECOND};
-use seqlane::wire::{Head, Header, Kind, pair_key};
-use seqlane_sim::{Faults, Mode};
+use seqlane::protocol::{Access, Failure, MOST_UNREAD, WINDOW};
+use seqlane::wire::{Head, Header, Kind, Refusal, pair_key};
+use seqlane_sim::{Faults, HostSpec, Link, Mode, Net, Operation, World};
 
 use crate::{KIB, MIB, finish, star, transfer};
 
@@ -20,6 +20,80 @@ fn a_slow_receiver_holds_a_bounded_amount() {
         finish(&mut world);
         assert!(world.peak_heap(1) < 3 * WINDOW as usize, "{len}: {} bytes", world.peak_heap(1));
     }
+}
+
+#[test]
+fn unread_data_is_bounded_over_all_peers() {
+    for senders in [8, 100] {
+        let mut world = star(senders + 2, 1, 100, 1);
+        world.stall(0, SECOND);
+        let count = 2000 / usize::from(senders);
+        for from in 2..usize::from(senders) + 2 {
+            (0..count).for_each(|_| world.send(from, 0, 30 * KIB, Mode::Lent).unwrap());
+        }
+        world.run_for(500 * MILLISECOND);
+        // A peer that has no part in it is still served.
+        let key = world.register(1, 0, MIB, Access::ALL);
+        world.operate(key, Operation::Put { offset: 0, len: MIB }).unwrap();
+        world.run_for(100 * MILLISECOND);
+        assert_eq!(world.results(), [Ok(0)]);
+        assert!(world.peak_heap(0) < 2 * MOST_UNREAD as usize, "{senders}: {} bytes", world.peak_heap(0));
+        assert!(world.run_until_delivered(2000, SECOND));
+        finish(&mut world);
+    }
+}
+
+#[test]
+fn deregistering_copies_little_and_refuses_the_gets_that_would_need_more() {
+    let gone = Err(Failure::Refused(Refusal::UnknownRegion));
+    for (len, gets, answered) in [(7 * MIB, 1, 1), (64 * MIB + 5, 1, 0), (MIB, 64, 8), (5 * MIB / 2, 9, 3)] {
+        let mut world = star(2, 1, 10, 1);
+        world.set_faults(Faults::loss(0.01));
+        transfer(&mut world, 100 * KIB);
+        let (key, other) =
+            (world.register(0, 1, len, Access::ALL), world.register(0, 1, 2 * MIB, Access::ALL));
+        (0..gets).for_each(|_| world.operate(key, Operation::Get { offset: 0, len }).unwrap());
+        world.operate(other, Operation::Get { offset: 0, len: 2 * MIB }).unwrap();
+        world.run_for(300 * MICROSECOND);
+        // These wait behind the answers, and move up in the stream.
+        let back = world.register(1, 0, MIB, Access::ALL);
+        world.send(1, 0, MIB, Mode::Lent).unwrap();
+        world.send(1, 0, 8, Mode::Copied).unwrap();
+        world.operate(back, Operation::Put { offset: 0, len: MIB }).unwrap();
+        world.deregister(key);
+        finish(&mut world);
+        let refused = world.results().iter().filter(|result| **result == gone).count();
+        assert_eq!((world.results().len(), refused), (gets + 2, gets - answered), "{len}");
+        assert!(world.peak_heap(1) < 12 * MIB, "{len}: {} bytes", world.peak_heap(1));
+    }
+}
+
+/// A third were never talked to, a third close, and a third are killed.
+#[test]
+fn removed_peers_leave_nothing_behind() {
+    const PEERS: usize = 1800;
+    let spec = HostSpec { keep_alive: Some(2 * SECOND), ..HostSpec::default() };
+    let mut world = World::new(&Net::fat_tree(3 * PEERS + 1, Link::gigabits(10)).unwrap(), spec, 1);
+    let mut churn = |first: usize| {
+        for peer in first..first + PEERS {
+            if peer % 3 > 0 {
+                world.send(0, peer, 8, Mode::Copied).unwrap();
+                world.run_for(MILLISECOND);
+            }
+            world.remove_peer(0, peer).unwrap();
+            match peer % 3 {
+                1 => world.close(peer, SECOND),
+                _ => world.kill(peer),
+            }
+            world.run_for(100 * MILLISECOND);
+        }
+        world.run_for(crate::PATIENCE);
+        world.heap(0)
+    };
+    let [_, second, third] = [0, 1, 2].map(|round| churn(1 + round * PEERS));
+    assert!(third < second + 4 * PEERS, "{second} bytes, then {third}");
+    assert_eq!(world.warnings(0), [""; 0]);
+    assert!(world.endings().iter().all(|ending| ending.host != 0));
 }
 
 #[test]

@@ -41,6 +41,7 @@ impl Schedule {
             checksum,
             socket_buffer: pick(&mut rng, &[32 * KIB, 416 * KIB, 4 * MIB]),
             receive_cost: pick(&mut rng, &[0, 300, 5000]),
+            scheduling_delay: pick(&mut rng, &[0, 0, 40 * MILLISECOND]),
             ..HostSpec::default()
         };
         let world = World::new(&Net::star(rng.u8(2..=4), rails, link), spec, seed);
@@ -151,6 +152,8 @@ impl Schedule {
             longest_hold: pick(rng, &[20 * MICROSECOND, MILLISECOND, 100 * MILLISECOND]),
             corruption: if self.checksum { pick(rng, &[0.0, 0.1]) } else { 0.0 },
             black_hole_above: pick(rng, &[None, None, None, None, Some(300), Some(1000), Some(1472)]),
+            drops_ect: rng.u8(..8) == 0,
+            longest_run: pick(rng, &[None, None, None, None, None, Some(1600), Some(9000)]),
         }
     }
 

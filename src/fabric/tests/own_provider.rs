@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use socket2::{Domain, Socket, Type};
 
 use super::*;
+use crate::protocol::Handling;
 
 fn pair() -> Pair {
     Pair::on(&Provider::open(" Seqlane ").unwrap(), LOOPBACK)
@@ -39,7 +40,7 @@ fn equal_datagrams_travel_as_one_up_to_the_limits() {
     assert_eq!(pair.from.offloads(), Offloads { gso: true, gro: true });
     assert_eq!(reads_for(&mut pair, &[1472; 44]), [44]);
     assert_eq!(reads_for(&mut pair, &[1472; 45]), [44, 1]);
-    assert_eq!(reads_for(&mut pair, &[32; 65]), [64, 1]);
+    assert_eq!(reads_for(&mut pair, &[32; 64]), [63, 1]);
     // Only the last may be shorter, and none longer.
     assert_eq!(reads_for(&mut pair, &[100, 100, 50, 50]), [3, 1]);
     assert_eq!(reads_for(&mut pair, &[50, 100]), [1, 1]);
@@ -84,6 +85,7 @@ fn congestion_marks_are_invited_and_reported() {
     in_namespace(|| {
         for ip in [LOOPBACK, "::1".parse().unwrap()] {
             let mut rail = open(&Provider::open("seqlane").unwrap(), ip, 0).unwrap();
+            rail.invite_marks();
             let (own, address) = (socket_of(&rail), rail.socket_address().unwrap());
             assert_eq!(if ip.is_ipv4() { own.tos_v4() } else { own.tclass_v6() }.unwrap(), 0b10);
             let sender = Socket::new(Domain::for_address(address), Type::DGRAM, None).unwrap();
@@ -93,6 +95,26 @@ fn congestion_marks_are_invited_and_reported() {
                 let check = |_: &[u8], arrival: Arrival| assert_eq!(arrival.congested, class & 0b11 == 0b11);
                 until("it arrives", || rail.receive(check) == 1);
             }
+        }
+    });
+}
+
+#[test]
+fn each_datagram_travels_as_its_handling_says() {
+    in_namespace(|| {
+        configure("nft 'add table inet t; add chain inet t c { type filter hook input priority 0; }'");
+        configure("nft 'add rule inet t c ip ecn ect0 drop; add rule inet t c ip6 ecn ect0 drop'");
+        for ip in [LOOPBACK, "::1".parse().unwrap()] {
+            let mut pair = Pair::on(&Provider::open("seqlane").unwrap(), ip);
+            pair.from.invite_marks();
+            pair.to.read_merged(false);
+            for (byte, is_ect, joins_run) in
+                [(1, true, false), (2, false, false), (3, false, false), (4, false, true)]
+            {
+                pair.from.post_with(pair.route, Handling { is_ect, joins_run }, &[byte], &[]);
+            }
+            pair.from.flush();
+            assert_eq!(pair.collect(2), [&[2][..], &[3, 4]]);
         }
     });
 }

@@ -51,6 +51,8 @@ pub struct Endpoint<H: Host> {
     has_said_goodbye: bool,
     silence: Silence,
     heard_at: Nanos,
+    /// Where the peer's stream last had nothing behind it.
+    dry_at: u64,
     /// Since when the peer's window has been shut; `NEVER` while it is open.
     blocked_since: Nanos,
     has_warned_of_block: bool,
@@ -79,6 +81,7 @@ impl<H: Host> Endpoint<H> {
             has_said_goodbye: false,
             silence: Silence::default(),
             heard_at: 0,
+            dry_at: 0,
             blocked_since: NEVER,
             has_warned_of_block: false,
             tidy_at: NEVER,
@@ -91,6 +94,12 @@ impl<H: Host> Endpoint<H> {
 
     pub fn has_ended(&self) -> bool {
         matches!(self.life, Life::Ended(_))
+    }
+
+    /// Nobody needs this state any more: the peer is removed, and has ended or was never talked to.
+    #[inline]
+    pub fn is_disposable(&self) -> bool {
+        self.removed && (self.has_ended() || self.paths.is_empty()) && !self.is_touched && !self.is_ready
     }
 
     /// Packets have passed both ways, on some path and at some time.
@@ -115,12 +124,13 @@ impl<H: Host> Endpoint<H> {
     /// Takes delivered fragments off the window. Returns whether there may be something to send.
     #[inline]
     pub fn release(&mut self, footprint: u64, shared: &mut Shared<H>) -> bool {
-        self.assembler.release(footprint);
+        shared.unread -= self.assembler.release(footprint);
         let resumes = self.assembler.holds_packed();
         if resumes && let Err(failure) = self.unpack_backlog(false, shared) {
             self.end(failure, shared);
         }
-        let reopens = self.reorder.should_reopen(self.assembler.undelivered()) && !self.has_ended();
+        let reopens = self.reorder.should_reopen(shared.full_window(), self.assembler.undelivered())
+            && !self.has_ended();
         if reopens {
             self.paths.iter_mut().for_each(|path| path.receipts.ack_at_once());
         }
@@ -129,9 +139,9 @@ impl<H: Host> Endpoint<H> {
 
     #[cold]
     fn unpack_backlog(&mut self, all: bool, shared: &mut Shared<H>) -> Result<(), Failure> {
-        let (peer, Shared { pool, regions, events, .. }) = (self.peer(), shared);
+        let (peer, Shared { pool, regions, events, unread, .. }) = (self.peer(), shared);
         let (outbound, pending) = (&mut self.outbound, &mut self.pending);
-        self.assembler.resume(all, &mut Effects { peer, pool, regions, events, outbound, pending })
+        self.assembler.resume(all, &mut Effects { peer, pool, regions, events, unread, outbound, pending })
     }
 
     /// Fails what is pending, reports it, and lets go of all memory but the paths'.
@@ -154,6 +164,7 @@ impl<H: Host> Endpoint<H> {
         shared.live_endpoints -= 1;
         self.life = Life::Ended(failure);
         self.pending.fail_all(failure, &mut shared.events);
+        shared.unread -= self.assembler.release(u64::MAX);
         (self.outbound, self.reorder, self.assembler) = Default::default();
         for path in &mut self.paths {
             path.evict(u16::MAX, |_| {});

@@ -8,6 +8,7 @@ use crate::protocol::pairing::{self, Pair};
 use crate::protocol::path::{Health, Path};
 use crate::protocol::shared::{PathPolicy, Shared};
 use crate::protocol::time::Nanos;
+use crate::wire::pair_key;
 
 impl<H: Host> Endpoint<H> {
     /// The index of the path for `pair`, which is made if it is new.
@@ -16,8 +17,9 @@ impl<H: Host> Endpoint<H> {
         self.paths.iter().position(|path| (path.local, path.remote) == pair).unwrap_or_else(|| {
             let ours = shared.address.rails[usize::from(pair.0)].max_datagram;
             let theirs = self.address.rails[usize::from(pair.1)].max_datagram;
+            let spread = pair_key(shared.address.key, self.address.key) as u8;
             self.paths.reserve_exact(1);
-            self.paths.push(Path::new(pair.0, pair.1, ours.min(theirs)));
+            self.paths.push(Path::new(pair.0, pair.1, ours.min(theirs), spread));
             self.paths.len() - 1
         })
     }
@@ -25,8 +27,8 @@ impl<H: Host> Endpoint<H> {
     /// Tries the likeliest pair for each interface.
     pub(super) fn begin_search(&mut self, shared: &Shared<H>) {
         self.has_begun_search = true;
-        let candidates = pairing::candidates(&shared.address, &self.address);
-        for pair in pairing::disjoint(&shared.address, &self.address, candidates.into_iter()) {
+        let likely = pairing::likely(&shared.address, &self.address).into_iter();
+        for pair in pairing::disjoint(&shared.address, &self.address, likely) {
             let index = self.path_index(pair, shared);
             let path = &mut self.paths[index];
             (path.fallback, path.probe_due) = (false, path.health != Health::Up);

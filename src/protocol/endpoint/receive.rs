@@ -2,9 +2,11 @@
 
 use super::{BATCH_BYTES, Endpoint, Life};
 use crate::protocol::assembler::Effects;
+use crate::protocol::features::Features;
 use crate::protocol::host::{Arrival, Failure, Host, Peer};
+use crate::protocol::pairing::Pair;
 use crate::protocol::path::{Health, Outcome};
-use crate::protocol::reorder::{Verdict, WINDOW};
+use crate::protocol::reorder::Verdict;
 use crate::protocol::shared::Shared;
 use crate::protocol::sizing::SMALLEST_PACKET;
 use crate::protocol::time::{MILLISECOND, Nanos};
@@ -77,11 +79,15 @@ impl<H: Host> Endpoint<H> {
             Kind::Close => self.end(Failure::PeerClosed, shared),
             Kind::Hello => {
                 let claim = &mut self.paths[index].claim;
-                shared.rails[arrival.rail].credits.note_sender(claim, header.backlog, now);
+                shared.rails[arrival.rail].credits.note_greeting(
+                    claim,
+                    header.backlog && self.dry_at == 0,
+                    now,
+                );
             }
             Kind::Segment | Kind::Padding => {}
         }
-        self.paths[index].receipts.record(header, arrival.at, arrival.congested, now);
+        self.paths[index].receipts.record(header, arrival.at, arrival.congested, shared.budget.ack_by(now));
     }
 
     /// The ACK is sound, shows no loss, and nothing waits for it: no send, and no room for the next.
@@ -91,6 +97,7 @@ impl<H: Host> Endpoint<H> {
         ack.received == outbound.end()
             && ack.received == outbound.posted()
             && outbound.has_window_for(BATCH_BYTES as u64)
+            && ack.window >= BATCH_BYTES as u32
             && !outbound.has_lost()
             && self.pending.lent.is_empty()
             && self.life == Life::Open
@@ -114,13 +121,15 @@ impl<H: Host> Endpoint<H> {
         if ack.received > self.outbound.posted() {
             return false;
         }
-        let Some(outcome) = self.paths[index].on_ack(ack, at, |chunk| self.outbound.mark_lost(chunk)) else {
+        let Some(outcome) =
+            self.paths[index].on_ack(ack, at, shared.failed_features, |chunk| self.outbound.mark_lost(chunk))
+        else {
             return false;
         };
         let was_saying_goodbye = self.is_saying_goodbye() && self.has_said_goodbye;
         let advanced = ack.received > self.outbound.acked();
         self.outbound.acknowledge(ack.received, &mut shared.pool);
-        self.outbound.open_window(ack.received + u64::from(ack.window).min(WINDOW));
+        self.outbound.set_window(ack.received, ack.window.into());
         self.complete_sends(shared);
         if outcome.answered {
             self.mark_up(index, shared);
@@ -142,6 +151,10 @@ impl<H: Host> Endpoint<H> {
 
     pub(super) fn note_outcome(&mut self, index: usize, outcome: &Outcome, shared: &mut Shared<H>) {
         let path = &self.paths[index];
+        shared.budget.note_ack(outcome.delivered_data, outcome.found_loss);
+        if outcome.dropped != Features::default() {
+            self.warn_of_features(path, outcome.dropped, shared);
+        }
         let rail = &mut shared.rails[usize::from(path.local)];
         rail.counters.window_cuts += u64::from(outcome.cut_window);
         rail.rtt = path.rtt.smoothed();
@@ -168,12 +181,20 @@ impl<H: Host> Endpoint<H> {
         if self.paths[index].health == Health::Unproven {
             self.mark_up(index, shared);
         }
-        let peer = self.peer();
-        let Shared { pool, regions, events, rails, .. } = shared;
+        let (peer, ack_by) = (self.peer(), shared.budget.ack_by(now));
+        let Shared { pool, regions, events, unread, rails, .. } = shared;
         let (path, rail) = (&mut self.paths[index], &mut rails[arrival.rail]);
-        let mut effects =
-            Effects { peer, pool, regions, events, outbound: &mut self.outbound, pending: &mut self.pending };
-        rail.credits.note_segment(&mut path.claim, first.header.backlog, now);
+        let mut effects = Effects {
+            peer,
+            pool,
+            regions,
+            events,
+            unread,
+            outbound: &mut self.outbound,
+            pending: &mut self.pending,
+        };
+        rail.credits.note_data(&mut path.claim, now);
+        let received_before = rail.counters.bytes_received;
         let (mut header, mut chunk, mut result) = (first.header, first.body, Ok(()));
         loop {
             let verdict = self.reorder.accept(header.offset, chunk, &mut effects, |bytes, effects| {
@@ -196,21 +217,46 @@ impl<H: Host> Endpoint<H> {
                 return self.end(failure, shared);
             }
             if verdict != Verdict::NoRoom {
-                path.receipts.record(&header, arrival.at, arrival.congested, now);
+                path.receipts.record(&header, arrival.at, arrival.congested, ack_by);
             }
             // What follows a checksummed packet must be checked too.
             let Some(next) = (!first.checksummed).then(|| rest.next_chunk(&header)).flatten() else { break };
             (header, chunk) = next;
             rail.counters.ecn_marks += u64::from(arrival.congested);
         }
-        if header.backlog != first.header.backlog {
-            rail.credits.note_segment(&mut path.claim, header.backlog, now);
-        }
         if header.backlog
             || usize::from(header.behind) * first.body.len() >= HEAVY_FLIGHT
             || arrival.congested
         {
             rail.loaded_until = now + LOAD_MEMORY;
+        }
+        // What a chunk says of the backlog is old news if a later one, perhaps on another path, has run dry.
+        if header.offset < self.dry_at {
+            return;
+        }
+        if header.backlog {
+            let bytes = (rail.counters.bytes_received - received_before) as u32;
+            rail.credits.note_backlog(&mut path.claim, (peer, path.remote), bytes, now);
+            // The ACK would only say to wait, and the call may come first.
+            if path.claim.is_waiting() {
+                path.receipts.put_off(ack_by);
+            }
+            return;
+        }
+        self.dry_at = header.offset.saturating_add(chunk.len() as u64);
+        for path in &mut self.paths {
+            if rails[usize::from(path.local)].credits.end_turn(&mut path.claim) {
+                path.receipts.ack_at_once();
+            }
+        }
+    }
+
+    /// Tells the peer that its turn has come, on the path from its rail `remote` to our `local`.
+    pub fn call(&mut self, (local, remote): Pair, now: Nanos, shared: &mut Shared<H>) {
+        if let Some(path) = self.paths.iter_mut().find(|path| (path.local, path.remote) == (local, remote))
+            && shared.rails[usize::from(local)].credits.call(&mut path.claim, now)
+        {
+            path.receipts.ack_at_once();
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What a user is told about a peer: who, where, and the likely cause.
 
 use super::{Endpoint, Life};
+use crate::protocol::features::Features;
 use crate::protocol::host::{Failure, Host};
 use crate::protocol::path::Path;
 use crate::protocol::shared::Shared;
@@ -87,6 +88,25 @@ impl<H: Host> Endpoint<H> {
             path.sizing.size(),
             path.sizing.ceiling(),
         )
+    }
+
+    /// Once for each feature, however many paths drop it.
+    #[cold]
+    pub(super) fn warn_of_features(&self, path: &Path, dropped: Features, shared: &mut Shared<H>) {
+        let (us, them) = (&shared.address.label, &self.address.label);
+        let path = format!("the path {} from {us} to {them}", self.describe(path, shared));
+        if dropped.ecn && !std::mem::replace(&mut shared.failed_features.ecn, true) {
+            shared.warnings.push(format!(
+                "{path} drops UDP packets that are ECN-capable. Going on without ECN there. Check the \
+                 switches and firewalls between them, or turn the `ecn` setting off."
+            ));
+        }
+        if dropped.gso && !std::mem::replace(&mut shared.failed_features.gso, true) {
+            shared.warnings.push(format!(
+                "{path} drops packets that are sent with UDP segmentation offload. Going on without GSO \
+                 there, which is slower. Update the kernel or the NIC's driver, or turn the `gso` setting off."
+            ));
+        }
     }
 
     fn describe(&self, path: &Path, shared: &Shared<H>) -> String {

@@ -9,6 +9,8 @@ use crate::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
 
 /// How often to ask whether a closed window has opened, in case the news was lost.
 const WINDOW_PROBES: Nanos = 10 * MILLISECOND;
+/// How often to ask a peer whose silence has been warned of and does no harm.
+const ACCEPTED_PROBES: Nanos = 5 * SECOND;
 /// A fallback that has ignored this many probes is left alone while another path works.
 const FALLBACK_PROBES: u8 = 8;
 /// A goodbye only repeats our last ACK, so it is not worth a long wait.
@@ -37,10 +39,13 @@ impl<H: Host> Endpoint<H> {
         self.outbound.unposted() > 0 && self.outbound.sendable() == 0
     }
 
+    /// A removed peer is checked on quietly, and only so that its memory is freed when it has gone.
     fn check_at(&self, config: &Config) -> Nanos {
-        let is_idle = !self.is_waiting() && self.life == Life::Open && !self.removed;
-        let interval = config.keep_alive.filter(|_| is_idle && self.paths.iter().any(|path| path.chosen));
-        interval.map_or(NEVER, |interval| self.heard_at + interval)
+        let is_watched =
+            !self.is_waiting() && self.life == Life::Open && !(self.removed && config.keeps_silent_peers);
+        let watch = config.keep_alive.filter(|_| is_watched).zip(self.paths.iter().find(|path| path.chosen));
+        // A little early, so that peers that fell quiet together are not checked together.
+        watch.map_or(NEVER, |(interval, path)| self.heard_at + interval / 4 * 3 + path.scatter(interval / 4))
     }
 
     fn has_working_path(&self, now: Nanos) -> bool {
@@ -48,6 +53,11 @@ impl<H: Host> Endpoint<H> {
     }
 
     fn probe_at(&self, path: &Path, now: Nanos) -> Nanos {
+        let wanted_at = self.probe_wanted_at(path, now).max(path.unaffordable_until);
+        if self.silence.is_accepted() { wanted_at.max(path.timer_start + ACCEPTED_PROBES) } else { wanted_at }
+    }
+
+    fn probe_wanted_at(&self, path: &Path, now: Nanos) -> Nanos {
         if path.probe_due && path.hotel.is_empty() {
             NEVER
         } else if self.has_said_goodbye {
@@ -58,7 +68,7 @@ impl<H: Host> Endpoint<H> {
         } else if path.chosen && path.hotel.is_empty() {
             // By the peer's window, or by a jammed rail that another path could relieve.
             let is_blocked = self.is_blocked() || (self.outbound.unposted() > 0 && self.paths.len() > 1);
-            path.answered_at + if is_blocked { WINDOW_PROBES } else { SLOWEST_PROBES }
+            path.answered_at + if is_blocked { path.spaced(WINDOW_PROBES) } else { SLOWEST_PROBES }
         } else if path.fallback
             && path.health != Health::Up
             && path.probes >= FALLBACK_PROBES
@@ -82,7 +92,7 @@ impl<H: Host> Endpoint<H> {
             let pacing = if is_paced { path.paced_until() } else { NEVER };
             // An overdue ACK waits for room in the outlet, not for time to pass.
             let ack = if path.receipts.due_at() > now { path.receipts.due_at() } else { NEVER };
-            self.probe_at(path, now).min(path.loss_at()).min(ack).min(pacing)
+            self.probe_at(path, now).min(path.loss_at()).min(ack).min(pacing).min(path.claim.expires_at())
         };
         let of_paths = self.paths.iter().map(deadline).min().unwrap_or(NEVER);
         if of_paths != NEVER {
@@ -93,8 +103,12 @@ impl<H: Host> Endpoint<H> {
 
     pub fn on_timer(&mut self, now: Nanos, shared: &mut Shared<H>) {
         if now >= self.check_at(&shared.config) {
+            // The probes follow below, as the budget allows.
             self.is_checking = true;
-            self.paths.iter_mut().for_each(|path| path.probe_due |= path.chosen);
+            self.paths
+                .iter_mut()
+                .filter(|path| path.hotel.is_empty())
+                .for_each(|path| path.timer_start = now);
         }
         if now.saturating_sub(self.blocked_since) >= WARN_OF_BLOCK_AFTER
             && !std::mem::replace(&mut self.has_warned_of_block, true)
@@ -103,11 +117,16 @@ impl<H: Host> Endpoint<H> {
             shared.warnings.push(warning);
         }
         for index in 0..self.paths.len() {
+            let Path { claim, local, .. } = &mut self.paths[index];
+            if claim.expires_at() <= now {
+                shared.rails[usize::from(*local)].credits.end_turn(claim);
+            }
             if self.paths[index].loss_at() <= now {
-                let outcome = self.paths[index].on_loss_timer(now, |chunk| self.outbound.mark_lost(chunk));
+                let outcome = self.paths[index]
+                    .on_loss_timer(now, shared.failed_features, |chunk| self.outbound.mark_lost(chunk));
                 self.note_outcome(index, &outcome, shared);
             }
-            if self.probe_at(&self.paths[index], now) <= now {
+            if self.probe_at(&self.paths[index], now) <= now && self.pay_for_probe(index, now, shared) {
                 if self.has_said_goodbye && self.paths[index].probes >= GOODBYES {
                     return self.end(Failure::Cancelled, shared);
                 }
@@ -125,6 +144,20 @@ impl<H: Host> Endpoint<H> {
             self.tidy();
         }
         self.count_silence(now, shared);
+    }
+
+    /// If the budget cannot pay, the probe is put off: for as long again as it has waited, so that
+    /// the timers of many paths do not crowd round each new token. None waits longer than TCP would.
+    fn pay_for_probe(&mut self, index: usize, now: Nanos, shared: &mut Shared<H>) -> bool {
+        let path = &mut self.paths[index];
+        // Goodbyes are few, and the process waits for them.
+        let Err(affordable_at) = (if self.has_said_goodbye { Ok(()) } else { shared.budget.spend(now) })
+        else {
+            return true;
+        };
+        let waited = now.saturating_sub(path.timer_start);
+        path.unaffordable_until = (now + waited).max(affordable_at).min(path.timer_start + SLOWEST_PROBES);
+        waited >= SLOWEST_PROBES
     }
 
     /// Moves a silent path's traffic once another path has answered. Without that proof the peer
@@ -154,6 +187,7 @@ impl<H: Host> Endpoint<H> {
         let wait = self.wait(&shared.config);
         match self.silence.count(wait, shared.config.peer_timeout, now) {
             Some(Alarm::GiveUp) => self.end(Failure::Unreachable, shared),
+            Some(Alarm::Warn) if self.removed && self.is_drained() => {}
             Some(Alarm::Warn) => {
                 let warning = self.explain_wait(wait, shared);
                 shared.warnings.push(warning);
@@ -170,7 +204,7 @@ impl<H: Host> Endpoint<H> {
         for path in &mut self.paths {
             path.evict(u16::MAX, |_| {});
             path.probe_due = if has_heard { !path.receipts.is_empty() } else { path.health == Health::Up };
-            path.probes = 0;
+            (path.probes, path.unaffordable_until) = (0, 0);
         }
         if !self.paths.iter().any(|path| path.probe_due) {
             self.end(Failure::Cancelled, shared);

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::Endpoint;
 use crate::protocol::credit::charge;
-use crate::protocol::host::{Host, Outlet};
+use crate::protocol::features::Features;
+use crate::protocol::host::{Handling, Host, Outlet};
 use crate::protocol::hotel::Guest;
 use crate::protocol::outbound::Gather;
 use crate::protocol::path::{Health, Path};
@@ -16,7 +17,8 @@ use crate::wire::{Ack, Head, Header, Kind, pair_key};
 /// With each frame's headers this stays within 64 KiB, which is what a segmentation offload takes
 /// whole, and a traffic shaper's usual burst. A shaper cuts a larger batch up, at a timer a frame.
 pub const BATCH_BYTES: usize = 64_000;
-const BATCH_PACKETS: usize = 64;
+/// The most that every kernel takes as one run.
+const BATCH_PACKETS: usize = 63;
 /// However large the window, an ACK is asked for this often, so that lent memory comes back soon.
 const MOST_UNASKED: u32 = 128 * charge(1472);
 /// A tail this short rides in its probe, which saves the recovery a round trip.
@@ -31,6 +33,14 @@ enum Body {
 }
 
 const NO_BODY: Body = Body::Chunk(0..0);
+
+/// The packets of a batch so far. The default is for one that travels alone, and plainly.
+#[derive(Default)]
+struct Batch {
+    features: Features,
+    /// How many full packets the next can join.
+    run: u8,
+}
 
 /// Whether a packet carries an ACK.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,12 +69,14 @@ impl<H: Host> Endpoint<H> {
         let is_only_path = self.paths.len() == 1;
         let Some(index) = self.pick_path(now, |rail| is_only_path || outlet.room(rail) > 0) else { return 0 };
         let room = self.room(index, outlet);
-        let path = &self.paths[index];
+        let path = &mut self.paths[index];
+        path.plan_flight(self.outbound.unposted(), shared.is_starved());
         let (size, window, rail) = (path.sizing.size(), path.window(), usize::from(path.local));
         let allowance = path.allowance(now);
         let may_probe = room > 1 && path.sizing.wants_probe(now);
         let room = room - usize::from(may_probe);
         let most = allowance.min(room).min(BATCH_BYTES / usize::from(size)).min(BATCH_PACKETS);
+        let mut batch = Batch { features: path.trials.in_use(shared.config.features), run: 0 };
         let (mut sent, mut has_resent) = (0, false);
         while sent < most && self.outbound.has_work() {
             // An ACK would cut a resent chunk in two and end the run, so it waits if new data is to follow.
@@ -97,7 +109,8 @@ impl<H: Host> Endpoint<H> {
                     || path.unasked >= MOST_UNASKED
                     || (has_run_dry && is_awaited)
             };
-            self.post_stretch(index, stretch, ack_now, now, shared, outlet);
+            let header = Header { ack_now, ..self.header(index, Kind::Segment, stretch.start, shared) };
+            self.post_stretch(index, header, stretch.end, &mut batch, now, shared, outlet);
         }
         self.complete_sends(shared);
         // Only a path that fills its packets needs to know how large they may be.
@@ -196,40 +209,55 @@ impl<H: Host> Endpoint<H> {
         shared.head.begin(shared.address.checksum || self.address.checksum);
         let path = &mut self.paths[index];
         if acking == Acking::Always || (acking == Acking::IfOwed && path.receipts.owes_ack()) {
+            let credits = &shared.rails[usize::from(path.local)].credits;
             let stream = Ack {
                 received: self.reorder.received(),
-                window: self.reorder.advertise(self.assembler.undelivered()),
-                credit: shared.rails[usize::from(path.local)].credits.grant(&path.claim),
+                window: self.reorder.advertise(shared.full_window(), self.assembler.undelivered()),
+                credit: credits.grant(&path.claim),
+                crowd: credits.crowd(),
                 ..Ack::default()
             };
             path.receipts.write_ack(stream, &mut shared.head, now);
         }
     }
 
-    /// Posts `stretch` in full segments, the first of which has been begun. Only the last may ask for an ACK.
+    /// Posts the stream from `header.offset` to `end` in full segments, the first of which has been
+    /// begun. Only the last may ask for an ACK.
     #[inline(always)]
+    #[expect(clippy::too_many_arguments, reason = "they are the state of one loop in its only caller")]
     fn post_stretch(
         &mut self,
         index: usize,
-        stretch: Range<u64>,
-        ack_now: bool,
+        mut header: Header,
+        end: u64,
+        batch: &mut Batch,
         now: Nanos,
         shared: &mut Shared<H>,
         outlet: &mut impl Outlet,
     ) {
-        let mut header = self.header(index, Kind::Segment, stretch.start, shared);
-        let (path, head, has_backlog) = (&mut self.paths[index], &mut shared.head, header.backlog);
+        let (path, head) = (&mut self.paths[index], &mut shared.head);
+        let Header { ack_now, backlog: has_backlog, .. } = header;
         let (size, checksummed) =
             (usize::from(path.sizing.size()), shared.address.checksum || self.address.checksum);
         loop {
-            let chunk = header.offset..stretch.end.min(header.offset + (size - head.size()) as u64);
-            header.ack_now = ack_now && chunk.end == stretch.end;
-            header.backlog = has_backlog || chunk.end < stretch.end;
+            let full = header.offset + (size - head.size()) as u64;
+            let chunk = header.offset..end.min(full);
+            header.ack_now = ack_now && chunk.end == end;
+            header.backlog = has_backlog || chunk.end < end;
             match self.outbound.slice(&chunk) {
-                Some(whole) => post(path, head, header, &[whole], now, outlet),
-                None => post_gathered(path, head, header, &self.outbound.gather(chunk.clone()), now, outlet),
+                Some(whole) => post(path, head, header, &[whole], batch, now, outlet),
+                None => post_gathered(
+                    path,
+                    head,
+                    header,
+                    &self.outbound.gather(chunk.clone()),
+                    batch,
+                    now,
+                    outlet,
+                ),
             }
-            if chunk.end == stretch.end {
+            batch.run = if batch.features.gso && chunk.end == full { batch.run + 1 } else { 0 };
+            if chunk.end == end {
                 return;
             }
             header.offset = chunk.end;
@@ -251,13 +279,14 @@ impl<H: Host> Endpoint<H> {
         let (offset, slices) = match body {
             Body::Chunk(chunk) => (chunk.start, self.outbound.gather(chunk)),
             Body::Padding(len) => (0, Gather::from_slice(&[&PADDING[..len]])),
-            Body::Address => (0, Gather::from_slice(&[&shared.address_bytes])),
+            Body::Address => (self.has_answered().into(), Gather::from_slice(&[&shared.address_bytes])),
         };
         post_gathered(
             &mut self.paths[index],
             &mut shared.head,
             Header { offset, ..header },
             &slices,
+            &Batch::default(),
             now,
             outlet,
         );
@@ -287,6 +316,7 @@ fn post(
     head: &mut Head,
     header: Header,
     body: &[&[u8]],
+    batch: &Batch,
     now: Nanos,
     outlet: &mut impl Outlet,
 ) {
@@ -295,8 +325,9 @@ fn post(
         &Header { behind: path.hotel.span(), number: path.hotel.next_number() as u32, ..header },
         body,
     );
+    let is_ect = batch.features.ecn;
     if let Some(route) = path.route {
-        outlet.post(path.local.into(), route, head, body);
+        outlet.post(path.local.into(), route, Handling { is_ect, joins_run: batch.run > 0 }, head, body);
     }
     if header.ack_now {
         path.unasked = 0;
@@ -304,7 +335,8 @@ fn post(
     if kind != Kind::Ack {
         let len = body.iter().map(|slice| slice.len()).sum::<usize>() as u16;
         let chunk_len = if kind == Kind::Segment { len } else { 0 };
-        path.check_in(Guest { kind, sent_at: now, offset, chunk_len, size: head.len() as u16 + len });
+        let (size, place_in_run) = (head.len() as u16 + len, batch.run + 1);
+        path.check_in(Guest { kind, sent_at: now, offset, chunk_len, size, is_ect, place_in_run });
     }
 }
 
@@ -315,8 +347,9 @@ fn post_gathered(
     head: &mut Head,
     header: Header,
     body: &[&[u8]],
+    batch: &Batch,
     now: Nanos,
     outlet: &mut impl Outlet,
 ) {
-    post(path, head, header, body, now, outlet);
+    post(path, head, header, body, batch, now, outlet);
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::protocol::time::{MICROSECOND, Nanos, SECOND};
-use crate::protocol::{Arrival, Config, Event, Host, Memory, Outlet, Peer, Transport};
+use crate::protocol::{Arrival, Config, Event, Handling, Host, Memory, Outlet, Peer, Transport};
 use crate::wire::{Address, Atomic, Packet, RailAddress, RailName};
 
 struct Zeros(usize);
@@ -33,7 +33,7 @@ impl Outlet for Vec<Vec<u8>> {
     fn room(&mut self, _: usize) -> usize {
         usize::MAX
     }
-    fn post(&mut self, _: usize, _: u64, head: &[u8], body: &[&[u8]]) {
+    fn post(&mut self, _: usize, _: u64, _: Handling, head: &[u8], body: &[&[u8]]) {
         self.push([head, &body.concat()].concat());
     }
 }

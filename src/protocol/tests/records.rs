@@ -53,12 +53,13 @@ proptest! {
     }
 
     #[test]
-    fn reorder_keeps_to_its_window_and_never_takes_it_back(steps in vec((1..2000usize, 0..2 * WINDOW), 1..30)) {
+    fn reorder_takes_what_any_of_its_windows_allowed_and_no_more(steps in vec((1..2000usize, 0..2 * WINDOW), 1..30)) {
         let (mut reorder, mut pool, mut limit) = (Reorder::default(), Pool::default(), WINDOW);
         for (len, undelivered) in steps {
             reorder.accept(reorder.received(), &vec![0; len], &mut pool, |_, _| {});
             limit = limit.max(reorder.received() + WINDOW.saturating_sub(undelivered));
-            prop_assert_eq!(reorder.received() + u64::from(reorder.advertise(undelivered)), limit);
+            prop_assert_eq!(u64::from(reorder.advertise(WINDOW, undelivered)), WINDOW.saturating_sub(undelivered));
+            prop_assert_ne!(reorder.accept(limit - 1, &[0], &mut pool, |_, _| {}), Verdict::NoRoom);
             for offset in [limit - 1, limit, u64::MAX] {
                 prop_assert_eq!(reorder.accept(offset, &[0; 2], &mut pool, |_, _| {}), Verdict::NoRoom);
             }

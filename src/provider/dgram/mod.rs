@@ -115,8 +115,15 @@ impl AnyEndpoint for Endpoint {
     }
 }
 
+/// What the extension's flags say of a send.
+#[derive(Clone, Copy)]
+struct Run {
+    segment: usize,
+    is_ect: bool,
+}
+
 impl Endpoint {
-    /// With a `segment` size, `parts` are a run of datagrams. `flags` are final: the endpoint's own
+    /// With `run`, `parts` are a run of datagrams. `flags` are final: the endpoint's own
     /// have been added.
     ///
     /// # Safety
@@ -125,7 +132,7 @@ impl Endpoint {
     unsafe fn send(
         &self,
         parts: &[iovec],
-        segment: Option<usize>,
+        run: Option<Run>,
         route: fi_addr_t,
         context: *mut c_void,
         flags: u64,
@@ -134,9 +141,12 @@ impl Endpoint {
         let cq = self.transmit.cq()?;
         let mut sender = self.sender.borrow_mut();
         let is_last = flags & (FI_MORE | FI_INJECT) != FI_MORE;
+        let segment = run.map(|run| run.segment);
         let queued = self.admit(&mut sender, cq, parts, segment, flags).and_then(|bytes| {
             let (segment, report) = (segment.unwrap_or(bytes).min(bytes), flags & FI_COMPLETION != 0);
-            let post = Post { route, to: av.name(route)?, parts, bytes, segment, context, report };
+            let (to, may_join) = (av.name(route)?, run.is_none());
+            let clears_ect = run.is_some_and(|run| !run.is_ect) && self.socket.is_ect();
+            let post = Post { route, to, parts, bytes, segment, may_join, clears_ect, context, report };
             // SAFETY: the send completes here or in a flush, and an injected one is flushed below.
             unsafe {
                 if !(is_last && sender.send_alone(&self.socket, &post, cq)) {
@@ -169,7 +179,7 @@ impl Endpoint {
             _ => parts.iter().fold(0, |len, part| part.iov_len.saturating_add(len)),
         };
         let fits = segment.map_or(len <= self.max_datagram, |segment| {
-            segment <= self.max_datagram && len <= RUN_BYTES.min(segment * RUN_DATAGRAMS)
+            segment <= self.max_datagram && len <= RUN_BYTES.clamp(segment, segment * RUN_DATAGRAMS)
         });
         require(fits, Errno(FI_EMSGSIZE))?;
         if !sender.has_room() {

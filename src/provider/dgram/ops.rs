@@ -6,9 +6,9 @@ use std::ptr;
 use libc::iovec;
 use libfabric_sys::*;
 
-use super::Endpoint;
+use super::{Endpoint, Run};
 use crate::provider::endpoint::{cm_ops, enter, ep_ops, fid_ops};
-use crate::provider::extension::{self, Reading, SEND_RUN, SocketStatus};
+use crate::provider::extension::{self, Reading, SEND_NOT_ECT, SEND_RUN, SocketStatus};
 use crate::provider::object::{Errno, Object, UNSUPPORTED, array, require, status_of, table, unsupported};
 
 static FID_OPS: fi_ops = fi_ops { ops_open: Some(ops_open), ..fid_ops::<Endpoint>() };
@@ -30,6 +30,7 @@ static EXTENSION: extension::Ops = extension::Ops {
     sense_congestion,
     set_reading,
     status,
+    invite_marks,
 };
 
 pub fn header(context: *mut c_void) -> fid_ep {
@@ -115,9 +116,14 @@ unsafe extern "C" fn sendmsg(ep: *mut fid_ep, msg: *const fi_msg, flags: u64) ->
     unsafe {
         let fi_msg { msg_iov, iov_count, addr, context, data, .. } = *msg;
         let send = |ep: &Endpoint| {
-            let segment = (flags & SEND_RUN != 0).then_some(data as usize);
-            let flags = ep.transmit.flags(Some(flags & !SEND_RUN));
-            ep.send(array(msg_iov, iov_count), segment, addr, context, flags)
+            let run = (flags & SEND_RUN != 0)
+                .then_some(Run { segment: data as usize, is_ect: flags & SEND_NOT_ECT == 0 });
+            let flags = ep.transmit.flags(Some(if run.is_some() {
+                flags & !(SEND_RUN | SEND_NOT_ECT)
+            } else {
+                flags
+            }));
+            ep.send(array(msg_iov, iov_count), run, addr, context, flags)
         };
         enter(ep, send) as isize
     }
@@ -146,12 +152,32 @@ unsafe extern "C" fn ops_open(
 
 unsafe extern "C" fn set_socket_buffer(ep: *mut fid_ep, bytes: usize) -> c_int {
     // SAFETY: `ep` is the endpoint that gave out this table.
-    unsafe { enter(ep, |ep: &Endpoint| ep.socket.set_buffers(bytes)) }
+    unsafe {
+        enter(ep, |ep: &Endpoint| {
+            ep.socket.set_buffers(bytes);
+            Ok(())
+        })
+    }
 }
 
 unsafe extern "C" fn sense_congestion(ep: *mut fid_ep) -> c_int {
     // SAFETY: `ep` is the endpoint that gave out this table.
-    unsafe { enter(ep, |ep: &Endpoint| ep.socket.sense_congestion()) }
+    unsafe {
+        enter(ep, |ep: &Endpoint| {
+            ep.socket.sense_congestion();
+            Ok(())
+        })
+    }
+}
+
+unsafe extern "C" fn invite_marks(ep: *mut fid_ep) -> c_int {
+    // SAFETY: `ep` is the endpoint that gave out this table.
+    unsafe {
+        enter(ep, |ep: &Endpoint| {
+            ep.socket.invite_marks();
+            Ok(())
+        })
+    }
 }
 
 unsafe extern "C" fn set_reading(ep: *mut fid_ep, reading: Reading) -> c_int {
@@ -164,7 +190,7 @@ unsafe extern "C" fn status(ep: *mut fid_ep, out: *mut SocketStatus) -> c_int {
     unsafe {
         enter(ep, |ep: &Endpoint| {
             let (gso, gro) = (ep.sender.borrow().gso(), ep.receiver.borrow().gro());
-            out.write(SocketStatus { receive_buffer: ep.socket.receive_buffer()?, gso, gro });
+            out.write(SocketStatus { receive_buffer: ep.socket.receive_buffer(), gso, gro });
             Ok(())
         })
     }

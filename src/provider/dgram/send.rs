@@ -2,13 +2,14 @@
 
 use std::ffi::{c_uint, c_void};
 use std::os::fd::RawFd;
+use std::sync::Once;
 use std::{mem, ptr};
 
 use libc::{iovec, mmsghdr, msghdr};
 use libfabric_sys::*;
 
 use super::shortcuts::Shortcuts;
-use super::socket::{Socket, outcome};
+use super::socket::{NotEct, Socket, outcome};
 use crate::provider::cq::{Completions, Cq};
 use crate::provider::extension::{RUN_BYTES, RUN_DATAGRAMS};
 use crate::provider::object::{Errno, Result, array};
@@ -24,6 +25,10 @@ pub struct Post<'a> {
     pub bytes: usize,
     /// The size of each datagram but the last: at most `bytes`, and at most 65535.
     pub segment: usize,
+    /// It may become one more segment of the post before it.
+    pub may_join: bool,
+    /// It is not ECN-capable, although the socket is.
+    pub clears_ect: bool,
     pub context: *mut c_void,
     /// Whether success is reported. Failure always is.
     pub report: bool,
@@ -51,12 +56,21 @@ struct SegmentSize {
     padding: [u8; 6],
 }
 
+/// A message's control messages. It passes on those that it needs.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Control {
+    segment: SegmentSize,
+    not_ect: NotEct,
+}
+
 /// Datagrams for one destination that the kernel takes as one. All but the last are of one size.
 #[derive(Clone, Copy)]
 struct Message {
     route: fi_addr_t,
     to: SocketName,
-    segment: SegmentSize,
+    control: Control,
+    clears_ect: bool,
     datagrams: usize,
     bytes: usize,
     first_iov: usize,
@@ -231,8 +245,14 @@ impl Sender {
     fn finish_message(&mut self, socket: &Socket, failure: Option<Errno>, completions: &mut Completions) {
         let Message { route, to, datagrams, .. } = self.messages[self.messages_done];
         if self.trial == Some(self.messages_done) && failure.is_none() && mem::take(&mut self.gso) {
-            let to = to.address().ip();
-            log::info!("the route to {to} refuses UDP segmentation offload; sending without it");
+            static WARNED: Once = Once::new();
+            let (from, to) = (socket.name.address().ip(), to.address().ip());
+            WARNED.call_once(|| {
+                log::warn!(
+                    "the route from {from} to {to} refuses UDP segmentation offload. Going on without GSO, \
+                     which is slower. Try `ethtool -K INTERFACE tx on`, or turn the `gso` setting off."
+                );
+            });
         }
         for position in self.datagrams_done..self.datagrams_done + datagrams {
             let posted = self.posted.get(self.posted_done).filter(|posted| posted.position == position);
@@ -276,10 +296,11 @@ impl Sender {
     fn split_message(&mut self) {
         self.copy_rest();
         let whole = self.messages[self.messages_done];
-        let singles = datagrams_of(self.iovs[whole.first_iov], whole.segment.bytes.into()).map(|datagram| {
-            self.iovs.push(datagram);
-            Message { datagrams: 1, bytes: datagram.iov_len, first_iov: self.iovs.len() - 1, ..whole }
-        });
+        let singles =
+            datagrams_of(self.iovs[whole.first_iov], whole.control.segment.bytes.into()).map(|datagram| {
+                self.iovs.push(datagram);
+                Message { datagrams: 1, bytes: datagram.iov_len, first_iov: self.iovs.len() - 1, ..whole }
+            });
         self.messages.splice(self.messages_done..=self.messages_done, singles);
         self.trial = Some(self.messages_done);
     }
@@ -295,8 +316,10 @@ fn datagrams_of(run: iovec, segment: usize) -> impl Iterator<Item = iovec> {
 impl Message {
     /// Whether a posted datagram can be one more segment of this message.
     fn takes(&self, post: &Post<'_>) -> bool {
-        let segment = usize::from(self.segment.bytes);
-        self.route == post.route
+        let segment = usize::from(self.control.segment.bytes);
+        post.may_join
+            && !self.clears_ect
+            && self.route == post.route
             && (1..=segment).contains(&post.bytes)
             && self.bytes == self.datagrams * segment
             && self.datagrams < RUN_DATAGRAMS
@@ -311,12 +334,22 @@ impl Message {
         header.cmsg_level = libc::SOL_UDP;
         header.cmsg_type = libc::UDP_SEGMENT;
         let segment = SegmentSize { header, bytes: post.segment as u16, padding: [0; 6] };
-        Message { route: post.route, to: post.to, segment, datagrams: 0, bytes: 0, first_iov, iovs: 0 }
+        let (control, clears_ect) = (Control { segment, not_ect: NotEct::new(&post.to) }, post.clears_ect);
+        Message {
+            route: post.route,
+            to: post.to,
+            control,
+            clears_ect,
+            datagrams: 0,
+            bytes: 0,
+            first_iov,
+            iovs: 0,
+        }
     }
 
     #[inline(always)]
     fn is_segmented(&self) -> bool {
-        self.bytes > self.segment.bytes.into()
+        self.bytes > self.control.segment.bytes.into()
     }
 
     /// What to tell the kernel of the destination: nothing, or it would look the route up again.
@@ -338,7 +371,7 @@ impl Message {
         let fd = shortcut.unwrap_or(socket.fd());
         // SAFETY: the caller's promise; the rest points into `self`.
         outcome(unsafe {
-            if self.iovs == 1 && !self.is_segmented() {
+            if self.iovs == 1 && !self.is_segmented() && !self.clears_ect {
                 let (iovec { iov_base, iov_len }, (to, to_len)) =
                     (iovs[self.first_iov], self.destination(shortcut));
                 libc::syscall(libc::SYS_sendto, fd, iov_base, iov_len, 0, to, to_len)
@@ -356,9 +389,11 @@ impl Message {
         (header.msg_name, header.msg_namelen) = (to.cast_mut().cast(), to_len as _);
         header.msg_iov = iovs[self.first_iov..].as_ptr().cast_mut();
         header.msg_iovlen = self.iovs as _;
-        if self.is_segmented() {
-            header.msg_control = (&raw const self.segment).cast_mut().cast();
-            header.msg_controllen = size_of::<SegmentSize>() as _;
+        let start = if self.is_segmented() { 0 } else { size_of::<SegmentSize>() };
+        let end = if self.clears_ect { size_of::<Control>() } else { size_of::<SegmentSize>() };
+        if start < end {
+            header.msg_control = (&raw const self.control).cast_mut().wrapping_byte_add(start).cast();
+            header.msg_controllen = (end - start) as _;
         }
         header
     }

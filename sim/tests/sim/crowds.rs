@@ -1,0 +1,123 @@
+//! Many hosts, some of them slow. Those who wait must not bury them.
+
+use seqlane::protocol::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
+use seqlane_sim::{Faults, HostSpec, Link, Mode, Net, World};
+
+use crate::{KIB, finish, star};
+
+const PAUSE: Nanos = 100 * MILLISECOND;
+
+/// Returns how long the messages took.
+#[track_caller]
+fn exchange(world: &mut World, flows: &[(usize, usize)], len: usize) -> Nanos {
+    let (start, count) = (world.now(), world.deliveries().len() + flows.len());
+    flows.iter().for_each(|&(from, to)| world.send(from, to, len, Mode::Lent).unwrap());
+    assert!(world.run_until_delivered(count, 10 * SECOND));
+    world.now() - start
+}
+
+#[track_caller]
+fn finish_quietly(world: &mut World) {
+    finish(world);
+    (0..world.hosts()).for_each(|host| assert_eq!(world.warnings(host), [""; 0]));
+}
+
+/// Each host sends to eight others, and to host 0 as in a reduction. In each round another hundred
+/// hosts pause, host 0 among them.
+#[test]
+fn two_thousand_hosts_stay_stable_while_some_pause() {
+    const HOSTS: usize = 2048;
+    let mut world = World::new(&Net::fat_tree(HOSTS, Link::gigabits(25)).unwrap(), HostSpec::default(), 1);
+    let neighbours = |from: usize| (0..8).map(move |step| (from + (1 << step)) % HOSTS).chain([0]);
+    let flows: Vec<_> = (1..HOSTS).flat_map(|from| neighbours(from).map(move |to| (from, to))).collect();
+    exchange(&mut world, &flows, 4 * KIB);
+    let calm = exchange(&mut world, &flows, 4 * KIB);
+    let mut rng = fastrand::Rng::with_seed(1);
+    for round in 0..3 {
+        let before = world.total_counters();
+        (0..100).for_each(|nth| world.pause(if nth == 0 { 0 } else { rng.usize(..HOSTS) }, PAUSE));
+        let time = exchange(&mut world, &flows, 4 * KIB);
+        let after = world.total_counters();
+        let probes = after.probes_sent - before.probes_sent;
+        let resent = after.segments_resent - before.segments_resent;
+        let segments = after.segments_sent - before.segments_sent;
+        println!(
+            "round {round}: {time} ns, calm {calm}; {segments} segments, {resent} resent, {probes} probes"
+        );
+        // What host 0's socket dropped waits for a probe, which in such a crowd can take 250 ms.
+        assert!(time < 4 * PAUSE && probes < segments / 2 && resent < segments / 10);
+    }
+    let again = exchange(&mut world, &flows, 4 * KIB);
+    assert!(again < 2 * calm, "{again} ns, after {calm}");
+    finish_quietly(&mut world);
+}
+
+#[test]
+fn a_slow_host_is_not_buried_by_its_senders() {
+    let spec =
+        HostSpec { receive_cost: 50 * MICROSECOND, send_cost: 50 * MICROSECOND, ..HostSpec::default() };
+    let mut world = World::new(&Net::star(64, 1, Link::gigabits(10)), spec, 1);
+    let flows: Vec<_> = (1..64).map(|from| (from, 0)).collect();
+    exchange(&mut world, &flows, 4 * KIB);
+    for _ in 0..10 {
+        world.pause(0, PAUSE);
+        let time = exchange(&mut world, &flows, 4 * KIB);
+        assert!(time < 2 * PAUSE, "{time} ns");
+    }
+    finish_quietly(&mut world);
+    let probes = world.total_counters().probes_sent;
+    assert!(probes < 63 * 10 * 10, "{probes}");
+}
+
+#[test]
+fn all_the_probes_of_a_host_share_one_budget() {
+    let mut world = star(200, 1, 10, 1);
+    let flows: Vec<_> = (1..200).map(|to| (0, to)).collect();
+    exchange(&mut world, &flows, 8);
+    world.run_for(SECOND);
+    let before = world.counters(0, 0).probes_sent;
+    (1..200).for_each(|host| world.pause(host, 2 * PAUSE));
+    exchange(&mut world, &flows, 8);
+    let probes = world.counters(0, 0).probes_sent - before;
+    assert!((1..500).contains(&probes), "{probes}");
+    finish_quietly(&mut world);
+}
+
+#[test]
+fn a_spent_budget_delays_no_recovery_much_longer_than_tcp_would() {
+    let mut world = star(200, 1, 10, 1);
+    let flows: Vec<_> = (1..200).map(|to| (0, to)).collect();
+    exchange(&mut world, &flows, 8);
+    (2..200).for_each(|host| world.pause(host, 3 * SECOND));
+    flows[1..].iter().for_each(|&(from, to)| world.send(from, to, 8, Mode::Copied).unwrap());
+    world.run_for(SECOND);
+    world.set_faults(Faults::loss(1.0));
+    world.send(0, 1, 8, Mode::Copied).unwrap();
+    world.run_for(10 * MICROSECOND);
+    world.set_faults(Faults::default());
+    assert!(world.drops() > 0 && world.run_until_delivered(flows.len() + 1, 251 * MILLISECOND));
+    finish_quietly(&mut world);
+}
+
+/// Small sockets, and hosts that notice a packet only after milliseconds.
+#[test]
+fn starved_hosts_take_turns_and_overflow_no_socket() {
+    for loss in [0.0, 0.01] {
+        let spec =
+            HostSpec { wake_time: MILLISECOND, scheduling_delay: 8 * MILLISECOND, ..HostSpec::default() };
+        let mut world = World::new(&Net::star(32, 1, Link::gigabits(100)), spec, 1);
+        world.set_faults(Faults::loss(loss));
+        let flows: Vec<_> =
+            (0..32 * 32).map(|pair| (pair / 32, pair % 32)).filter(|(from, to)| from != to).collect();
+        exchange(&mut world, &flows, 4 * KIB);
+        let time = exchange(&mut world, &flows, 64 * KIB);
+        finish_quietly(&mut world);
+        let (drops, counters) =
+            ((0..32).map(|host| world.socket_drops(host)).sum::<u64>(), world.total_counters());
+        assert!(
+            time < SECOND && drops < counters.segments_sent / 100,
+            "{time} ns, {drops} drops, {counters}"
+        );
+        assert_eq!(counters.segments_resent > drops, loss > 0.0, "{drops} drops, {counters}");
+    }
+}
