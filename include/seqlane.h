@@ -64,15 +64,21 @@ typedef uint64_t seqlane_peer_t;
  * idle, until it is removed, so its death is reported even if we only wait for it. */
 typedef void (*seqlane_peer_end_fn)(void *arg, seqlane_peer_t peer, int status, const char *report);
 
+/* Says that `peer` has kept us waiting for `milliseconds`: after about a second, and then a few times a
+ * second until it answers, ends or is kept. With this callback, a peer that has been warned of is given
+ * up only while seqlane_progress is being called, so there is always a chance to hand it over. */
+typedef void (*seqlane_silence_fn)(void *arg, seqlane_peer_t peer, uint64_t milliseconds);
+
 /* Zero it, set `size` to its sizeof, and fill in what you need. Later versions may add fields. */
 struct seqlane_options {
     size_t size;
     const char *name;                /* how messages call this process, such as "rank 3" */
     const char *const *settings;     /* name, value, name, value, ..., NULL; these beat SEQLANE_* variables */
     seqlane_peer_end_fn on_peer_end; /* if NULL, failures are logged as warnings */
-    void *arg;                       /* for on_peer_end */
+    void *arg;                       /* for on_peer_end and on_silence */
     uint64_t rank;                   /* what the static path policies spread by */
     uint64_t flags;                  /* 0, or SEQLANE_KEEP_SILENT_PEERS */
+    seqlane_silence_fn on_silence;   /* may be NULL */
 };
 
 enum {
@@ -185,6 +191,28 @@ int seqlane_fetch_add(seqlane_t *context, seqlane_peer_t peer, uint64_t key, uin
                       uint64_t *old, seqlane_done_fn done, void *arg);
 int seqlane_compare_swap(seqlane_t *context, seqlane_peer_t peer, uint64_t key, uint64_t offset,
                          uint64_t compare, uint64_t value, uint64_t *old, seqlane_done_fn done, void *arg);
+
+/* ---- Handing a peer over ----
+ *
+ * Where datagrams have stopped passing, a caller with another way to the peer can finish what is in
+ * flight over that. Each end hands the other over, and takes the other's pieces. Every fragment is
+ * still delivered once, whole and in order. */
+
+/* `piece` is opaque, at most 32 KiB long, and lives for the call. It is as secret as an address. */
+typedef void (*seqlane_carry_fn)(void *arg, const void *piece, size_t length);
+
+/* Ends all datagrams to and from `peer` for good, with no call of on_peer_end and no wait at close.
+ * Before it returns, it passes all that the peer has not acknowledged to `carry`, in one piece or more.
+ * Pending sends then complete. Later ones fail with SEQLANE_ERR_UNREACHABLE, as does a second call.
+ * Fails with SEQLANE_ERR_ARGUMENT while a one-sided operation of ours on the peer is pending.
+ *
+ * With a NULL `carry` it gives up on a peer that is known to be dead: all that is pending fails. */
+int seqlane_hand_over(seqlane_t *context, seqlane_peer_t peer, seqlane_carry_fn carry, void *arg);
+
+/* Takes the next piece from `peer`, which must have been handed over here too. Its fragments are
+ * delivered by seqlane_progress. Fails with SEQLANE_ERR_ARGUMENT for another pair's piece, or one that
+ * comes too early; and with SEQLANE_ERR_CORRUPT, for good, if its contents make no sense. */
+int seqlane_take_piece(seqlane_t *context, seqlane_peer_t peer, const void *piece, size_t length);
 
 /* ---- Settings and counters ---- */
 

@@ -54,6 +54,7 @@ void btl_seqlane_peers_finalize(void);
 int btl_seqlane_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, endpoint_t **endpoints,
                           opal_bitmap_t *reachable);
 int btl_seqlane_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, endpoint_t **endpoints);
+endpoint_t *btl_seqlane_add_proc(opal_proc_t *proc);
 void btl_seqlane_stop_asking(opal_proc_t *proc, seqlane_peer_t peer);
 opal_proc_t *btl_seqlane_proc_of(seqlane_peer_t peer);
 
@@ -61,9 +62,17 @@ opal_proc_t *btl_seqlane_proc_of(seqlane_peer_t peer);
 int btl_seqlane_reach_init(void);
 void btl_seqlane_reach_finalize(void);
 void btl_seqlane_prove(size_t count, opal_proc_t **procs, endpoint_t **endpoints);
+bool btl_seqlane_may_detour(const opal_proc_t *proc);
+void btl_seqlane_warn_of_detour(const opal_proc_t *proc);
+
+/* handover.c */
+int btl_seqlane_handover_init(void);
+void btl_seqlane_handover_finalize(void);
+void btl_seqlane_on_silence(void *arg, seqlane_peer_t peer, uint64_t silent_ms);
+void btl_seqlane_on_note(const void *data, size_t length);
 
 /* detour.c. Call prepare before accepting any process of another host, which may take a detour to us.
- * send_by_detour returns what btl_send does. */
+ * send_by_detour returns what btl_send does. Notes are copied, and reach on_note in order. */
 typedef struct detour detour_t;
 extern bool btl_seqlane_has_detours;
 int btl_seqlane_detours_init(void);
@@ -72,6 +81,7 @@ void btl_seqlane_detours_finalize(void);
 void btl_seqlane_add_detour(opal_proc_t *proc, endpoint_t *endpoint);
 const detour_t *btl_seqlane_find_detour(endpoint_t *endpoint);
 int btl_seqlane_send_by_detour(const detour_t *detour, mca_btl_base_descriptor_t *descriptor, mca_btl_base_tag_t tag);
+bool btl_seqlane_send_note(opal_proc_t *proc, const void *head, size_t head_length, const void *body, size_t length);
 
 static inline const detour_t *btl_seqlane_detour_to(endpoint_t *endpoint) {
     return OPAL_UNLIKELY(btl_seqlane_has_detours) ? btl_seqlane_find_detour(endpoint) : NULL;
@@ -125,6 +135,8 @@ void btl_seqlane_deliver(endpoint_t *endpoint, mca_btl_base_tag_t tag, const voi
 void btl_seqlane_one_sided_attach(mca_btl_base_module_t *btl);
 int btl_seqlane_one_sided_init(void);
 void btl_seqlane_one_sided_finalize(void);
+bool btl_seqlane_has_regions(void);
+_Noreturn void btl_seqlane_abort_window(void);
 
 /* region_lock.c. see_add returns the bits to clear in the value that the addition fetches. */
 extern bool btl_seqlane_follows_region_lock;

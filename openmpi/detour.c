@@ -11,7 +11,7 @@
 #include "opal/class/opal_hash_table.h"
 
 /* ob1's tags travel in the range that is left to users. Other senders answer through btl/tcp itself. */
-enum { PML_TAGS = 0x20, TAG_SHIFT = MCA_BTL_TAG_USR };
+enum { PML_TAGS = 0x20, TAG_SHIFT = MCA_BTL_TAG_USR, NOTE_TAG = MCA_BTL_TAG_PML + PML_TAGS + TAG_SHIFT };
 
 struct detour {
     mca_btl_base_module_t *tcp;
@@ -46,7 +46,7 @@ static size_t largest_fragment(const mca_btl_base_module_t *tcp) {
     return tcp->btl_max_send_size > tcp->btl_eager_limit ? tcp->btl_max_send_size : tcp->btl_eager_limit;
 }
 
-void btl_seqlane_add_detour(opal_proc_t *proc, endpoint_t *ours) {
+static detour_t fastest_way(opal_proc_t *proc) {
     /* btl/tcp has a module for each interface. */
     detour_t fastest = {0};
     mca_btl_base_selected_module_t *item;
@@ -56,7 +56,13 @@ void btl_seqlane_add_detour(opal_proc_t *proc, endpoint_t *ours) {
         way.tcp->btl_add_procs(way.tcp, 1, &proc, &way.endpoint, NULL);
         if (way.endpoint && (!fastest.tcp || way.tcp->btl_bandwidth > fastest.tcp->btl_bandwidth)) fastest = way;
     }
-    if (!fastest.tcp || btl_seqlane_detour_to(ours)) return;
+    return fastest;
+}
+
+void btl_seqlane_add_detour(opal_proc_t *proc, endpoint_t *ours) {
+    if (btl_seqlane_detour_to(ours)) return;
+    detour_t fastest = fastest_way(proc);
+    if (!fastest.tcp) return;
     mca_btl_base_module_t *btl = &btl_seqlane_module;
     size_t largest = largest_fragment(fastest.tcp);
     if (btl->btl_eager_limit > largest) btl->btl_eager_limit = largest;
@@ -66,7 +72,11 @@ void btl_seqlane_add_detour(opal_proc_t *proc, endpoint_t *ours) {
     if (!detour) btl_seqlane_abort("out of memory");
     *detour = fastest;
     pthread_mutex_lock(&lock);
-    int status = opal_hash_table_set_value_uint64(&detours, peer_of(ours), detour);
+    /* Another thread may have been first. */
+    void *earlier = NULL;
+    opal_hash_table_get_value_uint64(&detours, peer_of(ours), &earlier);
+    if (earlier) free(detour);
+    int status = earlier ? OPAL_SUCCESS : opal_hash_table_set_value_uint64(&detours, peer_of(ours), detour);
     btl_seqlane_has_detours = true;
     pthread_mutex_unlock(&lock);
     if (status != OPAL_SUCCESS) btl_seqlane_abort("out of memory");
@@ -109,6 +119,28 @@ int btl_seqlane_send_by_detour(const detour_t *detour, mca_btl_base_descriptor_t
     return status;
 }
 
+static void on_note_sent(mca_btl_base_module_t *tcp, endpoint_t *endpoint, mca_btl_base_descriptor_t *note, int status) {
+    (void)tcp, (void)endpoint, (void)note;
+    if (status != OPAL_SUCCESS && btl_seqlane_context)
+        btl_seqlane_complain("btl/tcp has lost a message for a peer that is silent over UDP too");
+}
+
+bool btl_seqlane_send_note(opal_proc_t *proc, const void *head, size_t head_length, const void *body, size_t length) {
+    detour_t way = fastest_way(proc);
+    mca_btl_base_module_t *tcp = way.tcp;
+    if (!tcp) return false;
+    mca_btl_base_descriptor_t *note =
+        tcp->btl_alloc(tcp, way.endpoint, MCA_BTL_NO_ORDER, head_length + length, MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
+    if (!note) return false;
+    char *bytes = note->des_segments->seg_addr.pval;
+    memcpy(bytes, head, head_length);
+    if (length > 0) memcpy(bytes + head_length, body, length);
+    note->des_cbfunc = on_note_sent;
+    int status = tcp->btl_send(tcp, way.endpoint, note, NOTE_TAG);
+    if (status < 0) tcp->btl_free(tcp, note);
+    return status >= 0;
+}
+
 #if OPAL_MAJOR_VERSION >= 5
 static void on_arrival(mca_btl_base_module_t *tcp, const mca_btl_base_receive_descriptor_t *carrier) {
     mca_btl_base_tag_t tag = carrier->tag;
@@ -118,12 +150,15 @@ static void on_arrival(mca_btl_base_module_t *tcp, mca_btl_base_tag_t tag, mca_b
     (void)arg;
 #endif
     (void)tcp;
-    btl_seqlane_deliver(NULL, tag - TAG_SHIFT, carrier->des_segments->seg_addr.pval, carrier->des_segments->seg_len);
+    const mca_btl_base_segment_t *segment = carrier->des_segments;
+    if (tag == NOTE_TAG) btl_seqlane_on_note(segment->seg_addr.pval, segment->seg_len);
+    else btl_seqlane_deliver(NULL, tag - TAG_SHIFT, segment->seg_addr.pval, segment->seg_len);
 }
 
 int btl_seqlane_detours_init(void) {
     for (int tag = MCA_BTL_TAG_PML; tag < MCA_BTL_TAG_PML + PML_TAGS; tag++)
         mca_btl_base_active_message_trigger[tag + TAG_SHIFT].cbfunc = on_arrival;
+    mca_btl_base_active_message_trigger[NOTE_TAG].cbfunc = on_arrival;
     btl_seqlane_has_detours = false;
     OBJ_CONSTRUCT(&detours, opal_hash_table_t);
     return opal_hash_table_init(&detours, 16);

@@ -118,6 +118,9 @@ static int send_descriptor(mca_btl_base_module_t *btl, endpoint_t *endpoint, mca
         waiting = endpoint;
         return OPAL_SUCCESS;
     }
+    /* Another thread has just handed the peer over. */
+    if (status < 0 && (detour = btl_seqlane_find_detour(endpoint)))
+        return btl_seqlane_send_by_detour(detour, descriptor, tag);
     if (status < 0 && (status = btl_seqlane_check(status)) != OPAL_SUCCESS) return status;
     btl_seqlane_finish(descriptor, descriptor->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK, OPAL_SUCCESS);
     return 1;

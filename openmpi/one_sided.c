@@ -31,6 +31,15 @@ typedef struct {
 } operation_t;
 
 static opal_free_list_t registrations, operations;
+static size_t region_count;
+
+bool btl_seqlane_has_regions(void) { return __atomic_load_n(&region_count, __ATOMIC_RELAXED) > 0; }
+
+void btl_seqlane_abort_window(void) {
+    btl_seqlane_abort("a window includes a host that does not answer over UDP, and osc/rdma cannot use TCP "
+                      "for it. Allow UDP, or leave windows to Open MPI: --mca btl_seqlane_one_sided off, with "
+                      "--mca osc pt2pt under 4.1.");
+}
 
 static handle_t *register_mem(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *base, size_t size,
                               uint32_t flags) {
@@ -48,8 +57,10 @@ static handle_t *register_mem(mca_btl_base_module_t *btl, endpoint_t *endpoint, 
                       (flags & MCA_BTL_REG_FLAG_REMOTE_WRITE ? SEQLANE_ALLOW_PUT : 0) |
                       (flags & MCA_BTL_REG_FLAG_REMOTE_ATOMIC ? SEQLANE_ALLOW_ATOMIC : 0);
     registration->handle.base = (uintptr_t)base;
-    if (seqlane_register(btl_seqlane_context, base, size, rights, &registration->handle.key) == SEQLANE_OK)
+    if (seqlane_register(btl_seqlane_context, base, size, rights, &registration->handle.key) == SEQLANE_OK) {
+        __atomic_add_fetch(&region_count, 1, __ATOMIC_RELAXED);
         return &registration->handle;
+    }
     opal_free_list_return(&registrations, &registration->super);
     return NULL;
 }
@@ -58,16 +69,14 @@ static int deregister_mem(mca_btl_base_module_t *btl, handle_t *handle) {
     (void)btl;
     if (!btl_seqlane_context) return OPAL_SUCCESS;
     btl_seqlane_check(seqlane_deregister(btl_seqlane_context, handle->key));
+    __atomic_sub_fetch(&region_count, 1, __ATOMIC_RELAXED);
     opal_free_list_return(&registrations, (opal_free_list_item_t *)((char *)handle - offsetof(registration_t, handle)));
     return OPAL_SUCCESS;
 }
 
 static operation_t *begin(endpoint_t *endpoint, void *local_address, handle_t *local_handle,
                           mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
-    if (btl_seqlane_detour_to(endpoint))
-        btl_seqlane_abort("this window includes a host that does not answer over UDP, and osc/rdma cannot use TCP "
-                          "for it. Allow UDP, or leave windows to Open MPI: --mca btl_seqlane_one_sided off, with "
-                          "--mca osc pt2pt under 4.1.");
+    if (btl_seqlane_detour_to(endpoint)) btl_seqlane_abort_window();
     operation_t *operation = (operation_t *)opal_free_list_get(&operations);
     if (!operation) btl_seqlane_abort("out of memory");
     operation->endpoint = endpoint;
@@ -218,6 +227,7 @@ void btl_seqlane_one_sided_attach(mca_btl_base_module_t *btl) {
 
 int btl_seqlane_one_sided_init(void) {
     btl_seqlane_region_lock_init();
+    region_count = 0;
     int status = free_list_init(&registrations, sizeof(registration_t), 64);
     return status != OPAL_SUCCESS ? status : free_list_init(&operations, sizeof(operation_t), 64);
 }

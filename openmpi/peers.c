@@ -27,7 +27,7 @@ opal_proc_t *btl_seqlane_proc_of(seqlane_peer_t peer) {
 }
 
 /* NULL where the process has no seqlane, or no network in common with us: another BTL may serve it. */
-static endpoint_t *add_proc(opal_proc_t *proc) {
+endpoint_t *btl_seqlane_add_proc(opal_proc_t *proc) {
     size_t length = 0;
     void *address = btl_seqlane_fetch_address(proc, &length);
     if (!address) return NULL;
@@ -40,7 +40,7 @@ static endpoint_t *add_proc(opal_proc_t *proc) {
 /* Only removal ends seqlane_probe's asking, and the peer has to stay valid. */
 void btl_seqlane_stop_asking(opal_proc_t *proc, seqlane_peer_t peer) {
     seqlane_remove_peer(btl_seqlane_context, peer);
-    add_proc(proc);
+    btl_seqlane_add_proc(proc);
 }
 
 /* Our own process and its neighbours are added too. Faster BTLs send to them, but osc/rdma needs one
@@ -50,7 +50,7 @@ int btl_seqlane_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t 
     (void)btl;
     /* The other components are not all loaded at init. */
     btl_seqlane_windows_decide();
-    for (size_t i = 0; i < count; i++) endpoints[i] = add_proc(procs[i]);
+    for (size_t i = 0; i < count; i++) endpoints[i] = btl_seqlane_add_proc(procs[i]);
     btl_seqlane_prove(count, procs, endpoints);
     for (size_t i = 0; i < count; i++) {
         if (!endpoints[i]) continue;
@@ -64,6 +64,7 @@ int btl_seqlane_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t 
     (void)btl;
     for (size_t i = 0; i < count; i++) {
         btl_seqlane_has_lost_peer |= btl_seqlane_has_failed(procs[i]);
+        if (btl_seqlane_has_failed(procs[i])) seqlane_hand_over(btl_seqlane_context, peer_of(endpoints[i]), NULL, NULL);
         note_proc(peer_of(endpoints[i]), NULL);
         seqlane_remove_peer(btl_seqlane_context, peer_of(endpoints[i]));
     }

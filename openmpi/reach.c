@@ -16,6 +16,7 @@ enum {
     LEAST_PATIENCE_US = 10000,
     SHORTEST_NAP_US = 16,
     LONGEST_NAP_US = 4096,
+    NAME_SIZE = 256,
 };
 
 typedef struct host {
@@ -30,18 +31,23 @@ typedef struct host {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static opal_hash_table_t hosts;
 static unsigned silences;
-static bool any_has_answered;
+static bool any_has_answered, has_warned;
 
-static bool needs_proof(const opal_proc_t *proc) {
+bool btl_seqlane_may_detour(const opal_proc_t *proc) {
     return btl_seqlane_choices.tcp_fallback != OFF && proc != opal_proc_local_get() &&
            !OPAL_PROC_ON_LOCAL_NODE(proc->proc_flags) && btl_seqlane_has_tcp();
 }
 
-static host_t *host_of(const opal_proc_t *proc) {
-    char name[256], *given = opal_get_proc_hostname(proc);
-    if (given && strcmp(given, "unknown")) snprintf(name, sizeof name, "%s", given);
-    else snprintf(name, sizeof name, "the host of rank %u in job %u", proc->proc_name.vpid, proc->proc_name.jobid);
+static void name_host(const opal_proc_t *proc, char name[static NAME_SIZE]) {
+    char *given = opal_get_proc_hostname(proc);
+    if (given && strcmp(given, "unknown")) snprintf(name, NAME_SIZE, "%s", given);
+    else snprintf(name, NAME_SIZE, "the host of rank %u in job %u", proc->proc_name.vpid, proc->proc_name.jobid);
     if (OPAL_MAJOR_VERSION >= 5) free(given);
+}
+
+static host_t *host_of(const opal_proc_t *proc) {
+    char name[NAME_SIZE];
+    name_host(proc, name);
     size_t size = strlen(name) + 1;
     host_t *host = NULL;
     if (opal_hash_table_get_value_ptr(&hosts, name, size, (void **)&host) == OPAL_SUCCESS) return host;
@@ -73,15 +79,16 @@ static host_t *ask(host_t *asked) {
     return asked;
 }
 
-static void warn_of(const host_t *host) {
+void btl_seqlane_warn_of_detour(const opal_proc_t *proc) {
     const char *log = btl_seqlane_given_setting("log");
-    if (log && !strcasecmp(log, "off")) return;
-    char warning[512];
+    if ((log && !strcasecmp(log, "off")) || __atomic_exchange_n(&has_warned, true, __ATOMIC_RELAXED)) return;
+    char name[NAME_SIZE], warning[512];
+    name_host(proc, name);
     snprintf(warning, sizeof warning,
              "%s does not answer over UDP, so btl/tcp carries the traffic to it and to any other such host. A "
              "firewall is the likely cause: allow UDP (port_range confines the ports), or skip this wait with "
              "--mca btl ^seqlane.",
-             host->name);
+             name);
     btl_seqlane_complain(warning);
 }
 
@@ -94,7 +101,7 @@ static void await_answers(host_t *asked) {
     /* A dead process says nothing about its host. */
     for (host_t *host = asked; host; host = host->next) {
         host->state = btl_seqlane_has_failed(host->proc) ? UNTRIED : SILENT;
-        if (host->state == SILENT && silences++ == 0) warn_of(host);
+        if (host->state == SILENT && silences++ == 0) btl_seqlane_warn_of_detour(host->proc);
         btl_seqlane_stop_asking(host->proc, host->peer);
     }
 }
@@ -106,7 +113,9 @@ void btl_seqlane_prove(size_t count, opal_proc_t **procs, endpoint_t **endpoints
     host_t *asked = NULL;
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < count; i++) {
-        if (!endpoints[i] || !needs_proof(procs[i]) || btl_seqlane_has_failed(procs[i])) continue;
+        if (!endpoints[i] || !btl_seqlane_may_detour(procs[i]) || btl_seqlane_has_failed(procs[i])) continue;
+        /* It has been handed over, and can no longer be asked. */
+        if (btl_seqlane_detour_to(endpoints[i])) continue;
         host_t *host = host_of(procs[i]);
         if (host->state == UNTRIED) {
             host->state = ASKED;
@@ -123,14 +132,14 @@ void btl_seqlane_prove(size_t count, opal_proc_t **procs, endpoint_t **endpoints
         await_answers(asked);
     }
     for (size_t i = 0; i < count && silences > 0; i++)
-        if (endpoints[i] && needs_proof(procs[i]) && host_of(procs[i])->state == SILENT)
+        if (endpoints[i] && btl_seqlane_may_detour(procs[i]) && host_of(procs[i])->state == SILENT)
             btl_seqlane_add_detour(procs[i], endpoints[i]);
     pthread_mutex_unlock(&lock);
 }
 
 int btl_seqlane_reach_init(void) {
     silences = 0;
-    any_has_answered = false;
+    any_has_answered = has_warned = false;
     OBJ_CONSTRUCT(&hosts, opal_hash_table_t);
     return opal_hash_table_init(&hosts, 16);
 }

@@ -277,7 +277,7 @@ impl Run {
                 Event::Fragment { peer, data, .. } => self.transport.release(peer, data),
                 Event::Bundle { peer, bundle } => self.transport.release(peer, bundle.into_buffer()),
                 Event::Completed { token, .. } => assert!(std::mem::take(&mut self.is_pending[token])),
-                Event::PeerEnded { .. } => {}
+                Event::PeerEnded { .. } | Event::Silent { .. } => {}
             }
         }
     }

@@ -1,4 +1,4 @@
-"""Where UDP is blocked from the start and btl/tcp is allowed, the job runs over TCP."""
+"""Where UDP is blocked, from the start or in mid-job, and btl/tcp is allowed, the job runs over TCP."""
 
 import re
 import time
@@ -104,3 +104,105 @@ def test_setting_turns_the_fallback_off(testbed):
     assert result.status != 0
     assert "cannot reach" in result.stderr
     assert not warned(result)
+
+
+def said(result):
+    """How many lines seqlane printed, other than its counters."""
+    return len(re.findall(r"seqlane: (?!.*segments_sent=)", result.stderr))
+
+
+@pytest.mark.parametrize(
+    ("hosts", "size", "blocked"),
+    [
+        (["h1", "h2"], 8, "all"),
+        (["h1", "h2"], 16 * MIB, "all"),
+        (["h1", "h2"], 8, "h1"),
+        (["h1", "h2"], 16 * MIB, "h2"),
+        (["h1", "h1", "h2", "h2", "h3"], 100_000, "all"),
+        (["h1", "h2", "h3"], 5000, "h3"),
+    ],
+    ids=["small", "large", "small_one_way", "large_one_way", "five_ranks", "one_host_of_three"],
+)
+def test_firewall_in_mid_job(testbed, tmp_path, hosts, size, blocked):
+    bed = testbed(hosts=len(set(hosts)))
+    everyone = list(range(len(hosts)))
+    with mpi.start(
+        bed, mpi.installed(), "traffic", "alltoall", size, tmp_path / "stop", hosts=hosts, timeout=40
+    ) as job:
+        job.wait_for("running")
+        bed("firewall", blocked)
+        job.wait_until(lambda: warned(job.so_far()) == everyone, "every rank has moved to TCP")
+        time.sleep(0.5)
+        (tmp_path / "stop").touch()
+        result = job.finish()
+    assert bed.struck("firewall") > 0
+    assert 1000 < result.figures()["longest_round_ms"] < 8000
+    assert warned(result) == everyone
+    assert said(result) == len(hosts), result
+
+
+def test_firewall_under_threads(testbed, tmp_path):
+    bed = testbed()
+    with mpi.start(bed, mpi.installed(), "midjob", "threads", tmp_path, timeout=40) as job:
+        job.wait_for("ready")
+        bed("firewall", "all")
+        job.wait_until(lambda: warned(job.so_far()) == [0, 1], "both ranks have moved to TCP")
+        time.sleep(0.5)
+        (tmp_path / "go").touch()
+        result = job.finish()
+    assert result.passed() == ["threads"]
+    assert bed.struck("firewall") > 0
+    assert said(result) == 2, result
+
+
+def run_behind_a_new_firewall(bed, transport, folder, mode, seconds=0, hosts=None):
+    with mpi.start(bed, transport, "midjob", mode, folder, seconds, hosts=hosts, timeout=seconds + 30) as job:
+        job.wait_for("ready")
+        bed("firewall", "all")
+        (folder / "go").touch()
+        result = job.finish(check=False)
+    assert bed.struck("firewall") > 0
+    return result
+
+
+def test_flood_is_handed_to_a_rank_that_never_met_its_sender(testbed, tmp_path):
+    result = run_behind_a_new_firewall(testbed(), mpi.installed(), tmp_path, "stranger", hosts=["h1", "h2", "h2"])
+    assert (result.status, result.passed()) == (0, ["stranger"]), result
+    assert warned(result) == [0, 2]
+    assert stats.totals(result)[2]["bytes_received"] == 0
+
+
+def test_sender_that_computes_past_the_timeout_is_still_handed_over(testbed, tmp_path):
+    result = run_behind_a_new_firewall(testbed(), mpi.installed(peer_timeout=8), tmp_path, "sender", 9)
+    assert (result.status, result.passed()) == (0, ["sender"]), result
+    assert warned(result) == [0, 1]
+
+
+@pytest.mark.long
+def test_receiver_that_computes_past_the_timeout_is_handed_over_unasked(testbed, tmp_path):
+    result = run_behind_a_new_firewall(testbed(), mpi.installed(), tmp_path, "receiver", 62)
+    assert (result.status, result.passed()) == (0, ["receiver"]), result
+    assert warned(result) == [0, 1]
+
+
+def test_setting_turns_the_handover_off(testbed, tmp_path):
+    transport = mpi.installed(tcp_fallback="off", peer_timeout=4)
+    result = run_behind_a_new_firewall(testbed(), transport, tmp_path, "sender")
+    assert result.status != 0
+    assert "stopped answering" in result.stderr
+    assert not warned(result)
+
+
+def test_paused_rank_is_not_moved(testbed, tmp_path):
+    bed = testbed()
+    with mpi.start(bed, mpi.installed(), "midjob", "stopped", tmp_path, timeout=30) as job:
+        job.wait_for("stopping")
+        [pid] = re.findall(r"stopping (\d+)", job.so_far().stdout)
+        time.sleep(0.1)
+        (tmp_path / "go").touch()
+        time.sleep(3)
+        bed.run("h2", "sh", "-c", f"kill -CONT {pid}")
+        result = job.finish()
+    assert result.passed() == ["stopped"]
+    assert said(result) == 0, result
+    assert stats.totals(result)[0]["bytes_received"] >= 2 * 300_000

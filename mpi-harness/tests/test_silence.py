@@ -73,7 +73,9 @@ def with_ulfm(transport):
 
 @pytest.mark.openmpi5
 @pytest.mark.parametrize(
-    ("peer_timeout", "seconds"), [(1, 2.5), (60, 0)], ids=["outliving_the_timeout", "ending_at_once"]
+    ("peer_timeout", "seconds"),
+    [(1, 2.5), (60, 6), (60, 0)],
+    ids=["outliving_the_timeout", "outliving_the_warning", "ending_at_once"],
 )
 def test_survivors_of_a_killed_rank_go_on(testbed, peer_timeout, seconds):
     transport = with_ulfm(mpi.seqlane(peer_timeout=peer_timeout))

@@ -338,6 +338,7 @@ impl Process {
                     self.unhandled.push_back((peer, bundle.into_buffer()));
                 }
                 Event::Completed { token, result } => ledger.completed(token, result),
+                Event::Silent { .. } => {}
                 Event::PeerEnded { peer, failure, report } => {
                     ledger.ended(Ending { host, peer: hosts[&peer], at, failure, report: report.into() });
                 }

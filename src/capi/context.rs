@@ -8,10 +8,12 @@ use super::handles::Handle;
 use super::status::{self, Fault, OK, PENDING, guard};
 use super::{output, span, text};
 use crate::engine::{Engine, Error, Identity, Settings, Upcall};
+use crate::protocol::time::MILLISECOND;
 use crate::protocol::{Failure, Memory, Peer};
 
 pub type DoneFn = unsafe extern "C" fn(*mut c_void, c_int);
 type PeerEndFn = unsafe extern "C" fn(*mut c_void, u64, c_int, *const c_char);
+type SilenceFn = unsafe extern "C" fn(*mut c_void, u64, u64);
 
 /// A pointer that belongs to the caller, and only travels back to it.
 pub struct Foreign<T>(pub *mut T);
@@ -44,6 +46,7 @@ impl Completion {
 pub struct Callbacks {
     pub handlers: Handlers,
     on_peer_end: Option<(PeerEndFn, Foreign<c_void>)>,
+    on_silence: Option<(SilenceFn, Foreign<c_void>)>,
 }
 
 pub struct Context {
@@ -82,6 +85,12 @@ impl Callbacks {
                 None if failure == Failure::PeerClosed => log::info!("{report}"),
                 None => log::warn!("{report}"),
             },
+            Upcall::Silent { peer, length } => {
+                if let Some((on_silence, arg)) = self.on_silence {
+                    // SAFETY: the caller's own function and argument.
+                    unsafe { on_silence(arg.0, peer.0, length / MILLISECOND) };
+                }
+            }
         }
         Ok(())
     }
@@ -97,6 +106,7 @@ pub struct Options {
     arg: *mut c_void,
     rank: u64,
     flags: u64,
+    on_silence: Option<SilenceFn>,
 }
 
 const KEEP_SILENT_PEERS: u64 = 1;
@@ -163,7 +173,11 @@ pub unsafe extern "C" fn seqlane_open(options: *const Options, context: *mut Han
         let engine =
             Engine::open(Identity { name, rank: options.rank as u32, keeps_silent_peers }, settings)?;
         let on_peer_end = options.on_peer_end.map(|on_end| (on_end, Foreign(options.arg)));
-        let callbacks = Callbacks { handlers: Handlers::default(), on_peer_end };
+        let on_silence = options.on_silence.map(|on_silence| (on_silence, Foreign(options.arg)));
+        if on_silence.is_some() {
+            engine.watch_silences()?;
+        }
+        let callbacks = Callbacks { handlers: Handlers::default(), on_peer_end, on_silence };
         let handle = Handle::insert(Context { engine, callbacks, is_closing: false.into() })?;
         // SAFETY: not null, so the caller's place for the result.
         unsafe { context.write(handle) };

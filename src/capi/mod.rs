@@ -4,6 +4,7 @@ mod context;
 mod describe;
 mod handlers;
 mod handles;
+mod handover;
 mod messages;
 mod one_sided;
 mod status;

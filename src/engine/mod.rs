@@ -3,6 +3,7 @@
 
 mod background;
 mod error;
+mod handover;
 mod logger;
 mod operations;
 mod progress;
@@ -202,5 +203,26 @@ impl<T> Engine<T> {
 impl<T> Drop for Engine<T> {
     fn drop(&mut self) {
         self.stop_thread();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_poisoned_lock_is_an_error_and_no_deadlock() {
+        let settings = Settings::gather([("if_include", "lo")]).unwrap();
+        let engine = Engine::<()>::open(Identity::default(), settings).unwrap();
+        let (finished, outcome) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            let poison = std::panic::AssertUnwindSafe(|| {
+                let _held = engine.lock();
+                panic!("a test of poisoning");
+            });
+            std::panic::catch_unwind(poison).unwrap_err();
+            finished.send(engine.progress(|_| {}))
+        });
+        assert!(matches!(outcome.recv_timeout(std::time::Duration::from_secs(10)), Ok(Err(Error::Poisoned))));
     }
 }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 
 use super::state::Application;
 use super::{Engine, Error, stack};
+use crate::protocol::time::Nanos;
 use crate::protocol::{Bundle, Event, Failure, LARGEST_BUNDLED, Peer, Transport, footprint};
 
 /// Handlers may nest this deep on any stack.
@@ -22,6 +23,8 @@ pub enum Upcall<'a, T> {
     Completed { token: T, result: Result<u64, Failure> },
     /// Comes before the failures of the peer's pending operations.
     PeerEnded { peer: Peer, failure: Failure, report: &'a str },
+    /// Comes a few times a second while a long silence lasts, after [`Engine::watch_silences`].
+    Silent { peer: Peer, length: Nanos },
 }
 
 /// Events on their way up. Holding this makes a thread the only one that delivers, which keeps
@@ -179,6 +182,10 @@ impl<T> Deliveries<T> {
                     drop(deliveries);
                     upcall(Upcall::PeerEnded { peer, failure, report: &report });
                 }
+                Some(Event::Silent { peer, length }) => {
+                    drop(deliveries);
+                    upcall(Upcall::Silent { peer, length });
+                }
             }
             count += 1;
         }
@@ -208,6 +215,7 @@ impl<T> Engine<T> {
         self.signals.note_poll(state.polled_at);
         let now = state.polled_at;
         state.transport.set_scheduling_delay(self.signals.patience(), now);
+        state.transport.report_silences();
         let mut count = 0;
         if deliveries.borrow_mut().take(&mut state.transport) {
             drop(state);

@@ -67,6 +67,8 @@ pub enum Event<T> {
     Completed { token: T, result: Result<u64, Failure> },
     /// Nothing more will pass to or from `peer`. `report` tells a user why.
     PeerEnded { peer: Peer, failure: Failure, report: Box<str> },
+    /// `peer` has kept us waiting for `length`. Only `Transport::report_silences` makes these.
+    Silent { peer: Peer, length: Nanos },
 }
 
 /// Why a call was refused, or an operation failed.

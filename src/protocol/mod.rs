@@ -34,7 +34,7 @@ pub use assembler::footprint;
 pub use bundle::{Bundle, LARGEST_BUNDLED};
 pub use counters::Counters;
 pub use credit::charge;
-pub use endpoint::BATCH_BYTES;
+pub use endpoint::{BATCH_BYTES, HandoverError};
 pub use features::Features;
 pub use host::{Arrival, Event, Failure, Handling, Host, Memory, Outlet, Peer};
 pub use hotel::FIRST_NUMBER;

@@ -66,7 +66,7 @@ fn len_of(parts: &[impl Memory]) -> u64 {
 
 impl<H: Host> Transport<H> {
     #[inline(always)]
-    fn find_open(&self, peer: Peer) -> Result<usize, Failure> {
+    pub(super) fn find_open(&self, peer: Peer) -> Result<usize, Failure> {
         let index = self.find(peer)?;
         match self.endpoints[index].life {
             _ if self.is_closing() => Err(Failure::Cancelled),

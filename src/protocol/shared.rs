@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 
+use rustc_hash::FxHashSet;
+
 use super::budget::Budget;
 use super::counters::Counters;
 use super::credit::Credits;
 use super::endpoint::DeferredAck;
 use super::features::Features;
-use super::host::{Event, Host};
+use super::host::{Event, Host, Peer};
 use super::pool::Pool;
 use super::regions::Regions;
 use super::reorder::{MOST_UNREAD, WINDOW};
@@ -62,6 +64,8 @@ pub struct Shared<H: Host> {
     pub regions: Regions<H::Memory>,
     pub events: VecDeque<Event<H::Token>>,
     pub warnings: Vec<String>,
+    /// Peers whose silence is yet to be reported; `None` if the host has not asked.
+    pub silent: Option<FxHashSet<Peer>>,
     /// The packet being built.
     pub head: Head,
     pub deferred_ack: Option<DeferredAck>,
@@ -96,6 +100,7 @@ impl<H: Host> Shared<H> {
             regions: Regions::default(),
             events: VecDeque::new(),
             warnings: Vec::new(),
+            silent: None,
             head: Head::default(),
             deferred_ack: None,
             budget: Budget::default(),

@@ -47,6 +47,14 @@ impl Silence {
         *self = Silence::default();
     }
 
+    /// Leaves the time up to `now` uncounted, if the user has been told why we wait. Returns whether it did.
+    pub fn skip(&mut self, now: Nanos) -> bool {
+        if self.has_warned {
+            self.counted_at = now;
+        }
+        self.has_warned
+    }
+
     /// Starts the count over if the wait is of a new kind, and returns when to call `count`.
     #[inline]
     pub fn watch(&mut self, wait: Wait, timeout: Option<Nanos>, now: Nanos) -> Nanos {

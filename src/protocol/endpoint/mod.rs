@@ -1,5 +1,6 @@
 //! An endpoint: our state for one peer. One stream runs each way, over one or more paths.
 
+mod handover;
 mod paths;
 mod receive;
 mod report;
@@ -17,6 +18,7 @@ use super::silence::Silence;
 use super::time::{NEVER, Nanos};
 use crate::wire::Address;
 
+pub use handover::HandoverError;
 pub use receive::DeferredAck;
 pub use transmit::BATCH_BYTES;
 
@@ -49,6 +51,8 @@ pub struct Endpoint<H: Host> {
     has_begun_search: bool,
     has_tried_fallbacks: bool,
     has_said_goodbye: bool,
+    /// It has ended, but the peer's stream goes on in pieces that the host brings.
+    is_handed_over: bool,
     silence: Silence,
     heard_at: Nanos,
     /// Where the peer's stream last had nothing behind it.
@@ -79,6 +83,7 @@ impl<H: Host> Endpoint<H> {
             has_begun_search: false,
             has_tried_fallbacks: false,
             has_said_goodbye: false,
+            is_handed_over: false,
             silence: Silence::default(),
             heard_at: 0,
             dry_at: 0,

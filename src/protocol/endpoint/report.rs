@@ -37,7 +37,7 @@ impl<H: Host> Endpoint<H> {
     pub(super) fn explain_wait(&self, wait: Wait, shared: &Shared<H>) -> String {
         let outlook = match shared.config.peer_timeout {
             _ if wait == Wait::SignOfLife => "Nothing is on its way there, so this is no error yet.".into(),
-            Some(timeout) => format!("Still trying, for {} in all (peer_timeout).", seconds(timeout)),
+            Some(timeout) => format!("Still trying, for {} at most (peer_timeout).", seconds(timeout)),
             None => "Still trying, and for ever, because peer_timeout is 0.".into(),
         };
         format!("{} {outlook}", self.explain_silence(shared))

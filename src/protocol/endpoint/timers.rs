@@ -39,10 +39,8 @@ impl<H: Host> Endpoint<H> {
         self.outbound.unposted() > 0 && self.outbound.sendable() == 0
     }
 
-    /// A removed peer is checked on quietly, and only so that its memory is freed when it has gone.
     fn check_at(&self, config: &Config) -> Nanos {
-        let is_watched =
-            !self.is_waiting() && self.life == Life::Open && !(self.removed && config.keeps_silent_peers);
+        let is_watched = !self.is_waiting() && self.life == Life::Open && !self.removed;
         let watch = config.keep_alive.filter(|_| is_watched).zip(self.paths.iter().find(|path| path.chosen));
         // A little early, so that peers that fell quiet together are not checked together.
         watch.map_or(NEVER, |(interval, path)| self.heard_at + interval / 4 * 3 + path.scatter(interval / 4))
@@ -185,9 +183,11 @@ impl<H: Host> Endpoint<H> {
 
     fn count_silence(&mut self, now: Nanos, shared: &mut Shared<H>) {
         let wait = self.wait(&shared.config);
+        if self.awaits_host(wait, now, shared) {
+            return;
+        }
         match self.silence.count(wait, shared.config.peer_timeout, now) {
             Some(Alarm::GiveUp) => self.end(Failure::Unreachable, shared),
-            Some(Alarm::Warn) if self.removed && self.is_drained() => {}
             Some(Alarm::Warn) => {
                 let warning = self.explain_wait(wait, shared);
                 shared.warnings.push(warning);

@@ -238,6 +238,7 @@ impl Endpoint {
                 Token::Rescue => self.end_rescue_get(&mut self.receives.borrow_mut(), result.is_err()),
             },
             Upcall::PeerEnded { peer, failure, report } => self.on_peer_end(peer, failure, report),
+            Upcall::Silent { .. } => {}
         }
     }
 

@@ -384,7 +384,7 @@ impl Endpoint {
                     }
                 }
                 Upcall::PeerEnded { peer, failure, .. } => _ = self.fail_sends(peer, failure.into()),
-                Upcall::Completed { .. } => {}
+                Upcall::Completed { .. } | Upcall::Silent { .. } => {}
             });
             match heard {
                 Ok(0) => std::thread::sleep(Duration::from_micros(100)),

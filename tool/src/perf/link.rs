@@ -251,6 +251,7 @@ impl<'a> Link<'a> {
                 Upcall::Completed { result: Err(failure), .. } => {
                     return Err(heard.ending.take().unwrap_or(failure.into()));
                 }
+                Upcall::Silent { .. } => {}
                 Upcall::PeerEnded { report, .. } => heard.ending = Some(anyhow!("{report}")),
             }
             Ok(())
