@@ -240,3 +240,10 @@ CASE(each_code_has_its_own_text_and_the_version_is_the_packages) {
             CHECK(strcmp(seqlane_strerror(status), seqlane_strerror(other)) != 0);
     CHECK(strcmp(seqlane_version(), PKG_CONFIG_VERSION) == 0);
 }
+
+CASE(unknown_option_flags_are_refused) {
+    struct seqlane_options options = {.size = sizeof options, .flags = SEQLANE_KEEP_SILENT_PEERS};
+    OK(open_and_close(&options));
+    options.flags <<= 1;
+    FAILS(open_and_close(&options), SEQLANE_ERR_ARGUMENT, "flag");
+}

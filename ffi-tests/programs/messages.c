@@ -267,3 +267,14 @@ CASE(close_drains_what_was_sent) {
     EQUAL(loan.returns, 1);
     POLL_UNTIL(bob->received == 101);
 }
+
+CASE(a_probe_tells_whether_the_peer_answers_and_runs_no_callback) {
+    open_pair(NULL);
+    EQUAL(seqlane_probe(alice->lane, alice->peer), SEQLANE_PENDING);
+    OK(send_next(bob, 1, 0));
+    REPEAT_UNTIL (sched_yield(), seqlane_probe(alice->lane, alice->peer) == SEQLANE_OK);
+    EQUAL(alice->received, 0);
+    POLL_UNTIL(alice->received);
+    OK(seqlane_remove_peer(alice->lane, alice->peer));
+    EQUAL(seqlane_probe(alice->lane, alice->peer), SEQLANE_ERR_STALE);
+}

@@ -2,6 +2,7 @@
 #include "common.h"
 
 #include <malloc.h>
+#include <pthread.h>
 
 static uint8_t payload[3 * MIB];
 
@@ -81,4 +82,105 @@ CASE(data_that_a_closing_peer_never_took_is_warned_of) {
     OK(close_node(bob));
     POLL_UNTIL(alice->ends);
     CHECK(strstr(alice->report, "closed before it had taken all"));
+}
+
+enum { BURST = 200000 };
+
+static void poll_once(void *arg, seqlane_peer_t peer, uint8_t tag, const void *data, size_t length) {
+    receive_next(arg, peer, tag, data, length);
+    poll_node(arg);
+}
+
+/* Also waits for a send of its own, where the stack is too full for more fragments. */
+static void poll_and_reply(void *arg, seqlane_peer_t peer, uint8_t tag, const void *data, size_t length) {
+    poll_once(arg, peer, tag, data, length);
+    if (bob->received != BURST / 2 || bob->sent++ > 1) return;
+    size_t completed = 0;
+    EQUAL(seqlane_sendv(bob->lane, peer, TAG, &(struct iovec){payload, MIB}, 1, 0, count_completion, &completed),
+          SEQLANE_PENDING);
+    REPEAT_UNTIL (poll_node(bob), completed);
+}
+
+static void *receive_burst(void *arg) {
+    REPEAT_UNTIL (poll_node(bob), bob->received == BURST);
+    return arg;
+}
+
+CASE(handlers_that_poll_do_not_overflow_the_stack) {
+    connect_pair(NULL);
+    OK(seqlane_set_handler(alice->lane, TAG, count_only, alice));
+    OK(seqlane_set_handler(bob->lane, TAG, poll_and_reply, bob));
+    while (alice->sent < BURST) OK(send_next(alice, 8, SEQLANE_MORE));
+    usleep(200000);
+    pthread_attr_t small_stack;
+    pthread_attr_init(&small_stack);
+    pthread_attr_setstacksize(&small_stack, 256 * KIB);
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, &small_stack, receive_burst, NULL) && !pthread_join(thread, NULL));
+    POLL_UNTIL(alice->received == 2);
+}
+
+enum { LONG_GET = 256 << 20 };
+
+static uint64_t begin_long_get(uint8_t *region, uint8_t *into, struct completion *got) {
+    uint64_t key, sent = counter(bob, "bytes_sent");
+    OK(seqlane_register(bob->lane, region, LONG_GET, SEQLANE_ALLOW_GET, &key));
+    EQUAL(seqlane_get(alice->lane, alice->peer, key, 0, into, LONG_GET, note_completion, got), SEQLANE_PENDING);
+    REPEAT_UNTIL (poll_node(bob), counter(bob, "bytes_sent") > sent);
+    return key;
+}
+
+CASE(deregistering_waits_for_a_long_get_rather_than_copy_it) {
+    connect_pair(NULL);
+    uint8_t *region = patterned(LONG_GET, 1), *into = malloc(LONG_GET);
+    struct completion got = {0};
+    size_t before = heap();
+    OK(seqlane_deregister(bob->lane, begin_long_get(region, into, &got)));
+    COMPARE(heap(), <, before + 16 * MIB);
+    explicit_bzero(region, LONG_GET);
+    POLL_UNTIL(got.calls);
+    OK(got.status);
+    CHECK(holds(into, LONG_GET, 1));
+    free(region), free(into);
+}
+
+CASE(deregistering_refuses_a_long_get_that_stands_still) {
+    connect_pair(NULL);
+    /* alice reads nothing, so her window shuts before the answer. */
+    OK(seqlane_set_handler(alice->lane, TAG, count_only, alice));
+    for (int index = 0; index < 7; index++) OK(seqlane_send(bob->lane, bob->peer, TAG, payload, MIB, 0));
+    uint8_t *region = calloc(1, LONG_GET), *into = malloc(LONG_GET);
+    struct completion got = {0};
+    uint64_t key;
+    OK(seqlane_register(bob->lane, region, LONG_GET, SEQLANE_ALLOW_GET, &key));
+    uint64_t received = counter(bob, "bytes_received");
+    EQUAL(seqlane_get(alice->lane, alice->peer, key, 0, into, LONG_GET, note_completion, &got), SEQLANE_PENDING);
+    REPEAT_UNTIL (poll_node(bob), counter(bob, "bytes_received") > received);
+    size_t before = heap();
+    OK(seqlane_deregister(bob->lane, key));
+    COMPARE(heap(), <, before + 24 * MIB);
+    free(region);
+    POLL_UNTIL(got.calls && alice->received == 8);
+    EQUAL(got.status, SEQLANE_ERR_REFUSED);
+    free(into);
+}
+
+CASE(peers_that_come_and_go_leave_nothing_behind) {
+    alice = open_node("alice", NULL);
+    OK(seqlane_set_handler(alice->lane, TAG, count_only, alice));
+    size_t before = 0;
+    for (int round = 0; round < 2000; round++) {
+        /* By then as many are remembered as ever will be, at one a millisecond or fewer. */
+        if (round == 1300) before = heap();
+        usleep(1000);
+        bob = open_node("bob", NULL);
+        add_peer(bob, alice);
+        OK(send_next(bob, 1, 0));
+        REPEAT_UNTIL (poll_all(), alice->received == round + 1u);
+        OK(seqlane_remove_peer(alice->lane, add_peer(alice, bob)));
+        OK(close_node(bob));
+        node_count--;
+    }
+    poll_for(0.01);
+    COMPARE(heap(), <, before + 700 * 10);
 }

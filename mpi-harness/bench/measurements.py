@@ -1,6 +1,7 @@
 """Measurements of one property each, beside stock btl/tcp. A docstring is the method, as the report gives it."""
 
 import inspect
+import itertools
 import statistics
 import sys
 import tempfile
@@ -182,6 +183,18 @@ def incast(transport: mpi.Transport) -> Figures:
             "% resent": _resent_percent(bed, result),
             "first sender's finishing time, % of the last one's": 100 * result.figures()["fairness"],
         }
+
+
+@measurement("at most 1.25 times btl/tcp's time")
+def crowd(transport: mpi.Transport) -> Figures:
+    """Ten calls of MPI_Alltoall among 64 ranks on eight `offload` hosts. `socket_buffer` does not affect btl/tcp."""
+    figures = {}
+    with Testbed(8, "offload") as bed:
+        for kib, buffer in itertools.product([4, 64], ["4MiB", "208KiB"]):
+            capped = transport.with_mca(btl_seqlane_socket_buffer=buffer)
+            result = mpi.run(bed, capped, "alltoall", kib << 10, 10, hosts=bed.hosts * 8)
+            figures[f"{kib} KiB each, socket_buffer {buffer}, s"] = result.figures()["seconds"]
+    return figures
 
 
 @measurement("the TCP flow keeps at least 25%")

@@ -148,20 +148,24 @@ impl Path {
     }
 
     /// Fits the credit to the `len` bytes that wait, as a flight to a crowded peer begins. The part of its
-    /// buffer that no credit covers is there to let a flight finish, which saves a round trip. And where
-    /// turns are large, one packet asks for one as well as several do.
+    /// buffer that no credit covers is there to let a flight finish, which saves a round trip.
+    /// Returns true if the flight should only ask for a turn, because turns are large and this credit is not.
     #[inline]
-    pub fn plan_flight(&mut self, len: u64, is_starved: bool) {
+    pub fn plan_flight(&mut self, len: u64, is_starved: bool) -> bool {
         if self.senders() < CROWD || !self.hotel.is_empty() {
-            return;
+            return false;
         }
         let packet = charge(self.sizing.size());
         let needed = len.div_ceil(u64::from(self.sizing.size()) - USUAL_HEAD).saturating_mul(packet.into());
         if needed <= u64::from(self.credit.saturating_add(self.credit / 3)) {
             self.credit = self.credit.max(needed as u32);
-        } else if is_starved && !self.has_backlog && self.credit < 8 * packet {
+            return false;
+        }
+        let asks = is_starved && !self.has_backlog && self.credit < 8 * packet;
+        if asks {
             self.credit = self.credit.min(packet);
         }
+        asks
     }
 
     pub fn paced_until(&self) -> Nanos {

@@ -68,7 +68,7 @@ fn deregistering_copies_little_and_refuses_the_gets_that_would_need_more() {
     }
 }
 
-/// A third were never talked to, a third close, and a third are killed.
+/// A third were never talked to, a third close, and a third are killed with a fragment on its way.
 #[test]
 fn removed_peers_leave_nothing_behind() {
     const PEERS: usize = 1800;
@@ -80,11 +80,14 @@ fn removed_peers_leave_nothing_behind() {
                 world.send(0, peer, 8, Mode::Copied).unwrap();
                 world.run_for(MILLISECOND);
             }
-            world.remove_peer(0, peer).unwrap();
             match peer % 3 {
                 1 => world.close(peer, SECOND),
                 _ => world.kill(peer),
             }
+            if peer % 3 == 2 {
+                world.send(0, peer, 8, Mode::Copied).unwrap();
+            }
+            world.remove_peer(0, peer).unwrap();
             world.run_for(100 * MILLISECOND);
         }
         world.run_for(crate::PATIENCE);
@@ -92,8 +95,8 @@ fn removed_peers_leave_nothing_behind() {
     };
     let [_, second, third] = [0, 1, 2].map(|round| churn(1 + round * PEERS));
     assert!(third < second + 4 * PEERS, "{second} bytes, then {third}");
-    assert_eq!(world.warnings(0), [""; 0]);
-    assert!(world.endings().iter().all(|ending| ending.host != 0));
+    let reported = world.endings().iter().filter(|ending| ending.host == 0);
+    assert!(reported.map(|ending| ending.peer % 3).eq([2; PEERS]));
 }
 
 #[test]

@@ -23,6 +23,8 @@ const BATCH_PACKETS: usize = 63;
 const MOST_UNASKED: u32 = 128 * charge(1472);
 /// A tail this short rides in its probe, which saves the recovery a round trip.
 const LARGEST_PROBE_CHUNK: u64 = 160;
+/// A chunk that only asks for a turn takes as little of the peer's buffer as any packet.
+const ASKING_CHUNK: usize = 64;
 
 static PADDING: [u8; LARGEST_PACKET as usize] = [0; LARGEST_PACKET as usize];
 
@@ -70,7 +72,7 @@ impl<H: Host> Endpoint<H> {
         let Some(index) = self.pick_path(now, |rail| is_only_path || outlet.room(rail) > 0) else { return 0 };
         let room = self.room(index, outlet);
         let path = &mut self.paths[index];
-        path.plan_flight(self.outbound.unposted(), shared.is_starved());
+        let only_asks = path.plan_flight(self.outbound.unposted(), shared.is_starved());
         let (size, window, rail) = (path.sizing.size(), path.window(), usize::from(path.local));
         let allowance = path.allowance(now);
         let may_probe = room > 1 && path.sizing.wants_probe(now);
@@ -85,7 +87,8 @@ impl<H: Host> Endpoint<H> {
             // Only a stretch's first packet may have an ACK.
             let (first, others) =
                 (usize::from(size) - shared.head.size(), usize::from(size) - shared.head.plain_size());
-            let (stretch, is_resend) = self.outbound.cut(first + (most - sent - 1) * others);
+            let (stretch, is_resend) =
+                self.outbound.cut(if only_asks { ASKING_CHUNK } else { first + (most - sent - 1) * others });
             let len = (stretch.end - stretch.start) as usize;
             let packets = if len <= first { 1 } else { 1 + (len - first).div_ceil(others) };
             (sent, has_resent) = (sent + packets, has_resent || is_resend);

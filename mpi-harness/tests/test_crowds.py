@@ -1,0 +1,14 @@
+"""Many more ranks than cores."""
+
+import pytest
+
+from harness import mpi, stats
+
+
+@pytest.mark.parametrize(("pattern", "size", "buffer"), [("alltoall", 4096, "208KiB"), ("incast", 65536, "4MiB")])
+def test_sixty_four_ranks_do_not_bury_each_other(testbed, pattern, size, buffer):
+    bed = testbed(hosts=8, profile="offload")
+    result = mpi.run(bed, mpi.seqlane(socket_buffer=buffer), "traffic", pattern, size, 10, hosts=bed.hosts * 8)
+    assert result.figures()["rounds"] == 10
+    assert all("segments_sent=" in line for line in result.stderr.splitlines()), result
+    assert stats.total(result, "probes_sent") < stats.total(result, "segments_sent") / 2
