@@ -65,8 +65,9 @@ typedef uint64_t seqlane_peer_t;
 typedef void (*seqlane_peer_end_fn)(void *arg, seqlane_peer_t peer, int status, const char *report);
 
 /* Says that `peer` has kept us waiting for `milliseconds`: after about a second, and then a few times a
- * second until it answers, ends or is kept. With this callback, a peer that has been warned of is given
- * up only while seqlane_progress is being called, so there is always a chance to hand it over. */
+ * second until it answers or ends; every 5 s for a kept peer. With this callback, a peer that has been
+ * warned of is given up only while seqlane_progress is being called, so there is always a chance to hand
+ * it over. */
 typedef void (*seqlane_silence_fn)(void *arg, seqlane_peer_t peer, uint64_t milliseconds);
 
 /* Zero it, set `size` to its sizeof, and fill in what you need. Later versions may add fields. */
@@ -114,7 +115,8 @@ int seqlane_add_peer(seqlane_t *context, const void *address, size_t length, seq
  * peer stops the asking. */
 int seqlane_probe(seqlane_t *context, seqlane_peer_t peer);
 
-/* Makes `peer` stale, and frees its state once it has ended. What is queued for it is still sent.
+/* Makes `peer` stale, and stops checking on it. What is queued for it is still sent. Its state is freed
+ * once it has closed or failed, or at once if it was never talked to.
  * Adding it again, or a fragment from it, makes it valid again. */
 int seqlane_remove_peer(seqlane_t *context, seqlane_peer_t peer);
 
@@ -160,23 +162,30 @@ int seqlane_sendv(seqlane_t *context, seqlane_peer_t peer, uint8_t tag, const st
                   unsigned flags, seqlane_done_fn done, void *arg);
 
 /* Sends and receives a bounded amount, runs the callbacks that are due, and returns how many it ran.
- * It never waits. After SEQLANE_ERR_NO_HANDLER the context goes on working. */
+ * It never waits. After SEQLANE_ERR_NO_HANDLER the context goes on working.
+ *
+ * Called from a handler, it runs further handlers inside that one. From 16 levels on it delivers
+ * fragments only while a quarter of the thread's stack is free, and never on a coroutine's stack. It
+ * still delivers successful completions then, ahead of the fragments that wait. */
 int seqlane_progress(seqlane_t *context);
 
 /* ---- One-sided operations ----
  *
- * Each is applied exactly once. The target need not call seqlane_progress, unless megabytes of our
- * fragments wait for its handlers. They and fragments take effect in the order of their calls, except
- * that a get may also see later writes.
+ * Each is applied exactly once. The target need not call seqlane_progress, unless too many of our
+ * fragments wait for its handlers: about 4 MiB, or an equal share of 16 MiB among its peers once that
+ * much waits from them all. They and fragments take effect in the order of their calls, except that a
+ * get may also see later writes.
  * Each returns SEQLANE_PENDING, and calls `done` once the target has applied or refused it. A refused
- * operation touches nothing, unless the region was deregistered while a put was arriving. */
+ * operation touches nothing, unless the region was deregistered while a put or a get was under way. */
 
 enum { SEQLANE_ALLOW_GET = 1, SEQLANE_ALLOW_PUT = 2, SEQLANE_ALLOW_ATOMIC = 4 };
 
 /* Lets peers that know `*key` reach the memory, as `rights` allows. Keys cannot be guessed. */
 int seqlane_register(seqlane_t *context, void *base, size_t length, unsigned rights, uint64_t *key);
 
-/* Once this returns, seqlane never touches the memory through `key` again. */
+/* Once this returns, seqlane never touches the memory through `key` again. Gets that are being
+ * answered finish from a copy. While over 8 MiB of them have yet to leave, this waits. If they stand
+ * still for 250 ms, those that do not fit the 8 MiB fail with SEQLANE_ERR_REFUSED. */
 int seqlane_deregister(seqlane_t *context, uint64_t key);
 
 /* `offset` counts from the start of the region. Leave `data` alone until `done`. */
