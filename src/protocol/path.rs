@@ -242,7 +242,7 @@ impl Path {
         let slowest = (silence / 8).clamp(BRISK_PROBES, SLOWEST_PROBES).max(timeout);
         let interval = (timeout << self.probes.min(16)).min(slowest);
         if self.probes == 0 {
-            return self.timer_start + interval;
+            return self.timer_start + interval.max(self.crowd_lag());
         }
         // In a crowd, probes would soon fill a paused peer's socket.
         let steep = (silence * (self.senders() / CROWD).min(3)).min(SLOWEST_PROBES);
@@ -256,7 +256,12 @@ impl Path {
 
     /// `interval`, or more where the peer has so many senders that it would bury it.
     pub fn spaced(&self, interval: Nanos) -> Nanos {
-        interval.max(self.scatter((self.senders() * CROWD_SPACING).min(SLOWEST_PROBES)))
+        interval.max(self.scatter((self.senders() * CROWD_SPACING).min(SLOWEST_PROBES))).max(self.crowd_lag())
+    }
+
+    /// How long a crowded peer has lately taken to answer. Probing it sooner would take the little time that it has.
+    fn crowd_lag(&self) -> Nanos {
+        if self.senders() < CROWD { 0 } else { self.rtt.peak_lag().min(SLOWEST_PROBES) }
     }
 
     /// From a quarter of `interval` to all of it, so that those who fell silent together do not probe together.

@@ -18,6 +18,8 @@ pub struct Rtt {
     variance: Nanos,
     /// How long the peer usually takes to answer.
     lag: Nanos,
+    /// The longest that it has taken lately.
+    peak_lag: Nanos,
     latest: [Nanos; 2],
     /// The least sample of the last period, and of this one.
     base: [Nanos; 2],
@@ -37,6 +39,7 @@ impl Rtt {
         self.variance = (3 * self.variance + self.smoothed.abs_diff(believed)) / 4;
         self.smoothed = (7 * self.smoothed + believed) / 8;
         self.lag = (3 * self.lag + held.min(2 * self.lag + ACK_DELAY).min(LONGEST_LAG)) / 4;
+        self.peak_lag = held.max(self.peak_lag / 4 * 3);
         self.latest = [self.latest[1], network];
         if now >= self.period_end {
             (self.base, self.period_end) = ([self.base[1], network], now + BASE_LIFETIME);
@@ -51,6 +54,10 @@ impl Rtt {
     /// From a packet's departure to its ACK's arrival, the peer's slowness included.
     pub fn total(&self) -> Nanos {
         self.smoothed + self.lag
+    }
+
+    pub fn peak_lag(&self) -> Nanos {
+        self.peak_lag
     }
 
     pub fn base(&self) -> Nanos {
