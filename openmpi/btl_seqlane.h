@@ -36,8 +36,12 @@ static inline int free_list_init(opal_free_list_t *list, size_t item_size, int g
                                NULL, NULL, NULL);
 }
 
+/* No message is this long, so ob1 never puts one. */
+#define NO_PIPELINE ((size_t)1 << 60)
+
 /* failures.c. check takes one of our statuses, and unless that ends the job returns one of Open MPI's. */
 extern bool btl_seqlane_tolerates_faults;
+extern mca_btl_base_module_error_cb_fn_t btl_seqlane_report_to_pml;
 void btl_seqlane_failures_init(void);
 int btl_seqlane_register_error(mca_btl_base_module_t *btl, mca_btl_base_module_error_cb_fn_t callback);
 void btl_seqlane_complain(const char *cause);
@@ -81,6 +85,7 @@ void btl_seqlane_detours_finalize(void);
 void btl_seqlane_add_detour(opal_proc_t *proc, endpoint_t *endpoint);
 const detour_t *btl_seqlane_find_detour(endpoint_t *endpoint);
 int btl_seqlane_send_by_detour(const detour_t *detour, mca_btl_base_descriptor_t *descriptor, mca_btl_base_tag_t tag);
+void btl_seqlane_intercept_tcp_errors(mca_btl_base_module_error_cb_fn_t callback);
 bool btl_seqlane_send_note(opal_proc_t *proc, const void *head, size_t head_length, const void *body, size_t length);
 
 static inline const detour_t *btl_seqlane_detour_to(endpoint_t *endpoint) {
@@ -135,7 +140,7 @@ void btl_seqlane_deliver(endpoint_t *endpoint, mca_btl_base_tag_t tag, const voi
 void btl_seqlane_one_sided_attach(mca_btl_base_module_t *btl);
 int btl_seqlane_one_sided_init(void);
 void btl_seqlane_one_sided_finalize(void);
-bool btl_seqlane_has_regions(void);
+bool btl_seqlane_may_serve_window(void);
 _Noreturn void btl_seqlane_abort_window(void);
 
 /* region_lock.c. see_add returns the bits to clear in the value that the addition fetches. */

@@ -47,6 +47,7 @@ static size_t largest_fragment(const mca_btl_base_module_t *tcp) {
 }
 
 static detour_t fastest_way(opal_proc_t *proc) {
+    btl_seqlane_detours_prepare();
     /* btl/tcp has a module for each interface. */
     detour_t fastest = {0};
     mca_btl_base_selected_module_t *item;
@@ -117,6 +118,14 @@ int btl_seqlane_send_by_detour(const detour_t *detour, mca_btl_base_descriptor_t
     if (status < 0) tcp->btl_free(tcp, carrier);
     if (status == 1 && !(flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK)) btl_seqlane_finish(descriptor, false, OPAL_SUCCESS);
     return status;
+}
+
+void btl_seqlane_intercept_tcp_errors(mca_btl_base_module_error_cb_fn_t callback) {
+    mca_btl_base_selected_module_t *item;
+    FOR_EACH_BTL(item) {
+        mca_btl_base_module_t *tcp = item->btl_module;
+        if (btl_seqlane_is_called(tcp, "tcp") && tcp->btl_register_error) tcp->btl_register_error(tcp, callback);
+    }
 }
 
 static void on_note_sent(mca_btl_base_module_t *tcp, endpoint_t *endpoint, mca_btl_base_descriptor_t *note, int status) {

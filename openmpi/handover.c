@@ -66,6 +66,15 @@ static void move(opal_proc_t *proc, endpoint_t *endpoint) {
     else if (status != SEQLANE_ERR_UNREACHABLE && status != SEQLANE_ERR_PEER_CLOSED) btl_seqlane_abort_window();
 }
 
+/* ob1 would end the job, but a question that could not be asked has lost nothing. A firewall may pass only UDP. */
+static void on_tcp_error(mca_btl_base_module_t *tcp, int32_t flags, opal_proc_t *proc, char *cause) {
+    pthread_mutex_lock(&lock);
+    bool was_asked = proc && proc->proc_name.jobid == OPAL_PROC_MY_NAME.jobid && inquiry_of(proc)->state == ASKED;
+    pthread_mutex_unlock(&lock);
+    if (was_asked && !btl_seqlane_detour_to(btl_seqlane_add_proc(proc))) return;
+    if (btl_seqlane_report_to_pml) btl_seqlane_report_to_pml(tcp, flags, proc, cause);
+}
+
 /* Returns whether the peer is alive, and so UDP at fault. */
 static bool inquire(opal_proc_t *proc, uint64_t silent_ms) {
     uint64_t now = now_ms();
@@ -77,7 +86,10 @@ static bool inquire(opal_proc_t *proc, uint64_t silent_ms) {
     bool must_ask = !is_answered && inquiry->state != ASKED;
     if (must_ask) *inquiry = (inquiry_t){.state = ASKED, .asked_at = now};
     pthread_mutex_unlock(&lock);
-    if (must_ask) tell(proc, PING, NULL, 0);
+    if (must_ask) {
+        btl_seqlane_intercept_tcp_errors(on_tcp_error);
+        tell(proc, PING, NULL, 0);
+    }
     return is_proven;
 }
 
@@ -91,7 +103,7 @@ void btl_seqlane_on_silence(void *arg, seqlane_peer_t peer, uint64_t silent_ms) 
         return;
     bool is_last_resort = silent_ms >= LAST_RESORT_MS && !btl_seqlane_given_setting("peer_timeout");
     /* A window on our own operations cannot follow, so its best hope is that UDP comes back. */
-    if (is_last_resort || (!btl_seqlane_has_regions() && inquire(proc, silent_ms))) move(proc, endpoint_of(peer));
+    if (is_last_resort || (!btl_seqlane_may_serve_window() && inquire(proc, silent_ms))) move(proc, endpoint_of(peer));
 }
 
 static void take_piece(opal_proc_t *proc, const void *piece, size_t length) {

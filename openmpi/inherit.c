@@ -71,7 +71,16 @@ static bool is_listed(const struct ifaddrs *all, const char *device, char **word
     return false;
 }
 
+/* Other providers have devices of their own, which btl/tcp's lists do not name. */
+static bool has_ip_rails(void) {
+    const char *given = btl_seqlane_given_setting("provider");
+    char provider[16] = "seqlane";
+    if (given) sscanf(given, "%15s", provider);
+    return !strcasecmp(provider, "seqlane") || !strcasecmp(provider, "udp");
+}
+
 char *btl_seqlane_inherit_interfaces(void) {
+    if (!has_ip_rails()) return NULL;
     if (btl_seqlane_given_setting("if_include") || btl_seqlane_given_setting("if_exclude")) return NULL;
     char **include = NULL, **exclude = NULL, **allowed = NULL, *list = NULL;
     read_given("if_include", MCA_BASE_VAR_TYPE_STRING, read_list, &include);

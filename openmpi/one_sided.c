@@ -32,8 +32,12 @@ typedef struct {
 
 static opal_free_list_t registrations, operations;
 static size_t region_count;
+static bool has_operated;
 
-bool btl_seqlane_has_regions(void) { return __atomic_load_n(&region_count, __ATOMIC_RELAXED) > 0; }
+/* osc/rdma may register a window on only one rank of each host, and does not tell the others when it is freed. */
+bool btl_seqlane_may_serve_window(void) {
+    return __atomic_load_n(&region_count, __ATOMIC_RELAXED) > 0 || __atomic_load_n(&has_operated, __ATOMIC_RELAXED);
+}
 
 void btl_seqlane_abort_window(void) {
     btl_seqlane_abort("a window includes a host that does not answer over UDP, and osc/rdma cannot use TCP "
@@ -88,6 +92,7 @@ static operation_t *begin(endpoint_t *endpoint, void *local_address, handle_t *l
     operation->hidden_bits = 0;
     operation->stand_in = NULL;
     operation->fetched = 0;
+    __atomic_store_n(&has_operated, true, __ATOMIC_RELAXED);
     btl_seqlane_in_use = true;
     return operation;
 }
@@ -145,9 +150,9 @@ static int done_in_place(operation_t *operation) {
 static int put(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local_address, uint64_t remote_address,
                handle_t *local_handle, handle_t *remote, size_t size, int flags, int order,
                mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
-    (void)btl, (void)flags, (void)order;
-    /* ob1 then sends the data. osc/rdma never starts with a put. */
-    if (btl_seqlane_detour_to(endpoint)) return OPAL_ERR_NOT_AVAILABLE;
+    (void)flags, (void)order;
+    /* ob1, which puts only if this limit has been lowered, then sends the data. */
+    if (btl->btl_min_rdma_pipeline_size < NO_PIPELINE && btl_seqlane_detour_to(endpoint)) return OPAL_ERR_NOT_AVAILABLE;
     operation_t *operation = begin(endpoint, local_address, local_handle, callback, context, data);
     void *source = reachable_buffer(operation, size);
     if (operation->stand_in) copy_with_device(source, local_address, size);
@@ -228,6 +233,7 @@ void btl_seqlane_one_sided_attach(mca_btl_base_module_t *btl) {
 int btl_seqlane_one_sided_init(void) {
     btl_seqlane_region_lock_init();
     region_count = 0;
+    has_operated = false;
     int status = free_list_init(&registrations, sizeof(registration_t), 64);
     return status != OPAL_SUCCESS ? status : free_list_init(&operations, sizeof(operation_t), 64);
 }

@@ -57,7 +57,7 @@ static void set_standard_defaults(mca_btl_base_module_t *btl) {
     btl->btl_max_send_size = 124000;
     /* ob1 uses put for no message, unless the user lowers the threshold; then for all of one at once. */
     btl->btl_rdma_pipeline_send_length = 0;
-    btl->btl_rdma_pipeline_frag_size = btl->btl_min_rdma_pipeline_size = (size_t)1 << 60;
+    btl->btl_rdma_pipeline_frag_size = btl->btl_min_rdma_pipeline_size = NO_PIPELINE;
     btl->btl_get_limit = btl->btl_put_limit = (size_t)1 << 60;
     btl->btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_SEND_INPLACE | MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_FOPS;
 #ifdef MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION

@@ -247,3 +247,14 @@ CASE(unknown_option_flags_are_refused) {
     options.flags <<= 1;
     FAILS(open_and_close(&options), SEQLANE_ERR_ARGUMENT, "flag");
 }
+
+CASE(an_address_of_another_wire_version_is_named) {
+    alice = open_node("alice", NULL);
+    const void *address;
+    size_t length;
+    OK(seqlane_address(alice->lane, &address, &length));
+    uint8_t older[length];
+    memcpy(older, address, length);
+    older[0] = 2;
+    FAILS(seqlane_add_peer(alice->lane, older, length, &alice->peer), SEQLANE_ERR_ARGUMENT, "wire version 2");
+}

@@ -5,6 +5,7 @@
  *   stranger   rank 0 floods rank 2, which shares a host with rank 1 and has never heard of rank 0
  *   sender     rank 0 sends a short message, and then stays outside MPI for SECONDS
  *   receiver   rank 1 stays outside MPI for SECONDS before it receives
+ *   window     each rank puts to the one half the job away, from the start until `go`
  *   stopped    rank 1 prints `stopping PID`, and stops until it is continued */
 #include "common.h"
 #include <pthread.h>
@@ -45,6 +46,24 @@ static void flood(void) {
     if (rank == 0) MPI_Waitall(FLOOD, requests, MPI_STATUSES_IGNORE);
 }
 
+static void put_until_go(void) {
+    int other = (rank + ranks / 2) % ranks;
+    char *memory, *out = allocate(LARGE);
+    MPI_Win window;
+    MPI_Win_allocate(LARGE, 1, MPI_INFO_NULL, WORLD, &memory, &window);
+    for (int round = 0, more = 1; more; round++) {
+        fill(out, LARGE, seed_of(rank, other, round));
+        MPI_Win_fence(0, window);
+        MPI_Put(out, LARGE, MPI_BYTE, other, 0, LARGE, MPI_BYTE, window);
+        MPI_Win_fence(0, window);
+        check(memory, LARGE, seed_of(other, rank, round));
+        more = access("go", F_OK) != 0;
+        MPI_Bcast(&more, 1, MPI_INT, 0, WORLD);
+        if (rank == 0 && round == 3) printf("ready\n");
+    }
+    MPI_Win_free(&window);
+}
+
 static void ask_and_answer(int other, unsigned pause) {
     if (rank == 0) {
         send_pattern(8, 1, other, 0, WORLD);
@@ -66,6 +85,8 @@ int main(int argc, char **argv) {
         pthread_t threads[THREADS];
         for (intptr_t i = 0; i < THREADS; i++) REQUIRE(!pthread_create(&threads[i], NULL, trade, (void *)i), "no thread");
         for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+    } else if (!strcmp(mode, "window")) {
+        put_until_go();
     } else {
         ask_and_answer(1, 0);
         /* Lets the last ACKs arrive. */

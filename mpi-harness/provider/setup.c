@@ -107,3 +107,13 @@ CASE(a_bad_setting_is_named) {
     setenv("SEQLANE_PEER_TIMEOUT", "soon", 1);
     EQUAL(fi_endpoint(a->domain, info, &ep, NULL), -FI_EINVAL);
 }
+
+CASE(a_name_of_another_wire_version_is_refused_aloud) {
+    open_node(a, ALL_CAPS, 0);
+    char older[FI_NAME_MAX];
+    memcpy(older, a->name, sizeof older);
+    older[0] = 2;
+    fi_addr_t index;
+    for (int again = 0; again < 2; again++) EQUAL(fi_av_insert(a->av, older, 1, &index, 0, NULL), 0);
+    close_node(a);
+}

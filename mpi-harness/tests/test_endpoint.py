@@ -17,7 +17,11 @@ LIBRARIES = [
 
 
 # What each line of a program's standard error must hold.
-COMPLAINTS = {"completions": ["127.0.0.1"] * 4, "peers": ["stopped answering"], "setup": ['peer_timeout = "soon"']}
+COMPLAINTS = {
+    "completions": ["127.0.0.1"] * 4,
+    "peers": ["stopped answering"],
+    "setup": ['peer_timeout = "soon"', "wire version 2"],
+}
 
 
 @pytest.mark.parametrize("libfabric", LIBRARIES)

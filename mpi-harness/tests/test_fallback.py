@@ -193,16 +193,42 @@ def test_setting_turns_the_handover_off(testbed, tmp_path):
     assert not warned(result)
 
 
-def test_paused_rank_is_not_moved(testbed, tmp_path):
-    bed = testbed()
-    with mpi.start(bed, mpi.installed(), "midjob", "stopped", tmp_path, timeout=30) as job:
+def test_window_outlasts_an_outage(testbed, tmp_path):
+    bed, hosts = testbed(), ["h1", "h1", "h2", "h2"]
+    with mpi.start(bed, mpi.installed(one_sided="on"), "midjob", "window", tmp_path, hosts=hosts, timeout=40) as job:
+        job.wait_for("ready")
+        bed("firewall", "all")
+        time.sleep(3.5)
+        bed("mend")
+        (tmp_path / "go").touch()
+        result = job.finish()
+    assert bed.struck("firewall") > 0
+    assert (result.passed(), warned(result)) == (["window"], [])
+
+
+def run_with_a_pause(bed, folder):
+    with mpi.start(bed, mpi.installed(), "midjob", "stopped", folder, timeout=30) as job:
         job.wait_for("stopping")
         [pid] = re.findall(r"stopping (\d+)", job.so_far().stdout)
         time.sleep(0.1)
-        (tmp_path / "go").touch()
+        (folder / "go").touch()
         time.sleep(3)
         bed.run("h2", "sh", "-c", f"kill -CONT {pid}")
         result = job.finish()
     assert result.passed() == ["stopped"]
-    assert said(result) == 0, result
     assert stats.totals(result)[0]["bytes_received"] >= 2 * 300_000
+    return result
+
+
+def test_paused_rank_is_not_moved(testbed, tmp_path):
+    result = run_with_a_pause(testbed(), tmp_path)
+    assert said(result) == 0, result
+
+
+def test_pause_does_no_harm_where_only_udp_passes(testbed, tmp_path):
+    bed = testbed()
+    chain = "add table inet t; add chain inet t c { type filter hook input priority 0; }"
+    bed.run("h2", "nft", f"{chain}; add rule inet t c iifname eth0 meta l4proto tcp reject with tcp reset")
+    result = run_with_a_pause(bed, tmp_path)
+    assert "failed to TCP connect" in result.stderr
+    assert not warned(result)

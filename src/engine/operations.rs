@@ -155,7 +155,8 @@ impl<T> Engine<T> {
             } else if now > moved_at + LONGEST_STALL {
                 break;
             }
-            // The background thread sends meanwhile.
+            state.poll(true);
+            state.transmit();
             self.signals.note_activity();
             drop(state);
             std::thread::sleep(RECALL_INTERVAL);

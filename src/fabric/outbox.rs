@@ -10,7 +10,7 @@ use libfabric_sys::*;
 use super::endpoint::{Endpoint, Polled, Region, poll};
 use super::{Error, Route, prefetch_beyond};
 use crate::protocol::Handling;
-use crate::provider::extension::{RUN_BYTES, RUN_DATAGRAMS, SEND_NOT_ECT, SEND_RUN};
+use crate::provider::extension::{RUN_BYTES, SAFE_RUN_DATAGRAMS, SEND_NOT_ECT, SEND_RUN};
 
 /// Staging starts over whenever all sends have completed, so usually only its start is touched.
 const STAGING: usize = 320 << 10;
@@ -133,7 +133,7 @@ impl Outbox {
                 run.spare = if len == run.segment { run.spare - len } else { 0 };
             }
             _ => {
-                let most = if self.batches { RUN_BYTES.min(len * RUN_DATAGRAMS) } else { 0 };
+                let most = if self.batches { RUN_BYTES.min(len * SAFE_RUN_DATAGRAMS) } else { 0 };
                 let staged = iovec { iov_base: start.cast(), iov_len: self.prefix + len };
                 self.runs.push(Run {
                     to,

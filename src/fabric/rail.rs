@@ -147,7 +147,7 @@ impl Rail {
     pub fn invite_marks(&mut self) {
         if let Some(extension) = self.endpoint.extension {
             // SAFETY: the table came from this endpoint.
-            unsafe { (extension.invite_marks)(self.endpoint.ep) };
+            unsafe { (extension.sense_congestion)(self.endpoint.ep) };
         }
     }
 
@@ -232,7 +232,7 @@ fn tune(endpoint: &Endpoint, options: &RailOptions) -> Result<usize, Error> {
             })?;
         }
         // SAFETY: as above.
-        check("turning on timestamps", unsafe { (extension.sense_congestion)(endpoint.ep) })?;
+        check("turning on timestamps", unsafe { (extension.describe_arrivals)(endpoint.ep) })?;
     }
     Ok(status(endpoint)?.receive_buffer)
 }

@@ -20,6 +20,9 @@ const TURN_BYTES: u32 = 128 << 10;
 const RESPONSES_ALLOWED: Nanos = 4;
 const PATIENCE: (Nanos, Nanos) = (8 * MILLISECOND, 100 * MILLISECOND);
 
+/// With this many senders a rail counts as crowded.
+pub const CROWD: u64 = 16;
+
 /// About what Linux charges a socket buffer for a datagram of `size` bytes. Credit and the congestion
 /// window are both counted in this unit.
 #[inline]
@@ -197,6 +200,11 @@ impl Credits {
     #[inline]
     pub fn crowd(&self) -> u8 {
         self.senders.max(1).ilog2() as u8
+    }
+
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        u64::from(self.senders) >= CROWD
     }
 
     /// Those whose turn it is split the buffer, and 0 tells a sender to wait for its own. One that has

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::congestion::{Congestion, Feedback, pacing_gap};
-use super::credit::{Claim, FIRST_CREDIT, charge};
+use super::credit::{CROWD, Claim, FIRST_CREDIT, charge};
 use super::features::{Evidence, Features, Trials};
 use super::hotel::{FIRST_NUMBER, Guest, Hotel};
 use super::receipts::Receipts;
@@ -19,8 +19,6 @@ pub const SLOWEST_PROBES: Nanos = 250 * MILLISECOND;
 /// Repeated probes are this far apart for each path that sends to the peer's rail. So however many wait
 /// for a slow host, they soon send it only some 60,000 probes a second together.
 const CROWD_SPACING: Nanos = 25 * MICROSECOND;
-/// With this many senders a peer counts as crowded, as does one that has yet to answer.
-const CROWD: u64 = 16;
 /// A header and an ACK.
 const USUAL_HEAD: u64 = 64;
 /// A silence this long is an outage, not a lost packet.
@@ -161,7 +159,7 @@ impl Path {
             self.credit = self.credit.max(needed as u32);
             return false;
         }
-        let asks = is_starved && !self.has_backlog && self.credit < 8 * packet;
+        let asks = is_starved && !self.has_backlog && self.credit < 8 * packet && needed > packet.into();
         if asks {
             self.credit = self.credit.min(packet);
         }
@@ -249,7 +247,7 @@ impl Path {
         self.timer_start + self.spaced(interval.max(self.scatter(steep)))
     }
 
-    /// About how many paths send to the peer's rail.
+    /// About how many paths send to the peer's rail. One that has yet to answer counts as crowded.
     fn senders(&self) -> u64 {
         if self.health == Health::Unproven { CROWD } else { 1 << self.crowd.min(20) }
     }
@@ -259,9 +257,9 @@ impl Path {
         interval.max(self.scatter((self.senders() * CROWD_SPACING).min(SLOWEST_PROBES))).max(self.crowd_lag())
     }
 
-    /// How long a crowded peer has lately taken to answer. Probing it sooner would take the little time that it has.
+    /// How long a crowded peer may take to answer. Probing it sooner would take the little time that it has.
     fn crowd_lag(&self) -> Nanos {
-        if self.senders() < CROWD { 0 } else { self.rtt.peak_lag().min(SLOWEST_PROBES) }
+        if self.senders() < CROWD { 0 } else { (2 * self.rtt.peak_lag()).min(SLOWEST_PROBES) }
     }
 
     /// From a quarter of `interval` to all of it, so that those who fell silent together do not probe together.

@@ -154,7 +154,7 @@ impl<H: Host> Transport<H> {
                 unsound => {
                     match unsound {
                         Ok(_) | Err(wire::Error::Checksum) => counters.dropped_checksum += 1,
-                        Err(wire::Error::Version) => counters.dropped_version += 1,
+                        Err(wire::Error::Version(_)) => counters.dropped_version += 1,
                         Err(wire::Error::Malformed) => counters.dropped_malformed += 1,
                     }
                     // The first packet's length is all that says where the others are, so the next must bear it out.

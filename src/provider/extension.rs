@@ -22,8 +22,10 @@ pub const GRO_DATAGRAMS: usize = 128;
 pub const SEND_RUN: u64 = 1 << 60;
 /// A flag of `fi_sendmsg`, with `SEND_RUN`: the run is not ECN-capable, whatever the endpoint's others are.
 pub const SEND_NOT_ECT: u64 = 1 << 61;
-/// The most datagrams in a run. Kernels before 6.9 take 64, and older ones count the headers against that.
-pub const RUN_DATAGRAMS: usize = 63;
+/// The most datagrams in a run.
+pub const RUN_DATAGRAMS: usize = 64;
+/// The most that every kernel takes in one message. Old ones count the headers against their limit of 64.
+pub const SAFE_RUN_DATAGRAMS: usize = 63;
 /// The most bytes in a run. With its Ethernet, IPv6 and UDP headers a message must stay under 64 KiB,
 /// or the kernel cuts it up in software.
 pub const RUN_BYTES: usize = 65473;
@@ -60,10 +62,10 @@ pub struct Ops {
     pub size: usize,
     /// Asks for `SO_RCVBUF` and `SO_SNDBUF`. The kernel caps the request silently.
     pub set_socket_buffer: unsafe extern "C" fn(*mut fid_ep, usize) -> c_int,
-    /// Fills `data` in receive completions.
+    /// Sends with ECT(0), and does what `describe_arrivals` does.
     pub sense_congestion: unsafe extern "C" fn(*mut fid_ep) -> c_int,
     pub set_reading: unsafe extern "C" fn(*mut fid_ep, Reading) -> c_int,
     pub status: unsafe extern "C" fn(*mut fid_ep, *mut SocketStatus) -> c_int,
-    /// Sends with ECT(0).
-    pub invite_marks: unsafe extern "C" fn(*mut fid_ep) -> c_int,
+    /// Fills `data` in receive completions.
+    pub describe_arrivals: unsafe extern "C" fn(*mut fid_ep) -> c_int,
 }

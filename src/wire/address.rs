@@ -76,10 +76,10 @@ impl Address {
 
     /// The key alone, so that a stray can be told from a peer before anything is allocated.
     pub fn peek_key(mut input: &[u8]) -> Result<u64, Error> {
-        if input.try_get_u8()? != VERSION {
-            return Err(Error::Version);
+        match input.try_get_u8()? {
+            VERSION => Ok(input.try_get_u64_le()?),
+            other => Err(Error::Version(other)),
         }
-        Ok(input.try_get_u64_le()?)
     }
 
     /// Bytes after the address are ignored, so that a carrier may pad it.

@@ -18,8 +18,10 @@ pub const VERSION: u8 = 3;
 /// Why bytes could not be parsed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    #[error("it is of another wire version")]
-    Version,
+    #[error(
+        "it is of wire version {0}, and this seqlane speaks {VERSION}. Install one release on every host"
+    )]
+    Version(u8),
     #[error("it is truncated or malformed")]
     Malformed,
     #[error("its checksum is wrong")]

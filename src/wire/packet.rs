@@ -87,7 +87,7 @@ impl<'a> Packet<'a> {
         let (fixed, mut rest) = datagram.split_first_chunk::<HEADER_LEN>().ok_or(Error::Malformed)?;
         let [first, flags, ..] = *fixed;
         if first >> 4 != VERSION {
-            return Err(Error::Version);
+            return Err(Error::Version(first >> 4));
         }
         let checksummed = flags & HAS_CHECKSUM != 0;
         if checksummed && rest.try_get_u32_le()? != checksum(fixed, rest, &[]) {

@@ -30,7 +30,7 @@ static EXTENSION: extension::Ops = extension::Ops {
     sense_congestion,
     set_reading,
     status,
-    invite_marks,
+    describe_arrivals,
 };
 
 pub fn header(context: *mut c_void) -> fid_ep {
@@ -164,17 +164,18 @@ unsafe extern "C" fn sense_congestion(ep: *mut fid_ep) -> c_int {
     // SAFETY: `ep` is the endpoint that gave out this table.
     unsafe {
         enter(ep, |ep: &Endpoint| {
-            ep.socket.sense_congestion();
+            ep.socket.describe_arrivals();
+            ep.socket.invite_marks();
             Ok(())
         })
     }
 }
 
-unsafe extern "C" fn invite_marks(ep: *mut fid_ep) -> c_int {
+unsafe extern "C" fn describe_arrivals(ep: *mut fid_ep) -> c_int {
     // SAFETY: `ep` is the endpoint that gave out this table.
     unsafe {
         enter(ep, |ep: &Endpoint| {
-            ep.socket.invite_marks();
+            ep.socket.describe_arrivals();
             Ok(())
         })
     }

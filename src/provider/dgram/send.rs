@@ -11,7 +11,7 @@ use libfabric_sys::*;
 use super::shortcuts::Shortcuts;
 use super::socket::{NotEct, Socket, outcome};
 use crate::provider::cq::{Completions, Cq};
-use crate::provider::extension::{RUN_BYTES, RUN_DATAGRAMS};
+use crate::provider::extension::{RUN_BYTES, SAFE_RUN_DATAGRAMS};
 use crate::provider::object::{Errno, Result, array};
 
 /// A batch takes no more posts once it has this many datagrams.
@@ -322,7 +322,7 @@ impl Message {
             && self.route == post.route
             && (1..=segment).contains(&post.bytes)
             && self.bytes == self.datagrams * segment
-            && self.datagrams < RUN_DATAGRAMS
+            && self.datagrams < SAFE_RUN_DATAGRAMS
             && self.bytes + post.bytes <= RUN_BYTES
     }
 

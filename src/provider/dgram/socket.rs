@@ -135,7 +135,7 @@ impl Socket {
         self.socket.recv_buffer_size().unwrap_or(USUAL_BUFFER)
     }
 
-    pub fn sense_congestion(&self) {
+    pub fn describe_arrivals(&self) {
         let (level, report) =
             if self.name.is_ipv4() { (SOL_IP, libc::IP_RECVTOS) } else { (SOL_IPV6, libc::IPV6_RECVTCLASS) };
         do_without(

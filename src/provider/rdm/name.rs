@@ -1,9 +1,13 @@
 //! Endpoint names. Both MPIs need one length on every rank, and no more than `FI_NAME_MAX`.
 
+use std::sync::Once;
+
 use crate::protocol::Peer;
-use crate::wire::Address;
+use crate::wire::{self, Address};
 
 pub const NAME_LEN: usize = 64;
+/// A packet has four bits for the version, so a name that starts with more is just garbage.
+const LAST_VERSION: u8 = 15;
 
 /// An engine's address, padded. Its label is left out unless there is room for it.
 #[derive(Clone, Copy)]
@@ -22,7 +26,13 @@ impl Name {
     }
 
     pub fn parse(bytes: &[u8]) -> Option<Name> {
-        Address::parse(bytes).ok().and(bytes.try_into().ok()).map(Name)
+        let address = Address::parse(bytes);
+        // libfabric's error code cannot say this.
+        if let Err(error @ wire::Error::Version(1..=LAST_VERSION)) = address {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| log::warn!("a peer's address cannot be used: {error}"));
+        }
+        address.ok().and(bytes.try_into().ok()).map(Name)
     }
 
     pub fn as_bytes(&self) -> &[u8] {
