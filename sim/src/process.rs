@@ -340,7 +340,14 @@ impl Process {
                 Event::Completed { token, result } => ledger.completed(token, result),
                 Event::Silent { .. } => {}
                 Event::PeerEnded { peer, failure, report } => {
-                    ledger.ended(Ending { host, peer: hosts[&peer], at, failure, report: report.into() });
+                    ledger.ended(Ending {
+                        host,
+                        peer: hosts[&peer],
+                        at,
+                        failure,
+                        report: report.to_string(),
+                    });
+                    self.call(|_| drop(report));
                 }
             }
         }
@@ -349,7 +356,8 @@ impl Process {
         {
             self.call(|transport| transport.release(peer, data));
         }
-        self.warnings.append(self.transport.warnings());
+        self.warnings.extend_from_slice(self.transport.warnings());
+        self.call(|transport| transport.warnings().clear());
     }
 
     fn next_poll(&self, has_posted: bool, fabric: &Fabric) -> Nanos {

@@ -53,11 +53,11 @@ impl Budget {
 
     /// When an ACK that nobody has asked for is due, for a packet that is read now.
     #[inline]
-    pub fn ack_by(&mut self, is_thrifty: bool, now: Nanos) -> Nanos {
+    pub fn ack_by(&mut self, now: Nanos) -> Nanos {
         if self.balance < LOW_BALANCE {
             self.earn_until(now);
         }
-        now + if is_thrifty || self.balance < LOW_BALANCE { 2 * self.interval } else { ACK_DELAY }
+        now + if self.balance < LOW_BALANCE { 2 * self.interval } else { ACK_DELAY }
     }
 
     /// Pays for one probe, or else says when it could.

@@ -202,11 +202,6 @@ impl Credits {
         self.senders.max(1).ilog2() as u8
     }
 
-    #[inline]
-    pub fn is_crowded(&self) -> bool {
-        u64::from(self.senders) >= CROWD
-    }
-
     /// Those whose turn it is split the buffer, and 0 tells a sender to wait for its own. One that has
     /// run dry keeps only what all could use at once, so stale credit does not flood the socket.
     pub fn grant(&self, claim: &Claim) -> u32 {

@@ -259,7 +259,7 @@ impl Path {
 
     /// How long a crowded peer may take to answer. Probing it sooner would take the little time that it has.
     fn crowd_lag(&self) -> Nanos {
-        if self.senders() < CROWD { 0 } else { (2 * self.rtt.peak_lag()).min(SLOWEST_PROBES) }
+        if self.senders() < CROWD { 0 } else { (2 * self.rtt.peak_lag(self.timer_start)).min(SLOWEST_PROBES) }
     }
 
     /// From a quarter of `interval` to all of it, so that those who fell silent together do not probe together.

@@ -18,8 +18,9 @@ pub struct Rtt {
     variance: Nanos,
     /// How long the peer usually takes to answer.
     lag: Nanos,
-    /// The longest that it has taken lately.
+    /// The longest that it has taken lately, as of `sampled_at`.
     peak_lag: Nanos,
+    sampled_at: Nanos,
     latest: [Nanos; 2],
     /// The least sample of the last period, and of this one.
     base: [Nanos; 2],
@@ -39,7 +40,7 @@ impl Rtt {
         self.variance = (3 * self.variance + self.smoothed.abs_diff(believed)) / 4;
         self.smoothed = (7 * self.smoothed + believed) / 8;
         self.lag = (3 * self.lag + held.min(2 * self.lag + ACK_DELAY).min(LONGEST_LAG)) / 4;
-        self.peak_lag = held.max(self.peak_lag / 4 * 3);
+        (self.peak_lag, self.sampled_at) = (held.max(self.peak_lag(now) / 4 * 3), now);
         self.latest = [self.latest[1], network];
         if now >= self.period_end {
             (self.base, self.period_end) = ([self.base[1], network], now + BASE_LIFETIME);
@@ -56,8 +57,9 @@ impl Rtt {
         self.smoothed + self.lag
     }
 
-    pub fn peak_lag(&self) -> Nanos {
-        self.peak_lag
+    /// It fades with time too, or one pause would slow a recovery long afterwards.
+    pub fn peak_lag(&self, now: Nanos) -> Nanos {
+        self.peak_lag.saturating_sub(now.saturating_sub(self.sampled_at) / 2)
     }
 
     pub fn base(&self) -> Nanos {

@@ -118,13 +118,6 @@ impl<H: Host> Shared<H> {
         self.scheduling_delay >= 2 * MILLISECOND
     }
 
-    /// When an ACK that nobody has asked for is due. A starved process saves its core for data, where its
-    /// senders are a crowd and so wait as long as it takes.
-    #[inline]
-    pub fn ack_by(&mut self, rail: usize, now: Nanos) -> Nanos {
-        self.budget.ack_by(self.is_starved() && self.rails[rail].credits.is_crowded(), now)
-    }
-
     /// The window of a peer that has nothing unread. Once the process holds too much, each peer has
     /// only its share, so that those who filled it stop and the others go on.
     #[inline]

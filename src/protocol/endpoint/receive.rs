@@ -87,8 +87,7 @@ impl<H: Host> Endpoint<H> {
             }
             Kind::Segment | Kind::Padding => {}
         }
-        let ack_by = shared.ack_by(arrival.rail, now);
-        self.paths[index].receipts.record(header, arrival.at, arrival.congested, ack_by);
+        self.paths[index].receipts.record(header, arrival.at, arrival.congested, shared.budget.ack_by(now));
     }
 
     /// The ACK is sound, shows no loss, and nothing waits for it: no send, and no room for the next.
@@ -182,7 +181,7 @@ impl<H: Host> Endpoint<H> {
         if self.paths[index].health == Health::Unproven {
             self.mark_up(index, shared);
         }
-        let (peer, ack_by) = (self.peer(), shared.ack_by(arrival.rail, now));
+        let (peer, ack_by) = (self.peer(), shared.budget.ack_by(now));
         let Shared { pool, regions, events, unread, rails, .. } = shared;
         let (path, rail) = (&mut self.paths[index], &mut rails[arrival.rail]);
         let mut effects = Effects {
