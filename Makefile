@@ -66,7 +66,7 @@ $(STAGE)/lib/pkgconfig/seqlane.pc: packaging/seqlane.pc.in Cargo.toml
 	@mkdir -p $(@D)
 	sed -e 's|@PREFIX@|$(abspath $(STAGE))|' -e 's|@VERSION@|$(VERSION)|' $< >$@
 
-$(STAGE)/lib/libfabric/libseqlane-fi.so: src/provider/entry.c $(RELEASE)/libseqlane.a
+$(STAGE)/lib/libfabric/libseqlane-fi.so: src/plugin.c $(RELEASE)/libseqlane.a
 	@mkdir -p $(@D)
 	$(LINK_PLUGIN)
 

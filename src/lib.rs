@@ -8,8 +8,11 @@ mod capi;
 pub mod engine;
 #[doc(hidden)]
 pub mod fabric;
+mod ofi;
+mod plugin;
 #[doc(hidden)]
 pub mod protocol;
-mod provider;
+mod rdm;
+mod udp;
 #[doc(hidden)]
 pub mod wire;

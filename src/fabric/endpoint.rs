@@ -10,7 +10,7 @@ use memmap2::{MmapOptions, MmapRaw};
 
 use super::Offer;
 use super::error::{Error, check};
-use crate::provider::extension;
+use crate::ofi::extension;
 
 /// The most sends, and the most receives, that are ever posted at once.
 pub const QUEUE_DEPTH: usize = 256;

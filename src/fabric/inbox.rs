@@ -8,7 +8,7 @@ use libfabric_sys::*;
 
 use super::endpoint::{Endpoint, Polled, Region, poll};
 use super::{Arrival, Error};
-use crate::provider::extension::{ARRIVAL_CONGESTED, ARRIVAL_WAITED, GRO_BUFFER, GRO_DATAGRAMS};
+use crate::ofi::extension::{ARRIVAL_CONGESTED, ARRIVAL_WAITED, GRO_BUFFER, GRO_DATAGRAMS};
 
 const MEMORY: usize = 512 << 10;
 const CACHE_LINE: usize = 64;

@@ -9,8 +9,8 @@ use libfabric_sys::*;
 
 use super::endpoint::{Endpoint, Polled, Region, poll};
 use super::{Error, Route, prefetch_beyond};
+use crate::ofi::extension::{RUN_BYTES, SAFE_RUN_DATAGRAMS, SEND_NOT_ECT, SEND_RUN};
 use crate::protocol::Handling;
-use crate::provider::extension::{RUN_BYTES, SAFE_RUN_DATAGRAMS, SEND_NOT_ECT, SEND_RUN};
 
 /// Staging starts over whenever all sends have completed, so usually only its start is touched.
 const STAGING: usize = 320 << 10;

@@ -9,7 +9,7 @@ use std::{mem, ptr, slice};
 use libfabric_sys::*;
 
 use super::error::{Error, check};
-use crate::provider::seqlane_fi_provider;
+use crate::udp;
 
 /// The API that this layer is written to. Later libraries keep its behaviour for those who ask.
 const API: u32 = version(1, 17);
@@ -57,7 +57,7 @@ impl Provider {
     pub fn open(name: &str) -> Result<Provider, Error> {
         let name = name.trim().to_lowercase();
         // SAFETY: the entry is static and complete.
-        let own = || unsafe { Provider::from_entry("seqlane", seqlane_fi_provider()) };
+        let own = || unsafe { Provider::from_entry("seqlane", udp::PROVIDER) };
         if name == "seqlane" {
             return own();
         }

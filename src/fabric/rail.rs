@@ -12,8 +12,8 @@ use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::provider::has_socket_names;
 use super::{Arrival, Offer, Provider, Route};
+use crate::ofi::extension::{Reading, SocketStatus};
 use crate::protocol::Handling;
-use crate::provider::extension::{Reading, SocketStatus};
 
 /// What Linux charges a socket for a datagram, beyond its bytes.
 const DATAGRAM_OVERHEAD: usize = 832;

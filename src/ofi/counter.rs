@@ -1,0 +1,145 @@
+//! Completion counters. Like a queue, reading one drives the endpoints bound to it.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{c_int, c_void};
+use std::ptr;
+use std::sync::Arc;
+
+use libfabric_sys::*;
+
+use super::cq::Source;
+use super::domain::Domain;
+use super::object::{Errno, Kind, Object, require, status_of, table, unsupported};
+use super::wait::Wait;
+
+pub struct Counter {
+    pub domain: Arc<Object<Domain>>,
+    successes: Cell<u64>,
+    errors: Cell<u64>,
+    can_wait: bool,
+    sources: RefCell<Vec<*const dyn Source>>,
+}
+
+impl Kind for Counter {
+    type Header = fid_cntr;
+    const CLASS: u32 = FI_CLASS_CNTR;
+}
+
+impl Counter {
+    pub fn count_success(&self) {
+        self.successes.set(self.successes.get().wrapping_add(1));
+    }
+
+    pub fn count_error(&self) {
+        self.errors.set(self.errors.get().wrapping_add(1));
+    }
+
+    /// # Safety
+    /// `source` stays where it is until it is detached.
+    pub unsafe fn attach(&self, source: *const dyn Source) {
+        self.sources.borrow_mut().push(source);
+    }
+
+    pub fn detach(&self, source: *const dyn Source) {
+        self.sources.borrow_mut().retain(|&bound| !ptr::addr_eq(bound, source));
+    }
+
+    /// The successes and the errors.
+    fn read(&self) -> (u64, u64) {
+        let _lock = self.domain.lock();
+        // A panic shows in the endpoint's next call, as these calls cannot return an error.
+        status_of(|| {
+            // SAFETY: promised to `attach`.
+            self.sources.borrow().iter().for_each(|&source| unsafe { &*source }.progress(0));
+            Ok(())
+        });
+        (self.successes.get(), self.errors.get())
+    }
+
+    fn tally(&self, errors: bool) -> &Cell<u64> {
+        if errors { &self.errors } else { &self.successes }
+    }
+}
+
+static FID_OPS: fi_ops = fi_ops { close: Some(Object::<Counter>::close), ..unsupported() };
+static OPS: fi_ops_cntr = fi_ops_cntr {
+    read: Some(read),
+    readerr: Some(readerr),
+    add: Some(add::<false>),
+    adderr: Some(add::<true>),
+    set: Some(set::<false>),
+    seterr: Some(set::<true>),
+    wait: Some(wait),
+    ..unsupported()
+};
+
+pub unsafe extern "C" fn open(
+    domain: *mut fid_domain,
+    attr: *mut fi_cntr_attr,
+    out: *mut *mut fid_cntr,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the contract of fi_cntr(3).
+    status_of(|| unsafe {
+        let (domain, attr) = (Object::<Domain>::share(domain)?, attr.as_ref().ok_or(Errno::INVALID)?);
+        let is_known = matches!(attr.wait_obj, FI_WAIT_NONE | FI_WAIT_UNSPEC | FI_WAIT_YIELD);
+        require(
+            domain.endpoint_type.has_counters && is_known && attr.events == FI_CNTR_EVENTS_COMP,
+            Errno::UNSUPPORTED,
+        )?;
+        require(attr.flags == 0, Errno::BAD_FLAGS)?;
+        let (successes, errors, sources) = Default::default();
+        let counter = Counter { domain, successes, errors, can_wait: attr.wait_obj != FI_WAIT_NONE, sources };
+        let fid = Object::<Counter>::fid(&FID_OPS, context);
+        out.write(Object::publish(fid_cntr { fid, ops: table(&OPS) }, counter));
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn read(counter: *mut fid_cntr) -> u64 {
+    // SAFETY: the contract of fi_cntr(3).
+    unsafe { Object::<Counter>::of(counter) }.read().0
+}
+
+unsafe extern "C" fn readerr(counter: *mut fid_cntr) -> u64 {
+    // SAFETY: the contract of fi_cntr(3).
+    unsafe { Object::<Counter>::of(counter) }.read().1
+}
+
+unsafe extern "C" fn add<const ERRORS: bool>(counter: *mut fid_cntr, value: u64) -> c_int {
+    // SAFETY: the contract of fi_cntr(3).
+    let counter = unsafe { Object::<Counter>::of(counter) };
+    let _lock = counter.domain.lock();
+    counter.tally(ERRORS).update(|old| old.wrapping_add(value));
+    0
+}
+
+unsafe extern "C" fn set<const ERRORS: bool>(counter: *mut fid_cntr, value: u64) -> c_int {
+    // SAFETY: the contract of fi_cntr(3).
+    let counter = unsafe { Object::<Counter>::of(counter) };
+    let _lock = counter.domain.lock();
+    counter.tally(ERRORS).set(value);
+    0
+}
+
+unsafe extern "C" fn wait(counter: *mut fid_cntr, threshold: u64, timeout_ms: c_int) -> c_int {
+    status_of(|| {
+        // SAFETY: the contract of fi_cntr(3).
+        let counter = unsafe { Object::<Counter>::of(counter) };
+        require(counter.can_wait, Errno::UNSUPPORTED)?;
+        let errors_before = {
+            let _lock = counter.domain.lock();
+            counter.errors.get()
+        };
+        let wait = Wait::begin(timeout_ms);
+        loop {
+            let (successes, errors) = counter.read();
+            if successes >= threshold {
+                return Ok(());
+            }
+            require(errors == errors_before, Errno(FI_EAVAIL as c_int))?;
+            require(!wait.is_over(), Errno(FI_ETIMEDOUT))?;
+            wait.pause(&mut []);
+        }
+    })
+}

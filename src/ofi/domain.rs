@@ -1,0 +1,68 @@
+//! The fabric and domain objects, and what an endpoint type tells them of itself.
+
+use std::ffi::c_void;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use libfabric_sys::*;
+
+use super::info::Query;
+use super::object::{Kind, Object, Result};
+
+pub struct EndpointType {
+    pub ep_type: fi_ep_type,
+    /// `fi_getinfo`: puts the entries that suit the query first in the list.
+    pub list: unsafe fn(&Query<'_>, &mut InfoList),
+    /// `fi_endpoint`.
+    pub open: unsafe fn(Arc<Object<Domain>>, &fi_info, *mut c_void) -> Result<*mut fid_ep>,
+    /// Absent if its names are socket addresses.
+    pub name_format: Option<NameFormat>,
+    pub mr_ops: Option<&'static fi_ops_mr>,
+    pub has_counters: bool,
+    /// Whether its queues can have `FI_WAIT_FD`.
+    pub has_wait_fd: bool,
+}
+
+/// libfabric's `FI_NAME_MAX`.
+pub const NAME_LEN: usize = 64;
+/// A name that only its endpoint type can read.
+pub type OpaqueName = [u8; NAME_LEN];
+
+/// Each function returns `None` for an invalid name.
+pub struct NameFormat {
+    /// The number that all names of one peer share.
+    pub peer: fn(&[u8]) -> Option<u64>,
+    /// For `fi_av_straddr`.
+    pub text: fn(&[u8]) -> Option<String>,
+}
+
+pub struct Fabric {
+    pub endpoint_types: &'static [&'static EndpointType],
+}
+
+impl Kind for Fabric {
+    type Header = fid_fabric;
+    const CLASS: u32 = FI_CLASS_FABRIC;
+}
+
+/// One endpoint type, on one interface or on all.
+pub struct Domain {
+    /// Absent under `FI_THREAD_DOMAIN`, where the application serialises its calls.
+    pub(super) lock: Option<Mutex<()>>,
+    pub address_format: u32,
+    pub endpoint_type: &'static EndpointType,
+    pub name: Option<String>,
+    pub(super) _fabric: Arc<Object<Fabric>>,
+}
+
+impl Kind for Domain {
+    type Header = fid_domain;
+    const CLASS: u32 = FI_CLASS_DOMAIN;
+}
+
+impl Domain {
+    /// Must be held while any object of the domain is read or changed.
+    #[inline]
+    pub fn lock(&self) -> Option<MutexGuard<'_, ()>> {
+        self.lock.as_ref().map(|lock| lock.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}

@@ -1,0 +1,34 @@
+//! The libfabric plug-in: one provider with both endpoint types. `plugin.c` exports it.
+
+use std::sync::Once;
+
+use libfabric_sys::{Core, fi_provider};
+
+use crate::ofi::domain::EndpointType;
+use crate::ofi::provider::{EndpointTypes, entry};
+use crate::{rdm, udp};
+
+struct Plugin;
+
+impl EndpointTypes for Plugin {
+    const ALL: &[&EndpointType] = &[&rdm::ENDPOINT_TYPE, &udp::ENDPOINT_TYPE];
+}
+
+// For plugin.c alone: rustc would export the symbol from libseqlane.so.
+std::arch::global_asm!(".hidden seqlane_fi_provider");
+
+#[unsafe(no_mangle)]
+pub extern "C" fn seqlane_fi_provider() -> *mut fi_provider {
+    // It is mutable because the core writes `context`.
+    static mut PROVIDER: fi_provider = entry::<Plugin>();
+    static VERSIONED: Once = Once::new();
+    VERSIONED.call_once(|| {
+        // The core skips a provider that claims less than the application asks for, which may be
+        // the running core's own version. We use nothing that changed after 1.5.
+        if let Some(core) = Core::loaded() {
+            // SAFETY: `fi_version` has no preconditions, and nobody has the entry's address yet.
+            unsafe { PROVIDER.fi_version = (core.version)() };
+        }
+    });
+    &raw mut PROVIDER
+}

@@ -1,0 +1,102 @@
+//! What `fi_getinfo` says of the reliable endpoint.
+
+use std::ffi::{c_int, c_void};
+use std::iter;
+use std::net::{IpAddr, SocketAddr};
+
+use libfabric_sys::*;
+
+use super::name::Name;
+use super::region::MR_MODE;
+use super::setup::EVERY_INTERFACE;
+use super::{INJECT_SIZE, IOV_LIMIT, SEND_FLAGS};
+use crate::ofi::domain::NAME_LEN;
+use crate::ofi::info::Query;
+use crate::ofi::object::array;
+
+/// `FI_PROV_SPECIFIC`, and "SQL".
+const PROTOCOL: u32 = 1 << 31 | 0x53_51_4c;
+/// Only memory limits the queues.
+const QUEUE_SIZE: usize = 1 << 16;
+/// libfabric's way to say that a tag is 64 bits with no structure.
+const ANY_TAG_FORMAT: u64 = 0xaaaa_aaaa_aaaa_aaaa;
+
+/// One entry: for the interface that the source or the hints name, or else for all. A reliable
+/// endpoint's name holds a random key, so it can be neither chosen nor made of a host and a port.
+/// The port of a source is ignored, as no peer could find the endpoint by it.
+///
+/// # Safety
+/// The pointers of `query` are null or valid.
+pub unsafe fn list(query: &Query<'_>, list: &mut InfoList) {
+    // SAFETY: the hints are valid, and `offer` passes a whole entry.
+    unsafe {
+        let hints = query.hints.copied().unwrap_or_default();
+        let given = |name: *mut c_void, len| (!name.is_null()).then(|| array(name.cast::<u8>(), len));
+        let (source, destination) =
+            (given(hints.src_addr, hints.src_addrlen), given(hints.dest_addr, hints.dest_addrlen));
+        let named = query.named();
+        if destination.is_some_and(|name| Name::parse(name).is_none())
+            || (named.is_some() && query.flags & FI_SOURCE == 0)
+        {
+            return;
+        }
+        let is_source = |ip: Option<IpAddr>| {
+            let names = |asked: &SocketAddr| asked.ip().is_unspecified() || Some(asked.ip()) == ip;
+            named.as_ref().is_none_or(|named| named.iter().any(names))
+        };
+        let single = query.interfaces.iter().map(|interface| (interface.name.as_str(), Some(interface.ip)));
+        for (domain, _) in iter::once((EVERY_INTERFACE, None)).chain(single).filter(|(_, ip)| is_source(*ip))
+        {
+            let own = source_name(domain);
+            if source.is_some_and(|source| source != own) {
+                continue;
+            }
+            let fill = |info: &mut fi_info| {
+                (info.src_addr, info.src_addrlen) = (malloc_copy(&own), own.len());
+                describe(info, hints.caps, hints.domain_attr.as_ref().map_or(!0, |attr| attr.mr_mode));
+                if let Some(name) = destination {
+                    (info.dest_addr, info.dest_addrlen) = (malloc_copy(name), name.len());
+                }
+            };
+            if query.offer(list, domain, SEND_FLAGS, fill) {
+                break;
+            }
+        }
+    }
+}
+
+/// Fills in the attributes of a reliable endpoint. It gets only the primary capabilities in `asked`,
+/// if any, and RMA only if the application accepts our `mr_mode`.
+///
+/// # Safety
+/// The attribute pointers of `info` are valid.
+unsafe fn describe(info: &mut fi_info, asked: u64, accepted_mr_mode: c_int) {
+    let chosen = |among: u64| if asked & among == 0 { among } else { asked & among };
+    let rma = if accepted_mr_mode & MR_MODE == MR_MODE { FI_RMA } else { 0 };
+    let kinds = chosen(FI_MSG | FI_TAGGED | rma);
+    let (directions, directed) =
+        (chosen(FI_SEND | FI_RECV), if asked == 0 { FI_DIRECTED_RECV } else { asked & FI_DIRECTED_RECV });
+    let accesses =
+        if kinds & FI_RMA != 0 { chosen(FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE) } else { 0 };
+    // SAFETY: the caller's promise.
+    let (ep, tx, rx, domain) =
+        unsafe { (&mut *info.ep_attr, &mut *info.tx_attr, &mut *info.rx_attr, &mut *info.domain_attr) };
+    (ep.type_, ep.protocol, ep.protocol_version) = (FI_EP_RDM, PROTOCOL, 1);
+    (ep.max_msg_size, ep.mem_tag_format) = (isize::MAX as usize, ANY_TAG_FORMAT);
+    (ep.tx_ctx_cnt, ep.rx_ctx_cnt) = (1, 1);
+    (tx.caps, tx.inject_size) = (kinds | FI_SEND | accesses & (FI_READ | FI_WRITE), INJECT_SIZE);
+    rx.caps = kinds | FI_RECV | FI_MULTI_RECV | directed | accesses & (FI_REMOTE_READ | FI_REMOTE_WRITE);
+    (tx.msg_order, tx.size, tx.iov_limit) = (FI_ORDER_SAS, QUEUE_SIZE, IOV_LIMIT);
+    (rx.msg_order, rx.size, rx.iov_limit) = (FI_ORDER_SAS, QUEUE_SIZE, IOV_LIMIT);
+    (domain.cq_data_size, domain.cntr_cnt) = (size_of::<u64>(), domain.cq_cnt);
+    if kinds & FI_RMA != 0 {
+        (domain.mr_mode, domain.mr_key_size, domain.mr_cnt) = (MR_MODE, size_of::<u64>(), domain.cq_cnt);
+        (domain.mr_iov_limit, tx.rma_iov_limit) = (1, IOV_LIMIT);
+    }
+    info.caps = kinds | accesses | directions | directed | FI_MULTI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM;
+}
+
+/// The source address in an `fi_info`. It can only name the domain: the rest is chosen by `fi_endpoint`.
+fn source_name(domain: &str) -> Vec<u8> {
+    domain.bytes().chain(iter::repeat(0)).take(NAME_LEN).collect()
+}

@@ -1,0 +1,331 @@
+//! The `FI_EP_RDM` endpoint: libfabric's messages, tags and RMA, as a front on the engine.
+//!
+//! A short message is one fragment. A long one is registered and offered, and its receiver gets it
+//! straight into the matching buffer. A receipt ends that, and any send that asks for delivery.
+//! A short one is offered too once its receiver holds enough, which `windows` and `budget` decide.
+
+mod budget;
+mod buffer;
+mod burst;
+mod calls;
+mod info;
+mod linger;
+mod matching;
+mod message;
+mod name;
+mod ops;
+mod peers;
+mod receive;
+mod region;
+mod rescue;
+mod rma;
+mod send;
+mod setup;
+mod windows;
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{c_int, c_void};
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use libfabric_sys::*;
+use slab::Slab;
+
+use self::linger::Linger;
+use self::message::{Body, Fragment, RAISE};
+use self::name::Name;
+use self::peers::Rounds;
+use self::receive::Receives;
+use self::rma::Transfer;
+use self::send::Sends;
+use crate::engine::{self, Engine, Upcall, clock};
+use crate::ofi::av::Av;
+use crate::ofi::cq::Source;
+use crate::ofi::direction::Direction;
+use crate::ofi::domain::{Domain, EndpointType};
+use crate::ofi::endpoint::{AnyEndpoint, Bindings};
+use crate::ofi::hints;
+use crate::ofi::object::{Errno, Kind, Object, Result};
+use crate::protocol::Failure;
+use crate::protocol::time::Nanos;
+
+const IOV_LIMIT: usize = 4;
+/// MPICH asks for delivery on every send that it cannot inject, and so waits for the receiver to poll.
+const INJECT_SIZE: usize = 16 << 10;
+/// The longest message that is sent unasked, and so the most that an unexpected one holds.
+const EAGER_SIZE: usize = 64 << 10;
+/// The default flags that a send may have.
+const SEND_FLAGS: u64 = hints::SEND_FLAGS | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+/// Programs pass these to say what the call says already.
+const IDLE_FLAGS: u64 = FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_REMOTE_CQ_DATA | FI_MORE;
+
+pub const ENDPOINT_TYPE: EndpointType = EndpointType {
+    ep_type: FI_EP_RDM,
+    list: info::list,
+    open,
+    name_format: Some(name::FORMAT),
+    mr_ops: Some(&region::MR_OPS),
+    has_counters: true,
+    has_wait_fd: false,
+};
+
+/// What an operation of the engine's was for.
+#[derive(Clone, Copy)]
+enum Token {
+    Nothing,
+    /// A slot among the sends.
+    Send(usize),
+    /// A slot among the large receives.
+    Fetch(usize),
+    /// A slot among the reads and writes.
+    Transfer(usize),
+    /// The reading of an offer that no receive has taken.
+    Rescue,
+}
+
+impl From<Failure> for Errno {
+    fn from(failure: Failure) -> Errno {
+        Errno(match failure {
+            Failure::Unreachable | Failure::UnknownPeer => FI_EHOSTUNREACH,
+            Failure::PeerClosed => FI_ECONNRESET,
+            Failure::NoMemory => FI_ENOMEM,
+            Failure::Cancelled => FI_ECANCELED,
+            Failure::Refused(_) => FI_EACCES,
+            Failure::Corrupt => FI_EIO,
+        })
+    }
+}
+
+impl From<engine::Error> for Errno {
+    fn from(error: engine::Error) -> Errno {
+        match error {
+            engine::Error::Again => Errno::AGAIN,
+            engine::Error::Failure(failure) => failure.into(),
+            engine::Error::NoCommonNetwork(why) => {
+                log::warn!("{why}");
+                Errno(FI_EHOSTUNREACH)
+            }
+            _ => Errno(FI_EOTHER as c_int),
+        }
+    }
+}
+
+/// `fi_endpoint`. The sockets are opened here, so the name is known before `fi_enable`.
+///
+/// # Safety
+/// The pointers of `info` are null or valid.
+unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void) -> Result<*mut fid_ep> {
+    let (engine, name, settings) =
+        setup::open_engine(domain.name.as_deref().unwrap_or(setup::EVERY_INTERFACE))?;
+    let endpoint = Endpoint {
+        // SAFETY: the caller's promise.
+        bindings: unsafe { Bindings::new(domain, info) },
+        engine: ManuallyDrop::new(engine),
+        name,
+        is_directed: info.caps & FI_DIRECTED_RECV != 0,
+        was_called: Cell::new(false),
+        is_broken: Cell::new(false),
+        close_timeout: settings.close_timeout.as_nanos() as Nanos,
+        linger: Cell::default(),
+        rounds: RefCell::new(Rounds::new(settings.peer_timeout.as_nanos() as Nanos)),
+        sends: RefCell::default(),
+        receives: RefCell::default(),
+        transfers: RefCell::default(),
+    };
+    Ok(Object::publish(ops::header(context), endpoint))
+}
+
+struct Endpoint {
+    bindings: Bindings,
+    engine: ManuallyDrop<Engine<Token>>,
+    name: Name,
+    /// Without `FI_DIRECTED_RECV` a receive's source is ignored.
+    is_directed: bool,
+    /// The application has posted something since the engine last ran.
+    was_called: Cell<bool>,
+    is_broken: Cell<bool>,
+    close_timeout: Nanos,
+    linger: Cell<Linger>,
+    rounds: RefCell<Rounds>,
+    sends: RefCell<Sends>,
+    receives: RefCell<Receives>,
+    transfers: RefCell<Slab<Transfer>>,
+}
+
+impl Kind for Endpoint {
+    type Header = fid_ep;
+    const CLASS: u32 = FI_CLASS_EP;
+}
+
+impl Deref for Endpoint {
+    type Target = Bindings;
+
+    #[inline]
+    fn deref(&self) -> &Bindings {
+        &self.bindings
+    }
+}
+
+impl AnyEndpoint for Endpoint {
+    fn name(&self) -> &[u8] {
+        self.name.as_bytes()
+    }
+
+    fn on_enabled(&self) {
+        // SAFETY: an endpoint lives in its `Object`, and detaches itself when dropped.
+        let _ = self.av().map(|av| unsafe { av.attach(self) });
+    }
+
+    fn cancel(&self, context: *mut c_void) -> Result {
+        self.admit(&self.receive).map(|_| self.cancel_receive(context))
+    }
+
+    fn min_multi_recv(&self) -> usize {
+        self.receives.borrow().min_multi_recv
+    }
+
+    fn set_min_multi_recv(&self, bytes: usize) -> Result {
+        self.receives.borrow_mut().min_multi_recv = bytes;
+        Ok(())
+    }
+}
+
+impl Endpoint {
+    /// Checks that an operation may be posted in `direction`.
+    #[inline]
+    fn admit(&self, direction: &Direction) -> Result<&Av> {
+        self.was_called.set(true);
+        let av = self.av()?;
+        direction.cq().map(|_| av)
+    }
+
+    /// Makes `call`, again if the engine had yet to learn of the peer. An unused address thus costs it nothing.
+    #[inline]
+    fn with_peer(
+        &self,
+        av: &Av,
+        index: fi_addr_t,
+        mut call: impl FnMut() -> std::result::Result<(), engine::Error>,
+    ) -> Result {
+        match call() {
+            Err(engine::Error::Failure(Failure::UnknownPeer)) => {
+                self.engine.add_peer(&Name::at(av, index)?.address().to_bytes())?;
+                Ok(call()?)
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+
+    #[inline]
+    fn on_upcall(&self, upcall: Upcall<'_, Token>) {
+        match upcall {
+            Upcall::Fragment { peer, tag, data } => match Fragment::parse(tag, data) {
+                Some(Fragment::Message(head, bytes)) => self.on_bytes(peer, head, bytes),
+                Some(Fragment::Offer(head, regions)) => self.on_message(peer, head, Body::Offer(regions)),
+                Some(Fragment::Receipt(number)) => self.on_receipt(peer, number),
+                Some(Fragment::Written { data, len }) => self.on_written(data, len),
+                Some(Fragment::Ask(amount)) => self.on_ask(peer, amount),
+                Some(Fragment::Confirmation(amount)) => {
+                    self.on_window_answer(peer, |window| window.confirm(amount))
+                }
+                Some(Fragment::Plea) => self.receives.borrow_mut().pleas.add(peer),
+                Some(Fragment::Raise(amount)) => {
+                    self.on_window_answer(peer, |window| window.raise_limit(amount))
+                }
+                None => log::warn!("dropped a fragment that no libfabric endpoint of this version sent"),
+            },
+            Upcall::Completed { token, result } => match token {
+                Token::Nothing => {}
+                Token::Send(slot) => self.on_sent(slot, result.err().map(Errno::from)),
+                Token::Transfer(slot) => {
+                    self.end_piece(&mut self.transfers.borrow_mut(), slot, result.err().map(Errno::from))
+                }
+                Token::Fetch(slot) => self.on_fetched(slot, result.err().map(Errno::from)),
+                Token::Rescue => self.end_rescue_get(&mut self.receives.borrow_mut(), result.is_err()),
+            },
+            Upcall::PeerEnded { peer, failure, report } => self.on_peer_end(peer, failure, report),
+            Upcall::Silent { .. } => {}
+        }
+    }
+
+    /// The application polls in vain, and so may be waiting for what we hold back.
+    #[inline]
+    fn use_idle_time(&self, now: Nanos) {
+        let mut receives = self.receives.borrow_mut();
+        if !receives.pleas.is_empty() && !receives.is_fetching() {
+            receives.pleas.answer(now, |peer, amount| self.send_word(peer, RAISE, amount as u64));
+        }
+        if receives.rescue.has_work() && !receives.is_fetching() {
+            self.rescue(&mut receives, now);
+        }
+        drop(receives);
+        if self.rounds.borrow().is_due(now) {
+            self.make_round(now);
+        }
+    }
+
+    /// One poll outside a read of a queue. The next of those meets any error again, and reports it.
+    #[cold]
+    fn poll(&self) {
+        self.sends.borrow_mut().note_poll();
+        let _ = self.engine.progress(|upcall| self.on_upcall(upcall));
+    }
+
+    /// What was lost belongs to no operation any more, so the entry has no context.
+    fn fail_completed_sends(&self, errno: Errno) {
+        self.transmit.fail(fi_cq_tagged_entry { flags: FI_SEND, ..Default::default() }, errno, 0);
+    }
+}
+
+impl Source for Endpoint {
+    #[inline]
+    fn progress(&self, directions: u64) {
+        // An application that reads a batch in small helpings does not pay a system call for each.
+        let is_draining = directions & FI_RECV != 0 && self.receive.cq().is_ok_and(|cq| !cq.is_empty());
+        let was_called = self.was_called.replace(false);
+        if !self.is_enabled() || (is_draining && !was_called) {
+            return;
+        }
+        self.sends.borrow_mut().note_poll();
+        let linger = Some(self.linger.take()).filter(|_| !was_called).unwrap_or_default();
+        let has_transfers = self.sends.borrow().has_unfinished()
+            || self.receives.borrow().is_fetching()
+            || !self.transfers.borrow().is_empty();
+        let poll = |_| self.engine.progress(|upcall| self.on_upcall(upcall));
+        match (0..linger.polls(has_transfers, clock)).map(poll).find(|upcalls| !matches!(upcalls, Ok(0))) {
+            None => {
+                let now = clock();
+                self.linger.set(linger.after_empty_read(now));
+                self.use_idle_time(now);
+            }
+            Some(Err(error)) if !self.is_broken.replace(true) => self.fail_completed_sends(error.into()),
+            Some(_) => {}
+        }
+    }
+
+    /// There is none: the engine's thread may take a packet first.
+    fn descriptor(&self) -> RawFd {
+        -1
+    }
+
+    fn needs_polling(&self) -> bool {
+        true
+    }
+}
+
+/// Waits until peers have what was sent. Unfinished operations get no completion, as fi_endpoint(3) says.
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        self.detach(self);
+        self.av().inspect(|av| av.detach(self)).ok();
+        if !self.await_copies(self.close_timeout) {
+            log::warn!("closed before every peer had received the messages injected for it");
+        }
+        // SAFETY: nothing uses the engine after this.
+        if let Err(error) = unsafe { ManuallyDrop::take(&mut self.engine) }.close(|_| {}) {
+            log::warn!("{error}");
+        }
+    }
+}

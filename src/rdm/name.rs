@@ -1,0 +1,69 @@
+//! Endpoint names. Both MPIs need one length on every rank, and no more than `FI_NAME_MAX`.
+
+use std::sync::Once;
+
+use libfabric_sys::fi_addr_t;
+
+use crate::ofi::av::Av;
+use crate::ofi::domain::{NAME_LEN, NameFormat, OpaqueName};
+use crate::ofi::object::Result;
+use crate::wire::{self, Address};
+
+/// A packet has four bits for the version, so a name that starts with more is just garbage.
+const LAST_VERSION: u8 = 15;
+
+pub const FORMAT: NameFormat = NameFormat {
+    peer: |bytes| Address::peek_key(Name::parse(bytes)?.as_bytes()).ok(),
+    text: |bytes| Some(Name::parse(bytes)?.to_string()),
+};
+
+/// An engine's address, padded. Its label is left out unless there is room for it.
+#[derive(Clone, Copy)]
+pub struct Name(OpaqueName);
+
+impl Name {
+    /// `None` if the rails do not fit.
+    pub fn of(address: &Address) -> Option<Name> {
+        let unlabelled = Address { label: String::new(), ..address.clone() };
+        let mut bytes = [address, &unlabelled]
+            .map(Address::to_bytes)
+            .into_iter()
+            .find(|bytes| bytes.len() <= NAME_LEN)?;
+        bytes.resize(NAME_LEN, 0);
+        bytes.try_into().ok().map(Name)
+    }
+
+    pub fn parse(bytes: &[u8]) -> Option<Name> {
+        let address = Address::parse(bytes);
+        // libfabric's error code cannot say this.
+        if let Err(error @ wire::Error::Version(1..=LAST_VERSION)) = address {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| log::warn!("a peer's address cannot be used: {error}"));
+        }
+        address.ok().and(bytes.try_into().ok()).map(Name)
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn at(av: &Av, index: fi_addr_t) -> Result<Name> {
+        av.opaque_name(index).map(Name)
+    }
+
+    pub fn address(&self) -> Address {
+        let mut address = Address::parse(&self.0).expect("a name is a valid address");
+        if address.label.is_empty() {
+            address.label = format!("the endpoint at {}", address.rails[0].name);
+        }
+        address
+    }
+}
+
+/// Shows the rails, and not the secret key.
+impl std::fmt::Display for Name {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let rails: Vec<_> = self.address().rails.iter().map(|rail| rail.name.to_string()).collect();
+        write!(f, "seqlane://{}", rails.join(","))
+    }
+}

@@ -1,0 +1,31 @@
+//! The reliable endpoint's C tables. The data calls are in `calls`.
+
+use std::ffi::c_void;
+
+use libfabric_sys::*;
+
+use super::{Endpoint, calls};
+use crate::ofi::endpoint::{cm_ops, ep_ops, fid_ops};
+use crate::ofi::object::{Object, UNSUPPORTED, table};
+
+static FID_OPS: fi_ops = fid_ops::<Endpoint>();
+static EP_OPS: fi_ops_ep = ep_ops::<Endpoint>();
+static CM_OPS: fi_ops_cm = cm_ops::<Endpoint>();
+
+pub fn header(context: *mut c_void) -> fid_ep {
+    let none = table(&UNSUPPORTED);
+    fid_ep {
+        fid: Object::<Endpoint>::fid(&FID_OPS, context),
+        ops: table(&EP_OPS),
+        cm: table(&CM_OPS),
+        msg: table(&calls::MSG_OPS),
+        rma: table(&calls::RMA_OPS),
+        tagged: table(&calls::TAGGED_OPS),
+        atomic: none.cast(),
+        collective: none.cast(),
+    }
+}
+
+pub fn is_reliable_endpoint(object: &fid) -> bool {
+    std::ptr::eq(object.ops, &FID_OPS)
+}

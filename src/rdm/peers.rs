@@ -1,0 +1,111 @@
+//! The endpoint's peers: noticing their deaths, and forgetting those that leave the address vector.
+
+use rustc_hash::FxHashSet;
+
+use super::Endpoint;
+use super::message::ASK;
+use super::setup::launched_rank;
+use crate::ofi::av::{User, remove_and_trim};
+use crate::protocol::time::{Nanos, SECOND};
+use crate::protocol::{Failure, Peer};
+
+const LONGEST_BETWEEN_ROUNDS: Nanos = SECOND;
+const ROUNDS_IN_A_TIMEOUT: Nanos = 4;
+
+/// What is looked at now and then, while the application polls in vain.
+pub struct Rounds {
+    interval: Nanos,
+    next_at: Nanos,
+    /// Those for whose receipts sends were waiting in the last round.
+    awaited: FxHashSet<Peer>,
+    /// Those that were removed from the address vector while something of theirs was unfinished.
+    leaving: FxHashSet<Peer>,
+}
+
+impl Rounds {
+    pub fn new(peer_timeout: Nanos) -> Rounds {
+        let interval = match peer_timeout / ROUNDS_IN_A_TIMEOUT {
+            0 => LONGEST_BETWEEN_ROUNDS,
+            share => share.min(LONGEST_BETWEEN_ROUNDS),
+        };
+        Rounds { interval, next_at: 0, awaited: FxHashSet::default(), leaving: FxHashSet::default() }
+    }
+
+    pub fn add_leaving(&mut self, peer: Peer) {
+        self.leaving.insert(peer);
+    }
+
+    #[inline]
+    pub fn is_due(&self, now: Nanos) -> bool {
+        now >= self.next_at
+    }
+}
+
+impl Endpoint {
+    #[inline(never)]
+    pub(super) fn make_round(&self, now: Nanos) {
+        let rounds = &mut *self.rounds.borrow_mut();
+        rounds.next_at = now + rounds.interval;
+        // The engine gives up only on a peer that has something to acknowledge, and it knows nothing of receipts.
+        let awaited: FxHashSet<_> = self.sends.borrow().peers().collect();
+        awaited.intersection(&rounds.awaited).for_each(|&peer| self.send_word(peer, ASK, 0));
+        rounds.awaited = awaited;
+        self.let_go(&mut rounds.leaving);
+    }
+
+    /// Forgets those in `leaving` that no operation and no offer needs any more.
+    fn let_go(&self, leaving: &mut FxHashSet<Peer>) {
+        if leaving.is_empty() {
+            return;
+        }
+        let (mut sends, mut receives) = (self.sends.borrow_mut(), self.receives.borrow_mut());
+        let mut needed: FxHashSet<_> = sends.peers().chain(receives.offering_peers()).collect();
+        needed.extend(self.transfers.borrow().iter().map(|(_, transfer)| transfer.peer));
+        for peer in std::mem::take(leaving).into_iter().filter(|&peer| !self.is_in_av(peer)) {
+            if needed.contains(&peer) {
+                leaving.insert(peer);
+            } else {
+                sends.windows.forget(peer);
+                remove_and_trim(&mut receives.dead, peer);
+                // The engine does not know a peer that was never used.
+                let _ = self.engine.remove_peer(peer);
+            }
+        }
+    }
+
+    fn is_in_av(&self, peer: Peer) -> bool {
+        self.av().is_ok_and(|av| av.has_peer(peer.0))
+    }
+
+    /// A peer that closes is no fault in itself, and receives posted for it may yet be cancelled.
+    pub(super) fn on_peer_end(&self, peer: Peer, failure: Failure, report: &str) {
+        let mut failed = self.fail_sends(peer, failure.into());
+        let is_wanted = self.is_in_av(peer);
+        if failure != Failure::PeerClosed {
+            log::warn!("{report}");
+            failed += self.fail_receives(peer, failure.into());
+            failed += self.transfers.borrow().iter().filter(|(_, transfer)| transfer.peer == peer).count();
+            // MPI aborts on such an entry, and never says that it has disconnected from a process. One
+            // that stops just after its last receive has yet to acknowledge it.
+            if failed == 0 && is_wanted && launched_rank().is_none() {
+                self.fail_completed_sends(failure.into());
+            }
+        }
+        // It wrote to us without an entry, so no removal will come to free its state.
+        if !is_wanted {
+            self.rounds.borrow_mut().add_leaving(peer);
+        }
+    }
+}
+
+impl User for Endpoint {
+    fn on_removed(&self, peers: &[u64]) {
+        if self.is_enabled() {
+            // What has arrived may need an answer, which the engine takes only for a peer that it knows.
+            self.poll();
+            let leaving = &mut self.rounds.borrow_mut().leaving;
+            leaving.extend(peers.iter().copied().map(Peer));
+            self.let_go(leaving);
+        }
+    }
+}

@@ -1,0 +1,458 @@
+//! Receives: posting, peeking, claiming and cancelling them, and placing the messages that they match.
+
+use std::ffi::{c_int, c_void};
+use std::rc::Rc;
+
+use libc::iovec;
+use libfabric_sys::*;
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use super::budget::{Budget, Pleas};
+use super::buffer::Buffer;
+use super::matching::{Envelope, Pattern, Posted, Unexpected};
+use super::message::{Body, CONFIRMATION, Head, Region};
+use super::rescue::Rescue;
+use super::windows::OVERHEAD;
+use super::{Endpoint, IDLE_FLAGS, INJECT_SIZE, Token};
+use crate::ofi::object::{Errno, Result, require};
+use crate::protocol::{Peer, Target};
+
+const PROBE_FLAGS: u64 = FI_PEEK | FI_CLAIM | FI_DISCARD;
+
+/// A receive as the application posts it. `flags` are final: the endpoint's own have been added.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub parts: &'a [iovec],
+    pub from: fi_addr_t,
+    pub tag: Option<u64>,
+    pub ignore: u64,
+    pub context: *mut c_void,
+    pub flags: u64,
+}
+
+pub struct Message<'a> {
+    pub source: Peer,
+    pub head: Head,
+    pub body: Body<'a>,
+    /// It came as an offer, and has been read since.
+    pub is_rescued: bool,
+}
+
+impl Message<'_> {
+    /// What its sender charged to its window.
+    #[inline]
+    fn cost(&self) -> usize {
+        match &self.body {
+            Body::Bytes(bytes) if !self.is_rescued => bytes.len() + OVERHEAD,
+            _ => 0,
+        }
+    }
+
+    #[inline]
+    pub fn may_be_rescued(&self) -> bool {
+        matches!(self.body, Body::Offer(_)) && !self.head.needs_match
+    }
+}
+
+/// How a receive is to be reported.
+struct Report {
+    context: *mut c_void,
+    /// `FI_MSG` or `FI_TAGGED`.
+    kind: u64,
+    is_reported: bool,
+    /// A multi-receive buffer and each message in it hold a share. The last to end releases the buffer.
+    share: Option<Rc<()>>,
+}
+
+impl Report {
+    #[inline]
+    fn entry(&self) -> fi_cq_tagged_entry {
+        fi_cq_tagged_entry { op_context: self.context, flags: FI_RECV | self.kind, ..Default::default() }
+    }
+
+    /// The entry that tells of the whole of `message`.
+    #[inline]
+    fn describe(&self, message: &Message<'_>) -> fi_cq_tagged_entry {
+        self.describe_head(message.head, message.body.len())
+    }
+
+    #[inline(always)]
+    fn describe_head(&self, Head { tag, data, .. }: Head, len: usize) -> fi_cq_tagged_entry {
+        let entry = self.entry();
+        let flags = entry.flags | data.map_or(0, |_| FI_REMOTE_CQ_DATA);
+        fi_cq_tagged_entry { flags, len, tag: tag.unwrap_or(0), data: data.unwrap_or(0), ..entry }
+    }
+}
+
+struct Receive {
+    buffer: Buffer,
+    report: Report,
+}
+
+/// A receive that has met its message.
+struct Outcome {
+    entry: fi_cq_tagged_entry,
+    report: Report,
+    overflow: usize,
+    error: Option<Errno>,
+}
+
+/// A large message on its way into its buffer.
+struct Fetch {
+    outcome: Outcome,
+    source: Peer,
+    receipt: Option<u64>,
+    gets_left: usize,
+}
+
+#[derive(Default)]
+pub struct Queues {
+    posted: Posted<Receive>,
+    pub unexpected: Unexpected<Message<'static>>,
+}
+
+pub struct Receives {
+    /// For `FI_MSG`, then for `FI_TAGGED`.
+    pub queues: [Queues; 2],
+    /// By the context that claimed them.
+    claimed: FxHashMap<*mut c_void, Message<'static>>,
+    fetches: Slab<Fetch>,
+    pub budget: Budget,
+    pub pleas: Pleas,
+    pub rescue: Rescue,
+    pub dead: FxHashMap<Peer, Errno>,
+    pub min_multi_recv: usize,
+}
+
+impl Default for Receives {
+    fn default() -> Self {
+        let (queues, claimed, fetches, budget, pleas, rescue, dead) = Default::default();
+        Receives { queues, claimed, fetches, budget, pleas, rescue, dead, min_multi_recv: INJECT_SIZE }
+    }
+}
+
+impl Receives {
+    #[inline]
+    pub fn is_fetching(&self) -> bool {
+        !self.fetches.is_empty() || self.rescue.is_reading()
+    }
+
+    /// The application is not stuck. Very short messages do not show that: a heartbeat goes on regardless.
+    #[inline]
+    fn note_progress(&mut self) {
+        self.pleas.note_progress();
+        self.rescue.note_progress();
+    }
+
+    /// Those from which we read, or may have to.
+    pub fn offering_peers(&self) -> impl Iterator<Item = Peer> {
+        let waiting =
+            self.queues.iter().flat_map(|queues| queues.unexpected.iter()).chain(self.claimed.values());
+        let offers = waiting.filter(|message| matches!(message.body, Body::Offer(_)));
+        offers.map(|message| message.source).chain(self.fetches.iter().map(|(_, fetch)| fetch.source))
+    }
+}
+
+impl Receive {
+    /// A multi-receive buffer is given up, rather than cut a message that a fresh one may hold.
+    #[inline]
+    fn is_too_full_for(&self, len: usize) -> bool {
+        self.report.share.is_some() && self.buffer.is_used() && len > self.buffer.len()
+    }
+
+    /// Room for one message in a multi-receive buffer, if that leaves it at least `least` bytes.
+    #[inline]
+    fn split(&mut self, len: usize, least: usize) -> Option<Receive> {
+        let share =
+            self.report.share.as_ref().filter(|_| self.buffer.len().saturating_sub(len) >= least.max(1))?;
+        Some(Receive {
+            buffer: self.buffer.split(len),
+            report: Report { share: Some(share.clone()), ..self.report },
+        })
+    }
+}
+
+impl Endpoint {
+    /// # Safety
+    /// The memory of the request's parts stays writable as fi_msg(3) asks.
+    #[inline]
+    pub(super) unsafe fn post_receive(&self, request: &Request<'_>) -> Result {
+        let (av, flags) = (self.admit(&self.receive)?, request.flags);
+        let (kind, allowed) =
+            if request.tag.is_some() { (FI_TAGGED, PROBE_FLAGS) } else { (FI_MSG, FI_MULTI_RECV) };
+        require(flags & !(FI_COMPLETION | IDLE_FLAGS | allowed) == 0, Errno::BAD_FLAGS)?;
+        require(flags & FI_MULTI_RECV == 0 || request.parts.len() == 1, Errno::INVALID)?;
+        let share = (flags & FI_MULTI_RECV != 0).then(Rc::default);
+        let report =
+            Report { context: request.context, kind, is_reported: flags & FI_COMPLETION != 0, share };
+        let receives = &mut *self.receives.borrow_mut();
+        // SAFETY: the caller's promise.
+        let buffer = || unsafe { Buffer::new(request.parts) };
+        let pattern = || {
+            let is_directed = self.is_directed && request.from != FI_ADDR_UNSPEC;
+            let source = is_directed.then(|| av.peer(request.from).map(Peer)).transpose()?;
+            Ok::<_, Errno>(Pattern { source, tag: request.tag.unwrap_or(0), ignore: request.ignore })
+        };
+        match flags & PROBE_FLAGS {
+            0 => self.post(receives, pattern()?, Receive { buffer: buffer()?, report }),
+            FI_DISCARD | PROBE_FLAGS => return Err(Errno::BAD_FLAGS),
+            probe if probe & FI_PEEK != 0 => self.peek(receives, pattern()?, report, probe)?,
+            probe => {
+                let buffer = (probe == FI_CLAIM).then(buffer).transpose()?;
+                let message = receives.claimed.remove(&report.context).ok_or(Errno::INVALID)?;
+                match buffer {
+                    Some(buffer) => {
+                        self.place(&mut receives.fetches, message, &mut Receive { buffer, report })
+                    }
+                    None => {
+                        self.receive.succeed(report.describe(&message), report.is_reported);
+                        self.send_receipt(message.source, message.head.receipt);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn post(&self, receives: &mut Receives, pattern: Pattern, mut receive: Receive) {
+        let queue = usize::from(receive.report.kind == FI_TAGGED);
+        while let Some((slot, message)) = receives.queues[queue].unexpected.find(pattern) {
+            let len = message.body.len();
+            if receive.is_too_full_for(len) {
+                return self.retire(receive.report);
+            }
+            let message = self.take_unexpected(receives, queue, slot);
+            let mut part = receive.split(len, receives.min_multi_recv);
+            self.place(&mut receives.fetches, message, part.as_mut().unwrap_or(&mut receive));
+            if part.is_none() {
+                return;
+            }
+        }
+        match pattern.source.and_then(|source| receives.dead.get(&source)) {
+            Some(&errno) => self.abandon(receive.report, errno),
+            None => receives.queues[queue].posted.push(pattern, receive),
+        }
+    }
+
+    #[inline]
+    fn take_unexpected(&self, receives: &mut Receives, queue: usize, slot: usize) -> Message<'static> {
+        let message = receives.queues[queue].unexpected.remove(slot);
+        if message.is_rescued {
+            receives.rescue.release(message.body.len());
+        } else if message.may_be_rescued() {
+            receives.rescue.remove_offer();
+        }
+        if message.body.len() > OVERHEAD || receives.budget.holds_back(message.source) {
+            receives.note_progress();
+        }
+        receives.budget.release(message.source, message.cost(), |peer, amount| self.confirm(peer, amount));
+        message
+    }
+
+    pub(super) fn on_ask(&self, peer: Peer, amount: usize) {
+        self.receives.borrow_mut().budget.on_ask(peer, amount, |peer, amount| self.confirm(peer, amount));
+    }
+
+    fn confirm(&self, peer: Peer, amount: usize) {
+        self.send_word(peer, CONFIRMATION, amount as u64);
+    }
+
+    fn peek(&self, receives: &mut Receives, pattern: Pattern, report: Report, probe: u64) -> Result {
+        require(probe & FI_CLAIM == 0 || !receives.claimed.contains_key(&report.context), Errno::INVALID)?;
+        let Some((slot, message)) = receives.queues[1].unexpected.find(pattern) else {
+            let death = pattern.source.and_then(|source| receives.dead.get(&source));
+            self.abandon(report, death.copied().unwrap_or(Errno(FI_ENOMSG)));
+            return Ok(());
+        };
+        // The entry is the only answer, so it is never suppressed.
+        self.receive.succeed(report.describe(message), true);
+        if probe & FI_CLAIM != 0 {
+            let message = self.take_unexpected(receives, 1, slot);
+            receives.claimed.insert(report.context, message);
+        } else if probe & FI_DISCARD != 0 {
+            let message = self.take_unexpected(receives, 1, slot);
+            self.send_receipt(message.source, message.head.receipt);
+        }
+        Ok(())
+    }
+
+    /// The short way through `on_message`, for a message that fits the oldest receive in one piece, as most do.
+    #[inline(always)]
+    pub(super) fn on_bytes(&self, source: Peer, head: Head, bytes: &[u8]) {
+        let envelope = Envelope { source, tag: head.tag.unwrap_or(0) };
+        let is_plain =
+            |receive: &Receive| receive.report.share.is_none() && bytes.len() <= receive.buffer.first_len();
+        let oldest = self.receives.borrow_mut().queues[usize::from(head.tag.is_some())]
+            .posted
+            .take_oldest(envelope, is_plain);
+        let Some(Receive { buffer, report }) = oldest else {
+            return self.on_message(source, head, Body::Bytes(bytes.into()));
+        };
+        if bytes.len() > OVERHEAD {
+            self.receives.borrow_mut().note_progress();
+        }
+        let entry =
+            fi_cq_tagged_entry { buf: buffer.fill_first(bytes), ..report.describe_head(head, bytes.len()) };
+        self.send_receipt(source, head.receipt);
+        self.receive.succeed(entry, report.is_reported);
+    }
+
+    #[inline(never)]
+    pub(super) fn on_message(&self, source: Peer, mut head: Head, body: Body<'_>) {
+        let receives = &mut *self.receives.borrow_mut();
+        let Queues { posted, unexpected } = &mut receives.queues[usize::from(head.tag.is_some())];
+        let (envelope, len) = (Envelope { source, tag: head.tag.unwrap_or(0) }, body.len());
+        while let Some((spot, receive)) = posted.find(envelope) {
+            if receive.is_too_full_for(len) {
+                self.retire(posted.remove(spot).report);
+                continue;
+            }
+            let mut part = receive.split(len, receives.min_multi_recv);
+            self.place(
+                &mut receives.fetches,
+                Message { source, head, body, is_rescued: false },
+                part.as_mut().unwrap_or(receive),
+            );
+            if part.is_none() {
+                posted.remove(spot);
+            }
+            if len > OVERHEAD {
+                receives.note_progress();
+            }
+            return;
+        }
+        // A message that we hold whole counts as delivered.
+        if matches!(body, Body::Bytes(_)) {
+            self.send_receipt(source, head.receipt.take());
+        }
+        let message = Message { source, head, body: body.into_owned(), is_rescued: false };
+        receives.budget.hold(source, message.cost());
+        if message.may_be_rescued() {
+            receives.rescue.add_offer();
+        }
+        unexpected.push(envelope, message);
+    }
+
+    /// Uses `receive` up.
+    #[inline]
+    fn place(&self, fetches: &mut Slab<Fetch>, message: Message<'_>, receive: &mut Receive) {
+        let (buffer, report) =
+            (&mut receive.buffer, Report { share: receive.report.share.take(), ..receive.report });
+        let whole = report.describe(&message);
+        let entry = fi_cq_tagged_entry { len: whole.len.min(buffer.len()), buf: buffer.start(), ..whole };
+        let outcome = Outcome { entry, report, overflow: whole.len - entry.len, error: None };
+        let (source, receipt) = (message.source, message.head.receipt);
+        match message.body {
+            Body::Bytes(bytes) => {
+                buffer.fill(&bytes);
+                self.send_receipt(source, receipt);
+                self.complete(outcome);
+            }
+            Body::Offer(regions) => {
+                self.fetch(fetches, Fetch { outcome, source, receipt, gets_left: 0 }, &regions, buffer)
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn fetch(&self, fetches: &mut Slab<Fetch>, mut fetch: Fetch, regions: &[Region], buffer: &mut Buffer) {
+        let token = Token::Fetch(fetches.vacant_key());
+        (fetch.gets_left, fetch.outcome.error) = self.get_regions(fetch.source, regions, buffer, token);
+        if fetch.gets_left == 0 {
+            self.end_fetch(fetch);
+        } else {
+            fetches.insert(fetch);
+        }
+    }
+
+    /// Gets what fits of `regions`, with one get for each stretch that lies together on both sides.
+    /// Returns how many have started, and why any has not.
+    pub(super) fn get_regions(
+        &self,
+        peer: Peer,
+        regions: &[Region],
+        buffer: &mut Buffer,
+        token: Token,
+    ) -> (usize, Option<Errno>) {
+        let (mut started, mut refusal) = (0, None);
+        for region in regions {
+            let mut offset = 0;
+            while offset < region.len && buffer.len() > 0 {
+                let (span, len) = buffer.span(region.len - offset);
+                match self.engine.get(Target { peer, key: region.key, offset: offset as u64 }, span, token) {
+                    Ok(()) => started += 1,
+                    Err(error) => refusal = Some(error.into()),
+                }
+                offset += len;
+            }
+        }
+        (started, refusal)
+    }
+
+    pub(super) fn on_fetched(&self, slot: usize, error: Option<Errno>) {
+        let receives = &mut *self.receives.borrow_mut();
+        receives.note_progress();
+        let fetches = &mut receives.fetches;
+        let fetch = &mut fetches[slot];
+        (fetch.gets_left, fetch.outcome.error) = (fetch.gets_left - 1, fetch.outcome.error.or(error));
+        if fetch.gets_left == 0 {
+            self.end_fetch(fetches.remove(slot));
+        }
+    }
+
+    fn end_fetch(&self, fetch: Fetch) {
+        self.send_receipt(fetch.source, fetch.receipt);
+        self.complete(fetch.outcome);
+    }
+
+    #[inline(always)]
+    fn complete(&self, Outcome { mut entry, report, overflow, error }: Outcome) {
+        let releases = report.share.and_then(Rc::into_inner).is_some();
+        if releases {
+            entry.flags |= FI_MULTI_RECV;
+        }
+        match error {
+            Some(errno) => self.receive.fail(fi_cq_tagged_entry { len: 0, ..entry }, errno, 0),
+            None if overflow > 0 => self.receive.fail(entry, Errno(FI_ETRUNC as c_int), overflow),
+            None => self.receive.succeed(entry, report.is_reported || releases),
+        }
+    }
+
+    /// Ends a receive that has no message.
+    fn abandon(&self, report: Report, errno: Errno) {
+        self.complete(Outcome { entry: report.entry(), report, overflow: 0, error: Some(errno) });
+    }
+
+    /// Ends a multi-receive buffer that could take more.
+    fn retire(&self, report: Report) {
+        let entry = fi_cq_tagged_entry { flags: FI_MULTI_RECV, ..report.entry() };
+        if report.share.and_then(Rc::into_inner).is_some() {
+            self.receive.report(entry);
+        }
+    }
+
+    /// Only a receive that has not been matched can be cancelled. Anything else completes as it would.
+    pub(super) fn cancel_receive(&self, context: *mut c_void) {
+        for Queues { posted, .. } in &mut self.receives.borrow_mut().queues {
+            if let Some(&spot) = posted.select(|_, receive| receive.report.context == context).first() {
+                return self.abandon(posted.remove(spot).report, Errno(FI_ECANCELED));
+            }
+        }
+    }
+
+    /// Fails the receives that only `peer` could match, now and later. Counts those that end for its sake.
+    pub(super) fn fail_receives(&self, peer: Peer, errno: Errno) -> usize {
+        let receives = &mut *self.receives.borrow_mut();
+        receives.dead.insert(peer, errno);
+        let mut count = receives.fetches.iter().filter(|(_, fetch)| fetch.source == peer).count();
+        for Queues { posted, .. } in &mut receives.queues {
+            for spot in posted.select(|pattern, _| pattern.source == Some(peer)) {
+                self.abandon(posted.remove(spot).report, errno);
+                count += 1;
+            }
+        }
+        count
+    }
+}

@@ -1,0 +1,141 @@
+//! Memory regions. Each belongs to one endpoint's engine, which also chooses its key.
+
+use std::cell::{Cell, OnceCell};
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+
+use libc::iovec;
+use libfabric_sys::*;
+
+use super::Endpoint;
+use crate::engine::Span;
+use crate::ofi::domain::Domain;
+use crate::ofi::object::{Errno, Kind, Object, array, require, status_of, unsupported};
+use crate::protocol::Access;
+
+/// What an application must accept to have `FI_RMA`.
+pub const MR_MODE: c_int = FI_MR_ENDPOINT | FI_MR_PROV_KEY | FI_MR_ALLOCATED;
+
+struct Region {
+    domain: Arc<Object<Domain>>,
+    memory: iovec,
+    access: Access,
+    endpoint: OnceCell<Arc<Object<Endpoint>>>,
+    key: Cell<Option<u64>>,
+}
+
+impl Kind for Region {
+    type Header = fid_mr;
+    const CLASS: u32 = FI_CLASS_MR;
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        if let Some((endpoint, key)) = self.endpoint.get().zip(self.key.get()) {
+            // An engine that refuses has stopped, and touches nothing any more.
+            let _ = endpoint.engine.deregister(key);
+        }
+    }
+}
+
+pub static MR_OPS: fi_ops_mr =
+    fi_ops_mr { reg: Some(reg), regv: Some(regv), regattr: Some(regattr), ..unsupported() };
+static FID_OPS: fi_ops = fi_ops {
+    close: Some(Object::<Region>::close),
+    bind: Some(bind),
+    control: Some(control),
+    ..unsupported()
+};
+
+unsafe extern "C" fn reg(
+    domain: *mut fid,
+    buffer: *const c_void,
+    len: usize,
+    access: u64,
+    offset: u64,
+    key: u64,
+    flags: u64,
+    out: *mut *mut fid_mr,
+    context: *mut c_void,
+) -> c_int {
+    let memory = iovec { iov_base: buffer.cast_mut(), iov_len: len };
+    // SAFETY: the same contract.
+    unsafe { regv(domain, &memory, 1, access, offset, key, flags, out, context) }
+}
+
+unsafe extern "C" fn regattr(
+    domain: *mut fid,
+    attr: *const fi_mr_attr,
+    flags: u64,
+    out: *mut *mut fid_mr,
+) -> c_int {
+    // SAFETY: the same contract. Only the fields of every version are read.
+    unsafe {
+        let (parts, count, context) = ((*attr).mr_iov, (*attr).iov_count, (*attr).context);
+        regv(domain, parts, count, (*attr).access, (*attr).offset, 0, flags, out, context)
+    }
+}
+
+unsafe extern "C" fn regv(
+    domain: *mut fid,
+    parts: *const iovec,
+    count: usize,
+    access: u64,
+    offset: u64,
+    _requested_key: u64,
+    flags: u64,
+    out: *mut *mut fid_mr,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the contract of fi_mr(3).
+    status_of(|| unsafe {
+        let &[memory] = array(parts, count) else { return Err(Errno::INVALID) };
+        require(offset == 0 && memory.iov_len <= isize::MAX as usize, Errno::INVALID)?;
+        require(flags == 0, Errno::BAD_FLAGS)?;
+        let right = |flag: u64, right: Access| if access & flag != 0 { right.0 } else { 0 };
+        let access = Access(right(FI_REMOTE_READ, Access::GET) | right(FI_REMOTE_WRITE, Access::PUT));
+        let region = Region {
+            domain: Object::share(domain)?,
+            memory,
+            access,
+            endpoint: OnceCell::new(),
+            key: Cell::new(None),
+        };
+        let fid = Object::<Region>::fid(&FID_OPS, context);
+        out.write(Object::publish(
+            fid_mr { fid, mem_desc: std::ptr::null_mut(), key: FI_KEY_NOTAVAIL },
+            region,
+        ));
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn bind(region: *mut fid, other: *mut fid, flags: u64) -> c_int {
+    // SAFETY: the contract of fi_mr(3). An endpoint with our table is a reliable one.
+    status_of(|| unsafe {
+        let region = Object::<Region>::of(region);
+        let _lock = region.domain.lock();
+        require(other.as_ref().is_some_and(super::ops::is_reliable_endpoint), Errno::UNSUPPORTED)?;
+        require(flags == 0, Errno::BAD_FLAGS)?;
+        let endpoint = Object::<Endpoint>::share(other)?;
+        require(Arc::ptr_eq(&endpoint.domain, &region.domain), Errno(FI_EDOMAIN as c_int))?;
+        region.endpoint.set(endpoint).map_err(|_| Errno::INVALID)
+    })
+}
+
+unsafe extern "C" fn control(handle: *mut fid, command: c_int, _argument: *mut c_void) -> c_int {
+    // SAFETY: the contract of fi_mr(3): the memory stays valid until the region is closed.
+    status_of(|| unsafe {
+        require(command as u32 == FI_ENABLE, Errno::UNSUPPORTED)?;
+        let region = Object::<Region>::of(handle);
+        let _lock = region.domain.lock();
+        let endpoint = region.endpoint.get().ok_or(Errno::BAD_STATE)?;
+        if region.key.get().is_none() {
+            let memory = Span::new(region.memory.iov_base.cast(), region.memory.iov_len);
+            let key = endpoint.engine.register(memory, region.access)?;
+            region.key.set(Some(key));
+            (*handle.cast::<fid_mr>()).key = key;
+        }
+        Ok(())
+    })
+}

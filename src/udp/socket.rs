@@ -1,0 +1,198 @@
+//! The UDP socket and its options.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_long};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{io, mem};
+
+use libc::{SOL_IP, SOL_IPV6, SOL_SOCKET, SOL_UDP};
+use libfabric_sys::SocketName;
+use socket2::{Domain, Type};
+
+use crate::ofi::object::{Errno, Result};
+
+const ECT_0: c_int = 0b10;
+const MSG_PROBE: c_int = 0x10;
+/// Linux's default.
+const USUAL_BUFFER: usize = 208 << 10;
+/// A multicast group, so no unicast packet matches a socket that is bound to it. It is never joined.
+const NOWHERE: Ipv4Addr = Ipv4Addr::new(239, 255, 0, 0);
+
+pub struct Socket {
+    socket: socket2::Socket,
+    pub name: SocketName,
+    is_ect: Cell<bool>,
+}
+
+/// The control message that makes one send not ECN-capable.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct NotEct {
+    header: libc::cmsghdr,
+    /// The traffic class, and padding.
+    zeros: [c_int; 2],
+}
+
+impl NotEct {
+    #[inline(always)]
+    pub fn new(to: &SocketName) -> NotEct {
+        // SAFETY: all zeroes is a valid `cmsghdr`.
+        let mut header: libc::cmsghdr = unsafe { mem::zeroed() };
+        header.cmsg_len = (size_of::<libc::cmsghdr>() + size_of::<c_int>()) as _;
+        (header.cmsg_level, header.cmsg_type) = traffic_class(to);
+        NotEct { header, zeros: [0; 2] }
+    }
+}
+
+/// The level and name of the option, and of the control message.
+#[inline(always)]
+fn traffic_class(name: &SocketName) -> (c_int, c_int) {
+    if name.is_ipv4() { (SOL_IP, libc::IP_TOS) } else { (SOL_IPV6, libc::IPV6_TCLASS) }
+}
+
+/// Sandboxed and old kernels lack options. Each costs a feature, and the first is warned of.
+fn do_without(option: &str, loss: &str, outcome: Result) {
+    static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+    if let Err(Errno(errno)) = outcome {
+        let level = if HAS_WARNED.swap(true, Relaxed) { log::Level::Info } else { log::Level::Warn };
+        log::log!(
+            level,
+            "this system refuses {option}: {}. Going on {loss}.",
+            io::Error::from_raw_os_error(errno)
+        );
+    }
+}
+
+impl Socket {
+    pub fn bind(address: SocketAddr) -> Result<Socket> {
+        let socket = datagram_socket(address)?;
+        socket.bind(&address.into())?;
+        let name = socket.local_addr()?.as_socket().ok_or(Errno::INVALID)?.into();
+        let socket = Socket { socket, name, is_ect: false.into() };
+        do_without("IP_PMTUDISC_PROBE", "with packets that may be fragmented", socket.never_fragment());
+        Ok(socket)
+    }
+
+    /// A socket connected to `to`, which sends from this one's address and port, and receives
+    /// nothing. Bound to our port on a multicast address, it takes its source address from the route,
+    /// while replies and ICMP errors still come to this socket.
+    pub fn twin(&self, to: SocketAddr) -> io::Result<Socket> {
+        let own = self.name.address();
+        if own.is_ipv6() {
+            // IPv4 looks the route up again once it knows the source. IPv6 does not.
+            return Err(io::Error::other("it would ignore routing rules for the source address"));
+        }
+        let scout = datagram_socket(own)?;
+        scout.connect(&to.into())?;
+        if scout.local_addr()?.as_socket().map(|source| source.ip()) != Some(own.ip()) {
+            return Err(io::Error::other("its route has another source address"));
+        }
+        let socket = datagram_socket(own)?;
+        socket.set_reuse_address(true)?;
+        socket.bind(&SocketAddr::from((NOWHERE, own.port())).into())?;
+        socket.connect(&to.into())?;
+        // Linux reports twice what it was given.
+        socket.set_send_buffer_size(self.socket.send_buffer_size()? / 2)?;
+        socket.set_tos_v4(self.socket.tos_v4()?)?;
+        let twin = Socket { socket, name: self.name, is_ect: self.is_ect.clone() };
+        twin.never_fragment().map_err(|Errno(errno)| io::Error::from_raw_os_error(errno))?;
+        Ok(twin)
+    }
+
+    /// This also ignores ICMP: whoever uses us finds the path's MTU by probing.
+    fn never_fragment(&self) -> Result {
+        if self.name.is_ipv4() {
+            self.set(SOL_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE)
+        } else {
+            self.set(SOL_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE)
+        }
+    }
+
+    #[inline]
+    pub fn fd(&self) -> RawFd {
+        self.socket.as_raw_fd()
+    }
+
+    /// A kernel without GSO would ignore the control message and send one long datagram, so ask first.
+    pub fn knows_gso(&self) -> bool {
+        self.set(SOL_UDP, libc::UDP_SEGMENT, 0).is_ok()
+    }
+
+    pub fn try_gro(&self) -> bool {
+        self.set(SOL_UDP, libc::UDP_GRO, 1).is_ok()
+    }
+
+    pub fn set_buffers(&self, bytes: usize) {
+        let bytes = c_int::try_from(bytes).unwrap_or(c_int::MAX);
+        for (name, option) in [("SO_RCVBUF", libc::SO_RCVBUF), ("SO_SNDBUF", libc::SO_SNDBUF)] {
+            do_without(name, "with the default buffer", self.set(SOL_SOCKET, option, bytes));
+        }
+    }
+
+    pub fn receive_buffer(&self) -> usize {
+        self.socket.recv_buffer_size().unwrap_or(USUAL_BUFFER)
+    }
+
+    pub fn describe_arrivals(&self) {
+        let (level, report) =
+            if self.name.is_ipv4() { (SOL_IP, libc::IP_RECVTOS) } else { (SOL_IPV6, libc::IPV6_RECVTCLASS) };
+        do_without(
+            "SO_TIMESTAMPNS",
+            "without times of arrival",
+            self.set(SOL_SOCKET, libc::SO_TIMESTAMPNS, 1),
+        );
+        do_without("IP_RECVTOS", "without seeing ECN marks", self.set(level, report, 1));
+    }
+
+    /// Only where single sends can opt out again, as probes must.
+    pub fn invite_marks(&self) {
+        let (level, class) = traffic_class(&self.name);
+        let outcome = self.try_not_ect().and_then(|()| self.set(level, class, ECT_0));
+        self.is_ect.set(outcome.is_ok());
+        do_without("IP_TOS", "without ECN", outcome);
+    }
+
+    #[inline]
+    pub fn is_ect(&self) -> bool {
+        self.is_ect.get()
+    }
+
+    /// Has the kernel check an empty send to ourselves, and not make it.
+    fn try_not_ect(&self) -> Result {
+        let control = NotEct::new(&self.name);
+        // SAFETY: all zeroes is a valid `msghdr`, and its pointers are to values that outlive the call.
+        let sent = outcome(unsafe {
+            let mut header: libc::msghdr = mem::zeroed();
+            header.msg_name = self.name.as_bytes().as_ptr().cast_mut().cast();
+            header.msg_namelen = self.name.as_bytes().len() as _;
+            header.msg_control = (&raw const control).cast_mut().cast();
+            header.msg_controllen = size_of::<NotEct>() as _;
+            libc::sendmsg(self.fd(), &header, MSG_PROBE) as c_long
+        });
+        // Other errors speak of the route.
+        match sent {
+            Err(errno @ Errno(libc::EINVAL | libc::ENOPROTOOPT | libc::EOPNOTSUPP)) => Err(errno),
+            _ => Ok(()),
+        }
+    }
+
+    fn set(&self, level: c_int, option: c_int, value: c_int) -> Result {
+        let len = size_of::<c_int>() as libc::socklen_t;
+        // SAFETY: the pointer and the length describe `value`.
+        outcome(unsafe { libc::setsockopt(self.fd(), level, option, (&raw const value).cast(), len) }.into())
+            .map(drop)
+    }
+}
+
+fn datagram_socket(family_of: SocketAddr) -> io::Result<socket2::Socket> {
+    socket2::Socket::new(Domain::for_address(family_of), Type::DGRAM.nonblocking(), None)
+}
+
+/// The result of a system call. The data path makes them through `libc::syscall`: the named
+/// wrappers are cancellation points, which cost two atomic operations a call in a threaded process.
+#[inline]
+pub fn outcome(result: c_long) -> Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error().into())
+}
