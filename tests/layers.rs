@@ -1,0 +1,127 @@
+//! Keeps the imports among the top-level modules of `src/` pointing one way.
+
+use std::path::Path;
+
+use proc_macro2::{Delimiter, TokenStream, TokenTree};
+
+/// What each module may import. A row names only rows above it, so there can be no cycle.
+const LAYERS: &[(&str, &[&str])] = &[
+    ("wire", &[]),
+    ("link", &[]),
+    ("protocol", &["wire", "link"]),
+    ("engine", &["protocol", "wire", "link"]),
+    ("ofi", &[]),
+    ("udp", &["ofi"]),
+    ("fabric", &["link", "ofi"]),
+    ("system", &["engine", "protocol", "wire", "link", "fabric", "udp"]),
+    ("capi", &["system", "engine", "protocol", "wire"]),
+    ("rdm", &["ofi", "system", "engine", "protocol", "wire"]),
+    ("plugin", &["ofi", "udp", "rdm"]),
+];
+/// The simulator runs these, so they must not reach the operating system.
+const PURE: &[&str] = &["wire", "link", "protocol", "engine"];
+/// The ends of the paths that do. A glob would hide them.
+const IMPURE: &str = "libc nix rustix socket2 libfabric_sys std::thread std::fs time::Instant net::UdpSocket \
+                      std::* std::time::* std::net::*";
+
+/// Calls `visit` with the line of each name, and the path up to it with `self` and `super` resolved.
+/// `stem` is the path before the braces of a grouped import.
+fn walk(tokens: TokenStream, module: &str, stem: &str, visit: &mut impl FnMut(usize, &str)) {
+    let (mut path, mut before) = (String::new(), String::new());
+    for token in tokens {
+        let (text, continues) = (token.to_string(), before.ends_with(": : "));
+        let base = if continues { &path } else { stem };
+        match &token {
+            TokenTree::Group(group) if group.delimiter() == Delimiter::Brace && continues => {
+                walk(group.stream(), module, &path, visit)
+            }
+            TokenTree::Group(group) => match before.rsplit(' ').nth(2) {
+                Some("mod") if before.contains("[cfg (test)]") => {}
+                Some("mod") => walk(group.stream(), &format!("{module}::{path}"), "", visit),
+                _ => walk(group.stream(), module, "", visit),
+            },
+            _ if text == "self" => path = if base.is_empty() { module } else { base }.to_owned(),
+            _ if text == "super" => {
+                let child = if base.is_empty() { module } else { base };
+                path = child.rsplit_once("::").map_or("", |(parent, _)| parent).to_owned();
+            }
+            _ if text == "*" || matches!(token, TokenTree::Ident(_)) => {
+                path = if base.is_empty() { text.clone() } else { format!("{base}::{text}") };
+                visit(token.span().start().line, &path);
+            }
+            _ => {}
+        }
+        // The tokens of this item so far.
+        before = if text == ";" || text.starts_with('{') { String::new() } else { before + &text + " " };
+    }
+}
+
+/// `file` is relative to `src/`.
+fn violations(file: &str, source: &str) -> Vec<String> {
+    let module = file.trim_end_matches(".rs").trim_end_matches("/mod").replace('/', "::");
+    let layer = module.split("::").next().unwrap();
+    let Some((_, allowed)) = LAYERS.iter().find(|(name, _)| *name == layer) else {
+        return vec![format!("src/{file}:1: {layer} has no row in LAYERS")];
+    };
+    let mut found = Vec::new();
+    walk(source.parse().unwrap(), &format!("crate::{module}"), "", &mut |line, path| {
+        let is_impure = |end| path == end || path.ends_with(&format!("::{end}"));
+        if let Some(other) = path.strip_prefix("crate::") {
+            if !other.contains("::") && other != layer && !allowed.contains(&other) {
+                found.push(format!("src/{file}:{line}: {layer} may import {allowed:?}, not {other}"));
+            }
+        } else if PURE.contains(&layer) && IMPURE.split(' ').any(is_impure) {
+            found.push(format!("src/{file}:{line}: {layer} is pure, and may not use {path}"));
+        }
+    });
+    found.dedup();
+    found
+}
+
+#[test]
+fn the_source_keeps_to_the_table() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let (mut pending, mut found) = (vec![root.clone()], Vec::new());
+    while let Some(path) = pending.pop() {
+        let file = path.strip_prefix(&root).unwrap().to_str().unwrap();
+        if file == "lib.rs" || path.file_stem().unwrap() == "tests" {
+            continue;
+        } else if path.is_dir() {
+            pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+        } else if file.ends_with(".rs") {
+            found.extend(violations(file, &std::fs::read_to_string(&path).unwrap()));
+        }
+    }
+    assert!(found.is_empty(), "\n{}", found.join("\n"));
+}
+
+#[test]
+fn the_table_has_no_cycle() {
+    for (row, (layer, allowed)) in LAYERS.iter().enumerate() {
+        let is_above = |other: &&str| LAYERS[..row].iter().any(|(name, _)| name == other);
+        assert!(allowed.iter().all(is_above), "{layer} may import only rows above its own");
+    }
+}
+
+#[test]
+fn each_kind_of_violation_is_caught() {
+    let imports = ["src/protocol/a.rs:2: protocol may import [\"wire\", \"link\"], not engine"];
+    for source in [
+        "use crate::engine::Engine;",
+        "use crate::{wire::{self, Address}, engine};",
+        "use super::{super::engine, engine};",
+        "mod inner { fn f() { log!(super::super::super::engine::clock()) } }",
+        "#[cfg(test)] mod tests { use crate::rdm; } use crate::engine;",
+    ] {
+        assert_eq!(violations("protocol/a.rs", &format!("// crate::udp\n{source}")), imports, "{source}");
+    }
+    for (source, path) in [
+        ("use std::{fmt, time::{Duration, Instant}};", "std::time::Instant"),
+        ("use std::net::*;", "std::net::*"),
+        ("fn f(x: libc::c_int) {}", "libc"),
+    ] {
+        let expected = format!("src/engine/mod.rs:1: engine is pure, and may not use {path}");
+        assert_eq!(violations("engine/mod.rs", source), [expected]);
+    }
+    assert_eq!(violations("new.rs", ""), ["src/new.rs:1: new has no row in LAYERS"]);
+}
