@@ -1,11 +1,12 @@
 //! The host's IP addresses.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::c_char;
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
-use std::{io, iter, mem, ptr};
+use std::{io, iter, mem};
 
-use libfabric_sys::SocketName;
+use nix::ifaddrs::{InterfaceAddress, getifaddrs};
+use nix::net::if_::InterfaceFlags;
 use socket2::{Domain, Socket, Type};
 
 pub struct Interface {
@@ -21,34 +22,20 @@ pub struct Interface {
 pub fn list() -> io::Result<Vec<Interface>> {
     // Any socket answers for the interfaces of its network namespace.
     let socket = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
-    let mut head = ptr::null_mut();
-    // SAFETY: the list is read only between these two calls, and `describe` copies what it keeps.
-    let mut found: Vec<_> = unsafe {
-        if libc::getifaddrs(&mut head) != 0 {
-            return Err(io::Error::last_os_error());
-        }
-        let entries = iter::successors(head.as_ref(), |entry| entry.ifa_next.as_ref());
-        let found = entries.filter_map(|entry| describe(entry, &socket)).collect();
-        libc::freeifaddrs(head);
-        found
-    };
+    let mut found: Vec<_> = getifaddrs()?.filter_map(|entry| describe(entry, &socket)).collect();
     found.sort_by_key(|interface| (interface.ip.is_loopback(), interface.ip.is_ipv6()));
     Ok(found)
 }
 
-/// # Safety
-/// `entry` came from `getifaddrs`.
-unsafe fn describe(entry: &libc::ifaddrs, socket: &Socket) -> Option<Interface> {
-    // SAFETY: the caller's promise.
-    let (address, label) =
-        unsafe { (SocketName::read(entry.ifa_addr.cast())?, CStr::from_ptr(entry.ifa_name)) };
-    let ip = address.address().ip();
-    if entry.ifa_flags & libc::IFF_UP as u32 == 0
-        || matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
-    {
-        return None;
-    }
-    let label = label.to_string_lossy().into_owned();
+fn describe(entry: InterfaceAddress, socket: &Socket) -> Option<Interface> {
+    let address = entry.address.filter(|_| entry.flags.contains(InterfaceFlags::IFF_UP))?;
+    let ip = match address.as_sockaddr_in() {
+        Some(v4) => IpAddr::V4(v4.ip()),
+        None => {
+            IpAddr::V6(address.as_sockaddr_in6().map(|v6| v6.ip()).filter(|ip| !ip.is_unicast_link_local())?)
+        }
+    };
+    let label = entry.interface_name;
     let name = label.split(':').next()?.to_owned();
     Some(Interface { mtu: mtu(&name, socket)?, name, label, ip })
 }

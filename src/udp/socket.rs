@@ -7,8 +7,10 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{io, mem};
 
-use libc::{SOL_IP, SOL_IPV6, SOL_SOCKET, SOL_UDP};
+use libc::{SOL_IP, SOL_IPV6};
 use libfabric_sys::SocketName;
+use nix::sys::socket::{SetSockOpt, setsockopt, sockopt};
+use nix::{setsockopt_impl, sockopt_impl};
 use socket2::{Domain, Type};
 
 use crate::ofi::object::{Errno, Result};
@@ -19,6 +21,9 @@ const MSG_PROBE: c_int = 0x10;
 const USUAL_BUFFER: usize = 208 << 10;
 /// A multicast group, so no unicast packet matches a socket that is bound to it. It is never joined.
 const NOWHERE: Ipv4Addr = Ipv4Addr::new(239, 255, 0, 0);
+
+sockopt_impl!(Ipv4MtuDiscover, SetOnly, SOL_IP, libc::IP_MTU_DISCOVER, c_int);
+sockopt_impl!(Ipv6MtuDiscover, SetOnly, SOL_IPV6, libc::IPV6_MTU_DISCOVER, c_int);
 
 pub struct Socket {
     socket: socket2::Socket,
@@ -41,27 +46,18 @@ impl NotEct {
         // SAFETY: all zeroes is a valid `cmsghdr`.
         let mut header: libc::cmsghdr = unsafe { mem::zeroed() };
         header.cmsg_len = (size_of::<libc::cmsghdr>() + size_of::<c_int>()) as _;
-        (header.cmsg_level, header.cmsg_type) = traffic_class(to);
+        (header.cmsg_level, header.cmsg_type) =
+            if to.is_ipv4() { (SOL_IP, libc::IP_TOS) } else { (SOL_IPV6, libc::IPV6_TCLASS) };
         NotEct { header, zeros: [0; 2] }
     }
 }
 
-/// The level and name of the option, and of the control message.
-#[inline(always)]
-fn traffic_class(name: &SocketName) -> (c_int, c_int) {
-    if name.is_ipv4() { (SOL_IP, libc::IP_TOS) } else { (SOL_IPV6, libc::IPV6_TCLASS) }
-}
-
 /// Sandboxed and old kernels lack options. Each costs a feature, and the first is warned of.
-fn do_without(option: &str, loss: &str, outcome: Result) {
+fn do_without(option: &str, loss: &str, outcome: io::Result<()>) {
     static HAS_WARNED: AtomicBool = AtomicBool::new(false);
-    if let Err(Errno(errno)) = outcome {
+    if let Err(error) = outcome {
         let level = if HAS_WARNED.swap(true, Relaxed) { log::Level::Info } else { log::Level::Warn };
-        log::log!(
-            level,
-            "this system refuses {option}: {}. Going on {loss}.",
-            io::Error::from_raw_os_error(errno)
-        );
+        log::log!(level, "this system refuses {option}: {error}. Going on {loss}.");
     }
 }
 
@@ -97,16 +93,16 @@ impl Socket {
         socket.set_send_buffer_size(self.socket.send_buffer_size()? / 2)?;
         socket.set_tos_v4(self.socket.tos_v4()?)?;
         let twin = Socket { socket, name: self.name, is_ect: self.is_ect.clone() };
-        twin.never_fragment().map_err(|Errno(errno)| io::Error::from_raw_os_error(errno))?;
+        twin.never_fragment()?;
         Ok(twin)
     }
 
     /// This also ignores ICMP: whoever uses us finds the path's MTU by probing.
-    fn never_fragment(&self) -> Result {
+    fn never_fragment(&self) -> io::Result<()> {
         if self.name.is_ipv4() {
-            self.set(SOL_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE)
+            self.set(Ipv4MtuDiscover, libc::IP_PMTUDISC_PROBE)
         } else {
-            self.set(SOL_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE)
+            self.set(Ipv6MtuDiscover, libc::IPV6_PMTUDISC_PROBE)
         }
     }
 
@@ -117,18 +113,17 @@ impl Socket {
 
     /// A kernel without GSO would ignore the control message and send one long datagram, so ask first.
     pub fn knows_gso(&self) -> bool {
-        self.set(SOL_UDP, libc::UDP_SEGMENT, 0).is_ok()
+        self.set(sockopt::UdpGsoSegment, 0).is_ok()
     }
 
     pub fn try_gro(&self) -> bool {
-        self.set(SOL_UDP, libc::UDP_GRO, 1).is_ok()
+        self.set(sockopt::UdpGroSegment, true).is_ok()
     }
 
     pub fn set_buffers(&self, bytes: usize) {
-        let bytes = c_int::try_from(bytes).unwrap_or(c_int::MAX);
-        for (name, option) in [("SO_RCVBUF", libc::SO_RCVBUF), ("SO_SNDBUF", libc::SO_SNDBUF)] {
-            do_without(name, "with the default buffer", self.set(SOL_SOCKET, option, bytes));
-        }
+        let bytes = bytes.min(c_int::MAX as usize);
+        do_without("SO_RCVBUF", "with the default buffer", self.socket.set_recv_buffer_size(bytes));
+        do_without("SO_SNDBUF", "with the default buffer", self.socket.set_send_buffer_size(bytes));
     }
 
     pub fn receive_buffer(&self) -> usize {
@@ -136,20 +131,16 @@ impl Socket {
     }
 
     pub fn describe_arrivals(&self) {
-        let (level, report) =
-            if self.name.is_ipv4() { (SOL_IP, libc::IP_RECVTOS) } else { (SOL_IPV6, libc::IPV6_RECVTCLASS) };
-        do_without(
-            "SO_TIMESTAMPNS",
-            "without times of arrival",
-            self.set(SOL_SOCKET, libc::SO_TIMESTAMPNS, 1),
-        );
-        do_without("IP_RECVTOS", "without seeing ECN marks", self.set(level, report, 1));
+        do_without("SO_TIMESTAMPNS", "without times of arrival", self.set(sockopt::ReceiveTimestampns, true));
+        let outcome = self.set_by_family(sockopt::IpRecvTos, sockopt::Ipv6RecvTClass, true);
+        do_without("IP_RECVTOS", "without seeing ECN marks", outcome);
     }
 
     /// Only where single sends can opt out again, as probes must.
     pub fn invite_marks(&self) {
-        let (level, class) = traffic_class(&self.name);
-        let outcome = self.try_not_ect().and_then(|()| self.set(level, class, ECT_0));
+        let outcome = self
+            .try_not_ect()
+            .and_then(|()| self.set_by_family(sockopt::Ipv4Tos, sockopt::Ipv6TClass, ECT_0));
         self.is_ect.set(outcome.is_ok());
         do_without("IP_TOS", "without ECN", outcome);
     }
@@ -160,7 +151,7 @@ impl Socket {
     }
 
     /// Has the kernel check an empty send to ourselves, and not make it.
-    fn try_not_ect(&self) -> Result {
+    fn try_not_ect(&self) -> io::Result<()> {
         let control = NotEct::new(&self.name);
         // SAFETY: all zeroes is a valid `msghdr`, and its pointers are to values that outlive the call.
         let sent = outcome(unsafe {
@@ -173,16 +164,24 @@ impl Socket {
         });
         // Other errors speak of the route.
         match sent {
-            Err(errno @ Errno(libc::EINVAL | libc::ENOPROTOOPT | libc::EOPNOTSUPP)) => Err(errno),
+            Err(Errno(errno @ (libc::EINVAL | libc::ENOPROTOOPT | libc::EOPNOTSUPP))) => {
+                Err(io::Error::from_raw_os_error(errno))
+            }
             _ => Ok(()),
         }
     }
 
-    fn set(&self, level: c_int, option: c_int, value: c_int) -> Result {
-        let len = size_of::<c_int>() as libc::socklen_t;
-        // SAFETY: the pointer and the length describe `value`.
-        outcome(unsafe { libc::setsockopt(self.fd(), level, option, (&raw const value).cast(), len) }.into())
-            .map(drop)
+    fn set<T>(&self, option: impl SetSockOpt<Val = T>, value: T) -> io::Result<()> {
+        Ok(setsockopt(&self.socket, option, &value)?)
+    }
+
+    fn set_by_family<T>(
+        &self,
+        v4: impl SetSockOpt<Val = T>,
+        v6: impl SetSockOpt<Val = T>,
+        value: T,
+    ) -> io::Result<()> {
+        if self.name.is_ipv4() { self.set(v4, value) } else { self.set(v6, value) }
     }
 }
 
