@@ -13,18 +13,18 @@ use rustc_hash::FxHashMap;
 use super::domain::{Domain, NAME_LEN, NameFormat, OpaqueName};
 use super::info::resolve;
 use super::object::{
-    Errno, Kind, Object, Result, array, copy_out, count_of, require, status_of, table, unsupported,
+    Errno, Object, ObjectState, Result, array, copy_out, count_of, require, status_of, table, unsupported,
 };
 
 /// An address of the domain's endpoint type.
 #[derive(Clone, Copy)]
-enum Name {
+enum AvEntry {
     Socket(SocketName),
     Opaque { peer: u64, bytes: OpaqueName },
 }
 
 /// An endpoint that keeps state for its peers. The domain's lock is held in each call.
-pub trait User {
+pub trait AvUser {
     /// These peers have no entry any more.
     fn on_removed(&self, peers: &[u64]);
 }
@@ -39,15 +39,15 @@ pub fn remove_and_trim<K: Hash + Eq, T>(map: &mut FxHashMap<K, T>, key: K) {
 
 pub struct Av {
     pub domain: Arc<Object<Domain>>,
-    names: RefCell<Vec<Option<Name>>>,
+    names: RefCell<Vec<Option<AvEntry>>>,
     /// fi_av(3) gives a new address the lowest index that is free.
     vacant: RefCell<BTreeSet<usize>>,
     /// How many entries each peer has.
     peers: RefCell<FxHashMap<u64, usize>>,
-    users: RefCell<Vec<*const dyn User>>,
+    users: RefCell<Vec<*const dyn AvUser>>,
 }
 
-impl Kind for Av {
+impl ObjectState for Av {
     type Header = fid_av;
     const CLASS: u32 = FI_CLASS_AV;
 }
@@ -56,7 +56,7 @@ impl Av {
     #[inline]
     pub fn name(&self, index: fi_addr_t) -> Result<SocketName> {
         match self.names.borrow().get(index as usize) {
-            Some(Some(Name::Socket(name))) => Ok(*name),
+            Some(Some(AvEntry::Socket(name))) => Ok(*name),
             _ => Err(Errno::INVALID),
         }
     }
@@ -64,14 +64,14 @@ impl Av {
     #[inline]
     pub fn peer(&self, index: fi_addr_t) -> Result<u64> {
         match self.names.borrow().get(index as usize) {
-            Some(Some(Name::Opaque { peer, .. })) => Ok(*peer),
+            Some(Some(AvEntry::Opaque { peer, .. })) => Ok(*peer),
             _ => Err(Errno::INVALID),
         }
     }
 
     pub fn opaque_name(&self, index: fi_addr_t) -> Result<OpaqueName> {
         match self.names.borrow().get(index as usize) {
-            Some(Some(Name::Opaque { bytes, .. })) => Ok(*bytes),
+            Some(Some(AvEntry::Opaque { bytes, .. })) => Ok(*bytes),
             _ => Err(Errno::INVALID),
         }
     }
@@ -86,11 +86,11 @@ impl Av {
 
     /// # Safety
     /// `user` stays where it is until it is detached.
-    pub unsafe fn attach(&self, user: *const dyn User) {
+    pub unsafe fn attach(&self, user: *const dyn AvUser) {
         self.users.borrow_mut().push(user);
     }
 
-    pub fn detach(&self, user: *const dyn User) {
+    pub fn detach(&self, user: *const dyn AvUser) {
         let _lock = self.domain.lock();
         self.users.borrow_mut().retain(|&other| !ptr::addr_eq(other, user));
     }
@@ -106,7 +106,7 @@ impl Av {
         if names.len() < names.capacity() / 4 {
             names.shrink_to_fit();
         }
-        let Name::Opaque { peer, .. } = name else { return Ok(None) };
+        let AvEntry::Opaque { peer, .. } = name else { return Ok(None) };
         let mut peers = self.peers.borrow_mut();
         let entries = peers.entry(peer).or_insert(1);
         *entries -= 1;
@@ -125,20 +125,20 @@ impl Av {
         }
     }
 
-    fn parse(&self, bytes: &[u8]) -> Option<Name> {
+    fn parse(&self, bytes: &[u8]) -> Option<AvEntry> {
         if let Some(format) = self.name_format() {
-            return Some(Name::Opaque { peer: (format.peer)(bytes)?, bytes: bytes.try_into().ok()? });
+            return Some(AvEntry::Opaque { peer: (format.peer)(bytes)?, bytes: bytes.try_into().ok()? });
         }
         let is_usable =
             |name: &SocketName| name.is_ipv4() == self.is_ipv4() && !name.address().ip().is_unspecified();
-        SocketName::parse(bytes).filter(is_usable).map(Name::Socket)
+        SocketName::parse(bytes).filter(is_usable).map(AvEntry::Socket)
     }
 
     fn is_ipv4(&self) -> bool {
         self.domain.address_format != FI_SOCKADDR_IN6
     }
 
-    fn add(&self, name: Name) -> fi_addr_t {
+    fn add(&self, name: AvEntry) -> fi_addr_t {
         let _lock = self.domain.lock();
         let mut names = self.names.borrow_mut();
         let index = self.vacant.borrow_mut().pop_first().unwrap_or_else(|| {
@@ -146,7 +146,7 @@ impl Av {
             names.len() - 1
         });
         names[index] = Some(name);
-        if let Name::Opaque { peer, .. } = name {
+        if let AvEntry::Opaque { peer, .. } = name {
             *self.peers.borrow_mut().entry(peer).or_default() += 1;
         }
         index as fi_addr_t
@@ -158,7 +158,7 @@ impl Av {
     /// `indices`, and `errors` under `FI_SYNC_ERR`, are null or have an item for each name.
     unsafe fn add_all(
         &self,
-        names: impl Iterator<Item = Option<Name>>,
+        names: impl Iterator<Item = Option<AvEntry>>,
         indices: *mut fi_addr_t,
         flags: u64,
         errors: *mut c_int,
@@ -280,8 +280,8 @@ unsafe extern "C" fn lookup(av: *mut fid_av, index: fi_addr_t, out: *mut c_void,
         let av = Object::<Av>::of(av);
         let _lock = av.domain.lock();
         match av.names.borrow().get(index as usize).and_then(Option::as_ref).ok_or(Errno::INVALID)? {
-            Name::Socket(name) => copy_out(name.as_bytes(), out, len),
-            Name::Opaque { bytes, .. } => copy_out(bytes, out, len),
+            AvEntry::Socket(name) => copy_out(name.as_bytes(), out, len),
+            AvEntry::Opaque { bytes, .. } => copy_out(bytes, out, len),
         }
         .or(Ok(()))
     })

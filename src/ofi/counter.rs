@@ -7,20 +7,20 @@ use std::sync::Arc;
 
 use libfabric_sys::*;
 
-use super::cq::Source;
+use super::cq::ProgressSource;
 use super::domain::Domain;
-use super::object::{Errno, Kind, Object, require, status_of, table, unsupported};
-use super::wait::Wait;
+use super::object::{Errno, Object, ObjectState, require, status_of, table, unsupported};
+use super::wait::BlockingWait;
 
 pub struct Counter {
     pub domain: Arc<Object<Domain>>,
     successes: Cell<u64>,
     errors: Cell<u64>,
     can_wait: bool,
-    sources: RefCell<Vec<*const dyn Source>>,
+    sources: RefCell<Vec<*const dyn ProgressSource>>,
 }
 
-impl Kind for Counter {
+impl ObjectState for Counter {
     type Header = fid_cntr;
     const CLASS: u32 = FI_CLASS_CNTR;
 }
@@ -36,11 +36,11 @@ impl Counter {
 
     /// # Safety
     /// `source` stays where it is until it is detached.
-    pub unsafe fn attach(&self, source: *const dyn Source) {
+    pub unsafe fn attach(&self, source: *const dyn ProgressSource) {
         self.sources.borrow_mut().push(source);
     }
 
-    pub fn detach(&self, source: *const dyn Source) {
+    pub fn detach(&self, source: *const dyn ProgressSource) {
         self.sources.borrow_mut().retain(|&bound| !ptr::addr_eq(bound, source));
     }
 
@@ -131,7 +131,7 @@ unsafe extern "C" fn wait(counter: *mut fid_cntr, threshold: u64, timeout_ms: c_
             let _lock = counter.domain.lock();
             counter.errors.get()
         };
-        let wait = Wait::begin(timeout_ms);
+        let wait = BlockingWait::begin(timeout_ms);
         loop {
             let (successes, errors) = counter.read();
             if successes >= threshold {

@@ -12,14 +12,14 @@ use libfabric_sys::*;
 
 use super::domain::Domain;
 use super::object::{
-    Errno, Kind, Object, Result, count_of, require, status_of, strerror, table, unsupported,
+    Errno, Object, ObjectState, Result, count_of, require, status_of, strerror, table, unsupported,
 };
-use super::wait::Wait;
+use super::wait::BlockingWait;
 
 const DEFAULT_SIZE: usize = 1024;
 
 /// An endpoint, as a queue that it is bound to sees it. The domain's lock is held in each call.
-pub trait Source {
+pub trait ProgressSource {
     /// Moves what it can without blocking. `directions` holds `FI_SEND`, `FI_RECV` or both, and for a
     /// counter neither.
     fn progress(&self, directions: u64);
@@ -30,11 +30,11 @@ pub trait Source {
 }
 
 struct Binding {
-    source: *const dyn Source,
+    source: *const dyn ProgressSource,
     directions: u64,
 }
 
-struct Failure {
+struct ErrorEntry {
     entry: fi_cq_tagged_entry,
     errno: Errno,
     overflow: usize,
@@ -45,7 +45,7 @@ struct Failure {
 pub struct Completions {
     done: VecDeque<fi_cq_tagged_entry>,
     /// Each with the number of successes that preceded it, to keep the order between the two.
-    failed: VecDeque<(u64, Failure)>,
+    failed: VecDeque<(u64, ErrorEntry)>,
     successes_read: u64,
 }
 
@@ -58,7 +58,7 @@ impl Completions {
     /// `overflow` is the number of bytes that did not fit a receive buffer.
     pub fn fail(&mut self, entry: fi_cq_tagged_entry, errno: Errno, overflow: usize) {
         self.failed
-            .push_back((self.successes_read + self.done.len() as u64, Failure { entry, errno, overflow }));
+            .push_back((self.successes_read + self.done.len() as u64, ErrorEntry { entry, errno, overflow }));
     }
 
     fn len(&self) -> usize {
@@ -100,7 +100,7 @@ pub struct Cq {
     signalled: AtomicBool,
 }
 
-impl Kind for Cq {
+impl ObjectState for Cq {
     type Header = fid_cq;
     const CLASS: u32 = FI_CLASS_CQ;
 }
@@ -124,14 +124,14 @@ impl Cq {
 
     /// # Safety
     /// `source` stays where it is until it is detached.
-    pub unsafe fn attach(&self, source: *const dyn Source, directions: u64) -> Result {
+    pub unsafe fn attach(&self, source: *const dyn ProgressSource, directions: u64) -> Result {
         // The descriptor that the application sleeps on would miss a second receiver.
         require(directions & FI_RECV == 0 || !self.descriptor_given.get(), Errno(FI_EBUSY))?;
         self.bindings.borrow_mut().push(Binding { source, directions });
         Ok(())
     }
 
-    pub fn detach(&self, source: *const dyn Source) {
+    pub fn detach(&self, source: *const dyn ProgressSource) {
         self.bindings.borrow_mut().retain(|binding| !ptr::addr_eq(binding.source, source));
     }
 
@@ -144,7 +144,7 @@ impl Cq {
     }
 
     #[inline]
-    fn each_source(&self, mut visit: impl FnMut(&dyn Source, u64)) {
+    fn each_source(&self, mut visit: impl FnMut(&dyn ProgressSource, u64)) {
         for binding in self.bindings.borrow().iter() {
             // SAFETY: promised to `attach`.
             visit(unsafe { &*binding.source }, binding.directions);
@@ -179,7 +179,7 @@ impl Cq {
         }
     }
 
-    fn pause(&self, wait: &Wait) {
+    fn pause(&self, wait: &BlockingWait) {
         let mut receivers = {
             let _lock = self.domain.lock();
             self.receivers()
@@ -265,7 +265,7 @@ unsafe extern "C" fn sread(
     count_of(|| unsafe {
         let cq = Object::<Cq>::of(cq);
         require(cq.wait != FI_WAIT_NONE, Errno::UNSUPPORTED)?;
-        let wait = Wait::begin(timeout_ms);
+        let wait = BlockingWait::begin(timeout_ms);
         loop {
             match cq.read(out, count) {
                 Err(Errno::AGAIN) if !wait.is_over() && !cq.signalled.swap(false, Ordering::AcqRel) => {
@@ -315,7 +315,7 @@ unsafe extern "C" fn readerr(cq: *mut fid_cq, out: *mut fi_cq_err_entry, _flags:
     count_of(|| unsafe {
         let cq = Object::<Cq>::of(cq);
         let _lock = cq.domain.lock();
-        let (_, Failure { entry, errno, overflow }) =
+        let (_, ErrorEntry { entry, errno, overflow }) =
             cq.completions().failed.pop_front().ok_or(Errno::AGAIN)?;
         out.cast::<fi_cq_tagged_entry>().write(entry);
         (*out).olen = overflow;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use libfabric_sys::*;
 
 use super::counter::Counter;
-use super::cq::{Cq, Source};
+use super::cq::{Cq, ProgressSource};
 use super::object::{Errno, Object, Result, require};
 
 pub struct Direction {
@@ -80,16 +80,16 @@ impl Direction {
         self.count(entry.flags, Counter::count_error);
     }
 
-    pub fn detach(&self, source: *const dyn Source) {
+    pub fn detach(&self, source: *const dyn ProgressSource) {
         self.cq.get().inspect(|cq| cq.detach(source));
         self.counters.borrow().iter().for_each(|(_, counter)| counter.detach(source));
     }
 }
 
 /// The sending direction, then the receiving one.
-pub type Both<'a> = [&'a Direction; 2];
+pub type Directions<'a> = [&'a Direction; 2];
 
-fn chosen(both: Both<'_>, flags: u64) -> impl Iterator<Item = &Direction> {
+fn chosen(both: Directions<'_>, flags: u64) -> impl Iterator<Item = &Direction> {
     [FI_SEND, FI_RECV]
         .into_iter()
         .zip(both)
@@ -99,7 +99,12 @@ fn chosen(both: Both<'_>, flags: u64) -> impl Iterator<Item = &Direction> {
 
 /// # Safety
 /// `source` stays where it is until both directions have detached it.
-pub unsafe fn bind_cq(source: *const dyn Source, both: Both<'_>, cq: &Arc<Object<Cq>>, flags: u64) -> Result {
+pub unsafe fn bind_cq(
+    source: *const dyn ProgressSource,
+    both: Directions<'_>,
+    cq: &Arc<Object<Cq>>,
+    flags: u64,
+) -> Result {
     let directions = flags & !FI_SELECTIVE_COMPLETION;
     require(directions != 0 && directions & !(FI_SEND | FI_RECV) == 0, Errno::BAD_FLAGS)?;
     require(chosen(both, flags).all(|direction| direction.cq.get().is_none()), Errno::INVALID)?;
@@ -115,8 +120,8 @@ pub unsafe fn bind_cq(source: *const dyn Source, both: Both<'_>, cq: &Arc<Object
 /// # Safety
 /// As for [`bind_cq`].
 pub unsafe fn bind_counter(
-    source: *const dyn Source,
-    both: Both<'_>,
+    source: *const dyn ProgressSource,
+    both: Directions<'_>,
     counter: &Arc<Object<Counter>>,
     flags: u64,
 ) -> Result {

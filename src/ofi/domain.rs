@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use libfabric_sys::*;
 
 use super::info::Query;
-use super::object::{Kind, Object, Result};
+use super::object::{Object, ObjectState, Result};
 
 pub struct EndpointType {
     pub ep_type: fi_ep_type,
@@ -39,7 +39,7 @@ pub struct Fabric {
     pub endpoint_types: &'static [&'static EndpointType],
 }
 
-impl Kind for Fabric {
+impl ObjectState for Fabric {
     type Header = fid_fabric;
     const CLASS: u32 = FI_CLASS_FABRIC;
 }
@@ -54,7 +54,7 @@ pub struct Domain {
     pub(super) _fabric: Arc<Object<Fabric>>,
 }
 
-impl Kind for Domain {
+impl ObjectState for Domain {
     type Header = fid_domain;
     const CLASS: u32 = FI_CLASS_DOMAIN;
 }

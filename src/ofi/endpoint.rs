@@ -9,11 +9,11 @@ use libfabric_sys::*;
 
 use super::av::Av;
 use super::counter::Counter;
-use super::cq::{Cq, Source};
+use super::cq::{Cq, ProgressSource};
 use super::direction::{Direction, bind_counter, bind_cq};
 use super::domain::Domain;
 use super::eq::EventQueue;
-use super::object::{Errno, Kind, Object, Result, copy_out, require, status_of, unsupported};
+use super::object::{Errno, Object, ObjectState, Result, copy_out, require, status_of, unsupported};
 
 pub struct Bindings {
     pub domain: Arc<Object<Domain>>,
@@ -50,7 +50,7 @@ impl Bindings {
     }
 
     /// An endpoint must call this when it is dropped.
-    pub fn detach(&self, endpoint: *const dyn Source) {
+    pub fn detach(&self, endpoint: *const dyn ProgressSource) {
         let _lock = self.domain.lock();
         self.transmit.detach(endpoint);
         self.receive.detach(endpoint);
@@ -58,7 +58,9 @@ impl Bindings {
 }
 
 /// The domain's lock is held in each call.
-pub trait AnyEndpoint: Kind<Header = fid_ep> + Deref<Target = Bindings> + Source + 'static {
+pub trait AnyEndpoint:
+    ObjectState<Header = fid_ep> + Deref<Target = Bindings> + ProgressSource + 'static
+{
     fn name(&self) -> &[u8];
     /// The first `fi_enable` has succeeded.
     fn on_enabled(&self) {}

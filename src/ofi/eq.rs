@@ -9,7 +9,7 @@ use libfabric_sys::*;
 
 use super::domain::Fabric;
 use super::object::{
-    Errno, Kind, Object, array, copy_out, count_of, require, status_of, strerror, table, unsupported,
+    Errno, Object, ObjectState, array, copy_out, count_of, require, status_of, strerror, table, unsupported,
 };
 
 pub struct EventQueue {
@@ -18,7 +18,7 @@ pub struct EventQueue {
     _fabric: Arc<Object<Fabric>>,
 }
 
-impl Kind for EventQueue {
+impl ObjectState for EventQueue {
     type Header = fid_eq;
     const CLASS: u32 = FI_CLASS_EQ;
 }

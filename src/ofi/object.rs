@@ -53,7 +53,7 @@ pub fn status_of(call: impl FnOnce() -> Result) -> c_int {
 }
 
 /// The state behind one kind of libfabric object.
-pub trait Kind: Sized {
+pub trait ObjectState: Sized {
     /// The `fid_*` struct that the application sees. It starts with a `fid`.
     type Header;
     const CLASS: u32;
@@ -61,18 +61,18 @@ pub trait Kind: Sized {
 
 /// A libfabric object. The application holds one reference, and each dependent object another.
 #[repr(C)]
-pub struct Object<T: Kind> {
+pub struct Object<T: ObjectState> {
     header: UnsafeCell<T::Header>,
     state: T,
 }
 
 // SAFETY: calls on a domain's objects are serialised, by the application under FI_THREAD_DOMAIN and
 // by `Domain::lock` otherwise. Objects outside a domain lock for themselves.
-unsafe impl<T: Kind> Send for Object<T> {}
+unsafe impl<T: ObjectState> Send for Object<T> {}
 // SAFETY: as above.
-unsafe impl<T: Kind> Sync for Object<T> {}
+unsafe impl<T: ObjectState> Sync for Object<T> {}
 
-impl<T: Kind> Object<T> {
+impl<T: ObjectState> Object<T> {
     pub fn fid(ops: &'static fi_ops, context: *mut c_void) -> fid {
         fid { fclass: T::CLASS as usize, context, ops: table(ops) }
     }
@@ -118,7 +118,7 @@ impl<T: Kind> Object<T> {
     }
 }
 
-impl<T: Kind> Deref for Object<T> {
+impl<T: ObjectState> Deref for Object<T> {
     type Target = T;
 
     fn deref(&self) -> &T {

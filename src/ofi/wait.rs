@@ -9,15 +9,15 @@ const NAP_MS: c_int = 1;
 /// With no descriptor to sleep on, a wait only yields at first, so that a prompt answer costs no nap.
 const YIELD_FOR: Duration = Duration::from_millis(2);
 
-pub struct Wait {
+pub struct BlockingWait {
     start: Instant,
     limit: Duration,
 }
 
-impl Wait {
+impl BlockingWait {
     /// A negative timeout means for ever.
-    pub fn begin(timeout_ms: c_int) -> Wait {
-        Wait {
+    pub fn begin(timeout_ms: c_int) -> BlockingWait {
+        BlockingWait {
             start: Instant::now(),
             limit: u64::try_from(timeout_ms).map_or(Duration::MAX, Duration::from_millis),
         }

@@ -113,10 +113,10 @@ mod tests {
         bursts.inject(Peer(peer), || now, Ok::<_, ()>).unwrap()
     }
 
-    /// Injects to each of `peers`, computes for `pause` and polls, `rounds` times. Counts what was held.
-    fn held(bursts: &mut Bursts, rounds: usize, peers: &[u64], pause: Nanos) -> usize {
+    /// Injects to each of `peers`, computes for `pause` and polls, `housekeeping` times. Counts what was held.
+    fn held(bursts: &mut Bursts, housekeeping: usize, peers: &[u64], pause: Nanos) -> usize {
         let mut count = 0;
-        for _ in 0..rounds {
+        for _ in 0..housekeeping {
             let now = bursts.last_at + pause;
             count += peers.iter().filter(|&&peer| is_held(bursts, peer, now)).count();
             bursts.end(|| now + pause);

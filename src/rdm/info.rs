@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use libfabric_sys::*;
 
-use super::name::Name;
+use super::name::RdmName;
 use super::region::MR_MODE;
 use super::setup::EVERY_INTERFACE;
 use super::{INJECT_SIZE, IOV_LIMIT, SEND_FLAGS};
@@ -35,7 +35,7 @@ pub unsafe fn list(query: &Query<'_>, list: &mut InfoList) {
         let (source, destination) =
             (given(hints.src_addr, hints.src_addrlen), given(hints.dest_addr, hints.dest_addrlen));
         let named = query.named();
-        if destination.is_some_and(|name| Name::parse(name).is_none())
+        if destination.is_some_and(|name| RdmName::parse(name).is_none())
             || (named.is_some() && query.flags & FI_SOURCE == 0)
         {
             return;

@@ -2,8 +2,8 @@
 //!
 //! A message is `[tag] [data] [receipt]`, then its bytes or, in an offer, `key len` for each region
 //! that holds them. A receipt is the number that its message asked to have back. `data len`
-//! follows a remote write that has CQ data. An ask, its confirmation, and the raise that answers a plea
-//! each hold an amount of the sender's window. Each field is a little-endian 64-bit word.
+//! follows a remote write that has CQ data. An ask, the window update that confirms it, and the raise for a
+//! blocked sender each hold an amount of the sender's window. Each field is a little-endian 64-bit word.
 #![forbid(unsafe_code)]
 
 use std::borrow::Cow;
@@ -19,20 +19,20 @@ const IS_OFFER: u8 = 8;
 pub const RECEIPT: u8 = 16;
 pub const WRITTEN: u8 = 17;
 pub const ASK: u8 = 18;
-pub const CONFIRMATION: u8 = 19;
-pub const PLEA: u8 = 20;
+pub const WINDOW_UPDATE: u8 = 19;
+pub const BLOCKED: u8 = 20;
 pub const RAISE: u8 = 21;
 const NEEDS_MATCH: u8 = 32;
 
 /// Part of a large message, registered by its sender.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Region {
+pub struct RmaIov {
     pub key: u64,
     pub len: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Head {
+pub struct MessageHeader {
     /// Absent in `FI_MSG`.
     pub tag: Option<u64>,
     pub data: Option<u64>,
@@ -42,12 +42,12 @@ pub struct Head {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Body<'a> {
+pub enum MessageBody<'a> {
     Bytes(Cow<'a, [u8]>),
-    Offer(Vec<Region>),
+    Offer(Vec<RmaIov>),
 }
 
-/// A head as it travels, with the regions if it is an offer's.
+/// A header as it travels, with the regions if it is an offer's.
 pub struct Encoded {
     pub kind: u8,
     words: [[u8; 8]; 3 + 2 * IOV_LIMIT],
@@ -56,7 +56,7 @@ pub struct Encoded {
 
 impl Encoded {
     #[inline(always)]
-    pub fn new(head: Head, offer: Option<&[Region]>) -> Encoded {
+    pub fn new(head: MessageHeader, offer: Option<&[RmaIov]>) -> Encoded {
         let kind = if head.needs_match { NEEDS_MATCH } else { 0 };
         let mut encoded = Encoded { kind, words: Default::default(), count: 0 };
         encoded.push_field(HAS_TAG, head.tag);
@@ -93,69 +93,69 @@ impl Encoded {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Fragment<'a> {
-    Message(Head, &'a [u8]),
-    Offer(Head, Vec<Region>),
+pub enum Payload<'a> {
+    Message(MessageHeader, &'a [u8]),
+    Offer(MessageHeader, Vec<RmaIov>),
     Receipt(u64),
     Written { data: u64, len: usize },
     Ask(usize),
-    Confirmation(usize),
-    Plea,
+    WindowUpdate(usize),
+    Blocked,
     Raise(usize),
 }
 
-impl Fragment<'_> {
+impl Payload<'_> {
     #[inline(always)]
-    pub fn parse(kind: u8, mut input: &[u8]) -> Option<Fragment<'_>> {
+    pub fn parse(kind: u8, mut input: &[u8]) -> Option<Payload<'_>> {
         let mut word = || input.try_get_u64_le().ok();
         match kind {
             _ if kind & !NEEDS_MATCH < RECEIPT => {}
-            RECEIPT => return word().map(Fragment::Receipt),
-            WRITTEN => return Some(Fragment::Written { data: word()?, len: word()? as usize }),
-            ASK => return Some(Fragment::Ask(word()? as usize)),
-            CONFIRMATION => return Some(Fragment::Confirmation(word()? as usize)),
-            PLEA => return Some(Fragment::Plea),
-            RAISE => return Some(Fragment::Raise(word()? as usize)),
+            RECEIPT => return word().map(Payload::Receipt),
+            WRITTEN => return Some(Payload::Written { data: word()?, len: word()? as usize }),
+            ASK => return Some(Payload::Ask(word()? as usize)),
+            WINDOW_UPDATE => return Some(Payload::WindowUpdate(word()? as usize)),
+            BLOCKED => return Some(Payload::Blocked),
+            RAISE => return Some(Payload::Raise(word()? as usize)),
             _ => return None,
         }
         let mut field = |bit| if kind & bit == 0 { Some(None) } else { word().map(Some) };
-        let head = Head {
+        let head = MessageHeader {
             tag: field(HAS_TAG)?,
             data: field(HAS_DATA)?,
             receipt: field(WANTS_RECEIPT)?,
             needs_match: kind & NEEDS_MATCH != 0,
         };
         Some(if kind & IS_OFFER == 0 {
-            Fragment::Message(head, input)
+            Payload::Message(head, input)
         } else {
-            Fragment::Offer(head, regions(input)?)
+            Payload::Offer(head, regions(input)?)
         })
     }
 }
 
-fn regions(mut input: &[u8]) -> Option<Vec<Region>> {
+fn regions(mut input: &[u8]) -> Option<Vec<RmaIov>> {
     let (mut regions, mut total) = (Vec::new(), 0usize);
     while !input.is_empty() && regions.len() < IOV_LIMIT {
         let (key, len) = (input.try_get_u64_le().ok()?, input.try_get_u64_le().ok()?.try_into().ok()?);
         total = total.checked_add(len)?;
-        regions.push(Region { key, len });
+        regions.push(RmaIov { key, len });
     }
     input.is_empty().then_some(regions)
 }
 
-impl Body<'_> {
+impl MessageBody<'_> {
     #[inline]
     pub fn len(&self) -> usize {
         match self {
-            Body::Bytes(bytes) => bytes.len(),
-            Body::Offer(regions) => regions.iter().map(|region| region.len).sum(),
+            MessageBody::Bytes(bytes) => bytes.len(),
+            MessageBody::Offer(regions) => regions.iter().map(|region| region.len).sum(),
         }
     }
 
-    pub fn into_owned(self) -> Body<'static> {
+    pub fn into_owned(self) -> MessageBody<'static> {
         match self {
-            Body::Bytes(bytes) => Body::Bytes(bytes.into_owned().into()),
-            Body::Offer(regions) => Body::Offer(regions),
+            MessageBody::Bytes(bytes) => MessageBody::Bytes(bytes.into_owned().into()),
+            MessageBody::Offer(regions) => MessageBody::Offer(regions),
         }
     }
 }
@@ -166,27 +166,28 @@ mod tests {
 
     #[test]
     fn every_head_comes_back_and_no_cut_one_does() {
-        let regions = [Region { key: u64::MAX, len: 1 << 40 }; IOV_LIMIT];
+        let regions = [RmaIov { key: u64::MAX, len: 1 << 40 }; IOV_LIMIT];
         for fields in 0..16 {
             let field = |bit: u64| (fields & bit != 0).then_some(!bit);
-            let head =
-                Head { tag: field(1), data: field(2), receipt: field(4), needs_match: fields & 8 != 0 };
+            let head = MessageHeader {
+                tag: field(1),
+                data: field(2),
+                receipt: field(4),
+                needs_match: fields & 8 != 0,
+            };
             let (eager, offer) = (Encoded::new(head, None), Encoded::new(head, Some(&regions)));
             let whole = [eager.bytes(), b"body"].concat();
-            assert_eq!(Fragment::parse(eager.kind, &whole), Some(Fragment::Message(head, b"body")));
-            assert_eq!(
-                Fragment::parse(offer.kind, offer.bytes()),
-                Some(Fragment::Offer(head, regions.into()))
-            );
-            assert_eq!(Fragment::parse(offer.kind, &offer.bytes()[1..]), None);
-            assert!((0..eager.bytes().len()).all(|len| Fragment::parse(eager.kind, &whole[..len]).is_none()));
+            assert_eq!(Payload::parse(eager.kind, &whole), Some(Payload::Message(head, b"body")));
+            assert_eq!(Payload::parse(offer.kind, offer.bytes()), Some(Payload::Offer(head, regions.into())));
+            assert_eq!(Payload::parse(offer.kind, &offer.bytes()[1..]), None);
+            assert!((0..eager.bytes().len()).all(|len| Payload::parse(eager.kind, &whole[..len]).is_none()));
         }
     }
 
     #[test]
     fn nonsense_is_refused() {
-        assert_eq!(Fragment::parse(IS_OFFER, &[0xff; 32]), None, "the lengths overflow");
-        assert_eq!(Fragment::parse(IS_OFFER, &[0; 16 * (IOV_LIMIT + 1)]), None);
-        assert_eq!(Fragment::parse(RAISE + 1, &[0; 16]), None);
+        assert_eq!(Payload::parse(IS_OFFER, &[0xff; 32]), None, "the lengths overflow");
+        assert_eq!(Payload::parse(IS_OFFER, &[0; 16 * (IOV_LIMIT + 1)]), None);
+        assert_eq!(Payload::parse(RAISE + 1, &[0; 16]), None);
     }
 }

@@ -17,7 +17,6 @@ mod ops;
 mod peers;
 mod receive;
 mod region;
-mod rescue;
 mod rma;
 mod send;
 mod setup;
@@ -34,20 +33,20 @@ use libfabric_sys::*;
 use slab::Slab;
 
 use self::linger::Linger;
-use self::message::{Body, Fragment, RAISE};
-use self::name::Name;
-use self::peers::Rounds;
+use self::message::{MessageBody, Payload, RAISE};
+use self::name::RdmName;
+use self::peers::Housekeeping;
 use self::receive::Receives;
 use self::rma::Transfer;
 use self::send::Sends;
 use crate::engine::{self, Engine, Upcall, clock};
 use crate::ofi::av::Av;
-use crate::ofi::cq::Source;
+use crate::ofi::cq::ProgressSource;
 use crate::ofi::direction::Direction;
 use crate::ofi::domain::{Domain, EndpointType};
 use crate::ofi::endpoint::{AnyEndpoint, Bindings};
 use crate::ofi::hints;
-use crate::ofi::object::{Errno, Kind, Object, Result};
+use crate::ofi::object::{Errno, Object, ObjectState, Result};
 use crate::protocol::Failure;
 use crate::protocol::time::Nanos;
 
@@ -82,7 +81,7 @@ enum Token {
     /// A slot among the reads and writes.
     Transfer(usize),
     /// The reading of an offer that no receive has taken.
-    Rescue,
+    Buffering,
 }
 
 impl From<Failure> for Errno {
@@ -119,7 +118,7 @@ impl From<engine::Error> for Errno {
 unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void) -> Result<*mut fid_ep> {
     let (engine, name, settings) =
         setup::open_engine(domain.name.as_deref().unwrap_or(setup::EVERY_INTERFACE))?;
-    let endpoint = Endpoint {
+    let endpoint = RdmEndpoint {
         // SAFETY: the caller's promise.
         bindings: unsafe { Bindings::new(domain, info) },
         engine: ManuallyDrop::new(engine),
@@ -129,7 +128,7 @@ unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void
         is_broken: Cell::new(false),
         close_timeout: settings.close_timeout.as_nanos() as Nanos,
         linger: Cell::default(),
-        rounds: RefCell::new(Rounds::new(settings.peer_timeout.as_nanos() as Nanos)),
+        housekeeping: RefCell::new(Housekeeping::new(settings.peer_timeout.as_nanos() as Nanos)),
         sends: RefCell::default(),
         receives: RefCell::default(),
         transfers: RefCell::default(),
@@ -137,10 +136,10 @@ unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void
     Ok(Object::publish(ops::header(context), endpoint))
 }
 
-struct Endpoint {
+struct RdmEndpoint {
     bindings: Bindings,
     engine: ManuallyDrop<Engine<Token>>,
-    name: Name,
+    name: RdmName,
     /// Without `FI_DIRECTED_RECV` a receive's source is ignored.
     is_directed: bool,
     /// The application has posted something since the engine last ran.
@@ -148,18 +147,18 @@ struct Endpoint {
     is_broken: Cell<bool>,
     close_timeout: Nanos,
     linger: Cell<Linger>,
-    rounds: RefCell<Rounds>,
+    housekeeping: RefCell<Housekeeping>,
     sends: RefCell<Sends>,
     receives: RefCell<Receives>,
     transfers: RefCell<Slab<Transfer>>,
 }
 
-impl Kind for Endpoint {
+impl ObjectState for RdmEndpoint {
     type Header = fid_ep;
     const CLASS: u32 = FI_CLASS_EP;
 }
 
-impl Deref for Endpoint {
+impl Deref for RdmEndpoint {
     type Target = Bindings;
 
     #[inline]
@@ -168,7 +167,7 @@ impl Deref for Endpoint {
     }
 }
 
-impl AnyEndpoint for Endpoint {
+impl AnyEndpoint for RdmEndpoint {
     fn name(&self) -> &[u8] {
         self.name.as_bytes()
     }
@@ -192,7 +191,7 @@ impl AnyEndpoint for Endpoint {
     }
 }
 
-impl Endpoint {
+impl RdmEndpoint {
     /// Checks that an operation may be posted in `direction`.
     #[inline]
     fn admit(&self, direction: &Direction) -> Result<&Av> {
@@ -211,7 +210,7 @@ impl Endpoint {
     ) -> Result {
         match call() {
             Err(engine::Error::Failure(Failure::UnknownPeer)) => {
-                self.engine.add_peer(&Name::at(av, index)?.address().to_bytes())?;
+                self.engine.add_peer(&RdmName::at(av, index)?.address().to_bytes())?;
                 Ok(call()?)
             }
             outcome => Ok(outcome?),
@@ -221,17 +220,19 @@ impl Endpoint {
     #[inline]
     fn on_upcall(&self, upcall: Upcall<'_, Token>) {
         match upcall {
-            Upcall::Fragment { peer, tag, data } => match Fragment::parse(tag, data) {
-                Some(Fragment::Message(head, bytes)) => self.on_bytes(peer, head, bytes),
-                Some(Fragment::Offer(head, regions)) => self.on_message(peer, head, Body::Offer(regions)),
-                Some(Fragment::Receipt(number)) => self.on_receipt(peer, number),
-                Some(Fragment::Written { data, len }) => self.on_written(data, len),
-                Some(Fragment::Ask(amount)) => self.on_ask(peer, amount),
-                Some(Fragment::Confirmation(amount)) => {
+            Upcall::Fragment { peer, tag, data } => match Payload::parse(tag, data) {
+                Some(Payload::Message(head, bytes)) => self.on_bytes(peer, head, bytes),
+                Some(Payload::Offer(head, regions)) => {
+                    self.on_message(peer, head, MessageBody::Offer(regions))
+                }
+                Some(Payload::Receipt(number)) => self.on_receipt(peer, number),
+                Some(Payload::Written { data, len }) => self.on_written(data, len),
+                Some(Payload::Ask(amount)) => self.on_ask(peer, amount),
+                Some(Payload::WindowUpdate(amount)) => {
                     self.on_window_answer(peer, |window| window.confirm(amount))
                 }
-                Some(Fragment::Plea) => self.receives.borrow_mut().pleas.add(peer),
-                Some(Fragment::Raise(amount)) => {
+                Some(Payload::Blocked) => self.receives.borrow_mut().blocked.add(peer),
+                Some(Payload::Raise(amount)) => {
                     self.on_window_answer(peer, |window| window.raise_limit(amount))
                 }
                 None => log::warn!("dropped a fragment that no libfabric endpoint of this version sent"),
@@ -243,7 +244,7 @@ impl Endpoint {
                     self.end_piece(&mut self.transfers.borrow_mut(), slot, result.err().map(Errno::from))
                 }
                 Token::Fetch(slot) => self.on_fetched(slot, result.err().map(Errno::from)),
-                Token::Rescue => self.end_rescue_get(&mut self.receives.borrow_mut(), result.is_err()),
+                Token::Buffering => self.end_buffering_get(&mut self.receives.borrow_mut(), result.is_err()),
             },
             Upcall::PeerEnded { peer, failure, report } => self.on_peer_end(peer, failure, report),
             Upcall::Silent { .. } => {}
@@ -254,15 +255,15 @@ impl Endpoint {
     #[inline]
     fn use_idle_time(&self, now: Nanos) {
         let mut receives = self.receives.borrow_mut();
-        if !receives.pleas.is_empty() && !receives.is_fetching() {
-            receives.pleas.answer(now, |peer, amount| self.send_word(peer, RAISE, amount as u64));
+        if !receives.blocked.is_empty() && !receives.is_fetching() {
+            receives.blocked.answer(now, |peer, amount| self.send_word(peer, RAISE, amount as u64));
         }
-        if receives.rescue.has_work() && !receives.is_fetching() {
-            self.rescue(&mut receives, now);
+        if receives.buffering.has_work() && !receives.is_fetching() {
+            self.buffer_offer(&mut receives, now);
         }
         drop(receives);
-        if self.rounds.borrow().is_due(now) {
-            self.make_round(now);
+        if self.housekeeping.borrow().is_due(now) {
+            self.do_housekeeping(now);
         }
     }
 
@@ -279,7 +280,7 @@ impl Endpoint {
     }
 }
 
-impl Source for Endpoint {
+impl ProgressSource for RdmEndpoint {
     #[inline]
     fn progress(&self, directions: u64) {
         // An application that reads a batch in small helpings does not pay a system call for each.
@@ -316,7 +317,7 @@ impl Source for Endpoint {
 }
 
 /// Waits until peers have what was sent. Unfinished operations get no completion, as fi_endpoint(3) says.
-impl Drop for Endpoint {
+impl Drop for RdmEndpoint {
     fn drop(&mut self) {
         self.detach(self);
         self.av().inspect(|av| av.detach(self)).ok();

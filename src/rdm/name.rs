@@ -13,42 +13,42 @@ use crate::wire::{self, Address};
 const LAST_VERSION: u8 = 15;
 
 pub const FORMAT: NameFormat = NameFormat {
-    peer: |bytes| Address::peek_key(Name::parse(bytes)?.as_bytes()).ok(),
-    text: |bytes| Some(Name::parse(bytes)?.to_string()),
+    peer: |bytes| Address::peek_key(RdmName::parse(bytes)?.as_bytes()).ok(),
+    text: |bytes| Some(RdmName::parse(bytes)?.to_string()),
 };
 
 /// An engine's address, padded. Its label is left out unless there is room for it.
 #[derive(Clone, Copy)]
-pub struct Name(OpaqueName);
+pub struct RdmName(OpaqueName);
 
-impl Name {
+impl RdmName {
     /// `None` if the rails do not fit.
-    pub fn of(address: &Address) -> Option<Name> {
+    pub fn of(address: &Address) -> Option<RdmName> {
         let unlabelled = Address { label: String::new(), ..address.clone() };
         let mut bytes = [address, &unlabelled]
             .map(Address::to_bytes)
             .into_iter()
             .find(|bytes| bytes.len() <= NAME_LEN)?;
         bytes.resize(NAME_LEN, 0);
-        bytes.try_into().ok().map(Name)
+        bytes.try_into().ok().map(RdmName)
     }
 
-    pub fn parse(bytes: &[u8]) -> Option<Name> {
+    pub fn parse(bytes: &[u8]) -> Option<RdmName> {
         let address = Address::parse(bytes);
         // libfabric's error code cannot say this.
         if let Err(error @ wire::Error::Version(1..=LAST_VERSION)) = address {
             static WARNED: Once = Once::new();
             WARNED.call_once(|| log::warn!("a peer's address cannot be used: {error}"));
         }
-        address.ok().and(bytes.try_into().ok()).map(Name)
+        address.ok().and(bytes.try_into().ok()).map(RdmName)
     }
 
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
 
-    pub fn at(av: &Av, index: fi_addr_t) -> Result<Name> {
-        av.opaque_name(index).map(Name)
+    pub fn at(av: &Av, index: fi_addr_t) -> Result<RdmName> {
+        av.opaque_name(index).map(RdmName)
     }
 
     pub fn address(&self) -> Address {
@@ -61,7 +61,7 @@ impl Name {
 }
 
 /// Shows the rails, and not the secret key.
-impl std::fmt::Display for Name {
+impl std::fmt::Display for RdmName {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let rails: Vec<_> = self.address().rails.iter().map(|rail| rail.name.to_string()).collect();
         write!(f, "seqlane://{}", rails.join(","))

@@ -4,18 +4,18 @@ use std::ffi::c_void;
 
 use libfabric_sys::*;
 
-use super::{Endpoint, calls};
+use super::{RdmEndpoint, calls};
 use crate::ofi::endpoint::{cm_ops, ep_ops, fid_ops};
 use crate::ofi::object::{Object, UNSUPPORTED, table};
 
-static FID_OPS: fi_ops = fid_ops::<Endpoint>();
-static EP_OPS: fi_ops_ep = ep_ops::<Endpoint>();
-static CM_OPS: fi_ops_cm = cm_ops::<Endpoint>();
+static FID_OPS: fi_ops = fid_ops::<RdmEndpoint>();
+static EP_OPS: fi_ops_ep = ep_ops::<RdmEndpoint>();
+static CM_OPS: fi_ops_cm = cm_ops::<RdmEndpoint>();
 
 pub fn header(context: *mut c_void) -> fid_ep {
     let none = table(&UNSUPPORTED);
     fid_ep {
-        fid: Object::<Endpoint>::fid(&FID_OPS, context),
+        fid: Object::<RdmEndpoint>::fid(&FID_OPS, context),
         ops: table(&EP_OPS),
         cm: table(&CM_OPS),
         msg: table(&calls::MSG_OPS),

@@ -2,33 +2,33 @@
 
 use rustc_hash::FxHashSet;
 
-use super::Endpoint;
+use super::RdmEndpoint;
 use super::message::ASK;
 use super::setup::launched_rank;
-use crate::ofi::av::{User, remove_and_trim};
+use crate::ofi::av::{AvUser, remove_and_trim};
 use crate::protocol::time::{Nanos, SECOND};
 use crate::protocol::{Failure, Peer};
 
-const LONGEST_BETWEEN_ROUNDS: Nanos = SECOND;
-const ROUNDS_IN_A_TIMEOUT: Nanos = 4;
+const LONGEST_INTERVAL: Nanos = SECOND;
+const INTERVALS_IN_A_TIMEOUT: Nanos = 4;
 
 /// What is looked at now and then, while the application polls in vain.
-pub struct Rounds {
+pub struct Housekeeping {
     interval: Nanos,
     next_at: Nanos,
-    /// Those for whose receipts sends were waiting in the last round.
+    /// Those for whose receipts sends were waiting the last time.
     awaited: FxHashSet<Peer>,
     /// Those that were removed from the address vector while something of theirs was unfinished.
     leaving: FxHashSet<Peer>,
 }
 
-impl Rounds {
-    pub fn new(peer_timeout: Nanos) -> Rounds {
-        let interval = match peer_timeout / ROUNDS_IN_A_TIMEOUT {
-            0 => LONGEST_BETWEEN_ROUNDS,
-            share => share.min(LONGEST_BETWEEN_ROUNDS),
+impl Housekeeping {
+    pub fn new(peer_timeout: Nanos) -> Housekeeping {
+        let interval = match peer_timeout / INTERVALS_IN_A_TIMEOUT {
+            0 => LONGEST_INTERVAL,
+            share => share.min(LONGEST_INTERVAL),
         };
-        Rounds { interval, next_at: 0, awaited: FxHashSet::default(), leaving: FxHashSet::default() }
+        Housekeeping { interval, next_at: 0, awaited: FxHashSet::default(), leaving: FxHashSet::default() }
     }
 
     pub fn add_leaving(&mut self, peer: Peer) {
@@ -41,20 +41,20 @@ impl Rounds {
     }
 }
 
-impl Endpoint {
+impl RdmEndpoint {
     #[inline(never)]
-    pub(super) fn make_round(&self, now: Nanos) {
-        let rounds = &mut *self.rounds.borrow_mut();
-        rounds.next_at = now + rounds.interval;
+    pub(super) fn do_housekeeping(&self, now: Nanos) {
+        let housekeeping = &mut *self.housekeeping.borrow_mut();
+        housekeeping.next_at = now + housekeeping.interval;
         // The engine gives up only on a peer that has something to acknowledge, and it knows nothing of receipts.
         let awaited: FxHashSet<_> = self.sends.borrow().peers().collect();
-        awaited.intersection(&rounds.awaited).for_each(|&peer| self.send_word(peer, ASK, 0));
-        rounds.awaited = awaited;
-        self.let_go(&mut rounds.leaving);
+        awaited.intersection(&housekeeping.awaited).for_each(|&peer| self.send_word(peer, ASK, 0));
+        housekeeping.awaited = awaited;
+        self.forget_unused(&mut housekeeping.leaving);
     }
 
     /// Forgets those in `leaving` that no operation and no offer needs any more.
-    fn let_go(&self, leaving: &mut FxHashSet<Peer>) {
+    fn forget_unused(&self, leaving: &mut FxHashSet<Peer>) {
         if leaving.is_empty() {
             return;
         }
@@ -93,19 +93,19 @@ impl Endpoint {
         }
         // It wrote to us without an entry, so no removal will come to free its state.
         if !is_wanted {
-            self.rounds.borrow_mut().add_leaving(peer);
+            self.housekeeping.borrow_mut().add_leaving(peer);
         }
     }
 }
 
-impl User for Endpoint {
+impl AvUser for RdmEndpoint {
     fn on_removed(&self, peers: &[u64]) {
         if self.is_enabled() {
             // What has arrived may need an answer, which the engine takes only for a peer that it knows.
             self.poll();
-            let leaving = &mut self.rounds.borrow_mut().leaving;
+            let leaving = &mut self.housekeeping.borrow_mut().leaving;
             leaving.extend(peers.iter().copied().map(Peer));
-            self.let_go(leaving);
+            self.forget_unused(leaving);
         }
     }
 }

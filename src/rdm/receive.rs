@@ -1,5 +1,7 @@
 //! Receives: posting, peeking, claiming and cancelling them, and placing the messages that they match.
 
+mod buffering;
+
 use std::ffi::{c_int, c_void};
 use std::rc::Rc;
 
@@ -8,13 +10,13 @@ use libfabric_sys::*;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use super::budget::{Budget, Pleas};
+use self::buffering::Buffering;
+use super::budget::{BlockedSenders, UnexpectedBudget};
 use super::buffer::Buffer;
-use super::matching::{Envelope, Pattern, Posted, Unexpected};
-use super::message::{Body, CONFIRMATION, Head, Region};
-use super::rescue::Rescue;
+use super::matching::{Envelope, Posted, Selector, Unexpected};
+use super::message::{MessageBody, MessageHeader, RmaIov, WINDOW_UPDATE};
 use super::windows::OVERHEAD;
-use super::{Endpoint, IDLE_FLAGS, INJECT_SIZE, Token};
+use super::{IDLE_FLAGS, INJECT_SIZE, RdmEndpoint, Token};
 use crate::ofi::object::{Errno, Result, require};
 use crate::protocol::{Peer, Target};
 
@@ -22,7 +24,7 @@ const PROBE_FLAGS: u64 = FI_PEEK | FI_CLAIM | FI_DISCARD;
 
 /// A receive as the application posts it. `flags` are final: the endpoint's own have been added.
 #[derive(Clone, Copy)]
-pub struct Request<'a> {
+pub struct ReceiveRequest<'a> {
     pub parts: &'a [iovec],
     pub from: fi_addr_t,
     pub tag: Option<u64>,
@@ -33,10 +35,10 @@ pub struct Request<'a> {
 
 pub struct Message<'a> {
     pub source: Peer,
-    pub head: Head,
-    pub body: Body<'a>,
+    pub head: MessageHeader,
+    pub body: MessageBody<'a>,
     /// It came as an offer, and has been read since.
-    pub is_rescued: bool,
+    pub is_buffered: bool,
 }
 
 impl Message<'_> {
@@ -44,14 +46,14 @@ impl Message<'_> {
     #[inline]
     fn cost(&self) -> usize {
         match &self.body {
-            Body::Bytes(bytes) if !self.is_rescued => bytes.len() + OVERHEAD,
+            MessageBody::Bytes(bytes) if !self.is_buffered => bytes.len() + OVERHEAD,
             _ => 0,
         }
     }
 
     #[inline]
-    pub fn may_be_rescued(&self) -> bool {
-        matches!(self.body, Body::Offer(_)) && !self.head.needs_match
+    pub fn may_be_buffered(&self) -> bool {
+        matches!(self.body, MessageBody::Offer(_)) && !self.head.needs_match
     }
 }
 
@@ -78,7 +80,11 @@ impl Report {
     }
 
     #[inline(always)]
-    fn describe_head(&self, Head { tag, data, .. }: Head, len: usize) -> fi_cq_tagged_entry {
+    fn describe_head(
+        &self,
+        MessageHeader { tag, data, .. }: MessageHeader,
+        len: usize,
+    ) -> fi_cq_tagged_entry {
         let entry = self.entry();
         let flags = entry.flags | data.map_or(0, |_| FI_REMOTE_CQ_DATA);
         fi_cq_tagged_entry { flags, len, tag: tag.unwrap_or(0), data: data.unwrap_or(0), ..entry }
@@ -91,7 +97,7 @@ struct Receive {
 }
 
 /// A receive that has met its message.
-struct Outcome {
+struct MatchedReceive {
     entry: fi_cq_tagged_entry,
     report: Report,
     overflow: usize,
@@ -100,7 +106,7 @@ struct Outcome {
 
 /// A large message on its way into its buffer.
 struct Fetch {
-    outcome: Outcome,
+    outcome: MatchedReceive,
     source: Peer,
     receipt: Option<u64>,
     gets_left: usize,
@@ -118,38 +124,38 @@ pub struct Receives {
     /// By the context that claimed them.
     claimed: FxHashMap<*mut c_void, Message<'static>>,
     fetches: Slab<Fetch>,
-    pub budget: Budget,
-    pub pleas: Pleas,
-    pub rescue: Rescue,
+    pub budget: UnexpectedBudget,
+    pub blocked: BlockedSenders,
+    pub buffering: Buffering,
     pub dead: FxHashMap<Peer, Errno>,
     pub min_multi_recv: usize,
 }
 
 impl Default for Receives {
     fn default() -> Self {
-        let (queues, claimed, fetches, budget, pleas, rescue, dead) = Default::default();
-        Receives { queues, claimed, fetches, budget, pleas, rescue, dead, min_multi_recv: INJECT_SIZE }
+        let (queues, claimed, fetches, budget, blocked, buffering, dead) = Default::default();
+        Receives { queues, claimed, fetches, budget, blocked, buffering, dead, min_multi_recv: INJECT_SIZE }
     }
 }
 
 impl Receives {
     #[inline]
     pub fn is_fetching(&self) -> bool {
-        !self.fetches.is_empty() || self.rescue.is_reading()
+        !self.fetches.is_empty() || self.buffering.is_reading()
     }
 
     /// The application is not stuck. Very short messages do not show that: a heartbeat goes on regardless.
     #[inline]
     fn note_progress(&mut self) {
-        self.pleas.note_progress();
-        self.rescue.note_progress();
+        self.blocked.note_progress();
+        self.buffering.note_progress();
     }
 
     /// Those from which we read, or may have to.
     pub fn offering_peers(&self) -> impl Iterator<Item = Peer> {
         let waiting =
             self.queues.iter().flat_map(|queues| queues.unexpected.iter()).chain(self.claimed.values());
-        let offers = waiting.filter(|message| matches!(message.body, Body::Offer(_)));
+        let offers = waiting.filter(|message| matches!(message.body, MessageBody::Offer(_)));
         offers.map(|message| message.source).chain(self.fetches.iter().map(|(_, fetch)| fetch.source))
     }
 }
@@ -173,11 +179,11 @@ impl Receive {
     }
 }
 
-impl Endpoint {
+impl RdmEndpoint {
     /// # Safety
     /// The memory of the request's parts stays writable as fi_msg(3) asks.
     #[inline]
-    pub(super) unsafe fn post_receive(&self, request: &Request<'_>) -> Result {
+    pub(super) unsafe fn post_receive(&self, request: &ReceiveRequest<'_>) -> Result {
         let (av, flags) = (self.admit(&self.receive)?, request.flags);
         let (kind, allowed) =
             if request.tag.is_some() { (FI_TAGGED, PROBE_FLAGS) } else { (FI_MSG, FI_MULTI_RECV) };
@@ -189,15 +195,15 @@ impl Endpoint {
         let receives = &mut *self.receives.borrow_mut();
         // SAFETY: the caller's promise.
         let buffer = || unsafe { Buffer::new(request.parts) };
-        let pattern = || {
+        let selector = || {
             let is_directed = self.is_directed && request.from != FI_ADDR_UNSPEC;
             let source = is_directed.then(|| av.peer(request.from).map(Peer)).transpose()?;
-            Ok::<_, Errno>(Pattern { source, tag: request.tag.unwrap_or(0), ignore: request.ignore })
+            Ok::<_, Errno>(Selector { source, tag: request.tag.unwrap_or(0), ignore: request.ignore })
         };
         match flags & PROBE_FLAGS {
-            0 => self.post(receives, pattern()?, Receive { buffer: buffer()?, report }),
+            0 => self.post(receives, selector()?, Receive { buffer: buffer()?, report }),
             FI_DISCARD | PROBE_FLAGS => return Err(Errno::BAD_FLAGS),
-            probe if probe & FI_PEEK != 0 => self.peek(receives, pattern()?, report, probe)?,
+            probe if probe & FI_PEEK != 0 => self.peek(receives, selector()?, report, probe)?,
             probe => {
                 let buffer = (probe == FI_CLAIM).then(buffer).transpose()?;
                 let message = receives.claimed.remove(&report.context).ok_or(Errno::INVALID)?;
@@ -216,9 +222,9 @@ impl Endpoint {
     }
 
     #[inline]
-    fn post(&self, receives: &mut Receives, pattern: Pattern, mut receive: Receive) {
+    fn post(&self, receives: &mut Receives, selector: Selector, mut receive: Receive) {
         let queue = usize::from(receive.report.kind == FI_TAGGED);
-        while let Some((slot, message)) = receives.queues[queue].unexpected.find(pattern) {
+        while let Some((slot, message)) = receives.queues[queue].unexpected.find(selector) {
             let len = message.body.len();
             if receive.is_too_full_for(len) {
                 return self.retire(receive.report);
@@ -230,19 +236,19 @@ impl Endpoint {
                 return;
             }
         }
-        match pattern.source.and_then(|source| receives.dead.get(&source)) {
+        match selector.source.and_then(|source| receives.dead.get(&source)) {
             Some(&errno) => self.abandon(receive.report, errno),
-            None => receives.queues[queue].posted.push(pattern, receive),
+            None => receives.queues[queue].posted.push(selector, receive),
         }
     }
 
     #[inline]
     fn take_unexpected(&self, receives: &mut Receives, queue: usize, slot: usize) -> Message<'static> {
         let message = receives.queues[queue].unexpected.remove(slot);
-        if message.is_rescued {
-            receives.rescue.release(message.body.len());
-        } else if message.may_be_rescued() {
-            receives.rescue.remove_offer();
+        if message.is_buffered {
+            receives.buffering.release(message.body.len());
+        } else if message.may_be_buffered() {
+            receives.buffering.remove_offer();
         }
         if message.body.len() > OVERHEAD || receives.budget.holds_back(message.source) {
             receives.note_progress();
@@ -256,13 +262,13 @@ impl Endpoint {
     }
 
     fn confirm(&self, peer: Peer, amount: usize) {
-        self.send_word(peer, CONFIRMATION, amount as u64);
+        self.send_word(peer, WINDOW_UPDATE, amount as u64);
     }
 
-    fn peek(&self, receives: &mut Receives, pattern: Pattern, report: Report, probe: u64) -> Result {
+    fn peek(&self, receives: &mut Receives, selector: Selector, report: Report, probe: u64) -> Result {
         require(probe & FI_CLAIM == 0 || !receives.claimed.contains_key(&report.context), Errno::INVALID)?;
-        let Some((slot, message)) = receives.queues[1].unexpected.find(pattern) else {
-            let death = pattern.source.and_then(|source| receives.dead.get(&source));
+        let Some((slot, message)) = receives.queues[1].unexpected.find(selector) else {
+            let death = selector.source.and_then(|source| receives.dead.get(&source));
             self.abandon(report, death.copied().unwrap_or(Errno(FI_ENOMSG)));
             return Ok(());
         };
@@ -280,7 +286,7 @@ impl Endpoint {
 
     /// The short way through `on_message`, for a message that fits the oldest receive in one piece, as most do.
     #[inline(always)]
-    pub(super) fn on_bytes(&self, source: Peer, head: Head, bytes: &[u8]) {
+    pub(super) fn on_bytes(&self, source: Peer, head: MessageHeader, bytes: &[u8]) {
         let envelope = Envelope { source, tag: head.tag.unwrap_or(0) };
         let is_plain =
             |receive: &Receive| receive.report.share.is_none() && bytes.len() <= receive.buffer.first_len();
@@ -288,7 +294,7 @@ impl Endpoint {
             .posted
             .take_oldest(envelope, is_plain);
         let Some(Receive { buffer, report }) = oldest else {
-            return self.on_message(source, head, Body::Bytes(bytes.into()));
+            return self.on_message(source, head, MessageBody::Bytes(bytes.into()));
         };
         if bytes.len() > OVERHEAD {
             self.receives.borrow_mut().note_progress();
@@ -300,23 +306,23 @@ impl Endpoint {
     }
 
     #[inline(never)]
-    pub(super) fn on_message(&self, source: Peer, mut head: Head, body: Body<'_>) {
+    pub(super) fn on_message(&self, source: Peer, mut head: MessageHeader, body: MessageBody<'_>) {
         let receives = &mut *self.receives.borrow_mut();
         let Queues { posted, unexpected } = &mut receives.queues[usize::from(head.tag.is_some())];
         let (envelope, len) = (Envelope { source, tag: head.tag.unwrap_or(0) }, body.len());
-        while let Some((spot, receive)) = posted.find(envelope) {
+        while let Some((position, receive)) = posted.find(envelope) {
             if receive.is_too_full_for(len) {
-                self.retire(posted.remove(spot).report);
+                self.retire(posted.remove(position).report);
                 continue;
             }
             let mut part = receive.split(len, receives.min_multi_recv);
             self.place(
                 &mut receives.fetches,
-                Message { source, head, body, is_rescued: false },
+                Message { source, head, body, is_buffered: false },
                 part.as_mut().unwrap_or(receive),
             );
             if part.is_none() {
-                posted.remove(spot);
+                posted.remove(position);
             }
             if len > OVERHEAD {
                 receives.note_progress();
@@ -324,13 +330,13 @@ impl Endpoint {
             return;
         }
         // A message that we hold whole counts as delivered.
-        if matches!(body, Body::Bytes(_)) {
+        if matches!(body, MessageBody::Bytes(_)) {
             self.send_receipt(source, head.receipt.take());
         }
-        let message = Message { source, head, body: body.into_owned(), is_rescued: false };
+        let message = Message { source, head, body: body.into_owned(), is_buffered: false };
         receives.budget.hold(source, message.cost());
-        if message.may_be_rescued() {
-            receives.rescue.add_offer();
+        if message.may_be_buffered() {
+            receives.buffering.add_offer();
         }
         unexpected.push(envelope, message);
     }
@@ -342,22 +348,22 @@ impl Endpoint {
             (&mut receive.buffer, Report { share: receive.report.share.take(), ..receive.report });
         let whole = report.describe(&message);
         let entry = fi_cq_tagged_entry { len: whole.len.min(buffer.len()), buf: buffer.start(), ..whole };
-        let outcome = Outcome { entry, report, overflow: whole.len - entry.len, error: None };
+        let outcome = MatchedReceive { entry, report, overflow: whole.len - entry.len, error: None };
         let (source, receipt) = (message.source, message.head.receipt);
         match message.body {
-            Body::Bytes(bytes) => {
+            MessageBody::Bytes(bytes) => {
                 buffer.fill(&bytes);
                 self.send_receipt(source, receipt);
                 self.complete(outcome);
             }
-            Body::Offer(regions) => {
+            MessageBody::Offer(regions) => {
                 self.fetch(fetches, Fetch { outcome, source, receipt, gets_left: 0 }, &regions, buffer)
             }
         }
     }
 
     #[inline(never)]
-    fn fetch(&self, fetches: &mut Slab<Fetch>, mut fetch: Fetch, regions: &[Region], buffer: &mut Buffer) {
+    fn fetch(&self, fetches: &mut Slab<Fetch>, mut fetch: Fetch, regions: &[RmaIov], buffer: &mut Buffer) {
         let token = Token::Fetch(fetches.vacant_key());
         (fetch.gets_left, fetch.outcome.error) = self.get_regions(fetch.source, regions, buffer, token);
         if fetch.gets_left == 0 {
@@ -372,7 +378,7 @@ impl Endpoint {
     pub(super) fn get_regions(
         &self,
         peer: Peer,
-        regions: &[Region],
+        regions: &[RmaIov],
         buffer: &mut Buffer,
         token: Token,
     ) -> (usize, Option<Errno>) {
@@ -408,7 +414,7 @@ impl Endpoint {
     }
 
     #[inline(always)]
-    fn complete(&self, Outcome { mut entry, report, overflow, error }: Outcome) {
+    fn complete(&self, MatchedReceive { mut entry, report, overflow, error }: MatchedReceive) {
         let releases = report.share.and_then(Rc::into_inner).is_some();
         if releases {
             entry.flags |= FI_MULTI_RECV;
@@ -422,7 +428,7 @@ impl Endpoint {
 
     /// Ends a receive that has no message.
     fn abandon(&self, report: Report, errno: Errno) {
-        self.complete(Outcome { entry: report.entry(), report, overflow: 0, error: Some(errno) });
+        self.complete(MatchedReceive { entry: report.entry(), report, overflow: 0, error: Some(errno) });
     }
 
     /// Ends a multi-receive buffer that could take more.
@@ -436,8 +442,8 @@ impl Endpoint {
     /// Only a receive that has not been matched can be cancelled. Anything else completes as it would.
     pub(super) fn cancel_receive(&self, context: *mut c_void) {
         for Queues { posted, .. } in &mut self.receives.borrow_mut().queues {
-            if let Some(&spot) = posted.select(|_, receive| receive.report.context == context).first() {
-                return self.abandon(posted.remove(spot).report, Errno(FI_ECANCELED));
+            if let Some(&position) = posted.select(|_, receive| receive.report.context == context).first() {
+                return self.abandon(posted.remove(position).report, Errno(FI_ECANCELED));
             }
         }
     }
@@ -448,8 +454,8 @@ impl Endpoint {
         receives.dead.insert(peer, errno);
         let mut count = receives.fetches.iter().filter(|(_, fetch)| fetch.source == peer).count();
         for Queues { posted, .. } in &mut receives.queues {
-            for spot in posted.select(|pattern, _| pattern.source == Some(peer)) {
-                self.abandon(posted.remove(spot).report, errno);
+            for position in posted.select(|selector, _| selector.source == Some(peer)) {
+                self.abandon(posted.remove(position).report, errno);
                 count += 1;
             }
         }

@@ -7,29 +7,29 @@ use std::sync::Arc;
 use libc::iovec;
 use libfabric_sys::*;
 
-use super::Endpoint;
+use super::RdmEndpoint;
 use crate::engine::Span;
 use crate::ofi::domain::Domain;
-use crate::ofi::object::{Errno, Kind, Object, array, require, status_of, unsupported};
+use crate::ofi::object::{Errno, Object, ObjectState, array, require, status_of, unsupported};
 use crate::protocol::Access;
 
 /// What an application must accept to have `FI_RMA`.
 pub const MR_MODE: c_int = FI_MR_ENDPOINT | FI_MR_PROV_KEY | FI_MR_ALLOCATED;
 
-struct Region {
+struct MemoryRegion {
     domain: Arc<Object<Domain>>,
     memory: iovec,
     access: Access,
-    endpoint: OnceCell<Arc<Object<Endpoint>>>,
+    endpoint: OnceCell<Arc<Object<RdmEndpoint>>>,
     key: Cell<Option<u64>>,
 }
 
-impl Kind for Region {
+impl ObjectState for MemoryRegion {
     type Header = fid_mr;
     const CLASS: u32 = FI_CLASS_MR;
 }
 
-impl Drop for Region {
+impl Drop for MemoryRegion {
     fn drop(&mut self) {
         if let Some((endpoint, key)) = self.endpoint.get().zip(self.key.get()) {
             // An engine that refuses has stopped, and touches nothing any more.
@@ -41,7 +41,7 @@ impl Drop for Region {
 pub static MR_OPS: fi_ops_mr =
     fi_ops_mr { reg: Some(reg), regv: Some(regv), regattr: Some(regattr), ..unsupported() };
 static FID_OPS: fi_ops = fi_ops {
-    close: Some(Object::<Region>::close),
+    close: Some(Object::<MemoryRegion>::close),
     bind: Some(bind),
     control: Some(control),
     ..unsupported()
@@ -94,14 +94,14 @@ unsafe extern "C" fn regv(
         require(flags == 0, Errno::BAD_FLAGS)?;
         let right = |flag: u64, right: Access| if access & flag != 0 { right.0 } else { 0 };
         let access = Access(right(FI_REMOTE_READ, Access::GET) | right(FI_REMOTE_WRITE, Access::PUT));
-        let region = Region {
+        let region = MemoryRegion {
             domain: Object::share(domain)?,
             memory,
             access,
             endpoint: OnceCell::new(),
             key: Cell::new(None),
         };
-        let fid = Object::<Region>::fid(&FID_OPS, context);
+        let fid = Object::<MemoryRegion>::fid(&FID_OPS, context);
         out.write(Object::publish(
             fid_mr { fid, mem_desc: std::ptr::null_mut(), key: FI_KEY_NOTAVAIL },
             region,
@@ -113,11 +113,11 @@ unsafe extern "C" fn regv(
 unsafe extern "C" fn bind(region: *mut fid, other: *mut fid, flags: u64) -> c_int {
     // SAFETY: the contract of fi_mr(3). An endpoint with our table is a reliable one.
     status_of(|| unsafe {
-        let region = Object::<Region>::of(region);
+        let region = Object::<MemoryRegion>::of(region);
         let _lock = region.domain.lock();
         require(other.as_ref().is_some_and(super::ops::is_reliable_endpoint), Errno::UNSUPPORTED)?;
         require(flags == 0, Errno::BAD_FLAGS)?;
-        let endpoint = Object::<Endpoint>::share(other)?;
+        let endpoint = Object::<RdmEndpoint>::share(other)?;
         require(Arc::ptr_eq(&endpoint.domain, &region.domain), Errno(FI_EDOMAIN as c_int))?;
         region.endpoint.set(endpoint).map_err(|_| Errno::INVALID)
     })
@@ -127,7 +127,7 @@ unsafe extern "C" fn control(handle: *mut fid, command: c_int, _argument: *mut c
     // SAFETY: the contract of fi_mr(3): the memory stays valid until the region is closed.
     status_of(|| unsafe {
         require(command as u32 == FI_ENABLE, Errno::UNSUPPORTED)?;
-        let region = Object::<Region>::of(handle);
+        let region = Object::<MemoryRegion>::of(handle);
         let _lock = region.domain.lock();
         let endpoint = region.endpoint.get().ok_or(Errno::BAD_STATE)?;
         if region.key.get().is_none() {

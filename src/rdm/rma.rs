@@ -7,7 +7,7 @@ use libfabric_sys::*;
 
 use super::buffer::Buffer;
 use super::message::WRITTEN;
-use super::{Endpoint, INJECT_SIZE, IOV_LIMIT, SEND_FLAGS, Token};
+use super::{INJECT_SIZE, IOV_LIMIT, RdmEndpoint, SEND_FLAGS, Token};
 use crate::engine::Urgency;
 use crate::ofi::object::{Errno, Result, require};
 use crate::protocol::{Memory, Peer, Target};
@@ -17,7 +17,7 @@ const MOST_INJECTED: usize = 1024;
 
 /// A read or a write as the application posts it. `flags` are final.
 #[derive(Clone, Copy)]
-pub struct Request<'a> {
+pub struct RmaRequest<'a> {
     /// `FI_READ` or `FI_WRITE`.
     pub kind: u64,
     pub local: &'a [iovec],
@@ -41,11 +41,11 @@ pub struct Transfer {
     _copy: Vec<u8>,
 }
 
-impl Endpoint {
+impl RdmEndpoint {
     /// # Safety
     /// The request's local memory stays valid as fi_rma(3) asks.
-    pub(super) unsafe fn transfer(&self, request: &Request<'_>) -> Result {
-        let &Request { kind, local, remote, flags, .. } = request;
+    pub(super) unsafe fn transfer(&self, request: &RmaRequest<'_>) -> Result {
+        let &RmaRequest { kind, local, remote, flags, .. } = request;
         let av = self.admit(&self.transmit)?;
         require(flags & !(SEND_FLAGS | FI_MORE | FI_RMA | FI_REMOTE_CQ_DATA | kind) == 0, Errno::BAD_FLAGS)?;
         // SAFETY: the caller's promise. A write's buffer is only ever read.

@@ -11,9 +11,9 @@ use smallvec::SmallVec;
 
 use super::buffer::{Buffer, total_len};
 use super::burst::Bursts;
-use super::message::{ASK, Encoded, Fragment, Head, PLEA, RECEIPT, Region};
-use super::windows::{Way, Window, Windows};
-use super::{EAGER_SIZE, Endpoint, IDLE_FLAGS, INJECT_SIZE, IOV_LIMIT, SEND_FLAGS, Token};
+use super::message::{ASK, BLOCKED, Encoded, MessageHeader, Payload, RECEIPT, RmaIov};
+use super::windows::{EagerWindow, EagerWindows, SendProtocol};
+use super::{EAGER_SIZE, IDLE_FLAGS, INJECT_SIZE, IOV_LIMIT, RdmEndpoint, SEND_FLAGS, Token};
 use crate::engine::{Error, Sent, Span, Upcall, Urgency, clock};
 use crate::ofi::av::Av;
 use crate::ofi::object::{Errno, Result, require};
@@ -25,7 +25,7 @@ const CONFIRMED: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_CO
 
 /// A send as the application posts it. `flags` are final: the endpoint's own have been added.
 #[derive(Clone, Copy)]
-pub struct Request<'a> {
+pub struct SendRequest<'a> {
     pub parts: &'a [iovec],
     pub to: fi_addr_t,
     pub tag: Option<u64>,
@@ -34,7 +34,7 @@ pub struct Request<'a> {
     pub flags: u64,
 }
 
-impl Request<'_> {
+impl SendRequest<'_> {
     #[inline]
     fn entry(&self) -> fi_cq_tagged_entry {
         let flags = FI_SEND | if self.tag.is_some() { FI_TAGGED } else { FI_MSG };
@@ -57,7 +57,7 @@ struct Outgoing {
     is_reported: bool,
     awaits_engine: bool,
     awaits_receipt: bool,
-    regions: Vec<Region>,
+    regions: Vec<RmaIov>,
     /// What the regions lie in, if that is not the application's buffer.
     copy: Option<Vec<u8>>,
     error: Option<Errno>,
@@ -68,7 +68,7 @@ pub struct Sends {
     /// A send's slot is also the number on its receipt.
     outgoing: Slab<Outgoing>,
     bursts: Bursts,
-    pub windows: Windows,
+    pub windows: EagerWindows,
 }
 
 impl Sends {
@@ -107,11 +107,11 @@ fn urgency(waits: bool) -> Urgency {
     if waits { Urgency::More } else { Urgency::Normal }
 }
 
-impl Endpoint {
+impl RdmEndpoint {
     /// # Safety
     /// The memory of the request's parts stays readable as fi_msg(3) asks.
     #[inline]
-    pub(super) unsafe fn send(&self, request: &Request<'_>) -> Result {
+    pub(super) unsafe fn send(&self, request: &SendRequest<'_>) -> Result {
         let (av, len, flags) = (self.admit(&self.transmit)?, total_len(request.parts)?, request.flags);
         require(flags & !(SEND_FLAGS | IDLE_FLAGS) == 0, Errno::BAD_FLAGS)?;
         if flags & FI_INJECT != 0 {
@@ -119,14 +119,14 @@ impl Endpoint {
             require(len <= INJECT_SIZE, Errno(FI_EMSGSIZE))?;
         }
         let peer = Peer(av.peer(request.to)?);
-        let way = if len > EAGER_SIZE || flags & FI_MATCH_COMPLETE != 0 {
-            Way::Offered
+        let protocol = if len > EAGER_SIZE || flags & FI_MATCH_COMPLETE != 0 {
+            SendProtocol::Rendezvous
         } else {
-            self.choose_way(av, peer, len, request.is_copied(len))
+            self.choose_protocol(av, peer, len, request.is_copied(len))
         };
-        require(way != Way::Refused, Errno::AGAIN)?;
+        require(protocol != SendProtocol::Refused, Errno::AGAIN)?;
         // SAFETY: the caller's promise.
-        match self.with_peer(av, request.to, || unsafe { self.start(av, peer, request, len, way) }) {
+        match self.with_peer(av, request.to, || unsafe { self.start(av, peer, request, len, protocol) }) {
             Err(errno) if errno != Errno::AGAIN && flags & (FI_INJECT | FI_COMPLETION) != FI_INJECT => {
                 self.transmit.fail(request.entry(), errno, 0);
                 Ok(())
@@ -137,7 +137,7 @@ impl Endpoint {
 
     /// For a message that is short enough to be eager.
     #[inline]
-    fn choose_way(&self, av: &Av, peer: Peer, len: usize, is_copied: bool) -> Way {
+    fn choose_protocol(&self, av: &Av, peer: Peer, len: usize, is_copied: bool) -> SendProtocol {
         let has_room = || {
             let windows = &mut self.sends.borrow_mut().windows;
             let window = windows.of(peer, || av.peer_count());
@@ -148,31 +148,31 @@ impl Endpoint {
             window.has_room()
         };
         if has_room() {
-            return Way::Eager;
+            return SendProtocol::Eager;
         }
-        // A run of sends need not have polled, and the confirmation may be here.
+        // A run of sends need not have polled, and the window update may be here.
         self.poll();
         if has_room() {
-            Way::Eager
+            SendProtocol::Eager
         } else if is_copied {
             let is_mutual = self.receives.borrow().budget.holds_back(peer);
             let (windows, now) = (&mut self.sends.borrow_mut().windows, clock());
             let window = windows.of(peer, || av.peer_count());
-            let way = window.way_beyond(len, is_mutual, now);
-            if way == Way::Refused && window.plead(now) {
-                self.send_word(peer, PLEA, 0);
+            let protocol = window.protocol_when_full(len, is_mutual, now);
+            if protocol == SendProtocol::Refused && window.report_blocked(now) {
+                self.send_word(peer, BLOCKED, 0);
             }
-            way
+            protocol
         } else {
-            Way::Offered
+            SendProtocol::Rendezvous
         }
     }
 
-    pub(super) fn on_window_answer(&self, peer: Peer, apply: impl FnOnce(&mut Window)) {
+    pub(super) fn on_window_answer(&self, peer: Peer, apply: impl FnOnce(&mut EagerWindow)) {
         match self.sends.borrow_mut().windows.existing(peer) {
             Some(window) => apply(window),
             // This late answer has made the engine take a removed peer back.
-            None => self.rounds.borrow_mut().add_leaving(peer),
+            None => self.housekeeping.borrow_mut().add_leaving(peer),
         }
     }
 
@@ -181,7 +181,13 @@ impl Endpoint {
     /// # Safety
     /// `len` bytes at `buffer` are readable.
     #[inline(always)]
-    pub(super) unsafe fn inject(&self, buffer: *const u8, len: usize, to: fi_addr_t, head: Head) -> Result {
+    pub(super) unsafe fn inject(
+        &self,
+        buffer: *const u8,
+        len: usize,
+        to: fi_addr_t,
+        head: MessageHeader,
+    ) -> Result {
         let av = self.admit(&self.transmit)?;
         require(len <= INJECT_SIZE, Errno(FI_EMSGSIZE))?;
         let peer = Peer(av.peer(to)?);
@@ -191,8 +197,9 @@ impl Endpoint {
         let window = windows.of(peer, || av.peer_count());
         if !window.has_room() || window.should_ask() {
             drop(sends);
-            let Head { tag, data, .. } = head;
-            let request = Request { parts: &[part], to, tag, data, context: null_mut(), flags: FI_INJECT };
+            let MessageHeader { tag, data, .. } = head;
+            let request =
+                SendRequest { parts: &[part], to, tag, data, context: null_mut(), flags: FI_INJECT };
             // SAFETY: the caller's promise.
             return unsafe { self.send_out_of_line(&request) };
         }
@@ -214,7 +221,7 @@ impl Endpoint {
     /// # Safety
     /// As for `send`.
     #[cold]
-    unsafe fn send_out_of_line(&self, request: &Request<'_>) -> Result {
+    unsafe fn send_out_of_line(&self, request: &SendRequest<'_>) -> Result {
         // SAFETY: the caller's promise.
         unsafe { self.send(request) }
     }
@@ -228,7 +235,7 @@ impl Endpoint {
         &self,
         bursts: &mut Bursts,
         peer: Peer,
-        head: Head,
+        head: MessageHeader,
         parts: &[iovec],
         has_more: bool,
     ) -> std::result::Result<(), Error> {
@@ -249,15 +256,15 @@ impl Endpoint {
         &self,
         av: &Av,
         peer: Peer,
-        request: &Request<'_>,
+        request: &SendRequest<'_>,
         len: usize,
-        way: Way,
+        protocol: SendProtocol,
     ) -> std::result::Result<(), Error> {
         let Sends { outgoing, bursts, windows } = &mut *self.sends.borrow_mut();
         let (flags, slot) = (request.flags, outgoing.vacant_key());
         let (is_reported, is_copied) = (flags & FI_COMPLETION != 0, request.is_copied(len));
-        let awaits_receipt = way == Way::Offered || flags & CONFIRMED != 0;
-        let head = Head {
+        let awaits_receipt = protocol == SendProtocol::Rendezvous || flags & CONFIRMED != 0;
+        let head = MessageHeader {
             tag: request.tag,
             data: request.data,
             receipt: awaits_receipt.then_some(slot as u64),
@@ -268,14 +275,14 @@ impl Endpoint {
         let (mut regions, mut copy, mut awaits_engine) = (Vec::new(), None, false);
         // SAFETY: the caller's promise. A copy stays with its send until the regions are withdrawn.
         unsafe {
-            match (way, is_copied) {
-                (Way::Offered, true) => {
+            match (protocol, is_copied) {
+                (SendProtocol::Rendezvous, true) => {
                     let bytes = copy.insert(Buffer::new(request.parts).map_or(Vec::new(), Buffer::into_vec));
                     let part = iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
                     regions = self.offer(peer, head, &[part], urgency(has_more))?;
                     windows.of(peer, || av.peer_count()).add_copy(len);
                 }
-                (Way::Offered, false) => {
+                (SendProtocol::Rendezvous, false) => {
                     regions = self.offer(peer, head, request.parts, urgency(has_more))?
                 }
                 (_, true) => self.copy(bursts, peer, head, request.parts, has_more)?,
@@ -288,7 +295,7 @@ impl Endpoint {
                 }
             }
         }
-        if way == Way::Eager {
+        if protocol == SendProtocol::Eager {
             windows.of(peer, || av.peer_count()).charge(len);
         }
 
@@ -318,14 +325,14 @@ impl Endpoint {
     unsafe fn offer(
         &self,
         peer: Peer,
-        head: Head,
+        head: MessageHeader,
         parts: &[iovec],
         urgency: Urgency,
-    ) -> std::result::Result<Vec<Region>, Error> {
+    ) -> std::result::Result<Vec<RmaIov>, Error> {
         let register = |part: &iovec| {
             // SAFETY: the caller's promise.
             let span = unsafe { Span::new(part.iov_base.cast(), part.iov_len) };
-            Ok(Region { key: self.engine.register(span, Access::GET)?, len: part.iov_len })
+            Ok(RmaIov { key: self.engine.register(span, Access::GET)?, len: part.iov_len })
         };
         let regions = parts.iter().map(register).collect::<std::result::Result<Vec<_>, Error>>()?;
         let head = Encoded::new(head, Some(&regions));
@@ -333,7 +340,7 @@ impl Endpoint {
         Ok(regions)
     }
 
-    fn withdraw(&self, regions: &[Region]) {
+    fn withdraw(&self, regions: &[RmaIov]) {
         // An engine that refuses has stopped, and reads nothing any more.
         regions.iter().for_each(|region| drop(self.engine.deregister(region.key)));
     }
@@ -379,7 +386,7 @@ impl Endpoint {
         while self.sends.borrow().has_unfinished() && clock() < deadline {
             let heard = self.engine.progress(|upcall| match upcall {
                 Upcall::Fragment { peer, tag, data } => {
-                    if let Some(Fragment::Receipt(number)) = Fragment::parse(tag, data) {
+                    if let Some(Payload::Receipt(number)) = Payload::parse(tag, data) {
                         self.on_receipt(peer, number);
                     }
                 }

@@ -6,7 +6,7 @@ use std::io::Write;
 use libfabric_sys::*;
 
 use super::Token;
-use super::name::Name;
+use super::name::RdmName;
 use crate::engine::{Engine, Error, Identity, Settings};
 use crate::ofi::domain::NAME_LEN;
 use crate::ofi::interfaces;
@@ -17,14 +17,14 @@ use crate::wire::{Address, RailName};
 pub const EVERY_INTERFACE: &str = "seqlane/all";
 
 /// An error number cannot name the cause, so that is printed.
-pub fn open_engine(domain: &str) -> Result<(Engine<Token>, Name, Settings)> {
+pub fn open_engine(domain: &str) -> Result<(Engine<Token>, RdmName, Settings)> {
     open_within_name(domain).map_err(|error| {
         print_line(&error);
         if matches!(error, Error::Setting(_)) { Errno::INVALID } else { Errno(FI_EIO) }
     })
 }
 
-fn open_within_name(domain: &str) -> std::result::Result<(Engine<Token>, Name, Settings), Error> {
+fn open_within_name(domain: &str) -> std::result::Result<(Engine<Token>, RdmName, Settings), Error> {
     let mut only = if domain == EVERY_INTERFACE { inherited_interfaces()? } else { Some(domain.to_owned()) };
     // A name must hold all of an engine's rails. If it cannot, a second engine gets those that fit.
     for _ in 0..2 {
@@ -32,7 +32,7 @@ fn open_within_name(domain: &str) -> std::result::Result<(Engine<Token>, Name, S
         let settings = Settings::gather(confined)?;
         let engine = open_with(settings.clone())?;
         let address = Address::parse(engine.address())?;
-        if let Some(name) = Name::of(&address) {
+        if let Some(name) = RdmName::of(&address) {
             return Ok((engine, name, settings));
         }
         let (mut fitting, mut words) = (Address { rails: Vec::new(), ..address.clone() }, Vec::new());
@@ -42,7 +42,7 @@ fn open_within_name(domain: &str) -> std::result::Result<(Engine<Token>, Name, S
                 RailName::Opaque(_) => report.interface,
             };
             fitting.rails.push(rail);
-            if Name::of(&fitting).is_some() {
+            if RdmName::of(&fitting).is_some() {
                 words.push(word);
             } else {
                 fitting.rails.pop();

@@ -4,7 +4,7 @@
 //! holding it. With the window full a message is offered instead, and waits in its sender's buffer.
 //! An inject has no such buffer, so it is refused. But MPICH injects in `MPI_Isend` too, which must
 //! return whatever the receiver does. So the sender may overdraw: it keeps a copy, and offers that.
-//! At the overdraft's limit it pleads, and a peer that polls but takes nothing raises the limit.
+//! At the overdraft's limit it reports being blocked, and a peer that polls but takes nothing raises the limit.
 #![forbid(unsafe_code)]
 
 use rustc_hash::FxHashMap;
@@ -25,13 +25,13 @@ const GRACE: Nanos = 5 * MILLISECOND;
 const OVERDRAFT: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum SendProtocol {
     Eager,
-    Offered,
+    Rendezvous,
     Refused,
 }
 
-pub struct Window {
+pub struct EagerWindow {
     size: usize,
     unconfirmed: usize,
     /// The part of that for which we have yet to ask.
@@ -41,20 +41,20 @@ pub struct Window {
     overdraft_limit: usize,
     /// When an inject was first refused, since the peer last made room.
     refused_at: Option<Nanos>,
-    has_pleaded: bool,
+    has_reported_blocked: bool,
 }
 
-impl Window {
-    fn new(peers: usize) -> Window {
-        let size = Window::size_among(peers);
-        Window {
+impl EagerWindow {
+    fn new(peers: usize) -> EagerWindow {
+        let size = EagerWindow::size_among(peers);
+        EagerWindow {
             size,
             unconfirmed: 0,
             unasked: 0,
             copied: 0,
             overdraft_limit: OVERDRAFT,
             refused_at: None,
-            has_pleaded: false,
+            has_reported_blocked: false,
         }
     }
 
@@ -74,7 +74,7 @@ impl Window {
 
     /// Returns the amount to have confirmed.
     pub fn ask(&mut self, peers: usize) -> usize {
-        self.size = Window::size_among(peers);
+        self.size = EagerWindow::size_among(peers);
         std::mem::take(&mut self.unasked)
     }
 
@@ -111,40 +111,41 @@ impl Window {
         self.overdraft() >= self.overdraft_limit
     }
 
-    /// Whether to plead now, after a refusal.
-    pub fn plead(&mut self, now: Nanos) -> bool {
+    /// Whether to send `BLOCKED` now, after a refusal.
+    pub fn report_blocked(&mut self, now: Nanos) -> bool {
         let has_waited = self.refused_at.is_some_and(|refused_at| now >= refused_at + GRACE);
-        has_waited && self.is_overdrawn() && !std::mem::replace(&mut self.has_pleaded, true)
+        has_waited && self.is_overdrawn() && !std::mem::replace(&mut self.has_reported_blocked, true)
     }
 
     pub fn raise_limit(&mut self, amount: usize) {
-        (self.overdraft_limit, self.has_pleaded) = (self.overdraft_limit.saturating_add(amount), false);
+        (self.overdraft_limit, self.has_reported_blocked) =
+            (self.overdraft_limit.saturating_add(amount), false);
     }
 
     /// For an inject that finds no room. `is_mutual`: we hold the peer back too, so neither would get to its receives.
-    pub fn way_beyond(&mut self, len: usize, is_mutual: bool, now: Nanos) -> Way {
+    pub fn protocol_when_full(&mut self, len: usize, is_mutual: bool, now: Nanos) -> SendProtocol {
         let waited = now - *self.refused_at.get_or_insert(now);
         if !is_mutual && (waited < GRACE || self.is_overdrawn()) {
-            Way::Refused
+            SendProtocol::Refused
         } else if len <= OVERHEAD {
             // An offer would cost the peer as much.
-            Way::Eager
+            SendProtocol::Eager
         } else {
-            Way::Offered
+            SendProtocol::Rendezvous
         }
     }
 }
 
 #[derive(Default)]
-pub struct Windows(FxHashMap<Peer, Window>);
+pub struct EagerWindows(FxHashMap<Peer, EagerWindow>);
 
-impl Windows {
+impl EagerWindows {
     #[inline(always)]
-    pub fn of(&mut self, peer: Peer, peers: impl FnOnce() -> usize) -> &mut Window {
-        self.0.entry(peer).or_insert_with(|| Window::new(peers()))
+    pub fn of(&mut self, peer: Peer, peers: impl FnOnce() -> usize) -> &mut EagerWindow {
+        self.0.entry(peer).or_insert_with(|| EagerWindow::new(peers()))
     }
 
-    pub fn existing(&mut self, peer: Peer) -> Option<&mut Window> {
+    pub fn existing(&mut self, peer: Peer) -> Option<&mut EagerWindow> {
         self.0.get_mut(&peer)
     }
 
@@ -160,8 +161,8 @@ mod tests {
 
     const LEN: usize = (16 << 10) - OVERHEAD;
 
-    fn full() -> Window {
-        let mut window = Window::new(4);
+    fn full() -> EagerWindow {
+        let mut window = EagerWindow::new(4);
         while window.has_room() {
             window.charge(LEN);
         }
@@ -169,9 +170,9 @@ mod tests {
     }
 
     /// Injects until it is refused, and returns the cost of the copies that it made.
-    fn copy_at(window: &mut Window, now: Nanos) -> usize {
+    fn copy_at(window: &mut EagerWindow, now: Nanos) -> usize {
         let before = window.copied;
-        while window.way_beyond(LEN, false, now) == Way::Offered {
+        while window.protocol_when_full(LEN, false, now) == SendProtocol::Rendezvous {
             window.add_copy(LEN);
         }
         window.copied - before
@@ -182,7 +183,7 @@ mod tests {
         let mut window = full();
         assert_eq!([0, GRACE - 1, GRACE, SECOND].map(|now| copy_at(&mut window, now)), [0, 0, OVERDRAFT, 0]);
         for _ in 0..2 {
-            assert_eq!([SECOND; 2].map(|now| window.plead(now)), [true, false]);
+            assert_eq!([SECOND; 2].map(|now| window.report_blocked(now)), [true, false]);
             window.raise_limit(1 << 20);
             assert_eq!(copy_at(&mut window, SECOND), 1 << 20);
         }
@@ -201,13 +202,16 @@ mod tests {
 
     #[test]
     fn two_that_hold_each_other_back_do_not_wait() {
-        assert_eq!([LEN, 8].map(|len| full().way_beyond(len, true, 0)), [Way::Offered, Way::Eager]);
+        assert_eq!(
+            [LEN, 8].map(|len| full().protocol_when_full(len, true, 0)),
+            [SendProtocol::Rendezvous, SendProtocol::Eager]
+        );
     }
 
     #[test]
     fn windows_shrink_as_peers_multiply() {
         for peers in 1..=ALL_WINDOWS / SMALLEST_WINDOW {
-            assert!(peers * Window::new(peers).size <= ALL_WINDOWS);
+            assert!(peers * EagerWindow::new(peers).size <= ALL_WINDOWS);
         }
     }
 }

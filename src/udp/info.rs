@@ -31,9 +31,10 @@ pub unsafe fn list(query: &Query<'_>, list: &mut InfoList) {
             *(if query.flags & FI_SOURCE != 0 { &mut sources } else { &mut destinations }) = Some(named);
         }
         for interface in query.interfaces.iter().rev() {
-            if let Some(ends) = Ends::on(interface.ip, sources.as_deref(), destinations.as_deref()) {
+            if let Some(addresses) = Addresses::on(interface.ip, sources.as_deref(), destinations.as_deref())
+            {
                 query.offer(list, &interface.name, SEND_FLAGS, |info| {
-                    ends.describe(info);
+                    addresses.describe(info);
                     describe(info, interface);
                 });
             }
@@ -59,15 +60,19 @@ unsafe fn describe(info: &mut fi_info, interface: &Interface) {
 }
 
 /// The addresses of a datagram entry.
-struct Ends {
+struct Addresses {
     source: SocketAddr,
     destination: Option<SocketAddr>,
 }
 
-impl Ends {
+impl Addresses {
     /// `None` if the local address `ip` is not among the sources asked for or, when only
     /// destinations are given, is not the one from which the kernel would reach them.
-    fn on(ip: IpAddr, sources: Option<&[SocketAddr]>, destinations: Option<&[SocketAddr]>) -> Option<Ends> {
+    fn on(
+        ip: IpAddr,
+        sources: Option<&[SocketAddr]>,
+        destinations: Option<&[SocketAddr]>,
+    ) -> Option<Addresses> {
         let same_family = |address: &&SocketAddr| address.is_ipv4() == ip.is_ipv4();
         let port = match sources {
             Some(sources) => sources
@@ -84,7 +89,7 @@ impl Ends {
             }
             None => None,
         };
-        Some(Ends { source: SocketAddr::new(ip, port), destination })
+        Some(Addresses { source: SocketAddr::new(ip, port), destination })
     }
 
     fn describe(&self, info: &mut fi_info) {

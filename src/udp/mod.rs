@@ -1,10 +1,10 @@
 //! The `FI_EP_DGRAM` endpoint: one UDP socket, with the kernel's batching and offloads.
 
+mod connected;
 mod info;
 mod ops;
 mod receive;
 mod send;
-mod shortcuts;
 mod socket;
 #[cfg(test)]
 mod tests;
@@ -21,12 +21,12 @@ use libfabric_sys::*;
 use self::receive::Receiver;
 use self::send::{Post, Sender};
 use self::socket::Socket;
-use crate::ofi::cq::{Cq, Source};
+use crate::ofi::cq::{Cq, ProgressSource};
 use crate::ofi::domain::{Domain, EndpointType};
 use crate::ofi::endpoint::{AnyEndpoint, Bindings};
 use crate::ofi::extension::{RUN_BYTES, RUN_DATAGRAMS};
 use crate::ofi::hints::{RECEIVE_FLAGS, SEND_FLAGS};
-use crate::ofi::object::{Errno, Kind, Object, Result, require};
+use crate::ofi::object::{Errno, Object, ObjectState, Result, require};
 use crate::ofi::provider::{EndpointTypes, entry};
 
 const IOV_LIMIT: usize = 4;
@@ -62,7 +62,7 @@ unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void
         unsafe { (SocketName::read(info.src_addr), info.ep_attr.as_ref(), Bindings::new(domain, info)) };
     let socket = Socket::bind(source.ok_or(Errno::INVALID)?.address())?;
     let max_datagram = ep.ok_or(Errno::INVALID)?.max_msg_size.min(LARGEST_DATAGRAM);
-    let endpoint = Endpoint {
+    let endpoint = DgramEndpoint {
         bindings,
         max_datagram,
         sender: RefCell::new(Sender::new(&socket)),
@@ -72,7 +72,7 @@ unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void
     Ok(Object::publish(ops::header(context), endpoint))
 }
 
-struct Endpoint {
+struct DgramEndpoint {
     bindings: Bindings,
     socket: Socket,
     max_datagram: usize,
@@ -80,12 +80,12 @@ struct Endpoint {
     receiver: RefCell<Receiver>,
 }
 
-impl Kind for Endpoint {
+impl ObjectState for DgramEndpoint {
     type Header = fid_ep;
     const CLASS: u32 = FI_CLASS_EP;
 }
 
-impl Deref for Endpoint {
+impl Deref for DgramEndpoint {
     type Target = Bindings;
 
     #[inline]
@@ -94,7 +94,7 @@ impl Deref for Endpoint {
     }
 }
 
-impl AnyEndpoint for Endpoint {
+impl AnyEndpoint for DgramEndpoint {
     fn name(&self) -> &[u8] {
         self.socket.name.as_bytes()
     }
@@ -119,12 +119,12 @@ impl AnyEndpoint for Endpoint {
 
 /// What the extension's flags say of a send.
 #[derive(Clone, Copy)]
-struct Run {
+struct RunOptions {
     segment: usize,
     is_ect: bool,
 }
 
-impl Endpoint {
+impl DgramEndpoint {
     /// With `run`, `parts` are a run of datagrams. `flags` are final: the endpoint's own
     /// have been added.
     ///
@@ -134,7 +134,7 @@ impl Endpoint {
     unsafe fn send(
         &self,
         parts: &[iovec],
-        run: Option<Run>,
+        run: Option<RunOptions>,
         route: fi_addr_t,
         context: *mut c_void,
         flags: u64,
@@ -203,7 +203,7 @@ impl Endpoint {
     }
 }
 
-impl Source for Endpoint {
+impl ProgressSource for DgramEndpoint {
     fn progress(&self, directions: u64) {
         // Either queue drives the sends: an application that injects may never read the other.
         if self.needs_polling()
@@ -227,7 +227,7 @@ impl Source for Endpoint {
     }
 }
 
-impl Drop for Endpoint {
+impl Drop for DgramEndpoint {
     fn drop(&mut self) {
         self.detach(self);
     }

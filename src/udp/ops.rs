@@ -6,14 +6,14 @@ use std::ptr;
 use libc::iovec;
 use libfabric_sys::*;
 
-use super::{Endpoint, Run};
+use super::{DgramEndpoint, RunOptions};
 use crate::ofi::endpoint::{cm_ops, enter, ep_ops, fid_ops};
 use crate::ofi::extension::{self, Reading, SEND_NOT_ECT, SEND_RUN, SocketStatus};
 use crate::ofi::object::{Errno, Object, UNSUPPORTED, array, require, status_of, table, unsupported};
 
-static FID_OPS: fi_ops = fi_ops { ops_open: Some(ops_open), ..fid_ops::<Endpoint>() };
-static EP_OPS: fi_ops_ep = ep_ops::<Endpoint>();
-static CM_OPS: fi_ops_cm = cm_ops::<Endpoint>();
+static FID_OPS: fi_ops = fi_ops { ops_open: Some(ops_open), ..fid_ops::<DgramEndpoint>() };
+static EP_OPS: fi_ops_ep = ep_ops::<DgramEndpoint>();
+static CM_OPS: fi_ops_cm = cm_ops::<DgramEndpoint>();
 static MSG_OPS: fi_ops_msg = fi_ops_msg {
     recv: Some(recv),
     recvv: Some(recvv),
@@ -36,7 +36,7 @@ static EXTENSION: extension::Ops = extension::Ops {
 pub fn header(context: *mut c_void) -> fid_ep {
     let none = table(&UNSUPPORTED);
     fid_ep {
-        fid: Object::<Endpoint>::fid(&FID_OPS, context),
+        fid: Object::<DgramEndpoint>::fid(&FID_OPS, context),
         ops: table(&EP_OPS),
         cm: table(&CM_OPS),
         msg: table(&MSG_OPS),
@@ -69,7 +69,7 @@ unsafe extern "C" fn recvv(
 ) -> isize {
     // SAFETY: the contract of fi_msg(3).
     unsafe {
-        enter(ep, |ep: &Endpoint| ep.post_receive(array(parts, count), context, ep.receive.flags(None)))
+        enter(ep, |ep: &DgramEndpoint| ep.post_receive(array(parts, count), context, ep.receive.flags(None)))
             as isize
     }
 }
@@ -78,7 +78,7 @@ unsafe extern "C" fn recvmsg(ep: *mut fid_ep, msg: *const fi_msg, flags: u64) ->
     // SAFETY: the contract of fi_msg(3).
     unsafe {
         let fi_msg { msg_iov, iov_count, context, .. } = *msg;
-        enter(ep, |ep: &Endpoint| {
+        enter(ep, |ep: &DgramEndpoint| {
             ep.post_receive(array(msg_iov, iov_count), context, ep.receive.flags(Some(flags)))
         }) as isize
     }
@@ -106,8 +106,9 @@ unsafe extern "C" fn sendv(
 ) -> isize {
     // SAFETY: the contract of fi_msg(3).
     unsafe {
-        enter(ep, |ep: &Endpoint| ep.send(array(parts, count), None, to, context, ep.transmit.flags(None)))
-            as isize
+        enter(ep, |ep: &DgramEndpoint| {
+            ep.send(array(parts, count), None, to, context, ep.transmit.flags(None))
+        }) as isize
     }
 }
 
@@ -115,9 +116,9 @@ unsafe extern "C" fn sendmsg(ep: *mut fid_ep, msg: *const fi_msg, flags: u64) ->
     // SAFETY: the contract of fi_msg(3).
     unsafe {
         let fi_msg { msg_iov, iov_count, addr, context, data, .. } = *msg;
-        let send = |ep: &Endpoint| {
+        let send = |ep: &DgramEndpoint| {
             let run = (flags & SEND_RUN != 0)
-                .then_some(Run { segment: data as usize, is_ect: flags & SEND_NOT_ECT == 0 });
+                .then_some(RunOptions { segment: data as usize, is_ect: flags & SEND_NOT_ECT == 0 });
             let flags = ep.transmit.flags(Some(if run.is_some() {
                 flags & !(SEND_RUN | SEND_NOT_ECT)
             } else {
@@ -132,7 +133,7 @@ unsafe extern "C" fn sendmsg(ep: *mut fid_ep, msg: *const fi_msg, flags: u64) ->
 unsafe extern "C" fn inject(ep: *mut fid_ep, buffer: *const c_void, len: usize, to: fi_addr_t) -> isize {
     let part = iovec { iov_base: buffer.cast_mut(), iov_len: len };
     // SAFETY: the contract of fi_msg(3).
-    unsafe { enter(ep, |ep: &Endpoint| ep.send(&[part], None, to, ptr::null_mut(), FI_INJECT)) as isize }
+    unsafe { enter(ep, |ep: &DgramEndpoint| ep.send(&[part], None, to, ptr::null_mut(), FI_INJECT)) as isize }
 }
 
 unsafe extern "C" fn ops_open(
@@ -153,7 +154,7 @@ unsafe extern "C" fn ops_open(
 unsafe extern "C" fn set_socket_buffer(ep: *mut fid_ep, bytes: usize) -> c_int {
     // SAFETY: `ep` is the endpoint that gave out this table.
     unsafe {
-        enter(ep, |ep: &Endpoint| {
+        enter(ep, |ep: &DgramEndpoint| {
             ep.socket.set_buffers(bytes);
             Ok(())
         })
@@ -163,9 +164,9 @@ unsafe extern "C" fn set_socket_buffer(ep: *mut fid_ep, bytes: usize) -> c_int {
 unsafe extern "C" fn sense_congestion(ep: *mut fid_ep) -> c_int {
     // SAFETY: `ep` is the endpoint that gave out this table.
     unsafe {
-        enter(ep, |ep: &Endpoint| {
+        enter(ep, |ep: &DgramEndpoint| {
             ep.socket.describe_arrivals();
-            ep.socket.invite_marks();
+            ep.socket.enable_ect();
             Ok(())
         })
     }
@@ -174,7 +175,7 @@ unsafe extern "C" fn sense_congestion(ep: *mut fid_ep) -> c_int {
 unsafe extern "C" fn describe_arrivals(ep: *mut fid_ep) -> c_int {
     // SAFETY: `ep` is the endpoint that gave out this table.
     unsafe {
-        enter(ep, |ep: &Endpoint| {
+        enter(ep, |ep: &DgramEndpoint| {
             ep.socket.describe_arrivals();
             Ok(())
         })
@@ -183,13 +184,13 @@ unsafe extern "C" fn describe_arrivals(ep: *mut fid_ep) -> c_int {
 
 unsafe extern "C" fn set_reading(ep: *mut fid_ep, reading: Reading) -> c_int {
     // SAFETY: `ep` is the endpoint that gave out this table.
-    unsafe { enter(ep, |ep: &Endpoint| ep.receiver.borrow_mut().set_reading(reading)) }
+    unsafe { enter(ep, |ep: &DgramEndpoint| ep.receiver.borrow_mut().set_reading(reading)) }
 }
 
 unsafe extern "C" fn status(ep: *mut fid_ep, out: *mut SocketStatus) -> c_int {
     // SAFETY: `ep` is the endpoint that gave out this table, and `out` is writable.
     unsafe {
-        enter(ep, |ep: &Endpoint| {
+        enter(ep, |ep: &DgramEndpoint| {
             let (gso, gro) = (ep.sender.borrow().gso(), ep.receiver.borrow().gro());
             out.write(SocketStatus { receive_buffer: ep.socket.receive_buffer(), gso, gro });
             Ok(())

@@ -22,7 +22,7 @@ const READS: usize = 8;
 const READ_BYTES: usize = 128 << 10;
 const CE: u8 = 0b11;
 
-struct Buffer {
+struct PostedBuffer {
     /// Of a multi-receive buffer, the one iovec is the part still free.
     iov: [iovec; IOV_LIMIT],
     iovs: usize,
@@ -34,7 +34,7 @@ struct Buffer {
 /// Room for the three control messages that we ask for.
 #[repr(C, align(8))]
 #[derive(Clone, Copy)]
-struct Control([u8; 96]);
+struct ReceiveControl([u8; 96]);
 
 /// What one read brought.
 struct Read {
@@ -47,14 +47,14 @@ struct Read {
 }
 
 pub struct Receiver {
-    buffers: VecDeque<Buffer>,
+    buffers: VecDeque<PostedBuffer>,
     min_multi_recv: usize,
     gro: bool,
     reading: Reading,
     /// How many reads the next system call tries.
     reads: usize,
     headers: [mmsghdr; READS],
-    controls: [Control; READS],
+    controls: [ReceiveControl; READS],
 }
 
 impl Receiver {
@@ -67,7 +67,7 @@ impl Receiver {
             reads: 1,
             // SAFETY: all zeroes is a valid `mmsghdr`.
             headers: unsafe { mem::zeroed() },
-            controls: [Control([0; 96]); READS],
+            controls: [ReceiveControl([0; 96]); READS],
         }
     }
 
@@ -110,7 +110,7 @@ impl Receiver {
         require(self.buffers.len() < QUEUE, Errno::AGAIN)?;
         let unused = iovec { iov_base: ptr::null_mut(), iov_len: 0 };
         let iov = std::array::from_fn(|index| *parts.get(index).unwrap_or(&unused));
-        let buffer = Buffer { iov, iovs: parts.len(), context, flags };
+        let buffer = PostedBuffer { iov, iovs: parts.len(), context, flags };
         // Under GRO each read uses up a buffer, and the one that just came back is in the cache.
         if self.gro {
             self.buffers.push_front(buffer)
@@ -169,7 +169,7 @@ impl Receiver {
             header.msg_iov = buffer.iov.as_mut_ptr();
             header.msg_iovlen = buffer.iovs as _;
             header.msg_control = (&raw mut self.controls[index]).cast();
-            header.msg_controllen = size_of::<Control>() as _;
+            header.msg_controllen = size_of::<ReceiveControl>() as _;
         }
         let (fd, flags) = (socket.fd(), libc::MSG_TRUNC);
         // SAFETY: the first `reads` headers point into `self`, and their iovecs at memory promised to `post`.
@@ -217,7 +217,7 @@ impl Receiver {
     }
 }
 
-impl Buffer {
+impl PostedBuffer {
     /// Reports each datagram of `read`, and returns whether the buffer goes back to the application.
     #[inline(always)]
     fn fill(&mut self, read: &Read, min_multi_recv: usize, completions: &mut Completions) -> bool {

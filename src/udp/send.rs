@@ -8,7 +8,7 @@ use std::{mem, ptr};
 use libc::{iovec, mmsghdr, msghdr};
 use libfabric_sys::*;
 
-use super::shortcuts::Shortcuts;
+use super::connected::ConnectedSockets;
 use super::socket::{NotEct, Socket, outcome};
 use crate::ofi::cq::{Completions, Cq};
 use crate::ofi::extension::{RUN_BYTES, SAFE_RUN_DATAGRAMS};
@@ -35,7 +35,7 @@ pub struct Post<'a> {
 }
 
 /// What is kept of a post until it has left.
-struct Posted {
+struct PostedSend {
     /// Its last datagram's place in the batch.
     position: usize,
     context: *mut c_void,
@@ -59,17 +59,17 @@ struct SegmentSize {
 /// A message's control messages. It passes on those that it needs.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Control {
+struct SendControl {
     segment: SegmentSize,
     not_ect: NotEct,
 }
 
 /// Datagrams for one destination that the kernel takes as one. All but the last are of one size.
 #[derive(Clone, Copy)]
-struct Message {
+struct GsoMessage {
     route: fi_addr_t,
     to: SocketName,
-    control: Control,
+    control: SendControl,
     clears_ect: bool,
     datagrams: usize,
     bytes: usize,
@@ -79,10 +79,10 @@ struct Message {
 
 pub struct Sender {
     gso: bool,
-    shortcuts: Shortcuts,
-    messages: Vec<Message>,
+    connected: ConnectedSockets,
+    messages: Vec<GsoMessage>,
     iovs: Vec<iovec>,
-    posted: Vec<Posted>,
+    posted: Vec<PostedSend>,
     datagrams: usize,
     /// How much of the batch a flush has dealt with.
     messages_done: usize,
@@ -102,7 +102,7 @@ impl Sender {
     pub fn new(socket: &Socket) -> Sender {
         Sender {
             gso: socket.knows_gso(),
-            shortcuts: Shortcuts::default(),
+            connected: ConnectedSockets::default(),
             messages: Vec::new(),
             iovs: Vec::new(),
             posted: Vec::new(),
@@ -143,14 +143,14 @@ impl Sender {
         if !self.is_idle() || !(self.gso || post.segment == post.bytes) {
             return false;
         }
-        let message = Message { bytes: post.bytes, iovs: post.parts.len(), ..Message::empty(post, 0) };
+        let message = GsoMessage { bytes: post.bytes, iovs: post.parts.len(), ..GsoMessage::empty(post, 0) };
         // SAFETY: the caller's promise.
         self.refusal =
-            unsafe { message.send(socket, self.shortcuts.find(post.route, &post.to), post.parts) }.err();
+            unsafe { message.send(socket, self.connected.find(post.route, &post.to), post.parts) }.err();
         if self.refusal.is_some() {
             return false;
         }
-        self.shortcuts.note_send(post.route, &post.to, socket);
+        self.connected.note_send(post.route, &post.to, socket);
         if post.report {
             cq.completions().succeed(entry(post.context));
         }
@@ -172,13 +172,17 @@ impl Sender {
             }
             _ => self.append(post),
         }
-        self.posted.push(Posted { position: self.datagrams - 1, context: post.context, report: post.report });
+        self.posted.push(PostedSend {
+            position: self.datagrams - 1,
+            context: post.context,
+            report: post.report,
+        });
     }
 
     fn append(&mut self, post: &Post<'_>) {
         let datagrams = if post.segment < post.bytes { post.bytes.div_ceil(post.segment) } else { 1 };
         if !(self.gso && datagrams == 1 && self.messages.last().is_some_and(|last| last.takes(post))) {
-            self.messages.push(Message::empty(post, self.iovs.len()));
+            self.messages.push(GsoMessage::empty(post, self.iovs.len()));
             // The first part grows this iovec, and so cannot grow the last one of another message.
             let iov_base = post.parts.first().map_or(ptr::null_mut(), |part| part.iov_base);
             self.iovs.push(iovec { iov_base, iov_len: 0 });
@@ -225,25 +229,27 @@ impl Sender {
     /// All that go to one destination take the same socket, or they could overtake each other.
     fn transmit(&mut self, socket: &Socket) -> Result<usize> {
         let left = &self.messages[self.messages_done..];
-        let shortcut_of = |message: &Message| self.shortcuts.find(message.route, &message.to);
-        let shortcut = shortcut_of(&left[0]);
-        let count = left.iter().take_while(|message| shortcut_of(message) == shortcut).count();
+        let connected_fd_of = |message: &GsoMessage| self.connected.find(message.route, &message.to);
+        let connected_fd = connected_fd_of(&left[0]);
+        let count = left.iter().take_while(|message| connected_fd_of(message) == connected_fd).count();
         // SAFETY: the headers point into `self`, and the iovecs at memory promised to `queue` or in `copy`.
         unsafe {
             if count == 1 {
-                return left[0].send(socket, shortcut, &self.iovs).map(|_| 1);
+                return left[0].send(socket, connected_fd, &self.iovs).map(|_| 1);
             }
-            let header =
-                |message: &Message| mmsghdr { msg_hdr: message.header(shortcut, &self.iovs), msg_len: 0 };
+            let header = |message: &GsoMessage| mmsghdr {
+                msg_hdr: message.header(connected_fd, &self.iovs),
+                msg_len: 0,
+            };
             self.headers.clear();
             self.headers.extend(left[..count].iter().map(header));
-            let fd = shortcut.unwrap_or(socket.fd());
+            let fd = connected_fd.unwrap_or(socket.fd());
             outcome(libc::syscall(libc::SYS_sendmmsg, fd, self.headers.as_mut_ptr(), count as c_uint, 0))
         }
     }
 
     fn finish_message(&mut self, socket: &Socket, failure: Option<Errno>, completions: &mut Completions) {
-        let Message { route, to, datagrams, .. } = self.messages[self.messages_done];
+        let GsoMessage { route, to, datagrams, .. } = self.messages[self.messages_done];
         if self.trial == Some(self.messages_done) && failure.is_none() && mem::take(&mut self.gso) {
             static WARNED: Once = Once::new();
             let (from, to) = (socket.name.address().ip(), to.address().ip());
@@ -267,7 +273,7 @@ impl Sender {
         }
         self.messages_done += 1;
         self.datagrams_done += datagrams;
-        self.shortcuts.note_send(route, &to, socket);
+        self.connected.note_send(route, &to, socket);
     }
 
     /// Lets go of the application's buffers. Each message that is left becomes one iovec.
@@ -299,7 +305,7 @@ impl Sender {
         let singles =
             datagrams_of(self.iovs[whole.first_iov], whole.control.segment.bytes.into()).map(|datagram| {
                 self.iovs.push(datagram);
-                Message { datagrams: 1, bytes: datagram.iov_len, first_iov: self.iovs.len() - 1, ..whole }
+                GsoMessage { datagrams: 1, bytes: datagram.iov_len, first_iov: self.iovs.len() - 1, ..whole }
             });
         self.messages.splice(self.messages_done..=self.messages_done, singles);
         self.trial = Some(self.messages_done);
@@ -313,7 +319,7 @@ fn datagrams_of(run: iovec, segment: usize) -> impl Iterator<Item = iovec> {
     })
 }
 
-impl Message {
+impl GsoMessage {
     /// Whether a posted datagram can be one more segment of this message.
     fn takes(&self, post: &Post<'_>) -> bool {
         let segment = usize::from(self.control.segment.bytes);
@@ -327,15 +333,16 @@ impl Message {
     }
 
     #[inline(always)]
-    fn empty(post: &Post<'_>, first_iov: usize) -> Message {
+    fn empty(post: &Post<'_>, first_iov: usize) -> GsoMessage {
         // SAFETY: all zeroes is a valid `cmsghdr`.
         let mut header: libc::cmsghdr = unsafe { mem::zeroed() };
         header.cmsg_len = (size_of::<libc::cmsghdr>() + size_of::<u16>()) as _;
         header.cmsg_level = libc::SOL_UDP;
         header.cmsg_type = libc::UDP_SEGMENT;
         let segment = SegmentSize { header, bytes: post.segment as u16, padding: [0; 6] };
-        let (control, clears_ect) = (Control { segment, not_ect: NotEct::new(&post.to) }, post.clears_ect);
-        Message {
+        let (control, clears_ect) =
+            (SendControl { segment, not_ect: NotEct::new(&post.to) }, post.clears_ect);
+        GsoMessage {
             route: post.route,
             to: post.to,
             control,
@@ -354,8 +361,8 @@ impl Message {
 
     /// What to tell the kernel of the destination: nothing, or it would look the route up again.
     #[inline(always)]
-    fn destination(&self, shortcut: Option<RawFd>) -> (*const u8, usize) {
-        if shortcut.is_some() {
+    fn destination(&self, connected_fd: Option<RawFd>) -> (*const u8, usize) {
+        if connected_fd.is_some() {
             (ptr::null(), 0)
         } else {
             (self.to.as_bytes().as_ptr(), self.to.as_bytes().len())
@@ -367,30 +374,30 @@ impl Message {
     /// # Safety
     /// The message's iovecs point at readable memory.
     #[inline(always)]
-    unsafe fn send(&self, socket: &Socket, shortcut: Option<RawFd>, iovs: &[iovec]) -> Result<usize> {
-        let fd = shortcut.unwrap_or(socket.fd());
+    unsafe fn send(&self, socket: &Socket, connected_fd: Option<RawFd>, iovs: &[iovec]) -> Result<usize> {
+        let fd = connected_fd.unwrap_or(socket.fd());
         // SAFETY: the caller's promise; the rest points into `self`.
         outcome(unsafe {
             if self.iovs == 1 && !self.is_segmented() && !self.clears_ect {
                 let (iovec { iov_base, iov_len }, (to, to_len)) =
-                    (iovs[self.first_iov], self.destination(shortcut));
+                    (iovs[self.first_iov], self.destination(connected_fd));
                 libc::syscall(libc::SYS_sendto, fd, iov_base, iov_len, 0, to, to_len)
             } else {
-                libc::syscall(libc::SYS_sendmsg, fd, &self.header(shortcut, iovs), 0)
+                libc::syscall(libc::SYS_sendmsg, fd, &self.header(connected_fd, iovs), 0)
             }
         })
     }
 
     #[inline(always)]
-    fn header(&self, shortcut: Option<RawFd>, iovs: &[iovec]) -> msghdr {
+    fn header(&self, connected_fd: Option<RawFd>, iovs: &[iovec]) -> msghdr {
         // SAFETY: all zeroes is a valid `msghdr`.
         let mut header: msghdr = unsafe { mem::zeroed() };
-        let (to, to_len) = self.destination(shortcut);
+        let (to, to_len) = self.destination(connected_fd);
         (header.msg_name, header.msg_namelen) = (to.cast_mut().cast(), to_len as _);
         header.msg_iov = iovs[self.first_iov..].as_ptr().cast_mut();
         header.msg_iovlen = self.iovs as _;
         let start = if self.is_segmented() { 0 } else { size_of::<SegmentSize>() };
-        let end = if self.clears_ect { size_of::<Control>() } else { size_of::<SegmentSize>() };
+        let end = if self.clears_ect { size_of::<SendControl>() } else { size_of::<SegmentSize>() };
         if start < end {
             header.msg_control = (&raw const self.control).cast_mut().wrapping_byte_add(start).cast();
             header.msg_controllen = (end - start) as _;

@@ -74,15 +74,15 @@ impl Socket {
     /// A socket connected to `to`, which sends from this one's address and port, and receives
     /// nothing. Bound to our port on a multicast address, it takes its source address from the route,
     /// while replies and ICMP errors still come to this socket.
-    pub fn twin(&self, to: SocketAddr) -> io::Result<Socket> {
+    pub fn connected_to(&self, to: SocketAddr) -> io::Result<Socket> {
         let own = self.name.address();
         if own.is_ipv6() {
             // IPv4 looks the route up again once it knows the source. IPv6 does not.
             return Err(io::Error::other("it would ignore routing rules for the source address"));
         }
-        let scout = datagram_socket(own)?;
-        scout.connect(&to.into())?;
-        if scout.local_addr()?.as_socket().map(|source| source.ip()) != Some(own.ip()) {
+        let route_probe = datagram_socket(own)?;
+        route_probe.connect(&to.into())?;
+        if route_probe.local_addr()?.as_socket().map(|source| source.ip()) != Some(own.ip()) {
             return Err(io::Error::other("its route has another source address"));
         }
         let socket = datagram_socket(own)?;
@@ -92,9 +92,9 @@ impl Socket {
         // Linux reports twice what it was given.
         socket.set_send_buffer_size(self.socket.send_buffer_size()? / 2)?;
         socket.set_tos_v4(self.socket.tos_v4()?)?;
-        let twin = Socket { socket, name: self.name, is_ect: self.is_ect.clone() };
-        twin.never_fragment()?;
-        Ok(twin)
+        let connected = Socket { socket, name: self.name, is_ect: self.is_ect.clone() };
+        connected.never_fragment()?;
+        Ok(connected)
     }
 
     /// This also ignores ICMP: whoever uses us finds the path's MTU by probing.
@@ -137,7 +137,7 @@ impl Socket {
     }
 
     /// Only where single sends can opt out again, as probes must.
-    pub fn invite_marks(&self) {
+    pub fn enable_ect(&self) {
         let outcome = self
             .try_not_ect()
             .and_then(|()| self.set_by_family(sockopt::Ipv4Tos, sockopt::Ipv6TClass, ECT_0));

@@ -6,14 +6,14 @@ use rustc_hash::FxHashMap;
 
 /// Each list is a ring, so its first slot also gives its last.
 #[derive(Clone, Copy, Default)]
-struct Link {
+struct Neighbours {
     previous: usize,
     next: usize,
 }
 
 pub struct Chains<K> {
     firsts: FxHashMap<K, usize>,
-    links: Vec<Link>,
+    links: Vec<Neighbours>,
 }
 
 impl<K> Default for Chains<K> {
@@ -34,11 +34,11 @@ impl<K: Hash + Eq> Chains<K> {
     pub fn push(&mut self, key: K, slot: usize) {
         step();
         if slot >= self.links.len() {
-            self.links.resize(slot + 1, Link::default());
+            self.links.resize(slot + 1, Neighbours::default());
         }
         let next = *self.firsts.entry(key).or_insert(slot);
         let previous = if next == slot { slot } else { self.links[next].previous };
-        self.links[slot] = Link { previous, next };
+        self.links[slot] = Neighbours { previous, next };
         self.links[previous].next = slot;
         self.links[next].previous = slot;
     }
@@ -47,7 +47,7 @@ impl<K: Hash + Eq> Chains<K> {
     #[inline]
     pub fn remove(&mut self, key: K, slot: usize) {
         step();
-        let Link { previous, next } = self.links[slot];
+        let Neighbours { previous, next } = self.links[slot];
         self.links[previous].next = next;
         self.links[next].previous = previous;
         if next == slot {

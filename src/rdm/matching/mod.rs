@@ -29,13 +29,13 @@ pub struct Envelope {
 
 /// What a receive accepts.
 #[derive(Clone, Copy, Debug)]
-pub struct Pattern {
+pub struct Selector {
     pub source: Option<Peer>,
     pub tag: u64,
     pub ignore: u64,
 }
 
-/// Which parts of an envelope a pattern looks at.
+/// Which parts of an envelope a selector looks at.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Shape {
     is_directed: bool,
@@ -52,7 +52,7 @@ impl Shape {
     }
 }
 
-impl Pattern {
+impl Selector {
     #[inline]
     fn shape(self) -> Shape {
         Shape { is_directed: self.source.is_some(), ignore: self.ignore }
@@ -78,7 +78,7 @@ struct Entry<K, T> {
 
 /// Where a posted receive is.
 #[derive(Clone, Copy)]
-pub enum Spot {
+pub enum Position {
     /// Valid until the next call.
     FirstInLine,
     /// Valid until the receive is removed.
@@ -89,7 +89,7 @@ pub enum Spot {
 pub struct Posted<T> {
     /// These are older than any in the line.
     passed_over: Hashed<T>,
-    line: VecDeque<(Pattern, T)>,
+    line: VecDeque<(Selector, T)>,
 }
 
 impl<T> Default for Posted<T> {
@@ -100,58 +100,58 @@ impl<T> Default for Posted<T> {
 
 impl<T> Posted<T> {
     #[inline]
-    pub fn push(&mut self, pattern: Pattern, item: T) {
-        self.line.push_back((pattern, item));
+    pub fn push(&mut self, selector: Selector, item: T) {
+        self.line.push_back((selector, item));
     }
 
     /// The oldest receive that accepts `envelope`.
     #[inline(always)]
-    pub fn find(&mut self, envelope: Envelope) -> Option<(Spot, &mut T)> {
+    pub fn find(&mut self, envelope: Envelope) -> Option<(Position, &mut T)> {
         if !self.passed_over.entries.is_empty()
             && let Some(slot) = self.passed_over.find(envelope)
         {
-            return Some((Spot::PassedOver(slot), &mut self.passed_over.entries[slot].item));
+            return Some((Position::PassedOver(slot), &mut self.passed_over.entries[slot].item));
         }
         while !self.line.front()?.0.accepts(envelope) {
             self.pass_over();
         }
-        self.line.front_mut().map(|(_, item)| (Spot::FirstInLine, item))
+        self.line.front_mut().map(|(_, item)| (Position::FirstInLine, item))
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, spot: Spot) -> T {
-        match spot {
-            Spot::FirstInLine => self.line.pop_front().expect("`find` saw it there").1,
-            Spot::PassedOver(slot) => self.passed_over.remove(slot),
+    pub fn remove(&mut self, position: Position) -> T {
+        match position {
+            Position::FirstInLine => self.line.pop_front().expect("`find` saw it there").1,
+            Position::PassedOver(slot) => self.passed_over.remove(slot),
         }
     }
 
     /// `find` and `remove`, for a receive that is the oldest of all and that `is_wanted` picks.
     #[inline(always)]
     pub fn take_oldest(&mut self, envelope: Envelope, is_wanted: impl FnOnce(&T) -> bool) -> Option<T> {
-        let (pattern, item) = self.line.front()?;
-        let is_taken = self.passed_over.entries.is_empty() && pattern.accepts(envelope) && is_wanted(item);
-        is_taken.then(|| self.remove(Spot::FirstInLine))
+        let (selector, item) = self.line.front()?;
+        let is_taken = self.passed_over.entries.is_empty() && selector.accepts(envelope) && is_wanted(item);
+        is_taken.then(|| self.remove(Position::FirstInLine))
     }
 
     /// The receives that `is_wanted` picks, oldest first. It looks at every one, and so passes all over.
-    pub fn select(&mut self, is_wanted: impl Fn(&Pattern, &T) -> bool) -> Vec<Spot> {
+    pub fn select(&mut self, is_wanted: impl Fn(&Selector, &T) -> bool) -> Vec<Position> {
         (0..self.line.len()).for_each(|_| self.pass_over());
         let wanted = self.passed_over.entries.iter().filter(|(_, entry)| is_wanted(&entry.by, &entry.item));
-        oldest_first(wanted).into_iter().map(Spot::PassedOver).collect()
+        oldest_first(wanted).into_iter().map(Position::PassedOver).collect()
     }
 
     #[inline(never)]
     fn pass_over(&mut self) {
-        if let Some((pattern, item)) = self.line.pop_front() {
-            self.passed_over.push(pattern, item);
+        if let Some((selector, item)) = self.line.pop_front() {
+            self.passed_over.push(selector, item);
         }
     }
 }
 
 /// Receives by shape and key. A slot names one until it is removed.
 struct Hashed<T> {
-    entries: Slab<Entry<Pattern, T>>,
+    entries: Slab<Entry<Selector, T>>,
     chains: Chains<(Shape, Key)>,
     /// Those in use, each with its number of receives.
     shapes: Vec<(Shape, usize)>,
@@ -165,13 +165,13 @@ impl<T> Default for Hashed<T> {
 }
 
 impl<T> Hashed<T> {
-    fn push(&mut self, pattern: Pattern, item: T) {
+    fn push(&mut self, selector: Selector, item: T) {
         self.serial += 1;
-        let slot = self.entries.insert(Entry { by: pattern, serial: self.serial, item });
-        self.chains.push((pattern.shape(), pattern.key()), slot);
-        match self.shapes.iter_mut().find(|(shape, _)| *shape == pattern.shape()) {
+        let slot = self.entries.insert(Entry { by: selector, serial: self.serial, item });
+        self.chains.push((selector.shape(), selector.key()), slot);
+        match self.shapes.iter_mut().find(|(shape, _)| *shape == selector.shape()) {
             Some((_, count)) => *count += 1,
-            None => self.shapes.push((pattern.shape(), 1)),
+            None => self.shapes.push((selector.shape(), 1)),
         }
     }
 
@@ -186,9 +186,9 @@ impl<T> Hashed<T> {
 
     #[inline(never)]
     fn remove(&mut self, slot: usize) -> T {
-        let Entry { by: pattern, item, .. } = self.entries.remove(slot);
-        self.chains.remove((pattern.shape(), pattern.key()), slot);
-        if let Some(position) = self.shapes.iter().position(|(shape, _)| *shape == pattern.shape()) {
+        let Entry { by: selector, item, .. } = self.entries.remove(slot);
+        self.chains.remove((selector.shape(), selector.key()), slot);
+        if let Some(position) = self.shapes.iter().position(|(shape, _)| *shape == selector.shape()) {
             self.shapes[position].1 -= 1;
             if self.shapes[position].1 == 0 {
                 self.shapes.swap_remove(position);
@@ -225,13 +225,13 @@ impl<T> Unexpected<T> {
         self.indexes.iter_mut().for_each(|(shape, chains)| chains.push(shape.key(envelope), slot));
     }
 
-    /// The oldest message that `pattern` accepts.
+    /// The oldest message that `selector` accepts.
     #[inline(always)]
-    pub fn find(&mut self, pattern: Pattern) -> Option<(usize, &T)> {
+    pub fn find(&mut self, selector: Selector) -> Option<(usize, &T)> {
         if self.entries.is_empty() {
             return None;
         }
-        let slot = self.index(pattern.shape()).first(pattern.key())?;
+        let slot = self.index(selector.shape()).first(selector.key())?;
         Some((slot, &self.entries[slot].item))
     }
 

@@ -1,9 +1,9 @@
 use super::chains::STEPS;
 use super::*;
 
-fn accepts(pattern: Pattern, envelope: Envelope) -> bool {
-    pattern.source.is_none_or(|source| source == envelope.source)
-        && (pattern.tag ^ envelope.tag) & !pattern.ignore == 0
+fn accepts(selector: Selector, envelope: Envelope) -> bool {
+    selector.source.is_none_or(|source| source == envelope.source)
+        && (selector.tag ^ envelope.tag) & !selector.ignore == 0
 }
 
 /// The model is two plain lists, searched from the front.
@@ -14,33 +14,37 @@ fn matches_as_a_search_in_order_would() {
         // Some runs have more shapes than there are indexes, and some let one side pile up.
         let (masks, receive_share) = (random.u64(1..=16), random.u8(30..70));
         let (mut posted, mut unexpected) = (Posted::default(), Unexpected::default());
-        let (mut receives, mut messages) = (Vec::<(Pattern, u32)>::new(), Vec::<(Envelope, u32)>::new());
+        let (mut receives, mut messages) = (Vec::<(Selector, u32)>::new(), Vec::<(Envelope, u32)>::new());
         for id in 0..1000 {
             let envelope =
                 Envelope { source: Peer(random.u64(0..3)), tag: random.u64(0..16).rotate_right(2) };
             let source = random.bool().then_some(envelope.source);
-            let pattern = Pattern { source, tag: envelope.tag, ignore: random.u64(0..masks).rotate_right(2) };
+            let selector =
+                Selector { source, tag: envelope.tag, ignore: random.u64(0..masks).rotate_right(2) };
             match random.u8(0..100) {
                 0 => {
-                    let cancelled = posted.select(|pattern, _| pattern.source == source);
-                    let ids: Vec<_> = cancelled.into_iter().map(|spot| posted.remove(spot)).collect();
-                    let expected = receives.extract_if(.., |(pattern, _)| pattern.source == source);
+                    let cancelled = posted.select(|selector, _| selector.source == source);
+                    let ids: Vec<_> = cancelled.into_iter().map(|position| posted.remove(position)).collect();
+                    let expected = receives.extract_if(.., |(selector, _)| selector.source == source);
                     assert_eq!(ids, expected.map(|(_, id)| id).collect::<Vec<_>>(), "seed {seed}");
                 }
                 roll if roll < receive_share => {
-                    let expected = messages.iter().position(|&(envelope, _)| accepts(pattern, envelope));
-                    let found = unexpected.find(pattern).map(|(slot, _)| slot);
+                    let expected = messages.iter().position(|&(envelope, _)| accepts(selector, envelope));
+                    let found = unexpected.find(selector).map(|(slot, _)| slot);
                     let found = found.map(|slot| unexpected.remove(slot));
                     assert_eq!(found, expected.map(|at| messages.remove(at).1), "seed {seed}");
                     if found.is_none() {
-                        posted.push(pattern, id);
-                        receives.push((pattern, id));
+                        posted.push(selector, id);
+                        receives.push((selector, id));
                     }
                 }
                 _ => {
-                    let expected = receives.iter().position(|&(pattern, _)| accepts(pattern, envelope));
+                    let expected = receives.iter().position(|&(selector, _)| accepts(selector, envelope));
                     let found = posted.take_oldest(envelope, |id| id % 2 == 0).or_else(|| {
-                        posted.find(envelope).map(|(spot, _)| spot).map(|spot| posted.remove(spot))
+                        posted
+                            .find(envelope)
+                            .map(|(position, _)| position)
+                            .map(|position| posted.remove(position))
                     });
                     assert_eq!(found, expected.map(|at| receives.remove(at).1), "seed {seed}");
                     if found.is_none() {
@@ -57,17 +61,17 @@ fn matches_as_a_search_in_order_would() {
 fn steps_per_match(count: u64) -> usize {
     let envelope = |tag| Envelope { source: Peer(1 + tag % 7), tag };
     // As an MPI posts them: protocol bits are ignored, and some name no source.
-    let pattern =
-        |tag| Pattern { source: (tag % 2 == 0).then_some(envelope(tag).source), tag, ignore: 3 << 60 };
+    let selector =
+        |tag| Selector { source: (tag % 2 == 0).then_some(envelope(tag).source), tag, ignore: 3 << 60 };
     let (mut posted, mut unexpected) = (Posted::default(), Unexpected::default());
     STEPS.set(0);
     for tag in 0..count {
-        posted.push(pattern(tag), tag);
+        posted.push(selector(tag), tag);
         unexpected.push(envelope(tag), tag);
     }
     for tag in (0..count).rev() {
         let (receive, message) =
-            (posted.find(envelope(tag)).unwrap().0, unexpected.find(pattern(tag)).unwrap().0);
+            (posted.find(envelope(tag)).unwrap().0, unexpected.find(selector(tag)).unwrap().0);
         assert_eq!((posted.remove(receive), unexpected.remove(message)), (tag, tag));
     }
     STEPS.get().div_ceil(count as usize)
@@ -83,7 +87,7 @@ fn a_match_costs_the_same_among_ten_thousand_as_among_ten() {
 fn messages_in_the_order_of_their_receives_need_no_hashing() {
     let mut posted = Posted::default();
     STEPS.set(0);
-    (0..100).for_each(|tag| posted.push(Pattern { source: None, tag, ignore: 0 }, tag));
+    (0..100).for_each(|tag| posted.push(Selector { source: None, tag, ignore: 0 }, tag));
     for tag in 0..100 {
         assert_eq!(posted.take_oldest(Envelope { source: Peer(1), tag }, |_| true), Some(tag));
     }

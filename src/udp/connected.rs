@@ -19,22 +19,22 @@ struct Destination {
     socket: Option<Socket>,
 }
 
-pub struct Shortcuts(Vec<Destination>);
+pub struct ConnectedSockets(Vec<Destination>);
 
-impl Default for Shortcuts {
+impl Default for ConnectedSockets {
     fn default() -> Self {
-        Shortcuts((0..MOST_DESTINATIONS).map(|_| Destination::default()).collect())
+        ConnectedSockets((0..MOST_DESTINATIONS).map(|_| Destination::default()).collect())
     }
 }
 
-impl Shortcuts {
+impl ConnectedSockets {
     #[inline]
     pub fn find(&self, route: fi_addr_t, to: &SocketName) -> Option<RawFd> {
         let destination = self.0.get(route as usize)?;
         destination.socket.as_ref().filter(|_| destination.name.as_ref() == Some(to)).map(Socket::fd)
     }
 
-    /// Counts a send that `own`, or a shortcut for it, has made.
+    /// Counts a send that `own`, or a connected socket in its place, has made.
     #[inline]
     pub fn note_send(&mut self, route: fi_addr_t, to: &SocketName, own: &Socket) {
         let Some(destination) = self.0.get_mut(route as usize) else { return self.0.clear() };
@@ -52,5 +52,5 @@ impl Shortcuts {
 #[cold]
 fn open(to: &SocketName, own: &Socket) -> Option<Socket> {
     let to = to.address();
-    own.twin(to).inspect_err(|error| log::debug!("no connected socket for {to}: {error}")).ok()
+    own.connected_to(to).inspect_err(|error| log::debug!("no connected socket for {to}: {error}")).ok()
 }
