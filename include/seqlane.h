@@ -128,8 +128,7 @@ typedef void (*seqlane_handler_fn)(void *arg, seqlane_peer_t peer, uint8_t tag, 
 /* `status` is SEQLANE_OK or an error code. */
 typedef void (*seqlane_done_fn)(void *arg, int status);
 
-/* Sets the handler of `tag`, or with NULL clears it. Another thread may still be in the old one. A few
- * bytes are kept until close for each different pair of `handler` and `arg`. */
+/* Sets the handler of `tag`, or with NULL clears it. Another thread may still be in the old one. */
 int seqlane_set_handler(seqlane_t *context, uint8_t tag, seqlane_handler_fn handler, void *arg);
 
 /* Flags for the sends; at most one. */

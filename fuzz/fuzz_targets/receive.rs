@@ -7,7 +7,8 @@ use std::ops::Range;
 use arbitrary::Arbitrary;
 use seqlane::protocol::time::{MICROSECOND, Nanos, SECOND};
 use seqlane::protocol::{
-    Access, Arrival, Config, Event, FIRST_NUMBER, Features, Handling, Host, Memory, Outlet, Peer, Target, Transport,
+    Access, Arrival, Config, Event, FIRST_NUMBER, Features, Handling, Host, Memory, Outlet, Peer, Target,
+    Transport,
 };
 use seqlane::wire::{
     Ack, Address, Atomic, Frame, Head, Header, Kind, MAX_FRAME_HEADER, Packet, RailAddress, RailName,
@@ -236,7 +237,9 @@ impl Run {
             Step::FetchAdd => {
                 self.operate(|transport, at, token| transport.atomic(at, Atomic::FetchAdd(1), token).is_ok())
             }
-            Step::Deregister(which) => _ = self.transport.deregister(which.into()).map(|loans| self.transport.recall(loans)),
+            Step::Deregister(which) => {
+                _ = self.transport.deregister(which.into()).map(|loans| self.transport.recall(loans))
+            }
             Step::Remove => _ = self.transport.remove_peer(Peer(THEM)),
             Step::Jam(is_jammed) => self.tap.is_jammed = is_jammed,
             Step::Close => self.transport.begin_close(),
@@ -253,7 +256,17 @@ impl Run {
             Some((*above, last))
         });
         head.add_ack(
-            &Ack { largest, delay, received, window, credit, marks, reordered, crowd: marks as u8 >> 1, encoded_ranges: &[] },
+            &Ack {
+                largest,
+                delay,
+                received,
+                window,
+                credit,
+                marks,
+                reordered,
+                crowd: marks as u8 >> 1,
+                encoded_ranges: &[],
+            },
             ranges,
         );
     }
@@ -305,7 +318,12 @@ impl Body<'_> {
 }
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
-    let config = Config { peer_timeout: Some(2 * SECOND), keep_alive: Some(SECOND / 2), features: Features { ecn: true, gso: true }, ..Config::default() };
+    let config = Config {
+        peer_timeout: Some(2 * SECOND),
+        keep_alive: Some(SECOND / 2),
+        features: Features { ecn: true, gso: true },
+        ..Config::default()
+    };
     let mut transport = Transport::new(config, address(US), &[416 << 10; 2]);
     transport.register(OPEN_REGION, Span { len: 40_000, is_writable: true }, Access::ALL);
     transport.register(READ_ONLY_REGION, Span { len: 40_000, is_writable: false }, Access::GET);

@@ -99,17 +99,17 @@ impl Callbacks {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Options {
-    size: usize,
-    name: *const c_char,
-    settings: *const *const c_char,
-    on_peer_end: Option<PeerEndFn>,
-    arg: *mut c_void,
-    rank: u64,
-    flags: u64,
-    on_silence: Option<SilenceFn>,
+    pub size: usize,
+    pub name: *const c_char,
+    pub settings: *const *const c_char,
+    pub on_peer_end: Option<PeerEndFn>,
+    pub arg: *mut c_void,
+    pub rank: u64,
+    pub flags: u64,
+    pub on_silence: Option<SilenceFn>,
 }
 
-const KEEP_SILENT_PEERS: u64 = 1;
+pub const KEEP_SILENT_PEERS: u64 = 1;
 
 impl Options {
     /// Takes the struct of an older or a newer header: missing fields are zero, and unknown ones must be.
@@ -198,7 +198,7 @@ pub extern "C" fn seqlane_close(context: Handle) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn seqlane_address(
     context: Handle,
-    address: *mut *const u8,
+    address: *mut *const c_void,
     length: *mut usize,
 ) -> c_int {
     context.enter(|context| {
@@ -206,7 +206,7 @@ pub unsafe extern "C" fn seqlane_address(
             (output(address, "address")?, output(length, "length")?, context.engine.address());
         // SAFETY: not null, so the caller's places for the results.
         unsafe {
-            address.write(ours.as_ptr());
+            address.write(ours.as_ptr().cast());
             length.write(ours.len());
         }
         Ok(OK)
@@ -216,7 +216,7 @@ pub unsafe extern "C" fn seqlane_address(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn seqlane_add_peer(
     context: Handle,
-    address: *const u8,
+    address: *const c_void,
     length: usize,
     peer: *mut u64,
 ) -> c_int {

@@ -11,12 +11,14 @@ use crate::engine::{Sent, Span, Urgency};
 use crate::protocol::Peer;
 
 const MOST_PARTS: usize = 1024;
+pub const MORE: c_uint = 1;
+pub const AT_ONCE: c_uint = 2;
 
 fn urgency(flags: c_uint) -> Result<Urgency, Fault> {
     match flags {
         0 => Ok(Urgency::Normal),
-        1 => Ok(Urgency::More),
-        2 => Ok(Urgency::AtOnce),
+        MORE => Ok(Urgency::More),
+        AT_ONCE => Ok(Urgency::AtOnce),
         _ => Err(Fault::Argument("`flags` must be 0, SEQLANE_MORE or SEQLANE_AT_ONCE")),
     }
 }

@@ -5,6 +5,8 @@ mod describe;
 mod handlers;
 mod handles;
 mod handover;
+#[cfg(test)]
+mod header_check;
 mod messages;
 mod one_sided;
 mod status;

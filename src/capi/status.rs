@@ -10,7 +10,7 @@ use crate::protocol::Failure;
 macro_rules! codes {
     ($($name:ident = $value:literal, $text:literal;)*) => {
         $(pub const $name: c_int = $value;)*
-        const CODES: &[(&str, c_int, &CStr)] = &[$((stringify!($name), $name, $text),)*];
+        pub const CODES: &[(&str, c_int, &CStr)] = &[$((stringify!($name), $name, $text),)*];
     };
 }
 
@@ -121,15 +121,6 @@ pub extern "C" fn seqlane_last_error() -> *const c_char {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_header_has_the_same_codes() {
-        let header = include_str!("../../include/seqlane.h");
-        for (name, code, _) in CODES {
-            assert!(header.contains(&format!("SEQLANE_{name} = {code}")), "{name}");
-        }
-        assert_eq!(header.matches(" = -").count(), CODES.iter().filter(|(_, code, _)| *code < 0).count());
-    }
 
     #[test]
     fn a_panic_becomes_a_code() {
