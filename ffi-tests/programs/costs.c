@@ -115,13 +115,31 @@ CASE(a_ping_pong_sends_about_one_datagram_each_way) {
     COMPARE(pongs, <, 1100);
 }
 
-CASE(an_idle_pair_sends_nothing) {
-    connect_pair(NULL);
-    poll_for(0.1);
+/* The application polls for half of the time, and leaves the other half to the background thread. */
+static uint64_t datagrams_while_idle(double seconds) {
     uint64_t before = datagrams(alice) + datagrams(bob);
+    poll_for(seconds / 2);
+    usleep(seconds / 2 * 1e6);
+    return datagrams(alice) + datagrams(bob) - before;
+}
+
+CASE(an_idle_pair_sends_nothing_without_a_peer_timeout) {
+    connect_pair(SETTINGS("peer_timeout", "0"));
     poll_for(0.1);
-    usleep(100000);
-    EQUAL(datagrams(alice) + datagrams(bob), before);
+    EQUAL(datagrams_while_idle(1.5), 0);
+}
+
+/* One is due when a peer has been quiet for between 3/16 and 1/4 of peer_timeout: here 0.75 to 1 s. */
+CASE(an_idle_pair_sends_only_keep_alives) {
+    connect_pair(SETTINGS("peer_timeout", "4"));
+    double start = now();
+    poll_for(0.1);
+    EQUAL(datagrams_while_idle(0.2), 0);
+    uint64_t sent = datagrams_while_idle(3), rounds = (now() - start + 0.1) / 0.75;
+    /* A round is a probe and its ACK, or two of each if the ends' probes cross. */
+    COMPARE(sent, >=, 2 * 2);
+    COMPARE(sent, <=, 4 * rounds);
+    EQUAL(alice->ends + bob->ends, 0);
 }
 
 CASE(a_lone_fragment_leaves_at_once_and_more_shares_packets) {

@@ -17,6 +17,16 @@ CASE(copying_sends_of_every_size) {
     EQUAL(bob->last_length, 0);
 }
 
+/* At an MTU of 1500 a packet carries 1,446 bytes, of which the frame's header and an ACK take some. */
+CASE(copying_sends_on_each_side_of_a_full_packet) {
+    connect_pair(NULL);
+    for (size_t length = 1380; length <= 1450; length++) {
+        OK(send_next(alice, length, 0));
+        POLL_UNTIL(bob->received == alice->sent);
+        EQUAL(bob->last_length, length);
+    }
+}
+
 struct loan {
     uint8_t *data;
     size_t length;

@@ -1,13 +1,19 @@
 """Every byte arrives, for every kind of MPI message, through loss and on each provider."""
 
+import statistics
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
 from harness import mpi, stats
+from harness.traffic import Traffic
 
 KIB, MIB = 1 << 10, 1 << 20
-PACKET_PAYLOAD = 1448
+# At an MTU of 1500, less the headers of IPv4, UDP and seqlane.
+PACKET_PAYLOAD = 1500 - 20 - 8 - 26
 TWO_BY_TWO = ["h1", "h1", "h2", "h2"]
 SEMANTICS = ["strided", "ssend", "bsend", "persistent", "any_source", "unexpected", "probe", "cancel", "truncate"]
 COLLECTIVES = ["bcast", "reductions", "gathers", "alltoall", "nonblocking"]
@@ -21,8 +27,8 @@ def boundary_sizes():
     parameters = mpi.parameters()
     limits = {16 * KIB, 64 * KIB, 128 * KIB}
     limits |= {int(parameters[name]["value"]) for name in ("eager_limit", "max_send_size")}
-    # One system call carries up to 43 packets.
-    limits |= {packets * PACKET_PAYLOAD for packets in (4, 5, 43, 44)}
+    # One system call carries up to 44 packets.
+    limits |= {packets * PACKET_PAYLOAD for packets in (4, 5, 43, 44, 45)}
     sizes = set(range(3 * PACKET_PAYLOAD + 9))
     sizes |= {limit + offset for limit in limits for offset in range(-100, 9) if limit <= 256 * KIB}
     sizes |= {limit + offset for limit in limits for offset in (-81, -80, -79, -57, -56, -55, -33, -32, -31)}
@@ -30,14 +36,31 @@ def boundary_sizes():
     return sorted(sizes | {8 * MIB + 1, 16 * MIB - 1, 32 * MIB + 1, 64 * MIB})
 
 
-@pytest.mark.parametrize("loss", [0, 1, 10])
-@pytest.mark.parametrize("settings", SETTINGS)
+def test_a_full_packet_carries_the_payload_that_the_boundaries_assume(testbed, tmp_path):
+    bed, recording = testbed(), tmp_path / "packets"
+    with Traffic(bed, mpi.seqlane(), "pair", 4 * MIB) as traffic:
+        bed.run("h2", sys.executable, Path(__file__).with_name("strays.py"), "record", recording)
+        traffic.stop()
+    # Bytes 16 to 23 of a packet are its offset in the stream.
+    offsets = [int.from_bytes(bytes.fromhex(line)[16:24], "little") for line in recording.read_text().split()]
+    assert statistics.mode(after - before for before, after in pairwise(offsets)) == PACKET_PAYLOAD
+
+
+@pytest.mark.parametrize(
+    ("settings", "loss"),
+    [
+        pytest.param(settings, loss, marks=[pytest.mark.short] if (settings, loss) == ("default", 1) else [])
+        for settings in SETTINGS
+        for loss in (0, 1, 10)
+    ],
+)
 def test_every_byte_arrives(testbed, boundary_sizes, settings, loss):
     bed = testbed()
     bed("loss", loss)
     transport = mpi.seqlane(**SETTINGS[settings])
 
-    sizes = mpi.run(bed, transport, "sizes", *boundary_sizes)
+    sizes = mpi.run(bed, transport.with_mca(btl_base_verbose=1), "sizes", *boundary_sizes)
+    assert f"provider {SETTINGS[settings].get('provider', 'seqlane')}, rails" in sizes.stderr
     assert sizes.figures()["sizes"] == len(boundary_sizes)
     assert stats.total(sizes, "bytes_received") >= sum(boundary_sizes)
     assert mpi.run(bed, transport, "semantics", hosts=TWO_BY_TWO).passed() == SEMANTICS
@@ -55,13 +78,16 @@ def test_other_networks(testbed, boundary_sizes, profile, mtu):
     assert stats.rails(result, 0)["eth0"]["packet_size"] == mtu - 28
 
 
-@pytest.mark.parametrize("loss", [0, 10])
-def test_large_messages_by_put(testbed, boundary_sizes, loss):
+@pytest.mark.parametrize("loss", [pytest.param(0, marks=pytest.mark.short), 10])
+def test_large_messages_by_put(testbed, counting_puts, boundary_sizes, loss):
     """Sizes only: on this path ob1 writes past the end of a receive that is too short, over any BTL."""
     bed = testbed()
     bed("loss", loss)
-    result = mpi.run(bed, mpi.seqlane(min_rdma_pipeline_size=0), "sizes", *boundary_sizes)
+    result = mpi.run(bed, counting_puts(mpi.seqlane(min_rdma_pipeline_size=0)), "sizes", *boundary_sizes)
     assert result.figures()["sizes"] == len(boundary_sizes)
+    # The first bytes of each message may travel with its header.
+    eager_limit = int(mpi.parameters()["eager_limit"]["value"])
+    assert result.figures()["bytes_put"] >= sum(size - 100 for size in boundary_sizes if size > eager_limit)
     assert bool(bed.struck("loss")) == bool(loss)
 
 
@@ -127,6 +153,7 @@ def test_spawn_and_disconnect(testbed, children):
     assert bed.struck("loss") > 0
 
 
+@pytest.mark.short
 @pytest.mark.openmpi5
 def test_session_that_ends_with_messages_in_flight(testbed):
     bed = testbed()

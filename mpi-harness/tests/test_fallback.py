@@ -16,6 +16,7 @@ def warned(result):
     return sorted(int(rank) for rank in re.findall(r"rank (\d+) on \w+: h\d+ does not answer over UDP", result.stderr))
 
 
+@pytest.mark.short
 def test_only_the_blocked_host_is_left_to_tcp(testbed):
     """h3 hears the others, but cannot answer."""
     bed = testbed(hosts=3)
@@ -93,6 +94,7 @@ def test_crowded_hosts_are_not_taken_for_blocked(testbed):
     bed = testbed(hosts=4, profile="offload")
     result = mpi.run(bed, mpi.installed(), "traffic", "alltoall", 1000, 1, hosts=bed.hosts * 6)
     assert not warned(result)
+    assert len(stats.totals(result)) == 24
     assert all(counters["bytes_received"] >= 18 * 1000 for counters in stats.totals(result).values())
 
 

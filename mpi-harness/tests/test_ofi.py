@@ -27,7 +27,7 @@ def assert_carried_by_seqlane(result, ranks):
 
 
 @under_each_mpi
-@pytest.mark.parametrize("loss", [0, 1])
+@pytest.mark.parametrize("loss", [0, pytest.param(1, marks=pytest.mark.short)])
 def test_every_byte_arrives(testbed, run, loss):
     bed = testbed()
     bed("loss", loss)
@@ -52,6 +52,7 @@ def test_eight_threads_a_rank(testbed, run):
     assert_carried_by_seqlane(result, 2)
 
 
+@pytest.mark.short
 @under_each_mpi
 def test_job_that_sends_and_finalizes_at_once(testbed, run):
     bed = testbed()
@@ -108,7 +109,7 @@ def test_more_addresses_than_a_name_holds(testbed):
 
 
 @pytest.mark.mpich
-@pytest.mark.parametrize("loss", [0, 1])
+@pytest.mark.parametrize("loss", [0, pytest.param(1, marks=pytest.mark.short)])
 def test_windows_under_mpich(testbed, loss):
     bed = testbed()
     bed("loss", loss)

@@ -39,6 +39,8 @@ def test_static_policy_keeps_a_rank_on_one_rail(testbed, policy, counter):
     result = mpi.run(testbed(hosts=3, rails=2), mpi.seqlane(path_policy=policy), "traffic", "alltoall", MIB, 10)
     for rank in range(3):
         assert max(shares(result, rank, counter)) > 0.9
+    # Unlike `first`, it spreads the ranks over the rails.
+    assert {shares(result, rank, counter)[0] > 0.9 for rank in range(3)} == {True, False}
 
 
 def test_first_policy_uses_the_first_rail(testbed):
@@ -68,6 +70,7 @@ def test_incast_into_a_small_queue(testbed):
     result = mpi.run(bed, mpi.seqlane(), "incast", 16 * MIB)
     assert result.figures()["senders"] == 7
     assert stats.totals(result)[0]["bytes_received"] >= 7 * 16 * MIB
+    assert bed.struck("queue") > 0
 
 
 def test_ecn_marks_are_echoed_and_obeyed(testbed):

@@ -33,7 +33,11 @@ def component(bed, transport, *args, hosts=None):
     return re.findall(r"named: (\w*)", result.stdout)[0]
 
 
-@pytest.mark.parametrize("btls", ["self,seqlane", "self,vader,seqlane"], ids=["alone", "with_shared_memory"])
+@pytest.mark.parametrize(
+    "btls",
+    [pytest.param("self,seqlane", marks=pytest.mark.short), "self,vader,seqlane"],
+    ids=["alone", "with_shared_memory"],
+)
 def test_windows(testbed, btls):
     bed = testbed()
     bed("loss", 1)
