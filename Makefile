@@ -100,9 +100,9 @@ demo: ## Print an MPI ping-pong table over loopback, seqlane beside btl/tcp
 	@scripts/setup demo
 	@$(MAKE) run-demo
 
-test: ## Lint, then run the Rust, C and MPI tests (ARGS go to pytest)
+test: ## Lint, run the Rust, C and MPI tests (ARGS go to pytest), and a few under MPICH and Open MPI 5.0
 	@scripts/setup test
-	@$(MAKE) run-lint run-cargo-test run-pytest
+	@$(MAKE) run-lint run-cargo-test run-pytest run-short-mpich run-short-openmpi5
 
 test-long: ## Run the tests that are too slow or too large for `make test`
 	@scripts/setup test
@@ -112,10 +112,9 @@ test-mpich: ## Run the MPI programs under MPICH, on the libfabric provider
 	@scripts/setup test
 	@$(MAKE) mpich-programs run-pytest MARKS=mpich
 
-test-openmpi5: all programs $(OPENMPI5)/bin/mpicc ## Run the MPI tests under Open MPI 5.0
+test-openmpi5: ## Run the MPI tests under Open MPI 5.0
 	@scripts/setup test
-	@SEQLANE_TEST_OTHER_STAGE=$(abspath $(STAGE)) SEQLANE_TEST_OTHER_MPICC=$(MPICC) $(MAKE) run-pytest \
-		BUILD=$(BUILD)/openmpi5 MPICC=$(abspath $(OPENMPI5))/bin/mpicc MARKS="'not long and not mpich and not vm' -o testpaths=mpi-harness"
+	@$(MAKE) run-openmpi5 MARKS='not long and not mpich and not vm'
 
 $(BUILD)/openmpi5/prefix/bin/mpicc:
 	scripts/get-openmpi5 $(BUILD)/openmpi5/prefix
@@ -132,7 +131,7 @@ bench: ## Compare seqlane with its peers; write tables and a chart to build/benc
 	@scripts/setup test
 	@$(MAKE) run-bench
 
-.PHONY: run-demo run-lint run-cargo-test run-pytest run-bench
+.PHONY: run-demo run-lint run-cargo-test run-pytest run-openmpi5 run-short-mpich run-short-openmpi5 run-bench
 
 run-demo: all $(BUILD)/programs/yardstick
 	@$(PYTHON_ENV) python3 -m bench.demo
@@ -149,7 +148,25 @@ run-cargo-test:
 	$(CARGO) test --workspace
 
 run-pytest: all programs
-	$(PYTHON_ENV) $(VENV)/pytest $(if $(MARKS),-m $(MARKS)) $(ARGS)
+	$(PYTHON_ENV) $(VENV)/pytest $(if $(MARKS),-m '$(MARKS)') $(ARGS)
+
+run-openmpi5: all programs $(OPENMPI5)/bin/mpicc
+	@SEQLANE_TEST_OTHER_STAGE=$(abspath $(STAGE)) SEQLANE_TEST_OTHER_MPICC=$(MPICC) PYTEST_ADDOPTS='-o testpaths=mpi-harness' \
+		$(MAKE) run-pytest BUILD=$(BUILD)/openmpi5 MPICC=$(abspath $(OPENMPI5))/bin/mpicc
+
+# A short run is skipped where its MPI cannot be installed. Of ARGS it heeds only --forbid-skips, which makes that a failure.
+FORBID_SKIPS = $(filter --forbid-skips,$(ARGS))
+SHORT_ARGS = ARGS='--timeout=90 $(FORBID_SKIPS)'
+
+run-short-mpich:
+	@if test -e $(MPICH)/bin/mpicc || command -v micromamba >/dev/null; \
+	then $(MAKE) mpich-programs run-pytest MARKS='short and mpich' $(SHORT_ARGS); \
+	else echo "NOT TESTED: MPICH. Install micromamba, or set MPICH to the prefix of a ch4:ofi MPICH." >&2; test -z '$(FORBID_SKIPS)'; fi
+
+run-short-openmpi5:
+	@if test -e $(OPENMPI5)/bin/mpicc || scripts/get-openmpi5 --check; \
+	then $(MAKE) run-openmpi5 MARKS='short and not mpich' $(SHORT_ARGS); \
+	else test -z '$(FORBID_SKIPS)'; fi
 
 run-bench: all programs $(if $(filter all mpich%,$(ARGS)),mpich-programs)
 	@$(PYTHON_ENV) $(VENV)/python -m bench $(ARGS)
