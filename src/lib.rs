@@ -8,11 +8,15 @@ mod capi;
 pub mod engine;
 #[doc(hidden)]
 pub mod fabric;
+#[doc(hidden)]
+pub mod link;
 mod ofi;
 mod plugin;
 #[doc(hidden)]
 pub mod protocol;
 mod rdm;
+#[doc(hidden)]
+pub mod system;
 mod udp;
 #[doc(hidden)]
 pub mod wire;

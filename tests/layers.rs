@@ -6,8 +6,8 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
 /// What each module may import. A row names only rows above it, so there can be no cycle.
 const LAYERS: &[(&str, &[&str])] = &[
-    ("wire", &[]),
     ("link", &[]),
+    ("wire", &["link"]),
     ("protocol", &["wire", "link"]),
     ("engine", &["protocol", "wire", "link"]),
     ("ofi", &[]),

@@ -5,14 +5,14 @@
 use std::ops::Range;
 
 use arbitrary::Arbitrary;
+use seqlane::link::{BufferCost, Capabilities, Features, Handling, RailName, Route};
 use seqlane::protocol::time::{MICROSECOND, Nanos, SECOND};
 use seqlane::protocol::{
-    Access, Arrival, Config, Event, FIRST_NUMBER, Features, Handling, Host, Memory, Outlet, Peer, Target,
+    Access, Application, Arrival, Config, Event, FIRST_NUMBER, Memory, Operation, Outlet, Peer, Sent, Target,
     Transport,
 };
 use seqlane::wire::{
-    Ack, Address, Atomic, Frame, Head, Header, Kind, MAX_FRAME_HEADER, Packet, RailAddress, RailName,
-    pair_key,
+    Ack, Address, Atomic, Frame, Head, Header, Kind, MAX_FRAME_HEADER, Packet, RailAddress, pair_key,
 };
 
 const US: u64 = 0x1111;
@@ -30,8 +30,12 @@ struct Span {
 }
 
 impl Memory for Span {
-    fn bytes(&self) -> &[u8] {
-        &ZEROS[..self.len]
+    fn len(&self) -> usize {
+        self.len
+    }
+
+    fn read(&self, range: Range<usize>) -> &[u8] {
+        &ZEROS[..self.len][range]
     }
 
     fn write(&mut self, at: usize, data: &[u8]) {
@@ -39,7 +43,7 @@ impl Memory for Span {
     }
 
     fn view(&self, range: Range<usize>) -> Self {
-        Span { len: self.bytes()[range].len(), is_writable: false }
+        Span { len: self.read(range).len(), is_writable: false }
     }
 
     fn update(&mut self, at: usize, _: Atomic) -> Option<u64> {
@@ -50,7 +54,7 @@ impl Memory for Span {
 
 struct Victim;
 
-impl Host for Victim {
+impl Application for Victim {
     type Memory = Span;
     type Token = usize;
 }
@@ -64,15 +68,15 @@ struct Tap {
 }
 
 impl Outlet for Tap {
-    fn resolve(&mut self, _: usize, _: &RailName) -> Option<u64> {
-        Some(0)
+    fn resolve(&mut self, _: usize, _: &RailName) -> Option<Route> {
+        Some(Route(0))
     }
 
     fn room(&mut self, rail: usize) -> usize {
         if self.is_jammed && rail == 0 { 0 } else { 64 }
     }
 
-    fn post(&mut self, rail: usize, _: u64, _: Handling, head: &[u8], body: &[&[u8]]) {
+    fn post(&mut self, rail: usize, _: Route, _: Handling, head: &[u8], body: &[&[u8]]) {
         let datagram = [head, &body.concat()].concat();
         assert!(datagram.len() <= MAX_DATAGRAM.into() && self.room(rail) > 0);
         let Packet { header, body, .. } = Packet::parse(&datagram).unwrap();
@@ -150,7 +154,11 @@ struct Run {
 
 impl Run {
     fn receive(&mut self, datagram: &[u8], rail: bool, congested: bool) {
-        self.transport.receive(datagram, Arrival { rail: rail.into(), at: self.now, congested }, self.now);
+        self.transport.receive(
+            std::iter::once(datagram),
+            Arrival { rail: rail.into(), at: self.now, congested },
+            self.now,
+        );
     }
 
     fn header(&self, kind: Kind) -> Header {
@@ -174,6 +182,10 @@ impl Run {
                 start(&mut self.transport, Target { peer, key: 0, offset: 0 }, self.is_pending.len());
             self.is_pending.push(is_pending);
         }
+    }
+
+    fn request(&mut self, operation: Operation<Span>) {
+        self.operate(|transport, target, token| transport.request(target, operation, token).is_ok());
     }
 
     fn step(&mut self, step: Step) {
@@ -224,19 +236,11 @@ impl Run {
             }
             Step::Send(len, lend) => self.operate(|transport, target, token| {
                 let parts = [span(len, false), span(len / 2, false)];
-                transport
-                    .send(target.peer, 0, &parts, lend)
-                    .is_ok_and(|ticket| !transport.complete(ticket, token))
+                transport.send(target.peer, 0, &parts, lend.then_some(token), |_| {}) == Ok(Sent::Pending)
             }),
-            Step::Put(len) => {
-                self.operate(|transport, at, token| transport.put(at, span(len, false), token).is_ok())
-            }
-            Step::Get(len) => {
-                self.operate(|transport, at, token| transport.get(at, span(len, true), token).is_ok())
-            }
-            Step::FetchAdd => {
-                self.operate(|transport, at, token| transport.atomic(at, Atomic::FetchAdd(1), token).is_ok())
-            }
+            Step::Put(len) => self.request(Operation::Put(span(len, false))),
+            Step::Get(len) => self.request(Operation::Get(span(len, true))),
+            Step::FetchAdd => self.request(Operation::Atomic(Atomic::FetchAdd(1))),
             Step::Deregister(which) => {
                 _ = self.transport.deregister(which.into()).map(|loans| self.transport.recall(loans))
             }
@@ -324,7 +328,9 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
         features: Features { ecn: true, gso: true },
         ..Config::default()
     };
-    let mut transport = Transport::new(config, address(US), &[416 << 10; 2]);
+    let (max_datagram, features, cost) = (MAX_DATAGRAM.into(), config.features, BufferCost::LINUX_SOCKET);
+    let link = Capabilities { max_datagram, features, receive_capacity: 312 << 10, cost };
+    let mut transport = Transport::new(config, address(US), &[link; 2]);
     transport.register(OPEN_REGION, Span { len: 40_000, is_writable: true }, Access::ALL);
     transport.register(READ_ONLY_REGION, Span { len: 40_000, is_writable: false }, Access::GET);
     let (tap, is_pending) = Default::default();

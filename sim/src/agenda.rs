@@ -5,13 +5,13 @@ use std::collections::BinaryHeap;
 
 use seqlane::protocol::time::Nanos;
 
-use crate::fabric::Packet;
+use crate::network::Packet;
 
 pub enum Due {
     /// A packet reaches a port.
     Arrival(usize, Box<Packet>),
     /// A host's process looks for work.
-    Poll(usize),
+    Run(usize),
 }
 
 struct Entry {
@@ -62,7 +62,7 @@ impl Agenda {
         Some(entry.due)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+    pub fn has_packets(&self) -> bool {
+        self.entries.iter().any(|entry| matches!(entry.due, Due::Arrival(..)))
     }
 }

@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rustc_hash::FxHashMap;
+use seqlane::protocol::Failure;
 use seqlane::protocol::time::Nanos;
-use seqlane::protocol::{Failure, Memory};
 
 use crate::memory::Buffer;
 use crate::one_sided::{Operation, Region};

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use seqlane::protocol::time::SECOND;
 
-use crate::net::Link;
+use crate::net::Cable;
 
 /// A lane's data rate in Mbit/s. `s=` is a mask of the first three, and `e=` of the next four.
 const SPEEDS: [(&str, u64); 8] = [
@@ -24,18 +24,18 @@ pub struct LinkOptions {
     lane_speed: u64,
     /// Where there is one, it overrides `lane_speed`.
     extended_speed: Option<u64>,
-    link: Link,
+    link: Cable,
 }
 
 impl Default for LinkOptions {
     /// 4x SDR, as in ibsim.
     fn default() -> Self {
-        LinkOptions { lanes: 4, lane_speed: SPEEDS[0].1, extended_speed: None, link: Link::gigabits(8) }
+        LinkOptions { lanes: 4, lane_speed: SPEEDS[0].1, extended_speed: None, link: Cable::gigabits(8) }
     }
 }
 
 impl LinkOptions {
-    pub fn link(&self) -> Link {
+    pub fn link(&self) -> Cable {
         self.link
     }
 

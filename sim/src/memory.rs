@@ -4,17 +4,10 @@ use std::cell::{Cell, Ref, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
 
-use seqlane::protocol::{Host, Memory};
+use seqlane::protocol::Memory;
 use seqlane::wire::Atomic;
 
 use crate::meter;
-
-pub struct SimHost;
-
-impl Host for SimHost {
-    type Memory = Buffer;
-    type Token = u64;
-}
 
 thread_local! {
     /// Random bytes, of which every payload is a slice, so that making one costs nothing.
@@ -61,6 +54,11 @@ impl Buffer {
         Buffer { lease: lease.into(), ..first }
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        self.lease();
+        &self.snapshot[self.range.clone()]
+    }
+
     pub fn contents(&self) -> Ref<'_, Vec<u8>> {
         self.lease.contents.as_ref().expect("the buffer is writable").borrow()
     }
@@ -78,9 +76,12 @@ impl Buffer {
 }
 
 impl Memory for Buffer {
-    fn bytes(&self) -> &[u8] {
-        self.lease();
-        &self.snapshot[self.range.clone()]
+    fn len(&self) -> usize {
+        self.range.len()
+    }
+
+    fn read(&self, range: Range<usize>) -> &[u8] {
+        &self.bytes()[range]
     }
 
     fn write(&mut self, at: usize, data: &[u8]) {

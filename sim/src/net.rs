@@ -18,7 +18,7 @@ pub struct PortId {
 
 /// One direction of a cable, with the queue that feeds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Link {
+pub struct Cable {
     pub bits_per_second: u64,
     pub delay: Nanos,
     /// A switch discards what does not fit. A host's queue holds the sender back instead.
@@ -29,10 +29,10 @@ pub struct Link {
     pub mtu: u16,
 }
 
-impl Link {
+impl Cable {
     pub const fn gigabits(rate: u64) -> Self {
         let bits_per_second = rate * 1_000_000_000;
-        Link { bits_per_second, delay: MICROSECOND, queue_bytes: 512 << 10, ecn_bytes: None, mtu: 1500 }
+        Cable { bits_per_second, delay: MICROSECOND, queue_bytes: 512 << 10, ecn_bytes: None, mtu: 1500 }
     }
 }
 
@@ -40,7 +40,7 @@ impl Link {
 pub(crate) struct Node {
     pub name: String,
     pub kind: NodeKind,
-    pub ports: Vec<Option<(PortId, Link)>>,
+    pub ports: Vec<Option<(PortId, Cable)>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -54,12 +54,12 @@ impl Net {
         self.nodes.len() - 1
     }
 
-    pub fn connect(&mut self, a: PortId, b: PortId, link: Link) {
+    pub fn connect(&mut self, a: PortId, b: PortId, link: Cable) {
         *self.slot(a) = Some((b, link));
         *self.slot(b) = Some((a, link));
     }
 
-    pub(crate) fn slot(&mut self, at: PortId) -> &mut Option<(PortId, Link)> {
+    pub(crate) fn slot(&mut self, at: PortId) -> &mut Option<(PortId, Cable)> {
         &mut self.nodes[at.node].ports[usize::from(at.port) - 1]
     }
 
@@ -77,7 +77,7 @@ impl Net {
     }
 
     /// The link on which `at` sends, if it has one.
-    pub fn link(&self, at: PortId) -> Option<Link> {
+    pub fn link(&self, at: PortId) -> Option<Cable> {
         let cable = self.nodes.get(at.node)?.ports.get(usize::from(at.port).checked_sub(1)?)?;
         cable.map(|(_, link)| link)
     }
@@ -97,7 +97,7 @@ impl Net {
     }
 
     /// Hosts around one switch for each rail.
-    pub fn star(hosts: u8, rails: u8, link: Link) -> Net {
+    pub fn star(hosts: u8, rails: u8, link: Cable) -> Net {
         let mut net = Net::default();
         for host in 0..hosts {
             net.add_node(format!("host{host}"), NodeKind::Host, rails);
@@ -113,7 +113,7 @@ impl Net {
 
     /// A two-level fat tree with full bisection, of the smallest switches that will do: 2,048 hosts
     /// get 64 leaves and 32 spines of 64 ports. `None` unless there are 2 to [`Net::LARGEST_FAT_TREE`] hosts.
-    pub fn fat_tree(hosts: usize, link: Link) -> Option<Net> {
+    pub fn fat_tree(hosts: usize, link: Cable) -> Option<Net> {
         if !(2..=Self::LARGEST_FAT_TREE).contains(&hosts) {
             return None;
         }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use seqlane::wire::MAX_RAILS;
 
 use crate::link_options::LinkOptions;
-use crate::net::{Link, Net, NodeKind, PortId};
+use crate::net::{Cable, Net, NodeKind, PortId};
 use crate::script::Script;
 use crate::syntax::{self, Cursor, Line, ParseError};
 
@@ -49,7 +49,7 @@ struct End {
     near: PortId,
     far_name: String,
     far_port: u8,
-    link: Link,
+    link: Cable,
 }
 
 #[derive(Default)]

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use seqlane::protocol::{Access, Failure, Memory};
+use seqlane::protocol::{Access, Failure};
 use seqlane::wire::{Atomic, Refusal};
 
 use crate::memory::{self, Buffer};

@@ -1,378 +1,300 @@
-//! One host's process: a transport, the sockets that feed it, and a processor that takes time.
+//! One host's process: the engine that ships, and when its application and its background thread run.
+//!
+//! An application that waits polls without pause. Only the polls that can find something are simulated.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use seqlane::protocol::time::{MICROSECOND, NEVER, Nanos, SECOND};
-use seqlane::protocol::{Arrival, Config, Event, Features, Handling, Outlet, PathPolicy, Peer, Transport};
-use seqlane::wire::{Address, RailAddress, RailName};
+use seqlane::engine::{Background, Closing, Engine, Settings, Sleep, Upcall};
+use seqlane::link::Link;
+use seqlane::protocol::time::{NEVER, Nanos};
+use seqlane::protocol::{Peer, Transport};
+use seqlane::wire::{Address, RailAddress};
 
 use crate::agenda::Due;
-use crate::fabric::{Fabric, IP_HEADERS, Packet};
 use crate::ledger::{Ending, Ledger};
-use crate::memory::SimHost;
+use crate::machine::{Machine, Simulated};
 use crate::meter::{self, Usage};
+use crate::network::Packet;
+use crate::socket::Socket;
 
-const MERGING_TIME: Nanos = 10 * MICROSECOND;
-const READS_IN_A_POLL: usize = 64;
-const TRANSMITS_IN_A_POLL: usize = 4;
 /// So many polls in a row that want to run at once and do nothing are a spin.
 const MOST_IDLE_POLLS: u32 = 10_000;
-const UDP_PORT: u16 = 7000;
-
-/// How every host is set up.
-#[derive(Clone, Copy, Debug)]
-pub struct HostSpec {
-    pub peer_timeout: Option<Nanos>,
-    /// With this a run never comes to rest.
-    pub keep_alive: Option<Nanos>,
-    pub keeps_silent_peers: bool,
-    pub path_policy: PathPolicy,
-    pub checksum: bool,
-    /// As the kernel reports it, which is twice what was asked for.
-    pub socket_buffer: usize,
-    /// The processor time that one packet takes.
-    pub receive_cost: Nanos,
-    pub send_cost: Nanos,
-    /// A waiting process notices a packet after one to two of these.
-    pub wake_time: Nanos,
-    /// What the engine would tell the protocol of its waits for a core.
-    pub scheduling_delay: Nanos,
-}
-
-impl Default for HostSpec {
-    fn default() -> Self {
-        HostSpec {
-            peer_timeout: Some(10 * SECOND),
-            keep_alive: None,
-            keeps_silent_peers: false,
-            path_policy: PathPolicy::Adaptive,
-            checksum: false,
-            socket_buffer: 416 << 10,
-            receive_cost: 300,
-            send_cost: 250,
-            wake_time: MICROSECOND,
-            scheduling_delay: 0,
-        }
-    }
-}
-
-/// A UDP socket's receive queue, with Linux's accounting.
-#[derive(Default)]
-struct Socket {
-    queue: VecDeque<(Nanos, Box<Packet>)>,
-    charged: usize,
-    /// Read, but not yet given back.
-    spent: usize,
-}
-
-/// The `truesize` of a datagram's socket buffer.
-fn true_size(packet: &Packet) -> usize {
-    let linear = packet.bytes.len() + 384;
-    256 + if linear <= 2048 { linear.next_power_of_two() } else { linear }
-}
-
-impl Socket {
-    fn read(&mut self, capacity: usize) -> Option<(Nanos, Box<Packet>)> {
-        let (at, packet) = self.queue.pop_front()?;
-        self.spent += true_size(&packet);
-        if self.spent >= capacity / 4 || self.queue.is_empty() {
-            self.charged -= std::mem::take(&mut self.spent);
-        }
-        Some((at, packet))
-    }
-
-    /// Appends to `first`, which came `at`, what the kernel's receive offload would. Returns the number of
-    /// packets in it, at most `most`.
-    fn merge(
-        &mut self,
-        (at, first): (Nanos, &mut Packet),
-        most: usize,
-        capacity: usize,
-        fabric: &mut Fabric,
-    ) -> usize {
-        let (size, flow, mut merged) = (first.bytes.len(), (first.from, first.is_marked), 1);
-        let follows = |(next_at, next): &(Nanos, Box<Packet>)| {
-            (next.from, next.is_marked) == flow && next.bytes.len() <= size && *next_at < at + MERGING_TIME
-        };
-        while merged < most
-            && first.bytes.len() == merged * size
-            && self.queue.front().is_some_and(follows)
-            && let Some((_, next)) = self.read(capacity)
-        {
-            meter::exempt(|| first.bytes.extend_from_slice(&next.bytes));
-            fabric.recycle(next);
-            merged += 1;
-        }
-        merged
-    }
-}
+const UNPOISONED: &str = "a panic ends the run";
 
 pub struct Process {
     pub host: usize,
-    pub spec: HostSpec,
-    /// The fabric's port for each rail.
-    pub ports: Vec<usize>,
+    pub address: Address,
+    pub machine: Rc<Machine>,
     pub heap: Usage,
     pub peak_heap: isize,
     pub socket_drops: u64,
-    pub warnings: Vec<String>,
     pub paused_until: Nanos,
-    /// The handlers take no fragment before this.
-    pub stalled_until: Nanos,
-    /// When a close that has begun gives up.
-    pub close_by: Nanos,
-    pub has_exited: bool,
+    /// Until then the application makes no progress calls, and the background thread stands in.
+    pub computes_until: Nanos,
     /// The time of its live entry in the agenda.
-    pub poll_at: Nanos,
-    transport: Transport<SimHost>,
-    sockets: Vec<Socket>,
-    unhandled: VecDeque<(Peer, Vec<u8>)>,
-    /// The processor's own clock, which runs ahead of the world's while it works.
-    clock: Nanos,
+    pub run_at: Nanos,
+    engine: Engine<Simulated>,
+    thread: Background,
+    sleep: Sleep,
+    closing: Option<Closing>,
+    /// When its core is free of all that run on it.
+    core_free_at: Rc<Cell<Nanos>>,
+    /// Since when it has had a reason to run.
+    runnable_since: Nanos,
+    /// The world's time at the application's last poll.
+    polled_at: Nanos,
+    /// That poll did nothing, and the application has made no call since.
+    is_quiet: bool,
     idle_polls: u32,
 }
 
-/// The outlet through which a process sends.
-pub struct Nic<'a> {
-    fabric: &'a mut Fabric,
-    ports: &'a [usize],
-    pub clock: Nanos,
-    send_cost: Nanos,
-    posted: usize,
-    run_bytes: Option<Rc<Cell<usize>>>,
-}
-
-impl Outlet for Nic<'_> {
-    fn resolve(&mut self, _: usize, remote: &RailName) -> Option<u64> {
-        let RailName::Socket(SocketAddr::V4(socket)) = remote else { return None };
-        let [_, rail, high, low] = socket.ip().octets();
-        let node = usize::from(u16::from_be_bytes([high, low]));
-        Some(*self.fabric.node_ports.get(node)?.get(usize::from(rail))? as u64)
-    }
-
-    fn room(&mut self, rail: usize) -> usize {
-        self.fabric.ports[self.ports[rail]].room(self.clock)
-    }
-
-    fn post(&mut self, rail: usize, route: u64, handling: Handling, head: &[u8], body: &[&[u8]]) {
-        (self.clock, self.posted) = (self.clock + self.send_cost, self.posted + 1);
-        meter::exempt(|| {
-            let parts = std::iter::once(head).chain(body.iter().copied());
-            let mut packet = self.fabric.packet(self.ports[rail], route as usize, parts);
-            let run = self.run_bytes.take().filter(|_| handling.joins_run).unwrap_or_default();
-            run.set(run.get() + packet.bytes.len());
-            (packet.is_ect, packet.run_bytes, self.run_bytes) = (handling.is_ect, run.clone(), Some(run));
-            self.fabric.inject(packet, self.clock);
-        });
-    }
-}
-
 impl Process {
-    pub fn new(host: usize, node: usize, name: &str, spec: HostSpec, fabric: &mut Fabric) -> Self {
-        let ports = fabric.node_ports[node].clone();
-        let [high, low] = (node as u16).to_be_bytes();
-        let rail = |(link, &port): (u8, &usize)| RailAddress {
+    pub fn new(host: usize, name: &str, machine: Machine, core_free_at: Rc<Cell<Nanos>>) -> Self {
+        let (spec, machine) = (machine.spec, Rc::new(machine));
+        let links: Vec<_> = (0..machine.ports.len()).map(|rail| Socket::new(machine.clone(), rail)).collect();
+        let rail = |(link, socket): (u8, &Socket)| RailAddress {
             link,
-            max_datagram: fabric.ports[port].link.mtu - IP_HEADERS,
-            name: RailName::Socket((Ipv4Addr::new(10, link, high, low), UDP_PORT).into()),
+            max_datagram: socket.capabilities().max_datagram as u16,
+            name: socket.name(),
         };
         let address = Address {
-            rails: (0..).zip(&ports).map(rail).collect(),
-            key: fabric.rng.u64(1..),
+            rails: (0..).zip(&links).map(rail).collect(),
+            key: machine.network.borrow_mut().rng.u64(1..),
             host: host as u64,
             rank: host as u32,
             checksum: spec.checksum,
             label: format!("rank {host} on {name:.20}"),
         };
-        let config = Config {
-            peer_timeout: spec.peer_timeout,
-            keep_alive: spec.keep_alive,
-            features: Features { ecn: true, gso: true },
-            keeps_silent_peers: spec.keeps_silent_peers,
+        let settings = Settings {
+            peer_timeout: Duration::from_nanos(spec.peer_timeout.unwrap_or(0)),
+            close_timeout: Duration::from_nanos(spec.close_timeout),
             path_policy: spec.path_policy,
+            ..Settings::default()
         };
-        let mut transport = Transport::new(config, address, &vec![spec.socket_buffer; ports.len()]);
-        transport.set_scheduling_delay(spec.scheduling_delay, 0);
+        let platform = Simulated(machine.clone());
         Process {
-            transport,
-            sockets: ports.iter().map(|_| Socket::default()).collect(),
+            engine: Engine::new(platform, links, address.clone(), &settings, spec.keeps_silent_peers),
             host,
-            spec,
-            ports,
+            address,
+            machine,
             heap: Usage::default(),
             peak_heap: 0,
             socket_drops: 0,
-            warnings: Vec::new(),
             paused_until: 0,
-            stalled_until: 0,
-            close_by: NEVER,
-            has_exited: false,
-            poll_at: NEVER,
-            unhandled: VecDeque::new(),
-            clock: 0,
+            computes_until: 0,
+            run_at: NEVER,
+            thread: Background::default(),
+            sleep: Sleep::OnLinks(0),
+            closing: None,
+            core_free_at,
+            runnable_since: NEVER,
+            polled_at: 0,
+            is_quiet: true,
             idle_polls: 0,
         }
     }
 
-    pub fn address(&self) -> &Address {
-        self.transport.address()
+    fn now(&self) -> Nanos {
+        self.machine.network.borrow().agenda.now
     }
 
-    /// The way into the transport, which keeps account of its memory.
-    pub fn call<T>(&mut self, work: impl FnOnce(&mut Transport<SimHost>) -> T) -> T {
-        let result = meter::measure(&mut self.heap, || work(&mut self.transport));
+    /// The earliest time at which it can do anything.
+    fn ready_at(&self) -> Nanos {
+        self.now().max(self.machine.clock.get()).max(self.paused_until).max(self.core_free_at.get())
+    }
+
+    pub fn inspect<T>(&self, look: impl FnOnce(&Transport<Simulated>) -> T) -> T {
+        self.engine.inspect(look).expect(UNPOISONED)
+    }
+
+    /// The way into the engine, which keeps account of its time and its memory. What a paused process is
+    /// told to do, it does when it wakes.
+    pub fn call<T>(&mut self, work: impl FnOnce(&Engine<Simulated>) -> T) -> T {
+        let began = self.ready_at();
+        self.machine.clock.set(began);
+        let result = meter::measure(&mut self.heap, || work(&self.engine));
         self.peak_heap = self.peak_heap.max(self.heap.bytes);
+        if began == self.now().max(self.core_free_at.get()) {
+            self.core_free_at.set(self.machine.clock.get());
+        }
         result
     }
 
-    /// Like `call`, for work that sends. Returns the number of packets.
-    pub fn transmit(
-        &mut self,
-        fabric: &mut Fabric,
-        work: impl FnOnce(&mut Transport<SimHost>, &mut Nic),
-    ) -> usize {
-        let clock = self.clock.max(fabric.agenda.now);
-        let mut nic = Nic {
-            fabric,
-            ports: &self.ports,
-            clock,
-            send_cost: self.spec.send_cost,
-            posted: 0,
-            run_bytes: None,
-        };
-        meter::measure(&mut self.heap, || work(&mut self.transport, &mut nic));
-        meter::exempt(|| nic.run_bytes = None);
-        self.clock = nic.clock;
-        nic.posted
+    /// The application turns from waiting to something else. It has polled until now, and will again soon.
+    pub fn stop_waiting(&mut self, ledger: &mut Ledger, hosts: &FxHashMap<Peer, usize>) {
+        let now = self.now();
+        if self.polled_at < now && self.ready_at() == now && now >= self.computes_until {
+            self.run(ledger, hosts);
+        }
+        self.is_quiet = false;
+        self.wake(now);
     }
 
-    /// Makes sure of a poll at `at`, or as soon after as the process can run.
-    pub fn wake(&mut self, at: Nanos, fabric: &mut Fabric) {
-        let at = at.max(self.clock).max(self.paused_until).max(fabric.agenda.now);
-        if at < self.poll_at && !self.has_exited {
-            self.poll_at = at;
-            fabric.agenda.add(at, Due::Poll(self.host));
+    /// Makes sure that it runs at `at`, or as soon after as it can.
+    fn wake(&mut self, at: Nanos) {
+        self.runnable_since = self.runnable_since.min(at.max(self.now()).max(self.paused_until));
+        let at = at.max(self.ready_at());
+        if at < self.run_at && !self.machine.has_exited.get() {
+            self.run_at = at;
+            self.machine.network.borrow_mut().agenda.add(at, Due::Run(self.host));
         }
     }
 
-    pub fn deliver(&mut self, rail: usize, packet: Box<Packet>, fabric: &mut Fabric) {
-        let (socket, now) = (&mut self.sockets[rail], fabric.agenda.now);
-        if self.has_exited {
-            fabric.recycle(packet);
-        } else if socket.charged > self.spec.socket_buffer {
+    pub fn deliver(&mut self, rail: usize, packet: Box<Packet>) {
+        let (machine, now) = (&self.machine, self.now());
+        let mut network = machine.network.borrow_mut();
+        if machine.has_exited.get() {
+            return network.recycle(packet);
+        }
+        if let Err(packet) = machine.queues[rail].borrow_mut().push(packet, now) {
             self.socket_drops += 1;
-            fabric.discard(self.ports[rail], packet);
-        } else {
-            socket.charged += true_size(&packet);
-            socket.queue.push_back((now, packet));
-            let delay = fabric.rng.u64(self.spec.wake_time..=2 * self.spec.wake_time);
-            self.wake(now + delay, fabric);
+            return network.discard(machine.ports[rail], packet);
         }
+        let delay = network.rng.u64(machine.spec.wake_time..=2 * machine.spec.wake_time);
+        drop(network);
+        self.wake(now + delay);
     }
 
-    /// One turn of the loop that the engine runs. `hosts` finds a peer's host.
-    pub fn poll(&mut self, fabric: &mut Fabric, ledger: &mut Ledger, hosts: &FxHashMap<Peer, usize>) {
-        self.poll_at = NEVER;
-        let now = fabric.agenda.now;
-        if self.has_exited || now < self.clock.max(self.paused_until) {
-            return self.wake(now, fabric);
+    /// One turn on the processor. `hosts` finds a peer's host.
+    pub fn run(&mut self, ledger: &mut Ledger, hosts: &FxHashMap<Peer, usize>) {
+        self.run_at = NEVER;
+        let (now, spec) = (self.now(), self.machine.spec);
+        if self.machine.has_exited.get() || now < self.ready_at() {
+            return self.wake(now);
         }
-        self.clock = now;
-        let read = self.read(fabric);
-        let now = self.clock;
-        self.call(|transport| transport.on_timers(now));
-        self.handle_events(ledger, hosts);
-        let posted = self.transmit(fabric, |transport, nic| {
-            (0..TRANSMITS_IN_A_POLL).for_each(|_| transport.transmit(nic.clock, nic));
-        });
-        if self.close_by != NEVER && (self.transport.is_closed() || now >= self.close_by) {
-            if !self.call(Transport::finish_close) {
-                ledger.excused.insert(self.host);
-            }
-            self.has_exited = true;
-        }
-        self.handle_events(ledger, hosts);
+        let waited = now.saturating_sub(std::mem::replace(&mut self.runnable_since, NEVER)) + spec.wake_time;
+        let shares_core = spec.hosts_per_core > 1;
+        self.machine.waited_for_core.set(shares_core.then_some(waited));
 
-        let next = self.next_poll(posted > 0, fabric);
-        self.idle_polls = if read + posted == 0 && next <= now { self.idle_polls + 1 } else { 0 };
+        let packets = self.machine.packets.get();
+        let next = if now < self.computes_until {
+            self.run_thread().min(self.computes_until)
+        } else {
+            self.run_application(ledger, hosts)
+        };
+        let is_idle = self.machine.packets.get() == packets && next <= now;
+        self.idle_polls = if is_idle { self.idle_polls + 1 } else { 0 };
         if self.idle_polls > MOST_IDLE_POLLS {
             return ledger.violate(format!("host {} spins at {now} ns", self.host));
         }
-        self.wake(next, fabric);
+        self.wake(if shares_core { next.max(self.machine.clock.get() + spec.wake_time) } else { next });
     }
 
-    fn read(&mut self, fabric: &mut Fabric) -> usize {
-        let mut count = 0;
-        for rail in 0..self.sockets.len() {
-            let most = count + READS_IN_A_POLL;
-            while count < most
-                && let Some((at, mut first)) = self.sockets[rail].read(self.spec.socket_buffer)
-            {
-                let merged =
-                    self.sockets[rail].merge((at, &mut first), most - count, self.spec.socket_buffer, fabric);
-                (self.clock, count) = (self.clock + merged as Nanos * self.spec.receive_cost, count + merged);
-                let (arrival, now) = (Arrival { rail, at, congested: first.is_marked }, self.clock);
-                self.call(|transport| transport.receive(&first.bytes, arrival, now));
-                fabric.recycle(first);
-            }
+    /// When the background thread's sleep ends.
+    fn thread_wakes_at(&self) -> Nanos {
+        match self.sleep {
+            _ if self.machine.is_thread_woken.get() => 0,
+            Sleep::UntilWatchdog => self.machine.watchdog_at.get(),
+            Sleep::OnLinks(_) if self.machine.has_unread() => 0,
+            Sleep::OnLinks(deadline) => deadline,
         }
-        count
     }
 
-    fn handle_events(&mut self, ledger: &mut Ledger, hosts: &FxHashMap<Peer, usize>) {
-        let (host, at) = (self.host, self.clock);
-        while let Some(event) = self.transport.events().pop_front() {
-            match event {
-                Event::Fragment { peer, tag, data } => {
-                    ledger.delivered(hosts[&peer], host, tag, &data, at);
-                    self.unhandled.push_back((peer, data));
-                }
-                Event::Bundle { peer, mut bundle } => {
-                    while let Some((tag, data)) = bundle.next_fragment() {
-                        ledger.delivered(hosts[&peer], host, tag, data, at);
-                    }
-                    self.unhandled.push_back((peer, bundle.into_buffer()));
-                }
-                Event::Completed { token, result } => ledger.completed(token, result),
-                Event::Silent { .. } => {}
-                Event::PeerEnded { peer, failure, report } => {
-                    ledger.ended(Ending {
-                        host,
-                        peer: hosts[&peer],
-                        at,
-                        failure,
-                        report: report.to_string(),
-                    });
-                    self.call(|_| drop(report));
-                }
-            }
+    fn run_thread(&mut self) -> Nanos {
+        if self.thread_wakes_at() <= self.now() {
+            self.step_thread();
         }
-        while at >= self.stalled_until
-            && let Some((peer, data)) = self.unhandled.pop_front()
-        {
-            self.call(|transport| transport.release(peer, data));
-        }
-        self.warnings.extend_from_slice(self.transport.warnings());
-        self.call(|transport| transport.warnings().clear());
+        self.thread_wakes_at()
     }
 
-    fn next_poll(&self, has_posted: bool, fabric: &Fabric) -> Nanos {
-        if self.sockets.iter().any(|socket| !socket.queue.is_empty()) {
-            return self.clock;
+    fn step_thread(&mut self) {
+        self.machine.is_thread_woken.set(false);
+        let mut thread = std::mem::take(&mut self.thread);
+        self.sleep = self.call(|engine| thread.step(engine));
+        self.thread = thread;
+    }
+
+    /// Returns when a poll could next find something, if no packet comes first.
+    fn run_application(&mut self, ledger: &mut Ledger, hosts: &FxHashMap<Peer, usize>) -> Nanos {
+        self.polled_at = self.now();
+        if let Some(closing) = self.closing.take() {
+            return self.drain(closing, ledger, hosts);
         }
-        let mut next = self.transport.next_deadline().min(self.close_by);
-        if !self.unhandled.is_empty() {
-            next = next.min(self.stalled_until);
+        let (packets, upcall) = (self.machine.packets.get(), self.upcalls(ledger, hosts));
+        let upcalls = self.call(|engine| engine.progress(upcall)).expect(UNPOISONED);
+        if self.sleep != Sleep::UntilWatchdog {
+            self.step_thread();
         }
-        if self.transport.wants_to_transmit() {
-            let ports = self.ports.iter().map(|&port| &fabric.ports[port]);
-            let full = ports.filter(|port| !has_posted && port.room(self.clock) == 0);
-            next = next.min(full.map(|port| port.roomy_at()).min().unwrap_or(self.clock));
+        self.is_quiet = upcalls == 0 && self.machine.packets.get() == packets;
+        let clock = self.machine.clock.get();
+        if !self.is_quiet {
+            return clock;
         }
-        next
+        // The engine reads a quiet rail only now and then.
+        let mut next = if self.machine.has_unread() { clock + self.machine.spec.wake_time } else { NEVER };
+        if self.inspect(Transport::wants_to_transmit) {
+            let network = self.machine.network.borrow();
+            let full = self
+                .machine
+                .ports
+                .iter()
+                .map(|&port| &network.ports[port])
+                .filter(|port| port.room(clock) == 0);
+            next = next.min(full.map(|port| port.roomy_at()).min().unwrap_or(clock));
+        }
+        next.min(self.inspect(Transport::next_deadline))
+    }
+
+    fn upcalls<'a>(
+        &self,
+        ledger: &'a mut Ledger,
+        hosts: &'a FxHashMap<Peer, usize>,
+    ) -> impl FnMut(Upcall<'_, u64>) + use<'a> {
+        let (host, machine) = (self.host, self.machine.clone());
+        move |upcall| {
+            let at = machine.clock.get();
+            meter::exempt(|| match upcall {
+                Upcall::Fragment { peer, tag, data } => ledger.delivered(hosts[&peer], host, tag, data, at),
+                Upcall::Completed { token, result } => ledger.completed(token, result),
+                Upcall::PeerEnded { peer, failure, report } => {
+                    ledger.ended(Ending { host, peer: hosts[&peer], at, failure, report: report.into() })
+                }
+                Upcall::Silent { .. } => {}
+            })
+        }
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.closing.is_some()
+    }
+
+    pub fn begin_close(&mut self) {
+        if self.closing.is_none() && !self.machine.has_exited.get() {
+            self.computes_until = 0;
+            self.closing = Some(self.call(Engine::begin_close).expect(UNPOISONED));
+            self.wake(0);
+        }
+    }
+
+    fn drain(&mut self, closing: Closing, ledger: &mut Ledger, hosts: &FxHashMap<Peer, usize>) -> Nanos {
+        let mut upcall = self.upcalls(ledger, hosts);
+        if let Some(again_at) = self.call(|engine| engine.drain(&closing, &mut upcall)).expect(UNPOISONED) {
+            self.closing = Some(closing);
+            let unread_at = self.machine.clock.get() + self.machine.spec.wake_time;
+            return if self.machine.has_unread() { again_at.min(unread_at) } else { again_at };
+        }
+        if self.call(|engine| engine.end_close(closing, upcall)).is_err() {
+            ledger.excused.insert(self.host);
+        }
+        self.machine.has_exited.set(true);
+        NEVER
+    }
+
+    /// What the engine had acknowledged counts as having arrived.
+    pub fn kill(&mut self, ledger: &mut Ledger, hosts: &FxHashMap<Peer, usize>) {
+        if !self.machine.has_exited.replace(true) {
+            let mut upcall = self.upcalls(ledger, hosts);
+            while self.call(|engine| engine.progress(&mut upcall)).expect(UNPOISONED) > 0 {}
+        }
+    }
+
+    /// It has nothing left to do but keep-alives.
+    pub fn is_idle(&self) -> bool {
+        let is_waiting = self.closing.is_none() && self.now() >= self.computes_until.max(self.paused_until);
+        self.machine.has_exited.get()
+            || (is_waiting && self.is_quiet && !self.machine.has_unread() && self.inspect(Transport::is_idle))
     }
 }

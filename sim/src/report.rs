@@ -8,8 +8,8 @@ use bytesize::ByteSize;
 use seqlane::protocol::time::Nanos;
 use serde::Serialize;
 
-use crate::fabric::PortCounters;
 use crate::net::Net;
+use crate::network::PortCounters;
 use crate::world::World;
 
 /// People see no more than this of any list.
@@ -76,7 +76,7 @@ impl Latency {
 impl Report {
     pub(crate) fn new(
         net: &Net,
-        world: &mut World,
+        world: &World,
         seed: u64,
         start: Nanos,
         messages: usize,
@@ -110,7 +110,7 @@ impl Report {
                     counters,
                 })
                 .collect(),
-            warnings: (0..world.hosts()).flat_map(|host| world.warnings(host)).cloned().collect(),
+            warnings: (0..world.hosts()).flat_map(|host| world.warnings(host)).collect(),
             failures: world.endings().iter().map(|ending| ending.report.clone()).collect(),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use crate::fabric::Port;
+use crate::network::Port;
 
 /// For each switch, its ports that lead one step nearer to some other switch.
 type Table = FxHashMap<usize, Vec<usize>>;

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use seqlane::protocol::time::{Nanos, SECOND};
 
 use crate::ledger::{Delivery, Violation};
+use crate::machine::HostSpec;
 use crate::net::Net;
-use crate::process::HostSpec;
 use crate::report::Report;
 use crate::script::Script;
 use crate::world::{Mode, World};
@@ -168,7 +168,7 @@ pub fn simulate(
         world.settle(LONGEST_RUN)?;
     }
     world.verdict_so_far()?;
-    Ok(Report::new(net, &mut world, seed, start, total, busiest))
+    Ok(Report::new(net, &world, seed, start, total, busiest))
 }
 
 /// The host with the most peers, and their number.

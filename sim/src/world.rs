@@ -1,20 +1,27 @@
-//! A whole simulation: the fabric, a process on each host, and the ledger that judges them.
+//! A whole simulation: the network, a process on each host, and the ledger that judges them.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use seqlane::protocol::time::{NEVER, Nanos, SECOND};
-use seqlane::protocol::{Access, Counters, Failure, Memory, Peer, Target, Transport};
+use seqlane::engine::{Error, Urgency};
+use seqlane::protocol::time::{MILLISECOND, Nanos, SECOND};
+use seqlane::protocol::{Access, Counters, Failure, Memory, Peer, Sent, Target};
 use seqlane::wire::Address;
 
 use crate::agenda::Due;
-use crate::fabric::{Fabric, Faults, PortCounters};
 use crate::ledger::{Delivery, Ending, Ledger, Unfinished, Violation};
+use crate::machine::{HostSpec, Machine};
 use crate::memory::Buffer;
 use crate::net::{Net, PortId};
+use crate::network::{Faults, Network, PortCounters};
 use crate::one_sided::{Operation, Region};
-use crate::process::{HostSpec, Process};
+use crate::process::Process;
 
 /// The protocol must not count on its clock's origin, so the world's is not 0.
 const START: Nanos = 1000 * SECOND;
+/// By then an idle host has given back its spare memory.
+const SHRINKING_TIME: Nanos = 1100 * MILLISECOND;
 
 /// How a send hands over its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +34,7 @@ pub enum Mode {
 
 /// Hosts are numbered by rank, and a host's rails by the order of its linked ports, both from 0.
 pub struct World {
-    fabric: Fabric,
+    network: Rc<RefCell<Network>>,
     processes: Vec<Process>,
     hosts: FxHashMap<Peer, usize>,
     ledger: Ledger,
@@ -35,34 +42,38 @@ pub struct World {
 
 impl World {
     pub fn new(net: &Net, spec: HostSpec, seed: u64) -> Self {
-        let mut fabric = Fabric::new(net, seed);
-        fabric.agenda.now = START;
-        let start =
-            |(host, node): (usize, usize)| Process::new(host, node, &net.nodes[node].name, spec, &mut fabric);
+        let network = Rc::new(RefCell::new(Network::new(net, seed)));
+        network.borrow_mut().agenda.now = START;
+        let cores: Vec<Rc<Cell<Nanos>>> = (0..net.hosts()).map(|_| Rc::default()).collect();
+        let start = |(host, node): (usize, usize)| {
+            let (machine, core) =
+                (Machine::new(node, spec, network.clone()), &cores[host / spec.hosts_per_core]);
+            Process::new(host, &net.nodes[node].name, machine, core.clone())
+        };
         let processes: Vec<_> = net.host_nodes().enumerate().map(start).collect();
-        let hosts = processes.iter().map(|process| (Peer(process.address().key), process.host)).collect();
-        World { fabric, processes, hosts, ledger: Ledger::default() }
+        let hosts = processes.iter().map(|process| (Peer(process.address.key), process.host)).collect();
+        World { network, processes, hosts, ledger: Ledger::default() }
     }
 
     pub fn now(&self) -> Nanos {
-        self.fabric.agenda.now
+        self.network.borrow().agenda.now
     }
 
     /// Lets the next thing happen. Returns false if nothing is due by `limit`, or the promise is broken.
     pub fn step(&mut self, limit: Nanos) -> bool {
-        match self.fabric.agenda.next(limit) {
-            Some(Due::Arrival(port, packet)) => {
-                if let Some(packet) = self.fabric.arrive(port, packet)
-                    && let Some((host, rail)) = self.fabric.ports[port].rail
-                {
-                    self.processes[host].deliver(rail, packet, &mut self.fabric);
+        let Some(due) = self.network.borrow_mut().agenda.next(limit) else { return false };
+        match due {
+            Due::Arrival(port, packet) => {
+                let arrived = self.network.borrow_mut().arrive(port, packet);
+                let rail = self.network.borrow().ports[port].rail;
+                if let Some((packet, (host, rail))) = arrived.zip(rail) {
+                    self.processes[host].deliver(rail, packet);
                 }
             }
-            Some(Due::Poll(host)) if self.processes[host].poll_at == self.now() => {
-                self.processes[host].poll(&mut self.fabric, &mut self.ledger, &self.hosts);
+            Due::Run(host) if self.processes[host].run_at == self.now() => {
+                self.processes[host].run(&mut self.ledger, &self.hosts);
             }
-            Some(Due::Poll(_)) => {}
-            None => return false,
+            Due::Run(_) => {}
         }
         self.ledger.violation.is_none()
     }
@@ -71,7 +82,7 @@ impl World {
         let limit = self.now() + duration;
         while self.step(limit) {}
         if self.ledger.violation.is_none() {
-            self.fabric.agenda.now = limit;
+            self.network.borrow_mut().agenda.now = limit;
         }
     }
 
@@ -82,14 +93,26 @@ impl World {
         self.deliveries().len() >= count
     }
 
-    /// Runs until nothing more is due, which must be within `patience`, and checks the promise.
+    /// Runs until only keep-alives are left, which must be within `patience`, and checks the promise.
     pub fn settle(&mut self, patience: Nanos) -> Result<(), Violation> {
         let limit = self.now() + patience;
-        while self.step(limit) {}
-        if !self.fabric.agenda.is_empty() {
+        self.run_until_idle(limit);
+        self.run_for(SHRINKING_TIME);
+        if !self.run_until_idle(limit) {
             self.ledger.violate(format!("the hosts are still busy after {} s", patience / SECOND));
         }
         self.ledger.audit()
+    }
+
+    fn run_until_idle(&mut self, limit: Nanos) -> bool {
+        let began = self.now();
+        while !self.processes.iter().all(Process::is_idle) || self.network.borrow().agenda.has_packets() {
+            if self.now() >= limit || self.ledger.violation.is_some() {
+                return false;
+            }
+            self.run_for(((self.now() - began) / 16).clamp(MILLISECOND, SECOND));
+        }
+        true
     }
 
     /// The part of the promise that can be judged before the end.
@@ -98,45 +121,50 @@ impl World {
     }
 }
 
+/// The engine refuses what the simulator asks of it only because of a peer.
+fn failure(error: Error) -> Failure {
+    match error {
+        Error::Failure(failure) => failure,
+        other => panic!("the engine refused a call: {other}"),
+    }
+}
+
 /// What applications do.
 impl World {
-    /// Adds `to` as a peer of `from` if it is not one, and sees that `from` polls soon.
+    /// Readies `from` for a call, and adds `to` as its peer if it is not one.
     fn peer(&mut self, from: usize, to: usize) -> Result<Peer, Failure> {
         let peer = Peer(self.address(to).key);
-        if self.processes[from].has_exited {
+        self.processes[from].stop_waiting(&mut self.ledger, &self.hosts);
+        if self.exit_status(from).is_some() {
             return Err(Failure::Cancelled);
         }
-        self.processes[from].wake(0, &mut self.fabric);
-        if self.processes[from].call(|transport| transport.backlog(peer)).err() != Some(Failure::UnknownPeer)
+        if self.processes[from].inspect(|transport| transport.backlog(peer)).err()
+            != Some(Failure::UnknownPeer)
         {
             return Ok(peer);
         }
         let address = self.address(to).to_bytes();
-        self.processes[from]
-            .call(|transport| transport.add_peer(Address::parse(&address).expect("it is our own")))
+        self.processes[from].call(|engine| engine.add_peer(&address)).map_err(failure)
     }
 
+    /// Sends that a host makes at one instant are a burst.
     pub fn send(&mut self, from: usize, to: usize, len: usize, mode: Mode) -> Result<(), Failure> {
         let (peer, serial, now) = (self.peer(from, to)?, self.ledger.next_serial(), self.now());
-        let (process, memory) = (&mut self.processes[from], Buffer::payload(serial, len));
+        let (memory, tag) = (Buffer::payload(serial, len), serial as u8);
         // A header and a body, as MPI sends them.
         let parts = [0..len.min(14), len.min(14)..len].map(|range| memory.view(range));
-        let tag = serial as u8;
-        let has_joined = mode == Mode::Queued
-            && process.call(|transport| transport.join_burst(peer, tag, &parts, &mut Some(serial)));
-        let queue = |transport: &mut Transport<_>| transport.send(peer, tag, &parts, mode != Mode::Copied);
-        let ticket = (!has_joined).then(|| process.call(queue)).transpose()?;
+        let urgency = if mode == Mode::Queued { Urgency::More } else { Urgency::Normal };
+        let sent = self.processes[from].call(|engine| {
+            match (mode == Mode::Copied).then(|| engine.send_copy(peer, tag, &parts, urgency)) {
+                None | Some(Err(Error::Again)) => engine.send(peer, tag, &parts, urgency, serial),
+                Some(copied) => copied.map(|()| Sent::Complete),
+            }
+        });
+        let sent = sent.map_err(failure)?;
         drop(parts);
-        if mode != Mode::Queued && now >= process.paused_until {
-            process
-                .transmit(&mut self.fabric, |transport, nic| _ = transport.transmit_to(peer, nic.clock, nic));
-        }
-        if mode == Mode::Copied {
-            memory.poison();
-        }
         self.ledger.sent(from, to, serial, len, now);
         self.ledger.unfinished.insert(serial, Unfinished { from, to, memory, operation: None });
-        if ticket.is_some_and(|ticket| process.call(|transport| transport.complete(ticket, serial))) {
+        if sent == Sent::Complete {
             self.ledger.completed(serial, Ok(0));
         }
         Ok(())
@@ -144,16 +172,19 @@ impl World {
 
     /// Registers `len` bytes at `target`, for `origin` alone to use. Returns the region's key.
     pub fn register(&mut self, origin: usize, target: usize, len: usize, access: Access) -> u64 {
-        let (key, memory) = (self.fabric.rng.u64(..), Buffer::writable(self.ledger.next_serial(), len));
-        assert!(self.processes[target].call(|transport| transport.register(key, memory.clone(), access)));
+        let memory = Buffer::writable(self.ledger.next_serial(), len);
+        let key = self.processes[target].call(|engine| engine.register(memory.clone(), access));
+        let key = key.expect("nothing refuses a region");
         self.ledger.regions.insert(key, Region::new(origin, target, memory, access));
         key
     }
 
+    /// Waits for no get, as when they have stalled.
     pub fn deregister(&mut self, key: u64) {
         let region = self.ledger.regions.get_mut(&key).expect("the key came from `register`");
-        let was_registered = self.processes[region.target]
-            .call(|transport| transport.deregister(key).map(|loans| transport.recall(loans)).is_some());
+        let was_registered = self.processes[region.target].call(|engine| {
+            engine.begin_deregistration(key).and_then(|begun| engine.end_deregistration(begun)).is_ok()
+        });
         if was_registered != std::mem::take(&mut region.is_registered) || !region.memory.poison() {
             self.ledger.violate("a region outlived its deregistration".into());
         }
@@ -168,43 +199,41 @@ impl World {
             Operation::Atomic { .. } => Buffer::payload(serial, 0),
         };
         let target = |offset| Target { peer, key, offset };
-        self.processes[from].call(|transport| match operation {
-            Operation::Put { offset, .. } => transport.put(target(offset), memory.clone(), serial),
-            Operation::Get { offset, .. } => transport.get(target(offset), memory.clone(), serial),
-            Operation::Atomic { offset, operation } => transport.atomic(target(offset), operation, serial),
-        })?;
+        self.processes[from]
+            .call(|engine| match operation {
+                Operation::Put { offset, .. } => engine.put(target(offset), memory.clone(), serial),
+                Operation::Get { offset, .. } => engine.get(target(offset), memory.clone(), serial),
+                Operation::Atomic { offset, operation } => engine.atomic(target(offset), operation, serial),
+            })
+            .map_err(failure)?;
         self.ledger
             .unfinished
             .insert(serial, Unfinished { from, to, memory, operation: Some((key, operation)) });
         Ok(())
     }
 
-    /// Makes `host` ask whether `peer` is still there. The engine's keep-alive does so again and again,
-    /// but a run with that would never come to rest.
+    /// Makes `host` ask now whether `peer` is still there.
     pub fn check_on(&mut self, host: usize, peer: usize) -> Result<(), Failure> {
         let peer = self.peer(host, peer)?;
-        self.processes[host].call(|transport| transport.check_on(peer))
+        self.processes[host].call(|engine| engine.check_on(peer)).map_err(failure)
     }
 
     pub fn remove_peer(&mut self, host: usize, peer: usize) -> Result<(), Failure> {
         let peer = self.peer(host, peer)?;
-        self.processes[host].call(|transport| transport.remove_peer(peer))
+        self.processes[host].call(|engine| engine.remove_peer(peer)).map_err(failure)
     }
 
-    /// Drains for at most `linger`, and exits.
-    pub fn close(&mut self, host: usize, linger: Nanos) {
-        let process = &mut self.processes[host];
-        if process.close_by == NEVER {
-            process.close_by = self.fabric.agenda.now + linger;
-            process.call(|transport| transport.begin_close());
-            process.wake(0, &mut self.fabric);
+    /// Drains for at most `close_timeout`, and exits.
+    pub fn close(&mut self, host: usize) {
+        self.processes[host].begin_close();
+    }
+
+    /// The application of `host` makes no progress call for this long. The background thread goes on.
+    pub fn compute(&mut self, host: usize, duration: Nanos) {
+        self.processes[host].stop_waiting(&mut self.ledger, &self.hosts);
+        if !self.processes[host].is_closing() {
+            self.processes[host].computes_until = self.now() + duration;
         }
-    }
-
-    /// The handlers of `host` keep their fragments for this long, while the transport runs on.
-    pub fn stall(&mut self, host: usize, duration: Nanos) {
-        self.processes[host].stalled_until = self.now() + duration;
-        self.processes[host].wake(0, &mut self.fabric);
     }
 }
 
@@ -216,44 +245,50 @@ impl World {
     }
 
     pub fn kill(&mut self, host: usize) {
-        self.processes[host].has_exited = true;
+        self.processes[host].kill(&mut self.ledger, &self.hosts);
         self.ledger.killed(host);
     }
 
     pub fn port(&self, host: usize, rail: usize) -> PortId {
-        self.fabric.ports[self.processes[host].ports[rail]].id
+        self.network.borrow().ports[self.processes[host].machine.ports[rail]].id
     }
 
     /// Panics if `port` has no cable, as do the other methods that take one.
-    pub fn faults(&mut self, port: PortId) -> &mut Faults {
+    pub fn faults(&self, port: PortId) -> RefMut<'_, Faults> {
         let port = self.index(port);
-        &mut self.fabric.ports[port].faults
+        RefMut::map(self.network.borrow_mut(), |network| &mut network.ports[port].faults)
     }
 
     /// Sets the faults of every host's ports, so that each packet meets them once.
     pub fn set_faults(&mut self, faults: Faults) {
-        self.fabric.ports.iter_mut().filter(|port| port.rail.is_some()).for_each(|port| port.faults = faults);
+        self.network
+            .borrow_mut()
+            .ports
+            .iter_mut()
+            .filter(|port| port.rail.is_some())
+            .for_each(|port| port.faults = faults);
     }
 
     pub fn set_link(&mut self, port: PortId, is_up: bool) {
-        self.fabric.set_link(self.index(port), is_up);
+        let port = self.index(port);
+        self.network.borrow_mut().set_link(port, is_up);
     }
 
     /// Stops a port from sending, as a storm of pause frames does. A host's outlet is full meanwhile.
     pub fn jam(&mut self, port: PortId, duration: Nanos) {
         let (port, until) = (self.index(port), self.now() + duration);
-        self.fabric.ports[port].jam(until);
+        self.network.borrow_mut().ports[port].jam(until);
     }
 
     /// Puts any datagram in the socket of the first rail of `host`.
     pub fn inject(&mut self, host: usize, datagram: &[u8]) {
-        let port = self.processes[host].ports[0];
-        let packet = self.fabric.packet(port, port, std::iter::once(datagram));
-        self.processes[host].deliver(0, packet, &mut self.fabric);
+        let port = self.processes[host].machine.ports[0];
+        let packet = self.network.borrow_mut().packet(port, port, std::iter::once(datagram));
+        self.processes[host].deliver(0, packet);
     }
 
     fn index(&self, port: PortId) -> usize {
-        self.fabric.find(port).expect("the port has a cable")
+        self.network.borrow().find(port).expect("the port has a cable")
     }
 }
 
@@ -264,7 +299,7 @@ impl World {
     }
 
     pub fn address(&self, host: usize) -> &Address {
-        self.processes[host].address()
+        &self.processes[host].address
     }
 
     pub fn deliveries(&self) -> &[Delivery] {
@@ -280,36 +315,42 @@ impl World {
         &self.ledger.results
     }
 
-    pub fn warnings(&self, host: usize) -> &[String] {
-        &self.processes[host].warnings
+    pub fn warnings(&self, host: usize) -> Vec<String> {
+        self.processes[host].machine.warnings.borrow().clone()
     }
 
     /// `Some` once the process is gone, with whether it left nothing undelivered.
     pub fn exit_status(&self, host: usize) -> Option<bool> {
-        self.processes[host].has_exited.then(|| !self.ledger.excused.contains(&host))
+        self.processes[host].machine.has_exited.get().then(|| !self.ledger.excused.contains(&host))
     }
 
-    pub fn counters(&mut self, host: usize, rail: usize) -> Counters {
-        self.processes[host].call(|transport| transport.rails()[rail].counters)
+    pub fn counters(&self, host: usize, rail: usize) -> Counters {
+        self.processes[host].inspect(|transport| transport.rails()[rail].counters)
     }
 
-    pub fn total_counters(&mut self) -> Counters {
-        let of = |process: &mut Process| -> Counters {
-            process.call(|transport| transport.rails().iter().map(|rail| rail.counters).sum())
+    pub fn total_counters(&self) -> Counters {
+        let of = |process: &Process| -> Counters {
+            process.inspect(|transport| transport.rails().iter().map(|rail| rail.counters).sum())
         };
-        self.processes.iter_mut().map(of).sum()
+        self.processes.iter().map(of).sum()
     }
 
-    pub fn packet_size(&mut self, host: usize, rail: usize) -> u16 {
-        self.processes[host].call(|transport| transport.rails()[rail].packet_size)
+    pub fn packet_size(&self, host: usize, rail: usize) -> u16 {
+        self.processes[host].inspect(|transport| transport.rails()[rail].packet_size)
     }
 
     pub fn ports(&self) -> impl Iterator<Item = (PortId, PortCounters)> {
-        self.fabric.ports.iter().map(|port| (port.id, port.counters))
+        self.network
+            .borrow()
+            .ports
+            .iter()
+            .map(|port| (port.id, port.counters))
+            .collect::<Vec<_>>()
+            .into_iter()
     }
 
     pub fn port_counters(&self, port: PortId) -> PortCounters {
-        self.fabric.ports[self.index(port)].counters
+        self.network.borrow().ports[self.index(port)].counters
     }
 
     /// Packets that faults, queues and sockets have dropped or damaged.
@@ -321,7 +362,7 @@ impl World {
         self.processes[host].socket_drops
     }
 
-    /// The bytes that the transport of `host` has added to the heap since it opened.
+    /// The bytes that the engine of `host` has added to the heap since it opened.
     pub fn heap(&self, host: usize) -> usize {
         self.processes[host].heap.bytes.max(0) as usize
     }
@@ -330,7 +371,7 @@ impl World {
         self.processes[host].peak_heap as usize
     }
 
-    /// How often the transport of `host` has called the allocator for more.
+    /// How often the engine of `host` has called the allocator for more.
     pub fn allocations(&self, host: usize) -> u64 {
         self.processes[host].heap.allocations
     }

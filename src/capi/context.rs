@@ -7,9 +7,10 @@ use super::handlers::Handlers;
 use super::handles::Handle;
 use super::status::{self, Fault, OK, PENDING, guard};
 use super::{output, span, text};
-use crate::engine::{Engine, Error, Identity, Settings, Upcall};
+use crate::engine::{Error, Settings, Upcall};
 use crate::protocol::time::MILLISECOND;
-use crate::protocol::{Failure, Memory, Peer};
+use crate::protocol::{Failure, Peer};
+use crate::system::{Identity, Runtime};
 
 pub type DoneFn = unsafe extern "C" fn(*mut c_void, c_int);
 type PeerEndFn = unsafe extern "C" fn(*mut c_void, u64, c_int, *const c_char);
@@ -50,7 +51,7 @@ pub struct Callbacks {
 }
 
 pub struct Context {
-    pub engine: Engine<Completion>,
+    pub engine: Runtime<Completion>,
     pub callbacks: Callbacks,
     pub is_closing: AtomicBool,
 }
@@ -171,7 +172,7 @@ pub unsafe extern "C" fn seqlane_open(options: *const Options, context: *mut Han
         }
         let keeps_silent_peers = options.flags & KEEP_SILENT_PEERS != 0;
         let engine =
-            Engine::open(Identity { name, rank: options.rank as u32, keeps_silent_peers }, settings)?;
+            Runtime::open(Identity { name, rank: options.rank as u32, keeps_silent_peers }, settings)?;
         let on_peer_end = options.on_peer_end.map(|on_end| (on_end, Foreign(options.arg)));
         let on_silence = options.on_silence.map(|on_silence| (on_silence, Foreign(options.arg)));
         if on_silence.is_some() {

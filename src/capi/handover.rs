@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use super::handles::Handle;
 use super::span;
 use super::status::OK;
-use crate::protocol::{Memory, Peer};
+use crate::protocol::Peer;
 
 type CarryFn = unsafe extern "C" fn(*mut c_void, *const c_void, usize);
 

@@ -7,8 +7,9 @@ use super::handlers::HandlerFn;
 use super::handles::Handle;
 use super::span;
 use super::status::{Fault, OK, PENDING};
-use crate::engine::{Sent, Span, Urgency};
-use crate::protocol::Peer;
+use crate::engine::Urgency;
+use crate::protocol::{Peer, Sent};
+use crate::system::Span;
 
 const MOST_PARTS: usize = 1024;
 pub const MORE: c_uint = 1;

@@ -15,7 +15,7 @@ use std::ffi::{CStr, c_char};
 use std::ptr::NonNull;
 
 use self::status::Fault;
-use crate::engine::Span;
+use crate::system::Span;
 
 /// Where a result goes. Checked before anything is done, so that a failed call has done nothing.
 fn output<T>(pointer: *mut T, name: &'static str) -> Result<NonNull<T>, Fault> {

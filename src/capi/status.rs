@@ -67,7 +67,7 @@ impl Fault {
             Fault::Stale | Fault::Engine(Error::UnknownRegion) => ERR_STALE,
             Fault::NoHandler(_) => ERR_NO_HANDLER,
             Fault::Engine(Error::Setting(_)) => ERR_SETTING,
-            Fault::Engine(Error::Fabric(_) | Error::System(_)) => ERR_SYSTEM,
+            Fault::Engine(Error::System(_)) => ERR_SYSTEM,
             Fault::Engine(Error::NoCommonNetwork(_) | Error::Undrained) => ERR_UNREACHABLE,
             Fault::Engine(Error::Failure(failure)) => failure_code(*failure),
             Fault::Engine(Error::Again) => ERR_AGAIN,

@@ -1,13 +1,11 @@
 use crate::protocol::{Failure, HandoverError};
-use crate::{fabric, wire};
+use crate::wire;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// A setting is invalid, or cannot be honoured on this host.
     #[error("{0}")]
     Setting(String),
-    #[error(transparent)]
-    Fabric(#[from] fabric::Error),
     #[error("{0}")]
     System(String),
     #[error("the peer's address cannot be used: {0}")]

@@ -1,6 +1,6 @@
 //! Moving a peer's traffic to a carrier of the caller's.
 
-use super::{Engine, Error};
+use super::{Engine, Error, Platform};
 use crate::protocol::{HandoverError, Peer};
 
 impl From<HandoverError> for Error {
@@ -12,7 +12,7 @@ impl From<HandoverError> for Error {
     }
 }
 
-impl<T> Engine<T> {
+impl<P: Platform> Engine<P> {
     /// Asks for [`Upcall::Silent`](super::Upcall::Silent).
     pub fn watch_silences(&self) -> Result<(), Error> {
         self.lock()?.transport.watch_silences();

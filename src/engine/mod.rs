@@ -1,131 +1,118 @@
-//! The engine: runs the protocol over real rails, under one lock, with a background thread.
-//! The C ABI, the tool and the reliable libfabric endpoint are all thin fronts on it.
+//! The engine: runs the protocol over links, under one lock, and decides when each send leaves.
+//!
+//! It neither sleeps nor makes a system call. Its [`Platform`] supplies the links and the clock, so the
+//! simulator runs this same code.
+#![forbid(unsafe_code)]
 
+mod activity;
 mod background;
+mod closing;
+mod coalescing;
 mod error;
 mod handover;
-mod logger;
-mod operations;
+mod one_sided;
+mod platform;
 mod progress;
-mod report;
+mod rails;
+mod reads;
+mod sending;
 mod settings;
-mod setup;
-mod signals;
-mod span;
-mod stack;
-mod starvation;
 mod state;
 
 use std::cell::RefCell;
-use std::hash::RandomState;
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
-use std::thread::JoinHandle;
+use std::os::fd::RawFd;
+use std::sync::{Mutex, MutexGuard, TryLockError};
 
 use parking_lot::ReentrantMutex;
 
+use self::activity::Activity;
+pub use self::background::{Background, Sleep};
+pub use self::closing::Closing;
 pub use self::error::Error;
-pub use self::operations::{Sent, Urgency};
+pub use self::platform::{Clock, Platform};
 use self::progress::Deliveries;
 pub use self::progress::Upcall;
-pub use self::report::RailReport;
+pub use self::sending::Urgency;
 pub use self::settings::{Description, Settings};
-pub use self::setup::select as select_offers;
-use self::signals::{Signals, Sleeper};
-pub use self::span::Span;
 use self::state::State;
-pub use self::state::clock;
+use crate::link::{Features, Link};
 use crate::protocol::time::Nanos;
-use crate::protocol::{Config, Failure, Features, Peer, Transport};
+use crate::protocol::{Config, Counters, Failure, Peer, Transport};
 use crate::wire::Address;
 
 /// How often an idle peer is checked on, so that a rank that only waits for it learns of its death.
-const CHECKS_IN_A_TIMEOUT: u64 = 4;
+const KEEP_ALIVES_IN_A_TIMEOUT: u64 = 4;
 
-/// Who this process is, and how it stands to its peers.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Identity<'a> {
-    /// Such as "rank 3". The host's name is added.
-    pub name: Option<&'a str>,
-    pub rank: u32,
-    /// A silent peer to which nothing is owed gets one warning, and is not given up. This is for
-    /// processes whose launcher watches over their peers.
-    pub keeps_silent_peers: bool,
+/// Every method may be called from any thread, and from inside an upcall.
+pub struct Engine<P: Platform> {
+    state: Mutex<State<P>>,
+    deliveries: ReentrantMutex<RefCell<Deliveries<P::Token>>>,
+    activity: Activity,
+    platform: P,
+    close_timeout: Nanos,
 }
 
-/// `T` is the token that comes back with each completion. Every method may be called from any
-/// thread, and from inside an upcall.
-pub struct Engine<T> {
-    state: Arc<Mutex<State<T>>>,
-    deliveries: ReentrantMutex<RefCell<Deliveries<T>>>,
-    signals: Arc<Signals>,
-    thread: Option<JoinHandle<()>>,
-    address: Vec<u8>,
-    settings: Settings,
-    /// Region keys are a keyed hash of a count.
-    key_secret: RandomState,
-    keys_made: AtomicU64,
-}
-
-impl<T: Send + 'static> Engine<T> {
-    pub fn open(identity: Identity<'_>, settings: Settings) -> Result<Self, Error> {
-        logger::install(settings.log);
-        let label = setup::label(&identity);
-        let mut rails = setup::open_rails(&settings, &label)?;
-        if settings.ecn {
-            rails.iter_mut().for_each(|open| open.rail.invite_marks());
-        }
-        let address = setup::address(&rails, label, identity.rank, &settings)?;
-        setup::announce(&rails, &address, &settings);
-
+impl<P: Platform> Engine<P> {
+    /// `links` are those of the rails of `address`.
+    pub fn new(
+        platform: P,
+        links: Vec<P::Link>,
+        address: Address,
+        settings: &Settings,
+        keeps_silent_peers: bool,
+    ) -> Self {
         let peer_timeout = Some(settings.peer_timeout.as_nanos() as Nanos).filter(|&timeout| timeout > 0);
-        let keep_alive = peer_timeout.map(|timeout| timeout / CHECKS_IN_A_TIMEOUT);
         let config = Config {
             peer_timeout,
-            keep_alive,
-            keeps_silent_peers: identity.keeps_silent_peers,
+            keep_alive: peer_timeout.map(|timeout| timeout / KEEP_ALIVES_IN_A_TIMEOUT),
+            keeps_silent_peers,
             path_policy: settings.path_policy,
             features: Features { ecn: settings.ecn, gso: settings.gso },
         };
-        let buffers: Vec<_> = rails.iter().map(|open| open.rail.receive_buffer()).collect();
-        let address_bytes = address.to_bytes();
-        let state = State::new(Transport::new(config, address, &buffers), rails);
-
-        let no_thread = |error| Error::System(format!("cannot start the background thread: {error}"));
-        let signals = Arc::new(Signals::new().map_err(no_thread)?);
-        let wait_fds = state.wait_fds();
-        let state = Arc::new(Mutex::new(state));
-        let thread = background::spawn(state.clone(), signals.clone(), wait_fds).map_err(no_thread)?;
-        Ok(Engine {
-            state,
+        let capabilities: Vec<_> = links.iter().map(Link::capabilities).collect();
+        Engine {
+            state: Mutex::new(State::new(Transport::new(config, address, &capabilities), links)),
             deliveries: ReentrantMutex::default(),
-            signals,
-            thread: Some(thread),
-            address: address_bytes,
-            settings,
-            key_secret: RandomState::new(),
-            keys_made: AtomicU64::new(0),
-        })
+            activity: Activity::default(),
+            platform,
+            close_timeout: settings.close_timeout.as_nanos() as Nanos,
+        }
     }
-}
 
-impl<T> Engine<T> {
     #[inline]
-    fn lock(&self) -> Result<MutexGuard<'_, State<T>>, Error> {
+    fn lock(&self) -> Result<MutexGuard<'_, State<P>>, Error> {
         match self.state.try_lock() {
             Ok(state) => Ok(state),
             Err(TryLockError::Poisoned(_)) => Err(Error::Poisoned),
             Err(TryLockError::WouldBlock) => {
                 // The background thread stands back only for an application that it knows to be here.
-                self.signals.note_poll(clock());
+                self.activity.note_poll(self.platform.now(), &self.platform);
                 self.state.lock().map_err(|_| Error::Poisoned)
             }
         }
     }
 
-    /// What a peer passes to [`add_peer`](Self::add_peer). It holds this process's secret key.
-    pub fn address(&self) -> &[u8] {
-        &self.address
+    #[inline]
+    fn note_work(&self) {
+        self.activity.note_work(&self.platform);
+    }
+
+    pub fn platform(&self) -> &P {
+        &self.platform
+    }
+
+    /// Shows `look` the protocol's state. It must not call the engine.
+    pub fn inspect<R>(&self, look: impl FnOnce(&Transport<P>) -> R) -> Result<R, Error> {
+        Ok(look(&self.lock()?.transport))
+    }
+
+    pub fn counters(&self) -> Result<Counters, Error> {
+        self.inspect(|transport| transport.rails().iter().map(|rail| rail.counters).sum())
+    }
+
+    /// Each link's [`Link::wait_fd`].
+    pub fn wait_fds(&self) -> Result<Vec<Option<RawFd>>, Error> {
+        Ok(self.lock()?.rails.links().map(|link| link.wait_fd()).collect())
     }
 
     /// Sends nothing. The same address always gives the same peer. Padding after it is ignored.
@@ -154,75 +141,29 @@ impl<T> Engine<T> {
         let mut state = self.lock()?;
         state.transport.remove_peer(peer)?;
         // This frees the peer, if it can go.
-        state.transmit();
-        self.signals.note_activity();
+        state.transmit(&self.platform);
+        self.note_work();
         Ok(())
     }
 
-    /// Waits, for `close_timeout` at most, until peers have acknowledged everything. Every pending
-    /// operation is completed or failed. Fragments that no handler has seen are dropped.
-    pub fn close(mut self, mut upcall: impl FnMut(Upcall<'_, T>)) -> Result<(), Error> {
-        self.stop_thread();
-        let deliveries = self.deliveries.lock();
+    /// Makes the peer answer once, or be reported, although nothing is sent to it.
+    pub fn check_on(&self, peer: Peer) -> Result<(), Error> {
         let mut state = self.lock()?;
-        let deadline = clock() + self.settings.close_timeout.as_nanos() as Nanos;
-        let mut sleeper = Sleeper::new(&self.signals, &state.wait_fds());
-        state.transport.begin_close();
-        loop {
-            let has_read = state.poll(true) > 0;
-            deliveries.borrow_mut().take_all_but_fragments(&mut state.transport);
-            state.transmit();
-            if state.transport.is_closed() || state.polled_at >= deadline {
-                break;
-            }
-            if !has_read {
-                sleeper.sleep_on_rails(state.next_deadline().min(deadline));
-            }
-        }
-        let is_drained = state.transport.finish_close();
-        deliveries.borrow_mut().take_all_but_fragments(&mut state.transport);
-        let label = state.transport.address().label.clone();
-        drop(state);
-        Deliveries::deliver(&deliveries, &mut upcall);
-        if self.settings.stats {
-            self.print_summary(&label)?;
-        }
-        if is_drained { Ok(()) } else { Err(Error::Undrained) }
+        state.transport.check_on(peer)?;
+        self.note_work();
+        Ok(())
     }
 
-    fn stop_thread(&mut self) {
-        if let Some(thread) = self.thread.take() {
-            self.signals.stop();
-            // A panic there has poisoned the lock, which is how callers learn of it.
-            let _ = thread.join();
+    /// Returns whether the peer has ever answered. If not, it is asked to. Makes no upcalls.
+    pub fn probe(&self, peer: Peer) -> Result<bool, Error> {
+        let mut state = self.lock()?;
+        state.poll(true, &self.platform);
+        let has_answered = state.transport.has_answered(peer)?;
+        if !has_answered {
+            state.transport.check_on(peer)?;
         }
-    }
-}
-
-/// Dropping without `close` drains nothing, and leaves peers to time out.
-impl<T> Drop for Engine<T> {
-    fn drop(&mut self) {
-        self.stop_thread();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_poisoned_lock_is_an_error_and_no_deadlock() {
-        let settings = Settings::gather([("if_include", "lo")]).unwrap();
-        let engine = Engine::<()>::open(Identity::default(), settings).unwrap();
-        let (finished, outcome) = std::sync::mpsc::channel();
-        std::thread::spawn(move || {
-            let poison = std::panic::AssertUnwindSafe(|| {
-                let _held = engine.lock();
-                panic!("a test of poisoning");
-            });
-            std::panic::catch_unwind(poison).unwrap_err();
-            finished.send(engine.progress(|_| {}))
-        });
-        assert!(matches!(outcome.recv_timeout(std::time::Duration::from_secs(10)), Ok(Err(Error::Poisoned))));
+        state.transmit(&self.platform);
+        self.note_work();
+        Ok(has_answered)
     }
 }

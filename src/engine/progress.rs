@@ -3,10 +3,9 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 
-use super::state::Application;
-use super::{Engine, Error, stack};
+use super::{Engine, Error, Platform};
 use crate::protocol::time::Nanos;
-use crate::protocol::{Bundle, Event, Failure, LARGEST_BUNDLED, Peer, Transport, footprint};
+use crate::protocol::{Application, Bundle, Event, Failure, LARGEST_BUNDLED, Peer, Transport, footprint};
 
 /// Handlers may nest this deep on any stack.
 const SAFE_DEPTH: usize = 16;
@@ -53,7 +52,7 @@ impl<T> Default for Deliveries<T> {
 impl<T> Deliveries<T> {
     /// Returns whether there is anything to deliver.
     #[inline]
-    fn take(&mut self, transport: &mut Transport<Application<T>>) -> bool {
+    pub(super) fn take(&mut self, transport: &mut Transport<impl Application<Token = T>>) -> bool {
         if self.events.is_empty() {
             std::mem::swap(transport.events(), &mut self.events);
         } else {
@@ -62,19 +61,8 @@ impl<T> Deliveries<T> {
         !self.events.is_empty() || self.bundle.is_some()
     }
 
-    /// Drops the fragments, and any that dropping them unpacks.
-    pub(super) fn take_all_but_fragments(&mut self, transport: &mut Transport<Application<T>>) {
-        while let Some(event) = transport.events().pop_front() {
-            match event {
-                Event::Fragment { peer, data, .. } => transport.release(peer, data),
-                Event::Bundle { peer, bundle } => transport.release(peer, bundle.into_buffer()),
-                other => self.events.push_back(other),
-            }
-        }
-    }
-
     #[inline]
-    fn give_back(&mut self, transport: &mut Transport<Application<T>>) {
+    fn give_back(&mut self, transport: &mut Transport<impl Application<Token = T>>) {
         self.begun.drain(..).for_each(|(peer, footprint)| transport.reopen(peer, footprint));
         self.spent.drain(..).for_each(|data| transport.recycle(data));
     }
@@ -113,13 +101,17 @@ impl<T> Deliveries<T> {
     /// A handler that calls `progress` is given the next fragment, and so on down a burst. That stops
     /// before the stack overflows: the rest waits for a call further out.
     #[inline]
-    fn deliver_nested(this: &RefCell<Self>, upcall: &mut impl FnMut(Upcall<'_, T>)) -> usize {
+    fn deliver_nested(
+        this: &RefCell<Self>,
+        platform: &impl Platform,
+        upcall: &mut impl FnMut(Upcall<'_, T>),
+    ) -> usize {
         let depth = this.borrow().depth;
         this.borrow_mut().depth = depth + 1;
-        let count = if depth < SAFE_DEPTH || stack::free_eighths() >= FREE_EIGHTHS {
+        let count = if depth < SAFE_DEPTH || platform.free_stack_eighths() >= FREE_EIGHTHS {
             Self::deliver(this, upcall)
         } else {
-            Self::deliver_completion(this, upcall)
+            Self::deliver_completion(this, platform, upcall)
         };
         this.borrow_mut().depth = depth;
         count
@@ -127,9 +119,13 @@ impl<T> Deliveries<T> {
 
     /// The handler may be waiting for its own send, whose completion need not keep its place in the order.
     #[cold]
-    fn deliver_completion(this: &RefCell<Self>, upcall: &mut impl FnMut(Upcall<'_, T>)) -> usize {
+    fn deliver_completion(
+        this: &RefCell<Self>,
+        platform: &impl Platform,
+        upcall: &mut impl FnMut(Upcall<'_, T>),
+    ) -> usize {
         let mut deliveries = this.borrow_mut();
-        let has_room = deliveries.depth <= 2 * SAFE_DEPTH || stack::free_eighths() > 0;
+        let has_room = deliveries.depth <= 2 * SAFE_DEPTH || platform.free_stack_eighths() > 0;
         let is_success =
             |event: &Event<T>| has_room && matches!(event, Event::Completed { result: Ok(_), .. });
         let index = deliveries.events.iter().position(is_success);
@@ -142,11 +138,11 @@ impl<T> Deliveries<T> {
         }
         deliveries.refusals += 1;
         if deliveries.refusals == REFUSALS_BEFORE_WARNING {
-            log::warn!(
+            platform.warn(&format!(
                 "handlers that call for progress are nested {} deep, and the stack has no room for another. \
                  No more fragments are delivered until the innermost returns.",
                 deliveries.depth - 1
-            );
+            ));
         }
         0
     }
@@ -192,7 +188,7 @@ impl<T> Deliveries<T> {
     }
 }
 
-impl<T> Engine<T> {
+impl<P: Platform> Engine<P> {
     /// The calling thread is inside an upcall.
     #[inline]
     pub fn is_delivering(&self) -> bool {
@@ -202,33 +198,33 @@ impl<T> Engine<T> {
     /// Does a bounded amount of work without waiting, and returns the number of upcalls made. If
     /// another thread is at it already, it returns 0 at once.
     #[inline]
-    pub fn progress(&self, mut upcall: impl FnMut(Upcall<'_, T>)) -> Result<usize, Error> {
+    pub fn progress(&self, mut upcall: impl FnMut(Upcall<'_, P::Token>)) -> Result<usize, Error> {
         let Some(deliveries) = self.deliveries.try_lock() else { return Ok(0) };
-        let mut state = self.lock()?;
-        let active_before = state.active_at;
+        let (platform, mut state) = (&self.platform, self.lock()?);
+        let active_before = state.rails.active_at;
         if !deliveries.borrow().begun.is_empty() {
             deliveries.borrow_mut().give_back(&mut state.transport);
         }
-        // Sends that waited for company have now waited enough.
-        state.transmit();
-        state.poll(false);
-        self.signals.note_poll(state.polled_at);
-        let now = state.polled_at;
-        state.transport.set_scheduling_delay(self.signals.patience(), now);
+        state.coalescer.end_burst(|| platform.now());
+        state.transmit(platform);
+        state.poll(false, platform);
+        let now = state.rails.polled_at;
+        self.activity.note_poll(now, platform);
+        state.transport.set_scheduling_delay(self.activity.grace(), now);
         state.transport.report_silences();
         let mut count = 0;
         if deliveries.borrow_mut().take(&mut state.transport) {
             drop(state);
-            count = Deliveries::deliver_nested(&deliveries, &mut upcall);
+            count = Deliveries::deliver_nested(&deliveries, platform, &mut upcall);
             state = self.lock()?;
             deliveries.borrow_mut().give_back(&mut state.transport);
         }
         // After the handlers, so that an ACK can travel with their replies.
-        if !state.transport.can_rest(state.polled_at) {
-            state.transmit();
+        if !state.transport.can_rest(state.rails.polled_at) {
+            state.transmit(platform);
         }
-        if state.active_at != active_before {
-            self.signals.note_activity();
+        if state.rails.active_at != active_before {
+            self.note_work();
         }
         Ok(count)
     }

@@ -1,4 +1,4 @@
-//! Why a provider or a rail could not be opened, or a name resolved.
+//! Why a provider or a link could not be opened.
 
 use std::ffi::c_int;
 use std::io;
@@ -13,8 +13,6 @@ pub enum Error {
     Library { provider: String, cause: String },
     #[error("fi_getinfo found no provider \"{0}\" with a datagram endpoint on an interface that is up")]
     NoProvider(String),
-    #[error("a peer's address of {len} bytes is not of this rail's format or family")]
-    ForeignName { len: usize },
 }
 
 impl Error {

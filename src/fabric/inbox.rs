@@ -6,8 +6,9 @@ use std::slice;
 use libc::iovec;
 use libfabric_sys::*;
 
+use super::Error;
 use super::endpoint::{Endpoint, Polled, Region, poll};
-use super::{Arrival, Error};
+use crate::link::Metadata;
 use crate::ofi::extension::{ARRIVAL_CONGESTED, ARRIVAL_WAITED, GRO_BUFFER, GRO_DATAGRAMS};
 
 const MEMORY: usize = 512 << 10;
@@ -66,7 +67,7 @@ impl Inbox {
 
     /// Returns how many completions it saw, and how many of them it delivered.
     #[inline]
-    pub fn receive(&mut self, on_datagram: &mut impl FnMut(&[u8], Arrival)) -> (usize, usize) {
+    pub fn receive(&mut self, on_datagram: &mut impl FnMut(&[u8], Metadata)) -> (usize, usize) {
         let (mut seen, mut delivered) = (0, 0);
         loop {
             if !self.idle.is_empty() {
@@ -97,7 +98,7 @@ impl Inbox {
     }
 
     #[inline]
-    fn deliver(&mut self, count: usize, on_datagram: &mut impl FnMut(&[u8], Arrival)) -> usize {
+    fn deliver(&mut self, count: usize, on_datagram: &mut impl FnMut(&[u8], Metadata)) -> usize {
         let mut delivered = 0;
         for index in 0..count {
             let entry = self.entries.as_ptr().wrapping_byte_add(index * self.entry_len);
@@ -112,12 +113,12 @@ impl Inbox {
                     self.idle.push(slot);
                 }
                 let arrival =
-                    Arrival { congested: data & ARRIVAL_CONGESTED != 0, waited_ns: data & ARRIVAL_WAITED };
+                    Metadata { congested: data & ARRIVAL_CONGESTED != 0, waited_ns: data & ARRIVAL_WAITED };
                 (buf.cast(), len, arrival)
             } else {
                 self.idle.push(slot);
                 let len = if len < self.slot_len { len.saturating_sub(self.prefix) } else { 0 };
-                (self.start_of(slot).wrapping_add(self.prefix), len, Arrival::default())
+                (self.start_of(slot).wrapping_add(self.prefix), len, Metadata::default())
             };
             // What has nothing after the prefix is the provider's own packet.
             if len > 0 {

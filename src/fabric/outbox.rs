@@ -8,9 +8,9 @@ use libc::iovec;
 use libfabric_sys::*;
 
 use super::endpoint::{Endpoint, Polled, Region, poll};
-use super::{Error, Route, prefetch_beyond};
+use super::{Error, prefetch_beyond};
+use crate::link::{Handling, Route, SendErrors};
 use crate::ofi::extension::{RUN_BYTES, SAFE_RUN_DATAGRAMS, SEND_NOT_ECT, SEND_RUN};
-use crate::protocol::Handling;
 
 /// Staging starts over whenever all sends have completed, so usually only its start is touched.
 const STAGING: usize = 320 << 10;
@@ -47,7 +47,7 @@ pub struct Outbox {
     taken: usize,
     /// Completions still to come.
     awaited: usize,
-    errors: (u64, Option<i32>),
+    errors: SendErrors,
 }
 
 impl Outbox {
@@ -67,7 +67,7 @@ impl Outbox {
             flushed: 0,
             taken: 0,
             awaited: 0,
-            errors: (0, None),
+            errors: SendErrors::default(),
         })
     }
 
@@ -82,7 +82,7 @@ impl Outbox {
     }
 
     #[inline]
-    pub fn is_backed_up(&self) -> bool {
+    fn is_backed_up(&self) -> bool {
         // Ours completes a send as the kernel takes it; a NIC takes a while even when all is well.
         self.taken < self.flushed || (self.awaited > 0 && (self.batches || self.space() == 0))
     }
@@ -109,7 +109,7 @@ impl Outbox {
         (self.prefix + len + self.alignment - 1) & !(self.alignment - 1)
     }
 
-    pub fn take_errors(&mut self) -> (u64, Option<i32>) {
+    pub fn take_errors(&mut self) -> SendErrors {
         mem::take(&mut self.errors)
     }
 
@@ -251,6 +251,6 @@ impl Outbox {
 
     #[cold]
     fn count_error(&mut self, errno: c_int) {
-        self.errors = (self.errors.0 + 1, Some(errno));
+        self.errors = SendErrors { count: self.errors.count + 1, latest: Some(errno) };
     }
 }

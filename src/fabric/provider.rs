@@ -9,7 +9,6 @@ use std::{mem, ptr, slice};
 use libfabric_sys::*;
 
 use super::error::{Error, check};
-use crate::udp;
 
 /// The API that this layer is written to. Later libraries keep its behaviour for those who ask.
 const API: u32 = version(1, 17);
@@ -48,22 +47,14 @@ impl Offer {
 }
 
 pub struct Provider {
-    name: String,
     offers: Vec<Offer>,
 }
 
 impl Provider {
-    /// Opens `seqlane` directly, and any other provider through libfabric.so. Case does not matter.
-    pub fn open(name: &str) -> Result<Provider, Error> {
-        let name = name.trim().to_lowercase();
-        // SAFETY: the entry is static and complete.
-        let own = || unsafe { Provider::from_entry("seqlane", udp::PROVIDER) };
-        if name == "seqlane" {
-            return own();
-        }
-        let mut provider = Provider::list(&name, keeping_signal_handlers(|| ask_libfabric(&name))?);
-        // libfabric's providers name domains as they please, and list link-local addresses too.
-        let local = own().map_or(Vec::new(), |own| own.offers);
+    /// Opens a provider through libfabric.so. Its IP addresses are kept to those of `local`, and named after
+    /// them: libfabric's providers name domains as they please, and list link-local addresses too.
+    pub fn load(name: &str, local: &[Offer]) -> Result<Provider, Error> {
+        let mut provider = Provider::list(keeping_signal_handlers(|| ask_libfabric(name))?);
         provider.offers.retain_mut(|offer| {
             let known = local.iter().find(|local| local.ip == offer.ip);
             if let Some(local) = known {
@@ -72,14 +63,14 @@ impl Provider {
             }
             known.is_some() || offer.ip.is_none()
         });
-        if provider.offers.is_empty() { Err(Error::NoProvider(name)) } else { Ok(provider) }
+        if provider.offers.is_empty() { Err(Error::NoProvider(name.to_owned())) } else { Ok(provider) }
     }
 
     /// Opens a provider that is linked in, without libfabric's core.
     ///
     /// # Safety
     /// `entry` is a static provider whose lists come from `InfoList::into_raw`.
-    pub(super) unsafe fn from_entry(name: &str, entry: *const fi_provider) -> Result<Provider, Error> {
+    pub(crate) unsafe fn from_entry(name: &str, entry: *const fi_provider) -> Result<Provider, Error> {
         // SAFETY: the caller's promise.
         let (Some(getinfo), Some(open_fabric)) = (unsafe { ((*entry).getinfo, (*entry).fabric) }) else {
             return Err(Error::NoProvider(name.to_owned()));
@@ -91,11 +82,7 @@ impl Provider {
                 None,
             )
         };
-        Ok(Provider::list(name, Catalogue { list, open_fabric }))
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
+        Ok(Provider::list(Catalogue { list, open_fabric }))
     }
 
     /// One for each address of each interface that is up, except IPv6 link-local ones.
@@ -103,7 +90,7 @@ impl Provider {
         &self.offers
     }
 
-    fn list(name: &str, catalogue: Catalogue) -> Provider {
+    fn list(catalogue: Catalogue) -> Provider {
         let catalogue = Arc::new(catalogue);
         let mut offers = Vec::<Offer>::new();
         for (position, info) in catalogue.list.iter().enumerate() {
@@ -123,7 +110,7 @@ impl Provider {
                 offers.push(offer);
             }
         }
-        Provider { name: name.to_owned(), offers }
+        Provider { offers }
     }
 }
 

@@ -3,8 +3,8 @@
 
 use std::collections::VecDeque;
 
+use super::application::{Application, Event, Failure, Memory, Peer};
 use super::bundle::Bundle;
-use super::host::{Event, Failure, Host, Memory, Peer};
 use super::outbound::Outbound;
 use super::pending::Pending;
 use super::pool::Pool;
@@ -18,18 +18,18 @@ const MOST_UNPACKED: u64 = 2 * WINDOW;
 const UNPACKING_STEP: usize = 16 << 10;
 
 /// What a frame may act on.
-pub struct Effects<'a, H: Host> {
+pub struct Effects<'a, A: Application> {
     pub peer: Peer,
     pub pool: &'a mut Pool,
-    pub regions: &'a mut Regions<H::Memory>,
-    pub events: &'a mut VecDeque<Event<H::Token>>,
+    pub regions: &'a mut Regions<A::Memory>,
+    pub events: &'a mut VecDeque<Event<A::Token>>,
     /// The sum of every peer's `undelivered`.
     pub unread: &'a mut u64,
-    pub outbound: &'a mut Outbound<H::Memory>,
-    pub pending: &'a mut Pending<H>,
+    pub outbound: &'a mut Outbound<A::Memory>,
+    pub pending: &'a mut Pending<A>,
 }
 
-impl<H: Host> AsMut<Pool> for Effects<'_, H> {
+impl<A: Application> AsMut<Pool> for Effects<'_, A> {
     fn as_mut(&mut self) -> &mut Pool {
         self.pool
     }
@@ -91,7 +91,7 @@ impl Assembler {
     }
 
     #[inline]
-    fn hold<H: Host>(&mut self, buffer: &Vec<u8>, effects: &mut Effects<'_, H>) {
+    fn hold<A: Application>(&mut self, buffer: &Vec<u8>, effects: &mut Effects<'_, A>) {
         self.undelivered += footprint(buffer);
         *effects.unread += footprint(buffer);
     }
@@ -101,7 +101,11 @@ impl Assembler {
     }
 
     #[inline]
-    pub fn consume<H: Host>(&mut self, input: &[u8], effects: &mut Effects<'_, H>) -> Result<(), Failure> {
+    pub fn consume<A: Application>(
+        &mut self,
+        input: &[u8],
+        effects: &mut Effects<'_, A>,
+    ) -> Result<(), Failure> {
         if self.holds_packed() || self.undelivered >= MOST_UNPACKED {
             self.packed.extend(input);
             return Ok(());
@@ -110,7 +114,7 @@ impl Assembler {
     }
 
     /// Unpacks what was kept back: as much as there is room for, or `all`.
-    pub fn resume<H: Host>(&mut self, all: bool, effects: &mut Effects<'_, H>) -> Result<(), Failure> {
+    pub fn resume<A: Application>(&mut self, all: bool, effects: &mut Effects<'_, A>) -> Result<(), Failure> {
         let mut packed = std::mem::take(&mut self.packed);
         while !packed.is_empty() && (all || self.undelivered < MOST_UNPACKED) {
             let step = packed.as_slices().0.len().min(UNPACKING_STEP);
@@ -124,7 +128,11 @@ impl Assembler {
     }
 
     #[inline]
-    fn unpack<H: Host>(&mut self, mut input: &[u8], effects: &mut Effects<'_, H>) -> Result<(), Failure> {
+    fn unpack<A: Application>(
+        &mut self,
+        mut input: &[u8],
+        effects: &mut Effects<'_, A>,
+    ) -> Result<(), Failure> {
         while !input.is_empty() {
             if matches!(self.reading, Reading::Header { .. }) {
                 // The common case, without the steps that a frame in pieces needs.
@@ -150,7 +158,7 @@ impl Assembler {
     }
 
     #[inline(always)]
-    fn take_whole_fragments<H: Host>(&mut self, input: &mut &[u8], effects: &mut Effects<'_, H>) {
+    fn take_whole_fragments<A: Application>(&mut self, input: &mut &[u8], effects: &mut Effects<'_, A>) {
         loop {
             if let Some(bundle) = Bundle::take(input, effects.pool) {
                 self.hold(bundle.buffer(), effects);
@@ -184,7 +192,7 @@ impl Assembler {
 
     /// Returns whether the frame has a payload.
     #[inline]
-    fn begin<H: Host>(&mut self, frame: Frame, effects: &mut Effects<'_, H>) -> Result<bool, Failure> {
+    fn begin<A: Application>(&mut self, frame: Frame, effects: &mut Effects<'_, A>) -> Result<bool, Failure> {
         (self.reading, self.remaining) = match frame {
             Frame::Fragment { tag, len } => {
                 (Reading::Fragment { tag, data: effects.pool.take(len as usize) }, len)
@@ -218,7 +226,7 @@ impl Assembler {
     }
 
     #[inline]
-    fn place<H: Host>(&mut self, payload: &[u8], effects: &mut Effects<'_, H>) -> Result<(), Failure> {
+    fn place<A: Application>(&mut self, payload: &[u8], effects: &mut Effects<'_, A>) -> Result<(), Failure> {
         self.remaining -= payload.len() as u64;
         match &mut self.reading {
             Reading::Fragment { data, .. } => {
@@ -247,13 +255,13 @@ impl Assembler {
     }
 
     #[inline]
-    fn deliver<H: Host>(&mut self, tag: u8, data: Vec<u8>, effects: &mut Effects<'_, H>) {
+    fn deliver<A: Application>(&mut self, tag: u8, data: Vec<u8>, effects: &mut Effects<'_, A>) {
         self.hold(&data, effects);
         effects.events.push_back(Event::Fragment { peer: effects.peer, tag, data });
     }
 
     #[inline]
-    fn finish<H: Host>(&mut self, effects: &mut Effects<'_, H>) -> Result<(), Failure> {
+    fn finish<A: Application>(&mut self, effects: &mut Effects<'_, A>) -> Result<(), Failure> {
         match std::mem::take(&mut self.reading) {
             Reading::Fragment { tag, data } => self.deliver(tag, data, effects),
             Reading::Put { .. } => effects.answer(Frame::Done { value: 0 }),
@@ -265,7 +273,7 @@ impl Assembler {
     }
 }
 
-impl<H: Host> Effects<'_, H> {
+impl<A: Application> Effects<'_, A> {
     fn answer(&mut self, frame: Frame) {
         self.outbound.push_frame(frame, self.pool);
     }
@@ -285,7 +293,7 @@ impl<H: Host> Effects<'_, H> {
     /// How many bytes the oldest request still lacks, if it is a get.
     fn awaited_len(&self) -> Option<u64> {
         let get = self.pending.requests.front()?;
-        Some((get.destination.as_ref()?.bytes().len() - get.filled) as u64)
+        Some((get.destination.as_ref()?.len() - get.filled) as u64)
     }
 
     fn complete_request(&mut self, result: Result<u64, Failure>) -> Result<(), Failure> {

@@ -1,19 +1,16 @@
 //! A path's congestion window. Loss alone does not shrink it: a drop counts as congestion only when
 //! delay, its pattern or its rate says that a queue overflowed. An ECN mark always counts.
 
-use super::credit::charge;
 use super::rtt::Rtt;
 use super::time::{MICROSECOND, MILLISECOND, Nanos};
 
-/// The window moves in steps of one Ethernet frame, whatever the path's packet size.
-const FRAME: u32 = charge(1472);
-/// Enough for a 64 KiB message to leave at once.
-const FIRST_WINDOW: u32 = 48 * FRAME;
-const LARGEST_WINDOW: u32 = 2048 * FRAME;
-const RESTART_WINDOW: u32 = 8 * FRAME;
-const MARKED_WINDOW: u32 = 2 * FRAME;
-/// Below one packet the path is paced, which lets a thousand senders share one port.
-const SMALLEST_WINDOW: u32 = FRAME / 64;
+/// These count full Ethernet frames, whatever the path's packet size. The first lets 64 KiB leave at once.
+const INITIAL_FRAMES: u32 = 48;
+const MOST_FRAMES: u32 = 2048;
+const RESTART_FRAMES: u32 = 8;
+const LEAST_FRAMES_AFTER_MARK: u32 = 2;
+/// Below one frame the path is paced, down to this part of one. That lets a thousand senders share a port.
+const SMALLEST_PART: u32 = 64;
 
 /// Less delay than this can come from the hosts alone.
 const QUEUE_THRESHOLD: Nanos = 200 * MICROSECOND;
@@ -29,7 +26,7 @@ const WARY_TIME: Nanos = 200 * MILLISECOND;
 /// The same in round trips, when only the pattern of the losses said so.
 const WARY_ROUNDS: u64 = 8;
 
-/// What one ACK, or one timer, revealed. Sizes are in units of [`charge`].
+/// What one ACK, or one timer, revealed. Sizes are buffer costs, as credit is.
 #[derive(Default)]
 pub struct Feedback {
     pub acked: u32,
@@ -42,13 +39,9 @@ pub struct Feedback {
     pub was_limited: bool,
 }
 
-/// The pause between packets that a window of less than one packet calls for.
-#[inline]
-pub fn pacing_gap(window: u32, rtt: &Rtt) -> Nanos {
-    if window >= FRAME { 0 } else { rtt.total() * u64::from(FRAME) / u64::from(window.max(SMALLEST_WINDOW)) }
-}
-
 pub struct Congestion {
+    /// The buffer cost of a full Ethernet frame.
+    frame: u32,
     window: u32,
     /// Doubling ends here.
     threshold: u32,
@@ -58,14 +51,23 @@ pub struct Congestion {
     loss_rate: u32,
 }
 
-impl Default for Congestion {
-    fn default() -> Self {
-        let (window, threshold) = (FIRST_WINDOW, LARGEST_WINDOW);
-        Congestion { window, threshold, cut_at: 0, wary_until: 0, loss_rate: 0 }
-    }
-}
-
 impl Congestion {
+    pub fn new(frame: u32) -> Self {
+        let (window, threshold) = (INITIAL_FRAMES * frame, MOST_FRAMES * frame);
+        Congestion { frame, window, threshold, cut_at: 0, wary_until: 0, loss_rate: 0 }
+    }
+
+    /// The pause between packets that a window of less than one frame calls for.
+    #[inline]
+    pub fn pacing_gap(&self, window: u32, rtt: &Rtt) -> Nanos {
+        let frame = self.frame;
+        if window >= frame {
+            0
+        } else {
+            rtt.total() * u64::from(frame) / u64::from(window.max(frame / SMALLEST_PART))
+        }
+    }
+
     pub fn window(&self) -> u32 {
         self.window
     }
@@ -83,12 +85,12 @@ impl Congestion {
         let lost = feedback.lost_packets > 0 && feedback.newest_lost >= self.cut_at;
         let marked = feedback.marked && numbers.start >= self.cut_at;
         let (floor, wary_time) = if is_queued && (marked || lost) {
-            (SMALLEST_WINDOW, WARY_TIME)
+            (self.frame / SMALLEST_PART, WARY_TIME)
         } else if marked {
             // With no queue to drain, pacing would only leave the link idle.
-            (MARKED_WINDOW.min(self.window), WARY_TIME)
+            ((LEAST_FRAMES_AFTER_MARK * self.frame).min(self.window), WARY_TIME)
         } else if lost && (feedback.longest_lost_run >= TELLING_RUN || self.loss_rate > TELLING_RATE) {
-            (RESTART_WINDOW.min(self.window), WARY_ROUNDS * rtt.total())
+            ((RESTART_FRAMES * self.frame).min(self.window), WARY_ROUNDS * rtt.total())
         } else {
             if feedback.was_limited && numbers.start >= self.cut_at {
                 self.grow(feedback.acked, is_queued, rtt, now);
@@ -118,22 +120,22 @@ impl Congestion {
         }
         let each_round = match (now < self.wary_until, is_queued) {
             _ if self.window < self.threshold => self.window,
-            _ if rtt.queueing() > BLOAT_THRESHOLD && self.window >= FIRST_WINDOW => 0,
+            _ if rtt.queueing() > BLOAT_THRESHOLD && self.window >= INITIAL_FRAMES * self.frame => 0,
             (false, false) => self.window / 4,
             // A short queue keeps the link busy through the hosts' own pauses.
             (false, true) => self.window / 16,
-            (true, false) => (self.window / 32).max((FRAME / 3).min(self.window / 12)),
+            (true, false) => (self.window / 32).max((self.frame / 3).min(self.window / 12)),
             // Far below TCP's one packet, since each overflow costs a whole batch.
-            (true, true) => (self.window / 256).max((FRAME / 8).min(self.window / 16)),
+            (true, true) => (self.window / 256).max((self.frame / 8).min(self.window / 16)),
         };
         let step = u64::from(each_round) * u64::from(acked.min(self.window)) / u64::from(self.window);
-        self.window = (self.window + step as u32).min(LARGEST_WINDOW);
+        self.window = (self.window + step as u32).min(MOST_FRAMES * self.frame);
     }
 
     /// After an outage nothing is known of the path, and every sender comes back at once.
     pub fn restart(&mut self, next_number: u64) {
         self.threshold = self.threshold.max(self.window / 2);
-        self.window = self.window.min(RESTART_WINDOW);
+        self.window = self.window.min(RESTART_FRAMES * self.frame);
         (self.cut_at, self.loss_rate) = (next_number, 0);
     }
 }

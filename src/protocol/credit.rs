@@ -1,18 +1,19 @@
-//! Divides a rail's socket buffer among the peers that send to it.
+//! Divides a rail's receive buffer among the peers that send to it.
 //!
 //! Senders with a backlog share it equally. Where there are too many for each share to be worth a
 //! system call, they take turns.
 
 use std::collections::VecDeque;
 
-use super::host::Peer;
-use super::sizing::SMALLEST_PACKET;
+use super::application::Peer;
+use super::sizing::{ETHERNET_PACKET, SMALLEST_PACKET};
 use super::time::{MILLISECOND, NEVER, Nanos};
+use crate::link::BufferCost;
 
-/// So many have a turn at once that each has this much, but never fewer than the least. Many small turns
+/// So many have a turn at once that each has this many full frames, but never fewer than the least. Many small turns
 /// keep links busy. Where ranks queue for cores, system calls are what costs, so a turn is a whole batch.
-const TURN_CREDIT: u32 = 4 * charge(1472);
-const STARVED_TURN_CREDIT: u32 = 44 * charge(1472);
+const TURN_FRAMES: u32 = 4;
+const STARVED_TURN_FRAMES: u32 = 44;
 const LEAST_TURNS: u32 = 3;
 /// A turn ends after this many bytes if another sender waits.
 const TURN_BYTES: u32 = 128 << 10;
@@ -23,15 +24,10 @@ const PATIENCE: (Nanos, Nanos) = (8 * MILLISECOND, 100 * MILLISECOND);
 /// With this many senders a rail counts as crowded.
 pub const CROWD: u64 = 16;
 
-/// About what Linux charges a socket buffer for a datagram of `size` bytes. Credit and the congestion
-/// window are both counted in this unit.
-#[inline]
-pub const fn charge(size: u16) -> u32 {
-    size as u32 + size as u32 / 8 + 704
-}
-
 /// All that a path gets until it has carried data. Senders that start together are counted meanwhile.
-pub const FIRST_CREDIT: u32 = 4 * charge(SMALLEST_PACKET);
+pub fn first_credit(cost: BufferCost) -> u32 {
+    4 * cost.of(SMALLEST_PACKET)
+}
 
 /// A path, as the queue for turns names it: the peer, and its rail.
 pub type Claimant = (Peer, u8);
@@ -81,6 +77,7 @@ impl Claim {
 
 pub struct Credits {
     capacity: u32,
+    cost: BufferCost,
     /// Paths that have ever greeted this rail, or carried data to it.
     senders: u32,
     turns: u32,
@@ -92,11 +89,10 @@ pub struct Credits {
 }
 
 impl Credits {
-    pub fn new(socket_buffer: usize) -> Self {
-        // Linux returns read datagrams' memory to the buffer a quarter at a time.
-        let capacity = u32::try_from(socket_buffer / 4 * 3).unwrap_or(u32::MAX);
+    pub fn new(capacity: u32, cost: BufferCost) -> Self {
         let mut credits = Credits {
             capacity,
+            cost,
             senders: 0,
             turns: 0,
             most_turns: 0,
@@ -147,7 +143,7 @@ impl Credits {
     }
 
     pub fn set_starved(&mut self, is_starved: bool) {
-        let each = if is_starved { STARVED_TURN_CREDIT } else { TURN_CREDIT };
+        let each = self.cost.of(ETHERNET_PACKET) * if is_starved { STARVED_TURN_FRAMES } else { TURN_FRAMES };
         self.is_starved = is_starved;
         self.most_turns = (self.capacity / each).max(LEAST_TURNS);
     }
@@ -207,6 +203,6 @@ impl Credits {
     pub fn grant(&self, claim: &Claim) -> u32 {
         let sharers = if claim.has_turn() { self.turns } else { self.senders };
         let share = if claim.is_waiting { 0 } else { (self.capacity / sharers.max(1)).max(1) };
-        if claim.has_carried_data { share } else { share.min(FIRST_CREDIT) }
+        if claim.has_carried_data { share } else { share.min(first_credit(self.cost)) }
     }
 }

@@ -6,6 +6,7 @@
 
 use super::hotel::Guest;
 use super::time::{Nanos, SECOND};
+use crate::link::Features;
 
 /// Rounds of nothing but loss before a feature is rested.
 const STRIKES_TO_DOUBT: u8 = 2;
@@ -13,13 +14,6 @@ const STRIKES_TO_DROP: u8 = 16;
 /// Fewer will do where another path has dropped it already.
 const STRIKES_TO_CONFIRM: u8 = 4;
 const RETRY_AFTER: Nanos = 60 * SECOND;
-
-/// A set of features.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Features {
-    pub ecn: bool,
-    pub gso: bool,
-}
 
 /// What one ACK, or one timer, showed of the data packets that it settled.
 #[derive(Default)]

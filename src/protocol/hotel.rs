@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::credit::charge;
 use super::sizing::SMALLEST_PACKET;
 use super::time::Nanos;
+use crate::link::BufferCost;
 use crate::wire::Kind;
 
 /// Just under the wrap of the 32 bits on the wire, so that every run exercises it.
@@ -46,17 +46,16 @@ pub struct Hotel {
     /// One room for each number from `oldest` on. The first is never vacant.
     rooms: VecDeque<Option<Guest>>,
     oldest: u64,
-    /// The summed [`charge`] of the guests.
+    /// The summed cost of the packets.
     in_flight: u32,
-}
-
-impl Default for Hotel {
-    fn default() -> Self {
-        Hotel { rooms: VecDeque::new(), oldest: FIRST_NUMBER, in_flight: 0 }
-    }
+    cost: BufferCost,
 }
 
 impl Hotel {
+    pub fn new(cost: BufferCost) -> Self {
+        Hotel { rooms: VecDeque::new(), oldest: FIRST_NUMBER, in_flight: 0, cost }
+    }
+
     pub fn next_number(&self) -> u64 {
         self.oldest + self.rooms.len() as u64
     }
@@ -88,7 +87,7 @@ impl Hotel {
 
     #[inline]
     pub fn check_in(&mut self, guest: Guest) {
-        self.in_flight += charge(guest.size);
+        self.in_flight += self.cost.of(guest.size);
         self.rooms.push_back(Some(guest));
     }
 
@@ -98,7 +97,7 @@ impl Hotel {
         let index = |number: u64| (number.clamp(self.oldest, self.next_number()) - self.oldest) as usize;
         let rooms = index(numbers.start)..index(numbers.end);
         for guest in self.rooms.range_mut(rooms).filter_map(Option::take) {
-            self.in_flight -= charge(guest.size);
+            self.in_flight -= self.cost.of(guest.size);
             leaving(guest);
         }
         while matches!(self.rooms.front(), Some(None)) {

@@ -4,6 +4,7 @@
 //! the next deadline come out. The engine and the simulator drive the same code.
 #![forbid(unsafe_code)]
 
+mod application;
 mod assembler;
 mod budget;
 mod bundle;
@@ -12,7 +13,6 @@ mod counters;
 mod credit;
 mod endpoint;
 mod features;
-mod host;
 mod hotel;
 mod operations;
 mod outbound;
@@ -30,15 +30,13 @@ mod sizing;
 pub mod time;
 mod transport;
 
+pub use application::{Application, Arrival, Event, Failure, Memory, Outlet, Peer};
 pub use assembler::footprint;
 pub use bundle::{Bundle, LARGEST_BUNDLED};
 pub use counters::Counters;
-pub use credit::charge;
 pub use endpoint::{BATCH_BYTES, HandoverError};
-pub use features::Features;
-pub use host::{Arrival, Event, Failure, Handling, Host, Memory, Outlet, Peer};
 pub use hotel::FIRST_NUMBER;
-pub use operations::{Backlog, Loans, Target, Ticket};
+pub use operations::{Backlog, Loans, Operation, SendQueue, Sent, Target};
 pub use regions::Access;
 pub use reorder::{MOST_UNREAD, WINDOW};
 pub use shared::{Config, PathPolicy, RailState};

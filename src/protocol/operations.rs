@@ -1,11 +1,10 @@
-//! What an application asks of the transport: sends and one-sided operations. These only queue;
-//! nothing leaves before the next `transmit`.
+//! What an application asks of the transport: sends and one-sided operations.
 
 use smallvec::SmallVec;
 
+use super::application::{Application, Failure, Memory, Outlet, Peer};
 use super::assembler::footprint;
 use super::endpoint::{BATCH_BYTES, Endpoint, Life};
-use super::host::{Failure, Host, Memory, Outlet, Peer};
 use super::pending::Request;
 use super::regions::Access;
 use super::time::Nanos;
@@ -32,14 +31,46 @@ pub struct Loans {
     readers: SmallVec<[Peer; 2]>,
 }
 
-/// A queued fragment. If it is lent, only `transmit_to` may come between it and [`Transport::complete`].
-pub struct Ticket {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sent {
+    /// The token was dropped.
+    Complete,
+    /// An event will bring the token back.
+    Pending,
+}
+
+pub enum Operation<M> {
+    /// Complete once the target has written all of it.
+    Put(M),
+    Get(M),
+    Atomic(Atomic),
+}
+
+/// The queue of a peer to which something has just been added. What is not sent from here leaves with a
+/// later [`Transport::transmit`].
+pub struct SendQueue<'a, A: Application> {
+    transport: &'a mut Transport<A>,
     index: usize,
-    start: u64,
-    end: u64,
-    on_loan: bool,
-    /// The loan ends in `complete`, whether or not the fragment has left.
-    is_brief: bool,
+}
+
+impl<A: Application> SendQueue<'_, A> {
+    #[inline]
+    pub fn unposted(&self) -> u64 {
+        self.transport.endpoints[self.index].outbound.unposted()
+    }
+
+    /// Sends one batch. Returns whether any data left. Setting timers is left to the next
+    /// [`Transport::transmit`], so that it does not delay the packet.
+    #[inline]
+    pub fn transmit(&mut self, now: Nanos, outlet: &mut impl Outlet) -> bool {
+        let (transport, index) = (&mut *self.transport, self.index);
+        if transport.shared.deferred_ack.is_some() && !transport.endpoints[index].could_post_all(now) {
+            transport.apply_deferred_ack();
+        }
+        let has_sent = transport.endpoints[index].send_data(now, &mut transport.shared, outlet) > 0;
+        // There may be no path yet.
+        has_sent || transport.serve(index, false, now, outlet) > 0
+    }
 }
 
 /// Where a one-sided operation acts.
@@ -50,21 +81,19 @@ pub struct Target {
     pub offset: u64,
 }
 
-/// A peer's queue, as a sender needs to see it to decide whether to wait for company.
+/// How many bytes of a peer's stream have yet to leave, and to be acknowledged.
 #[derive(Clone, Copy, Debug)]
 pub struct Backlog {
     pub unposted: u64,
     pub unacknowledged: u64,
-    /// As last set by [`Transport::note_lone_send`].
-    pub lone_send_at: Nanos,
 }
 
 #[inline(always)]
 fn len_of(parts: &[impl Memory]) -> u64 {
-    parts.iter().map(|part| part.bytes().len() as u64).sum()
+    parts.iter().map(|part| part.len() as u64).sum()
 }
 
-impl<H: Host> Transport<H> {
+impl<A: Application> Transport<A> {
     #[inline(always)]
     pub(super) fn find_open(&self, peer: Peer) -> Result<usize, Failure> {
         let index = self.find(peer)?;
@@ -81,14 +110,7 @@ impl<H: Host> Transport<H> {
         Ok(Backlog {
             unposted: endpoint.outbound.unposted(),
             unacknowledged: endpoint.outbound.end() - endpoint.outbound.acked(),
-            lone_send_at: endpoint.lone_send_at,
         })
-    }
-
-    pub fn note_lone_send(&mut self, peer: Peer, at: Nanos) {
-        if let Some(index) = self.index_of(peer) {
-            self.endpoints[index].lone_send_at = at;
-        }
     }
 
     /// A fragment of `len` bytes would leave at once, and whole.
@@ -96,38 +118,56 @@ impl<H: Host> Transport<H> {
         self.find_open(peer).is_ok_and(|index| self.endpoints[index].could_post(len, now))
     }
 
-    /// Queues the concatenation of `parts` as one fragment. With `lend` they may be read until the
-    /// send is complete; without, they are copied now.
+    /// Queues the concatenation of `parts` as one fragment, and lets `depart` send from the queue. With a
+    /// token the parts may be read until the send is complete. Without, they are copied now.
     #[inline(always)]
-    pub fn send(&mut self, peer: Peer, tag: u8, parts: &[H::Memory], lend: bool) -> Result<Ticket, Failure> {
+    pub fn send(
+        &mut self,
+        peer: Peer,
+        tag: u8,
+        parts: &[A::Memory],
+        token: Option<A::Token>,
+        depart: impl FnOnce(SendQueue<'_, A>),
+    ) -> Result<Sent, Failure> {
         let index = self.find_open(peer)?;
         let (outbound, pool) = (&mut self.endpoints[index].outbound, &mut self.shared.pool);
         let len = len_of(parts);
         let (start, mut on_loan) = (outbound.end(), false);
         let is_brief = (LEAST_LATE_COPY..=LARGEST_COPY).contains(&len) && outbound.unposted() == 0;
-        let lends = lend && (is_brief || len > LARGEST_COPY || outbound.unposted() > LONGEST_QUEUE_TO_COPY);
+        let lends = token.is_some()
+            && (is_brief || len > LARGEST_COPY || outbound.unposted() > LONGEST_QUEUE_TO_COPY);
         outbound.push_frame(Frame::Fragment { tag, len }, pool);
         for part in parts {
             if lends {
-                on_loan |= outbound.lend(part.view(0..part.bytes().len()), pool);
+                on_loan |= outbound.lend(part.view(0..part.len()), pool);
             } else {
-                outbound.copy(part.bytes(), pool);
+                outbound.copy(part.read(0..part.len()), pool);
             }
         }
         let end = outbound.end();
         self.touch(index);
-        Ok(Ticket { index, start, end, on_loan, is_brief })
+        depart(SendQueue { transport: self, index });
+
+        let Endpoint { outbound, pending, .. } = &mut self.endpoints[index];
+        let has_left = outbound.posted() >= end;
+        if on_loan && (is_brief || (has_left && end - start <= LARGEST_LATE_COPY)) {
+            outbound.end_loans(start, None, &mut self.shared.pool);
+            on_loan = false;
+        }
+        let Some(token) = token.filter(|_| on_loan || !has_left) else { return Ok(Sent::Complete) };
+        if on_loan { &mut pending.lent } else { &mut pending.copied }.push_back((end, token));
+        Ok(Sent::Pending)
     }
 
     /// The short way for a short fragment behind others that wait for a batch to fill: copies it, and
     /// takes the token if there is one. Returns false, and does nothing, in any other case.
     #[inline(always)]
-    pub fn join_burst(
+    pub fn append_to_batch(
         &mut self,
         peer: Peer,
         tag: u8,
-        parts: &[H::Memory],
-        token: &mut Option<H::Token>,
+        parts: &[A::Memory],
+        token: &mut Option<A::Token>,
     ) -> bool {
         let Ok(index) = self.find_open(peer) else { return false };
         let endpoint = &mut self.endpoints[index];
@@ -141,38 +181,6 @@ impl<H: Host> Transport<H> {
             endpoint.pending.copied.push_back((endpoint.outbound.end(), token));
         }
         has_joined
-    }
-
-    /// Sends one batch to `peer` alone. Returns whether any data left. The bookkeeping is left to the
-    /// next `transmit`, so that it does not delay the packet.
-    #[inline]
-    pub fn transmit_to(&mut self, peer: Peer, now: Nanos, outlet: &mut impl Outlet) -> bool {
-        let Ok(index) = self.find_open(peer) else { return false };
-        self.touch(index);
-        if self.shared.deferred_ack.is_some() && !self.endpoints[index].could_post_all(now) {
-            self.apply_deferred_ack();
-        }
-        let has_sent = self.endpoints[index].send_data(now, &mut self.shared, outlet) > 0;
-        // There may be no path yet.
-        has_sent || self.serve(index, false, now, outlet) > 0
-    }
-
-    /// Returns true if the send is complete already. Otherwise an event will bring `token` back.
-    #[inline]
-    pub fn complete(&mut self, ticket: Ticket, token: H::Token) -> bool {
-        let endpoint = &mut self.endpoints[ticket.index];
-        let has_left = endpoint.outbound.posted() >= ticket.end;
-        let is_copied_now = ticket.is_brief || (has_left && ticket.end - ticket.start <= LARGEST_LATE_COPY);
-        if ticket.on_loan && is_copied_now {
-            endpoint.outbound.end_loans(ticket.start, None, &mut self.shared.pool);
-        }
-        let on_loan = ticket.on_loan && !is_copied_now;
-        if has_left && !on_loan {
-            return true;
-        }
-        let sends = if on_loan { &mut endpoint.pending.lent } else { &mut endpoint.pending.copied };
-        sends.push_back((ticket.end, token));
-        false
     }
 
     /// Takes back the data of an `Event::Fragment`, or a bundle's buffer: `reopen`, then `recycle`.
@@ -208,13 +216,13 @@ impl<H: Host> Transport<H> {
         Ok(())
     }
 
-    /// Returns false, and does nothing, if `key` is taken. The host makes keys unguessable.
-    pub fn register(&mut self, key: u64, memory: H::Memory, access: Access) -> bool {
-        let is_free = !self.shared.regions.contains(key);
-        if is_free {
-            self.shared.regions.insert(key, memory, access);
-        }
-        is_free
+    pub fn has_region(&self, key: u64) -> bool {
+        self.shared.regions.contains(key)
+    }
+
+    /// `key` must be free, and unguessable.
+    pub fn register(&mut self, key: u64, memory: A::Memory, access: Access) {
+        self.shared.regions.insert(key, memory, access);
     }
 
     /// Refuses new operations on the region. `None` if there is none. Gets that are being answered
@@ -242,44 +250,30 @@ impl<H: Host> Transport<H> {
         }
     }
 
-    /// Complete once the target has written all of `source`.
-    pub fn put(&mut self, target: Target, source: H::Memory, token: H::Token) -> Result<(), Failure> {
-        let frame = Frame::Put { key: target.key, offset: target.offset, len: source.bytes().len() as u64 };
-        self.request(target.peer, frame, Some(source), None, token)
-    }
-
-    pub fn get(&mut self, target: Target, destination: H::Memory, token: H::Token) -> Result<(), Failure> {
-        let frame =
-            Frame::Get { key: target.key, offset: target.offset, len: destination.bytes().len() as u64 };
-        self.request(target.peer, frame, None, Some(destination), token)
-    }
-
-    pub fn atomic(&mut self, target: Target, operation: Atomic, token: H::Token) -> Result<(), Failure> {
-        let frame = Frame::Atomic { key: target.key, offset: target.offset, operation };
-        self.request(target.peer, frame, None, None, token)
-    }
-
-    fn request(
+    pub fn request(
         &mut self,
-        peer: Peer,
-        frame: Frame,
-        source: Option<H::Memory>,
-        destination: Option<H::Memory>,
-        token: H::Token,
-    ) -> Result<(), Failure> {
+        Target { peer, key, offset }: Target,
+        operation: Operation<A::Memory>,
+        token: A::Token,
+    ) -> Result<SendQueue<'_, A>, Failure> {
         let index = self.find_open(peer)?;
-        let (endpoint, pool) = (&mut self.endpoints[index], &mut self.shared.pool);
-        endpoint.outbound.push_frame(frame, pool);
-        if let Some(source) = source {
-            endpoint.outbound.lend(source, pool);
+        let (Endpoint { outbound, pending, .. }, pool) = (&mut self.endpoints[index], &mut self.shared.pool);
+        let mut destination = None;
+        match operation {
+            Operation::Put(source) => {
+                outbound.push_frame(Frame::Put { key, offset, len: source.len() as u64 }, pool);
+                outbound.lend(source, pool);
+            }
+            Operation::Get(memory) => {
+                outbound.push_frame(Frame::Get { key, offset, len: memory.len() as u64 }, pool);
+                destination = Some(memory);
+            }
+            Operation::Atomic(operation) => {
+                outbound.push_frame(Frame::Atomic { key, offset, operation }, pool)
+            }
         }
-        endpoint.pending.requests.push_back(Request {
-            end: endpoint.outbound.end(),
-            destination,
-            filled: 0,
-            token,
-        });
+        pending.requests.push_back(Request { end: outbound.end(), destination, filled: 0, token });
         self.touch(index);
-        Ok(())
+        Ok(SendQueue { transport: self, index })
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::host::Memory;
+use super::application::Memory;
 use super::pool::Pool;
 use super::reorder::WINDOW;
 use crate::wire::{Frame, MAX_FRAME_HEADER, Refusal};
@@ -40,11 +40,14 @@ struct Piece<M> {
 }
 
 impl<M: Memory> Piece<M> {
-    fn bytes(&self) -> &[u8] {
+    /// The bytes at these offsets of the stream.
+    #[inline(always)]
+    fn read(&self, offsets: Range<u64>) -> &[u8] {
+        let range = (offsets.start - self.start) as usize..(offsets.end - self.start) as usize;
         match &self.bytes {
-            Bytes::Copied(page) => page,
-            Bytes::Lent { memory, .. } => memory.bytes(),
-            Bytes::PartHeader { bytes, .. } => bytes,
+            Bytes::Copied(page) => &page[range],
+            Bytes::Lent { memory, .. } => memory.read(range),
+            Bytes::PartHeader { bytes, .. } => &bytes[range],
         }
     }
 
@@ -53,7 +56,12 @@ impl<M: Memory> Piece<M> {
     }
 
     fn end(&self) -> u64 {
-        self.start + self.bytes().len() as u64
+        let len = match &self.bytes {
+            Bytes::Copied(page) => page.len(),
+            Bytes::Lent { memory, .. } => memory.len(),
+            Bytes::PartHeader { bytes, .. } => bytes.len(),
+        };
+        self.start + len as u64
     }
 }
 
@@ -61,7 +69,7 @@ impl<M: Memory> Piece<M> {
 #[inline(never)]
 fn append(page: &mut Vec<u8>, header: [u8; 4], parts: &[impl Memory]) {
     page.extend_from_slice(&header);
-    parts.iter().for_each(|part| page.extend_from_slice(part.bytes()));
+    parts.iter().for_each(|part| page.extend_from_slice(part.read(0..part.len())));
 }
 
 /// Offsets keep the order `acked <= posted <= end`.
@@ -178,8 +186,8 @@ impl<M: Memory> Outbound<M> {
 
     /// Queues `memory` in place, unless it is short. Returns whether it is now on loan.
     pub fn lend(&mut self, memory: M, pool: &mut Pool) -> bool {
-        if memory.bytes().len() < LEAST_LOAN {
-            self.copy(memory.bytes(), pool);
+        if memory.len() < LEAST_LOAN {
+            self.copy(memory.read(0..memory.len()), pool);
             return false;
         }
         self.push(Bytes::Lent { memory, region: None });
@@ -245,7 +253,7 @@ impl<M: Memory> Outbound<M> {
         for piece in self.pieces.iter_mut().rev().take_while(|piece| piece.start >= from) {
             if piece.is_lent_from(of_region) {
                 let start = piece.start.max(self.acked);
-                let needed = &piece.bytes()[(start - piece.start) as usize..];
+                let needed = piece.read(start..piece.end());
                 let mut page = pool.take(needed.len());
                 page.extend_from_slice(needed);
                 *piece = Piece { start, bytes: Bytes::Copied(page) };
@@ -273,7 +281,7 @@ impl<M: Memory> Outbound<M> {
     #[inline(always)]
     pub fn slice(&self, chunk: &Range<u64>) -> Option<&[u8]> {
         let piece = self.pieces.get(self.cursor)?;
-        piece.bytes().get(chunk.start.checked_sub(piece.start)? as usize..(chunk.end - piece.start) as usize)
+        (piece.start <= chunk.start && chunk.end <= piece.end()).then(|| piece.read(chunk.clone()))
     }
 
     /// The bytes of `chunk`, which must not be acknowledged yet.
@@ -286,7 +294,7 @@ impl<M: Memory> Outbound<M> {
         while at < chunk.end {
             let piece = &self.pieces[self.cursor];
             let end = piece.end().min(chunk.end);
-            slices.push(&piece.bytes()[(at - piece.start) as usize..(end - piece.start) as usize]);
+            slices.push(piece.read(at..end));
             self.cursor += usize::from(end < chunk.end);
             at = end;
         }

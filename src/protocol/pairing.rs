@@ -5,7 +5,8 @@ use std::net::IpAddr;
 
 use smallvec::SmallVec;
 
-use crate::wire::{Address, RailAddress, RailName};
+use crate::link::RailName;
+use crate::wire::{Address, RailAddress};
 
 /// One of our rails and one of the peer's, by index.
 pub type Pair = (u8, u8);

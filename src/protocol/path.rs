@@ -3,14 +3,15 @@
 
 use std::ops::Range;
 
-use super::congestion::{Congestion, Feedback, pacing_gap};
-use super::credit::{CROWD, Claim, FIRST_CREDIT, charge};
-use super::features::{Evidence, Features, Trials};
+use super::congestion::{Congestion, Feedback};
+use super::credit::{CROWD, Claim, first_credit};
+use super::features::{Evidence, Trials};
 use super::hotel::{FIRST_NUMBER, Guest, Hotel};
 use super::receipts::Receipts;
 use super::rtt::Rtt;
-use super::sizing::Sizing;
+use super::sizing::{ETHERNET_PACKET, Sizing};
 use super::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
+use crate::link::{BufferCost, Features, Route};
 use crate::wire::{Ack, Kind, expand_number};
 
 /// Probes back off to this, and further only as a share of the silence so far.
@@ -52,7 +53,8 @@ pub struct Path {
     pub local: u8,
     pub remote: u8,
     /// The outlet's name for the remote rail, once resolved.
-    pub route: Option<u64>,
+    pub route: Option<Route>,
+    pub cost: BufferCost,
     pub health: Health,
     /// It is among the paths that carry data.
     pub chosen: bool,
@@ -67,7 +69,7 @@ pub struct Path {
     pub trials: Trials,
     pub receipts: Receipts,
     pub claim: Claim,
-    /// Charge sent since an ACK was last asked for.
+    /// The cost of what was sent since an ACK was last asked for.
     pub unasked: u32,
     /// The last data left more behind it, so the credit is a busy sender's share.
     pub has_backlog: bool,
@@ -95,17 +97,18 @@ pub struct Path {
 }
 
 impl Path {
-    pub fn new(local: u8, remote: u8, max_datagram: u16, spread: u8) -> Self {
+    pub fn new(local: u8, remote: u8, max_datagram: u16, cost: BufferCost, spread: u8) -> Self {
         Path {
             local,
             remote,
             route: None,
+            cost,
             health: Health::Unproven,
             chosen: false,
             fallback: true,
             probe_due: false,
             probes: 0,
-            hotel: Hotel::default(),
+            hotel: Hotel::new(cost),
             rtt: Rtt::default(),
             sizing: Sizing::new(max_datagram),
             trials: Trials::default(),
@@ -114,8 +117,8 @@ impl Path {
             unasked: 0,
             has_backlog: false,
             acks_ride_on_replies: false,
-            congestion: Congestion::default(),
-            credit: FIRST_CREDIT,
+            congestion: Congestion::new(cost.of(ETHERNET_PACKET)),
+            credit: first_credit(cost),
             spread,
             crowd: 0,
             marks: 0,
@@ -141,7 +144,7 @@ impl Path {
         if self.hotel.is_full() {
             return 0;
         }
-        let packets = self.window().saturating_sub(self.hotel.in_flight()) / charge(self.sizing.size());
+        let packets = self.window().saturating_sub(self.hotel.in_flight()) / self.cost.of(self.sizing.size());
         (packets as usize).max(usize::from(self.hotel.is_empty() && now >= self.paced_until()))
     }
 
@@ -153,7 +156,7 @@ impl Path {
         if self.senders() < CROWD || !self.hotel.is_empty() {
             return false;
         }
-        let packet = charge(self.sizing.size());
+        let packet = self.cost.of(self.sizing.size());
         let needed = len.div_ceil(u64::from(self.sizing.size()) - USUAL_HEAD).saturating_mul(packet.into());
         if needed <= u64::from(self.credit.saturating_add(self.credit / 3)) {
             self.credit = self.credit.max(needed as u32);
@@ -169,7 +172,7 @@ impl Path {
     pub fn paced_until(&self) -> Nanos {
         // An idle path's credit says nothing of how busy the receiver is.
         let window = if self.has_backlog { self.window() } else { self.congestion.window() };
-        let gap = pacing_gap(window, &self.rtt);
+        let gap = self.congestion.pacing_gap(window, &self.rtt);
         // A path that waits for its turn sends only in case the call was lost.
         self.data_sent_at + if window == 0 { gap.max(4 * self.spaced(0)) } else { gap }
     }
@@ -289,7 +292,7 @@ impl Path {
             && ack.largest == (next - 1) as u32
             && ack.ranges(next - 1).next().is_some_and(|run| run.start <= next - u64::from(self.hotel.span()))
             && (ack.marks, ack.credit) == (self.marks, self.credit)
-            && 8 * self.hotel.in_flight() + charge(self.sizing.size()) <= self.window()
+            && 8 * self.hotel.in_flight() + self.cost.of(self.sizing.size()) <= self.window()
     }
 
     /// `None` if the ACK names a packet that was never sent.
@@ -328,7 +331,7 @@ impl Path {
         let (mut largest_delivered, mut evidence) = (0, Evidence::default());
         for numbers in ack.ranges(largest) {
             self.hotel.check_out(numbers, |guest| {
-                feedback.acked += charge(guest.size);
+                feedback.acked += self.cost.of(guest.size);
                 feedback.acked_packets += 1;
                 outcome.delivered_data |= guest.chunk_len > 0;
                 largest_delivered = largest_delivered.max(guest.size);
@@ -373,7 +376,7 @@ impl Path {
         outcome.dropped = self.trials.judge(seen, self.sizing.size(), known_bad, now);
         // Those losses were not congestion.
         if outcome.dropped != Features::default() {
-            self.congestion = Congestion::default();
+            self.congestion = Congestion::new(self.cost.of(ETHERNET_PACKET));
         }
     }
 

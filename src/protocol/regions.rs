@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::host::{Memory, Peer};
+use super::application::{Memory, Peer};
 use crate::wire::Refusal;
 
 /// What a region lets peers do.
@@ -61,9 +61,7 @@ impl<M: Memory> Regions<M> {
             return Err(Refusal::Forbidden);
         }
         match offset.checked_add(len) {
-            Some(end) if end <= region.memory.bytes().len() as u64 => {
-                Ok((region, offset as usize..end as usize))
-            }
+            Some(end) if end <= region.memory.len() as u64 => Ok((region, offset as usize..end as usize)),
             _ => Err(Refusal::OutOfBounds),
         }
     }

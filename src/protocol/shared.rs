@@ -4,16 +4,16 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashSet;
 
+use super::application::{Application, Event, Peer};
 use super::budget::Budget;
 use super::counters::Counters;
 use super::credit::Credits;
 use super::endpoint::DeferredAck;
-use super::features::Features;
-use super::host::{Event, Host, Peer};
 use super::pool::Pool;
 use super::regions::Regions;
 use super::reorder::{MOST_UNREAD, WINDOW};
 use super::time::{MILLISECOND, Nanos};
+use crate::link::{BufferCost, Capabilities, Features};
 use crate::wire::{Address, Head, RailAddress};
 
 /// How traffic to a peer is spread over the paths that work.
@@ -50,19 +50,22 @@ pub struct RailState {
     pub packet_size: u16,
     /// The error number with which the outlet refused the latest sends, for reports.
     pub send_error: Option<i32>,
+    pub(super) cost: BufferCost,
+    /// Those that are allowed, and that the link has.
+    pub(super) features: Features,
     pub(super) credits: Credits,
     pub(super) loaded_until: Nanos,
     pub(super) has_warned_of_size: bool,
 }
 
-pub struct Shared<H: Host> {
+pub struct Shared<A: Application> {
     pub config: Config,
     pub address: Address,
     pub address_bytes: Vec<u8>,
     pub rails: Vec<RailState>,
     pub pool: Pool,
-    pub regions: Regions<H::Memory>,
-    pub events: VecDeque<Event<H::Token>>,
+    pub regions: Regions<A::Memory>,
+    pub events: VecDeque<Event<A::Token>>,
     pub warnings: Vec<String>,
     /// Peers whose silence is yet to be reported; `None` if the host has not asked.
     pub silent: Option<FxHashSet<Peer>>,
@@ -80,21 +83,26 @@ pub struct Shared<H: Host> {
     pub abandoned_data: bool,
 }
 
-impl<H: Host> Shared<H> {
-    pub fn new(config: Config, address: Address, socket_buffers: &[usize]) -> Self {
-        let rail = |(&buffer, rail): (&usize, &RailAddress)| RailState {
+impl<A: Application> Shared<A> {
+    pub fn new(config: Config, address: Address, links: &[Capabilities]) -> Self {
+        let rail = |(link, rail): (&Capabilities, &RailAddress)| RailState {
             counters: Counters::default(),
             rtt: 0,
             packet_size: rail.max_datagram,
             send_error: None,
-            credits: Credits::new(buffer),
+            cost: link.cost,
+            features: Features {
+                ecn: config.features.ecn && link.features.ecn,
+                gso: config.features.gso && link.features.gso,
+            },
+            credits: Credits::new(link.receive_capacity, link.cost),
             loaded_until: 0,
             has_warned_of_size: false,
         };
         Shared {
             config,
             address_bytes: address.to_bytes(),
-            rails: socket_buffers.iter().zip(&address.rails).map(rail).collect(),
+            rails: links.iter().zip(&address.rails).map(rail).collect(),
             address,
             pool: Pool::default(),
             regions: Regions::default(),

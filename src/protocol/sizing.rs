@@ -6,8 +6,8 @@ use super::time::{Nanos, SECOND};
 pub const SMALLEST_PACKET: u16 = 512;
 /// Larger packets gain nothing, and too few of them fit in a small socket buffer.
 pub const LARGEST_PACKET: u16 = 16_000;
-/// The likeliest answer when the largest size fails.
-const ETHERNET_PACKET: u16 = 1472;
+/// A full Ethernet frame's. It is the likeliest answer when the largest size fails.
+pub const ETHERNET_PACKET: u16 = 1472;
 
 const LOSSES_TO_NARROW: u8 = 3;
 /// Many more, so that bad luck on a lossy path does not settle on a wrong size.

@@ -6,12 +6,13 @@ use std::collections::{BinaryHeap, VecDeque};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
+use super::application::{Application, Arrival, Datagrams, Event, Failure, Outlet, Peer};
 use super::endpoint::{Endpoint, Life};
-use super::host::{Arrival, Event, Failure, Host, Outlet, Peer};
 use super::pairing;
 use super::shared::{Config, RailState, Shared};
 use super::time::{MILLISECOND, NEVER, Nanos, SECOND};
-use crate::wire::{self, Address, Datagrams, Kind, Packet, sender_key};
+use crate::link::Capabilities;
+use crate::wire::{self, Address, Kind, Packet, sender_key};
 
 /// How many endpoints one call serves, so that a poll's work is bounded.
 const ENDPOINTS_IN_A_CALL: usize = 32;
@@ -23,9 +24,9 @@ const DELAY_MEMORY: Nanos = 250 * MILLISECOND;
 /// One process's end of the protocol. Its host loops over [`receive`](Self::receive),
 /// [`on_timers`](Self::on_timers), [`events`](Self::events) and [`transmit`](Self::transmit), in that
 /// order, so that it reads before it resends.
-pub struct Transport<H: Host> {
-    pub(super) shared: Shared<H>,
-    pub(super) endpoints: Slab<Endpoint<H>>,
+pub struct Transport<A: Application> {
+    pub(super) shared: Shared<A>,
+    pub(super) endpoints: Slab<Endpoint<A>>,
     /// `None` marks a peer that is gone, so that its delayed packets are not taken for a new one.
     by_key: FxHashMap<u64, Option<usize>>,
     /// The keys of those, and when each went.
@@ -36,18 +37,18 @@ pub struct Transport<H: Host> {
     touched: VecDeque<usize>,
     /// Endpoints with data, credit and an open window. They take turns, a batch each.
     ready: VecDeque<usize>,
-    /// An entry is stale unless its time is its endpoint's `armed_at`.
+    /// An entry is stale unless its time is in its endpoint's `armed_at`.
     timers: BinaryHeap<Reverse<(Nanos, usize)>>,
     delay_noted_at: Nanos,
     is_closing: bool,
 }
 
-impl<H: Host> Transport<H> {
-    /// `socket_buffers` says, for each rail of `address`, how much can wait there unread.
-    pub fn new(config: Config, address: Address, socket_buffers: &[usize]) -> Self {
-        assert_eq!(address.rails.len(), socket_buffers.len());
+impl<A: Application> Transport<A> {
+    /// `links` describe the rails of `address`.
+    pub fn new(config: Config, address: Address, links: &[Capabilities]) -> Self {
+        assert_eq!(address.rails.len(), links.len());
         Transport {
-            shared: Shared::new(config, address, socket_buffers),
+            shared: Shared::new(config, address, links),
             endpoints: Slab::new(),
             by_key: FxHashMap::default(),
             departed: VecDeque::new(),
@@ -64,12 +65,16 @@ impl<H: Host> Transport<H> {
         &self.shared.address
     }
 
-    pub fn rails(&mut self) -> &mut [RailState] {
+    pub fn rails(&self) -> &[RailState] {
+        &self.shared.rails
+    }
+
+    pub fn rails_mut(&mut self) -> &mut [RailState] {
         &mut self.shared.rails
     }
 
     /// What has happened, oldest first. The host takes them out.
-    pub fn events(&mut self) -> &mut VecDeque<Event<H::Token>> {
+    pub fn events(&mut self) -> &mut VecDeque<Event<A::Token>> {
         &mut self.shared.events
     }
 
@@ -141,36 +146,30 @@ impl<H: Host> Transport<H> {
         }
     }
 
-    /// Takes any datagram at all, or several of a peer's that the kernel has merged.
+    /// Takes any datagrams at all that arrived together.
     #[inline]
-    pub fn receive(&mut self, read: &[u8], arrival: Arrival, now: Nanos) {
-        let (mut datagram, mut rest) = Datagrams::split(read);
-        loop {
+    pub fn receive<'a>(&mut self, mut datagrams: impl Datagrams<'a>, arrival: Arrival, now: Nanos) {
+        while let Some(datagram) = datagrams.next() {
             let counters = &mut self.shared.rails[arrival.rail].counters;
             match Packet::parse(datagram) {
                 Ok(packet) if packet.checksummed || !self.shared.address.checksum => {
-                    self.on_packet(&packet, &mut rest, arrival, now)
+                    self.on_packet(&packet, &mut datagrams, arrival, now)
                 }
-                unsound => {
-                    match unsound {
-                        Ok(_) | Err(wire::Error::Checksum) => counters.dropped_checksum += 1,
-                        Err(wire::Error::Version(_)) => counters.dropped_version += 1,
-                        Err(wire::Error::Malformed) => counters.dropped_malformed += 1,
-                    }
-                    // The first packet's length is all that says where the others are, so the next must bear it out.
-                    let is_sound = |next| Packet::parse(next).is_ok();
-                    if datagram.as_ptr() == read.as_ptr() && !rest.clone().next().is_some_and(is_sound) {
-                        return;
-                    }
-                }
+                Ok(_) | Err(wire::Error::Checksum) => counters.dropped_checksum += 1,
+                Err(wire::Error::Version(_)) => counters.dropped_version += 1,
+                Err(wire::Error::Malformed) => counters.dropped_malformed += 1,
             }
-            let Some(next) = rest.next() else { return };
-            datagram = next;
         }
     }
 
     #[inline]
-    fn on_packet(&mut self, packet: &Packet<'_>, rest: &mut Datagrams<'_>, arrival: Arrival, now: Nanos) {
+    fn on_packet<'a>(
+        &mut self,
+        packet: &Packet<'a>,
+        rest: &mut impl Datagrams<'a>,
+        arrival: Arrival,
+        now: Nanos,
+    ) {
         self.apply_deferred_ack();
         let key = sender_key(packet.header.key, self.shared.address.key);
         // One who has had an answer from us before is a peer that we have forgotten, not a new one.
@@ -244,8 +243,10 @@ impl<H: Host> Transport<H> {
             };
             self.timers.pop();
             self.apply_deferred_ack();
-            if let Some(endpoint) = self.endpoints.get_mut(index).filter(|endpoint| endpoint.armed_at == at) {
-                endpoint.armed_at = NEVER;
+            if let Some(endpoint) =
+                self.endpoints.get_mut(index).filter(|endpoint| endpoint.armed_at.last() == Some(&at))
+            {
+                endpoint.armed_at.pop();
                 if !endpoint.has_ended() {
                     endpoint.on_timer(now, &mut self.shared);
                 }
@@ -253,6 +254,11 @@ impl<H: Host> Transport<H> {
             }
         }
         (0..self.shared.rails.len()).for_each(|rail| self.fill_turns(rail, now));
+    }
+
+    /// Nothing is owed to any peer, or awaited from one. Only keep-alives are still to come.
+    pub fn is_idle(&self) -> bool {
+        !self.wants_to_transmit() && self.endpoints.iter().all(|(_, endpoint)| endpoint.is_idle())
     }
 
     #[inline]
@@ -302,8 +308,8 @@ impl<H: Host> Transport<H> {
         }
         // A deadline that moves later keeps its old entry, so steady traffic rarely touches the heap.
         let deadline = endpoint.next_deadline(now, &self.shared.config);
-        if deadline < endpoint.armed_at && !endpoint.is_disposable() {
-            endpoint.armed_at = deadline;
+        if deadline < *endpoint.armed_at.last().unwrap_or(&NEVER) && !endpoint.is_disposable() {
+            endpoint.armed_at.push(deadline);
             self.timers.push(Reverse((deadline, index)));
         }
         if !is_done {

@@ -3,9 +3,8 @@
 use libc::iovec;
 
 use super::IOV_LIMIT;
-use crate::engine::Span;
 use crate::ofi::object::{Errno, Result, require};
-use crate::protocol::Memory;
+use crate::system::Span;
 
 const NO_PART: iovec = iovec { iov_base: std::ptr::null_mut(), iov_len: 0 };
 

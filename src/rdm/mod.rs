@@ -6,7 +6,6 @@
 
 mod budget;
 mod buffer;
-mod burst;
 mod calls;
 mod info;
 mod linger;
@@ -39,7 +38,7 @@ use self::peers::Housekeeping;
 use self::receive::Receives;
 use self::rma::Transfer;
 use self::send::Sends;
-use crate::engine::{self, Engine, Upcall, clock};
+use crate::engine::{self, Upcall};
 use crate::ofi::av::Av;
 use crate::ofi::cq::ProgressSource;
 use crate::ofi::direction::Direction;
@@ -49,6 +48,7 @@ use crate::ofi::hints;
 use crate::ofi::object::{Errno, Object, ObjectState, Result};
 use crate::protocol::Failure;
 use crate::protocol::time::Nanos;
+use crate::system::{Runtime, clock};
 
 const IOV_LIMIT: usize = 4;
 /// MPICH asks for delivery on every send that it cannot inject, and so waits for the receiver to poll.
@@ -138,7 +138,7 @@ unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void
 
 struct RdmEndpoint {
     bindings: Bindings,
-    engine: ManuallyDrop<Engine<Token>>,
+    engine: ManuallyDrop<Runtime<Token>>,
     name: RdmName,
     /// Without `FI_DIRECTED_RECV` a receive's source is ignored.
     is_directed: bool,
@@ -270,7 +270,6 @@ impl RdmEndpoint {
     /// One poll outside a read of a queue. The next of those meets any error again, and reports it.
     #[cold]
     fn poll(&self) {
-        self.sends.borrow_mut().note_poll();
         let _ = self.engine.progress(|upcall| self.on_upcall(upcall));
     }
 
@@ -289,7 +288,6 @@ impl ProgressSource for RdmEndpoint {
         if !self.is_enabled() || (is_draining && !was_called) {
             return;
         }
-        self.sends.borrow_mut().note_poll();
         let linger = Some(self.linger.take()).filter(|_| !was_called).unwrap_or_default();
         let has_transfers = self.sends.borrow().has_unfinished()
             || self.receives.borrow().is_fetching()

@@ -8,10 +8,10 @@ use libc::iovec;
 use libfabric_sys::*;
 
 use super::RdmEndpoint;
-use crate::engine::Span;
 use crate::ofi::domain::Domain;
 use crate::ofi::object::{Errno, Object, ObjectState, array, require, status_of, unsupported};
 use crate::protocol::Access;
+use crate::system::Span;
 
 /// What an application must accept to have `FI_RMA`.
 pub const MR_MODE: c_int = FI_MR_ENDPOINT | FI_MR_PROV_KEY | FI_MR_ALLOCATED;

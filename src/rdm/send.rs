@@ -10,15 +10,15 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::buffer::{Buffer, total_len};
-use super::burst::Bursts;
 use super::message::{ASK, BLOCKED, Encoded, MessageHeader, Payload, RECEIPT, RmaIov};
 use super::windows::{EagerWindow, EagerWindows, SendProtocol};
 use super::{EAGER_SIZE, IDLE_FLAGS, INJECT_SIZE, IOV_LIMIT, RdmEndpoint, SEND_FLAGS, Token};
-use crate::engine::{Error, Sent, Span, Upcall, Urgency, clock};
+use crate::engine::{Error, Upcall, Urgency};
 use crate::ofi::av::Av;
 use crate::ofi::object::{Errno, Result, require};
 use crate::protocol::time::Nanos;
-use crate::protocol::{Access, Peer};
+use crate::protocol::{Access, Peer, Sent};
+use crate::system::{Span, clock};
 
 /// The levels of completion that only the peer can confirm.
 const CONFIRMED: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
@@ -67,7 +67,6 @@ struct Outgoing {
 pub struct Sends {
     /// A send's slot is also the number on its receipt.
     outgoing: Slab<Outgoing>,
-    bursts: Bursts,
     pub windows: EagerWindows,
 }
 
@@ -75,11 +74,6 @@ impl Sends {
     #[inline]
     pub fn has_unfinished(&self) -> bool {
         !self.outgoing.is_empty()
-    }
-
-    #[inline]
-    pub fn note_poll(&mut self) {
-        self.bursts.end(clock);
     }
 
     /// The peer of each unfinished send.
@@ -193,8 +187,7 @@ impl RdmEndpoint {
         let peer = Peer(av.peer(to)?);
         let part = iovec { iov_base: buffer.cast_mut().cast(), iov_len: len };
         let mut sends = self.sends.borrow_mut();
-        let Sends { bursts, windows, .. } = &mut *sends;
-        let window = windows.of(peer, || av.peer_count());
+        let window = sends.windows.of(peer, || av.peer_count());
         if !window.has_room() || window.should_ask() {
             drop(sends);
             let MessageHeader { tag, data, .. } = head;
@@ -207,12 +200,7 @@ impl RdmEndpoint {
         // SAFETY: both are copied before the engine's call returns.
         let spans =
             unsafe { [Span::new(encoded.bytes().as_ptr(), encoded.bytes().len()), Span::new(buffer, len)] };
-        if bursts.may_join(peer) && self.engine.join_burst(peer, encoded.kind, &spans) {
-            bursts.note_join();
-        } else {
-            // SAFETY: the caller's promise.
-            self.with_peer(av, to, move || unsafe { self.copy(bursts, peer, head, &[part], false) })?;
-        }
+        self.with_peer(av, to, || self.engine.send_copy(peer, encoded.kind, &spans, Urgency::Normal))?;
         window.charge(len);
         self.transmit.succeed(fi_cq_tagged_entry { flags: FI_SEND, ..Default::default() }, false);
         Ok(())
@@ -224,27 +212,6 @@ impl RdmEndpoint {
     unsafe fn send_out_of_line(&self, request: &SendRequest<'_>) -> Result {
         // SAFETY: the caller's promise.
         unsafe { self.send(request) }
-    }
-
-    /// Sends a copy that nobody waits for. With `has_more` it is held whatever `bursts` says.
-    ///
-    /// # Safety
-    /// The memory of `parts` is readable.
-    #[inline(never)]
-    unsafe fn copy(
-        &self,
-        bursts: &mut Bursts,
-        peer: Peer,
-        head: MessageHeader,
-        parts: &[iovec],
-        has_more: bool,
-    ) -> std::result::Result<(), Error> {
-        let head = Encoded::new(head, None);
-        // SAFETY: all is copied before the engine's call returns.
-        let spans = unsafe { spans(head.bytes(), parts) };
-        bursts.inject(peer, clock, |holds| {
-            self.engine.send_copy(peer, head.kind, &spans, urgency(holds || has_more))
-        })
     }
 
     /// Leaves no trace if it fails.
@@ -260,7 +227,7 @@ impl RdmEndpoint {
         len: usize,
         protocol: SendProtocol,
     ) -> std::result::Result<(), Error> {
-        let Sends { outgoing, bursts, windows } = &mut *self.sends.borrow_mut();
+        let Sends { outgoing, windows } = &mut *self.sends.borrow_mut();
         let (flags, slot) = (request.flags, outgoing.vacant_key());
         let (is_reported, is_copied) = (flags & FI_COMPLETION != 0, request.is_copied(len));
         let awaits_receipt = protocol == SendProtocol::Rendezvous || flags & CONFIRMED != 0;
@@ -285,7 +252,15 @@ impl RdmEndpoint {
                 (SendProtocol::Rendezvous, false) => {
                     regions = self.offer(peer, head, request.parts, urgency(has_more))?
                 }
-                (_, true) => self.copy(bursts, peer, head, request.parts, has_more)?,
+                (_, true) => {
+                    let head = Encoded::new(head, None);
+                    self.engine.send_copy(
+                        peer,
+                        head.kind,
+                        &spans(head.bytes(), request.parts),
+                        urgency(has_more),
+                    )?
+                }
                 (_, false) => {
                     let head = Encoded::new(head, None);
                     let spans = spans(head.bytes(), request.parts);

@@ -1,30 +1,28 @@
 //! The opening of the endpoint's engine.
 
-use std::fmt::Display;
-use std::io::Write;
-
 use libfabric_sys::*;
 
 use super::Token;
 use super::name::RdmName;
-use crate::engine::{Engine, Error, Identity, Settings};
+use crate::engine::{Error, Settings};
 use crate::ofi::domain::NAME_LEN;
 use crate::ofi::interfaces;
 use crate::ofi::object::{Errno, Result};
+use crate::system::{Identity, Runtime, open_provider, print_line};
 use crate::wire::{Address, RailName};
 
 /// The domain that uses every interface that the settings allow. No interface can have this name.
 pub const EVERY_INTERFACE: &str = "seqlane/all";
 
 /// An error number cannot name the cause, so that is printed.
-pub fn open_engine(domain: &str) -> Result<(Engine<Token>, RdmName, Settings)> {
+pub fn open_engine(domain: &str) -> Result<(Runtime<Token>, RdmName, Settings)> {
     open_within_name(domain).map_err(|error| {
         print_line(&error);
         if matches!(error, Error::Setting(_)) { Errno::INVALID } else { Errno(FI_EIO) }
     })
 }
 
-fn open_within_name(domain: &str) -> std::result::Result<(Engine<Token>, RdmName, Settings), Error> {
+fn open_within_name(domain: &str) -> std::result::Result<(Runtime<Token>, RdmName, Settings), Error> {
     let mut only = if domain == EVERY_INTERFACE { inherited_interfaces()? } else { Some(domain.to_owned()) };
     // A name must hold all of an engine's rails. If it cannot, a second engine gets those that fit.
     for _ in 0..2 {
@@ -60,9 +58,13 @@ fn open_within_name(domain: &str) -> std::result::Result<(Engine<Token>, RdmName
 /// To that provider the variable is one exact name. Loopback carries nothing off the host, and stays.
 fn inherited_interfaces() -> std::result::Result<Option<String>, Error> {
     let settings = Settings::gather([])?;
-    let has_ip_rails = ["seqlane", "udp"].contains(&settings.provider.as_str());
-    let is_open = has_ip_rails && settings.if_include.is_empty() && settings.if_exclude.is_empty();
-    let Some(chosen) = std::env::var("FI_TCP_IFACE").ok().filter(|name| is_open && !name.is_empty()) else {
+    let is_open = settings.if_include.is_empty() && settings.if_exclude.is_empty();
+    let has_ip_rails = || {
+        open_provider(&settings.provider)
+            .is_ok_and(|found| found.offers().iter().any(|offer| offer.ip.is_some()))
+    };
+    let chosen = std::env::var("FI_TCP_IFACE").ok();
+    let Some(chosen) = chosen.filter(|name| is_open && !name.is_empty() && has_ip_rails()) else {
         return Ok(None);
     };
     let label = if chosen == "loopback" { "lo" } else { &chosen };
@@ -79,20 +81,15 @@ fn inherited_interfaces() -> std::result::Result<Option<String>, Error> {
     Ok(Some(found.iter().map(|interface| interface.ip.to_string()).collect::<Vec<_>>().join(",")))
 }
 
-/// For what happens before there is an engine, and so a log.
-fn print_line(text: impl Display) {
-    let _ = std::io::stderr().write_all(format!("seqlane: {text}\n").as_bytes());
-}
-
 /// libfabric knows nothing of ranks, but MPI's launchers tell them.
 pub fn launched_rank() -> Option<u32> {
     ["PMIX_RANK", "PMI_RANK"].iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
 }
 
-fn open_with(settings: Settings) -> std::result::Result<Engine<Token>, Error> {
+fn open_with(settings: Settings) -> std::result::Result<Runtime<Token>, Error> {
     let rank = launched_rank();
     let name = rank.map(|rank| format!("rank {rank}"));
     let rank = rank.unwrap_or_else(std::process::id);
     let identity = Identity { name: name.as_deref(), rank, keeps_silent_peers: true };
-    Engine::open(identity, settings)
+    Runtime::open(identity, settings)
 }

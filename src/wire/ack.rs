@@ -1,11 +1,13 @@
 //! The ACK: which segments arrived on this path, and how much more the sender may send.
 
 use bytes::{Buf, BufMut};
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Error;
 
 pub const MAX_ACK_RANGES: usize = 64;
-const FIXED_LEN: usize = 28;
+const FIXED_LEN: usize = size_of::<RawAck>();
 const RANGE_LEN: usize = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,30 +32,41 @@ pub struct Ack<'a> {
     pub encoded_ranges: &'a [u8],
 }
 
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct RawAck {
+    largest: U32,
+    delay: U32,
+    received: U64,
+    window: U32,
+    credit: U32,
+    marks: U16,
+    crowd_and_reordered: u8,
+    ranges: u8,
+}
+
 impl<'a> Ack<'a> {
     pub(super) const MAX_LEN: usize = FIXED_LEN + MAX_ACK_RANGES * RANGE_LEN;
 
     pub(super) fn parse(input: &mut &'a [u8]) -> Result<Self, Error> {
-        let mut fields = input.split_off(..FIXED_LEN).ok_or(Error::Malformed)?;
-        let flags = fields[FIXED_LEN - 2];
+        let raw;
+        (raw, *input) = RawAck::ref_from_prefix(input).map_err(|_| Error::Malformed)?;
         Ok(Ack {
-            largest: fields.get_u32_le(),
-            delay: fields.get_u32_le(),
-            received: fields.get_u64_le(),
-            window: fields.get_u32_le(),
-            credit: fields.get_u32_le(),
-            marks: fields.get_u16_le(),
-            reordered: flags & 1 != 0,
-            crowd: fields.get_u8() >> 1,
-            encoded_ranges: input
-                .split_off(..usize::from(fields.get_u8()) * RANGE_LEN)
-                .ok_or(Error::Malformed)?,
+            largest: raw.largest.get(),
+            delay: raw.delay.get(),
+            received: raw.received.get(),
+            window: raw.window.get(),
+            credit: raw.credit.get(),
+            marks: raw.marks.get(),
+            reordered: raw.crowd_and_reordered & 1 != 0,
+            crowd: raw.crowd_and_reordered >> 1,
+            encoded_ranges: input.split_off(..usize::from(raw.ranges) * RANGE_LEN).ok_or(Error::Malformed)?,
         })
     }
 
     /// Returns the bytes written. Ranges too old to encode are left out.
     pub(super) fn write(&self, ranges: impl Iterator<Item = (u64, u64)>, out: &mut [u8]) -> usize {
-        let (mut fields, mut pairs) = out.split_at_mut(FIXED_LEN);
+        let (fixed, mut pairs) = out.split_at_mut(FIXED_LEN);
         let (mut count, mut above) = (0, None);
         for (first, last) in ranges.take(MAX_ACK_RANGES) {
             let Ok(gap) = u16::try_from(above.map_or(0, |above: u64| above - last - 1)) else { break };
@@ -63,14 +76,17 @@ impl<'a> Ack<'a> {
             above = Some(last + 1 - u64::from(len));
             count += 1;
         }
-        fields.put_u32_le(self.largest);
-        fields.put_u32_le(self.delay);
-        fields.put_u64_le(self.received);
-        fields.put_u32_le(self.window);
-        fields.put_u32_le(self.credit);
-        fields.put_u16_le(self.marks);
-        fields.put_u8(self.crowd << 1 | u8::from(self.reordered));
-        fields.put_u8(count);
+        let raw = RawAck {
+            largest: self.largest.into(),
+            delay: self.delay.into(),
+            received: self.received.into(),
+            window: self.window.into(),
+            credit: self.credit.into(),
+            marks: self.marks.into(),
+            crowd_and_reordered: self.crowd << 1 | u8::from(self.reordered),
+            ranges: count,
+        };
+        fixed.copy_from_slice(raw.as_bytes());
         FIXED_LEN + usize::from(count) * RANGE_LEN
     }
 

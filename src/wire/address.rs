@@ -1,11 +1,11 @@
 //! What a process publishes so that others can reach it.
 
-use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use bytes::{Buf, BufMut};
 
 use super::{Error, VERSION};
+use crate::link::RailName;
 
 pub const MAX_RAILS: usize = 16;
 pub const MAX_LABEL: usize = 96;
@@ -32,13 +32,6 @@ pub struct RailAddress {
     pub link: u8,
     pub max_datagram: u16,
     pub name: RailName,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum RailName {
-    Socket(SocketAddr),
-    /// Whatever a provider without IP addresses calls its endpoint.
-    Opaque(Box<[u8]>),
 }
 
 impl Address {
@@ -109,14 +102,5 @@ impl Address {
             rails.push(RailAddress { link, max_datagram, name });
         }
         Ok(Address { key, host, rank, checksum, label, rails })
-    }
-}
-
-impl fmt::Display for RailName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            RailName::Socket(socket) => socket.fmt(f),
-            RailName::Opaque(name) => name.iter().try_for_each(|byte| write!(f, "{byte:02x}")),
-        }
     }
 }

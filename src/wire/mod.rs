@@ -8,9 +8,11 @@ mod frame;
 mod packet;
 
 pub use ack::{Ack, MAX_ACK_RANGES};
-pub use address::{Address, MAX_LABEL, MAX_RAIL_NAME, MAX_RAILS, RailAddress, RailName};
+pub use address::{Address, MAX_LABEL, MAX_RAIL_NAME, MAX_RAILS, RailAddress};
 pub use frame::{Atomic, Frame, MAX_FRAME_HEADER, Refusal};
-pub use packet::{Datagrams, Head, Header, Kind, Packet, pair_key, sender_key};
+pub use packet::{Head, Header, Kind, Packet, pair_key, sender_key};
+
+pub use crate::link::RailName;
 
 /// Both ends must speak the same version.
 pub const VERSION: u8 = 3;

@@ -1,10 +1,12 @@
 //! One datagram: a header, then an optional checksum, an optional ACK, and a body.
 
-use bytes::{Buf, BufMut};
+use bytes::Buf;
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{Ack, Error, VERSION};
 
-const HEADER_LEN: usize = 26;
+const HEADER_LEN: usize = size_of::<RawHeader>();
 const CHECKSUM_LEN: usize = 4;
 
 const HAS_ACK: u8 = 0x10;
@@ -46,21 +48,16 @@ pub struct Header {
     pub offset: u64,
 }
 
-impl Header {
-    #[inline(always)]
-    fn parse(kind: Kind, [_, flags, fields @ ..]: &[u8; HEADER_LEN]) -> Header {
-        let mut fields = &fields[..];
-        Header {
-            kind,
-            rail: flags & RAIL_MASK,
-            ack_now: flags & ACK_NOW != 0,
-            backlog: flags & BACKLOG != 0,
-            behind: fields.get_u16_le(),
-            number: fields.get_u32_le(),
-            key: fields.get_u64_le(),
-            offset: fields.get_u64_le(),
-        }
-    }
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct RawHeader {
+    version_and_kind: u8,
+    flags_and_rail: u8,
+    behind: U16,
+    number: U32,
+    key: U64,
+    offset: U64,
+    len: U16,
 }
 
 /// The key in packets from `sender` to `receiver`. It names the one and proves knowledge of the other.
@@ -82,21 +79,29 @@ pub struct Packet<'a> {
 }
 
 impl<'a> Packet<'a> {
+    pub const SHORTEST: usize = HEADER_LEN;
+
+    /// The length that the packet at the start of `bytes` claims to have.
     #[inline]
+    pub fn stated_len(bytes: &[u8]) -> Option<usize> {
+        RawHeader::ref_from_prefix(bytes).ok().map(|(raw, _)| raw.len.get().into())
+    }
+
+    #[inline(always)]
     pub fn parse(datagram: &'a [u8]) -> Result<Self, Error> {
-        let (fixed, mut rest) = datagram.split_first_chunk::<HEADER_LEN>().ok_or(Error::Malformed)?;
-        let [first, flags, ..] = *fixed;
-        if first >> 4 != VERSION {
-            return Err(Error::Version(first >> 4));
+        let (raw, mut rest) = RawHeader::ref_from_prefix(datagram).map_err(|_| Error::Malformed)?;
+        let (version, flags) = (raw.version_and_kind >> 4, raw.flags_and_rail);
+        if version != VERSION {
+            return Err(Error::Version(version));
         }
         let checksummed = flags & HAS_CHECKSUM != 0;
-        if checksummed && rest.try_get_u32_le()? != checksum(fixed, rest, &[]) {
+        if checksummed && rest.try_get_u32_le()? != checksum(raw.as_bytes(), rest, &[]) {
             return Err(Error::Checksum);
         }
-        if stated_len(fixed) != datagram.len() {
+        if usize::from(raw.len.get()) != datagram.len() {
             return Err(Error::Malformed);
         }
-        let kind = match first & 0x0f {
+        let kind = match raw.version_and_kind & 0x0f {
             0 => Kind::Segment,
             1 => Kind::Ack,
             2 => Kind::Padding,
@@ -104,59 +109,19 @@ impl<'a> Packet<'a> {
             4 => Kind::Close,
             _ => return Err(Error::Malformed),
         };
+        let header = Header {
+            kind,
+            rail: flags & RAIL_MASK,
+            ack_now: flags & ACK_NOW != 0,
+            backlog: flags & BACKLOG != 0,
+            behind: raw.behind.get(),
+            number: raw.number.get(),
+            key: raw.key.get(),
+            offset: raw.offset.get(),
+        };
         let ack = if flags & HAS_ACK != 0 { Some(Ack::parse(&mut rest)?) } else { None };
-        Ok(Packet { header: Header::parse(kind, fixed), checksummed, ack, body: rest })
+        Ok(Packet { header, checksummed, ack, body: rest })
     }
-}
-
-/// What one read brought: a datagram, or several that the kernel merged. They are all as long as the
-/// first says it is, except that the last may be shorter.
-#[derive(Clone)]
-pub struct Datagrams<'a> {
-    rest: &'a [u8],
-    len: usize,
-}
-
-impl<'a> Datagrams<'a> {
-    /// The first datagram, and the others.
-    #[inline]
-    pub fn split(read: &'a [u8]) -> (&'a [u8], Self) {
-        let stated = read.first_chunk().map(stated_len);
-        let len = stated.filter(|len| (HEADER_LEN..read.len()).contains(len)).unwrap_or(read.len());
-        let (first, rest) = read.split_at(len);
-        (first, Datagrams { rest, len })
-    }
-
-    /// Takes the next datagram if it is a header and a chunk alone, from the sender and rail of `like`.
-    #[inline(always)]
-    pub fn next_chunk(&mut self, like: &Header) -> Option<(Header, &'a [u8])> {
-        let (datagram, rest) = self.rest.split_at(self.len.min(self.rest.len()));
-        let (fixed, chunk) = datagram.split_first_chunk()?;
-        let header = Header::parse(Kind::Segment, fixed);
-        let is_like = fixed[0] == VERSION << 4 | Kind::Segment as u8
-            && fixed[1] & !(ACK_NOW | BACKLOG) == like.rail
-            && header.key == like.key
-            && stated_len(fixed) == datagram.len()
-            && !chunk.is_empty();
-        is_like.then(|| {
-            self.rest = rest;
-            (header, chunk)
-        })
-    }
-}
-
-impl<'a> Iterator for Datagrams<'a> {
-    type Item = &'a [u8];
-
-    #[inline]
-    fn next(&mut self) -> Option<&'a [u8]> {
-        self.rest.split_off(..self.len.min(self.rest.len())).filter(|datagram| !datagram.is_empty())
-    }
-}
-
-#[inline]
-fn stated_len(&[.., low, high]: &[u8; HEADER_LEN]) -> usize {
-    u16::from_le_bytes([low, high]).into()
 }
 
 fn checksum(header: &[u8], rest: &[u8], body: &[&[u8]]) -> u32 {
@@ -207,16 +172,20 @@ impl Head {
     pub fn finish(&mut self, header: &Header, body: &[&[u8]]) -> &[u8] {
         let len = self.len + body.iter().map(|part| part.len()).sum::<usize>();
         let (fixed, rest) = self.bytes[..self.len].split_at_mut(HEADER_LEN);
-        let mut fields = &mut fixed[..];
         let flag = |set: bool, bit: u8| if set { bit } else { 0 };
-        fields.put_u8(VERSION << 4 | header.kind as u8);
-        fields
-            .put_u8(self.flags | flag(header.ack_now, ACK_NOW) | flag(header.backlog, BACKLOG) | header.rail);
-        fields.put_u16_le(header.behind);
-        fields.put_u32_le(header.number);
-        fields.put_u64_le(header.key);
-        fields.put_u64_le(header.offset);
-        fields.put_u16_le(len as u16);
+        let raw = RawHeader {
+            version_and_kind: VERSION << 4 | header.kind as u8,
+            flags_and_rail: self.flags
+                | flag(header.ack_now, ACK_NOW)
+                | flag(header.backlog, BACKLOG)
+                | header.rail,
+            behind: header.behind.into(),
+            number: header.number.into(),
+            key: header.key.into(),
+            offset: header.offset.into(),
+            len: (len as u16).into(),
+        };
+        fixed.copy_from_slice(raw.as_bytes());
         if self.flags & HAS_CHECKSUM != 0 {
             let (sum, rest) = rest.split_at_mut(CHECKSUM_LEN);
             sum.copy_from_slice(&checksum(fixed, rest, body).to_le_bytes());

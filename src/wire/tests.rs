@@ -107,38 +107,6 @@ proptest! {
         }
     }
 
-    /// The short way to a segment never disagrees with the long one, whatever bit is flipped.
-    #[test]
-    fn merged_datagrams_split_and_parse_as_they_would_alone(
-        like in header(),
-        headers in vec(header(), 1..6),
-        (len, last_len) in (0..40usize).prop_flat_map(|len| (Just(len), 0..=len)),
-        flip in prop::option::of((any::<Index>(), 0..8 * 26usize)),
-    ) {
-        let build = |header: &Header, len| datagram(header, false, None, &[], &vec![7; len]);
-        let mut followers: Vec<_> = headers.iter().enumerate().map(|(index, header)| {
-            let header = Header { kind: Kind::Segment, rail: like.rail, key: like.key, ..*header };
-            build(&header, if index + 1 == headers.len() { last_len } else { len })
-        }).collect();
-        if let Some((which, bit)) = flip {
-            which.get_mut(&mut followers)[bit / 8] ^= 1 << (bit % 8);
-        }
-        let read = [build(&like, len), followers.concat()].concat();
-        let (first, mut rest) = Datagrams::split(&read);
-        prop_assert_eq!(first, build(&like, len));
-        for follower in &followers {
-            let plain = Packet::parse(follower).ok().filter(|Packet { header, checksummed, ack, body }| {
-                (header.kind, header.rail, header.key) == (Kind::Segment, like.rail, like.key)
-                    && !checksummed && ack.is_none() && !body.is_empty()
-            });
-            prop_assert_eq!(rest.next_chunk(&like), plain.as_ref().map(|packet| (packet.header, packet.body)));
-            if plain.is_none() {
-                prop_assert_eq!(rest.next(), Some(&follower[..]));
-            }
-        }
-        prop_assert_eq!(rest.next(), None);
-    }
-
     #[test]
     fn no_flipped_bit_passes_for_a_checksummed_packet(header in header(), ack in ack(), body: [u8; 20], bit: Index) {
         let mut bytes = datagram(&header, true, Some(&ack), &[(5, 9)], &body);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use seqlane::engine::Settings;
-use seqlane_sim::{HostSpec, Link, Net, NetFile, Script, Traffic, simulate};
+use seqlane_sim::{Cable, HostSpec, Net, NetFile, Script, Traffic, simulate};
 
 use crate::output::{Output, Progress};
 
@@ -83,7 +83,7 @@ pub fn run(options: Options, output: &Output) -> Result<()> {
     let NetFile { net, mut script } = match net {
         Some(path) => NetFile::read(&path)?,
         None => NetFile {
-            net: Net::fat_tree(hosts.unwrap_or(0), Link::gigabits(25))
+            net: Net::fat_tree(hosts.unwrap_or(0), Cable::gigabits(25))
                 .with_context(|| format!("a fat tree has 2 to {} hosts", Net::LARGEST_FAT_TREE))?,
             script: Script::default(),
         },

@@ -1,7 +1,7 @@
 //! Speed under contention and under loss. The clock is virtual, so these figures never vary.
 
 use seqlane::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
-use seqlane_sim::{Faults, HostSpec, Link, Mode, Net, World};
+use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, World};
 
 use crate::{KIB, MIB, PATIENCE, finish, star, transfer};
 
@@ -15,7 +15,7 @@ struct Incast {
 }
 
 /// Every other host sends `len` bytes to host 0.
-fn incast(world: &mut World, len: usize, link: Link) -> Incast {
+fn incast(world: &mut World, len: usize, link: Cable) -> Incast {
     let (start, senders) = (world.now(), world.hosts() - 1);
     (1..=senders).for_each(|from| world.send(from, 0, len, Mode::Lent).unwrap());
     finish(world);
@@ -30,7 +30,7 @@ fn incast(world: &mut World, len: usize, link: Link) -> Incast {
     incast
 }
 
-const NARROW: Link = Link { queue_bytes: 128 << 10, ..Link::gigabits(1) };
+const NARROW: Cable = Cable { queue_bytes: 128 << 10, ..Cable::gigabits(1) };
 
 #[test]
 fn seven_senders_share_a_port() {
@@ -45,7 +45,7 @@ fn seven_senders_share_a_port() {
 #[test]
 fn shallow_queues_are_shared_too() {
     for (rate, queue_bytes) in [(10, 128 << 10), (100, 256 << 10), (1, 32 << 10)] {
-        let link = Link { queue_bytes, ..Link::gigabits(rate) };
+        let link = Cable { queue_bytes, ..Cable::gigabits(rate) };
         let spec =
             HostSpec { socket_buffer: 8 * MIB, receive_cost: 50, send_cost: 50, ..HostSpec::default() };
         let incast = incast(&mut World::new(&Net::star(8, 1, link), spec, 1), 8 * MIB, link);
@@ -55,7 +55,7 @@ fn shallow_queues_are_shared_too() {
 
 #[test]
 fn marks_keep_the_queue_from_overflowing() {
-    let link = Link { ecn_bytes: Some(32 << 10), queue_bytes: 1 << 20, ..NARROW };
+    let link = Cable { ecn_bytes: Some(32 << 10), queue_bytes: 1 << 20, ..NARROW };
     let mut world =
         World::new(&Net::star(8, 1, link), HostSpec { socket_buffer: 8 * MIB, ..HostSpec::default() }, 1);
     let incast = incast(&mut world, 8 * MIB, link);
@@ -67,7 +67,7 @@ fn marks_keep_the_queue_from_overflowing() {
 
 #[test]
 fn a_thousand_senders_do_not_collapse_a_port() {
-    let link = Link::gigabits(10);
+    let link = Cable::gigabits(10);
     let mut world = World::new(&Net::fat_tree(1001, link).unwrap(), HostSpec::default(), 1);
     let incast = incast(&mut world, 128 * KIB, link);
     assert!(incast.goodput > 0.85 && incast.resent < 0.1, "{incast:?}");
@@ -77,7 +77,7 @@ fn a_thousand_senders_do_not_collapse_a_port() {
 fn credit_keeps_a_slow_host_s_socket_from_overflowing() {
     for senders in [1, 7, 31] {
         let (link, spec) =
-            (Link::gigabits(100), HostSpec { receive_cost: 4 * MICROSECOND, ..HostSpec::default() });
+            (Cable::gigabits(100), HostSpec { receive_cost: 4 * MICROSECOND, ..HostSpec::default() });
         let mut world = World::new(&Net::star(senders + 1, 1, link), spec, 1);
         incast(&mut world, 2 * MIB, link);
         assert_eq!(world.socket_drops(0), 0, "{senders} senders");

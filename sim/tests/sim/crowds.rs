@@ -1,7 +1,7 @@
 //! Many hosts, some of them slow. Those who wait must not bury them.
 
 use seqlane::protocol::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
-use seqlane_sim::{Faults, HostSpec, Link, Mode, Net, World};
+use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, World};
 
 use crate::{KIB, finish, star};
 
@@ -16,6 +16,10 @@ fn exchange(world: &mut World, flows: &[(usize, usize)], len: usize) -> Nanos {
     world.now() - start
 }
 
+fn all_to_all(hosts: usize) -> Vec<(usize, usize)> {
+    (0..hosts * hosts).map(|pair| (pair / hosts, pair % hosts)).filter(|(from, to)| from != to).collect()
+}
+
 #[track_caller]
 fn finish_quietly(world: &mut World) {
     finish(world);
@@ -27,7 +31,7 @@ fn finish_quietly(world: &mut World) {
 #[test]
 fn two_thousand_hosts_stay_stable_while_some_pause() {
     const HOSTS: usize = 2048;
-    let mut world = World::new(&Net::fat_tree(HOSTS, Link::gigabits(25)).unwrap(), HostSpec::default(), 1);
+    let mut world = World::new(&Net::fat_tree(HOSTS, Cable::gigabits(25)).unwrap(), HostSpec::default(), 1);
     let neighbours = |from: usize| (0..8).map(move |step| (from + (1 << step)) % HOSTS).chain([0]);
     let flows: Vec<_> = (1..HOSTS).flat_map(|from| neighbours(from).map(move |to| (from, to))).collect();
     exchange(&mut world, &flows, 4 * KIB);
@@ -52,11 +56,24 @@ fn two_thousand_hosts_stay_stable_while_some_pause() {
     finish_quietly(&mut world);
 }
 
+/// Like 64 ranks on a machine with two cores, where a system call takes microseconds.
+#[test]
+fn all_to_alls_on_crowded_cores_raise_no_storm_of_probes() {
+    let (receive_cost, send_cost) = (4 * MICROSECOND, 8 * MICROSECOND);
+    let spec = HostSpec { hosts_per_core: 32, receive_cost, send_cost, ..HostSpec::default() };
+    let mut world = World::new(&Net::star(64, 1, Cable::gigabits(100)), spec, 1);
+    let time: Nanos = (0..10).map(|_| exchange(&mut world, &all_to_all(64), 4 * KIB)).sum();
+    let counters = world.total_counters();
+    println!("{time} ns, {counters}");
+    assert!(time < 2 * SECOND && counters.probes_sent < counters.segments_sent / 4, "{time} ns, {counters}");
+    finish_quietly(&mut world);
+}
+
 #[test]
 fn a_slow_host_is_not_buried_by_its_senders() {
     let spec =
         HostSpec { receive_cost: 50 * MICROSECOND, send_cost: 50 * MICROSECOND, ..HostSpec::default() };
-    let mut world = World::new(&Net::star(64, 1, Link::gigabits(10)), spec, 1);
+    let mut world = World::new(&Net::star(64, 1, Cable::gigabits(10)), spec, 1);
     let flows: Vec<_> = (1..64).map(|from| (from, 0)).collect();
     exchange(&mut world, &flows, 4 * KIB);
     for _ in 0..10 {
@@ -103,12 +120,10 @@ fn a_spent_budget_delays_no_recovery_much_longer_than_tcp_would() {
 #[test]
 fn starved_hosts_take_turns_and_overflow_no_socket() {
     for loss in [0.0, 0.01] {
-        let spec =
-            HostSpec { wake_time: MILLISECOND, scheduling_delay: 8 * MILLISECOND, ..HostSpec::default() };
-        let mut world = World::new(&Net::star(32, 1, Link::gigabits(100)), spec, 1);
+        let spec = HostSpec { wake_time: MILLISECOND, hosts_per_core: 16, ..HostSpec::default() };
+        let mut world = World::new(&Net::star(32, 1, Cable::gigabits(100)), spec, 1);
         world.set_faults(Faults::loss(loss));
-        let flows: Vec<_> =
-            (0..32 * 32).map(|pair| (pair / 32, pair % 32)).filter(|(from, to)| from != to).collect();
+        let flows = all_to_all(32);
         exchange(&mut world, &flows, 4 * KIB);
         let time = exchange(&mut world, &flows, 64 * KIB);
         finish_quietly(&mut world);

@@ -2,7 +2,7 @@
 
 use seqlane::protocol::FIRST_NUMBER;
 use seqlane::protocol::time::{MICROSECOND, MILLISECOND};
-use seqlane_sim::{Faults, HostSpec, Link, Mode, Net, World};
+use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, World};
 
 use crate::{KIB, MIB, finish, star};
 
@@ -76,7 +76,7 @@ fn segment_numbers_cross_their_wrap_amid_loss() {
 #[test]
 fn the_checksum_catches_flipped_bits() {
     let spec = HostSpec { checksum: true, ..HostSpec::default() };
-    let mut world = World::new(&Net::star(2, 1, Link::gigabits(10)), spec, 1);
+    let mut world = World::new(&Net::star(2, 1, Cable::gigabits(10)), spec, 1);
     world.set_faults(Faults { corruption: 0.05, ..Faults::default() });
     world.send(0, 1, 4 * MIB, Mode::Lent).unwrap();
     finish(&mut world);
@@ -107,7 +107,7 @@ fn a_peer_talks_to_itself() {
         assert_eq!(world.deliveries().len(), 4);
         assert!(world.drops() > 0);
         world.send(0, 0, 100, Mode::Copied).unwrap();
-        world.close(0, crate::PATIENCE);
+        world.close(0);
         world.settle(2 * crate::PATIENCE).unwrap();
         assert_eq!((world.deliveries().len(), world.exit_status(0)), (5, Some(true)));
     }

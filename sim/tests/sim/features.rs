@@ -1,7 +1,7 @@
 //! Networks that drop what TCP does not depend on: ECN-capable packets, and runs that the kernel should cut up.
 
 use seqlane::protocol::time::{MILLISECOND, SECOND};
-use seqlane_sim::{Faults, HostSpec, Link, Mode, Net, World};
+use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, World};
 
 use crate::{KIB, MIB, finish, star, transfer};
 
@@ -69,7 +69,7 @@ fn small_messages_get_through_where_one_direction_drops_ecn() {
 
 #[test]
 fn loss_congestion_and_a_small_mtu_are_not_blamed_on_a_feature() {
-    let link = Link { queue_bytes: 16 << 10, ..Link::gigabits(1) };
+    let link = Cable { queue_bytes: 16 << 10, ..Cable::gigabits(1) };
     for seed in 0..8 {
         let mut world = World::new(&Net::star(8, 1, link), HostSpec::default(), seed);
         world.set_faults(Faults::loss(0.03 * seed as f64));
@@ -86,7 +86,7 @@ fn loss_congestion_and_a_small_mtu_are_not_blamed_on_a_feature() {
 
 #[test]
 fn a_dropped_feature_comes_back_when_the_network_is_mended() {
-    let link = Link { ecn_bytes: Some(0), ..Link::gigabits(10) };
+    let link = Cable { ecn_bytes: Some(0), ..Cable::gigabits(10) };
     let mut world = World::new(&Net::star(3, 1, link), HostSpec::default(), 1);
     world.set_faults(Faults { drops_ect: true, ..Faults::default() });
     (0..2).for_each(|_| world.send(0, 1, MIB, Mode::Lent).unwrap());

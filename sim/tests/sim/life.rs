@@ -2,7 +2,7 @@
 
 use seqlane::protocol::Failure;
 use seqlane::protocol::time::{MICROSECOND, MILLISECOND, SECOND};
-use seqlane_sim::{Faults, HostSpec, Link, Mode, Net, World};
+use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, World};
 
 use crate::{KIB, MIB, PATIENCE, finish, star, transfer};
 
@@ -87,7 +87,7 @@ fn an_outage_of_three_seconds_loses_nothing() {
 #[test]
 fn without_a_timeout_an_outage_may_last() {
     let spec = HostSpec { peer_timeout: None, ..HostSpec::default() };
-    let mut world = World::new(&Net::star(2, 1, Link::gigabits(10)), spec, 1);
+    let mut world = World::new(&Net::star(2, 1, Cable::gigabits(10)), spec, 1);
     world.set_link(world.port(1, 0), false);
     world.send(0, 1, MIB, Mode::Lent).unwrap();
     world.run_for(3600 * SECOND);
@@ -99,7 +99,7 @@ fn without_a_timeout_an_outage_may_last() {
 #[test]
 fn neither_a_computing_peer_nor_our_own_pause_is_a_death() {
     let mut world = star(2, 1, 10, 1);
-    world.stall(1, 30 * SECOND);
+    world.compute(1, 30 * SECOND);
     (0..100).for_each(|_| world.send(0, 1, 256 * KIB, Mode::Lent).unwrap());
     finish(&mut world);
     assert_eq!(world.warnings(0), [""; 0]);
@@ -134,9 +134,9 @@ fn hosts_that_send_and_close_at_once_lose_nothing() {
         world.set_faults(Faults::loss(0.1));
         let start = world.now();
         world.send(0, 1, 20 * KIB, Mode::Copied).unwrap();
-        world.close(0, PATIENCE);
+        world.close(0);
         assert!(world.run_until_delivered(1, SECOND));
-        world.close(1, PATIENCE);
+        world.close(1);
         while world.exit_status(0).and(world.exit_status(1)).is_none() {
             assert!(world.step(u64::MAX));
         }
@@ -157,7 +157,7 @@ fn a_send_to_a_peer_that_closed_first_is_reported() {
     let mut world = star(2, 1, 10, 1);
     world.send(0, 1, 16 * MIB, Mode::Lent).unwrap();
     world.run_for(500 * MICROSECOND);
-    world.close(1, SECOND);
+    world.close(1);
     world.settle(PATIENCE).unwrap();
     assert_eq!(
         world.endings()[0].report,
@@ -181,8 +181,8 @@ fn a_removed_peer_gets_what_was_queued_and_can_come_back() {
 
 #[test]
 fn a_silent_peer_that_is_owed_nothing_can_be_kept() {
-    let spec = HostSpec { keep_alive: Some(2 * SECOND), keeps_silent_peers: true, ..HostSpec::default() };
-    let mut world = World::new(&Net::star(2, 1, Link::gigabits(10)), spec, 1);
+    let spec = HostSpec { keeps_silent_peers: true, ..HostSpec::default() };
+    let mut world = World::new(&Net::star(2, 1, Cable::gigabits(10)), spec, 1);
     transfer(&mut world, MIB);
     world.run_for(MILLISECOND);
     world.pause(1, 600 * SECOND);

@@ -3,6 +3,7 @@
 mod congestion;
 mod crowds;
 mod delivery;
+mod engine;
 mod features;
 mod life;
 mod net_files;
@@ -13,14 +14,14 @@ mod schedules;
 mod traffic;
 
 use seqlane::protocol::time::{Nanos, SECOND};
-use seqlane_sim::{HostSpec, Link, Mode, Net, World};
+use seqlane_sim::{Cable, HostSpec, Mode, Net, World};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 const PATIENCE: Nanos = 60 * SECOND;
 
 fn star(hosts: u8, rails: u8, gigabits: u64, seed: u64) -> World {
-    World::new(&Net::star(hosts, rails, Link::gigabits(gigabits)), HostSpec::default(), seed)
+    World::new(&Net::star(hosts, rails, Cable::gigabits(gigabits)), HostSpec::default(), seed)
 }
 
 /// Runs to the end, which must keep the promise and report no failure.

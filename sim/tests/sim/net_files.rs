@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use seqlane_sim::{Link, NetFile, ParseError, PortId, Script};
+use seqlane_sim::{Cable, NetFile, ParseError, PortId, Script};
 
 const PAIR: &str =
     "Switch 4 \"s\"\n[1] \"a\"[1]\n[2] \"b\"[2]\n\nHca 1 \"a\"\n[1] \"s\"[1]\n\nHca 2 \"b\"\n[2] \"s\"[2]\n";
@@ -12,7 +12,7 @@ fn parse(text: &str) -> Result<NetFile, ParseError> {
 }
 
 /// The two directions of the link between "s" and "a".
-fn first_link(text: &str) -> [Link; 2] {
+fn first_link(text: &str) -> [Cable; 2] {
     let net = parse(text).unwrap().net;
     [0, 1].map(|node| net.link(PortId { node, port: 1 }).unwrap())
 }
@@ -48,8 +48,8 @@ fn options_set_the_link() {
         let rates = first_link(&format!("{options}\n{PAIR}")).map(|link| link.bits_per_second as f64);
         assert_eq!(rates, [gigabits * 1e9; 2], "{options}");
     }
-    let both = Link { delay: 3000, ..Link::gigabits(2) };
-    let switch = Link { queue_bytes: 64 << 10, ecn_bytes: Some(8000), mtu: 9000, ..both };
+    let both = Cable { delay: 3000, ..Cable::gigabits(2) };
+    let switch = Cable { queue_bytes: 64 << 10, ecn_bytes: Some(8000), mtu: 9000, ..both };
     let text = PAIR.replace("\"a\"[1]", "\"a\"[1] w=1 delay=3us buffer=64KiB ecn=8kB mtu=9000");
     assert_eq!(first_link(&text), [switch, both]);
 }
@@ -61,7 +61,7 @@ fn what_ibnetdiscover_prints_loads() {
         [1][ext 7]\t\"H-b2\"[1](b3) \t\t# \"node HCA-1\" lid 2 4xEDR\n\n\
         caguid=0xb2\nCa\t2 \"H-b2\"\t\t# \"node HCA-1\"\n\
         [1](b3) \t\"S-a1\"[1]\t\t# lid 2 lmc 0 \"core #1\" lid 1 4xEDR\n";
-    assert_eq!(first_link(text), [Link::gigabits(100); 2]);
+    assert_eq!(first_link(text), [Cable::gigabits(100); 2]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use seqlane::protocol::PathPolicy;
 use seqlane::protocol::time::MILLISECOND;
-use seqlane_sim::{Faults, HostSpec, Link, Mode, Net, World};
+use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, World};
 
 use crate::{KIB, MIB, PATIENCE, finish, star, transfer};
 
@@ -11,7 +11,7 @@ const POLICIES: [PathPolicy; 4] =
 
 fn with_policy(hosts: u8, rails: u8, path_policy: PathPolicy) -> World {
     World::new(
-        &Net::star(hosts, rails, Link::gigabits(1)),
+        &Net::star(hosts, rails, Cable::gigabits(1)),
         HostSpec { path_policy, ..HostSpec::default() },
         1,
     )
@@ -30,7 +30,7 @@ fn a_slow_rail_does_not_hold_a_fast_one_back() {
     let hosts = ["a", "b"].map(|name| net.add_node(name, seqlane_sim::NodeKind::Host, 2));
     for (port, rate) in [(1, 1), (2, 10)] {
         let [a, b] = hosts.map(|node| seqlane_sim::PortId { node, port });
-        net.connect(a, b, Link::gigabits(rate));
+        net.connect(a, b, Cable::gigabits(rate));
     }
     let goodput = transfer(&mut World::new(&net, HostSpec::default(), 1), 64 * MIB);
     assert!(goodput > 9.0, "{goodput} Gbit/s");
@@ -110,7 +110,7 @@ fn crossed_cables_are_found() {
     let [a, b] = ["a", "b"].map(|name| net.add_node(name, seqlane_sim::NodeKind::Host, 2));
     for port in [1, 2] {
         let ends = [(a, port), (b, 3 - port)].map(|(node, port)| seqlane_sim::PortId { node, port });
-        net.connect(ends[0], ends[1], Link::gigabits(1));
+        net.connect(ends[0], ends[1], Cable::gigabits(1));
     }
     let mut world = World::new(&net, HostSpec::default(), 1);
     assert!(transfer(&mut world, 64 * MIB) > 1.6);
@@ -118,7 +118,7 @@ fn crossed_cables_are_found() {
 }
 
 fn jumbo_pair(seed: u64) -> World {
-    World::new(&Net::star(2, 1, Link { mtu: 9000, ..Link::gigabits(10) }), HostSpec::default(), seed)
+    World::new(&Net::star(2, 1, Cable { mtu: 9000, ..Cable::gigabits(10) }), HostSpec::default(), seed)
 }
 
 #[test]
@@ -137,7 +137,7 @@ fn a_path_of_smaller_mtu_settles_and_warns_once() {
             assert_eq!(usize::from(world.packet_size(0, 0)), most);
             world.run_for(PATIENCE);
         }
-        let [warning] = world.warnings(0) else { panic!("{:?}", world.warnings(0)) };
+        let [warning] = &world.warnings(0)[..] else { panic!("{:?}", world.warnings(0)) };
         assert!(warning.contains(&format!("only {most} bytes")) && warning.contains("MTU"), "{warning}");
     }
 }
@@ -149,6 +149,6 @@ fn loss_is_not_taken_for_a_small_mtu() {
         world.set_faults(Faults::loss(0.1));
         transfer(&mut world, 8 * MIB);
         finish(&mut world);
-        assert_eq!((world.packet_size(0, 0), world.warnings(0)), (8972, &[][..]), "seed {seed}");
+        assert_eq!((world.packet_size(0, 0), world.warnings(0)), (8972, Vec::new()), "seed {seed}");
     }
 }

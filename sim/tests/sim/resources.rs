@@ -3,7 +3,7 @@
 use seqlane::protocol::time::{MICROSECOND, MILLISECOND, SECOND};
 use seqlane::protocol::{Access, Failure, MOST_UNREAD, WINDOW};
 use seqlane::wire::{Head, Header, Kind, Refusal, pair_key};
-use seqlane_sim::{Faults, HostSpec, Link, Mode, Net, Operation, World};
+use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, Operation, World};
 
 use crate::{KIB, MIB, finish, star, transfer};
 
@@ -12,10 +12,12 @@ fn a_slow_receiver_holds_a_bounded_amount() {
     for (len, count) in [(64 * KIB, 1000), (33 * KIB, 1000), (2000, 20_000)] {
         let mut world = star(2, 1, 10, 1);
         world.set_faults(Faults::loss(0.01));
-        world.stall(1, SECOND);
+        world.compute(1, SECOND);
         (0..count).for_each(|_| world.send(0, 1, len, Mode::Queued).unwrap());
         world.run_for(900 * MILLISECOND);
-        assert!(world.deliveries().len() * len <= WINDOW as usize + len, "{len}");
+        let taken = world.counters(1, 0);
+        assert!(taken.bytes_received - 1500 * taken.duplicates <= WINDOW + len as u64, "{len}: {taken}");
+        assert!(taken.bytes_received > WINDOW / 4 && world.deliveries().is_empty(), "{len}: {taken}");
         assert!(world.run_until_delivered(count, 200 * MILLISECOND));
         finish(&mut world);
         assert!(world.peak_heap(1) < 3 * WINDOW as usize, "{len}: {} bytes", world.peak_heap(1));
@@ -26,7 +28,7 @@ fn a_slow_receiver_holds_a_bounded_amount() {
 fn unread_data_is_bounded_over_all_peers() {
     for senders in [8, 100] {
         let mut world = star(senders + 2, 1, 100, 1);
-        world.stall(0, SECOND);
+        world.compute(0, SECOND);
         let count = 2000 / usize::from(senders);
         for from in 2..usize::from(senders) + 2 {
             (0..count).for_each(|_| world.send(from, 0, 30 * KIB, Mode::Lent).unwrap());
@@ -72,8 +74,8 @@ fn deregistering_copies_little_and_refuses_the_gets_that_would_need_more() {
 #[test]
 fn removed_peers_leave_nothing_behind() {
     const PEERS: usize = 1800;
-    let spec = HostSpec { keep_alive: Some(2 * SECOND), ..HostSpec::default() };
-    let mut world = World::new(&Net::fat_tree(3 * PEERS + 1, Link::gigabits(10)).unwrap(), spec, 1);
+    let mut world =
+        World::new(&Net::fat_tree(3 * PEERS + 1, Cable::gigabits(10)).unwrap(), HostSpec::default(), 1);
     let mut churn = |first: usize| {
         for peer in first..first + PEERS {
             if peer % 3 > 0 {
@@ -81,7 +83,7 @@ fn removed_peers_leave_nothing_behind() {
                 world.run_for(MILLISECOND);
             }
             match peer % 3 {
-                1 => world.close(peer, SECOND),
+                1 => world.close(peer),
                 _ => world.kill(peer),
             }
             if peer % 3 == 2 {
@@ -105,7 +107,7 @@ fn tiny_fragments_are_bounded_too_and_survive_a_close() {
     // Spaced out, each has a packet and so a buffer of its own. Together they share bundles.
     for (closes, gap) in [(false, 4 * MICROSECOND), (true, 4 * MICROSECOND), (true, 0)] {
         let mut world = star(2, 1, 10, 1);
-        world.stall(1, SECOND);
+        world.compute(1, SECOND);
         for _ in 0..COUNT {
             world.send(0, 1, 1, Mode::Queued).unwrap();
             if gap > 0 {
@@ -115,7 +117,7 @@ fn tiny_fragments_are_bounded_too_and_survive_a_close() {
         world.run_for(100 * MILLISECOND);
         assert!(world.heap(1) < 4 * WINDOW as usize, "{} bytes", world.heap(1));
         if closes {
-            world.close(0, SECOND);
+            world.close(0);
         }
         world.settle(crate::PATIENCE).unwrap();
         assert_eq!(world.deliveries().len(), COUNT);
@@ -150,7 +152,9 @@ fn an_idle_peer_costs_little() {
 
 #[test]
 fn strays_are_counted_and_allocate_nothing() {
-    let mut world = star(2, 1, 10, 1);
+    // Without a timeout there are no keep-alives, so any packet would be an answer.
+    let spec = HostSpec { peer_timeout: None, ..HostSpec::default() };
+    let mut world = World::new(&Net::star(2, 1, Cable::gigabits(10)), spec, 1);
     transfer(&mut world, MIB);
     finish(&mut world);
     let before = (world.allocations(1), world.port_counters(world.port(1, 0)).packets_sent);
@@ -169,6 +173,8 @@ fn strays_are_counted_and_allocate_nothing() {
         strays.push([&[stray[0] ^ 0x30], &stray[1..]].concat());
     }
     strays.extend((0..5000).map(|len| (0..len % 200).map(|_| rng.u8(..)).collect()));
+    // No link delivers an empty datagram.
+    strays.retain(|stray| !stray.is_empty());
     for stray in &strays {
         world.inject(1, stray);
         world.run_for(MILLISECOND);

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use seqlane::protocol::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use seqlane::protocol::{Access, Failure, PathPolicy};
 use seqlane::wire::Atomic;
-use seqlane_sim::{Faults, HostSpec, Link, Mode, Net, Operation, PortId, Violation, World};
+use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, Operation, PortId, Violation, World};
 
 use crate::{KIB, MIB, PATIENCE};
 
@@ -26,22 +26,25 @@ struct Schedule {
 impl Schedule {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let link = Link {
+        let link = Cable {
             delay: pick(&mut rng, &[1, 1, 5, 100]) * MICROSECOND,
             queue_bytes: pick(&mut rng, &[16, 128, 512]) << 10,
             ecn_bytes: rng.bool().then_some(12 << 10),
             mtu: pick(&mut rng, &[1500, 1500, 9000]),
-            ..Link::gigabits(pick(&mut rng, &[1, 10, 100]))
+            ..Cable::gigabits(pick(&mut rng, &[1, 10, 100]))
         };
         let policies = [PathPolicy::Source, PathPolicy::Destination, PathPolicy::First];
         let (rails, checksum, is_fatal) = (rng.u8(1..=3), rng.bool(), rng.bool());
+        let is_starved = rng.u8(..4) == 0;
         let spec = HostSpec {
             peer_timeout: Some(if is_fatal { SECOND } else { 20 * SECOND }),
             path_policy: if rng.bool() { PathPolicy::Adaptive } else { pick(&mut rng, &policies) },
             checksum,
             socket_buffer: pick(&mut rng, &[32 * KIB, 416 * KIB, 4 * MIB]),
             receive_cost: pick(&mut rng, &[0, 300, 5000]),
-            scheduling_delay: pick(&mut rng, &[0, 0, 40 * MILLISECOND]),
+            hosts_per_core: if is_starved { 4 } else { 1 },
+            wake_time: if is_starved { MILLISECOND } else { MICROSECOND },
+            close_timeout: pick(&mut rng, &[0, MILLISECOND, 100 * MILLISECOND, PATIENCE, PATIENCE]),
             ..HostSpec::default()
         };
         let world = World::new(&Net::star(rng.u8(2..=4), rails, link), spec, seed);
@@ -67,7 +70,7 @@ impl Schedule {
         }
         let all_close = self.is_fatal && self.rng.bool();
         if all_close {
-            (0..self.world.hosts()).for_each(|host| self.world.close(host, PATIENCE));
+            (0..self.world.hosts()).for_each(|host| self.world.close(host));
         }
         self.world.settle(5 * PATIENCE)?;
         if let Some(ending) = self.world.endings().first().filter(|_| !self.is_fatal) {
@@ -120,7 +123,7 @@ impl Schedule {
 
     fn one_sided(&mut self) {
         if self.regions.is_empty() || self.rng.u8(..8) == 0 {
-            let access = if self.rng.bool() { Access::ALL } else { Access(self.rng.u32(..8)) };
+            let access = if self.rng.u8(..3) > 0 { Access::ALL } else { Access(self.rng.u32(..8)) };
             let (origin, target) = (self.host(), self.host());
             self.regions.push(self.world.register(origin, target, REGION, access));
         }
@@ -161,18 +164,21 @@ impl Schedule {
         let (host, other, port) = (self.host(), self.host(), self.port());
         let duration: Nanos = self.below_power(28) as Nanos;
         match self.rng.u8(..if self.is_fatal { 22 } else { 20 }) {
-            0..5 => *self.world.faults(port) = self.faults(),
+            0..5 => {
+                let faults = self.faults();
+                *self.world.faults(port) = faults
+            }
             5..8 => self.world.set_link(port, false),
             8 => self.world.jam(port, duration),
             9..11 => self.world.set_link(port, true),
             11 => self.heal(),
             12..14 => self.world.pause(host, duration),
-            14..16 => self.world.stall(host, duration),
+            14..16 => self.world.compute(host, duration),
             16 => _ = self.world.remove_peer(host, other),
             17 => _ = self.world.check_on(host, other),
             18..20 if self.regions.is_empty() => {}
             18..20 => self.world.deregister(pick(&mut self.rng, &self.regions)),
-            20 => self.world.close(host, 8 * duration),
+            20 => self.world.close(host),
             _ => self.world.kill(host),
         }
     }
@@ -200,7 +206,7 @@ fn run_seeds(seeds: Range<u64>) -> Totals {
             let mut schedule = Schedule::new(seed);
             schedule.run().map(|()| schedule.world)
         });
-        let mut world = match run.unwrap_or_else(|_| Err(Violation("a panic".into()))) {
+        let world = match run.unwrap_or_else(|_| Err(Violation("a panic".into()))) {
             Ok(world) => world,
             Err(violation) => {
                 broken.push(format!("seed {seed}: {violation}"));

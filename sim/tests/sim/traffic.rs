@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use seqlane_sim::{HostSpec, Link, Net, NetFile, Pattern, Report, Script, Traffic, TrafficError, simulate};
+use seqlane_sim::{Cable, HostSpec, Net, NetFile, Pattern, Report, Script, Traffic, TrafficError, simulate};
 
 use crate::{KIB, MIB};
 
@@ -30,7 +30,7 @@ fn each_pattern_sends_its_messages() {
         (Pattern::Halo, 7, 14),
     ];
     for (pattern, hosts, flows) in cases {
-        let net = Net::fat_tree(hosts, Link::gigabits(10)).unwrap();
+        let net = Net::fat_tree(hosts, Cable::gigabits(10)).unwrap();
         let report = run(&net, "Error \"leaf0\" 1", traffic(pattern, 20 * KIB, 3)).unwrap();
         assert!(report.is_success());
         assert_eq!(
@@ -43,7 +43,7 @@ fn each_pattern_sends_its_messages() {
 
 #[test]
 fn a_lone_message_takes_as_long_as_its_links() {
-    let net = Net::star(2, 1, Link { delay: 50_000, ..Link::gigabits(1) });
+    let net = Net::star(2, 1, Cable { delay: 50_000, ..Cable::gigabits(1) });
     let latency = run(&net, "", traffic(Pattern::Pair, 400, 100)).unwrap().latency_ns.unwrap();
     // Two hops, each of 50 us and of 494 bytes on the wire, and up to 3 us in the hosts.
     assert!((107_904..111_000).contains(&latency.p50), "{latency:?}");
@@ -76,7 +76,7 @@ fn the_example_nets_show_what_they_say() {
 
 #[test]
 fn routes_go_round_a_dead_spine() {
-    let net = Net::fat_tree(8, Link::gigabits(10)).unwrap();
+    let net = Net::fat_tree(8, Cable::gigabits(10)).unwrap();
     let report = run(&net, "Wait 1ms\nUnlink \"spine0\"", traffic(Pattern::AllToAll, 256 * KIB, 2)).unwrap();
     assert!(report.is_success() && report.counters["segments_resent"] > 0, "{report}");
 }
@@ -93,7 +93,7 @@ fn a_cut_off_host_is_a_reported_failure() {
 
 #[test]
 fn impossible_runs_are_refused() {
-    let net = Net::fat_tree(2048, Link::gigabits(10)).unwrap();
+    let net = Net::fat_tree(2048, Cable::gigabits(10)).unwrap();
     assert_eq!((net.hosts(), net.switches()), (2048, 96));
     let refusal = |traffic| run(&net, "", traffic).unwrap_err();
     for (pattern, size, rounds) in
@@ -107,7 +107,7 @@ fn impossible_runs_are_refused() {
 }
 
 fn on_the_large_fat_tree(traffic: Traffic) -> Report {
-    let report = run(&Net::fat_tree(2048, Link::gigabits(10)).unwrap(), "", traffic).unwrap();
+    let report = run(&Net::fat_tree(2048, Cable::gigabits(10)).unwrap(), "", traffic).unwrap();
     println!("{report}");
     assert!(report.is_success());
     report

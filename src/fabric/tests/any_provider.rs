@@ -10,12 +10,12 @@ macro_rules! on_every_provider {
 
             #[test]
             fn seqlane() {
-                $test(&Provider::open("seqlane").unwrap());
+                $test(&open_provider("seqlane").unwrap());
             }
 
             #[test]
             fn udp() {
-                $test(&Provider::open("udp").unwrap());
+                $test(&open_provider("udp").unwrap());
             }
 
             #[test]
@@ -63,16 +63,16 @@ fn bursts_arrive_whole_and_in_order(provider: &Provider) {
         let sent = datagrams(sizes.clone());
         assert!(pair.carry(&sent) == sent, "sizes {sizes:?}");
     }
-    assert_eq!(pair.from.take_send_errors(), (0, None));
+    assert_eq!(pair.from.send_errors(), (0, None));
 }
 
 fn a_batch_reaches_each_of_its_destinations(provider: &Provider) {
     let mut pair = Pair::on(provider, LOOPBACK);
     let mut other = open(provider, LOOPBACK, 0).unwrap();
-    let routes = [pair.route, pair.from.resolve(other.name()).unwrap()];
+    let routes = [pair.route, pair.from.resolve(&other.name()).unwrap()];
     let sent = datagrams([100; 5]);
     for (datagram, destination) in sent.iter().zip([0, 0, 1, 1, 0]) {
-        pair.from.post(routes[destination], datagram, &[]);
+        pair.from.stage(routes[destination], datagram, &[]);
     }
     pair.from.flush();
     let (mut first, mut second) = (Vec::new(), Vec::new());
@@ -89,9 +89,9 @@ fn a_batch_reaches_each_of_its_destinations(provider: &Provider) {
 
 fn nothing_leaves_before_flush(provider: &Provider) {
     let mut pair = Pair::on(provider, LOOPBACK);
-    pair.from.post(pair.route, b"first", &[]);
+    pair.from.stage(pair.route, b"first", &[]);
     pair.from.flush();
-    pair.from.post(pair.route, b"second", &[]);
+    pair.from.stage(pair.route, b"second", &[]);
     assert_eq!(pair.collect(1), [b"first"]);
     for _ in 0..10 {
         pair.from.room();
@@ -103,38 +103,39 @@ fn nothing_leaves_before_flush(provider: &Provider) {
 
 fn an_oversized_datagram_is_dropped_alone(provider: &Provider) {
     let mut pair = Pair::on(provider, LOOPBACK);
-    pair.from.post(pair.route, b"before", &[]);
-    pair.from.post(pair.route, b"x", &[&vec![0; pair.from.max_datagram()]]);
-    pair.from.post(pair.route, b"after", &[]);
+    pair.from.stage(pair.route, b"before", &[]);
+    pair.from.stage(pair.route, b"x", &[&vec![0; pair.from.max_datagram()]]);
+    pair.from.stage(pair.route, b"after", &[]);
     pair.from.flush();
     assert_eq!(pair.collect(2), [&b"before"[..], b"after"]);
-    assert_eq!(pair.from.take_send_errors(), (1, Some(libc::EMSGSIZE)));
-    assert_eq!(pair.from.take_send_errors(), (0, None));
+    assert_eq!(pair.from.send_errors(), (1, Some(libc::EMSGSIZE)));
+    assert_eq!(pair.from.send_errors(), (0, None));
 }
 
 fn a_post_without_room_is_counted(provider: &Provider) {
     let mut pair = Pair::on(provider, LOOPBACK);
     let (largest, room) = (vec![1; pair.from.max_datagram()], pair.from.room());
     assert!(room > 0);
-    (0..room).for_each(|_| pair.from.post(pair.route, &largest, &[]));
-    assert_eq!((pair.from.room(), pair.from.take_send_errors()), (0, (0, None)));
-    pair.from.post(pair.route, &largest, &[]);
-    assert_eq!(pair.from.take_send_errors(), (1, Some(libc::ENOBUFS)));
+    (0..room).for_each(|_| pair.from.stage(pair.route, &largest, &[]));
+    assert_eq!((pair.from.room(), pair.from.send_errors()), (0, (0, None)));
+    pair.from.stage(pair.route, &largest, &[]);
+    assert_eq!(pair.from.send_errors(), (1, Some(libc::ENOBUFS)));
     pair.from.flush();
     until("the room is back", || pair.from.room() == room);
 }
 
 fn foreign_names_are_refused(provider: &Provider) {
     let mut rail = open(provider, LOOPBACK, 0).unwrap();
-    let own = rail.name().to_vec();
-    for name in [&[][..], &own[1..], &socket_name("[::1]:9".parse().unwrap()), &vec![0xff; own.len()]] {
-        assert!(rail.resolve(name).is_err(), "{name:?}");
+    let own = rail.name();
+    let other_length = RailName::Opaque(own.to_string().into_bytes().into());
+    for name in [RailName::Opaque([].into()), other_length, RailName::Socket("[::1]:9".parse().unwrap())] {
+        assert!(rail.resolve(&name).is_none(), "{name:?}");
     }
-    assert!(rail.resolve(&own).is_ok());
+    assert!(rail.resolve(&own).is_some());
 }
 
 fn socket_providers() -> [Provider; 2] {
-    ["seqlane", "udp"].map(|name| Provider::open(name).unwrap())
+    ["seqlane", "udp"].map(|name| open_provider(name).unwrap())
 }
 
 #[test]
@@ -142,7 +143,7 @@ fn a_port_that_is_taken_says_so() {
     for provider in socket_providers() {
         let holder = open(&provider, LOOPBACK, 0).unwrap();
         let address = holder.socket_address().unwrap();
-        assert_eq!(socket_name(address)[..], *holder.name());
+        assert_eq!(address.ip(), LOOPBACK);
         let error = open(&provider, LOOPBACK, address.port()).err().unwrap();
         assert!(error.is_address_in_use() && error.to_string().starts_with("fi_endpoint"), "{error}");
     }
@@ -153,10 +154,10 @@ fn the_wait_descriptor_is_readable_only_while_a_datagram_waits() {
     for provider in socket_providers() {
         let mut pair = Pair::on(&provider, LOOPBACK);
         for datagram in [&b"one"[..], b"", b"two"] {
-            assert!(!is_readable(&pair.to, Duration::ZERO), "{}", provider.name());
-            pair.from.post(pair.route, datagram, &[]);
+            assert!(!is_readable(&pair.to, Duration::ZERO));
+            pair.from.stage(pair.route, datagram, &[]);
             pair.from.flush();
-            assert!(is_readable(&pair.to, PATIENCE), "{}", provider.name());
+            assert!(is_readable(&pair.to, PATIENCE));
             assert_eq!(drain(&mut pair.to).concat(), datagram);
         }
     }
@@ -167,14 +168,14 @@ fn a_send_that_the_kernel_refuses_drops_only_its_datagrams() {
     for provider in socket_providers() {
         let mut pair = Pair::on(&provider, LOOPBACK);
         let offloads = pair.from.offloads();
-        let broadcast = pair.from.resolve(&socket_name("127.255.255.255:9".parse().unwrap())).unwrap();
+        let broadcast = pair.from.resolve(&RailName::Socket("127.255.255.255:9".parse().unwrap())).unwrap();
         for route in [pair.route, broadcast, broadcast, pair.route, broadcast] {
-            pair.from.post(route, b"same", &[]);
+            pair.from.stage(route, b"same", &[]);
         }
         pair.from.flush();
         assert_eq!(pair.collect(2), [b"same"; 2]);
-        assert_eq!(pair.from.take_send_errors(), (3, Some(libc::EACCES)));
-        assert!(!pair.from.is_backed_up());
+        assert_eq!(pair.from.send_errors(), (3, Some(libc::EACCES)));
+        assert!(pair.from.room() > 0);
         assert_eq!(pair.from.offloads(), offloads);
     }
 }
@@ -201,7 +202,7 @@ fn ipv6_carries_bursts() {
         for provider in socket_providers() {
             let mut pair = Pair::on(&provider, "::1".parse().unwrap());
             for sent in [datagrams([1452; 50]), datagrams([pair.from.max_datagram()])] {
-                assert!(pair.carry(&sent) == sent, "{}", provider.name());
+                assert!(pair.carry(&sent) == sent);
             }
         }
     });
@@ -217,22 +218,31 @@ fn a_full_socket_delays_datagrams_and_loses_none() {
             // Goes on posting past the first refusal, so that datagrams wait at both levels.
             for batch in 0..5 {
                 let mut bodies = datagrams((0..40).map(|index| 1000 + batch + index / 16));
-                bodies.iter().for_each(|body| pair.from.post(pair.route, &body[..8], &[&body[8..]]));
-                if provider.name() == "seqlane" {
+                bodies.iter().for_each(|body| pair.from.stage(pair.route, &body[..8], &[&body[8..]]));
+                if pair.from.is_tunable() {
                     socket_of(&pair.from).set_send_buffer_size(4096).unwrap();
                 }
                 pair.from.flush();
                 sent.extend(bodies.clone());
                 bodies.iter_mut().for_each(|body| body.fill(0));
             }
-            assert!(pair.from.is_backed_up() && pair.from.room() == 0, "{}", provider.name());
+            assert!(pair.from.room() == 0);
             let mut arrived = pair.collect(sent.len());
             // A delayed packet comes back on whichever core its timer fires.
             arrived.sort();
             sent.sort();
-            assert!(arrived == sent, "{}", provider.name());
-            assert!(!pair.from.is_backed_up());
-            assert_eq!(pair.from.take_send_errors(), (0, None));
+            assert!(arrived == sent);
+            assert!(pair.from.room() > 0);
+            assert_eq!(pair.from.send_errors(), (0, None));
         }
     });
+}
+
+#[test]
+fn a_link_declares_only_the_features_and_the_buffer_that_its_provider_has() {
+    let [own, udp] = socket_providers().map(|provider| open(&provider, LOOPBACK, 0).unwrap());
+    assert_eq!(own.capabilities().features, crate::link::Features { ecn: true, gso: true });
+    assert_eq!(udp.capabilities().features, Default::default());
+    let stock = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::DGRAM, None).unwrap();
+    assert_eq!(udp.receive_buffer(), stock.recv_buffer_size().unwrap());
 }

@@ -7,27 +7,29 @@ mod stock_provider;
 mod strict;
 mod strict_modes;
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::BorrowedFd;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::*;
+use crate::link::{Handling, Link, Metadata, RailName, Route};
+use crate::system::open_provider;
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// A sender and a receiver.
 struct Pair {
-    from: Rail,
-    to: Rail,
+    from: FabricLink,
+    to: FabricLink,
     route: Route,
 }
 
 impl Pair {
     fn on(provider: &Provider, ip: IpAddr) -> Pair {
         let (mut from, to) = (open(provider, ip, 0).unwrap(), open(provider, ip, 0).unwrap());
-        let route = from.resolve(to.name()).unwrap();
+        let route = from.resolve(&to.name()).unwrap();
         Pair { from, to, route }
     }
 
@@ -38,7 +40,7 @@ impl Pair {
             for datagram in unsent.by_ref().take(self.from.room()) {
                 let (head, body) = datagram.split_at(datagram.len().min(32));
                 let (left, right) = body.split_at(body.len() / 2);
-                self.from.post(self.route, head, &[left, &[], right]);
+                self.from.stage(self.route, head, &[left, &[], right]);
             }
             self.from.flush();
             arrived.extend(drain(&mut self.to));
@@ -60,18 +62,34 @@ impl Pair {
 }
 
 /// Opens a rail on `ip`, or on the one offer of a provider that has no IP addresses.
-fn open(provider: &Provider, ip: IpAddr, port: u16) -> Result<Rail, Error> {
+fn open(provider: &Provider, ip: IpAddr, port: u16) -> Result<FabricLink, Error> {
     let offer = provider.offers().iter().find(|offer| offer.ip.is_none_or(|offered| offered == ip));
-    Rail::open(
-        provider,
-        offer.expect("the address is offered"),
-        &RailOptions { port, socket_buffer: 208 << 10 },
-    )
+    let options = LinkOptions { port, socket_buffer: 208 << 10, ecn: false };
+    FabricLink::open(offer.expect("the address is offered"), &options)
 }
 
-fn drain(rail: &mut Rail) -> Vec<Vec<u8>> {
+impl FabricLink {
+    fn stage(&mut self, to: Route, head: &[u8], body: &[&[u8]]) {
+        self.post(to, Handling { is_ect: true, joins_run: true }, head, body);
+    }
+
+    fn max_datagram(&self) -> usize {
+        self.capabilities().max_datagram
+    }
+
+    fn socket_address(&self) -> Option<SocketAddr> {
+        if let RailName::Socket(address) = self.name() { Some(address) } else { None }
+    }
+
+    fn send_errors(&mut self) -> (u64, Option<i32>) {
+        let errors = self.take_send_errors();
+        (errors.count, errors.latest)
+    }
+}
+
+fn drain(rail: &mut FabricLink) -> Vec<Vec<u8>> {
     let mut arrived = Vec::new();
-    while rail.receive(|datagram, _| arrived.push(datagram.to_vec())) > 0 {}
+    while rail.read(|datagram, _| arrived.push(datagram.to_vec())) > 0 {}
     arrived
 }
 
@@ -89,14 +107,14 @@ fn until(what: &str, mut done: impl FnMut() -> bool) {
     }
 }
 
-fn is_readable(rail: &Rail, timeout: Duration) -> bool {
+fn is_readable(rail: &FabricLink, timeout: Duration) -> bool {
     let mut poll = libc::pollfd { fd: rail.wait_fd().unwrap(), events: libc::POLLIN, revents: 0 };
     // SAFETY: the pointer is to one `pollfd`.
     unsafe { libc::poll(&mut poll, 1, timeout.as_millis() as i32) == 1 }
 }
 
 /// The socket behind a rail of our own provider.
-fn socket_of(rail: &Rail) -> socket2::Socket {
+fn socket_of(rail: &FabricLink) -> socket2::Socket {
     // SAFETY: the descriptor is open as long as the rail.
     unsafe { BorrowedFd::borrow_raw(rail.wait_fd().unwrap()) }.try_clone_to_owned().unwrap().into()
 }

@@ -6,13 +6,18 @@ use std::os::fd::AsRawFd;
 use socket2::{Domain, Socket, Type};
 
 use super::*;
-use crate::protocol::Handling;
 
-fn pair() -> Pair {
-    Pair::on(&Provider::open(" Seqlane ").unwrap(), LOOPBACK)
+fn open_with_ecn(ip: IpAddr) -> FabricLink {
+    let provider = open_provider("seqlane").unwrap();
+    let offer = provider.offers().iter().find(|offer| offer.ip == Some(ip)).unwrap();
+    FabricLink::open(offer, &LinkOptions { ecn: true, ..LinkOptions::default() }).unwrap()
 }
 
-fn set_option(rail: &Rail, level: c_int, option: c_int, value: c_int) {
+fn pair() -> Pair {
+    Pair::on(&open_provider(" Seqlane ").unwrap(), LOOPBACK)
+}
+
+fn set_option(rail: &FabricLink, level: c_int, option: c_int, value: c_int) {
     // SAFETY: the pointer and the length describe `value`.
     let result =
         unsafe { libc::setsockopt(socket_of(rail).as_raw_fd(), level, option, (&raw const value).cast(), 4) };
@@ -22,11 +27,11 @@ fn set_option(rail: &Rail, level: c_int, option: c_int, value: c_int) {
 /// Sends one batch, and returns how many datagrams each `receive` gave.
 fn reads_for(pair: &mut Pair, sizes: &[usize]) -> Vec<usize> {
     let sent = datagrams(sizes.iter().copied());
-    sent.iter().for_each(|datagram| pair.from.post(pair.route, datagram, &[]));
+    sent.iter().for_each(|datagram| pair.from.stage(pair.route, datagram, &[]));
     pair.from.flush();
     let (mut arrived, mut reads) = (Vec::new(), Vec::new());
     until("the batch arrives", || {
-        reads.push(pair.to.receive(|datagram, _| arrived.push(datagram.to_vec())));
+        reads.push(pair.to.read(|datagram, _| arrived.push(datagram.to_vec())));
         arrived.len() >= sent.len()
     });
     assert!(arrived == sent && drain(&mut pair.to).is_empty());
@@ -54,7 +59,7 @@ fn refused_segmentation_loses_nothing_and_is_turned_off() {
     for _ in 0..2 {
         let sent = datagrams([9].into_iter().chain([1000; 20]).chain([500, 700, 700]));
         assert!(pair.carry(&sent) == sent);
-        assert_eq!((pair.from.offloads().gso, pair.from.take_send_errors()), (false, (0, None)));
+        assert_eq!((pair.from.offloads().gso, pair.from.send_errors()), (false, (0, None)));
     }
 }
 
@@ -71,11 +76,11 @@ fn a_shrunken_mtu_fails_long_datagrams_and_keeps_segmentation() {
         let mut pair = pair();
         configure("ip link set lo mtu 1300");
         for datagram in datagrams([1472, 1472, 1000]) {
-            pair.from.post(pair.route, &datagram, &[]);
+            pair.from.stage(pair.route, &datagram, &[]);
         }
         pair.from.flush();
         assert_eq!(pair.collect(1)[0].len(), 1000);
-        assert_eq!(pair.from.take_send_errors(), (2, Some(libc::EMSGSIZE)));
+        assert_eq!(pair.from.send_errors(), (2, Some(libc::EMSGSIZE)));
         assert_eq!(reads_for(&mut pair, &[1272; 10]), [10]);
     });
 }
@@ -84,16 +89,15 @@ fn a_shrunken_mtu_fails_long_datagrams_and_keeps_segmentation() {
 fn congestion_marks_are_invited_and_reported() {
     in_namespace(|| {
         for ip in [LOOPBACK, "::1".parse().unwrap()] {
-            let mut rail = open(&Provider::open("seqlane").unwrap(), ip, 0).unwrap();
-            rail.invite_marks();
+            let mut rail = open_with_ecn(ip);
             let (own, address) = (socket_of(&rail), rail.socket_address().unwrap());
             assert_eq!(if ip.is_ipv4() { own.tos_v4() } else { own.tclass_v6() }.unwrap(), 0b10);
             let sender = Socket::new(Domain::for_address(address), Type::DGRAM, None).unwrap();
             for class in [0b00, 0b11, 0b10, 0b01, 0b1011] {
                 if ip.is_ipv4() { sender.set_tos_v4(class) } else { sender.set_tclass_v6(class) }.unwrap();
                 sender.send_to(b"x", &address.into()).unwrap();
-                let check = |_: &[u8], arrival: Arrival| assert_eq!(arrival.congested, class & 0b11 == 0b11);
-                until("it arrives", || rail.receive(check) == 1);
+                let check = |_: &[u8], arrival: Metadata| assert_eq!(arrival.congested, class & 0b11 == 0b11);
+                until("it arrives", || rail.read(check) == 1);
             }
         }
     });
@@ -105,13 +109,13 @@ fn each_datagram_travels_as_its_handling_says() {
         configure("nft 'add table inet t; add chain inet t c { type filter hook input priority 0; }'");
         configure("nft 'add rule inet t c ip ecn ect0 drop; add rule inet t c ip6 ecn ect0 drop'");
         for ip in [LOOPBACK, "::1".parse().unwrap()] {
-            let mut pair = Pair::on(&Provider::open("seqlane").unwrap(), ip);
-            pair.from.invite_marks();
-            pair.to.read_merged(false);
+            let [mut from, mut to] = [ip; 2].map(open_with_ecn);
+            to.receive(true, |_, _| {});
+            let mut pair = Pair { route: from.resolve(&to.name()).unwrap(), from, to };
             for (byte, is_ect, joins_run) in
                 [(1, true, false), (2, false, false), (3, false, false), (4, false, true)]
             {
-                pair.from.post_with(pair.route, Handling { is_ect, joins_run }, &[byte], &[]);
+                pair.from.post(pair.route, Handling { is_ect, joins_run }, &[byte], &[]);
             }
             pair.from.flush();
             assert_eq!(pair.collect(2), [&[2][..], &[3, 4]]);
@@ -126,23 +130,23 @@ fn time_in_the_socket_is_reported() {
     // The kernel starts to stamp packets a moment after the first socket asks.
     until("a datagram has a stamp", || {
         let start = Instant::now();
-        pair.from.post(pair.route, b"x", &[]);
+        pair.from.stage(pair.route, b"x", &[]);
         pair.from.flush();
         assert!(is_readable(&pair.to, PATIENCE));
         std::thread::sleep(pause);
         let mut waited = Duration::ZERO;
-        pair.to.receive(|_, arrival| waited = Duration::from_nanos(arrival.waited_ns));
+        pair.to.read(|_, arrival| waited = Duration::from_nanos(arrival.waited_ns));
         (pause..=start.elapsed()).contains(&waited)
     });
 }
 
 #[test]
-fn merged_reads_come_whole_whether_hurried_or_not() {
+fn merged_reads_come_whole_with_metadata_or_without() {
     let mut pair = pair();
     let sent = datagrams([1000, 1000, 300]);
-    for is_hurried in [false, true, true, false] {
-        pair.to.read_merged(is_hurried);
-        sent.iter().for_each(|datagram| pair.from.post(pair.route, datagram, &[]));
+    for needs_metadata in [true, false, false, true] {
+        pair.to.receive(needs_metadata, |_, _| {});
+        sent.iter().for_each(|datagram| pair.from.stage(pair.route, datagram, &[]));
         pair.from.flush();
         assert!(pair.collect(1) == [sent.concat()]);
     }
@@ -150,10 +154,10 @@ fn merged_reads_come_whole_whether_hurried_or_not() {
 
 #[test]
 fn the_receive_buffer_is_what_the_kernel_granted() {
-    let provider = Provider::open("seqlane").unwrap();
+    let provider = open_provider("seqlane").unwrap();
     let offer = provider.offers().iter().find(|offer| offer.ip == Some(LOOPBACK)).unwrap();
     let granted = |socket_buffer| {
-        let rail = Rail::open(&provider, offer, &RailOptions { port: 0, socket_buffer }).unwrap();
+        let rail = FabricLink::open(offer, &LinkOptions { socket_buffer, ..LinkOptions::default() }).unwrap();
         assert_eq!(rail.receive_buffer(), socket_of(&rail).recv_buffer_size().unwrap());
         rail.receive_buffer()
     };

@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn an_unknown_provider_is_named_in_the_error() {
     for name in ["nonesuch", "", "^udp"] {
-        let error = Provider::open(name).err().unwrap().to_string();
+        let error = open_provider(name).err().unwrap().to_string();
         assert!(error.contains(&format!("no provider \"{name}\"")), "{error}");
     }
 }
@@ -27,9 +27,9 @@ fn libfabric_is_loaded_only_for_another_provider_and_takes_no_signal() {
             (u64::from_str_radix(&caught, 16).unwrap() & 0x7fff_ffff, on_fault)
         };
         let before = handlers();
-        Pair::on(&Provider::open("seqlane").unwrap(), LOOPBACK);
+        Pair::on(&open_provider("seqlane").unwrap(), LOOPBACK);
         assert!(libfabric_sys::Core::loaded().is_none());
-        Pair::on(&Provider::open("UDP").unwrap(), LOOPBACK);
+        Pair::on(&open_provider("UDP").unwrap(), LOOPBACK);
         assert!(libfabric_sys::Core::loaded().is_some());
         assert_eq!(handlers(), before);
     });

@@ -21,13 +21,13 @@ fn error_entries_and_private_packets_cost_no_buffer() {
         for fault in [Fault::SendFails, Fault::ReceiveFails, Fault::PrivatePacket] {
             strict.spoil_next(fault);
             until("there is room", || pair.from.room() >= 2);
-            pair.from.post(pair.route, b"spoilt", &[]);
-            pair.from.post(pair.route, b"good", &[]);
+            pair.from.stage(pair.route, b"spoilt", &[]);
+            pair.from.stage(pair.route, b"good", &[]);
             pair.from.flush();
             assert_eq!(pair.collect(1), [b"good"]);
         }
     }
-    assert_eq!(pair.from.take_send_errors(), (rounds, Some(libc::EIO)));
+    assert_eq!(pair.from.send_errors(), (rounds, Some(libc::EIO)));
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use bytes::{Buf, BufMut};
 
 use super::{Endpoint, Life};
+use crate::protocol::application::{Application, Event, Failure, Peer};
 use crate::protocol::assembler::Effects;
-use crate::protocol::host::{Event, Failure, Host, Peer};
 use crate::protocol::shared::Shared;
 use crate::protocol::silence::Wait;
 use crate::protocol::time::{Nanos, SECOND};
@@ -31,10 +31,10 @@ pub enum HandoverError {
     MissingPiece,
 }
 
-impl<H: Host> Endpoint<H> {
+impl<A: Application> Endpoint<A> {
     /// Queues a report of a long silence. Returns true if the count must wait for the host to take
     /// one, because giving up would lose what it may yet hand over.
-    pub(super) fn awaits_host(&mut self, wait: Wait, now: Nanos, shared: &mut Shared<H>) -> bool {
+    pub(super) fn awaits_host(&mut self, wait: Wait, now: Nanos, shared: &mut Shared<A>) -> bool {
         let length = self.silence.length();
         let Some(silent) = shared.silent.as_mut().filter(|_| length >= REPORT_AFTER) else { return false };
         let is_untaken = !silent.insert(self.peer());
@@ -57,21 +57,21 @@ impl<H: Host> Endpoint<H> {
     }
 
     /// No window holds a carrier back, so nothing is kept packed or counted as unread.
-    fn unpack_all(&mut self, shared: &mut Shared<H>) -> Result<(), Failure> {
+    fn unpack_all(&mut self, shared: &mut Shared<A>) -> Result<(), Failure> {
         let result = self.unpack_backlog(true, shared);
         shared.unread -= self.assembler.release(u64::MAX);
         result
     }
 
     /// Ends without a report, and keeps our place in the peer's stream.
-    fn fall_silent(&mut self, shared: &mut Shared<H>) {
+    fn fall_silent(&mut self, shared: &mut Shared<A>) {
         let inbound = (std::mem::take(&mut self.reorder), std::mem::take(&mut self.assembler));
         self.end(Failure::Cancelled, shared);
         (self.reorder, self.assembler) = inbound;
         self.life = Life::Ended(Failure::Unreachable);
     }
 
-    fn take_piece(&mut self, mut piece: &[u8], shared: &mut Shared<H>) -> Result<(), HandoverError> {
+    fn take_piece(&mut self, mut piece: &[u8], shared: &mut Shared<A>) -> Result<(), HandoverError> {
         let header = (piece.try_get_u64_le(), piece.try_get_u64_le(), piece.try_get_u64_le());
         let (Ok(from), Ok(to), Ok(offset)) = header else { return Err(HandoverError::ForeignPiece) };
         if (from, to) != (self.address.key, shared.address.key) || piece.len() > LARGEST_PIECE {
@@ -97,7 +97,7 @@ impl<H: Host> Endpoint<H> {
     }
 }
 
-impl<H: Host> Transport<H> {
+impl<A: Application> Transport<A> {
     /// From now on, long silences are noted for [`report_silences`](Self::report_silences).
     pub fn watch_silences(&mut self) {
         self.shared.silent.get_or_insert_default();

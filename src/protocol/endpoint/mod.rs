@@ -7,8 +7,10 @@ mod report;
 mod timers;
 mod transmit;
 
+use smallvec::SmallVec;
+
+use super::application::{Application, Event, Failure, Peer};
 use super::assembler::{Assembler, Effects};
-use super::host::{Event, Failure, Host, Peer};
 use super::outbound::Outbound;
 use super::path::{Health, Path};
 use super::pending::Pending;
@@ -30,22 +32,21 @@ pub enum Life {
     Ended(Failure),
 }
 
-pub struct Endpoint<H: Host> {
+pub struct Endpoint<A: Application> {
     pub address: Address,
     pub life: Life,
     /// The application has let go of the peer. The streams live on, as the peer may not have.
     pub removed: bool,
     /// We have asked whether the peer is still there.
     pub is_checking: bool,
-    pub outbound: Outbound<H::Memory>,
-    pub pending: Pending<H>,
+    pub outbound: Outbound<A::Memory>,
+    pub pending: Pending<A>,
     pub paths: Vec<Path>,
-    /// When a send last left without waiting for company.
-    pub lone_send_at: Nanos,
     pub is_touched: bool,
     pub is_ready: bool,
-    /// The time of this endpoint's live entry among the timers.
-    pub armed_at: Nanos,
+    /// The times of this endpoint's entries among the timers, latest first. A distant one, such as a
+    /// keep-alive's, serves again after each nearer one has fired, so they do not pile up.
+    pub armed_at: SmallVec<[Nanos; 4]>,
     reorder: Reorder,
     assembler: Assembler,
     has_begun_search: bool,
@@ -64,7 +65,7 @@ pub struct Endpoint<H: Host> {
     tidy_at: Nanos,
 }
 
-impl<H: Host> Endpoint<H> {
+impl<A: Application> Endpoint<A> {
     pub fn new(address: Address) -> Self {
         Endpoint {
             address,
@@ -74,10 +75,9 @@ impl<H: Host> Endpoint<H> {
             outbound: Outbound::default(),
             pending: Pending::default(),
             paths: Vec::new(),
-            lone_send_at: 0,
             is_touched: false,
             is_ready: false,
-            armed_at: NEVER,
+            armed_at: SmallVec::new(),
             reorder: Reorder::default(),
             assembler: Assembler::default(),
             has_begun_search: false,
@@ -122,13 +122,13 @@ impl<H: Host> Endpoint<H> {
     }
 
     #[inline]
-    pub fn complete_sends(&mut self, shared: &mut Shared<H>) {
+    pub fn complete_sends(&mut self, shared: &mut Shared<A>) {
         self.pending.complete_sends(self.outbound.posted(), self.outbound.acked(), &mut shared.events);
     }
 
     /// Takes delivered fragments off the window. Returns whether there may be something to send.
     #[inline]
-    pub fn release(&mut self, footprint: u64, shared: &mut Shared<H>) -> bool {
+    pub fn release(&mut self, footprint: u64, shared: &mut Shared<A>) -> bool {
         shared.unread -= self.assembler.release(footprint);
         let resumes = self.assembler.holds_packed();
         if resumes && let Err(failure) = self.unpack_backlog(false, shared) {
@@ -143,14 +143,14 @@ impl<H: Host> Endpoint<H> {
     }
 
     #[cold]
-    fn unpack_backlog(&mut self, all: bool, shared: &mut Shared<H>) -> Result<(), Failure> {
+    fn unpack_backlog(&mut self, all: bool, shared: &mut Shared<A>) -> Result<(), Failure> {
         let (peer, Shared { pool, regions, events, unread, .. }) = (self.peer(), shared);
         let (outbound, pending) = (&mut self.outbound, &mut self.pending);
         self.assembler.resume(all, &mut Effects { peer, pool, regions, events, unread, outbound, pending })
     }
 
     /// Fails what is pending, reports it, and lets go of all memory but the paths'.
-    pub fn end(&mut self, failure: Failure, shared: &mut Shared<H>) {
+    pub fn end(&mut self, failure: Failure, shared: &mut Shared<A>) {
         if self.has_ended() {
             return;
         }
@@ -181,6 +181,7 @@ impl<H: Host> Endpoint<H> {
 
     fn tidy(&mut self) {
         self.tidy_at = NEVER;
+        self.armed_at.shrink_to_fit();
         self.outbound.shrink();
         self.pending.shrink();
         self.reorder.shrink();

@@ -3,29 +3,35 @@
 use std::cmp::Reverse;
 
 use super::Endpoint;
-use crate::protocol::host::Host;
+use crate::protocol::application::Application;
 use crate::protocol::pairing::{self, Pair};
 use crate::protocol::path::{Health, Path};
 use crate::protocol::shared::{PathPolicy, Shared};
 use crate::protocol::time::Nanos;
 use crate::wire::pair_key;
 
-impl<H: Host> Endpoint<H> {
+impl<A: Application> Endpoint<A> {
     /// The index of the path for `pair`, which is made if it is new.
     #[inline]
-    pub(super) fn path_index(&mut self, pair: Pair, shared: &Shared<H>) -> usize {
+    pub(super) fn path_index(&mut self, pair: Pair, shared: &Shared<A>) -> usize {
         self.paths.iter().position(|path| (path.local, path.remote) == pair).unwrap_or_else(|| {
             let ours = shared.address.rails[usize::from(pair.0)].max_datagram;
             let theirs = self.address.rails[usize::from(pair.1)].max_datagram;
             let spread = pair_key(shared.address.key, self.address.key) as u8;
             self.paths.reserve_exact(1);
-            self.paths.push(Path::new(pair.0, pair.1, ours.min(theirs), spread));
+            self.paths.push(Path::new(
+                pair.0,
+                pair.1,
+                ours.min(theirs),
+                shared.rails[usize::from(pair.0)].cost,
+                spread,
+            ));
             self.paths.len() - 1
         })
     }
 
     /// Tries the likeliest pair for each interface.
-    pub(super) fn begin_search(&mut self, shared: &Shared<H>) {
+    pub(super) fn begin_search(&mut self, shared: &Shared<A>) {
         self.has_begun_search = true;
         let likely = pairing::likely(&shared.address, &self.address).into_iter();
         for pair in pairing::disjoint(&shared.address, &self.address, likely) {
@@ -36,7 +42,7 @@ impl<H: Host> Endpoint<H> {
     }
 
     /// Tries every other pair.
-    pub(super) fn try_fallbacks(&mut self, shared: &Shared<H>) {
+    pub(super) fn try_fallbacks(&mut self, shared: &Shared<A>) {
         self.has_tried_fallbacks = true;
         for pair in pairing::candidates(&shared.address, &self.address) {
             let index = self.path_index(pair, shared);
@@ -45,7 +51,7 @@ impl<H: Host> Endpoint<H> {
         }
     }
 
-    pub(super) fn mark_up(&mut self, index: usize, shared: &Shared<H>) {
+    pub(super) fn mark_up(&mut self, index: usize, shared: &Shared<A>) {
         if self.paths[index].health != Health::Up {
             self.paths[index].health = Health::Up;
             self.choose_paths(shared);
@@ -53,7 +59,7 @@ impl<H: Host> Endpoint<H> {
     }
 
     /// Settles which of the paths that are up carry data.
-    pub(super) fn choose_paths(&mut self, shared: &Shared<H>) {
+    pub(super) fn choose_paths(&mut self, shared: &Shared<A>) {
         let is_up = |pair: &Pair| {
             self.paths.iter().any(|path| (path.local, path.remote) == *pair && path.health == Health::Up)
         };

@@ -1,16 +1,16 @@
 //! What an endpoint does with a packet from its peer.
 
 use super::{BATCH_BYTES, Endpoint, Life};
+use crate::link::Features;
+use crate::protocol::application::{Application, Arrival, Datagrams, Failure, Peer};
 use crate::protocol::assembler::Effects;
-use crate::protocol::features::Features;
-use crate::protocol::host::{Arrival, Failure, Host, Peer};
 use crate::protocol::pairing::Pair;
 use crate::protocol::path::{Health, Outcome};
 use crate::protocol::reorder::Verdict;
 use crate::protocol::shared::Shared;
 use crate::protocol::sizing::SMALLEST_PACKET;
 use crate::protocol::time::{MILLISECOND, Nanos};
-use crate::wire::{Ack, Datagrams, Kind, Packet};
+use crate::wire::{Ack, Header, Kind, Packet};
 
 /// A sender with fewer bytes in flight, and none waiting, has no window worth cutting.
 const HEAVY_FLIGHT: usize = 12_000;
@@ -27,16 +27,29 @@ pub struct DeferredAck {
     range: [u8; 4],
 }
 
-impl<H: Host> Endpoint<H> {
-    /// Also takes the plain segments that follow `packet` in its read.
+/// Takes the next datagram if it only continues `first`: a chunk on the same path, with no ACK.
+#[inline(always)]
+fn next_chunk<'a>(first: &Packet<'a>, rest: &mut impl Datagrams<'a>) -> Option<(Header, &'a [u8])> {
+    let mut after = rest.clone();
+    let Packet { header, checksummed, ack, body } = Packet::parse(after.next()?).ok()?;
+    let is_like = (header.kind, header.key, header.rail, checksummed)
+        == (Kind::Segment, first.header.key, first.header.rail, first.checksummed);
+    (is_like && ack.is_none() && !body.is_empty()).then(|| {
+        *rest = after;
+        (header, body)
+    })
+}
+
+impl<A: Application> Endpoint<A> {
+    /// Also takes the plain segments that follow `packet` in `rest`.
     #[inline]
-    pub fn on_packet(
+    pub fn on_packet<'a>(
         &mut self,
-        packet: &Packet<'_>,
-        rest: &mut Datagrams<'_>,
+        packet: &Packet<'a>,
+        rest: &mut impl Datagrams<'a>,
         arrival: Arrival,
         now: Nanos,
-        shared: &mut Shared<H>,
+        shared: &mut Shared<A>,
     ) {
         let header = &packet.header;
         let counters = &mut shared.rails[arrival.rail].counters;
@@ -104,7 +117,7 @@ impl<H: Host> Endpoint<H> {
             && self.paths[index].is_routine(ack)
     }
 
-    pub fn on_deferred_ack(&mut self, deferred: &DeferredAck, shared: &mut Shared<H>) {
+    pub fn on_deferred_ack(&mut self, deferred: &DeferredAck, shared: &mut Shared<A>) {
         if !self.has_ended() {
             self.on_ack(
                 deferred.path,
@@ -117,7 +130,7 @@ impl<H: Host> Endpoint<H> {
 
     /// Returns false if the ACK tells of something that was never sent.
     #[inline(never)]
-    fn on_ack(&mut self, index: usize, ack: &Ack<'_>, at: Nanos, shared: &mut Shared<H>) -> bool {
+    fn on_ack(&mut self, index: usize, ack: &Ack<'_>, at: Nanos, shared: &mut Shared<A>) -> bool {
         if ack.received > self.outbound.posted() {
             return false;
         }
@@ -149,7 +162,7 @@ impl<H: Host> Endpoint<H> {
         true
     }
 
-    pub(super) fn note_outcome(&mut self, index: usize, outcome: &Outcome, shared: &mut Shared<H>) {
+    pub(super) fn note_outcome(&mut self, index: usize, outcome: &Outcome, shared: &mut Shared<A>) {
         let path = &self.paths[index];
         shared.budget.note_ack(outcome.delivered_data, outcome.found_loss);
         if outcome.dropped != Features::default() {
@@ -168,14 +181,14 @@ impl<H: Host> Endpoint<H> {
     }
 
     #[inline]
-    fn on_chunks(
+    fn on_chunks<'a>(
         &mut self,
         index: usize,
-        first: &Packet<'_>,
-        rest: &mut Datagrams<'_>,
+        first: &Packet<'a>,
+        rest: &mut impl Datagrams<'a>,
         arrival: Arrival,
         now: Nanos,
-        shared: &mut Shared<H>,
+        shared: &mut Shared<A>,
     ) {
         // The peer sends data only where it has heard us. A path that lost our data needs better proof.
         if self.paths[index].health == Health::Unproven {
@@ -219,8 +232,7 @@ impl<H: Host> Endpoint<H> {
             if verdict != Verdict::NoRoom {
                 path.receipts.record(&header, arrival.at, arrival.congested, ack_by);
             }
-            // What follows a checksummed packet must be checked too.
-            let Some(next) = (!first.checksummed).then(|| rest.next_chunk(&header)).flatten() else { break };
+            let Some(next) = next_chunk(first, rest) else { break };
             (header, chunk) = next;
             rail.counters.ecn_marks += u64::from(arrival.congested);
         }
@@ -252,7 +264,7 @@ impl<H: Host> Endpoint<H> {
     }
 
     /// Tells the peer that its turn has come, on the path from its rail `remote` to our `local`.
-    pub fn call(&mut self, (local, remote): Pair, now: Nanos, shared: &mut Shared<H>) {
+    pub fn call(&mut self, (local, remote): Pair, now: Nanos, shared: &mut Shared<A>) {
         if let Some(path) = self.paths.iter_mut().find(|path| (path.local, path.remote) == (local, remote))
             && shared.rails[usize::from(local)].credits.call(&mut path.claim, now)
         {

@@ -1,8 +1,8 @@
 //! What a user is told about a peer: who, where, and the likely cause.
 
 use super::{Endpoint, Life};
-use crate::protocol::features::Features;
-use crate::protocol::host::{Failure, Host};
+use crate::link::Features;
+use crate::protocol::application::{Application, Failure};
 use crate::protocol::path::Path;
 use crate::protocol::shared::Shared;
 use crate::protocol::silence::Wait;
@@ -12,8 +12,8 @@ fn seconds(time: Nanos) -> String {
     format!("{:.1} s", time as f64 / SECOND as f64)
 }
 
-impl<H: Host> Endpoint<H> {
-    pub(super) fn explain(&self, failure: Failure, shared: &Shared<H>) -> String {
+impl<A: Application> Endpoint<A> {
+    pub(super) fn explain(&self, failure: Failure, shared: &Shared<A>) -> String {
         let (us, them) = (&shared.address.label, &self.address.label);
         match failure {
             Failure::Unreachable
@@ -34,7 +34,7 @@ impl<H: Host> Endpoint<H> {
         }
     }
 
-    pub(super) fn explain_wait(&self, wait: Wait, shared: &Shared<H>) -> String {
+    pub(super) fn explain_wait(&self, wait: Wait, shared: &Shared<A>) -> String {
         let outlook = match shared.config.peer_timeout {
             _ if wait == Wait::SignOfLife => "Nothing is on its way there, so this is no error yet.".into(),
             Some(timeout) => format!("Still trying, for {} at most (peer_timeout).", seconds(timeout)),
@@ -43,12 +43,12 @@ impl<H: Host> Endpoint<H> {
         format!("{} {outlook}", self.explain_silence(shared))
     }
 
-    pub(super) fn explain_block(&self, shared: &Shared<H>) -> String {
+    pub(super) fn explain_block(&self, shared: &Shared<A>) -> String {
         let (us, them, bytes) = (&shared.address.label, &self.address.label, self.outbound.unposted());
         format!("{us} has {bytes} more bytes for {them}, which answers but is not reading its messages.")
     }
 
-    fn explain_silence(&self, shared: &Shared<H>) -> String {
+    fn explain_silence(&self, shared: &Shared<A>) -> String {
         let (us, them, silence) =
             (&shared.address.label, &self.address.label, seconds(self.silence.length()));
         let tried: Vec<_> = self.paths.iter().map(|path| self.describe(path, shared)).collect();
@@ -78,7 +78,7 @@ impl<H: Host> Endpoint<H> {
         }
     }
 
-    pub(super) fn explain_small_path(&self, path: &Path, shared: &Shared<H>) -> String {
+    pub(super) fn explain_small_path(&self, path: &Path, shared: &Shared<A>) -> String {
         format!(
             "the path {} from {} to {} carries packets of only {} bytes, although both ends allow {}. Using \
              the smaller size. Check the MTU of the switches and routers between them.",
@@ -92,7 +92,7 @@ impl<H: Host> Endpoint<H> {
 
     /// Once for each feature, however many paths drop it.
     #[cold]
-    pub(super) fn warn_of_features(&self, path: &Path, dropped: Features, shared: &mut Shared<H>) {
+    pub(super) fn warn_of_features(&self, path: &Path, dropped: Features, shared: &mut Shared<A>) {
         let (us, them) = (&shared.address.label, &self.address.label);
         let path = format!("the path {} from {us} to {them}", self.describe(path, shared));
         if dropped.ecn && !std::mem::replace(&mut shared.failed_features.ecn, true) {
@@ -109,7 +109,7 @@ impl<H: Host> Endpoint<H> {
         }
     }
 
-    fn describe(&self, path: &Path, shared: &Shared<H>) -> String {
+    fn describe(&self, path: &Path, shared: &Shared<A>) -> String {
         let (local, remote) = (usize::from(path.local), usize::from(path.remote));
         let refusal = shared.rails[local].send_error.map(std::io::Error::from_raw_os_error);
         let refusal =

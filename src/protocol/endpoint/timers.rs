@@ -1,7 +1,7 @@
 //! An endpoint's one deadline, and what happens when it passes: losses, probes, failover, giving up.
 
 use super::{Endpoint, Life};
-use crate::protocol::host::{Failure, Host};
+use crate::protocol::application::{Application, Failure};
 use crate::protocol::path::{Health, Path, SLOWEST_PROBES};
 use crate::protocol::shared::{Config, Shared};
 use crate::protocol::silence::{Alarm, Wait};
@@ -19,7 +19,7 @@ const GOODBYES: u8 = 6;
 const WARN_OF_BLOCK_AFTER: Nanos = 120 * SECOND;
 const TIDY_AFTER: Nanos = SECOND;
 
-impl<H: Host> Endpoint<H> {
+impl<A: Application> Endpoint<A> {
     /// We need something from the peer, so its silence counts.
     pub(super) fn is_waiting(&self) -> bool {
         !self.is_drained() || self.is_checking
@@ -78,6 +78,13 @@ impl<H: Host> Endpoint<H> {
         }
     }
 
+    pub fn is_idle(&self) -> bool {
+        let is_done = |path: &Path| !path.receipts.owes_ack() && self.probe_at(path, 0) == NEVER;
+        self.has_ended()
+            || self.silence.is_accepted()
+            || (!self.is_waiting() && self.paths.iter().all(is_done))
+    }
+
     /// Call after anything that may have moved the deadline.
     pub fn next_deadline(&mut self, now: Nanos, config: &Config) -> Nanos {
         if self.has_ended() {
@@ -99,7 +106,7 @@ impl<H: Host> Endpoint<H> {
         of_paths.min(self.tidy_at).min(count_at).min(self.check_at(config))
     }
 
-    pub fn on_timer(&mut self, now: Nanos, shared: &mut Shared<H>) {
+    pub fn on_timer(&mut self, now: Nanos, shared: &mut Shared<A>) {
         if now >= self.check_at(&shared.config) {
             // The probes follow below, as the budget allows.
             self.is_checking = true;
@@ -146,7 +153,7 @@ impl<H: Host> Endpoint<H> {
 
     /// If the budget cannot pay, the probe is put off: for as long again as it has waited, so that
     /// the timers of many paths do not crowd round each new token. None waits longer than TCP would.
-    fn pay_for_probe(&mut self, index: usize, now: Nanos, shared: &mut Shared<H>) -> bool {
+    fn pay_for_probe(&mut self, index: usize, now: Nanos, shared: &mut Shared<A>) -> bool {
         let path = &mut self.paths[index];
         // Goodbyes are few, and the process waits for them.
         let Err(affordable_at) = (if self.has_said_goodbye { Ok(()) } else { shared.budget.spend(now) })
@@ -160,7 +167,7 @@ impl<H: Host> Endpoint<H> {
 
     /// Moves a silent path's traffic once another path has answered. Without that proof the peer
     /// may only be paused, and resending everything elsewhere would be a waste.
-    fn look_past_outage(&mut self, index: usize, now: Nanos, shared: &mut Shared<H>) {
+    fn look_past_outage(&mut self, index: usize, now: Nanos, shared: &mut Shared<A>) {
         let Some(since) = self.paths[index].outage_since(now) else { return };
         let is_up = self.paths[index].health == Health::Up;
         if is_up && self.paths.iter().any(|other| other.health == Health::Up && other.answered_at > since) {
@@ -181,7 +188,7 @@ impl<H: Host> Endpoint<H> {
         }
     }
 
-    fn count_silence(&mut self, now: Nanos, shared: &mut Shared<H>) {
+    fn count_silence(&mut self, now: Nanos, shared: &mut Shared<A>) {
         let wait = self.wait(&shared.config);
         if self.awaits_host(wait, now, shared) {
             return;
@@ -197,7 +204,7 @@ impl<H: Host> Endpoint<H> {
     }
 
     /// Says goodbye on every path that the peer has used, as it may be waiting for an ACK on any.
-    pub(super) fn begin_goodbye(&mut self, shared: &mut Shared<H>) {
+    pub(super) fn begin_goodbye(&mut self, shared: &mut Shared<A>) {
         self.has_said_goodbye = true;
         // One without an ACK could arrive first, and make delivered data look lost.
         let has_heard = self.paths.iter().any(|path| !path.receipts.is_empty());

@@ -3,14 +3,13 @@
 use std::ops::Range;
 
 use super::Endpoint;
-use crate::protocol::credit::charge;
-use crate::protocol::features::Features;
-use crate::protocol::host::{Handling, Host, Outlet};
+use crate::link::{Features, Handling};
+use crate::protocol::application::{Application, Outlet};
 use crate::protocol::hotel::Guest;
 use crate::protocol::outbound::Gather;
 use crate::protocol::path::{Health, Path};
 use crate::protocol::shared::Shared;
-use crate::protocol::sizing::{LARGEST_PACKET, SMALLEST_PACKET};
+use crate::protocol::sizing::{ETHERNET_PACKET, LARGEST_PACKET, SMALLEST_PACKET};
 use crate::protocol::time::Nanos;
 use crate::wire::{Ack, Head, Header, Kind, pair_key};
 
@@ -19,8 +18,8 @@ use crate::wire::{Ack, Head, Header, Kind, pair_key};
 pub const BATCH_BYTES: usize = 64_000;
 /// The most that every kernel takes as one run.
 const BATCH_PACKETS: usize = 63;
-/// However large the window, an ACK is asked for this often, so that lent memory comes back soon.
-const MOST_UNASKED: u32 = 128 * charge(1472);
+/// However large the window, an ACK is asked for after this many frames, so that lent memory comes back soon.
+const MOST_UNASKED: u32 = 128;
 /// A tail this short rides in its probe, which saves the recovery a round trip.
 const LARGEST_PROBE_CHUNK: u64 = 160;
 /// A chunk that only asks for a turn takes as little of the peer's buffer as any packet.
@@ -52,7 +51,7 @@ enum Acking {
     Always,
 }
 
-impl<H: Host> Endpoint<H> {
+impl<A: Application> Endpoint<A> {
     pub fn can_send_data(&self, now: Nanos) -> bool {
         self.outbound.has_work() && self.pick_path(now, |_| true).is_some()
     }
@@ -64,7 +63,7 @@ impl<H: Host> Endpoint<H> {
     }
 
     /// Sends one batch on one path. Returns the number of packets.
-    pub fn send_data(&mut self, now: Nanos, shared: &mut Shared<H>, outlet: &mut impl Outlet) -> usize {
+    pub fn send_data(&mut self, now: Nanos, shared: &mut Shared<A>, outlet: &mut impl Outlet) -> usize {
         if !self.outbound.has_work() {
             return 0;
         }
@@ -78,7 +77,7 @@ impl<H: Host> Endpoint<H> {
         let may_probe = room > 1 && path.sizing.wants_probe(now);
         let room = room - usize::from(may_probe);
         let most = allowance.min(room).min(BATCH_BYTES / usize::from(size)).min(BATCH_PACKETS);
-        let mut batch = Batch { features: path.trials.in_use(shared.config.features), run: 0 };
+        let mut batch = Batch { features: path.trials.in_use(shared.rails[rail].features), run: 0 };
         let (mut sent, mut has_resent) = (0, false);
         while sent < most && self.outbound.has_work() {
             // An ACK would cut a resent chunk in two and end the run, so it waits if new data is to follow.
@@ -98,18 +97,18 @@ impl<H: Host> Endpoint<H> {
             counters.bytes_sent += len as u64;
 
             let path = &mut self.paths[index];
-            let charged = packets as u32 * charge(size);
+            let charged = packets as u32 * path.cost.of(size);
             path.unasked = path.unasked.min(path.hotel.in_flight()) + charged;
             path.has_backlog = self.outbound.unposted() > 0;
             let has_run_dry = !self.outbound.has_work();
             let ack_now = (sent == most || has_run_dry) && {
-                let demand =
-                    u64::from(path.hotel.in_flight() + charged - charge(size)) + self.outbound.unposted();
+                let demand = u64::from(path.hotel.in_flight() + charged - path.cost.of(size))
+                    + self.outbound.unposted();
                 let needs_window = demand >= u64::from(window / 2) && path.unasked >= window / 4;
                 let is_awaited = has_resent || !self.pending.lent.is_empty() || path.has_backlog;
                 needs_window
                     || sent == allowance
-                    || path.unasked >= MOST_UNASKED
+                    || path.unasked >= MOST_UNASKED * path.cost.of(ETHERNET_PACKET)
                     || (has_run_dry && is_awaited)
             };
             let header = Header { ack_now, ..self.header(index, Kind::Segment, stretch.start, shared) };
@@ -136,7 +135,7 @@ impl<H: Host> Endpoint<H> {
     }
 
     /// Sends the probes and ACKs that are due, which need no window. Returns false if a rail was full.
-    pub fn send_control(&mut self, now: Nanos, shared: &mut Shared<H>, outlet: &mut impl Outlet) -> bool {
+    pub fn send_control(&mut self, now: Nanos, shared: &mut Shared<A>, outlet: &mut impl Outlet) -> bool {
         if !self.has_begun_search && self.is_waiting() {
             self.begin_search(shared);
         }
@@ -163,7 +162,7 @@ impl<H: Host> Endpoint<H> {
         is_done
     }
 
-    fn send_probe(&mut self, index: usize, now: Nanos, shared: &mut Shared<H>, outlet: &mut impl Outlet) {
+    fn send_probe(&mut self, index: usize, now: Nanos, shared: &mut Shared<A>, outlet: &mut impl Outlet) {
         let tail = self.outbound.acked()..self.outbound.posted();
         let is_goodbye = self.is_saying_goodbye();
         // The peer may be silent because our last ACK was lost, so every probe repeats it.
@@ -208,7 +207,7 @@ impl<H: Host> Endpoint<H> {
     }
 
     #[inline(always)]
-    fn begin_packet(&mut self, index: usize, acking: Acking, now: Nanos, shared: &mut Shared<H>) {
+    fn begin_packet(&mut self, index: usize, acking: Acking, now: Nanos, shared: &mut Shared<A>) {
         shared.head.begin(shared.address.checksum || self.address.checksum);
         let path = &mut self.paths[index];
         if acking == Acking::Always || (acking == Acking::IfOwed && path.receipts.owes_ack()) {
@@ -235,7 +234,7 @@ impl<H: Host> Endpoint<H> {
         end: u64,
         batch: &mut Batch,
         now: Nanos,
-        shared: &mut Shared<H>,
+        shared: &mut Shared<A>,
         outlet: &mut impl Outlet,
     ) {
         let (path, head) = (&mut self.paths[index], &mut shared.head);
@@ -275,7 +274,7 @@ impl<H: Host> Endpoint<H> {
         kind: Kind,
         body: Body,
         now: Nanos,
-        shared: &mut Shared<H>,
+        shared: &mut Shared<A>,
         outlet: &mut impl Outlet,
     ) {
         let header = Header { ack_now: kind != Kind::Ack, ..self.header(index, kind, 0, shared) };
@@ -297,7 +296,7 @@ impl<H: Host> Endpoint<H> {
 
     /// A header that `post` has yet to number.
     #[inline(always)]
-    fn header(&self, index: usize, kind: Kind, offset: u64, shared: &Shared<H>) -> Header {
+    fn header(&self, index: usize, kind: Kind, offset: u64, shared: &Shared<A>) -> Header {
         let (rail, key) = (self.paths[index].local, pair_key(shared.address.key, self.address.key));
         Header {
             kind,

@@ -2,20 +2,24 @@
 
 use std::ops::Range;
 
+use crate::link::{BufferCost, Capabilities, Features, Handling, Route, linux_socket_capacity};
 use crate::protocol::time::{MICROSECOND, Nanos, SECOND};
-use crate::protocol::{Arrival, Config, Event, Handling, Host, Memory, Outlet, Peer, Transport};
+use crate::protocol::{Application, Arrival, Config, Event, Memory, Outlet, Peer, Transport};
 use crate::wire::{Address, Atomic, Packet, RailAddress, RailName};
 
 struct Zeros(usize);
 
-impl Host for Zeros {
+impl Application for Zeros {
     type Memory = Zeros;
     type Token = ();
 }
 
 impl Memory for Zeros {
-    fn bytes(&self) -> &[u8] {
-        &[0; 1 << 19][..self.0]
+    fn len(&self) -> usize {
+        self.0
+    }
+    fn read(&self, range: Range<usize>) -> &[u8] {
+        &[0; 1 << 19][range]
     }
     fn write(&mut self, _: usize, _: &[u8]) {}
     fn view(&self, range: Range<usize>) -> Zeros {
@@ -27,13 +31,13 @@ impl Memory for Zeros {
 }
 
 impl Outlet for Vec<Vec<u8>> {
-    fn resolve(&mut self, _: usize, _: &RailName) -> Option<u64> {
-        Some(0)
+    fn resolve(&mut self, _: usize, _: &RailName) -> Option<Route> {
+        Some(Route(0))
     }
     fn room(&mut self, _: usize) -> usize {
         usize::MAX
     }
-    fn post(&mut self, _: usize, _: u64, _: Handling, head: &[u8], body: &[&[u8]]) {
+    fn post(&mut self, _: usize, _: Route, _: Handling, head: &[u8], body: &[&[u8]]) {
         self.push([head, &body.concat()].concat());
     }
 }
@@ -45,8 +49,12 @@ struct Side {
 }
 
 impl Side {
-    fn read(&mut self, read: &[u8], now: Nanos) {
-        self.transport.receive(read, Arrival { rail: 0, at: now, congested: false }, now);
+    fn read(&mut self, datagrams: &[Vec<u8>], now: Nanos) {
+        self.transport.receive(
+            datagrams.iter().map(Vec::as_slice),
+            Arrival { rail: 0, at: now, congested: false },
+            now,
+        );
         while let Some(event) = self.transport.events().pop_front() {
             match event {
                 Event::Fragment { peer, data, .. } => self.transport.release(peer, data),
@@ -57,13 +65,14 @@ impl Side {
     }
 
     fn read_from(&mut self, other: &mut Side, now: Nanos) {
-        other.sent.drain(..).for_each(|datagram| self.read(&datagram, now));
+        other.sent.drain(..).for_each(|datagram| self.read(&[datagram], now));
     }
 
     /// Sends as the engine does a lone message, and returns how many bytes stay behind.
     fn send(&mut self, len: usize, now: Nanos) -> u64 {
-        self.transport.send(self.peer, 0, &[Zeros(len)], false).unwrap();
-        while self.transport.transmit_to(self.peer, now, &mut self.sent) {}
+        self.transport
+            .send(self.peer, 0, &[Zeros(len)], None, |mut queue| while queue.transmit(now, &mut self.sent) {})
+            .unwrap();
         self.transport.backlog(self.peer).unwrap().unposted
     }
 }
@@ -79,9 +88,15 @@ fn warm_pair(max_datagram: u16, server_buffer: usize, checksum: bool) -> [Side; 
         Address { key, host: key, rank: 0, checksum, label: String::new(), rails }
     };
     let [mut client, mut server] = [(1, 4 << 20), (2, server_buffer)].map(|(key, buffer)| {
-        let mut transport = Transport::new(Config::default(), address(key), &[buffer]);
+        let link = Capabilities {
+            max_datagram: max_datagram.into(),
+            features: Features::default(),
+            receive_capacity: linux_socket_capacity(buffer),
+            cost: BufferCost::LINUX_SOCKET,
+        };
+        let mut transport = Transport::new(Config::default(), address(key), &[link]);
         let peer = transport.add_peer(address(3 - key)).unwrap();
-        transport.send(peer, 0, &[Zeros(300_000)], false).unwrap();
+        transport.send(peer, 0, &[Zeros(300_000)], None, |_| {}).unwrap();
         Side { transport, peer, sent: Vec::new() }
     });
     for now in (1..3000).map(|step| step * 5 * MICROSECOND) {
@@ -132,22 +147,21 @@ fn only_a_heavy_sender_makes_a_rail_need_marks() {
     for (max_datagram, len, is_heavy) in [(1472, 4000, false), (1472, 20_000, true), (8972, 30_000, true)] {
         let [mut client, mut server] = warm_pair(max_datagram, 4 << 20, false);
         client.send(len, LATER);
-        server.read(&client.sent.concat(), LATER);
+        server.read(&client.sent, LATER);
         assert_eq!(server.transport.needs_marks(0, LATER), is_heavy);
     }
 }
 
 #[test]
-fn a_flipped_bit_costs_a_merged_read_one_packet_unless_it_is_in_the_first_length() {
-    for (byte, kept) in [(700, 2), (1472 + 25, 2), (24, 0)] {
+fn a_damaged_datagram_among_others_is_counted_and_costs_only_itself() {
+    for (which, byte) in [(0, 700), (1, 25), (2, 9)] {
         let [mut client, mut server] = warm_pair(1472, 4 << 20, true);
         let before = server.transport.rails()[0].counters.segments_received;
         client.send(4000, LATER);
-        let mut read = client.sent.concat();
-        read[byte] ^= 1;
-        server.read(&read, LATER);
+        client.sent[which][byte] ^= 1;
+        server.read(&client.sent, LATER);
         let counters = &server.transport.rails()[0].counters;
-        assert_eq!((counters.segments_received - before, counters.dropped_checksum), (kept, 1));
+        assert_eq!((counters.segments_received - before, counters.dropped_checksum), (2, 1));
     }
 }
 

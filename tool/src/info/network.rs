@@ -5,8 +5,9 @@ use std::net::IpAddr;
 use std::process::Command;
 use std::{env, fs};
 
-use seqlane::engine::{self, Engine, Identity, Settings};
-use seqlane::fabric::{Offer, Provider, Rail, RailOptions};
+use seqlane::engine::Settings;
+use seqlane::fabric::{FabricLink, LinkOptions, Offer, Provider};
+use seqlane::system::{self, Identity, Runtime};
 use serde::Serialize;
 
 use super::{Problems, quoted};
@@ -78,7 +79,7 @@ impl Network {
             },
         };
         for name in PROVIDERS.into_iter().filter(|&name| name != chosen).chain([chosen]) {
-            let (provider, used) = (Provider::open(name), name == chosen);
+            let (provider, used) = (system::open_provider(name), name == chosen);
             match &provider {
                 Ok(provider) if used => network.inspect_rails(provider, settings, problems),
                 Err(error) if used && name != PROVIDERS[0] => problems.fail(error, unset("provider")),
@@ -96,9 +97,12 @@ impl Network {
     fn inspect_rails(&mut self, provider: &Provider, settings: Option<&Settings>, problems: &mut Problems) {
         let selected = settings.map_or(Vec::new(), |settings| select(provider, settings, problems));
         for offer in provider.offers() {
-            let options = RailOptions { port: 0, socket_buffer: self.socket_buffer.asked.unwrap_or(0) };
+            let options = LinkOptions {
+                socket_buffer: self.socket_buffer.asked.unwrap_or(0),
+                ..LinkOptions::default()
+            };
             let is_selected = selected.iter().any(|other| std::ptr::eq(*other, offer));
-            let rail = is_selected.then(|| Rail::open(provider, offer, &options).ok()).flatten();
+            let rail = is_selected.then(|| FabricLink::open(offer, &options).ok()).flatten();
             let mut interface = Interface {
                 name: offer.interface.clone(),
                 address: offer.ip,
@@ -113,7 +117,7 @@ impl Network {
             if let Some(rail) = rail {
                 // Linux reports twice what it grants.
                 self.socket_buffer.granted = Some(rail.receive_buffer() / 2);
-                interface.inspect_nic(provider, problems);
+                interface.inspect_nic(&rail, problems);
             }
             self.interfaces.push(interface);
         }
@@ -123,8 +127,8 @@ impl Network {
 
 /// The offers that an application would use. Opening an engine as it would finds what else stops it.
 fn select<'a>(provider: &'a Provider, settings: &Settings, problems: &mut Problems) -> Vec<&'a Offer> {
-    let selected = engine::select_offers(provider.offers(), settings);
-    match (&selected, Engine::<()>::open(Identity::default(), settings.clone())) {
+    let selected = system::select_offers(provider.offers(), settings);
+    match (&selected, Runtime::<()>::open(Identity::default(), settings.clone())) {
         (_, Ok(_)) => {}
         (Err(_), Err(error)) if !settings.if_include.is_empty() => problems.fail(error, unset("if_include")),
         (Err(_), Err(error)) if !settings.if_exclude.is_empty() => problems.fail(error, unset("if_exclude")),
@@ -135,7 +139,7 @@ fn select<'a>(provider: &'a Provider, settings: &Settings, problems: &mut Proble
 }
 
 impl Interface {
-    fn inspect_nic(&mut self, provider: &Provider, problems: &mut Problems) {
+    fn inspect_nic(&mut self, link: &FabricLink, problems: &mut Problems) {
         let path = format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default());
         let listing =
             Command::new("ethtool").env("PATH", path).args(["--show-features", &self.name]).output();
@@ -154,7 +158,7 @@ impl Interface {
         self.nic_segmentation = is_on("tx-udp-segmentation", "tx-udp-segmentation");
         self.nic_gro = is_on("generic-receive-offload", "gro");
 
-        if self.address.is_some_and(|ip| ip.is_loopback()) || provider.name() != PROVIDERS[0] {
+        if self.address.is_some_and(|ip| ip.is_loopback()) || !link.is_tunable() {
             return;
         }
         if !mendable.is_empty() {

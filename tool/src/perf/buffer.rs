@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use memmap2::{MmapOptions, MmapRaw};
-use seqlane::engine::Span;
+use seqlane::system::Span;
 
 const WORD: usize = size_of::<u64>();
 

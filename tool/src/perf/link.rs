@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use seqlane::engine::{Error, Sent, Span, Upcall, Urgency};
-use seqlane::protocol::{Access, Failure, Peer, Target};
+use seqlane::engine::{Error, Upcall, Urgency};
+use seqlane::protocol::{Access, Failure, Peer, Sent, Target};
+use seqlane::system::Span;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -30,7 +31,7 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const POLLS_BETWEEN_BREAKS: u32 = 256;
 const CURE: &str = "SEQLANE_CHECKSUM=on drops packets that the network damages";
 
-pub type Engine = seqlane::engine::Engine<Option<Message>>;
+pub type Engine = seqlane::system::Runtime<Option<Message>>;
 
 /// The token of an operation in flight.
 #[derive(Clone, Copy)]

@@ -10,7 +10,8 @@ mod plan;
 mod report;
 
 use anyhow::Result;
-use seqlane::engine::{Identity, Settings};
+use seqlane::engine::Settings;
+use seqlane::system::Identity;
 use serde_json::Value;
 
 use self::control::Control;

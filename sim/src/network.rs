@@ -9,7 +9,7 @@ use seqlane::protocol::time::Nanos;
 use serde::Serialize;
 
 use crate::agenda::{Agenda, Due};
-use crate::net::{Link, Net, PortId};
+use crate::net::{Cable, Net, PortId};
 use crate::routes::Routes;
 
 /// IPv4 and UDP.
@@ -76,7 +76,7 @@ pub struct Port {
     pub id: PortId,
     /// The port at the cable's other end.
     pub far: usize,
-    pub link: Link,
+    pub link: Cable,
     /// A host and its rail, or `None` on a switch.
     pub rail: Option<(usize, usize)>,
     pub is_up: bool,
@@ -112,7 +112,7 @@ impl Port {
     }
 }
 
-pub struct Fabric {
+pub struct Network {
     pub agenda: Agenda,
     pub rng: Rng,
     /// Only those with a cable.
@@ -125,7 +125,7 @@ pub struct Fabric {
     spares: Vec<Box<Packet>>,
 }
 
-impl Fabric {
+impl Network {
     pub fn new(net: &Net, seed: u64) -> Self {
         let (mut ports, mut far_ends) = (Vec::new(), Vec::new());
         let mut node_ports = vec![Vec::new(); net.nodes.len()];
@@ -154,11 +154,11 @@ impl Fabric {
         }
         let mut rng = Rng::with_seed(seed);
         let (salt, (agenda, routes, spares)) = (rng.u64(..), Default::default());
-        let mut fabric = Fabric { agenda, rng, ports, node_ports, routes, salt, spares };
+        let mut network = Network { agenda, rng, ports, node_ports, routes, salt, spares };
         for (port, far_end) in far_ends.into_iter().enumerate() {
-            fabric.ports[port].far = fabric.find(far_end).expect("a net's cables have two ends");
+            network.ports[port].far = network.find(far_end).expect("a net's cables have two ends");
         }
-        fabric
+        network
     }
 
     pub fn find(&self, id: PortId) -> Option<usize> {

@@ -20,7 +20,7 @@ impl Log for Stderr {
 }
 
 /// One write, so that the lines of ranks that share a terminal do not mix.
-pub fn print_line(line: &std::fmt::Arguments<'_>) {
+pub fn print_line(line: impl std::fmt::Display) {
     let _ = std::io::stderr().write_all(format!("seqlane: {line}\n").as_bytes());
 }
 

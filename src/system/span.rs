@@ -30,6 +30,10 @@ impl Span {
         Span { start: start.cast_mut(), len }
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        self.read(0..self.len)
+    }
+
     #[inline]
     fn pointer_to(&self, range: &Range<usize>) -> NonNull<u8> {
         assert!(range.start <= range.end && range.end <= self.len);
@@ -40,9 +44,14 @@ impl Span {
 
 impl Memory for Span {
     #[inline]
-    fn bytes(&self) -> &[u8] {
-        // SAFETY: readable, by the contract of `new`.
-        unsafe { std::slice::from_raw_parts(self.pointer_to(&(0..0)).as_ptr(), self.len) }
+    fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    fn read(&self, range: Range<usize>) -> &[u8] {
+        // SAFETY: in bounds, and readable by the contract of `new`.
+        unsafe { std::slice::from_raw_parts(self.pointer_to(&range).as_ptr(), range.len()) }
     }
 
     #[inline]

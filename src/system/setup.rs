@@ -1,23 +1,24 @@
 //! Picks this host's interfaces, opens a rail on each, and makes the address that names them.
 
-mod reach;
-
 use std::os::unix::fs::MetadataExt;
 
 use rustc_hash::FxHashSet;
 
-use self::reach::{Reach, Survey};
-use super::{Error, Identity, Settings};
-use crate::fabric::{Offer, Provider, Rail, RailOptions};
+use super::Identity;
+use super::reach::{Reach, Survey};
+use crate::engine::{Error, Settings};
+use crate::fabric::{self, FabricLink, LinkOptions, Offer, Provider};
+use crate::link::{Link, RailName};
 use crate::protocol::{LARGEST_PACKET, SMALLEST_PACKET};
-use crate::wire::{Address, MAX_LABEL, MAX_RAIL_NAME, MAX_RAILS, RailAddress, RailName};
+use crate::wire::{Address, MAX_LABEL, MAX_RAIL_NAME, MAX_RAILS, RailAddress};
 
+const OWN_PROVIDER: &str = "seqlane";
 /// Below this a socket buffer limits bandwidth.
 const AMPLE_BUFFER: usize = 1 << 20;
 
 pub struct OpenRail {
     pub interface: String,
-    pub rail: Rail,
+    pub link: FabricLink,
 }
 
 fn list(offers: &[Offer]) -> String {
@@ -68,16 +69,29 @@ pub fn select<'a>(offers: &'a [Offer], settings: &Settings) -> Result<Vec<&'a Of
     }
 }
 
-fn open_rail(provider: &Provider, offer: &Offer, settings: &Settings) -> Result<Rail, Error> {
-    let open =
-        |port| Rail::open(provider, offer, &RailOptions { port, socket_buffer: settings.socket_buffer });
-    let Some(ports) = settings.port_range.clone() else { return Ok(open(0)?) };
+/// Opens our own provider directly, and any other through libfabric.so. Letter case does not matter.
+pub fn open_provider(name: &str) -> Result<Provider, fabric::Error> {
+    // SAFETY: the entry is static and complete.
+    let own = unsafe { Provider::from_entry(OWN_PROVIDER, crate::udp::PROVIDER) };
+    match &*name.trim().to_lowercase() {
+        OWN_PROVIDER => own,
+        other => Provider::load(other, own.as_ref().map_or(&[], Provider::offers)),
+    }
+}
+
+/// The outer error is the user's to mend. The inner one says only that this address will not do.
+fn open_link(offer: &Offer, settings: &Settings) -> Result<Result<FabricLink, fabric::Error>, Error> {
+    let Settings { socket_buffer, ecn, .. } = *settings;
+    let open = |port| FabricLink::open(offer, &LinkOptions { port, socket_buffer, ecn });
+    let Some(ports) = settings.port_range.clone() else { return Ok(open(0)) };
     let range = format!("port_range = {}-{}", ports.start(), ports.end());
     for port in ports {
         match open(port) {
             Err(error) if error.is_address_in_use() => {}
             opened => {
-                return opened.map_err(|error| Error::Setting(format!("{range}: port {port}: {error}")));
+                return opened
+                    .map(Ok)
+                    .map_err(|error| Error::Setting(format!("{range}: port {port}: {error}")));
             }
         }
     }
@@ -88,12 +102,12 @@ fn open_rail(provider: &Provider, offer: &Offer, settings: &Settings) -> Result<
 }
 
 pub fn open_rails(settings: &Settings, label: &str) -> Result<Vec<OpenRail>, Error> {
-    let provider = Provider::open(&settings.provider).map_err(|error| {
+    let provider = open_provider(&settings.provider).map_err(|error| {
         let is_chosen = settings.provider != Settings::default().provider;
         if is_chosen {
             Error::Setting(format!("provider = {}: {error}", settings.provider))
         } else {
-            error.into()
+            Error::System(error.to_string())
         }
     })?;
     let (mut rails, mut refusal) = (Vec::new(), None);
@@ -101,22 +115,20 @@ pub fn open_rails(settings: &Settings, label: &str) -> Result<Vec<OpenRail>, Err
     while rails.len() < MAX_RAILS
         && let Some(offer) = offers.next()
     {
-        match open_rail(&provider, offer, settings) {
-            Ok(rail) if rail.name().len() > MAX_RAIL_NAME => {
-                refusal =
-                    Some(Error::System(format!("the provider's addresses are over {MAX_RAIL_NAME} bytes")));
+        match open_link(offer, settings)? {
+            Ok(link) if matches!(link.name(), RailName::Opaque(name) if name.len() > MAX_RAIL_NAME) => {
+                refusal = Some(format!("the provider's addresses are over {MAX_RAIL_NAME} bytes"));
             }
-            Ok(rail) => rails.push(OpenRail { interface: offer.interface.clone(), rail }),
-            // An address can be listed and yet unusable, as IPv6 ones are just after a link comes up.
-            Err(Error::Fabric(error)) => {
+            Ok(link) => rails.push(OpenRail { interface: offer.interface.clone(), link }),
+            // An address can be listed and yet unusable, as IPv6 ones are just after an interface comes up.
+            Err(error) => {
                 log::info!("{label}: not using {}: {error}", list(std::slice::from_ref(offer)));
-                refusal = Some(error.into());
+                refusal = Some(error.to_string());
             }
-            Err(error) => return Err(error),
         }
     }
     report_left_out(offers.as_slice(), &rails, label);
-    refusal.filter(|_| rails.is_empty()).map_or(Ok(rails), Err)
+    refusal.filter(|_| rails.is_empty()).map_or(Ok(rails), |why| Err(Error::System(why)))
 }
 
 /// Warns only if a whole interface is lost that could reach other hosts.
@@ -157,10 +169,10 @@ pub fn address(rails: &[OpenRail], label: String, rank: u32, settings: &Settings
     let random = getrandom::u64().map_err(|error| Error::System(format!("no random numbers: {error}")))?;
     // Neither 0 nor all ones, which callers like to keep for "no peer" and "any peer".
     let key = random.clamp(1, u64::MAX - 1);
-    let describe = |OpenRail { interface, rail }: &OpenRail| RailAddress {
+    let describe = |OpenRail { interface, link }: &OpenRail| RailAddress {
         link: rails.iter().take_while(|other| other.interface != *interface).count() as u8,
-        max_datagram: rail.max_datagram().min(LARGEST_PACKET.into()) as u16,
-        name: rail.socket_address().map_or_else(|| RailName::Opaque(rail.name().into()), RailName::Socket),
+        max_datagram: link.capabilities().max_datagram.min(LARGEST_PACKET.into()) as u16,
+        name: link.name(),
     };
     let (host, checksum) = (host_id().unwrap_or(key), settings.checksum);
     Ok(Address { key, host, rank, checksum, label, rails: rails.iter().map(describe).collect() })
@@ -175,9 +187,9 @@ pub fn announce(rails: &[OpenRail], address: &Address, settings: &Settings) {
     let described: Vec<_> = rails.iter().zip(&address.rails).map(describe).collect();
     log::info!("{label}: provider {}, rails {}", settings.provider, described.join(", "));
     // Linux reports twice what it grants.
-    let granted = rails.iter().map(|open| open.rail.receive_buffer() / 2).min().unwrap_or(0);
-    if granted < settings.socket_buffer.max(AMPLE_BUFFER) && settings.provider == Settings::default().provider
-    {
+    let granted =
+        rails.iter().filter(|open| open.link.is_tunable()).map(|open| open.link.receive_buffer() / 2).min();
+    if let Some(granted) = granted.filter(|&granted| granted < settings.socket_buffer.max(AMPLE_BUFFER)) {
         let wanted = settings.socket_buffer.max(Settings::default().socket_buffer);
         log::info!(
             "{label}: the socket buffer is only {granted} bytes, which can limit bandwidth. It is the lesser \

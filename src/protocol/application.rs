@@ -4,18 +4,22 @@ use std::ops::Range;
 
 use super::bundle::Bundle;
 use super::time::Nanos;
-use crate::wire::{Atomic, RailName, Refusal};
+use crate::link::{Handling, RailName, Route};
+use crate::wire::{Atomic, Refusal};
 
-/// The types that the protocol holds on behalf of its host.
-pub trait Host {
+/// The types that the protocol holds on behalf of the application.
+pub trait Application {
     type Memory: Memory;
     /// Comes back in [`Event::Completed`].
     type Token;
 }
 
-/// Bytes that belong to the application. The protocol keeps every access within `bytes()`.
+/// Bytes that belong to the application. The protocol keeps every access within `len()`.
+#[expect(clippy::len_without_is_empty, reason = "nothing would call it")]
 pub trait Memory: Sized {
-    fn bytes(&self) -> &[u8];
+    fn len(&self) -> usize;
+    /// Ask only for what is about to be copied: others may be writing the rest of a region.
+    fn read(&self, range: Range<usize>) -> &[u8];
     fn write(&mut self, at: usize, data: &[u8]);
     /// Part of the same bytes.
     fn view(&self, range: Range<usize>) -> Self;
@@ -25,24 +29,16 @@ pub trait Memory: Sized {
 
 /// Where packets go.
 pub trait Outlet {
-    /// A number by which `post` can name `remote`, or `None` if `rail` cannot address it.
-    fn resolve(&mut self, rail: usize, remote: &RailName) -> Option<u64>;
-    /// How many more datagrams `rail` takes now.
+    /// As the methods of [`Link`](crate::link::Link), on the link of `rail`.
+    fn resolve(&mut self, rail: usize, remote: &RailName) -> Option<Route>;
     fn room(&mut self, rail: usize) -> usize;
-    /// Sends one datagram.
-    fn post(&mut self, rail: usize, route: u64, handling: Handling, head: &[u8], body: &[&[u8]]);
-    /// Nothing more will be posted to `route`.
-    fn forget(&mut self, _rail: usize, _route: u64) {}
+    fn post(&mut self, rail: usize, route: Route, handling: Handling, head: &[u8], body: &[&[u8]]);
+    fn forget(&mut self, _rail: usize, _route: Route) {}
 }
 
-/// How a datagram is to travel. The default asks nothing of the network that TCP does not.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Handling {
-    /// Switches may mark it as congested.
-    pub is_ect: bool,
-    /// It may go to the kernel in one piece with the datagram before it.
-    pub joins_run: bool,
-}
+pub trait Datagrams<'a>: Iterator<Item = &'a [u8]> + Clone {}
+
+impl<'a, I: Iterator<Item = &'a [u8]> + Clone> Datagrams<'a> for I {}
 
 /// How a datagram came in.
 #[derive(Clone, Copy, Debug)]

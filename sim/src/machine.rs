@@ -1,0 +1,141 @@
+//! What an engine runs on in the simulator: a clock that work advances, and the host's sockets.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use seqlane::engine::{Clock, Platform};
+use seqlane::protocol::time::{MICROSECOND, NEVER, Nanos, SECOND};
+use seqlane::protocol::{Application, PathPolicy};
+
+use crate::memory::Buffer;
+use crate::meter;
+use crate::network::Network;
+use crate::socket::{ReceiveQueue, Socket};
+
+/// How every host is set up.
+#[derive(Clone, Copy, Debug)]
+pub struct HostSpec {
+    pub peer_timeout: Option<Nanos>,
+    pub close_timeout: Nanos,
+    pub keeps_silent_peers: bool,
+    pub path_policy: PathPolicy,
+    pub checksum: bool,
+    /// As the kernel reports it, which is twice what was asked for.
+    pub socket_buffer: usize,
+    /// The processor time that one packet takes.
+    pub receive_cost: Nanos,
+    pub send_cost: Nanos,
+    /// A waiting process notices a packet after one to two of these.
+    pub wake_time: Nanos,
+    /// So many hosts take turns on one core, a poll each. Each then yields for `wake_time` or more.
+    pub hosts_per_core: usize,
+}
+
+impl Default for HostSpec {
+    fn default() -> Self {
+        HostSpec {
+            peer_timeout: Some(10 * SECOND),
+            close_timeout: 60 * SECOND,
+            keeps_silent_peers: false,
+            path_policy: PathPolicy::Adaptive,
+            checksum: false,
+            socket_buffer: 416 << 10,
+            receive_cost: 300,
+            send_cost: 250,
+            wake_time: MICROSECOND,
+            hosts_per_core: 1,
+        }
+    }
+}
+
+pub struct Machine {
+    pub spec: HostSpec,
+    pub network: Rc<RefCell<Network>>,
+    /// The network's port, and the socket's queue, for each rail.
+    pub ports: Vec<usize>,
+    pub queues: Vec<RefCell<ReceiveQueue>>,
+    /// It runs ahead of the world's while the process works.
+    pub clock: Cell<Nanos>,
+    /// How many have been read or sent.
+    pub packets: Cell<usize>,
+    /// How long the process waited before its present turn on a shared core.
+    pub waited_for_core: Cell<Option<Nanos>>,
+    pub watchdog_at: Cell<Nanos>,
+    pub is_thread_woken: Cell<bool>,
+    pub has_exited: Cell<bool>,
+    pub warnings: RefCell<Vec<String>>,
+}
+
+impl Machine {
+    pub fn new(node: usize, spec: HostSpec, network: Rc<RefCell<Network>>) -> Self {
+        let ports = network.borrow().node_ports[node].clone();
+        let (clock, packets, waited_for_core, is_thread_woken, has_exited, warnings) = Default::default();
+        Machine {
+            queues: ports.iter().map(|_| ReceiveQueue::new(spec.socket_buffer).into()).collect(),
+            spec,
+            network,
+            ports,
+            clock,
+            packets,
+            waited_for_core,
+            watchdog_at: NEVER.into(),
+            is_thread_woken,
+            has_exited,
+            warnings,
+        }
+    }
+
+    /// Spends `cost` on each of `packets`, and returns the time afterwards.
+    pub fn work_on(&self, packets: usize, cost: Nanos) -> Nanos {
+        self.packets.set(self.packets.get() + packets);
+        self.clock.set(self.clock.get() + packets as Nanos * cost);
+        self.clock.get()
+    }
+
+    pub fn has_unread(&self) -> bool {
+        self.queues.iter().any(|queue| !queue.borrow().is_empty())
+    }
+}
+
+pub struct Simulated(pub Rc<Machine>);
+
+impl Application for Simulated {
+    type Memory = Buffer;
+    type Token = u64;
+}
+
+impl Clock for Simulated {
+    fn now(&self) -> Nanos {
+        self.0.clock.get()
+    }
+
+    /// The gap says nothing here, because polls that would find nothing are left out.
+    fn wait_for_core(&self, _: Nanos, _: Nanos) -> Option<Nanos> {
+        self.0.waited_for_core.get()
+    }
+
+    fn set_watchdog(&self, at: Nanos) {
+        self.0.watchdog_at.set(at);
+    }
+
+    fn wake_background(&self) {
+        self.0.is_thread_woken.set(true);
+    }
+}
+
+impl Platform for Simulated {
+    type Link = Socket;
+
+    fn warn(&self, text: &str) {
+        meter::exempt(|| self.0.warnings.borrow_mut().push(text.into()));
+    }
+
+    fn new_region_key(&self) -> u64 {
+        self.0.network.borrow_mut().rng.u64(..)
+    }
+
+    /// Handlers here never nest.
+    fn free_stack_eighths(&self) -> usize {
+        8
+    }
+}

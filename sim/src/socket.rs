@@ -1,0 +1,184 @@
+//! A host's UDP socket on one port of the network, as the engine's link.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::RawFd;
+use std::rc::Rc;
+
+use seqlane::link::{
+    BufferCost, Capabilities, Features, Handling, Link, Metadata, RailName, Route, SendErrors,
+    linux_socket_capacity,
+};
+use seqlane::protocol::time::{MICROSECOND, Nanos};
+
+use crate::machine::Machine;
+use crate::meter;
+use crate::network::{IP_HEADERS, Network, Packet};
+
+const MERGING_TIME: Nanos = 10 * MICROSECOND;
+const PACKETS_IN_A_RECEIVE: usize = 64;
+const UDP_PORT: u16 = 7000;
+
+/// A socket's receive queue, with Linux's accounting.
+pub struct ReceiveQueue {
+    capacity: usize,
+    packets: VecDeque<(Nanos, Box<Packet>)>,
+    charged: usize,
+    /// Read, but not yet given back.
+    spent: usize,
+}
+
+/// The `truesize` of a datagram's socket buffer.
+fn true_size(packet: &Packet) -> usize {
+    let linear = packet.bytes.len() + 384;
+    256 + if linear <= 2048 { linear.next_power_of_two() } else { linear }
+}
+
+impl ReceiveQueue {
+    pub fn new(capacity: usize) -> Self {
+        ReceiveQueue { capacity, packets: VecDeque::new(), charged: 0, spent: 0 }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.packets.is_empty()
+    }
+
+    /// Gives the packet back if there is no room for it.
+    pub fn push(&mut self, packet: Box<Packet>, now: Nanos) -> Result<(), Box<Packet>> {
+        if self.charged > self.capacity {
+            return Err(packet);
+        }
+        self.charged += true_size(&packet);
+        self.packets.push_back((now, packet));
+        Ok(())
+    }
+
+    fn pop(&mut self) -> Option<(Nanos, Box<Packet>)> {
+        let (at, packet) = self.packets.pop_front()?;
+        self.spent += true_size(&packet);
+        if self.spent >= self.capacity / 4 || self.packets.is_empty() {
+            self.charged -= std::mem::take(&mut self.spent);
+        }
+        Some((at, packet))
+    }
+
+    /// The next packet with those that the kernel's receive offload would append, at most `most` in all.
+    /// Also gives when it came, and their number.
+    fn read(&mut self, most: usize, network: &mut Network) -> Option<(Box<Packet>, Nanos, usize)> {
+        let (at, mut first) = self.pop()?;
+        let (size, flow, mut merged) = (first.bytes.len(), (first.from, first.is_marked), 1);
+        let follows = |(next_at, next): &(Nanos, Box<Packet>)| {
+            (next.from, next.is_marked) == flow && next.bytes.len() <= size && *next_at < at + MERGING_TIME
+        };
+        while merged < most
+            && first.bytes.len() == merged * size
+            && self.packets.front().is_some_and(follows)
+            && let Some((_, next)) = self.pop()
+        {
+            first.bytes.extend_from_slice(&next.bytes);
+            network.recycle(next);
+            merged += 1;
+        }
+        Some((first, at, merged))
+    }
+}
+
+pub struct Socket {
+    machine: Rc<Machine>,
+    rail: usize,
+    /// The size of the run that the next datagram may join.
+    run_bytes: Option<Rc<Cell<usize>>>,
+}
+
+impl Socket {
+    pub fn new(machine: Rc<Machine>, rail: usize) -> Self {
+        Socket { machine, rail, run_bytes: None }
+    }
+
+    fn port(&self) -> usize {
+        self.machine.ports[self.rail]
+    }
+}
+
+impl Link for Socket {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            max_datagram: (self.machine.network.borrow().ports[self.port()].link.mtu - IP_HEADERS).into(),
+            features: Features { ecn: true, gso: true },
+            receive_capacity: linux_socket_capacity(self.machine.spec.socket_buffer),
+            cost: BufferCost::LINUX_SOCKET,
+        }
+    }
+
+    fn name(&self) -> RailName {
+        let [high, low] = (self.machine.network.borrow().ports[self.port()].id.node as u16).to_be_bytes();
+        RailName::Socket((Ipv4Addr::new(10, self.rail as u8, high, low), UDP_PORT).into())
+    }
+
+    fn resolve(&mut self, remote: &RailName) -> Option<Route> {
+        let RailName::Socket(SocketAddr::V4(socket)) = remote else { return None };
+        let [_, rail, high, low] = socket.ip().octets();
+        let node = usize::from(u16::from_be_bytes([high, low]));
+        Some(Route(*self.machine.network.borrow().node_ports.get(node)?.get(usize::from(rail))? as u64))
+    }
+
+    fn forget(&mut self, _: Route) {}
+
+    fn room(&mut self) -> usize {
+        self.machine.network.borrow().ports[self.port()].room(self.machine.clock.get())
+    }
+
+    fn post(&mut self, to: Route, handling: Handling, head: &[u8], body: &[&[u8]]) {
+        if self.machine.has_exited.get() {
+            return;
+        }
+        let now = self.machine.work_on(1, self.machine.spec.send_cost);
+        meter::exempt(|| {
+            let mut network = self.machine.network.borrow_mut();
+            let parts = std::iter::once(head).chain(body.iter().copied());
+            let mut packet = network.packet(self.machine.ports[self.rail], to.0 as usize, parts);
+            let run = self.run_bytes.take().filter(|_| handling.joins_run).unwrap_or_default();
+            run.set(run.get() + packet.bytes.len());
+            (packet.is_ect, packet.run_bytes, self.run_bytes) = (handling.is_ect, run.clone(), Some(run));
+            network.inject(packet, now);
+        });
+    }
+
+    fn flush(&mut self) {
+        meter::exempt(|| self.run_bytes = None);
+    }
+
+    fn take_send_errors(&mut self) -> SendErrors {
+        SendErrors::default()
+    }
+
+    fn receive(&mut self, needs_metadata: bool, mut on_read: impl FnMut(&[u8], Metadata)) -> usize {
+        let (machine, mut reads, mut left) = (&self.machine, Vec::new(), PACKETS_IN_A_RECEIVE);
+        meter::exempt(|| {
+            let (mut queue, mut network) =
+                (machine.queues[self.rail].borrow_mut(), machine.network.borrow_mut());
+            while left > 0
+                && !machine.has_exited.get()
+                && let Some((packet, at, count)) = queue.read(left, &mut network)
+            {
+                reads.push((packet, at));
+                left -= count;
+            }
+        });
+        let now = machine.work_on(PACKETS_IN_A_RECEIVE - left, machine.spec.receive_cost);
+        for (packet, at) in &reads {
+            let metadata = Metadata { congested: packet.is_marked, waited_ns: now - at };
+            on_read(&packet.bytes, if needs_metadata { metadata } else { Metadata::default() });
+        }
+        let count = reads.len();
+        meter::exempt(|| {
+            reads.into_iter().for_each(|(packet, _)| machine.network.borrow_mut().recycle(packet))
+        });
+        count
+    }
+
+    fn wait_fd(&self) -> Option<RawFd> {
+        None
+    }
+}

@@ -1,0 +1,99 @@
+//! What the application's threads tell the background thread, without a lock or a system call.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use super::Clock;
+use crate::protocol::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
+
+/// An application that has not polled for this long is computing.
+const SHORTEST_GRACE: Nanos = 500 * MICROSECOND;
+/// One that is short of a core is given this many times its latest wait for one, up to a limit.
+const WAITS_ALLOWED: Nanos = 4;
+const LONGEST_GRACE: Nanos = 200 * MILLISECOND;
+/// How far past the grace period a poll puts the watchdog off. The two bound how long a send can be held.
+const WATCHDOG_SLACK: Nanos = MILLISECOND;
+
+pub struct Activity {
+    polled_at: AtomicU64,
+    /// How long after a poll the application counts as computing.
+    grace: AtomicU64,
+    was_active: AtomicBool,
+    is_thread_idle: AtomicBool,
+    /// When the watchdog is set for, or `NEVER` while the thread does not wait for it. Putting it off costs
+    /// polls a system call each millisecond, a fraction of what being interrupted by a ticking thread would.
+    watchdog_at: AtomicU64,
+}
+
+impl Default for Activity {
+    fn default() -> Self {
+        let (polled_at, was_active, is_thread_idle) = Default::default();
+        let (grace, watchdog_at) = (SHORTEST_GRACE.into(), NEVER.into());
+        Activity { polled_at, grace, was_active, is_thread_idle, watchdog_at }
+    }
+}
+
+impl Activity {
+    #[inline]
+    pub fn note_poll(&self, at: Nanos, clock: &impl Clock) {
+        let gap = at.saturating_sub(self.polled_at.load(Relaxed));
+        self.polled_at.store(at, Relaxed);
+        if gap > SHORTEST_GRACE {
+            self.note_gap(gap, at, clock);
+        }
+        if at + self.grace() / 2 + SHORTEST_GRACE / 2 > self.watchdog_at.load(Relaxed) {
+            // A long grace period wears off once the waits have ended.
+            let grace = (self.grace() / 4 * 3).max(SHORTEST_GRACE);
+            self.grace.store(grace, Relaxed);
+            self.set_watchdog(at + grace + WATCHDOG_SLACK, clock);
+        }
+    }
+
+    #[cold]
+    fn note_gap(&self, gap: Nanos, now: Nanos, clock: &impl Clock) {
+        let grace = self.grace();
+        let grace = clock.wait_for_core(gap, now).map_or(grace / 2, |wait| grace.max(WAITS_ALLOWED * wait));
+        self.grace.store(grace.clamp(SHORTEST_GRACE, LONGEST_GRACE), Relaxed);
+    }
+
+    #[inline]
+    pub fn grace(&self) -> Nanos {
+        self.grace.load(Relaxed)
+    }
+
+    /// When the application will count as computing, unless it polls first.
+    pub fn computing_from(&self) -> Nanos {
+        self.polled_at.load(Relaxed) + self.grace()
+    }
+
+    /// Call with the lock held, whenever something may have been left for the thread to finish.
+    #[inline]
+    pub fn note_work(&self, clock: &impl Clock) {
+        self.was_active.store(true, Relaxed);
+        if self.is_thread_idle.load(Relaxed) {
+            self.set_thread_idle(false);
+            clock.wake_background();
+        }
+    }
+
+    /// Whether there was any since the last call.
+    pub fn take_work(&self) -> bool {
+        self.was_active.swap(false, Relaxed)
+    }
+
+    /// An idle thread has stopped ticking, and must be woken for the next work.
+    pub fn set_thread_idle(&self, is_idle: bool) {
+        self.is_thread_idle.store(is_idle, Relaxed);
+    }
+
+    /// Threads may race here, since each leaves the timer running, and none for long.
+    #[cold]
+    pub fn set_watchdog(&self, at: Nanos, clock: &impl Clock) {
+        self.watchdog_at.store(at, Relaxed);
+        clock.set_watchdog(at);
+    }
+
+    /// The thread is awake, so polls need not put the watchdog off.
+    pub fn forget_watchdog(&self) {
+        self.watchdog_at.store(NEVER, Relaxed);
+    }
+}

@@ -1,0 +1,43 @@
+//! Closing, in steps between which the caller may sleep.
+
+use super::progress::Deliveries;
+use super::{Engine, Error, Platform, Upcall};
+use crate::protocol::time::Nanos;
+
+/// A close that has begun.
+#[must_use]
+pub struct Closing {
+    deadline: Nanos,
+}
+
+impl<P: Platform> Engine<P> {
+    /// Refuses new work. What is queued is still sent, and then each peer is told.
+    pub fn begin_close(&self) -> Result<Closing, Error> {
+        self.lock()?.transport.begin_close();
+        Ok(Closing { deadline: self.platform.now() + self.close_timeout })
+    }
+
+    /// Makes progress. Returns when to call again if no packet comes first, or `None` once every peer
+    /// has acknowledged everything or `close_timeout` has passed.
+    pub fn drain(
+        &self,
+        closing: &Closing,
+        upcall: impl FnMut(Upcall<'_, P::Token>),
+    ) -> Result<Option<Nanos>, Error> {
+        self.progress(upcall)?;
+        let mut state = self.lock()?;
+        state.transmit(&self.platform);
+        let is_over = state.transport.is_closed() || state.rails.polled_at >= closing.deadline;
+        Ok((!is_over).then(|| state.next_deadline().min(closing.deadline)))
+    }
+
+    /// Fails every operation that is still pending.
+    pub fn end_close(&self, _: Closing, mut upcall: impl FnMut(Upcall<'_, P::Token>)) -> Result<(), Error> {
+        let (deliveries, mut state) = (self.deliveries.lock(), self.lock()?);
+        let is_drained = state.transport.finish_close();
+        deliveries.borrow_mut().take(&mut state.transport);
+        drop(state);
+        Deliveries::deliver(&deliveries, &mut upcall);
+        if is_drained { Ok(()) } else { Err(Error::Undrained) }
+    }
+}

@@ -1,0 +1,207 @@
+//! The one rule for whether a message leaves at once, or is held to share packets with those that follow.
+//!
+//! A burst is a series of sends with no poll and no pause between them. A peer's first message in a burst
+//! leaves at once. Holding a later one saves a system call, but delays it if the program computes next. So
+//! it is held only if one of these makes that unlikely:
+//!
+//! - The program will wait for it, which flushes it, and it directly follows a message to the same peer.
+//! - The program has usually polled soon after its bursts. A balance keeps track: each message that could be
+//!   held adds what that would save, and each burst takes off the time until the next poll.
+
+use rustc_hash::FxHashSet;
+
+use crate::protocol::Peer;
+use crate::protocol::time::{MICROSECOND, Nanos};
+
+/// A pause this long ends a burst.
+const PAUSE: Nanos = 10 * MICROSECOND;
+/// About what a system call for one datagram costs.
+const SAVING: Nanos = 2 * MICROSECOND;
+/// By then the background thread has sent what was held. The balance must cover it.
+const LONGEST_HOLD: Nanos = 1500 * MICROSECOND;
+/// Under twice the longest hold, so that one such hold is the last.
+const LARGEST_BALANCE: Nanos = 2500 * MICROSECOND;
+/// Reading the clock is a large part of the cost of messages that follow each other faster than this,
+const QUICK: Nanos = 600;
+/// so this many go without it. Together they are shorter than a pause.
+const MOST_UNTIMED: u64 = 15;
+
+#[derive(Default)]
+pub struct Coalescer {
+    /// Those that the current burst has sent to: the latest, and the others.
+    latest: Option<Peer>,
+    others: FxHashSet<Peer>,
+    /// Some peer got a second message, which could have been held.
+    has_followers: bool,
+    sent_at: Nanos,
+    /// The messages held since `sent_at`, and how many there may be that nobody waits for.
+    untimed: u64,
+    most_untimed: u64,
+    balance: Nanos,
+}
+
+impl Coalescer {
+    /// Whether to hold a message for `peer`. If it is then sent, call `note_send`.
+    #[inline]
+    pub fn holds(&mut self, peer: Peer, is_awaited: bool, now: Nanos) -> bool {
+        let is_quick = now < self.sent_at + (self.credit_untimed() + 1) * QUICK;
+        if now > self.sent_at + PAUSE {
+            self.end_burst(|| now);
+        }
+        let is_trusted = self.follows(peer) && self.balance + SAVING >= LONGEST_HOLD;
+        self.most_untimed = if is_trusted && is_quick { MOST_UNTIMED } else { 0 };
+        is_trusted || (is_awaited && self.latest == Some(peer))
+    }
+
+    /// `now` is after any system call, or that would pass for a pause.
+    #[inline]
+    pub fn note_send(&mut self, peer: Peer, now: Nanos) {
+        if self.follows(peer) {
+            (self.has_followers, self.balance) = (true, LARGEST_BALANCE.min(self.balance + SAVING));
+        }
+        self.others.extend(self.latest.replace(peer).filter(|&latest| latest != peer));
+        self.sent_at = now;
+    }
+
+    /// Whether a message may join others that are held for `peer`, with no look at the clock. If it does,
+    /// call `note_untimed`.
+    #[inline(always)]
+    pub fn holds_untimed(&self, peer: Peer, is_awaited: bool) -> bool {
+        is_awaited || (self.untimed < self.most_untimed && self.latest == Some(peer))
+    }
+
+    #[inline(always)]
+    pub fn note_untimed(&mut self) {
+        self.untimed += 1;
+    }
+
+    /// The program polls, or has paused.
+    #[inline]
+    pub fn end_burst(&mut self, clock: impl FnOnce() -> Nanos) {
+        if std::mem::take(&mut self.has_followers) {
+            self.credit_untimed();
+            self.balance = self.balance.saturating_sub(LONGEST_HOLD.min(clock() - self.sent_at));
+        }
+        if self.latest.take().is_some() {
+            self.others.clear();
+        }
+    }
+
+    #[inline]
+    fn follows(&self, peer: Peer) -> bool {
+        self.latest == Some(peer) || self.others.contains(&peer)
+    }
+
+    #[inline]
+    fn credit_untimed(&mut self) -> u64 {
+        self.balance = LARGEST_BALANCE.min(self.balance + self.untimed * SAVING);
+        std::mem::take(&mut self.untimed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn send(rule: &mut Coalescer, peer: u64, is_awaited: bool, now: Nanos) -> bool {
+        let is_held = rule.holds(Peer(peer), is_awaited, now);
+        rule.note_send(Peer(peer), now);
+        is_held
+    }
+
+    /// Sends copies to each of `peers`, computes for `pause` and polls, `rounds` times. Counts what was held.
+    fn held(rule: &mut Coalescer, rounds: usize, peers: &[u64], pause: Nanos) -> usize {
+        let mut count = 0;
+        for _ in 0..rounds {
+            let now = rule.sent_at + pause;
+            count += peers.iter().filter(|&&peer| send(rule, peer, false, now)).count();
+            rule.end_burst(|| now + pause);
+        }
+        count
+    }
+
+    fn trusting() -> Coalescer {
+        let mut rule = Coalescer::default();
+        held(&mut rule, 30, &[1; 64], MICROSECOND);
+        rule
+    }
+
+    #[test]
+    fn bursts_that_end_in_a_poll_come_to_share_packets() {
+        assert_eq!(held(&mut Coalescer::default(), 1, &[1; 64], MICROSECOND), 0);
+        assert_eq!(held(&mut trusting(), 1, &[1; 64], MICROSECOND), 63);
+        assert_eq!(held(&mut trusting(), 1, &[1, 2, 1, 2, 3], MICROSECOND), 2);
+    }
+
+    #[test]
+    fn awaited_messages_to_one_peer_share_packets_from_the_start() {
+        let mut rule = Coalescer::default();
+        let sends = [(1, 0), (1, 1), (2, 2), (1, 3), (1, 4), (1, 5 + PAUSE)];
+        assert_eq!(
+            sends.map(|(peer, now)| send(&mut rule, peer, true, now)),
+            [false, true, false, false, true, false]
+        );
+    }
+
+    #[test]
+    fn a_lone_message_never_waits() {
+        let mut rule = trusting();
+        assert_eq!(held(&mut rule, 100, &[1, 2, 3, 4], MICROSECOND), 0);
+        for pauses in 1..100 {
+            let now = rule.sent_at + PAUSE + pauses;
+            assert!(!send(&mut rule, 1, pauses % 2 == 0, now));
+        }
+    }
+
+    #[test]
+    fn a_message_does_not_follow_its_own_failed_attempt() {
+        let mut rule = trusting();
+        let now = rule.sent_at;
+        assert!(!rule.holds(Peer(2), false, now));
+        assert!(!send(&mut rule, 2, false, now));
+        assert!(send(&mut rule, 2, false, now));
+    }
+
+    #[test]
+    fn sends_before_a_computation_do_not_wait() {
+        assert_eq!(held(&mut Coalescer::default(), 10_000, &[1; 8], 100 * MICROSECOND), 0);
+        assert_eq!(held(&mut trusting(), 10_000, &[1; 8], 10 * LONGEST_HOLD), 7);
+    }
+
+    /// Sends `count` copies `gap` apart, as the engine does. Counts the untimed ones, and all that were held.
+    fn stream(rule: &mut Coalescer, count: u64, gap: Nanos) -> (u64, u64) {
+        let (start, mut untimed, mut timed) = (rule.sent_at, 0, 0);
+        for now in (1..=count).map(|step| start + step * gap) {
+            if rule.holds_untimed(Peer(1), false) {
+                rule.note_untimed();
+                untimed += 1;
+            } else {
+                timed += u64::from(send(rule, 1, false, now));
+            }
+        }
+        (untimed, untimed + timed)
+    }
+
+    #[test]
+    fn only_quick_followers_go_untimed_and_as_many_are_held() {
+        assert_eq!(stream(&mut trusting(), 65, QUICK - 1), (60, 64));
+        assert_eq!(stream(&mut trusting(), 65, QUICK), (0, 64));
+        assert_eq!(stream(&mut Coalescer::default(), 65, QUICK - 1), (0, 0));
+    }
+
+    #[test]
+    fn nothing_goes_untimed_after_a_poll_or_to_another_peer() {
+        let mut rule = trusting();
+        stream(&mut rule, 3, QUICK - 1);
+        assert!(rule.holds_untimed(Peer(1), false) && !rule.holds_untimed(Peer(2), false));
+        rule.end_burst(|| 10 * LONGEST_HOLD);
+        assert!(!rule.holds_untimed(Peer(1), false));
+        assert_eq!(stream(&mut rule, 1, QUICK - 1), (0, 0));
+        assert!(!rule.holds_untimed(Peer(1), false));
+    }
+
+    #[test]
+    fn a_stream_that_never_polls_shares_packets() {
+        assert!(held(&mut Coalescer::default(), 1, &[1; 10_000], LONGEST_HOLD) > 9000);
+    }
+}

@@ -1,0 +1,70 @@
+//! Regions, and the operations on them.
+
+use super::{Engine, Error, Platform};
+use crate::protocol::time::{MILLISECOND, Nanos};
+use crate::protocol::{Access, Loans, Operation, Target};
+use crate::wire::Atomic;
+
+/// How long the gets that a deregistration waits for may stand still.
+const LONGEST_STALL: Nanos = 250 * MILLISECOND;
+
+/// A region that takes no new operations, but may still be read for gets that had begun.
+#[must_use]
+pub struct Deregistration {
+    loans: Loans,
+    least_excess: u64,
+    moved_at: Nanos,
+}
+
+impl<P: Platform> Engine<P> {
+    /// Lets peers that know the returned key reach `memory`, until it is deregistered.
+    pub fn register(&self, memory: P::Memory, access: Access) -> Result<u64, Error> {
+        let transport = &mut self.lock()?.transport;
+        loop {
+            let key = self.platform.new_region_key();
+            if !transport.has_region(key) {
+                transport.register(key, memory, access);
+                return Ok(key);
+            }
+        }
+    }
+
+    pub fn begin_deregistration(&self, key: u64) -> Result<Deregistration, Error> {
+        let loans = self.lock()?.transport.deregister(key).ok_or(Error::UnknownRegion)?;
+        Ok(Deregistration { loans, least_excess: u64::MAX, moved_at: 0 })
+    }
+
+    /// Returns whether it is worth calling again: the rest of the gets is too much to copy, and is moving.
+    pub fn serve_gets(&self, deregistration: &mut Deregistration) -> Result<bool, Error> {
+        let mut state = self.lock()?;
+        let excess @ 1.. = state.transport.excess(&deregistration.loans) else { return Ok(false) };
+        let now = self.platform.now();
+        if excess < deregistration.least_excess {
+            (deregistration.least_excess, deregistration.moved_at) = (excess, now);
+        }
+        state.poll(true, &self.platform);
+        state.transmit(&self.platform);
+        self.note_work();
+        Ok(now <= deregistration.moved_at + LONGEST_STALL)
+    }
+
+    /// Copies what the gets still need, up to a limit, and refuses the others. The memory is then free.
+    pub fn end_deregistration(&self, deregistration: Deregistration) -> Result<(), Error> {
+        self.lock()?.transport.recall(deregistration.loans);
+        Ok(())
+    }
+
+    /// `source` must stay unchanged until the completion, by which the target has all of it.
+    pub fn put(&self, target: Target, source: P::Memory, token: P::Token) -> Result<(), Error> {
+        self.request(target, Operation::Put(source), token)
+    }
+
+    /// `destination` must be left alone until the completion.
+    pub fn get(&self, target: Target, destination: P::Memory, token: P::Token) -> Result<(), Error> {
+        self.request(target, Operation::Get(destination), token)
+    }
+
+    pub fn atomic(&self, target: Target, operation: Atomic, token: P::Token) -> Result<(), Error> {
+        self.request(target, Operation::Atomic(operation), token)
+    }
+}

@@ -1,0 +1,31 @@
+//! What the engine needs from the machine that it runs on: a real one, or the simulator's.
+
+use crate::link::Link;
+use crate::protocol::Application;
+use crate::protocol::time::Nanos;
+
+pub trait Clock {
+    fn now(&self) -> Nanos;
+
+    /// How long the calling thread has just waited for a core, given that it has not polled for `gap`.
+    /// `None` if it computed or slept instead.
+    fn wait_for_core(&self, gap: Nanos, now: Nanos) -> Option<Nanos>;
+
+    /// Sets the time at which [`Sleep::UntilWatchdog`](super::Sleep::UntilWatchdog) ends.
+    fn set_watchdog(&self, at: Nanos);
+
+    /// Ends the background thread's sleep, of whichever kind.
+    fn wake_background(&self);
+}
+
+pub trait Platform: Application + Clock {
+    type Link: Link;
+
+    fn warn(&self, text: &str);
+
+    /// A number that peers cannot guess.
+    fn new_region_key(&self) -> u64;
+
+    /// The free share of the calling thread's stack, in eighths. 0 where that is unknown.
+    fn free_stack_eighths(&self) -> usize;
+}

@@ -1,0 +1,141 @@
+//! The links, as the protocol's outlet, and when each was last busy.
+
+use super::{Clock, reads};
+use crate::link::{Handling, Link, Metadata, RailName, Route};
+use crate::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
+use crate::protocol::{Application, Arrival, Outlet, RailState, Transport};
+
+/// Sending stops for a read after this many batches, or after this long.
+const BATCHES_BETWEEN_READS: usize = 4;
+const TIME_BETWEEN_READS: Nanos = 100 * MICROSECOND;
+/// A rail that has been quiet this long is read only now and then, to spare the others its system call.
+const QUIET_AFTER: Nanos = 100 * MILLISECOND;
+const QUIET_RAIL_INTERVAL: Nanos = 50 * MICROSECOND;
+/// A packet on a rail that was empty this recently is as good as new, and needs no timestamp.
+const FRESH_FOR: Nanos = 10 * MICROSECOND;
+/// Many light senders can fill a switch together, so one read in this many always looks for ECN marks.
+const READS_BETWEEN_LOOKS: u32 = 8;
+
+struct Rail<L> {
+    link: L,
+    has_posted: bool,
+    active_at: Nanos,
+    read_at: Nanos,
+    /// When a read last found nothing.
+    empty_at: Nanos,
+    /// A wrapping count of those that found something.
+    reads: u32,
+}
+
+pub struct Rails<L> {
+    rails: Vec<Rail<L>>,
+    /// When they were last read.
+    pub polled_at: Nanos,
+    /// When a packet last came or went.
+    pub active_at: Nanos,
+    /// How long we have spent sending since `polled_at`.
+    sending_time: Nanos,
+}
+
+impl<L: Link> Rails<L> {
+    pub fn new(links: Vec<L>) -> Self {
+        let rail = |link| Rail { link, has_posted: false, active_at: 0, read_at: 0, empty_at: 0, reads: 0 };
+        Rails { rails: links.into_iter().map(rail).collect(), polled_at: 0, active_at: 0, sending_time: 0 }
+    }
+
+    pub fn links(&mut self) -> impl Iterator<Item = &mut L> {
+        self.rails.iter_mut().map(|rail| &mut rail.link)
+    }
+
+    /// Reads a bounded amount from each rail into `transport`. Returns whether anything came.
+    #[inline]
+    pub fn receive<A: Application>(
+        &mut self,
+        all_rails: bool,
+        transport: &mut Transport<A>,
+        clock: &impl Clock,
+    ) -> bool {
+        let (began, mut has_read) = (clock.now(), false);
+        (self.polled_at, self.sending_time) = (began, 0);
+        for (index, rail) in self.rails.iter_mut().enumerate() {
+            let is_quiet = began > rail.active_at + QUIET_AFTER;
+            if is_quiet && !all_rails && began < rail.read_at + QUIET_RAIL_INTERVAL {
+                continue;
+            }
+            let is_fresh = !has_read && began < rail.empty_at + FRESH_FOR;
+            let needs_marks = rail.reads % READS_BETWEEN_LOOKS == 0 || transport.needs_marks(index, began);
+            // The clock is read after the system call, once for all that it brought.
+            let mut read_at = None;
+            rail.link.receive(needs_marks || !is_fresh, |read, Metadata { congested, waited_ns }| {
+                let now = *read_at.get_or_insert_with(|| clock.now());
+                let arrival = Arrival { rail: index, at: now.saturating_sub(waited_ns), congested };
+                transport.receive(reads::datagrams(read), arrival, now);
+            });
+            (rail.read_at, rail.reads) = (began, rail.reads.wrapping_add(read_at.is_some().into()));
+            match read_at {
+                Some(at) => (rail.active_at, self.active_at, self.polled_at, has_read) = (at, at, at, true),
+                None => rail.empty_at = began,
+            }
+        }
+        has_read
+    }
+
+    #[inline]
+    pub fn is_read_overdue(&self) -> bool {
+        self.sending_time >= TIME_BETWEEN_READS
+    }
+
+    /// Sends up to a few batches. `post_batch` returns whether there is more.
+    #[inline]
+    pub fn send_batches(
+        &mut self,
+        mut now: Nanos,
+        clock: &impl Clock,
+        mut post_batch: impl FnMut(Nanos, &mut Self) -> bool,
+    ) {
+        for _ in 0..BATCHES_BETWEEN_READS {
+            let has_more = post_batch(now, self);
+            for rail in self.rails.iter_mut().filter(|rail| rail.has_posted) {
+                rail.link.flush();
+                (rail.has_posted, rail.active_at, self.active_at) = (false, now, now);
+            }
+            let before = std::mem::replace(&mut now, clock.now());
+            self.sending_time += now - before;
+            if !has_more || self.is_read_overdue() {
+                break;
+            }
+        }
+    }
+
+    /// Tells the protocol how the sends since `since` have fared.
+    #[inline]
+    pub fn report_sends(&mut self, since: Nanos, states: &mut [RailState]) {
+        for (rail, state) in self.rails.iter_mut().zip(states).filter(|(rail, _)| rail.active_at >= since) {
+            let errors = rail.link.take_send_errors();
+            state.counters.send_errors += errors.count;
+            state.send_error = errors.latest;
+        }
+    }
+}
+
+impl<L: Link> Outlet for Rails<L> {
+    fn resolve(&mut self, rail: usize, remote: &RailName) -> Option<Route> {
+        self.rails[rail].link.resolve(remote)
+    }
+
+    #[inline]
+    fn room(&mut self, rail: usize) -> usize {
+        self.rails[rail].link.room()
+    }
+
+    #[inline(always)]
+    fn post(&mut self, rail: usize, route: Route, handling: Handling, head: &[u8], body: &[&[u8]]) {
+        let rail = &mut self.rails[rail];
+        rail.has_posted = true;
+        rail.link.post(route, handling, head, body);
+    }
+
+    fn forget(&mut self, rail: usize, route: Route) {
+        self.rails[rail].link.forget(route);
+    }
+}

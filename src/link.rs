@@ -1,0 +1,128 @@
+//! A link carries one rail's datagrams. It says what it can do, and knows nothing of the protocol.
+#![forbid(unsafe_code)]
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::os::fd::RawFd;
+
+pub trait Link {
+    fn capabilities(&self) -> Capabilities;
+
+    /// What a peer passes to `resolve` to reach this link.
+    fn name(&self) -> RailName;
+
+    /// `None` if the link cannot address `remote`.
+    fn resolve(&mut self, remote: &RailName) -> Option<Route>;
+
+    /// Nothing more will be posted to `route`.
+    fn forget(&mut self, route: Route);
+
+    /// How many more datagrams of any size `post` takes now.
+    fn room(&mut self) -> usize;
+
+    /// Copies one datagram, to leave at the next `flush`. One that is too long, or finds no room, is
+    /// dropped and counts as a send error. An empty one is never delivered.
+    fn post(&mut self, to: Route, handling: Handling, head: &[u8], body: &[&[u8]]);
+
+    /// Sends what was posted. What cannot leave now is retried by the next `flush`, `room` or `receive`.
+    fn flush(&mut self);
+
+    /// The sends that have failed since the last call. Each lost only its own datagram.
+    fn take_send_errors(&mut self) -> SendErrors;
+
+    /// Passes on a bounded number of reads, and counts them. More may be waiting unless it returns 0.
+    ///
+    /// A read is a datagram, or several from one sender back to back, all of one size but for the last.
+    /// Without `needs_metadata` the link may leave the metadata blank, if that is faster.
+    fn receive(&mut self, needs_metadata: bool, on_read: impl FnMut(&[u8], Metadata)) -> usize;
+
+    /// Once `receive` has returned 0, this is readable when a datagram waits. `None` if the link must be polled.
+    fn wait_fd(&self) -> Option<RawFd>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    pub max_datagram: usize,
+    pub features: Features,
+    /// How much can wait unread, in the unit of `cost`.
+    pub receive_capacity: u32,
+    pub cost: BufferCost,
+}
+
+/// What a link may offer beyond plain datagrams. TCP gets by without either.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Features {
+    /// Datagrams that switches can mark as congested.
+    pub ecn: bool,
+    /// Runs of datagrams that the kernel or the NIC cuts up.
+    pub gso: bool,
+}
+
+/// What a datagram takes of its receiver's buffer. Both ends of a path are links of one kind, so a
+/// sender counts with its own link's cost.
+#[derive(Clone, Copy, Debug)]
+pub struct BufferCost {
+    pub per_datagram: u16,
+    pub per_kib: u16,
+}
+
+impl BufferCost {
+    /// About what Linux charges a UDP socket.
+    pub const LINUX_SOCKET: BufferCost = BufferCost { per_datagram: 704, per_kib: 1152 };
+
+    #[inline]
+    pub const fn of(self, size: u16) -> u32 {
+        self.per_datagram as u32 + size as u32 * self.per_kib as u32 / 1024
+    }
+}
+
+/// The `receive_capacity` of a socket with this `SO_RCVBUF`. Linux gives back the memory of datagrams
+/// that have been read only a quarter of the buffer at a time.
+pub fn linux_socket_capacity(reported: usize) -> u32 {
+    u32::try_from(reported / 4 * 3).unwrap_or(u32::MAX)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RailName {
+    Socket(SocketAddr),
+    /// Whatever a provider without IP addresses calls its endpoint.
+    Opaque(Box<[u8]>),
+}
+
+impl fmt::Display for RailName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            RailName::Socket(socket) => socket.fmt(f),
+            RailName::Opaque(name) => name.iter().try_for_each(|byte| write!(f, "{byte:02x}")),
+        }
+    }
+}
+
+/// A destination, as one link knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route(pub u64);
+
+/// How a datagram is to travel. The default uses no feature.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Handling {
+    /// Switches may mark it as congested.
+    pub is_ect: bool,
+    /// It may go to the kernel in one piece with the datagram before it.
+    pub joins_run: bool,
+}
+
+/// What a link saw of a read's journey.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Metadata {
+    /// It bore the ECN mark CE.
+    pub congested: bool,
+    /// How long it waited to be read, or 0 if that is unknown.
+    pub waited_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SendErrors {
+    pub count: u64,
+    /// The latest error number.
+    pub latest: Option<i32>,
+}

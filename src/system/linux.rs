@@ -1,0 +1,100 @@
+//! The engine's platform on Linux.
+
+use std::hash::{BuildHasher, RandomState};
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::timerfd::{self, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use nix::time::{ClockId, clock_gettime};
+
+use super::{Span, stack, starvation};
+use crate::engine::{Clock, Platform};
+use crate::fabric::FabricLink;
+use crate::protocol::Application;
+use crate::protocol::time::{Nanos, SECOND};
+
+#[inline]
+pub fn clock() -> Nanos {
+    let time = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("this clock always exists");
+    time.tv_sec() as Nanos * SECOND + time.tv_nsec() as Nanos
+}
+
+/// What ends the background thread's sleeps.
+pub struct Timers {
+    pub alarm: EventFd,
+    pub watchdog: TimerFd,
+}
+
+impl Timers {
+    pub fn ring(&self) {
+        // If the counter is full, the thread is woken anyway.
+        let _ = self.alarm.write(1);
+    }
+}
+
+pub struct Linux<T> {
+    timers: Arc<Timers>,
+    /// Region keys are a keyed hash of a count.
+    key_secret: RandomState,
+    keys_made: AtomicU64,
+    token: PhantomData<fn() -> T>,
+}
+
+impl<T> Linux<T> {
+    pub(super) fn new() -> std::io::Result<Self> {
+        let timers = Arc::new(Timers {
+            alarm: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+            watchdog: TimerFd::new(timerfd::ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?,
+        });
+        Ok(Linux { timers, key_secret: RandomState::new(), keys_made: 0.into(), token: PhantomData })
+    }
+
+    pub(super) fn timers(&self) -> &Arc<Timers> {
+        &self.timers
+    }
+}
+
+impl<T> Application for Linux<T> {
+    type Memory = Span;
+    type Token = T;
+}
+
+impl<T> Clock for Linux<T> {
+    #[inline]
+    fn now(&self) -> Nanos {
+        clock()
+    }
+
+    fn wait_for_core(&self, gap: Nanos, now: Nanos) -> Option<Nanos> {
+        starvation::is_starved(now).then_some(gap)
+    }
+
+    fn set_watchdog(&self, at: Nanos) {
+        let once = Expiration::OneShot(Duration::from_nanos(at).into());
+        // This fails only for a bad descriptor or time.
+        let _ = self.timers.watchdog.set(once, TimerSetTimeFlags::TFD_TIMER_ABSTIME);
+    }
+
+    fn wake_background(&self) {
+        self.timers.ring();
+    }
+}
+
+impl<T> Platform for Linux<T> {
+    type Link = FabricLink;
+
+    fn warn(&self, text: &str) {
+        log::warn!("{text}");
+    }
+
+    fn new_region_key(&self) -> u64 {
+        self.key_secret.hash_one(self.keys_made.fetch_add(1, Relaxed))
+    }
+
+    fn free_stack_eighths(&self) -> usize {
+        stack::free_eighths()
+    }
+}

@@ -1,0 +1,131 @@
+//! The engine on a real machine: Linux's clock, a background thread, and rails on libfabric.
+//! The C ABI, the tool and the tagged endpoint are all thin fronts on a [`Runtime`].
+
+mod linux;
+mod logger;
+mod reach;
+mod report;
+mod setup;
+mod span;
+mod stack;
+mod starvation;
+mod thread;
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::linux::{Linux, clock};
+pub use self::logger::print_line;
+pub use self::report::RailReport;
+pub use self::setup::{open_provider, select as select_offers};
+pub use self::span::Span;
+use self::thread::{Sleeper, Thread};
+use crate::engine::{Engine, Error, Settings, Upcall};
+
+/// How often a deregistration looks at the gets that it waits for.
+const DEREGISTRATION_INTERVAL: Duration = Duration::from_millis(5);
+
+/// Who this process is, and how it stands to its peers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Identity<'a> {
+    /// Such as "rank 3". The host's name is added.
+    pub name: Option<&'a str>,
+    pub rank: u32,
+    /// A silent peer to which nothing is owed gets one warning, and is not given up. This is for
+    /// processes whose launcher watches over their peers.
+    pub keeps_silent_peers: bool,
+}
+
+/// An engine and its background thread. `T` is the token that comes back with each completion.
+/// Dropping it without `close` drains nothing, and leaves peers to time out.
+pub struct Runtime<T> {
+    thread: Thread,
+    engine: Arc<Engine<Linux<T>>>,
+    /// For each rail.
+    interfaces: Vec<String>,
+    address: Vec<u8>,
+    prints_stats: bool,
+}
+
+impl<T> Deref for Runtime<T> {
+    type Target = Engine<Linux<T>>;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        &self.engine
+    }
+}
+
+impl<T: Send + 'static> Runtime<T> {
+    pub fn open(identity: Identity<'_>, settings: Settings) -> Result<Self, Error> {
+        logger::install(settings.log);
+        let label = setup::label(&identity);
+        let rails = setup::open_rails(&settings, &label)?;
+        let address = setup::address(&rails, label, identity.rank, &settings)?;
+        setup::announce(&rails, &address, &settings);
+
+        let no_thread = |error| Error::System(format!("cannot start the background thread: {error}"));
+        let (interfaces, links) = rails.into_iter().map(|rail| (rail.interface, rail.link)).unzip();
+        let (platform, bytes) = (Linux::new().map_err(no_thread)?, address.to_bytes());
+        let engine = Arc::new(Engine::new(platform, links, address, &settings, identity.keeps_silent_peers));
+        let thread = Thread::spawn(engine.clone(), engine.wait_fds()?).map_err(no_thread)?;
+        Ok(Runtime { thread, engine, interfaces, address: bytes, prints_stats: settings.stats })
+    }
+}
+
+impl<T> Runtime<T> {
+    /// What a peer passes to [`Engine::add_peer`]. It holds this process's secret key.
+    pub fn address(&self) -> &[u8] {
+        &self.address
+    }
+
+    /// Gets that have begun are answered from a copy. While that would be large, this waits for them
+    /// instead, and if they stall it refuses them.
+    pub fn deregister(&self, key: u64) -> Result<(), Error> {
+        let mut deregistration = self.begin_deregistration(key)?;
+        while self.serve_gets(&mut deregistration)? {
+            std::thread::sleep(DEREGISTRATION_INTERVAL);
+        }
+        self.end_deregistration(deregistration)
+    }
+
+    /// Waits, for `close_timeout` at most, until peers have acknowledged everything. Every pending
+    /// operation is completed or failed. Fragments that no handler has seen are dropped.
+    pub fn close(mut self, mut upcall: impl FnMut(Upcall<'_, T>)) -> Result<(), Error> {
+        self.thread.stop();
+        let mut all_but_fragments = |event: Upcall<'_, T>| {
+            if !matches!(event, Upcall::Fragment { .. }) {
+                upcall(event);
+            }
+        };
+        let mut sleeper = Sleeper::new(self.platform().timers(), &self.wait_fds()?);
+        let closing = self.begin_close()?;
+        while let Some(again_at) = self.drain(&closing, &mut all_but_fragments)? {
+            sleeper.sleep_on_links(again_at);
+        }
+        let outcome = self.end_close(closing, all_but_fragments);
+        if self.prints_stats {
+            self.print_summary()?;
+        }
+        outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_poisoned_lock_is_an_error_and_no_deadlock() {
+        let settings = Settings::gather([("if_include", "lo")]).unwrap();
+        let runtime = Runtime::<()>::open(Identity::default(), settings).unwrap();
+        let (finished, outcome) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            let poison = || runtime.inspect(|_| panic!("a test of poisoning"));
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(poison)).unwrap_err();
+            finished.send(runtime.progress(|_| {}))
+        });
+        assert!(matches!(outcome.recv_timeout(Duration::from_secs(10)), Ok(Err(Error::Poisoned))));
+    }
+}

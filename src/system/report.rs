@@ -1,0 +1,47 @@
+//! The counters of each rail, for callers and for the summary at close.
+
+use super::{Runtime, print_line};
+use crate::engine::Error;
+use crate::protocol::time::{MICROSECOND, Nanos};
+use crate::protocol::{Counters, RailState};
+use crate::wire::RailAddress;
+
+pub struct RailReport {
+    pub interface: String,
+    pub name: String,
+    pub counters: Counters,
+    pub rtt: Nanos,
+    pub packet_size: u16,
+}
+
+impl<T> Runtime<T> {
+    pub fn rails(&self) -> Result<Vec<RailReport>, Error> {
+        let report = |((interface, address), rail): ((&String, &RailAddress), &RailState)| RailReport {
+            interface: interface.clone(),
+            name: address.name.to_string(),
+            counters: rail.counters,
+            rtt: rail.rtt,
+            packet_size: rail.packet_size,
+        };
+        self.inspect(|transport| {
+            self.interfaces
+                .iter()
+                .zip(&transport.address().rails)
+                .zip(transport.rails())
+                .map(report)
+                .collect()
+        })
+    }
+
+    pub(super) fn print_summary(&self) -> Result<(), Error> {
+        let label = self.inspect(|transport| transport.address().label.clone())?;
+        print_line(format_args!("{label}: total: {}", self.counters()?));
+        for RailReport { interface, name, counters, rtt, packet_size } in self.rails()? {
+            let rtt = rtt.div_ceil(MICROSECOND);
+            print_line(format_args!(
+                "{label}: rail {interface} {name}: {counters} rtt_us={rtt} packet_size={packet_size}"
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,102 @@
+//! The background thread, and how it sleeps. The engine decides what it does.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::signal::{SigSet, SigmaskHow};
+
+use super::linux::{Linux, Timers, clock};
+use crate::engine::{Background, Engine, Sleep};
+use crate::protocol::time::{MILLISECOND, Nanos, SECOND};
+
+/// The longest sleep where a link has nothing to sleep on.
+const POLLING_INTERVAL: Nanos = 5 * MILLISECOND;
+
+pub struct Thread {
+    handle: Option<JoinHandle<()>>,
+    must_stop: Arc<AtomicBool>,
+    timers: Arc<Timers>,
+}
+
+impl Thread {
+    /// Starts the thread with every signal blocked, so that the application's handlers never run on it.
+    pub fn spawn<T: Send + 'static>(
+        engine: Arc<Engine<Linux<T>>>,
+        links: Vec<Option<RawFd>>,
+    ) -> io::Result<Self> {
+        let (must_stop, timers) = (Arc::<AtomicBool>::default(), engine.platform().timers().clone());
+        let is_stopped = must_stop.clone();
+        let body = move || {
+            let mut sleeper = Sleeper::new(engine.platform().timers(), &links);
+            let mut background = Background::default();
+            while !is_stopped.load(Relaxed) {
+                match background.step(&engine) {
+                    Sleep::UntilWatchdog => sleeper.wait(0..ALARM + 1, None),
+                    Sleep::OnLinks(deadline) => sleeper.sleep_on_links(deadline),
+                }
+            }
+        };
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        let handle = std::thread::Builder::new().name("seqlane".into()).spawn(body);
+        let thread = handle.map(|handle| Thread { handle: Some(handle), must_stop, timers });
+        mask.thread_set_mask()?;
+        thread
+    }
+
+    pub fn stop(&mut self) {
+        if let Some(handle) = self.handle.take() {
+            self.must_stop.store(true, Relaxed);
+            self.timers.ring();
+            // A panic there has poisoned the engine's lock, which is how callers learn of it.
+            let _ = handle.join();
+        }
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// Every sleep ends early at an alarm.
+pub struct Sleeper<'a> {
+    timers: &'a Timers,
+    /// The watchdog, the alarm, then the links.
+    fds: Vec<PollFd<'a>>,
+    longest: Nanos,
+}
+
+const ALARM: usize = 1;
+
+impl<'a> Sleeper<'a> {
+    /// `links` are the descriptors of the engine that `timers` belong to.
+    pub fn new(timers: &'a Timers, links: &[Option<RawFd>]) -> Self {
+        // SAFETY: an engine keeps its links open for as long as its timers can be borrowed from it.
+        let borrowed = links.iter().flatten().map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
+        let fds = [timers.watchdog.as_fd(), timers.alarm.as_fd()].into_iter().chain(borrowed);
+        let longest = if links.contains(&None) { POLLING_INTERVAL } else { 3600 * SECOND };
+        Sleeper { timers, fds: fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect(), longest }
+    }
+
+    /// Sleeps until `deadline`, or a packet.
+    pub fn sleep_on_links(&mut self, deadline: Nanos) {
+        let time = deadline.saturating_sub(clock()).min(self.longest);
+        if time > 0 {
+            self.wait(ALARM..self.fds.len(), Some(Duration::from_nanos(time)));
+        }
+    }
+
+    fn wait(&mut self, which: std::ops::Range<usize>, timeout: Option<Duration>) {
+        // A failure is only an early return, which every caller bears.
+        let _ = ppoll(&mut self.fds[which], timeout.map(Into::into), None);
+        if self.fds[ALARM].any() == Some(true) {
+            let _ = self.timers.alarm.read();
+        }
+    }
+}
