@@ -1,11 +1,11 @@
 //! Any bytes into every parser. What parses must survive being written and parsed again.
 #![no_main]
 
-use seqlane::wire::{Ack, Address, Frame, Head, MAX_FRAME_HEADER, Packet};
+use seqlane::wire::{Ack, Address, Frame, HeadWriter, MAX_FRAME_HEADER, Packet};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(packet) = Packet::parse(bytes) {
-        let mut head = Head::default();
+        let mut head = HeadWriter::default();
         head.begin(true);
         if let Some(ack) = &packet.ack {
             let mut above = u64::from(ack.largest) + 1;

@@ -8,11 +8,11 @@ use arbitrary::Arbitrary;
 use seqlane::link::{BufferCost, Capabilities, Features, Handling, RailName, Route};
 use seqlane::protocol::time::{MICROSECOND, Nanos, SECOND};
 use seqlane::protocol::{
-    Access, Application, Arrival, Config, Event, FIRST_NUMBER, Memory, Operation, Outlet, Peer, Sent, Target,
+    Access, Application, Arrival, Config, Event, FIRST_NUMBER, Links, Memory, Operation, Peer, Sent, Target,
     Transport,
 };
 use seqlane::wire::{
-    Ack, Address, Atomic, Frame, Head, Header, Kind, MAX_FRAME_HEADER, Packet, RailAddress, pair_key,
+    Ack, Address, Atomic, Frame, HeadWriter, Header, Kind, MAX_FRAME_HEADER, Packet, RailAddress, pair_key,
 };
 
 const US: u64 = 0x1111;
@@ -67,7 +67,7 @@ struct Tap {
     is_jammed: bool,
 }
 
-impl Outlet for Tap {
+impl Links for Tap {
     fn resolve(&mut self, _: usize, _: &RailName) -> Option<Route> {
         Some(Route(0))
     }
@@ -134,10 +134,10 @@ enum Step<'a> {
 }
 
 fn address(key: u64) -> Address {
-    let rail = |link| RailAddress {
-        link,
+    let rail = |interface| RailAddress {
+        interface,
         max_datagram: MAX_DATAGRAM,
-        name: RailName::Socket(([10, link, 0, key as u8], 7000).into()),
+        name: RailName::Socket(([10, interface, 0, key as u8], 7000).into()),
     };
     Address { key, host: key, rank: 0, checksum: false, label: String::new(), rails: vec![rail(0), rail(1)] }
 }
@@ -190,7 +190,7 @@ impl Run {
 
     fn step(&mut self, step: Step) {
         let span = |len: u16, is_writable| Span { len: len.into(), is_writable };
-        let mut head = Head::default();
+        let mut head = HeadWriter::default();
         match step {
             Step::Stray(bytes) => self.receive(bytes, false, false),
             Step::Keyed(bytes) => {
@@ -250,7 +250,7 @@ impl Run {
         }
     }
 
-    fn add_ack(&self, ack: NearAck, rail: usize, head: &mut Head) {
+    fn add_ack(&self, ack: NearAck, rail: usize, head: &mut HeadWriter) {
         let largest = self.tap.numbers[rail].wrapping_sub(ack.below_sent.into());
         let received = self.tap.posted.saturating_sub(ack.below_posted.into());
         let (delay, window, credit, marks, reordered) = ack.fields;

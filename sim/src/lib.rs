@@ -3,8 +3,8 @@
 #![deny(unsafe_code)]
 
 mod agenda;
+mod cable_options;
 mod ledger;
-mod link_options;
 mod machine;
 mod memory;
 #[expect(unsafe_code, reason = "an allocator cannot be written without it")]

@@ -5,7 +5,7 @@ use std::path::Path;
 use rustc_hash::FxHashMap;
 use seqlane::wire::MAX_RAILS;
 
-use crate::link_options::LinkOptions;
+use crate::cable_options::CableOptions;
 use crate::net::{Cable, Net, NodeKind, PortId};
 use crate::script::Script;
 use crate::syntax::{self, Cursor, Line, ParseError};
@@ -56,7 +56,7 @@ struct End {
 struct Reader {
     net: Net,
     nodes: FxHashMap<String, usize>,
-    defaults: LinkOptions,
+    defaults: CableOptions,
     ends: Vec<End>,
     commands: Vec<Line>,
     includes: usize,
@@ -172,7 +172,7 @@ impl Reader {
     }
 }
 
-fn read_options(options: &mut LinkOptions, mut rest: Cursor) -> Result<(), String> {
+fn read_options(options: &mut CableOptions, mut rest: Cursor) -> Result<(), String> {
     while !rest.is_empty() {
         let (here, name) = (rest.0.trim(), rest.word().to_lowercase());
         if !(rest.skip('=') && options.set(&name, rest.word())?) {

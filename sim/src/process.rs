@@ -55,8 +55,8 @@ impl Process {
     pub fn new(host: usize, name: &str, machine: Machine, core_free_at: Rc<Cell<Nanos>>) -> Self {
         let (spec, machine) = (machine.spec, Rc::new(machine));
         let links: Vec<_> = (0..machine.ports.len()).map(|rail| Socket::new(machine.clone(), rail)).collect();
-        let rail = |(link, socket): (u8, &Socket)| RailAddress {
-            link,
+        let rail = |(interface, socket): (u8, &Socket)| RailAddress {
+            interface,
             max_datagram: socket.capabilities().max_datagram as u16,
             name: socket.name(),
         };

@@ -1,9 +1,9 @@
-//! The links, as the protocol's outlet, and when each was last busy.
+//! The rails' links, and when each was last busy.
 
 use super::{Clock, reads};
 use crate::link::{Handling, Link, Metadata, RailName, Route};
 use crate::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
-use crate::protocol::{Application, Arrival, Outlet, RailState, Transport};
+use crate::protocol::{Application, Arrival, Links, RailState, Transport};
 
 /// Sending stops for a read after this many batches, or after this long.
 const BATCHES_BETWEEN_READS: usize = 4;
@@ -118,7 +118,7 @@ impl<L: Link> Rails<L> {
     }
 }
 
-impl<L: Link> Outlet for Rails<L> {
+impl<L: Link> Links for Rails<L> {
     fn resolve(&mut self, rail: usize, remote: &RailName) -> Option<Route> {
         self.rails[rail].link.resolve(remote)
     }

@@ -20,10 +20,10 @@ pub fn datagrams(read: &[u8]) -> Chunks<'_, u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wire::{Error, Head, Header, Kind};
+    use crate::wire::{Error, HeadWriter, Header, Kind};
 
     fn datagram(body_len: usize) -> Vec<u8> {
-        let (kind, mut head, body) = (Kind::Segment, Head::default(), vec![7; body_len]);
+        let (kind, mut head, body) = (Kind::Segment, HeadWriter::default(), vec![7; body_len]);
         let header =
             Header { kind, rail: 0, ack_now: false, backlog: false, behind: 0, number: 0, key: 1, offset: 0 };
         head.begin(true);

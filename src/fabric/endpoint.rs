@@ -8,7 +8,7 @@ use std::ptr::{self, null_mut};
 use libfabric_sys::*;
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::Offer;
+use super::RailSpec;
 use super::error::{Error, check};
 use crate::ofi::extension;
 
@@ -24,7 +24,7 @@ pub struct Limits {
 }
 
 /// Memory for one direction, valid until its endpoint is dropped. Pages stay out of RAM until used.
-pub struct Region {
+pub struct BufferArea {
     pub bytes: *mut u8,
     /// One for each operation that can be outstanding, for `FI_CONTEXT` and `FI_CONTEXT2`.
     pub contexts: *mut fi_context2,
@@ -68,7 +68,7 @@ impl Drop for Resources {
     }
 }
 
-pub struct Endpoint {
+pub struct FiEndpoint {
     pub ep: *mut fid_ep,
     pub send_cq: *mut fid_cq,
     pub receive_cq: *mut fid_cq,
@@ -85,11 +85,11 @@ pub struct Endpoint {
     resources: Resources,
 }
 
-impl Endpoint {
+impl FiEndpoint {
     /// Opens and enables an endpoint. `port` counts only where addresses are IP.
-    pub fn open(offer: &Offer, port: u16) -> Result<Endpoint, Error> {
-        let mut info = fi_info { next: null_mut(), ..*offer.info() };
-        let source = offer.ip.map(|ip| SocketName::from(SocketAddr::new(ip, port)));
+    pub fn open(spec: &RailSpec, port: u16) -> Result<FiEndpoint, Error> {
+        let mut info = fi_info { next: null_mut(), ..*spec.info() };
+        let source = spec.ip.map(|ip| SocketName::from(SocketAddr::new(ip, port)));
         if let Some(source) = &source {
             info.src_addr = source.as_bytes().as_ptr().cast_mut().cast();
         }
@@ -106,7 +106,7 @@ impl Endpoint {
             let receive = limits((*info.rx_attr).mode, (*info.rx_attr).size);
 
             let fabric = resources
-                .open("fi_fabric", |out| (offer.catalogue.open_fabric)(info.fabric_attr, out, null_mut()))?;
+                .open("fi_fabric", |out| (spec.catalogue.open_fabric)(info.fabric_attr, out, null_mut()))?;
             let domain = resources.open("fi_domain", |out| fi_domain(fabric, &mut info, out, null_mut()))?;
             let mut av_attr = fi_av_attr { type_: (*info.domain_attr).av_type, ..Default::default() };
             let av = resources.open("fi_av_open", |out| fi_av_open(domain, &mut av_attr, out, null_mut()))?;
@@ -139,7 +139,7 @@ impl Endpoint {
             let registers_memory = (*info.domain_attr).mr_mode & FI_MR_LOCAL != 0;
             let receive_entry =
                 if multi_recv { size_of::<fi_cq_data_entry>() } else { size_of::<fi_cq_msg_entry>() };
-            Ok(Endpoint {
+            Ok(FiEndpoint {
                 ep,
                 send_cq,
                 receive_cq,
@@ -157,7 +157,7 @@ impl Endpoint {
     }
 
     /// Maps `len` bytes, and registers them for `access` if the provider asks for that.
-    pub fn region(&mut self, len: usize, access: u64) -> Result<Region, Error> {
+    pub fn region(&mut self, len: usize, access: u64) -> Result<BufferArea, Error> {
         let contexts_len = QUEUE_DEPTH * size_of::<fi_context2>();
         let mapping = MmapOptions::new().len(contexts_len + len).map_anon();
         let mapping = MmapRaw::from(mapping.map_err(|error| Error::from_io("mmap", &error))?);
@@ -176,7 +176,7 @@ impl Endpoint {
             let count = self.resources.objects.len();
             self.resources.objects.swap(count - 2, count - 1);
         }
-        Ok(Region { bytes, contexts, descriptor })
+        Ok(BufferArea { bytes, contexts, descriptor })
     }
 
     pub fn name(&self) -> Result<Vec<u8>, Error> {

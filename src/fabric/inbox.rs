@@ -7,7 +7,7 @@ use libc::iovec;
 use libfabric_sys::*;
 
 use super::Error;
-use super::endpoint::{Endpoint, Polled, Region, poll};
+use super::endpoint::{BufferArea, FiEndpoint, Polled, poll};
 use crate::link::Metadata;
 use crate::ofi::extension::{ARRIVAL_CONGESTED, ARRIVAL_WAITED, GRO_BUFFER, GRO_DATAGRAMS};
 
@@ -19,7 +19,7 @@ const BUDGET: usize = 64;
 pub struct Inbox {
     ep: *mut fid_ep,
     cq: *mut fid_cq,
-    region: Region,
+    region: BufferArea,
     prefix: usize,
     /// Each slot takes all the datagrams of one read, and completions carry arrival data.
     merges: bool,
@@ -35,7 +35,7 @@ pub struct Inbox {
 
 impl Inbox {
     /// The inbox must not be used once `endpoint` is dropped.
-    pub fn new(endpoint: &mut Endpoint, max_datagram: usize) -> Result<Inbox, Error> {
+    pub fn new(endpoint: &mut FiEndpoint, max_datagram: usize) -> Result<Inbox, Error> {
         let (merges, prefix) = (endpoint.extension.is_some(), endpoint.receive.prefix);
         // The spare byte shows up a longer datagram where the provider cuts it off in silence.
         let slot_len = if merges { GRO_BUFFER } else { prefix + max_datagram + 1 };

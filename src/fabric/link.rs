@@ -6,8 +6,8 @@ use std::os::fd::RawFd;
 use libfabric_sys::{FI_PROTO_UDP, SocketName};
 use socket2::{Domain, Socket, Type};
 
-use super::Offer;
-use super::endpoint::Endpoint;
+use super::RailSpec;
+use super::endpoint::FiEndpoint;
 use super::error::{Error, check};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
@@ -49,29 +49,29 @@ pub struct FabricLink {
     reading: Reading,
     name: RailName,
     receive_buffer: usize,
-    endpoint: Endpoint,
+    endpoint: FiEndpoint,
     /// Dropped last, as some providers keep pointers into their entry.
-    offer: Offer,
+    spec: RailSpec,
 }
 
 // SAFETY: a link has a domain to itself, and FI_THREAD_DOMAIN asks only that calls do not overlap.
 unsafe impl Send for FabricLink {}
 
 impl FabricLink {
-    pub fn open(offer: &Offer, options: &LinkOptions) -> Result<FabricLink, Error> {
-        let mut endpoint = Endpoint::open(offer, options.port)?;
-        let outbox = Outbox::new(&mut endpoint, offer.max_datagram)?;
-        let inbox = Inbox::new(&mut endpoint, offer.max_datagram)?;
+    pub fn open(spec: &RailSpec, options: &LinkOptions) -> Result<FabricLink, Error> {
+        let mut endpoint = FiEndpoint::open(spec, options.port)?;
+        let outbox = Outbox::new(&mut endpoint, spec.max_datagram)?;
+        let inbox = Inbox::new(&mut endpoint, spec.max_datagram)?;
         let name = endpoint.name()?;
         let socket =
-            SocketName::parse(&name).filter(|_| has_socket_names(offer.info())).map(|name| name.address());
+            SocketName::parse(&name).filter(|_| has_socket_names(spec.info())).map(|name| name.address());
         // SAFETY: `fi_getinfo` fills every attribute struct.
-        let is_udp = unsafe { (*offer.info().ep_attr).protocol } == FI_PROTO_UDP;
+        let is_udp = unsafe { (*spec.info().ep_attr).protocol } == FI_PROTO_UDP;
         let receive_buffer = match socket {
             _ if endpoint.extension.is_some() => tune(&endpoint, options)?,
             // Only a NIC asks for room before the datagram. Without it, the provider has a socket.
             Some(address) if is_udp && endpoint.receive.prefix == 0 => default_socket_buffer(address)?,
-            _ => inbox.slots() * (offer.max_datagram + DATAGRAM_OVERHEAD),
+            _ => inbox.slots() * (spec.max_datagram + DATAGRAM_OVERHEAD),
         };
         let wait_fd = endpoint.wait_fd();
         let needs_arming = wait_fd.is_some() && endpoint.extension.is_none();
@@ -86,7 +86,7 @@ impl FabricLink {
             name: socket.map_or_else(|| RailName::Opaque(name.into()), RailName::Socket),
             receive_buffer,
             endpoint,
-            offer: offer.clone(),
+            spec: spec.clone(),
         })
     }
 
@@ -145,7 +145,7 @@ impl FabricLink {
 impl Link for FabricLink {
     fn capabilities(&self) -> Capabilities {
         Capabilities {
-            max_datagram: self.offer.max_datagram,
+            max_datagram: self.spec.max_datagram,
             features: Features { ecn: self.is_tunable(), gso: self.is_tunable() },
             receive_capacity: linux_socket_capacity(self.receive_buffer),
             cost: BufferCost::LINUX_SOCKET,
@@ -216,7 +216,7 @@ fn default_socket_buffer(address: SocketAddr) -> Result<usize, Error> {
 }
 
 /// Sets up the provider's socket, and returns the receive buffer that it really got.
-fn tune(endpoint: &Endpoint, options: &LinkOptions) -> Result<usize, Error> {
+fn tune(endpoint: &FiEndpoint, options: &LinkOptions) -> Result<usize, Error> {
     if let Some(extension) = endpoint.extension {
         // SAFETY: the table came from this endpoint.
         unsafe {
@@ -233,7 +233,7 @@ fn tune(endpoint: &Endpoint, options: &LinkOptions) -> Result<usize, Error> {
     Ok(status(endpoint)?.receive_buffer)
 }
 
-fn status(endpoint: &Endpoint) -> Result<SocketStatus, Error> {
+fn status(endpoint: &FiEndpoint) -> Result<SocketStatus, Error> {
     let mut status = SocketStatus::default();
     if let Some(extension) = endpoint.extension {
         // SAFETY: the table came from this endpoint.

@@ -1,6 +1,6 @@
 //! Links over any libfabric `FI_EP_DGRAM` provider.
 //!
-//! A [`Provider`] lists [`Offer`]s, and a [`FabricLink`] is an open endpoint on one of them. All traffic
+//! A [`Provider`] lists [`RailSpec`]s, and a [`FabricLink`] is an open endpoint on one of them. All traffic
 //! goes through `fi_*` calls, whether the provider is ours or one of libfabric's.
 
 mod endpoint;
@@ -16,4 +16,4 @@ mod tests;
 pub use self::error::Error;
 pub use self::link::{FabricLink, LinkOptions, Offloads};
 pub(crate) use self::prefetch::prefetch_beyond;
-pub use self::provider::{Offer, Provider};
+pub use self::provider::{Provider, RailSpec};

@@ -7,7 +7,7 @@ use std::ptr;
 use libc::iovec;
 use libfabric_sys::*;
 
-use super::endpoint::{Endpoint, Polled, Region, poll};
+use super::endpoint::{BufferArea, FiEndpoint, Polled, poll};
 use super::{Error, prefetch_beyond};
 use crate::link::{Handling, Route, SendErrors};
 use crate::ofi::extension::{RUN_BYTES, SAFE_RUN_DATAGRAMS, SEND_NOT_ECT, SEND_RUN};
@@ -32,7 +32,7 @@ struct Run {
 pub struct Outbox {
     ep: *mut fid_ep,
     cq: *mut fid_cq,
-    region: Region,
+    region: BufferArea,
     prefix: usize,
     alignment: usize,
     depth: usize,
@@ -52,7 +52,7 @@ pub struct Outbox {
 
 impl Outbox {
     /// The outbox must not be used once `endpoint` is dropped.
-    pub fn new(endpoint: &mut Endpoint, max_datagram: usize) -> Result<Outbox, Error> {
+    pub fn new(endpoint: &mut FiEndpoint, max_datagram: usize) -> Result<Outbox, Error> {
         Ok(Outbox {
             ep: endpoint.ep,
             cq: endpoint.send_cq,

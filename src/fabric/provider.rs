@@ -31,7 +31,7 @@ unsafe impl Sync for Catalogue {}
 
 /// One local address on which a rail can be opened.
 #[derive(Clone)]
-pub struct Offer {
+pub struct RailSpec {
     /// The network interface, or the provider's domain where addresses are not IP.
     pub interface: String,
     pub ip: Option<IpAddr>,
@@ -40,30 +40,30 @@ pub struct Offer {
     position: usize,
 }
 
-impl Offer {
+impl RailSpec {
     pub(super) fn info(&self) -> &fi_info {
-        self.catalogue.list.iter().nth(self.position).expect("an offer is made from an entry of its list")
+        self.catalogue.list.iter().nth(self.position).expect("a spec is made from an entry of its list")
     }
 }
 
 pub struct Provider {
-    offers: Vec<Offer>,
+    specs: Vec<RailSpec>,
 }
 
 impl Provider {
     /// Opens a provider through libfabric.so. Its IP addresses are kept to those of `local`, and named after
     /// them: libfabric's providers name domains as they please, and list link-local addresses too.
-    pub fn load(name: &str, local: &[Offer]) -> Result<Provider, Error> {
+    pub fn load(name: &str, local: &[RailSpec]) -> Result<Provider, Error> {
         let mut provider = Provider::list(keeping_signal_handlers(|| ask_libfabric(name))?);
-        provider.offers.retain_mut(|offer| {
-            let known = local.iter().find(|local| local.ip == offer.ip);
+        provider.specs.retain_mut(|spec| {
+            let known = local.iter().find(|local| local.ip == spec.ip);
             if let Some(local) = known {
-                offer.interface.clone_from(&local.interface);
-                offer.max_datagram = offer.max_datagram.min(local.max_datagram);
+                spec.interface.clone_from(&local.interface);
+                spec.max_datagram = spec.max_datagram.min(local.max_datagram);
             }
-            known.is_some() || offer.ip.is_none()
+            known.is_some() || spec.ip.is_none()
         });
-        if provider.offers.is_empty() { Err(Error::NoProvider(name.to_owned())) } else { Ok(provider) }
+        if provider.specs.is_empty() { Err(Error::NoProvider(name.to_owned())) } else { Ok(provider) }
     }
 
     /// Opens a provider that is linked in, without libfabric's core.
@@ -86,17 +86,17 @@ impl Provider {
     }
 
     /// One for each address of each interface that is up, except IPv6 link-local ones.
-    pub fn offers(&self) -> &[Offer] {
-        &self.offers
+    pub fn specs(&self) -> &[RailSpec] {
+        &self.specs
     }
 
     fn list(catalogue: Catalogue) -> Provider {
         let catalogue = Arc::new(catalogue);
-        let mut offers = Vec::<Offer>::new();
+        let mut specs = Vec::<RailSpec>::new();
         for (position, info) in catalogue.list.iter().enumerate() {
             // SAFETY: `fi_getinfo` fills every attribute struct.
             let (domain, ep) = unsafe { (text((*info.domain_attr).name), &*info.ep_attr) };
-            let offer = Offer {
+            let spec = RailSpec {
                 interface: domain,
                 ip: source_address(info).map(|address| address.ip()),
                 // Providers differ on whether the limit counts the prefix.
@@ -105,12 +105,12 @@ impl Provider {
                 position,
             };
             let repeated =
-                offers.iter().any(|other| (&other.interface, other.ip) == (&offer.interface, offer.ip));
-            if !repeated && offer.max_datagram > 0 {
-                offers.push(offer);
+                specs.iter().any(|other| (&other.interface, other.ip) == (&spec.interface, spec.ip));
+            if !repeated && spec.max_datagram > 0 {
+                specs.push(spec);
             }
         }
-        Provider { offers }
+        Provider { specs }
     }
 }
 

@@ -28,7 +28,7 @@ pub trait Memory: Sized {
 }
 
 /// Where packets go.
-pub trait Outlet {
+pub trait Links {
     /// As the methods of [`Link`](crate::link::Link), on the link of `rail`.
     fn resolve(&mut self, rail: usize, remote: &RailName) -> Option<Route>;
     fn room(&mut self, rail: usize) -> usize;

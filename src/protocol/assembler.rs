@@ -35,7 +35,7 @@ impl<A: Application> AsMut<Pool> for Effects<'_, A> {
     }
 }
 
-enum Reading {
+enum ParseState {
     /// The start of a frame header that a chunk's edge cut.
     Header {
         bytes: [u8; MAX_FRAME_HEADER],
@@ -55,15 +55,15 @@ enum Reading {
     Data,
 }
 
-impl Default for Reading {
+impl Default for ParseState {
     fn default() -> Self {
-        Reading::Header { bytes: [0; MAX_FRAME_HEADER], len: 0 }
+        ParseState::Header { bytes: [0; MAX_FRAME_HEADER], len: 0 }
     }
 }
 
 #[derive(Default)]
 pub struct Assembler {
-    reading: Reading,
+    reading: ParseState,
     /// Bytes of the current frame's payload that are still to come.
     remaining: u64,
     /// The memory of whole fragments that await their handlers.
@@ -134,9 +134,9 @@ impl Assembler {
         effects: &mut Effects<'_, A>,
     ) -> Result<(), Failure> {
         while !input.is_empty() {
-            if matches!(self.reading, Reading::Header { .. }) {
+            if matches!(self.reading, ParseState::Header { .. }) {
                 // The common case, without the steps that a frame in pieces needs.
-                if matches!(self.reading, Reading::Header { len: 0, .. }) {
+                if matches!(self.reading, ParseState::Header { len: 0, .. }) {
                     self.take_whole_fragments(&mut input, effects);
                     if input.is_empty() {
                         break;
@@ -173,7 +173,7 @@ impl Assembler {
 
     #[inline]
     fn read_header(&mut self, input: &mut &[u8]) -> Result<Option<Frame>, Failure> {
-        let Reading::Header { bytes, len } = &mut self.reading else { return Ok(None) };
+        let ParseState::Header { bytes, len } = &mut self.reading else { return Ok(None) };
         let parse = |bytes: &[u8]| Frame::parse(bytes).map_err(|_| Failure::Corrupt);
         let held = usize::from(*len);
         if held == 0
@@ -195,14 +195,14 @@ impl Assembler {
     fn begin<A: Application>(&mut self, frame: Frame, effects: &mut Effects<'_, A>) -> Result<bool, Failure> {
         (self.reading, self.remaining) = match frame {
             Frame::Fragment { tag, len } => {
-                (Reading::Fragment { tag, data: effects.pool.take(len as usize) }, len)
+                (ParseState::Fragment { tag, data: effects.pool.take(len as usize) }, len)
             }
             Frame::Put { key, offset, len } => match effects.regions.check(key, Access::PUT, offset, len) {
-                Ok(_) => (Reading::Put { key, offset }, len),
-                Err(refusal) => (Reading::Refused(refusal), len),
+                Ok(_) => (ParseState::Put { key, offset }, len),
+                Err(refusal) => (ParseState::Refused(refusal), len),
             },
             Frame::Data { len } if effects.awaited_len().is_some_and(|awaited| len <= awaited) => {
-                (Reading::Data, len)
+                (ParseState::Data, len)
             }
             Frame::Get { key, offset, len } => {
                 effects.serve_get(key, offset, len);
@@ -229,27 +229,27 @@ impl Assembler {
     fn place<A: Application>(&mut self, payload: &[u8], effects: &mut Effects<'_, A>) -> Result<(), Failure> {
         self.remaining -= payload.len() as u64;
         match &mut self.reading {
-            Reading::Fragment { data, .. } => {
+            ParseState::Fragment { data, .. } => {
                 // Grown as bytes arrive, so that a length alone allocates little.
                 data.try_reserve(payload.len()).map_err(|_| Failure::NoMemory)?;
                 data.extend_from_slice(payload);
             }
             // Checked for every chunk, because the region may be deregistered between two.
-            Reading::Put { key, offset } => {
+            ParseState::Put { key, offset } => {
                 match effects.regions.check(*key, Access::PUT, *offset, payload.len() as u64) {
                     Ok((region, range)) => {
                         region.memory.write(range.start, payload);
                         *offset = range.end as u64;
                     }
-                    Err(refusal) => self.reading = Reading::Refused(refusal),
+                    Err(refusal) => self.reading = ParseState::Refused(refusal),
                 }
             }
-            Reading::Data => {
+            ParseState::Data => {
                 let get = effects.pending.requests.front_mut().ok_or(Failure::Corrupt)?;
                 get.destination.as_mut().ok_or(Failure::Corrupt)?.write(get.filled, payload);
                 get.filled += payload.len();
             }
-            Reading::Header { .. } | Reading::Refused(_) => {}
+            ParseState::Header { .. } | ParseState::Refused(_) => {}
         }
         Ok(())
     }
@@ -263,11 +263,11 @@ impl Assembler {
     #[inline]
     fn finish<A: Application>(&mut self, effects: &mut Effects<'_, A>) -> Result<(), Failure> {
         match std::mem::take(&mut self.reading) {
-            Reading::Fragment { tag, data } => self.deliver(tag, data, effects),
-            Reading::Put { .. } => effects.answer(Frame::Done { value: 0 }),
-            Reading::Refused(refusal) => effects.answer(Frame::Refused(refusal)),
-            Reading::Data if effects.awaited_len() == Some(0) => effects.complete_request(Ok(0))?,
-            Reading::Data | Reading::Header { .. } => {}
+            ParseState::Fragment { tag, data } => self.deliver(tag, data, effects),
+            ParseState::Put { .. } => effects.answer(Frame::Done { value: 0 }),
+            ParseState::Refused(refusal) => effects.answer(Frame::Refused(refusal)),
+            ParseState::Data if effects.awaited_len() == Some(0) => effects.complete_request(Ok(0))?,
+            ParseState::Data | ParseState::Header { .. } => {}
         }
         Ok(())
     }

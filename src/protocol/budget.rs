@@ -3,7 +3,7 @@
 //! Probes that find losses pay for themselves. Those that only find a busy peer do not, and soon run the
 //! budget dry. Then probes and keep-alives are put off, and ACKs wait longer for data to ride on.
 
-use super::receipts::ACK_DELAY;
+use super::acks::ACK_DELAY;
 use super::time::{MICROSECOND, MILLISECOND, Nanos};
 
 /// The balance is in parts of a probe.
@@ -16,19 +16,19 @@ const FOR_A_DELIVERY: u64 = PROBE / 32;
 /// The time that earns a probe: the least with a core to oneself, and up to the most on a crowded host.
 const INTERVAL: (Nanos, Nanos) = (500 * MICROSECOND, 40 * MILLISECOND);
 
-pub struct Budget {
+pub struct ProbeBudget {
     balance: u64,
     interval: Nanos,
     earned_until: Nanos,
 }
 
-impl Default for Budget {
+impl Default for ProbeBudget {
     fn default() -> Self {
-        Budget { balance: LARGEST_BALANCE, interval: INTERVAL.0, earned_until: 0 }
+        ProbeBudget { balance: LARGEST_BALANCE, interval: INTERVAL.0, earned_until: 0 }
     }
 }
 
-impl Budget {
+impl ProbeBudget {
     #[inline]
     pub fn set_interval(&mut self, interval: Nanos) {
         self.interval = interval.clamp(INTERVAL.0, INTERVAL.1);

@@ -17,14 +17,14 @@ const QUEUE_THRESHOLD: Nanos = 200 * MICROSECOND;
 /// Past this delay a window of some size only adds to the queue.
 const BLOAT_THRESHOLD: Nanos = 2 * MILLISECOND;
 /// Random loss of 10% makes a run this long once in 100,000 packets; a full queue makes it often.
-const TELLING_RUN: u32 = 5;
+const CONGESTION_LOSS_RUN: u32 = 5;
 /// In parts of `RATE_ONE`.
-const TELLING_RATE: u32 = RATE_ONE / 4;
+const CONGESTION_LOSS_RATE: u32 = RATE_ONE / 4;
 const RATE_ONE: u32 = 1 << 16;
 /// How long growth stays slow after a queue has overflowed.
-const WARY_TIME: Nanos = 200 * MILLISECOND;
+const SLOW_GROWTH_TIME: Nanos = 200 * MILLISECOND;
 /// The same in round trips, when only the pattern of the losses said so.
-const WARY_ROUNDS: u64 = 8;
+const SLOW_GROWTH_ROUNDS: u64 = 8;
 
 /// What one ACK, or one timer, revealed. Sizes are buffer costs, as credit is.
 #[derive(Default)]
@@ -44,17 +44,24 @@ pub struct Congestion {
     frame: u32,
     window: u32,
     /// Doubling ends here.
-    threshold: u32,
+    slow_start_threshold: u32,
     /// Packets below this number left before the last cut, so they cannot justify another.
-    cut_at: u64,
-    wary_until: Nanos,
+    recovery_start: u64,
+    slow_growth_until: Nanos,
     loss_rate: u32,
 }
 
 impl Congestion {
     pub fn new(frame: u32) -> Self {
-        let (window, threshold) = (INITIAL_FRAMES * frame, MOST_FRAMES * frame);
-        Congestion { frame, window, threshold, cut_at: 0, wary_until: 0, loss_rate: 0 }
+        let (window, slow_start_threshold) = (INITIAL_FRAMES * frame, MOST_FRAMES * frame);
+        Congestion {
+            frame,
+            window,
+            slow_start_threshold,
+            recovery_start: 0,
+            slow_growth_until: 0,
+            loss_rate: 0,
+        }
     }
 
     /// The pause between packets that a window of less than one frame calls for.
@@ -82,17 +89,19 @@ impl Congestion {
     ) -> bool {
         self.track_loss_rate(feedback);
         let is_queued = rtt.queueing() > QUEUE_THRESHOLD.max(rtt.base() / 4);
-        let lost = feedback.lost_packets > 0 && feedback.newest_lost >= self.cut_at;
-        let marked = feedback.marked && numbers.start >= self.cut_at;
-        let (floor, wary_time) = if is_queued && (marked || lost) {
-            (self.frame / SMALLEST_PART, WARY_TIME)
+        let lost = feedback.lost_packets > 0 && feedback.newest_lost >= self.recovery_start;
+        let marked = feedback.marked && numbers.start >= self.recovery_start;
+        let (floor, slow_growth_time) = if is_queued && (marked || lost) {
+            (self.frame / SMALLEST_PART, SLOW_GROWTH_TIME)
         } else if marked {
             // With no queue to drain, pacing would only leave the link idle.
-            ((LEAST_FRAMES_AFTER_MARK * self.frame).min(self.window), WARY_TIME)
-        } else if lost && (feedback.longest_lost_run >= TELLING_RUN || self.loss_rate > TELLING_RATE) {
-            ((RESTART_FRAMES * self.frame).min(self.window), WARY_ROUNDS * rtt.total())
+            ((LEAST_FRAMES_AFTER_MARK * self.frame).min(self.window), SLOW_GROWTH_TIME)
+        } else if lost
+            && (feedback.longest_lost_run >= CONGESTION_LOSS_RUN || self.loss_rate > CONGESTION_LOSS_RATE)
+        {
+            ((RESTART_FRAMES * self.frame).min(self.window), SLOW_GROWTH_ROUNDS * rtt.total())
         } else {
-            if feedback.was_limited && numbers.start >= self.cut_at {
+            if feedback.was_limited && numbers.start >= self.recovery_start {
                 self.grow(feedback.acked, is_queued, rtt, now);
             }
             return false;
@@ -100,8 +109,8 @@ impl Congestion {
         // Heavy loss means that the window is far too large, not a little.
         let tenths = if feedback.lost_packets > feedback.acked_packets { 5 } else { 7 };
         self.window = (self.window / 10 * tenths).max(floor);
-        (self.threshold, self.cut_at) = (self.window, numbers.end);
-        self.wary_until = self.wary_until.max(now + wary_time);
+        (self.slow_start_threshold, self.recovery_start) = (self.window, numbers.end);
+        self.slow_growth_until = self.slow_growth_until.max(now + slow_growth_time);
         true
     }
 
@@ -116,10 +125,10 @@ impl Congestion {
 
     fn grow(&mut self, acked: u32, is_queued: bool, rtt: &Rtt, now: Nanos) {
         if is_queued {
-            self.threshold = self.threshold.min(self.window);
+            self.slow_start_threshold = self.slow_start_threshold.min(self.window);
         }
-        let each_round = match (now < self.wary_until, is_queued) {
-            _ if self.window < self.threshold => self.window,
+        let each_round = match (now < self.slow_growth_until, is_queued) {
+            _ if self.window < self.slow_start_threshold => self.window,
             _ if rtt.queueing() > BLOAT_THRESHOLD && self.window >= INITIAL_FRAMES * self.frame => 0,
             (false, false) => self.window / 4,
             // A short queue keeps the link busy through the hosts' own pauses.
@@ -134,8 +143,8 @@ impl Congestion {
 
     /// After an outage nothing is known of the path, and every sender comes back at once.
     pub fn restart(&mut self, next_number: u64) {
-        self.threshold = self.threshold.max(self.window / 2);
+        self.slow_start_threshold = self.slow_start_threshold.max(self.window / 2);
         self.window = self.window.min(RESTART_FRAMES * self.frame);
-        (self.cut_at, self.loss_rate) = (next_number, 0);
+        (self.recovery_start, self.loss_rate) = (next_number, 0);
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use super::application::Peer;
-use super::sizing::{ETHERNET_PACKET, SMALLEST_PACKET};
+use super::mtu::{ETHERNET_PACKET, SMALLEST_PACKET};
 use super::time::{MILLISECOND, NEVER, Nanos};
 use crate::link::BufferCost;
 
@@ -161,7 +161,7 @@ impl Credits {
         claim.expires_at = now + patience.clamp(PATIENCE.0, PATIENCE.1);
     }
 
-    /// The sender has run dry, or fallen silent. Returns whether it was last told to wait.
+    /// The sender has sent all, or fallen silent. Returns whether it was last told to wait.
     #[inline]
     pub fn end_turn(&mut self, claim: &mut Claim) -> bool {
         self.turns -= u32::from(claim.has_turn());
@@ -199,7 +199,7 @@ impl Credits {
     }
 
     /// Those whose turn it is split the buffer, and 0 tells a sender to wait for its own. One that has
-    /// run dry keeps only what all could use at once, so stale credit does not flood the socket.
+    /// no backlog keeps only what all could use at once, so stale credit does not flood the socket.
     pub fn grant(&self, claim: &Claim) -> u32 {
         let sharers = if claim.has_turn() { self.turns } else { self.senders };
         let share = if claim.is_waiting { 0 } else { (self.capacity / sharers.max(1)).max(1) };

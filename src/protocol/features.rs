@@ -1,14 +1,14 @@
 //! ECN and segmentation offload, on trial. TCP gets by without either, and some networks silently drop
 //! packets that use them. Probes and ACKs never do, so such a path loses only its data.
 //!
-//! A feature whose packets vanish is rested until a like packet has passed without it, and then tried
+//! A feature whose packets vanish is suspended until a similar packet has passed without it, and then tried
 //! again. It is dropped only if that happens many times in a row, which chance does not bring about.
 
-use super::hotel::Guest;
+use super::hotel::SentPacket;
 use super::time::{Nanos, SECOND};
 use crate::link::Features;
 
-/// Rounds of nothing but loss before a feature is rested.
+/// Rounds of nothing but loss before a feature is suspended.
 const STRIKES_TO_DOUBT: u8 = 2;
 const STRIKES_TO_DROP: u8 = 16;
 /// Fewer will do where another path has dropped it already.
@@ -32,24 +32,24 @@ pub struct Evidence {
 
 impl Evidence {
     #[inline]
-    pub fn note_delivered(&mut self, guest: &Guest) {
-        self.has_delivered_ect |= guest.is_ect;
-        self.has_delivered_not_ect |= !guest.is_ect && guest.chunk_len > 0;
-        self.longest_delivered_run = self.longest_delivered_run.max(guest.place_in_run);
-        if guest.place_in_run <= 1 {
-            self.largest_delivered_alone = self.largest_delivered_alone.max(guest.size);
+    pub fn note_delivered(&mut self, packet: &SentPacket) {
+        self.has_delivered_ect |= packet.is_ect;
+        self.has_delivered_not_ect |= !packet.is_ect && packet.chunk_len > 0;
+        self.longest_delivered_run = self.longest_delivered_run.max(packet.place_in_run);
+        if packet.place_in_run <= 1 {
+            self.largest_delivered_alone = self.largest_delivered_alone.max(packet.size);
         }
     }
 
     /// Call in the order of sending.
-    pub fn note_lost(&mut self, guest: &Guest) {
-        self.has_lost_ect |= guest.is_ect;
+    pub fn note_lost(&mut self, packet: &SentPacket) {
+        self.has_lost_ect |= packet.is_ect;
         // A driver that cannot cut a run may still send its first packet.
-        let is_from_start = guest.place_in_run <= 2 || guest.place_in_run == self.lost_so_far + 1;
-        self.lost_so_far = if is_from_start { guest.place_in_run } else { 0 };
+        let is_from_start = packet.place_in_run <= 2 || packet.place_in_run == self.lost_so_far + 1;
+        self.lost_so_far = if is_from_start { packet.place_in_run } else { 0 };
         if self.lost_so_far > 1 {
             self.longest_lost_run = self.longest_lost_run.max(self.lost_so_far);
-            self.size_in_lost_run = self.size_in_lost_run.max(guest.size);
+            self.size_in_lost_run = self.size_in_lost_run.max(packet.size);
         }
     }
 }
@@ -57,13 +57,13 @@ impl Evidence {
 #[derive(Clone, Copy)]
 struct Trial {
     strikes: u8,
-    is_resting: bool,
+    is_suspended: bool,
 }
 
 impl Default for Trial {
-    /// Until a feature has worked once, its first failure rests it.
+    /// Until a feature has worked once, its first failure suspends it.
     fn default() -> Self {
-        Trial { strikes: STRIKES_TO_DOUBT - 1, is_resting: false }
+        Trial { strikes: STRIKES_TO_DOUBT - 1, is_suspended: false }
     }
 }
 
@@ -86,17 +86,17 @@ impl Trial {
         is_known_bad: bool,
     ) -> bool {
         if has_passed {
-            *self = Trial { strikes: 0, is_resting: false };
-        } else if has_failed && !self.is_resting {
+            *self = Trial { strikes: 0, is_suspended: false };
+        } else if has_failed && !self.is_suspended {
             self.strikes = (self.strikes + 1).min(STRIKES_TO_DROP - 1);
-            self.is_resting = self.strikes >= STRIKES_TO_DOUBT;
-        } else if passes_without && self.is_resting && !self.is_dropped() {
-            self.is_resting =
+            self.is_suspended = self.strikes >= STRIKES_TO_DOUBT;
+        } else if passes_without && self.is_suspended && !self.is_dropped() {
+            self.is_suspended =
                 self.strikes + 1 >= if is_known_bad { STRIKES_TO_CONFIRM } else { STRIKES_TO_DROP };
-            if self.is_resting {
+            if self.is_suspended {
                 self.strikes = STRIKES_TO_DROP;
             }
-            return self.is_resting;
+            return self.is_suspended;
         }
         false
     }
@@ -119,8 +119,8 @@ impl Trials {
     pub fn in_use(&self, allowed: Features) -> Features {
         let awaits_ecn = self.ecn.is_in_doubt() && self.gso.is_in_doubt();
         Features {
-            ecn: allowed.ecn && !self.ecn.is_resting,
-            gso: allowed.gso && !self.gso.is_resting && !awaits_ecn,
+            ecn: allowed.ecn && !self.ecn.is_suspended,
+            gso: allowed.gso && !self.gso.is_suspended && !awaits_ecn,
         }
     }
 
@@ -129,7 +129,7 @@ impl Trials {
     pub fn judge(&mut self, seen: &Evidence, size: u16, known_bad: Features, now: Nanos) -> Features {
         if now >= self.retry_at {
             for trial in [&mut self.ecn, &mut self.gso].into_iter().filter(|trial| trial.is_dropped()) {
-                *trial = Trial { strikes: STRIKES_TO_DOUBT, is_resting: false };
+                *trial = Trial { strikes: STRIKES_TO_DOUBT, is_suspended: false };
             }
         }
         if seen.longest_lost_run > 0 {

@@ -3,18 +3,18 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::sizing::SMALLEST_PACKET;
+use super::mtu::SMALLEST_PACKET;
 use super::time::Nanos;
 use crate::link::BufferCost;
 use crate::wire::Kind;
 
 /// Just under the wrap of the 32 bits on the wire, so that every run exercises it.
 pub const FIRST_NUMBER: u64 = (1 << 32) - 64;
-/// Keeps every guest within reach of the header's 16-bit `behind`.
-const ROOMS: usize = 8192;
+/// Keeps every packet within reach of the header's 16-bit `behind`.
+const CAPACITY: usize = 8192;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Guest {
+pub struct SentPacket {
     pub kind: Kind,
     pub sent_at: Nanos,
     pub offset: u64,
@@ -26,7 +26,7 @@ pub struct Guest {
     pub place_in_run: u8,
 }
 
-impl Guest {
+impl SentPacket {
     pub fn chunk(&self) -> Range<u64> {
         self.offset..self.offset + u64::from(self.chunk_len)
     }
@@ -44,7 +44,7 @@ impl Guest {
 
 pub struct Hotel {
     /// One room for each number from `oldest` on. The first is never vacant.
-    rooms: VecDeque<Option<Guest>>,
+    slots: VecDeque<Option<SentPacket>>,
     oldest: u64,
     /// The summed cost of the packets.
     in_flight: u32,
@@ -53,11 +53,11 @@ pub struct Hotel {
 
 impl Hotel {
     pub fn new(cost: BufferCost) -> Self {
-        Hotel { rooms: VecDeque::new(), oldest: FIRST_NUMBER, in_flight: 0, cost }
+        Hotel { slots: VecDeque::new(), oldest: FIRST_NUMBER, in_flight: 0, cost }
     }
 
     pub fn next_number(&self) -> u64 {
-        self.oldest + self.rooms.len() as u64
+        self.oldest + self.slots.len() as u64
     }
 
     pub fn in_flight(&self) -> u32 {
@@ -65,48 +65,48 @@ impl Hotel {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.rooms.is_empty()
+        self.slots.is_empty()
     }
 
     pub fn is_full(&self) -> bool {
-        self.rooms.len() >= ROOMS
+        self.slots.len() >= CAPACITY
     }
 
-    /// How far the next number is from the oldest guest's.
+    /// How far the next number is from the oldest packet's.
     pub fn span(&self) -> u16 {
-        self.rooms.len().try_into().unwrap_or(u16::MAX)
+        self.slots.len().try_into().unwrap_or(u16::MAX)
     }
 
-    pub fn guest(&self, number: u64) -> Option<&Guest> {
-        self.rooms.get(number.checked_sub(self.oldest)? as usize)?.as_ref()
+    pub fn get(&self, number: u64) -> Option<&SentPacket> {
+        self.slots.get(number.checked_sub(self.oldest)? as usize)?.as_ref()
     }
 
-    pub fn oldest(&self) -> Option<(u64, &Guest)> {
-        Some((self.oldest, self.guest(self.oldest)?))
+    pub fn oldest(&self) -> Option<(u64, &SentPacket)> {
+        Some((self.oldest, self.get(self.oldest)?))
     }
 
     #[inline]
-    pub fn check_in(&mut self, guest: Guest) {
-        self.in_flight += self.cost.of(guest.size);
-        self.rooms.push_back(Some(guest));
+    pub fn check_in(&mut self, packet: SentPacket) {
+        self.in_flight += self.cost.of(packet.size);
+        self.slots.push_back(Some(packet));
     }
 
     /// Removes whichever of `numbers` are still here, and shows each to `leaving`.
     #[inline]
-    pub fn check_out(&mut self, numbers: Range<u64>, mut leaving: impl FnMut(Guest)) {
+    pub fn check_out(&mut self, numbers: Range<u64>, mut leaving: impl FnMut(SentPacket)) {
         let index = |number: u64| (number.clamp(self.oldest, self.next_number()) - self.oldest) as usize;
-        let rooms = index(numbers.start)..index(numbers.end);
-        for guest in self.rooms.range_mut(rooms).filter_map(Option::take) {
-            self.in_flight -= self.cost.of(guest.size);
-            leaving(guest);
+        let slots = index(numbers.start)..index(numbers.end);
+        for packet in self.slots.range_mut(slots).filter_map(Option::take) {
+            self.in_flight -= self.cost.of(packet.size);
+            leaving(packet);
         }
-        while matches!(self.rooms.front(), Some(None)) {
-            self.rooms.pop_front();
+        while matches!(self.slots.front(), Some(None)) {
+            self.slots.pop_front();
             self.oldest += 1;
         }
     }
 
     pub fn shrink(&mut self) {
-        self.rooms.shrink_to_fit();
+        self.slots.shrink_to_fit();
     }
 }

@@ -4,6 +4,7 @@
 //! the next deadline come out. The engine and the simulator drive the same code.
 #![forbid(unsafe_code)]
 
+mod acks;
 mod application;
 mod assembler;
 mod budget;
@@ -14,33 +15,32 @@ mod credit;
 mod endpoint;
 mod features;
 mod hotel;
+mod mtu;
 mod operations;
 mod outbound;
 mod pairing;
 mod path;
 mod pending;
 mod pool;
-mod receipts;
 mod regions;
 mod reorder;
 mod rtt;
 mod shared;
 mod silence;
-mod sizing;
 pub mod time;
 mod transport;
 
-pub use application::{Application, Arrival, Event, Failure, Memory, Outlet, Peer};
+pub use application::{Application, Arrival, Event, Failure, Links, Memory, Peer};
 pub use assembler::footprint;
 pub use bundle::{Bundle, LARGEST_BUNDLED};
 pub use counters::Counters;
 pub use endpoint::{BATCH_BYTES, HandoverError};
 pub use hotel::FIRST_NUMBER;
+pub use mtu::{LARGEST_PACKET, SMALLEST_PACKET};
 pub use operations::{Backlog, Loans, Operation, SendQueue, Sent, Target};
 pub use regions::Access;
 pub use reorder::{MOST_UNREAD, WINDOW};
 pub use shared::{Config, PathPolicy, RailState};
-pub use sizing::{LARGEST_PACKET, SMALLEST_PACKET};
 pub use transport::Transport;
 
 #[cfg(test)]

@@ -2,9 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::application::{Application, Failure, Memory, Outlet, Peer};
+use super::application::{Application, Failure, Links, Memory, Peer};
 use super::assembler::footprint;
-use super::endpoint::{BATCH_BYTES, Endpoint, Life};
+use super::endpoint::{BATCH_BYTES, Endpoint, Phase};
 use super::pending::Request;
 use super::regions::Access;
 use super::time::Nanos;
@@ -62,14 +62,14 @@ impl<A: Application> SendQueue<'_, A> {
     /// Sends one batch. Returns whether any data left. Setting timers is left to the next
     /// [`Transport::transmit`], so that it does not delay the packet.
     #[inline]
-    pub fn transmit(&mut self, now: Nanos, outlet: &mut impl Outlet) -> bool {
+    pub fn transmit(&mut self, now: Nanos, links: &mut impl Links) -> bool {
         let (transport, index) = (&mut *self.transport, self.index);
         if transport.shared.deferred_ack.is_some() && !transport.endpoints[index].could_post_all(now) {
             transport.apply_deferred_ack();
         }
-        let has_sent = transport.endpoints[index].send_data(now, &mut transport.shared, outlet) > 0;
+        let has_sent = transport.endpoints[index].send_data(now, &mut transport.shared, links) > 0;
         // There may be no path yet.
-        has_sent || transport.serve(index, false, now, outlet) > 0
+        has_sent || transport.serve(index, false, now, links) > 0
     }
 }
 
@@ -97,9 +97,9 @@ impl<A: Application> Transport<A> {
     #[inline(always)]
     pub(super) fn find_open(&self, peer: Peer) -> Result<usize, Failure> {
         let index = self.find(peer)?;
-        match self.endpoints[index].life {
+        match self.endpoints[index].phase {
             _ if self.is_closing() => Err(Failure::Cancelled),
-            Life::Ended(failure) => Err(failure),
+            Phase::Ended(failure) => Err(failure),
             _ => Ok(index),
         }
     }
@@ -145,7 +145,7 @@ impl<A: Application> Transport<A> {
             }
         }
         let end = outbound.end();
-        self.touch(index);
+        self.mark_dirty(index);
         depart(SendQueue { transport: self, index });
 
         let Endpoint { outbound, pending, .. } = &mut self.endpoints[index];
@@ -175,7 +175,7 @@ impl<A: Application> Transport<A> {
         let has_joined = waiting > 0
             && len <= LARGEST_COPY
             && waiting + len < BATCH_BYTES as u64
-            && endpoint.is_touched
+            && endpoint.is_dirty
             && endpoint.outbound.append_to_page(tag, len as u16, parts);
         if has_joined && let Some(token) = token.take() {
             endpoint.pending.copied.push_back((endpoint.outbound.end(), token));
@@ -195,7 +195,7 @@ impl<A: Application> Transport<A> {
         if let Some(index) = self.index_of(peer)
             && self.endpoints[index].release(footprint, &mut self.shared)
         {
-            self.touch(index);
+            self.mark_dirty(index);
         }
     }
 
@@ -212,7 +212,7 @@ impl<A: Application> Transport<A> {
     pub fn check_on(&mut self, peer: Peer) -> Result<(), Failure> {
         let index = self.find_open(peer)?;
         self.endpoints[index].is_checking = true;
-        self.touch(index);
+        self.mark_dirty(index);
         Ok(())
     }
 
@@ -273,7 +273,7 @@ impl<A: Application> Transport<A> {
             }
         }
         pending.requests.push_back(Request { end: outbound.end(), destination, filled: 0, token });
-        self.touch(index);
+        self.mark_dirty(index);
         Ok(SendQueue { transport: self, index })
     }
 }

@@ -27,19 +27,19 @@ enum Bytes<M> {
         memory: M,
         region: Option<u64>,
     },
-    /// The header of the data frame that the next piece fills.
+    /// The header of the data frame that the next extent fills.
     PartHeader {
         bytes: [u8; Frame::DATA_HEADER],
         is_last: bool,
     },
 }
 
-struct Piece<M> {
+struct Extent<M> {
     start: u64,
     bytes: Bytes<M>,
 }
 
-impl<M: Memory> Piece<M> {
+impl<M: Memory> Extent<M> {
     /// The bytes at these offsets of the stream.
     #[inline(always)]
     fn read(&self, offsets: Range<u64>) -> &[u8] {
@@ -74,10 +74,10 @@ fn append(page: &mut Vec<u8>, header: [u8; 4], parts: &[impl Memory]) {
 
 /// Offsets keep the order `acked <= posted <= end`.
 pub struct Outbound<M> {
-    pieces: VecDeque<Piece<M>>,
+    extents: VecDeque<Extent<M>>,
     /// Chunks to send again, ahead of new ones.
     lost: VecDeque<Range<u64>>,
-    /// The piece that the last chunk ended in, where the next is likely to start.
+    /// The extent that the last chunk ended in, where the next is likely to start.
     cursor: usize,
     acked: u64,
     posted: u64,
@@ -88,8 +88,8 @@ pub struct Outbound<M> {
 
 impl<M> Default for Outbound<M> {
     fn default() -> Self {
-        let (pieces, lost) = Default::default();
-        Outbound { pieces, lost, cursor: 0, acked: 0, posted: 0, end: 0, limit: WINDOW }
+        let (extents, lost) = Default::default();
+        Outbound { extents, lost, cursor: 0, acked: 0, posted: 0, end: 0, limit: WINDOW }
     }
 }
 
@@ -138,8 +138,8 @@ impl<M: Memory> Outbound<M> {
     pub fn append_to_page(&mut self, tag: u8, len: u16, parts: &[M]) -> bool {
         let header = Frame::short_fragment(tag, len);
         let whole = header.len() + usize::from(len);
-        match self.pieces.back_mut() {
-            Some(Piece { bytes: Bytes::Copied(page), .. }) if whole <= page.capacity() - page.len() => {
+        match self.extents.back_mut() {
+            Some(Extent { bytes: Bytes::Copied(page), .. }) if whole <= page.capacity() - page.len() => {
                 append(page, header, parts);
                 self.end += whole as u64;
                 true
@@ -150,8 +150,8 @@ impl<M: Memory> Outbound<M> {
 
     #[inline(always)]
     pub fn copy(&mut self, data: &[u8], pool: &mut Pool) {
-        match self.pieces.back_mut() {
-            Some(Piece { bytes: Bytes::Copied(page), .. }) if data.len() <= page.capacity() - page.len() => {
+        match self.extents.back_mut() {
+            Some(Extent { bytes: Bytes::Copied(page), .. }) if data.len() <= page.capacity() - page.len() => {
                 page.extend_from_slice(data);
                 self.end += data.len() as u64;
             }
@@ -161,8 +161,8 @@ impl<M: Memory> Outbound<M> {
 
     fn copy_across_pages(&mut self, mut data: &[u8], pool: &mut Pool) {
         while !data.is_empty() {
-            let page_size = match self.pieces.back_mut() {
-                Some(Piece { bytes: Bytes::Copied(page), .. }) if page.len() < page.capacity() => {
+            let page_size = match self.extents.back_mut() {
+                Some(Extent { bytes: Bytes::Copied(page), .. }) if page.len() < page.capacity() => {
                     let (fits, rest) = data.split_at(data.len().min(page.capacity() - page.len()));
                     page.extend_from_slice(fits);
                     self.end += fits.len() as u64;
@@ -170,18 +170,18 @@ impl<M: Memory> Outbound<M> {
                     continue;
                 }
                 // Pages grow with the burst, so a peer with one small message in flight holds little.
-                Some(Piece { bytes: Bytes::Copied(full), .. }) => 4 * full.capacity(),
+                Some(Extent { bytes: Bytes::Copied(full), .. }) => 4 * full.capacity(),
                 _ => FIRST_PAGE,
             };
             let page = pool.take(page_size.max(data.len()).min(FULL_PAGE));
-            self.pieces.push_back(Piece { start: self.end, bytes: Bytes::Copied(page) });
+            self.extents.push_back(Extent { start: self.end, bytes: Bytes::Copied(page) });
         }
     }
 
     fn push(&mut self, bytes: Bytes<M>) {
-        let piece = Piece { start: self.end, bytes };
-        self.end = piece.end();
-        self.pieces.push_back(piece);
+        let extent = Extent { start: self.end, bytes };
+        self.end = extent.end();
+        self.extents.push_back(extent);
     }
 
     /// Queues `memory` in place, unless it is short. Returns whether it is now on loan.
@@ -212,29 +212,29 @@ impl<M: Memory> Outbound<M> {
 
     /// How many bytes of `region` have yet to be sent for the first time.
     pub fn unposted_of(&self, region: u64) -> u64 {
-        let lent = self.pieces.iter().filter(|piece| piece.is_lent_from(Some(region)));
-        lent.map(|piece| piece.end().saturating_sub(piece.start.max(self.posted))).sum()
+        let lent = self.extents.iter().filter(|extent| extent.is_lent_from(Some(region)));
+        lent.map(|extent| extent.end().saturating_sub(extent.start.max(self.posted))).sum()
     }
 
     /// Keeps as much of the answers from `region` as has begun to leave or fits `allowance`, and refuses
     /// the gets that the rest belongs to. `on_cut` is told where each cut ended, and what it took out.
     pub fn break_off(&mut self, region: u64, allowance: &mut u64, mut on_cut: impl FnMut(u64, u64)) {
-        let first = self.pieces.partition_point(|piece| piece.start < self.posted);
-        let mut rest = self.pieces.split_off(first).into_iter().peekable();
-        self.end = rest.peek().map_or(self.end, |piece| piece.start);
+        let first = self.extents.partition_point(|extent| extent.start < self.posted);
+        let mut rest = self.extents.split_off(first).into_iter().peekable();
+        self.end = rest.peek().map_or(self.end, |extent| extent.start);
         let mut cut = 0;
-        while let Some(piece) = rest.next() {
+        while let Some(extent) = rest.next() {
             let (Bytes::PartHeader { is_last, .. }, Some(part)) =
-                (&piece.bytes, rest.peek().filter(|part| part.is_lent_from(Some(region))))
+                (&extent.bytes, rest.peek().filter(|part| part.is_lent_from(Some(region))))
             else {
-                self.push(piece.bytes);
+                self.push(extent.bytes);
                 continue;
             };
-            let len = part.end() - piece.start;
+            let len = part.end() - extent.start;
             let fits = len <= *allowance;
             *allowance = allowance.saturating_sub(len);
             if fits {
-                self.push(piece.bytes);
+                self.push(extent.bytes);
                 continue;
             }
             rest.next();
@@ -250,13 +250,13 @@ impl<M: Memory> Outbound<M> {
 
     /// Ends the loans at or after `from` that lie in `of_region`, by copying what is unacknowledged.
     pub fn end_loans(&mut self, from: u64, of_region: Option<u64>, pool: &mut Pool) {
-        for piece in self.pieces.iter_mut().rev().take_while(|piece| piece.start >= from) {
-            if piece.is_lent_from(of_region) {
-                let start = piece.start.max(self.acked);
-                let needed = piece.read(start..piece.end());
+        for extent in self.extents.iter_mut().rev().take_while(|extent| extent.start >= from) {
+            if extent.is_lent_from(of_region) {
+                let start = extent.start.max(self.acked);
+                let needed = extent.read(start..extent.end());
                 let mut page = pool.take(needed.len());
                 page.extend_from_slice(needed);
-                *piece = Piece { start, bytes: Bytes::Copied(page) };
+                *extent = Extent { start, bytes: Bytes::Copied(page) };
             }
         }
     }
@@ -277,24 +277,24 @@ impl<M: Memory> Outbound<M> {
         (start..self.posted, false)
     }
 
-    /// The bytes of `chunk`, if they lie together in the piece that the last chunk ended in.
+    /// The bytes of `chunk`, if they lie together in the extent that the last chunk ended in.
     #[inline(always)]
     pub fn slice(&self, chunk: &Range<u64>) -> Option<&[u8]> {
-        let piece = self.pieces.get(self.cursor)?;
-        (piece.start <= chunk.start && chunk.end <= piece.end()).then(|| piece.read(chunk.clone()))
+        let extent = self.extents.get(self.cursor)?;
+        (extent.start <= chunk.start && chunk.end <= extent.end()).then(|| extent.read(chunk.clone()))
     }
 
     /// The bytes of `chunk`, which must not be acknowledged yet.
     pub fn gather(&mut self, chunk: Range<u64>) -> Gather<'_> {
-        let holds_start = |piece: &Piece<M>| (piece.start..piece.end()).contains(&chunk.start);
-        if !self.pieces.get(self.cursor).is_some_and(holds_start) {
-            self.cursor = self.pieces.partition_point(|piece| piece.end() <= chunk.start);
+        let holds_start = |extent: &Extent<M>| (extent.start..extent.end()).contains(&chunk.start);
+        if !self.extents.get(self.cursor).is_some_and(holds_start) {
+            self.cursor = self.extents.partition_point(|extent| extent.end() <= chunk.start);
         }
         let (mut slices, mut at) = (Gather::new(), chunk.start);
         while at < chunk.end {
-            let piece = &self.pieces[self.cursor];
-            let end = piece.end().min(chunk.end);
-            slices.push(piece.read(at..end));
+            let extent = &self.extents[self.cursor];
+            let end = extent.end().min(chunk.end);
+            slices.push(extent.read(at..end));
             self.cursor += usize::from(end < chunk.end);
             at = end;
         }
@@ -316,8 +316,8 @@ impl<M: Memory> Outbound<M> {
             return;
         }
         self.acked = received;
-        while self.pieces.front().is_some_and(|piece| piece.end() <= received) {
-            if let Some(Piece { bytes: Bytes::Copied(page), .. }) = self.pieces.pop_front() {
+        while self.extents.front().is_some_and(|extent| extent.end() <= received) {
+            if let Some(Extent { bytes: Bytes::Copied(page), .. }) = self.extents.pop_front() {
                 pool.give(page);
             }
             self.cursor = self.cursor.saturating_sub(1);
@@ -336,7 +336,7 @@ impl<M: Memory> Outbound<M> {
     }
 
     pub fn shrink(&mut self) {
-        self.pieces.shrink_to_fit();
+        self.extents.shrink_to_fit();
         self.lost.shrink_to_fit();
     }
 }

@@ -72,8 +72,9 @@ pub fn likely(ours: &Address, theirs: &Address) -> Pairs {
 
 /// The first of `pairs` that share no interface at either end, since only those add bandwidth.
 pub fn disjoint(ours: &Address, theirs: &Address, pairs: impl Iterator<Item = Pair>) -> Pairs {
-    let links =
-        |(local, remote): Pair| (ours.rails[usize::from(local)].link, theirs.rails[usize::from(remote)].link);
+    let links = |(local, remote): Pair| {
+        (ours.rails[usize::from(local)].interface, theirs.rails[usize::from(remote)].interface)
+    };
     let mut picked = Pairs::new();
     for pair in pairs {
         // Within one host every pair is really the loopback interface.

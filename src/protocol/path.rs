@@ -3,19 +3,19 @@
 
 use std::ops::Range;
 
+use super::acks::AckTracker;
 use super::congestion::{Congestion, Feedback};
 use super::credit::{CROWD, Claim, first_credit};
 use super::features::{Evidence, Trials};
-use super::hotel::{FIRST_NUMBER, Guest, Hotel};
-use super::receipts::Receipts;
+use super::hotel::{FIRST_NUMBER, Hotel, SentPacket};
+use super::mtu::{ETHERNET_PACKET, MtuDiscovery};
 use super::rtt::Rtt;
-use super::sizing::{ETHERNET_PACKET, Sizing};
 use super::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
 use crate::link::{BufferCost, Features, Route};
 use crate::wire::{Ack, Kind, expand_number};
 
 /// Probes back off to this, and further only as a share of the silence so far.
-const BRISK_PROBES: Nanos = 4 * MILLISECOND;
+const FAST_PROBES: Nanos = 4 * MILLISECOND;
 pub const SLOWEST_PROBES: Nanos = 250 * MILLISECOND;
 /// Repeated probes are this far apart for each path that sends to the peer's rail. So however many wait
 /// for a slow host, they soon send it only some 60,000 probes a second together.
@@ -52,7 +52,7 @@ pub struct Outcome {
 pub struct Path {
     pub local: u8,
     pub remote: u8,
-    /// The outlet's name for the remote rail, once resolved.
+    /// The link's name for the remote rail, once resolved.
     pub route: Option<Route>,
     pub cost: BufferCost,
     pub health: Health,
@@ -65,12 +65,12 @@ pub struct Path {
     pub probes: u8,
     pub hotel: Hotel,
     pub rtt: Rtt,
-    pub sizing: Sizing,
+    pub mtu: MtuDiscovery,
     pub trials: Trials,
-    pub receipts: Receipts,
+    pub acks: AckTracker,
     pub claim: Claim,
     /// The cost of what was sent since an ACK was last asked for.
-    pub unasked: u32,
+    pub since_ack_request: u32,
     /// The last data left more behind it, so the credit is a busy sender's share.
     pub has_backlog: bool,
     /// The last ACK came with data, so the next is not likely to be delayed.
@@ -110,11 +110,11 @@ impl Path {
             probes: 0,
             hotel: Hotel::new(cost),
             rtt: Rtt::default(),
-            sizing: Sizing::new(max_datagram),
+            mtu: MtuDiscovery::new(max_datagram),
             trials: Trials::default(),
-            receipts: Receipts::default(),
+            acks: AckTracker::default(),
             claim: Claim::default(),
-            unasked: 0,
+            since_ack_request: 0,
             has_backlog: false,
             acks_ride_on_replies: false,
             congestion: Congestion::new(cost.of(ETHERNET_PACKET)),
@@ -144,7 +144,7 @@ impl Path {
         if self.hotel.is_full() {
             return 0;
         }
-        let packets = self.window().saturating_sub(self.hotel.in_flight()) / self.cost.of(self.sizing.size());
+        let packets = self.window().saturating_sub(self.hotel.in_flight()) / self.cost.of(self.mtu.size());
         (packets as usize).max(usize::from(self.hotel.is_empty() && now >= self.paced_until()))
     }
 
@@ -156,8 +156,8 @@ impl Path {
         if self.senders() < CROWD || !self.hotel.is_empty() {
             return false;
         }
-        let packet = self.cost.of(self.sizing.size());
-        let needed = len.div_ceil(u64::from(self.sizing.size()) - USUAL_HEAD).saturating_mul(packet.into());
+        let packet = self.cost.of(self.mtu.size());
+        let needed = len.div_ceil(u64::from(self.mtu.size()) - USUAL_HEAD).saturating_mul(packet.into());
         if needed <= u64::from(self.credit.saturating_add(self.credit / 3)) {
             self.credit = self.credit.max(needed as u32);
             return false;
@@ -185,7 +185,7 @@ impl Path {
 
     /// When the peer was last heard here.
     pub fn heard_at(&self) -> Nanos {
-        self.answered_at.max(self.receipts.largest_arrived_at())
+        self.answered_at.max(self.acks.largest_arrived_at())
     }
 
     pub fn is_lossy(&self, now: Nanos) -> bool {
@@ -199,16 +199,16 @@ impl Path {
     }
 
     #[inline]
-    pub fn check_in(&mut self, guest: Guest) {
-        self.silent_since = self.silent_since.min(guest.sent_at);
+    pub fn check_in(&mut self, packet: SentPacket) {
+        self.silent_since = self.silent_since.min(packet.sent_at);
         // A trickle of new data must not put off the probing of a silent path.
         if self.probes == 0 {
-            self.timer_start = guest.sent_at;
+            self.timer_start = packet.sent_at;
         }
-        if guest.chunk_len > 0 {
-            self.data_sent_at = guest.sent_at;
+        if packet.chunk_len > 0 {
+            self.data_sent_at = packet.sent_at;
         }
-        self.hotel.check_in(guest);
+        self.hotel.check_in(packet);
     }
 
     pub fn note_probe(&mut self, now: Nanos) {
@@ -219,7 +219,7 @@ impl Path {
     pub fn note_jam(&mut self, now: Nanos) {
         if self.probe_due && self.chosen && self.hotel.is_empty() {
             let (kind, is_ect) = (Kind::Segment, false);
-            self.check_in(Guest {
+            self.check_in(SentPacket {
                 kind,
                 sent_at: now,
                 offset: 0,
@@ -240,14 +240,14 @@ impl Path {
         let is_eager = self.acks_ride_on_replies && self.is_lossy(self.timer_start);
         let timeout = if is_eager { self.rtt.reply_timeout() } else { self.rtt.probe_timeout() };
         let silence = self.timer_start.saturating_sub(self.silent_since);
-        let slowest = (silence / 8).clamp(BRISK_PROBES, SLOWEST_PROBES).max(timeout);
+        let slowest = (silence / 8).clamp(FAST_PROBES, SLOWEST_PROBES).max(timeout);
         let interval = (timeout << self.probes.min(16)).min(slowest);
         if self.probes == 0 {
-            return self.timer_start + interval.max(self.crowd_lag());
+            return self.timer_start + interval.max(self.crowd_delay());
         }
         // In a crowd, probes would soon fill a paused peer's socket.
         let steep = (silence * (self.senders() / CROWD).min(3)).min(SLOWEST_PROBES);
-        self.timer_start + self.spaced(interval.max(self.scatter(steep)))
+        self.timer_start + self.spaced(interval.max(self.jittered(steep)))
     }
 
     /// About how many paths send to the peer's rail. One that has yet to answer counts as crowded.
@@ -257,25 +257,31 @@ impl Path {
 
     /// `interval`, or more where the peer has so many senders that it would bury it.
     pub fn spaced(&self, interval: Nanos) -> Nanos {
-        interval.max(self.scatter((self.senders() * CROWD_SPACING).min(SLOWEST_PROBES))).max(self.crowd_lag())
+        interval
+            .max(self.jittered((self.senders() * CROWD_SPACING).min(SLOWEST_PROBES)))
+            .max(self.crowd_delay())
     }
 
     /// How long a crowded peer may take to answer. Probing it sooner would take the little time that it has.
-    fn crowd_lag(&self) -> Nanos {
-        if self.senders() < CROWD { 0 } else { (2 * self.rtt.peak_lag(self.timer_start)).min(SLOWEST_PROBES) }
+    fn crowd_delay(&self) -> Nanos {
+        if self.senders() < CROWD {
+            0
+        } else {
+            (2 * self.rtt.peak_peer_delay(self.timer_start)).min(SLOWEST_PROBES)
+        }
     }
 
     /// From a quarter of `interval` to all of it, so that those who fell silent together do not probe together.
-    pub fn scatter(&self, interval: Nanos) -> Nanos {
+    pub fn jittered(&self, interval: Nanos) -> Nanos {
         interval - interval / 1024 * 3 * Nanos::from(self.spread)
     }
 
-    /// When the oldest guest will have been overtaken for too long.
+    /// When the oldest packet will have been overtaken for too long.
     pub fn loss_at(&self) -> Nanos {
         match self.hotel.oldest() {
             Some((number, _)) if number >= self.largest_acked => NEVER,
-            Some((_, guest)) if guest.sent_at < self.reordering_until => {
-                guest.sent_at + self.rtt.smoothed() + self.rtt.probe_timeout()
+            Some((_, packet)) if packet.sent_at < self.reordering_until => {
+                packet.sent_at + self.rtt.smoothed() + self.rtt.probe_timeout()
             }
             // On a path that keeps order, a hole is a loss.
             Some(_) => 0,
@@ -292,7 +298,7 @@ impl Path {
             && ack.largest == (next - 1) as u32
             && ack.ranges(next - 1).next().is_some_and(|run| run.start <= next - u64::from(self.hotel.span()))
             && (ack.marks, ack.credit) == (self.marks, self.credit)
-            && 8 * self.hotel.in_flight() + self.cost.of(self.sizing.size()) <= self.window()
+            && 8 * self.hotel.in_flight() + self.cost.of(self.mtu.size()) <= self.window()
     }
 
     /// `None` if the ACK names a packet that was never sent.
@@ -322,34 +328,34 @@ impl Path {
         }
         if outcome.answered {
             // A delay that overflowed its field makes the sample worthless.
-            if let Some(guest) = self.hotel.guest(largest).filter(|_| ack.delay != u32::MAX) {
-                self.rtt.sample(at.saturating_sub(guest.sent_at), ack.delay.into(), at);
+            if let Some(packet) = self.hotel.get(largest).filter(|_| ack.delay != u32::MAX) {
+                self.rtt.sample(at.saturating_sub(packet.sent_at), ack.delay.into(), at);
             }
             (self.largest_acked, self.answered_at, self.probes) = (largest, at, 0);
             (self.timer_start, self.unaffordable_until) = (self.timer_start.max(at), 0);
         }
         let (mut largest_delivered, mut evidence) = (0, Evidence::default());
         for numbers in ack.ranges(largest) {
-            self.hotel.check_out(numbers, |guest| {
-                feedback.acked += self.cost.of(guest.size);
+            self.hotel.check_out(numbers, |packet| {
+                feedback.acked += self.cost.of(packet.size);
                 feedback.acked_packets += 1;
-                outcome.delivered_data |= guest.chunk_len > 0;
-                largest_delivered = largest_delivered.max(guest.size);
-                evidence.note_delivered(&guest);
-                if guest.is_size_probe() {
-                    self.sizing.probe_passed(guest.size);
+                outcome.delivered_data |= packet.chunk_len > 0;
+                largest_delivered = largest_delivered.max(packet.size);
+                evidence.note_delivered(&packet);
+                if packet.is_size_probe() {
+                    self.mtu.probe_passed(packet.size);
                 }
             });
         }
         let largest_lost = self.evict_overtaken(at, &mut feedback, &mut evidence, &mut outcome, lost);
-        self.sizing.watch_for_black_hole(largest_delivered, largest_lost);
+        self.mtu.watch_for_black_hole(largest_delivered, largest_lost);
         self.judge_features(&evidence, known_bad, &mut outcome, at);
         if was_out && feedback.lost_packets > 0 {
             self.congestion.restart(self.hotel.next_number());
         }
         if outcome.answered {
             // Probes that are still on their way have done their job, and must not bring on more.
-            while self.hotel.oldest().is_some_and(|(_, guest)| guest.is_bare_probe()) {
+            while self.hotel.oldest().is_some_and(|(_, packet)| packet.is_bare_probe()) {
                 self.evict(1, |_| {});
             }
             self.silent_since = if self.hotel.is_empty() { NEVER } else { at };
@@ -366,21 +372,21 @@ impl Path {
         let (mut evidence, mut outcome) = Default::default();
         let largest_lost =
             self.evict_overtaken(now, &mut Feedback::default(), &mut evidence, &mut outcome, lost);
-        self.sizing.watch_for_black_hole(0, largest_lost);
+        self.mtu.watch_for_black_hole(0, largest_lost);
         self.judge_features(&evidence, known_bad, &mut outcome, now);
         outcome
     }
 
     #[inline]
     fn judge_features(&mut self, seen: &Evidence, known_bad: Features, outcome: &mut Outcome, now: Nanos) {
-        outcome.dropped = self.trials.judge(seen, self.sizing.size(), known_bad, now);
+        outcome.dropped = self.trials.judge(seen, self.mtu.size(), known_bad, now);
         // Those losses were not congestion.
         if outcome.dropped != Features::default() {
             self.congestion = Congestion::new(self.cost.of(ETHERNET_PACKET));
         }
     }
 
-    /// Judges guests lost, and tells congestion control. Returns the largest lost data packet's size.
+    /// Judges packets lost, and tells congestion control. Returns the largest lost data packet's size.
     fn evict_overtaken(
         &mut self,
         now: Nanos,
@@ -390,18 +396,18 @@ impl Path {
         mut lost: impl FnMut(Range<u64>),
     ) -> u16 {
         let (mut run, mut largest_lost) = (0, 0);
-        while let Some((number, &guest)) = self.hotel.oldest().filter(|_| self.loss_at() <= now) {
+        while let Some((number, &packet)) = self.hotel.oldest().filter(|_| self.loss_at() <= now) {
             self.hotel.check_out(number..number + 1, |_| {});
-            outcome.found_loss |= !guest.is_size_probe();
-            if guest.is_size_probe() {
-                outcome.settled_small |= self.sizing.probe_lost(guest.size, now);
-            } else if guest.chunk_len > 0 {
-                lost(guest.chunk());
-                evidence.note_lost(&guest);
+            outcome.found_loss |= !packet.is_size_probe();
+            if packet.is_size_probe() {
+                outcome.settled_small |= self.mtu.probe_lost(packet.size, now);
+            } else if packet.chunk_len > 0 {
+                lost(packet.chunk());
+                evidence.note_lost(&packet);
                 run = if feedback.newest_lost + 1 == number { run + 1 } else { 1 };
                 feedback.longest_lost_run = feedback.longest_lost_run.max(run);
                 (feedback.newest_lost, feedback.lost_packets) = (number, feedback.lost_packets + 1);
-                (largest_lost, self.lossy_until) = (largest_lost.max(guest.size), now + MEMORY);
+                (largest_lost, self.lossy_until) = (largest_lost.max(packet.size), now + MEMORY);
             }
         }
         let numbers = self.largest_acked..self.hotel.next_number();
@@ -412,8 +418,8 @@ impl Path {
     /// Gives up on the oldest `count` numbers without drawing conclusions.
     pub fn evict(&mut self, count: u16, mut lost: impl FnMut(Range<u64>)) {
         let oldest = self.hotel.next_number() - u64::from(self.hotel.span());
-        self.hotel.check_out(oldest..oldest + u64::from(count), |guest| {
-            if guest.is_size_probe() { self.sizing.abandon_probe() } else { lost(guest.chunk()) }
+        self.hotel.check_out(oldest..oldest + u64::from(count), |packet| {
+            if packet.is_size_probe() { self.mtu.abandon_probe() } else { lost(packet.chunk()) }
         });
     }
 

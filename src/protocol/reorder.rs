@@ -22,12 +22,12 @@ pub enum Verdict {
 }
 
 /// Contiguous bytes that came early.
-struct Run {
+struct EarlyBytes {
     start: u64,
     bytes: Vec<u8>,
 }
 
-impl Run {
+impl EarlyBytes {
     fn end(&self) -> u64 {
         self.start + self.bytes.len() as u64
     }
@@ -35,7 +35,7 @@ impl Run {
 
 pub struct Reorder {
     /// Sorted, disjoint, and all beyond `received`.
-    early: VecDeque<Run>,
+    early: VecDeque<EarlyBytes>,
     received: u64,
     /// The end of the window as last advertised.
     advertised: u64,
@@ -110,7 +110,7 @@ impl Reorder {
                 _ => {
                     let mut bytes = pool.take((part.len() * CHUNKS_IN_A_RUN).min(LARGEST_RUN));
                     bytes.extend_from_slice(part);
-                    self.early.insert(index, Run { start: at, bytes });
+                    self.early.insert(index, EarlyBytes { start: at, bytes });
                 }
             }
             (at, verdict) = (gap_end, Verdict::New);

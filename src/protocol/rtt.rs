@@ -1,13 +1,13 @@
 //! A path's round-trip time, with the network's part kept apart from the peer's own slowness.
 
-use super::receipts::ACK_DELAY;
+use super::acks::ACK_DELAY;
 use super::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 
 /// The probe timeout before anything is known.
 const FIRST_TIMEOUT: Nanos = MILLISECOND;
 /// Scheduling noise that a steady path's variance does not show.
 const JITTER: Nanos = 8 * MICROSECOND;
-const LONGEST_LAG: Nanos = 2 * MILLISECOND;
+const LONGEST_PEER_DELAY: Nanos = 2 * MILLISECOND;
 /// The unloaded time is forgotten after one to two of these, in case the route has changed.
 const BASE_LIFETIME: Nanos = 10 * SECOND;
 
@@ -17,9 +17,9 @@ pub struct Rtt {
     smoothed: Nanos,
     variance: Nanos,
     /// How long the peer usually takes to answer.
-    lag: Nanos,
+    peer_delay: Nanos,
     /// The longest that it has taken lately, as of `sampled_at`.
-    peak_lag: Nanos,
+    peak_peer_delay: Nanos,
     sampled_at: Nanos,
     latest: [Nanos; 2],
     /// The least sample of the last period, and of this one.
@@ -39,8 +39,9 @@ impl Rtt {
         let believed = network.min(4 * self.smoothed + 4 * JITTER);
         self.variance = (3 * self.variance + self.smoothed.abs_diff(believed)) / 4;
         self.smoothed = (7 * self.smoothed + believed) / 8;
-        self.lag = (3 * self.lag + held.min(2 * self.lag + ACK_DELAY).min(LONGEST_LAG)) / 4;
-        (self.peak_lag, self.sampled_at) = (held.max(self.peak_lag(now) / 4 * 3), now);
+        self.peer_delay =
+            (3 * self.peer_delay + held.min(2 * self.peer_delay + ACK_DELAY).min(LONGEST_PEER_DELAY)) / 4;
+        (self.peak_peer_delay, self.sampled_at) = (held.max(self.peak_peer_delay(now) / 4 * 3), now);
         self.latest = [self.latest[1], network];
         if now >= self.period_end {
             (self.base, self.period_end) = ([self.base[1], network], now + BASE_LIFETIME);
@@ -54,12 +55,12 @@ impl Rtt {
 
     /// From a packet's departure to its ACK's arrival, the peer's slowness included.
     pub fn total(&self) -> Nanos {
-        self.smoothed + self.lag
+        self.smoothed + self.peer_delay
     }
 
     /// It fades with time too, or one pause would slow a recovery long afterwards.
-    pub fn peak_lag(&self, now: Nanos) -> Nanos {
-        self.peak_lag.saturating_sub(now.saturating_sub(self.sampled_at) / 2)
+    pub fn peak_peer_delay(&self, now: Nanos) -> Nanos {
+        self.peak_peer_delay.saturating_sub(now.saturating_sub(self.sampled_at) / 2)
     }
 
     pub fn base(&self) -> Nanos {
@@ -73,18 +74,18 @@ impl Rtt {
 
     /// How long a silence must last before it is worth a probe.
     pub fn probe_timeout(&self) -> Nanos {
-        self.timeout_allowing(self.lag.max(ACK_DELAY))
+        self.timeout_allowing(self.peer_delay.max(ACK_DELAY))
     }
 
     /// The same, if the ACK is expected on a reply.
     pub fn reply_timeout(&self) -> Nanos {
-        self.timeout_allowing(self.lag)
+        self.timeout_allowing(self.peer_delay)
     }
 
     fn timeout_allowing(&self, ack_delay: Nanos) -> Nanos {
         if self.smoothed == 0 {
             return FIRST_TIMEOUT;
         }
-        self.smoothed + (4 * self.variance).max(JITTER) + ack_delay + self.lag
+        self.smoothed + (4 * self.variance).max(JITTER) + ack_delay + self.peer_delay
     }
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashSet;
 
 use super::application::{Application, Event, Peer};
-use super::budget::Budget;
+use super::budget::ProbeBudget;
 use super::counters::Counters;
 use super::credit::Credits;
 use super::endpoint::DeferredAck;
@@ -14,7 +14,7 @@ use super::regions::Regions;
 use super::reorder::{MOST_UNREAD, WINDOW};
 use super::time::{MILLISECOND, Nanos};
 use crate::link::{BufferCost, Capabilities, Features};
-use crate::wire::{Address, Head, RailAddress};
+use crate::wire::{Address, HeadWriter, RailAddress};
 
 /// How traffic to a peer is spread over the paths that work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,7 +48,7 @@ pub struct RailState {
     pub rtt: Nanos,
     /// The packet size last proven on a path; until one is, the interface's.
     pub packet_size: u16,
-    /// The error number with which the outlet refused the latest sends, for reports.
+    /// The error number with which the link refused the latest sends, for reports.
     pub send_error: Option<i32>,
     pub(super) cost: BufferCost,
     /// Those that are allowed, and that the link has.
@@ -67,12 +67,12 @@ pub struct Shared<A: Application> {
     pub regions: Regions<A::Memory>,
     pub events: VecDeque<Event<A::Token>>,
     pub warnings: Vec<String>,
-    /// Peers whose silence is yet to be reported; `None` if the host has not asked.
+    /// Peers whose silence is yet to be reported; `None` if the engine has not asked.
     pub silent: Option<FxHashSet<Peer>>,
     /// The packet being built.
-    pub head: Head,
+    pub head: HeadWriter,
     pub deferred_ack: Option<DeferredAck>,
-    pub budget: Budget,
+    pub budget: ProbeBudget,
     pub scheduling_delay: Nanos,
     /// What some path has had to drop.
     pub failed_features: Features,
@@ -109,9 +109,9 @@ impl<A: Application> Shared<A> {
             events: VecDeque::new(),
             warnings: Vec::new(),
             silent: None,
-            head: Head::default(),
+            head: HeadWriter::default(),
             deferred_ack: None,
-            budget: Budget::default(),
+            budget: ProbeBudget::default(),
             scheduling_delay: 0,
             failed_features: Features::default(),
             unread: 0,

@@ -10,7 +10,7 @@ const COUNT_INTERVAL: Nanos = 250 * MILLISECOND;
 pub enum Wait {
     #[default]
     Nothing,
-    /// Only a sign of life, from a peer that is kept however long it is silent.
+    /// Only a sign of phase, from a peer that is kept however long it is silent.
     SignOfLife,
     /// An answer that must come, or the peer is given up.
     Answer,

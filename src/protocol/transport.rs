@@ -6,8 +6,8 @@ use std::collections::{BinaryHeap, VecDeque};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use super::application::{Application, Arrival, Datagrams, Event, Failure, Outlet, Peer};
-use super::endpoint::{Endpoint, Life};
+use super::application::{Application, Arrival, Datagrams, Event, Failure, Links, Peer};
+use super::endpoint::{Endpoint, Phase};
 use super::pairing;
 use super::shared::{Config, RailState, Shared};
 use super::time::{MILLISECOND, NEVER, Nanos, SECOND};
@@ -21,7 +21,7 @@ const DEPARTED_REMEMBERED: usize = 1024;
 const PACKET_LIFETIME: Nanos = SECOND;
 const DELAY_MEMORY: Nanos = 250 * MILLISECOND;
 
-/// One process's end of the protocol. Its host loops over [`receive`](Self::receive),
+/// One process's end of the protocol. The engine loops over [`receive`](Self::receive),
 /// [`on_timers`](Self::on_timers), [`events`](Self::events) and [`transmit`](Self::transmit), in that
 /// order, so that it reads before it resends.
 pub struct Transport<A: Application> {
@@ -34,7 +34,7 @@ pub struct Transport<A: Application> {
     /// The endpoint last acted on. Packets and sends come in runs, so it is usually the next one too.
     recent: usize,
     /// Endpoints that may owe an ACK or a probe, or need a new deadline. They go before any data.
-    touched: VecDeque<usize>,
+    dirty: VecDeque<usize>,
     /// Endpoints with data, credit and an open window. They take turns, a batch each.
     ready: VecDeque<usize>,
     /// An entry is stale unless its time is in its endpoint's `armed_at`.
@@ -53,7 +53,7 @@ impl<A: Application> Transport<A> {
             by_key: FxHashMap::default(),
             departed: VecDeque::new(),
             recent: 0,
-            touched: VecDeque::new(),
+            dirty: VecDeque::new(),
             ready: VecDeque::new(),
             timers: BinaryHeap::new(),
             delay_noted_at: 0,
@@ -73,12 +73,12 @@ impl<A: Application> Transport<A> {
         &mut self.shared.rails
     }
 
-    /// What has happened, oldest first. The host takes them out.
+    /// What has happened, oldest first. The engine takes them out.
     pub fn events(&mut self) -> &mut VecDeque<Event<A::Token>> {
         &mut self.shared.events
     }
 
-    /// Things that a user should be told. The host takes them out.
+    /// Things that a user should be told. The engine takes them out.
     pub fn warnings(&mut self) -> &mut Vec<String> {
         &mut self.shared.warnings
     }
@@ -100,7 +100,7 @@ impl<A: Application> Transport<A> {
     pub fn remove_peer(&mut self, peer: Peer) -> Result<(), Failure> {
         let index = self.find(peer)?;
         (self.endpoints[index].removed, self.endpoints[index].is_checking) = (true, false);
-        self.touch(index);
+        self.mark_dirty(index);
         Ok(())
     }
 
@@ -129,10 +129,10 @@ impl<A: Application> Transport<A> {
     }
 
     #[inline]
-    pub(super) fn touch(&mut self, index: usize) {
+    pub(super) fn mark_dirty(&mut self, index: usize) {
         self.recent = index;
-        if !std::mem::replace(&mut self.endpoints[index].is_touched, true) {
-            self.touched.push_back(index);
+        if !std::mem::replace(&mut self.endpoints[index].is_dirty, true) {
+            self.dirty.push_back(index);
         }
     }
 
@@ -195,7 +195,7 @@ impl<A: Application> Transport<A> {
             None => return self.shared.rails[arrival.rail].counters.dropped_stray += 1,
         };
         self.endpoints[index].on_packet(packet, rest, arrival, now, &mut self.shared);
-        self.touch(index);
+        self.mark_dirty(index);
         self.fill_turns(arrival.rail, now);
     }
 
@@ -204,7 +204,7 @@ impl<A: Application> Transport<A> {
         while let Some((peer, remote)) = self.shared.rails[rail].credits.next_in_queue() {
             if let Some(index) = self.index_of(peer) {
                 self.endpoints[index].call((rail as u8, remote), now, &mut self.shared);
-                self.touch(index);
+                self.mark_dirty(index);
             }
         }
     }
@@ -250,7 +250,7 @@ impl<A: Application> Transport<A> {
                 if !endpoint.has_ended() {
                     endpoint.on_timer(now, &mut self.shared);
                 }
-                self.touch(index);
+                self.mark_dirty(index);
             }
         }
         (0..self.shared.rails.len()).for_each(|rail| self.fill_turns(rail, now));
@@ -263,31 +263,31 @@ impl<A: Application> Transport<A> {
 
     #[inline]
     pub fn wants_to_transmit(&self) -> bool {
-        !self.touched.is_empty() || !self.ready.is_empty()
+        !self.dirty.is_empty() || !self.ready.is_empty()
     }
 
     /// Nothing is due to leave at `now`, so `transmit` would only set timers, and can wait a little.
     #[inline]
     pub fn can_rest(&self, now: Nanos) -> bool {
-        self.ready.is_empty() && self.touched.iter().all(|&index| self.endpoints[index].can_rest(now))
+        self.ready.is_empty() && self.dirty.iter().all(|&index| self.endpoints[index].can_rest(now))
     }
 
     /// Sends the ACKs and probes that are due, and about one batch of data. Call it again, with a
-    /// fresh `now`, while [`wants_to_transmit`](Self::wants_to_transmit) and the outlet has room.
-    pub fn transmit(&mut self, now: Nanos, outlet: &mut impl Outlet) {
+    /// fresh `now`, while [`wants_to_transmit`](Self::wants_to_transmit) and the links have room.
+    pub fn transmit(&mut self, now: Nanos, links: &mut impl Links) {
         let mut has_sent_batch = false;
-        for _ in 0..self.touched.len().min(ENDPOINTS_IN_A_CALL) {
-            let Some(index) = self.touched.pop_front() else { break };
+        for _ in 0..self.dirty.len().min(ENDPOINTS_IN_A_CALL) {
+            let Some(index) = self.dirty.pop_front() else { break };
             let endpoint = &mut self.endpoints[index];
-            endpoint.is_touched = false;
+            endpoint.is_dirty = false;
             // Data that can carry the ACK goes with it, unless that would jump a queue of batches.
             let has_turn = !has_sent_batch && self.ready.len() == usize::from(endpoint.is_ready);
             let is_short = endpoint.outbound.unposted() < 1024 && !endpoint.outbound.has_lost();
-            has_sent_batch |= self.serve(index, has_turn || is_short, now, outlet) > 1;
+            has_sent_batch |= self.serve(index, has_turn || is_short, now, links) > 1;
         }
         if !has_sent_batch && let Some(index) = self.ready.pop_front() {
             self.endpoints[index].is_ready = false;
-            self.serve(index, true, now, outlet);
+            self.serve(index, true, now, links);
         }
     }
 
@@ -297,12 +297,12 @@ impl<A: Application> Transport<A> {
         index: usize,
         with_data: bool,
         now: Nanos,
-        outlet: &mut impl Outlet,
+        links: &mut impl Links,
     ) -> usize {
         self.apply_deferred_ack();
         let endpoint = &mut self.endpoints[index];
-        let sent = if with_data { endpoint.send_data(now, &mut self.shared, outlet) } else { 0 };
-        let is_done = endpoint.send_control(now, &mut self.shared, outlet);
+        let sent = if with_data { endpoint.send_data(now, &mut self.shared, links) } else { 0 };
+        let is_done = endpoint.send_control(now, &mut self.shared, links);
         if endpoint.can_send_data(now) && !std::mem::replace(&mut endpoint.is_ready, true) {
             self.ready.push_back(index);
         }
@@ -313,15 +313,15 @@ impl<A: Application> Transport<A> {
             self.timers.push(Reverse((deadline, index)));
         }
         if !is_done {
-            self.touch(index);
+            self.mark_dirty(index);
         } else if endpoint.is_disposable() {
-            self.dispose(index, now, outlet);
+            self.dispose(index, now, links);
         }
         sent
     }
 
     #[cold]
-    fn dispose(&mut self, index: usize, now: Nanos, outlet: &mut impl Outlet) {
+    fn dispose(&mut self, index: usize, now: Nanos, links: &mut impl Links) {
         let endpoint = self.endpoints.remove(index);
         let key = endpoint.address.key;
         if !endpoint.has_ended() {
@@ -330,7 +330,7 @@ impl<A: Application> Transport<A> {
             return;
         }
         for path in &endpoint.paths {
-            path.route.into_iter().for_each(|route| outlet.forget(path.local.into(), route));
+            path.route.into_iter().for_each(|route| links.forget(path.local.into(), route));
         }
         self.by_key.insert(key, None);
         self.departed.push_back((key, now));
@@ -343,14 +343,14 @@ impl<A: Application> Transport<A> {
         }
     }
 
-    /// Refuses new work, sends what is queued, and then says goodbye to each peer.
+    /// Refuses new work, sends what is queued, and then sends each peer a Close.
     pub fn begin_close(&mut self) {
         self.is_closing = true;
         for (index, endpoint) in &mut self.endpoints {
-            if endpoint.life == Life::Open {
-                (endpoint.life, endpoint.is_checking) = (Life::Closing, false);
-                if !std::mem::replace(&mut endpoint.is_touched, true) {
-                    self.touched.push_back(index);
+            if endpoint.phase == Phase::Open {
+                (endpoint.phase, endpoint.is_checking) = (Phase::Closing, false);
+                if !std::mem::replace(&mut endpoint.is_dirty, true) {
+                    self.dirty.push_back(index);
                 }
             }
         }

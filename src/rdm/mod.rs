@@ -6,9 +6,9 @@
 
 mod budget;
 mod buffer;
+mod busy_poll;
 mod calls;
 mod info;
-mod linger;
 mod matching;
 mod message;
 mod name;
@@ -31,7 +31,7 @@ use std::sync::Arc;
 use libfabric_sys::*;
 use slab::Slab;
 
-use self::linger::Linger;
+use self::busy_poll::BusyPoll;
 use self::message::{MessageBody, Payload, RAISE};
 use self::name::RdmName;
 use self::peers::Housekeeping;
@@ -127,7 +127,7 @@ unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void
         was_called: Cell::new(false),
         is_broken: Cell::new(false),
         close_timeout: settings.close_timeout.as_nanos() as Nanos,
-        linger: Cell::default(),
+        busy_poll: Cell::default(),
         housekeeping: RefCell::new(Housekeeping::new(settings.peer_timeout.as_nanos() as Nanos)),
         sends: RefCell::default(),
         receives: RefCell::default(),
@@ -146,7 +146,7 @@ struct RdmEndpoint {
     was_called: Cell<bool>,
     is_broken: Cell<bool>,
     close_timeout: Nanos,
-    linger: Cell<Linger>,
+    busy_poll: Cell<BusyPoll>,
     housekeeping: RefCell<Housekeeping>,
     sends: RefCell<Sends>,
     receives: RefCell<Receives>,
@@ -241,7 +241,7 @@ impl RdmEndpoint {
                 Token::Nothing => {}
                 Token::Send(slot) => self.on_sent(slot, result.err().map(Errno::from)),
                 Token::Transfer(slot) => {
-                    self.end_piece(&mut self.transfers.borrow_mut(), slot, result.err().map(Errno::from))
+                    self.end_part(&mut self.transfers.borrow_mut(), slot, result.err().map(Errno::from))
                 }
                 Token::Fetch(slot) => self.on_fetched(slot, result.err().map(Errno::from)),
                 Token::Buffering => self.end_buffering_get(&mut self.receives.borrow_mut(), result.is_err()),
@@ -256,7 +256,7 @@ impl RdmEndpoint {
     fn use_idle_time(&self, now: Nanos) {
         let mut receives = self.receives.borrow_mut();
         if !receives.blocked.is_empty() && !receives.is_fetching() {
-            receives.blocked.answer(now, |peer, amount| self.send_word(peer, RAISE, amount as u64));
+            receives.blocked.answer(now, |peer, amount| self.send_control(peer, RAISE, amount as u64));
         }
         if receives.buffering.has_work() && !receives.is_fetching() {
             self.buffer_offer(&mut receives, now);
@@ -288,15 +288,15 @@ impl ProgressSource for RdmEndpoint {
         if !self.is_enabled() || (is_draining && !was_called) {
             return;
         }
-        let linger = Some(self.linger.take()).filter(|_| !was_called).unwrap_or_default();
+        let busy_poll = Some(self.busy_poll.take()).filter(|_| !was_called).unwrap_or_default();
         let has_transfers = self.sends.borrow().has_unfinished()
             || self.receives.borrow().is_fetching()
             || !self.transfers.borrow().is_empty();
         let poll = |_| self.engine.progress(|upcall| self.on_upcall(upcall));
-        match (0..linger.polls(has_transfers, clock)).map(poll).find(|upcalls| !matches!(upcalls, Ok(0))) {
+        match (0..busy_poll.polls(has_transfers, clock)).map(poll).find(|upcalls| !matches!(upcalls, Ok(0))) {
             None => {
                 let now = clock();
-                self.linger.set(linger.after_empty_read(now));
+                self.busy_poll.set(busy_poll.after_empty_read(now));
                 self.use_idle_time(now);
             }
             Some(Err(error)) if !self.is_broken.replace(true) => self.fail_completed_sends(error.into()),

@@ -48,7 +48,7 @@ impl RdmEndpoint {
         housekeeping.next_at = now + housekeeping.interval;
         // The engine gives up only on a peer that has something to acknowledge, and it knows nothing of receipts.
         let awaited: FxHashSet<_> = self.sends.borrow().peers().collect();
-        awaited.intersection(&housekeeping.awaited).for_each(|&peer| self.send_word(peer, ASK, 0));
+        awaited.intersection(&housekeeping.awaited).for_each(|&peer| self.send_control(peer, ASK, 0));
         housekeeping.awaited = awaited;
         self.forget_unused(&mut housekeeping.leaving);
     }

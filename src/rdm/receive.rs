@@ -262,7 +262,7 @@ impl RdmEndpoint {
     }
 
     fn confirm(&self, peer: Peer, amount: usize) {
-        self.send_word(peer, WINDOW_UPDATE, amount as u64);
+        self.send_control(peer, WINDOW_UPDATE, amount as u64);
     }
 
     fn peek(&self, receives: &mut Receives, selector: Selector, report: Report, probe: u64) -> Result {

@@ -92,11 +92,11 @@ impl RdmEndpoint {
                 (error, done) = (error.or(started.err()), done + len);
             }
         }
-        self.end_piece(transfers, slot, error);
+        self.end_part(transfers, slot, error);
         Ok(())
     }
 
-    pub(super) fn end_piece(&self, transfers: &mut slab::Slab<Transfer>, slot: usize, error: Option<Errno>) {
+    pub(super) fn end_part(&self, transfers: &mut slab::Slab<Transfer>, slot: usize, error: Option<Errno>) {
         let transfer = &mut transfers[slot];
         (transfer.pieces_left, transfer.error) = (transfer.pieces_left - 1, transfer.error.or(error));
         if transfer.pieces_left > 0 {

@@ -137,7 +137,7 @@ impl RdmEndpoint {
             let window = windows.of(peer, || av.peer_count());
             // Before a message and never after the last, or the peer could close with the ask on its way.
             if window.should_ask() {
-                self.send_word(peer, ASK, window.ask(av.peer_count()) as u64);
+                self.send_control(peer, ASK, window.ask(av.peer_count()) as u64);
             }
             window.has_room()
         };
@@ -154,7 +154,7 @@ impl RdmEndpoint {
             let window = windows.of(peer, || av.peer_count());
             let protocol = window.protocol_when_full(len, is_mutual, now);
             if protocol == SendProtocol::Refused && window.report_blocked(now) {
-                self.send_word(peer, BLOCKED, 0);
+                self.send_control(peer, BLOCKED, 0);
             }
             protocol
         } else {
@@ -332,7 +332,7 @@ impl RdmEndpoint {
         self.engine.send(peer, kind, &unsafe { spans(words, &[]) }, urgency, Token::Nothing).map(drop)
     }
 
-    pub(super) fn send_word(&self, peer: Peer, kind: u8, word: u64) {
+    pub(super) fn send_control(&self, peer: Peer, kind: u8, word: u64) {
         // A peer that has ended needs none.
         let _ = self.send_words(peer, kind, &word.to_le_bytes(), Urgency::Normal);
     }
@@ -340,7 +340,7 @@ impl RdmEndpoint {
     #[inline]
     pub(super) fn send_receipt(&self, peer: Peer, number: Option<u64>) {
         if let Some(number) = number {
-            self.send_word(peer, RECEIPT, number);
+            self.send_control(peer, RECEIPT, number);
         }
     }
 

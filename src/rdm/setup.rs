@@ -61,7 +61,7 @@ fn inherited_interfaces() -> std::result::Result<Option<String>, Error> {
     let is_open = settings.if_include.is_empty() && settings.if_exclude.is_empty();
     let has_ip_rails = || {
         open_provider(&settings.provider)
-            .is_ok_and(|found| found.offers().iter().any(|offer| offer.ip.is_some()))
+            .is_ok_and(|found| found.specs().iter().any(|spec| spec.ip.is_some()))
     };
     let chosen = std::env::var("FI_TCP_IFACE").ok();
     let Some(chosen) = chosen.filter(|name| is_open && !name.is_empty() && has_ip_rails()) else {

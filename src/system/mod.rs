@@ -18,7 +18,7 @@ use std::time::Duration;
 pub use self::linux::{Linux, clock};
 pub use self::logger::print_line;
 pub use self::report::RailReport;
-pub use self::setup::{open_provider, select as select_offers};
+pub use self::setup::{open_provider, select as select_rails};
 pub use self::span::Span;
 use self::thread::{Sleeper, Thread};
 use crate::engine::{Engine, Error, Settings, Upcall};

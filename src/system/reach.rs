@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::fabric::Offer;
+use crate::fabric::RailSpec;
 
 /// How container and machine managers name the ports that lead to their guests.
 const GUEST_PORTS: [&str; 3] = ["veth", "vnet", "tap"];
@@ -38,8 +38,8 @@ impl Survey {
         Survey { devices: "/sys/class/net".into(), routed }
     }
 
-    pub fn reach(&self, offer: &Offer) -> Reach {
-        if offer.ip.is_some_and(|ip| ip.is_loopback()) { Reach::Loopback } else { self.of(&offer.interface) }
+    pub fn reach(&self, spec: &RailSpec) -> Reach {
+        if spec.ip.is_some_and(|ip| ip.is_loopback()) { Reach::Loopback } else { self.of(&spec.interface) }
     }
 
     fn of(&self, interface: &str) -> Reach {

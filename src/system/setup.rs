@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use super::Identity;
 use super::reach::{Reach, Survey};
 use crate::engine::{Error, Settings};
-use crate::fabric::{self, FabricLink, LinkOptions, Offer, Provider};
+use crate::fabric::{self, FabricLink, LinkOptions, Provider, RailSpec};
 use crate::link::{Link, RailName};
 use crate::protocol::{LARGEST_PACKET, SMALLEST_PACKET};
 use crate::wire::{Address, MAX_LABEL, MAX_RAIL_NAME, MAX_RAILS, RailAddress};
@@ -21,42 +21,45 @@ pub struct OpenRail {
     pub link: FabricLink,
 }
 
-fn list(offers: &[Offer]) -> String {
-    let describe = |offer: &Offer| match offer.ip {
-        Some(ip) => format!("{} ({ip})", offer.interface),
-        None => offer.interface.clone(),
+fn list(specs: &[RailSpec]) -> String {
+    let describe = |spec: &RailSpec| match spec.ip {
+        Some(ip) => format!("{} ({ip})", spec.interface),
+        None => spec.interface.clone(),
     };
-    if offers.is_empty() { "none".into() } else { offers.iter().map(describe).collect::<Vec<_>>().join(", ") }
+    if specs.is_empty() { "none".into() } else { specs.iter().map(describe).collect::<Vec<_>>().join(", ") }
 }
 
 /// Only the first few may find room, so those that are likeliest to reach another host come first.
 /// Among equals, every interface gets one address of each family before any gets two.
-fn rank<'a>(offers: impl Iterator<Item = &'a Offer>, reach: impl Fn(&Offer) -> Reach) -> Vec<&'a Offer> {
+fn rank<'a>(
+    specs: impl Iterator<Item = &'a RailSpec>,
+    reach: impl Fn(&RailSpec) -> Reach,
+) -> Vec<&'a RailSpec> {
     let mut seen = FxHashSet::default();
-    let keyed = offers.map(|offer| {
-        let (reach, is_ipv6) = (reach(offer), offer.ip.is_some_and(|ip| ip.is_ipv6()));
-        let repeats = !seen.insert((&offer.interface, is_ipv6));
-        ((reach.max(Reach::Virtual), repeats, is_ipv6, reach), offer)
+    let keyed = specs.map(|spec| {
+        let (reach, is_ipv6) = (reach(spec), spec.ip.is_some_and(|ip| ip.is_ipv6()));
+        let repeats = !seen.insert((&spec.interface, is_ipv6));
+        ((reach.max(Reach::Virtual), repeats, is_ipv6, reach), spec)
     });
     let mut keyed: Vec<_> = keyed.collect();
     keyed.sort_by_key(|(key, _)| *key);
-    let mut ranked: Vec<_> = keyed.into_iter().map(|(_, offer)| offer).collect();
-    let is_loopback = |offer: &Offer| offer.ip.is_some_and(|ip| ip.is_loopback());
+    let mut ranked: Vec<_> = keyed.into_iter().map(|(_, spec)| spec).collect();
+    let is_loopback = |spec: &RailSpec| spec.ip.is_some_and(|ip| ip.is_loopback());
     ranked.dedup_by(|a, b| is_loopback(a) && is_loopback(b));
     ranked
 }
 
-/// The offers that the settings allow, best first.
-pub fn select<'a>(offers: &'a [Offer], settings: &Settings) -> Result<Vec<&'a Offer>, Error> {
+/// The rails that the settings allow, best first.
+pub fn select<'a>(specs: &'a [RailSpec], settings: &Settings) -> Result<Vec<&'a RailSpec>, Error> {
     let survey = Survey::take();
     let (include, exclude) = (&settings.if_include, &settings.if_exclude);
-    let is_allowed = |offer: &&Offer| {
-        (include.is_empty() || include.matches(&offer.interface, offer.ip))
-            && !exclude.matches(&offer.interface, offer.ip)
-            && offer.max_datagram >= SMALLEST_PACKET.into()
+    let is_allowed = |spec: &&RailSpec| {
+        (include.is_empty() || include.matches(&spec.interface, spec.ip))
+            && !exclude.matches(&spec.interface, spec.ip)
+            && spec.max_datagram >= SMALLEST_PACKET.into()
     };
-    let ranked = rank(offers.iter().filter(is_allowed), |offer| survey.reach(offer));
-    let found = || format!("provider {} has these interfaces: {}", settings.provider, list(offers));
+    let ranked = rank(specs.iter().filter(is_allowed), |spec| survey.reach(spec));
+    let found = || format!("provider {} has these interfaces: {}", settings.provider, list(specs));
     match ranked.len() {
         0 if !include.is_empty() => {
             Err(Error::Setting(format!("if_include = {include} matches nothing; {}", found())))
@@ -75,14 +78,14 @@ pub fn open_provider(name: &str) -> Result<Provider, fabric::Error> {
     let own = unsafe { Provider::from_entry(OWN_PROVIDER, crate::udp::PROVIDER) };
     match &*name.trim().to_lowercase() {
         OWN_PROVIDER => own,
-        other => Provider::load(other, own.as_ref().map_or(&[], Provider::offers)),
+        other => Provider::load(other, own.as_ref().map_or(&[], Provider::specs)),
     }
 }
 
 /// The outer error is the user's to mend. The inner one says only that this address will not do.
-fn open_link(offer: &Offer, settings: &Settings) -> Result<Result<FabricLink, fabric::Error>, Error> {
+fn open_link(spec: &RailSpec, settings: &Settings) -> Result<Result<FabricLink, fabric::Error>, Error> {
     let Settings { socket_buffer, ecn, .. } = *settings;
-    let open = |port| FabricLink::open(offer, &LinkOptions { port, socket_buffer, ecn });
+    let open = |port| FabricLink::open(spec, &LinkOptions { port, socket_buffer, ecn });
     let Some(ports) = settings.port_range.clone() else { return Ok(open(0)) };
     let range = format!("port_range = {}-{}", ports.start(), ports.end());
     for port in ports {
@@ -95,7 +98,7 @@ fn open_link(offer: &Offer, settings: &Settings) -> Result<Result<FabricLink, fa
             }
         }
     }
-    let interface = list(std::slice::from_ref(offer));
+    let interface = list(std::slice::from_ref(spec));
     Err(Error::Setting(format!(
         "{range} is used up on {interface}: it needs a free port for each process on the host"
     )))
@@ -111,34 +114,34 @@ pub fn open_rails(settings: &Settings, label: &str) -> Result<Vec<OpenRail>, Err
         }
     })?;
     let (mut rails, mut refusal) = (Vec::new(), None);
-    let mut offers = select(provider.offers(), settings)?.into_iter();
+    let mut specs = select(provider.specs(), settings)?.into_iter();
     while rails.len() < MAX_RAILS
-        && let Some(offer) = offers.next()
+        && let Some(spec) = specs.next()
     {
-        match open_link(offer, settings)? {
+        match open_link(spec, settings)? {
             Ok(link) if matches!(link.name(), RailName::Opaque(name) if name.len() > MAX_RAIL_NAME) => {
                 refusal = Some(format!("the provider's addresses are over {MAX_RAIL_NAME} bytes"));
             }
-            Ok(link) => rails.push(OpenRail { interface: offer.interface.clone(), link }),
+            Ok(link) => rails.push(OpenRail { interface: spec.interface.clone(), link }),
             // An address can be listed and yet unusable, as IPv6 ones are just after an interface comes up.
             Err(error) => {
-                log::info!("{label}: not using {}: {error}", list(std::slice::from_ref(offer)));
+                log::info!("{label}: not using {}: {error}", list(std::slice::from_ref(spec)));
                 refusal = Some(error.to_string());
             }
         }
     }
-    report_left_out(offers.as_slice(), &rails, label);
+    report_left_out(specs.as_slice(), &rails, label);
     refusal.filter(|_| rails.is_empty()).map_or(Ok(rails), |why| Err(Error::System(why)))
 }
 
 /// Warns only if a whole interface is lost that could reach other hosts.
-fn report_left_out(offers: &[&Offer], rails: &[OpenRail], label: &str) {
-    if offers.is_empty() {
+fn report_left_out(specs: &[&RailSpec], rails: &[OpenRail], label: &str) {
+    if specs.is_empty() {
         return;
     }
     let survey = Survey::take();
-    let (missed, spare): (Vec<_>, Vec<_>) = offers.iter().copied().cloned().partition(|offer| {
-        survey.reach(offer) <= Reach::Virtual && rails.iter().all(|rail| rail.interface != offer.interface)
+    let (missed, spare): (Vec<_>, Vec<_>) = specs.iter().copied().cloned().partition(|spec| {
+        survey.reach(spec) <= Reach::Virtual && rails.iter().all(|rail| rail.interface != spec.interface)
     });
     let limit = format!("{label}: using only the first {MAX_RAILS} addresses of this host");
     if missed.is_empty() {
@@ -170,7 +173,7 @@ pub fn address(rails: &[OpenRail], label: String, rank: u32, settings: &Settings
     // Neither 0 nor all ones, which callers like to keep for "no peer" and "any peer".
     let key = random.clamp(1, u64::MAX - 1);
     let describe = |OpenRail { interface, link }: &OpenRail| RailAddress {
-        link: rails.iter().take_while(|other| other.interface != *interface).count() as u8,
+        interface: rails.iter().take_while(|other| other.interface != *interface).count() as u8,
         max_datagram: link.capabilities().max_datagram.min(LARGEST_PACKET.into()) as u16,
         name: link.name(),
     };

@@ -29,7 +29,7 @@ pub struct Address {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RailAddress {
     /// Equal for rails on the same interface.
-    pub link: u8,
+    pub interface: u8,
     pub max_datagram: u16,
     pub name: RailName,
 }
@@ -48,7 +48,7 @@ impl Address {
         put_counted(&mut out, self.label.as_bytes());
         out.put_u8(self.rails.len() as u8);
         for rail in &self.rails {
-            out.put_u8(rail.link);
+            out.put_u8(rail.interface);
             out.put_u16_le(rail.max_datagram);
             match &rail.name {
                 RailName::Socket(socket) => {
@@ -92,14 +92,14 @@ impl Address {
         }
         let mut rails = Vec::with_capacity(count);
         for _ in 0..count {
-            let (link, max_datagram) = (input.try_get_u8()?, input.try_get_u16_le()?);
+            let (interface, max_datagram) = (input.try_get_u8()?, input.try_get_u16_le()?);
             let name = match input.try_get_u8()? {
                 4 => RailName::Socket((input.try_get_u32()?.to_be_bytes(), input.try_get_u16_le()?).into()),
                 6 => RailName::Socket((input.try_get_u128()?.to_be_bytes(), input.try_get_u16_le()?).into()),
                 0 => RailName::Opaque(get_counted(input, MAX_RAIL_NAME)?.into()),
                 _ => return Err(Error::Malformed),
             };
-            rails.push(RailAddress { link, max_datagram, name });
+            rails.push(RailAddress { interface, max_datagram, name });
         }
         Ok(Address { key, host, rank, checksum, label, rails })
     }

@@ -10,7 +10,7 @@ mod packet;
 pub use ack::{Ack, MAX_ACK_RANGES};
 pub use address::{Address, MAX_LABEL, MAX_RAIL_NAME, MAX_RAILS, RailAddress};
 pub use frame::{Atomic, Frame, MAX_FRAME_HEADER, Refusal};
-pub use packet::{Head, Header, Kind, Packet, pair_key, sender_key};
+pub use packet::{HeadWriter, Header, Kind, Packet, pair_key, sender_key};
 
 pub use crate::link::RailName;
 

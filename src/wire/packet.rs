@@ -131,19 +131,19 @@ fn checksum(header: &[u8], rest: &[u8], body: &[&[u8]]) -> u32 {
 
 /// Builds all of a packet that precedes its body. The ACK goes in first, because its size decides
 /// how much body fits, and that decides the header.
-pub struct Head {
+pub struct HeadWriter {
     bytes: [u8; HEADER_LEN + CHECKSUM_LEN + Ack::MAX_LEN],
     len: usize,
     flags: u8,
 }
 
-impl Default for Head {
+impl Default for HeadWriter {
     fn default() -> Self {
-        Head { bytes: [0; HEADER_LEN + CHECKSUM_LEN + Ack::MAX_LEN], len: HEADER_LEN, flags: 0 }
+        HeadWriter { bytes: [0; HEADER_LEN + CHECKSUM_LEN + Ack::MAX_LEN], len: HEADER_LEN, flags: 0 }
     }
 }
 
-impl Head {
+impl HeadWriter {
     /// Starts the next packet.
     #[inline]
     pub fn begin(&mut self, checksummed: bool) {

@@ -56,8 +56,8 @@ fn rail() -> impl Strategy<Value = RailAddress> {
         any::<([u8; 16], u16)>().prop_map(|socket| RailName::Socket(socket.into())),
         vec(any::<u8>(), 0..=MAX_RAIL_NAME).prop_map(|name| RailName::Opaque(name.into())),
     ];
-    (any::<(u8, u16)>(), name).prop_map(|((link, max_datagram), name)| RailAddress {
-        link,
+    (any::<(u8, u16)>(), name).prop_map(|((interface, max_datagram), name)| RailAddress {
+        interface,
         max_datagram,
         name,
     })
@@ -81,7 +81,7 @@ fn datagram(
     ranges: &[(u64, u64)],
     body: &[u8],
 ) -> Vec<u8> {
-    let mut head = Head::default();
+    let mut head = HeadWriter::default();
     head.begin(checksummed);
     if let Some(ack) = ack {
         head.add_ack(ack, ranges.iter().copied());

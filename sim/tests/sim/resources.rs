@@ -2,7 +2,7 @@
 
 use seqlane::protocol::time::{MICROSECOND, MILLISECOND, SECOND};
 use seqlane::protocol::{Access, Failure, MOST_UNREAD, WINDOW};
-use seqlane::wire::{Head, Header, Kind, Refusal, pair_key};
+use seqlane::wire::{HeadWriter, Header, Kind, Refusal, pair_key};
 use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, Operation, World};
 
 use crate::{KIB, MIB, finish, star, transfer};
@@ -168,7 +168,7 @@ fn strays_are_counted_and_allocate_nothing() {
     for kind in [Kind::Segment, Kind::Ack, Kind::Padding, Kind::Hello, Kind::Close] {
         let header =
             Header { kind, rail: 0, ack_now: true, backlog: false, behind: 0, number: 1, key, offset: 0 };
-        let stray = [Head::default().finish(&header, &[&address]), &address].concat();
+        let stray = [HeadWriter::default().finish(&header, &[&address]), &address].concat();
         strays.extend((0..=stray.len()).map(|len| stray[..len].to_vec()));
         strays.push([&[stray[0] ^ 0x30], &stray[1..]].concat());
     }

@@ -181,18 +181,18 @@ fn a_send_that_the_kernel_refuses_drops_only_its_datagrams() {
 }
 
 #[test]
-fn offers_follow_the_interfaces() {
+fn specs_follow_the_interfaces() {
     in_namespace(|| {
         configure("ip link add up0 mtu 9000 type veth peer name down0; ip link set up0 up");
         configure("ip addr add 192.0.2.1/24 dev up0 label up0:a; ip addr add 192.0.2.2/24 dev down0");
         configure("ip addr add fe80::1/64 dev up0 nodad; ip addr add 2001:db8::1/64 dev up0 nodad");
         let [own, udp] = socket_providers();
         let describe =
-            |offer: &Offer| format!("{} {} {}", offer.interface, offer.ip.unwrap(), offer.max_datagram);
+            |spec: &RailSpec| format!("{} {} {}", spec.interface, spec.ip.unwrap(), spec.max_datagram);
         let expected = ["up0 192.0.2.1 8972", "up0 2001:db8::1 8952", "lo 127.0.0.1 65507", "lo ::1 65488"];
-        assert_eq!(own.offers().iter().map(describe).collect::<Vec<_>>(), expected);
-        assert!(udp.offers().iter().any(|offer| describe(offer) == "lo 127.0.0.1 1472"));
-        assert!(udp.offers().iter().all(|offer| own.offers().iter().any(|own| own.ip == offer.ip)));
+        assert_eq!(own.specs().iter().map(describe).collect::<Vec<_>>(), expected);
+        assert!(udp.specs().iter().any(|spec| describe(spec) == "lo 127.0.0.1 1472"));
+        assert!(udp.specs().iter().all(|spec| own.specs().iter().any(|own| own.ip == spec.ip)));
     });
 }
 

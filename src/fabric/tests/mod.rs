@@ -61,11 +61,11 @@ impl Pair {
     }
 }
 
-/// Opens a rail on `ip`, or on the one offer of a provider that has no IP addresses.
+/// Opens a rail on `ip`, or on the one spec of a provider that has no IP addresses.
 fn open(provider: &Provider, ip: IpAddr, port: u16) -> Result<FabricLink, Error> {
-    let offer = provider.offers().iter().find(|offer| offer.ip.is_none_or(|offered| offered == ip));
+    let spec = provider.specs().iter().find(|spec| spec.ip.is_none_or(|offered| offered == ip));
     let options = LinkOptions { port, socket_buffer: 208 << 10, ecn: false };
-    FabricLink::open(offer.expect("the address is offered"), &options)
+    FabricLink::open(spec.expect("the address is offered"), &options)
 }
 
 impl FabricLink {

@@ -9,8 +9,8 @@ use super::*;
 
 fn open_with_ecn(ip: IpAddr) -> FabricLink {
     let provider = open_provider("seqlane").unwrap();
-    let offer = provider.offers().iter().find(|offer| offer.ip == Some(ip)).unwrap();
-    FabricLink::open(offer, &LinkOptions { ecn: true, ..LinkOptions::default() }).unwrap()
+    let spec = provider.specs().iter().find(|spec| spec.ip == Some(ip)).unwrap();
+    FabricLink::open(spec, &LinkOptions { ecn: true, ..LinkOptions::default() }).unwrap()
 }
 
 fn pair() -> Pair {
@@ -155,9 +155,9 @@ fn merged_reads_come_whole_with_metadata_or_without() {
 #[test]
 fn the_receive_buffer_is_what_the_kernel_granted() {
     let provider = open_provider("seqlane").unwrap();
-    let offer = provider.offers().iter().find(|offer| offer.ip == Some(LOOPBACK)).unwrap();
+    let spec = provider.specs().iter().find(|spec| spec.ip == Some(LOOPBACK)).unwrap();
     let granted = |socket_buffer| {
-        let rail = FabricLink::open(offer, &LinkOptions { socket_buffer, ..LinkOptions::default() }).unwrap();
+        let rail = FabricLink::open(spec, &LinkOptions { socket_buffer, ..LinkOptions::default() }).unwrap();
         assert_eq!(rail.receive_buffer(), socket_of(&rail).recv_buffer_size().unwrap());
         rail.receive_buffer()
     };

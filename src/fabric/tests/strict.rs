@@ -81,7 +81,7 @@ struct Operation {
 }
 
 #[derive(Default)]
-struct Endpoint {
+struct StrictEndpoint {
     /// The address vector and the two queues.
     bound: HashMap<u64, usize>,
     enabled: bool,
@@ -102,7 +102,7 @@ struct World {
     /// Objects are known by their addresses.
     parents: HashMap<usize, usize>,
     regions: HashMap<usize, (Range<usize>, u64)>,
-    endpoints: HashMap<usize, Endpoint>,
+    endpoints: HashMap<usize, StrictEndpoint>,
     memory: Vec<Box<dyn std::any::Any>>,
 }
 
@@ -124,7 +124,7 @@ impl World {
         fid { ops: self.keep(ops), ..Default::default() }
     }
 
-    fn endpoint<T>(&mut self, ep: *mut T) -> &mut Endpoint {
+    fn endpoint<T>(&mut self, ep: *mut T) -> &mut StrictEndpoint {
         self.endpoints.get_mut(&ep.addr()).unwrap()
     }
 
@@ -305,7 +305,7 @@ unsafe extern "C" fn open_ep(
     // SAFETY: see the module's comment.
     unsafe {
         create("fi_endpoint", domain, out, make);
-        step("fi_endpoint", |world| drop(world.endpoints.insert((*out).addr(), Endpoint::default())))
+        step("fi_endpoint", |world| drop(world.endpoints.insert((*out).addr(), StrictEndpoint::default())))
     }
 }
 

@@ -1,8 +1,8 @@
-//! Moving both of a peer's streams to a carrier of the host's, once packets no longer pass.
+//! Moving both of a peer's streams to a carrier of the application's, once packets no longer pass.
 
 use bytes::{Buf, BufMut};
 
-use super::{Endpoint, Life};
+use super::{Endpoint, Phase};
 use crate::protocol::application::{Application, Event, Failure, Peer};
 use crate::protocol::assembler::Effects;
 use crate::protocol::shared::Shared;
@@ -14,7 +14,7 @@ use crate::protocol::transport::Transport;
 const PIECE_HEADER: usize = 3 * size_of::<u64>();
 const LARGEST_PIECE: usize = 32 << 10;
 const REPORT_AFTER: Nanos = SECOND;
-/// This much of the timeout passes only while the host takes its reports.
+/// This much of the timeout passes only while the application takes its reports.
 const LAST_CHANCE: Nanos = 3 * SECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,14 +32,14 @@ pub enum HandoverError {
 }
 
 impl<A: Application> Endpoint<A> {
-    /// Queues a report of a long silence. Returns true if the count must wait for the host to take
+    /// Queues a report of a long silence. Returns true if the count must wait for the application to take
     /// one, because giving up would lose what it may yet hand over.
-    pub(super) fn awaits_host(&mut self, wait: Wait, now: Nanos, shared: &mut Shared<A>) -> bool {
+    pub(super) fn awaits_application(&mut self, wait: Wait, now: Nanos, shared: &mut Shared<A>) -> bool {
         let length = self.silence.length();
         let Some(silent) = shared.silent.as_mut().filter(|_| length >= REPORT_AFTER) else { return false };
         let is_untaken = !silent.insert(self.peer());
         let is_late = shared.config.peer_timeout.is_some_and(|timeout| length + LAST_CHANCE >= timeout);
-        is_untaken && is_late && wait == Wait::Answer && self.life == Life::Open && self.silence.skip(now)
+        is_untaken && is_late && wait == Wait::Answer && self.phase == Phase::Open && self.silence.skip(now)
     }
 
     /// There is always one, so that the peer learns of the move.
@@ -68,7 +68,7 @@ impl<A: Application> Endpoint<A> {
         let inbound = (std::mem::take(&mut self.reorder), std::mem::take(&mut self.assembler));
         self.end(Failure::Cancelled, shared);
         (self.reorder, self.assembler) = inbound;
-        self.life = Life::Ended(Failure::Unreachable);
+        self.phase = Phase::Ended(Failure::Unreachable);
     }
 
     fn take_piece(&mut self, mut piece: &[u8], shared: &mut Shared<A>) -> Result<(), HandoverError> {
@@ -90,7 +90,7 @@ impl<A: Application> Endpoint<A> {
         let result = result.and_then(|()| self.unpack_all(shared));
         if let Err(failure) = result {
             shared.unread -= self.assembler.release(u64::MAX);
-            (self.life, self.is_handed_over) = (Life::Ended(failure), false);
+            (self.phase, self.is_handed_over) = (Phase::Ended(failure), false);
             (self.reorder, self.assembler) = Default::default();
         }
         Ok(result?)
@@ -129,7 +129,7 @@ impl<A: Application> Transport<A> {
     pub fn hand_over(&mut self, peer: Peer, is_carried: bool) -> Result<Vec<Vec<u8>>, HandoverError> {
         self.apply_deferred_ack();
         let index = self.find_open(peer)?;
-        self.touch(index);
+        self.mark_dirty(index);
         let (endpoint, shared) = (&mut self.endpoints[index], &mut self.shared);
         if is_carried && !endpoint.pending.requests.is_empty() {
             return Err(HandoverError::PendingRequests);
@@ -153,9 +153,9 @@ impl<A: Application> Transport<A> {
     pub fn take_piece(&mut self, peer: Peer, piece: &[u8]) -> Result<(), HandoverError> {
         let index = self.find(peer)?;
         let endpoint = &mut self.endpoints[index];
-        match endpoint.life {
+        match endpoint.phase {
             _ if endpoint.is_handed_over => endpoint.take_piece(piece, &mut self.shared),
-            Life::Ended(failure) => Err(failure.into()),
+            Phase::Ended(failure) => Err(failure.into()),
             _ => Err(HandoverError::NotHandedOver),
         }
     }

@@ -25,16 +25,16 @@ pub use receive::DeferredAck;
 pub use transmit::BATCH_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Life {
+pub enum Phase {
     Open,
-    /// Sending what is left, then a goodbye.
+    /// Sending what is left, then a Close.
     Closing,
     Ended(Failure),
 }
 
 pub struct Endpoint<A: Application> {
     pub address: Address,
-    pub life: Life,
+    pub phase: Phase,
     /// The application has let go of the peer. The streams live on, as the peer may not have.
     pub removed: bool,
     /// We have asked whether the peer is still there.
@@ -42,7 +42,7 @@ pub struct Endpoint<A: Application> {
     pub outbound: Outbound<A::Memory>,
     pub pending: Pending<A>,
     pub paths: Vec<Path>,
-    pub is_touched: bool,
+    pub is_dirty: bool,
     pub is_ready: bool,
     /// The times of this endpoint's entries among the timers, latest first. A distant one, such as a
     /// keep-alive's, serves again after each nearer one has fired, so they do not pile up.
@@ -51,45 +51,45 @@ pub struct Endpoint<A: Application> {
     assembler: Assembler,
     has_begun_search: bool,
     has_tried_fallbacks: bool,
-    has_said_goodbye: bool,
-    /// It has ended, but the peer's stream goes on in pieces that the host brings.
+    has_sent_close: bool,
+    /// It has ended, but the peer's stream goes on in pieces that the application brings.
     is_handed_over: bool,
     silence: Silence,
     heard_at: Nanos,
     /// Where the peer's stream last had nothing behind it.
-    dry_at: u64,
+    backlog_ended_at: u64,
     /// Since when the peer's window has been shut; `NEVER` while it is open.
     blocked_since: Nanos,
     has_warned_of_block: bool,
     /// When to give back spare capacity.
-    tidy_at: Nanos,
+    shrink_at: Nanos,
 }
 
 impl<A: Application> Endpoint<A> {
     pub fn new(address: Address) -> Self {
         Endpoint {
             address,
-            life: Life::Open,
+            phase: Phase::Open,
             removed: false,
             is_checking: false,
             outbound: Outbound::default(),
             pending: Pending::default(),
             paths: Vec::new(),
-            is_touched: false,
+            is_dirty: false,
             is_ready: false,
             armed_at: SmallVec::new(),
             reorder: Reorder::default(),
             assembler: Assembler::default(),
             has_begun_search: false,
             has_tried_fallbacks: false,
-            has_said_goodbye: false,
+            has_sent_close: false,
             is_handed_over: false,
             silence: Silence::default(),
             heard_at: 0,
-            dry_at: 0,
+            backlog_ended_at: 0,
             blocked_since: NEVER,
             has_warned_of_block: false,
-            tidy_at: NEVER,
+            shrink_at: NEVER,
         }
     }
 
@@ -98,13 +98,13 @@ impl<A: Application> Endpoint<A> {
     }
 
     pub fn has_ended(&self) -> bool {
-        matches!(self.life, Life::Ended(_))
+        matches!(self.phase, Phase::Ended(_))
     }
 
     /// Nobody needs this state any more: the peer is removed, and has ended or was never talked to.
     #[inline]
     pub fn is_disposable(&self) -> bool {
-        self.removed && (self.has_ended() || self.paths.is_empty()) && !self.is_touched && !self.is_ready
+        self.removed && (self.has_ended() || self.paths.is_empty()) && !self.is_dirty && !self.is_ready
     }
 
     /// Packets have passed both ways, on some path and at some time.
@@ -117,8 +117,8 @@ impl<A: Application> Endpoint<A> {
         self.outbound.acked() == self.outbound.end() && self.pending.requests.is_empty()
     }
 
-    fn is_saying_goodbye(&self) -> bool {
-        self.life == Life::Closing && self.is_drained()
+    fn is_sending_close(&self) -> bool {
+        self.phase == Phase::Closing && self.is_drained()
     }
 
     #[inline]
@@ -137,7 +137,7 @@ impl<A: Application> Endpoint<A> {
         let reopens = self.reorder.should_reopen(shared.full_window(), self.assembler.undelivered())
             && !self.has_ended();
         if reopens {
-            self.paths.iter_mut().for_each(|path| path.receipts.ack_at_once());
+            self.paths.iter_mut().for_each(|path| path.acks.ack_at_once());
         }
         reopens || resumes
     }
@@ -159,15 +159,15 @@ impl<A: Application> Endpoint<A> {
         let lost_something = !self.is_drained();
         if failure != Failure::Cancelled && (lost_something || !self.removed) {
             let report = self.explain(failure, shared);
-            // Hosts take a peer's close for good news, and a send without a completion cannot fail.
+            // Applications take a peer's close for good news, and a send without a completion cannot fail.
             if lost_something && failure == Failure::PeerClosed {
                 shared.warnings.push(report.clone());
             }
             shared.events.push_back(Event::PeerEnded { peer: self.peer(), failure, report: report.into() });
         }
-        shared.abandoned_data |= lost_something && self.life == Life::Closing;
+        shared.abandoned_data |= lost_something && self.phase == Phase::Closing;
         shared.live_endpoints -= 1;
-        self.life = Life::Ended(failure);
+        self.phase = Phase::Ended(failure);
         self.pending.fail_all(failure, &mut shared.events);
         shared.unread -= self.assembler.release(u64::MAX);
         (self.outbound, self.reorder, self.assembler) = Default::default();
@@ -176,18 +176,18 @@ impl<A: Application> Endpoint<A> {
             (path.probe_due, path.chosen) = (false, false);
             shared.rails[usize::from(path.local)].credits.forget(&mut path.claim);
         }
-        self.tidy();
+        self.shrink();
     }
 
-    fn tidy(&mut self) {
-        self.tidy_at = NEVER;
+    fn shrink(&mut self) {
+        self.shrink_at = NEVER;
         self.armed_at.shrink_to_fit();
         self.outbound.shrink();
         self.pending.shrink();
         self.reorder.shrink();
         for path in &mut self.paths {
             path.hotel.shrink();
-            path.receipts.shrink();
+            path.acks.shrink();
         }
     }
 }

@@ -85,7 +85,7 @@ impl<A: Application> Endpoint<A> {
         };
         let open = self.paths.iter().enumerate().filter(is_usable);
         // A short message goes the way that the peer was last heard: that way works, and an ACK is owed there.
-        let is_short = |path: &Path| self.outbound.unposted() < path.sizing.size().into();
+        let is_short = |path: &Path| self.outbound.unposted() < path.mtu.size().into();
         let cost = |path: &Path| {
             (path.probes > 1, Reverse(if is_short(path) { path.heard_at() } else { 0 }), path.load())
         };
@@ -95,7 +95,7 @@ impl<A: Application> Endpoint<A> {
     /// A sliver of window is left to grow, since a batch costs little more than one packet.
     fn is_open(&self, path: &Path, now: Nanos) -> bool {
         let allowance = path.allowance(now) as u64;
-        let bytes = allowance * u64::from(path.sizing.size());
+        let bytes = allowance * u64::from(path.mtu.size());
         let worthwhile =
             self.outbound.sendable().min(u64::from(path.window() / 8)).min(super::BATCH_BYTES as u64);
         allowance > 0 && (bytes >= worthwhile || path.hotel.is_empty() || self.outbound.has_lost())
@@ -117,7 +117,7 @@ impl<A: Application> Endpoint<A> {
     #[inline]
     fn has_allowance_for(&self, len: u64, now: Nanos) -> bool {
         // Half of each packet is allowed for headers, which is more than they ever take.
-        let fits = |path: &Path| path.allowance(now) as u64 * u64::from(path.sizing.size() / 2) > len;
+        let fits = |path: &Path| path.allowance(now) as u64 * u64::from(path.mtu.size() / 2) > len;
         self.paths.iter().any(|path| path.chosen && fits(path))
     }
 }

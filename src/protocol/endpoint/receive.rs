@@ -1,14 +1,14 @@
 //! What an endpoint does with a packet from its peer.
 
-use super::{BATCH_BYTES, Endpoint, Life};
+use super::{BATCH_BYTES, Endpoint, Phase};
 use crate::link::Features;
 use crate::protocol::application::{Application, Arrival, Datagrams, Failure, Peer};
 use crate::protocol::assembler::Effects;
+use crate::protocol::mtu::SMALLEST_PACKET;
 use crate::protocol::pairing::Pair;
 use crate::protocol::path::{Health, Outcome};
 use crate::protocol::reorder::Verdict;
 use crate::protocol::shared::Shared;
-use crate::protocol::sizing::SMALLEST_PACKET;
 use crate::protocol::time::{MILLISECOND, Nanos};
 use crate::wire::{Ack, Header, Kind, Packet};
 
@@ -61,7 +61,7 @@ impl<A: Application> Endpoint<A> {
             counters.dropped_malformed += 1;
             return;
         }
-        // A failed endpoint stays silent, so that the peer fails too. A goodbye is always answered.
+        // A failed endpoint stays silent, so that the peer fails too. A Close is always answered.
         if self.has_ended() && header.kind != Kind::Close {
             counters.dropped_stray += u64::from(header.kind != Kind::Ack);
             return;
@@ -94,13 +94,13 @@ impl<A: Application> Endpoint<A> {
                 let claim = &mut self.paths[index].claim;
                 shared.rails[arrival.rail].credits.note_greeting(
                     claim,
-                    header.backlog && self.dry_at == 0,
+                    header.backlog && self.backlog_ended_at == 0,
                     now,
                 );
             }
             Kind::Segment | Kind::Padding => {}
         }
-        self.paths[index].receipts.record(header, arrival.at, arrival.congested, shared.budget.ack_by(now));
+        self.paths[index].acks.record(header, arrival.at, arrival.congested, shared.budget.ack_by(now));
     }
 
     /// The ACK is sound, shows no loss, and nothing waits for it: no send, and no room for the next.
@@ -113,7 +113,7 @@ impl<A: Application> Endpoint<A> {
             && ack.window >= BATCH_BYTES as u32
             && !outbound.has_lost()
             && self.pending.lent.is_empty()
-            && self.life == Life::Open
+            && self.phase == Phase::Open
             && self.paths[index].is_routine(ack)
     }
 
@@ -139,7 +139,7 @@ impl<A: Application> Endpoint<A> {
         else {
             return false;
         };
-        let was_saying_goodbye = self.is_saying_goodbye() && self.has_said_goodbye;
+        let was_sending_close = self.is_sending_close() && self.has_sent_close;
         let advanced = ack.received > self.outbound.acked();
         self.outbound.acknowledge(ack.received, &mut shared.pool);
         self.outbound.set_window(ack.received, ack.window.into());
@@ -156,7 +156,7 @@ impl<A: Application> Endpoint<A> {
             self.is_checking = false;
         }
         self.note_outcome(index, &outcome, shared);
-        if was_saying_goodbye && outcome.answered && self.paths[index].hotel.is_empty() {
+        if was_sending_close && outcome.answered && self.paths[index].hotel.is_empty() {
             self.end(Failure::Cancelled, shared);
         }
         true
@@ -171,8 +171,8 @@ impl<A: Application> Endpoint<A> {
         let rail = &mut shared.rails[usize::from(path.local)];
         rail.counters.window_cuts += u64::from(outcome.cut_window);
         rail.rtt = path.rtt.smoothed();
-        if path.sizing.size() > SMALLEST_PACKET || outcome.settled_small {
-            rail.packet_size = path.sizing.size();
+        if path.mtu.size() > SMALLEST_PACKET || outcome.settled_small {
+            rail.packet_size = path.mtu.size();
         }
         if outcome.settled_small && !std::mem::replace(&mut rail.has_warned_of_size, true) {
             let warning = self.explain_small_path(path, shared);
@@ -220,7 +220,7 @@ impl<A: Application> Endpoint<A> {
             match verdict {
                 // Its handler is about to be given the peer, which must then be usable.
                 Verdict::New if self.removed => {
-                    self.removed = self.life != Life::Open || self.assembler.undelivered() == 0
+                    self.removed = self.phase != Phase::Open || self.assembler.undelivered() == 0
                 }
                 Verdict::New => {}
                 Verdict::Duplicate => rail.counters.duplicates += 1,
@@ -230,7 +230,7 @@ impl<A: Application> Endpoint<A> {
                 return self.end(failure, shared);
             }
             if verdict != Verdict::NoRoom {
-                path.receipts.record(&header, arrival.at, arrival.congested, ack_by);
+                path.acks.record(&header, arrival.at, arrival.congested, ack_by);
             }
             let Some(next) = next_chunk(first, rest) else { break };
             (header, chunk) = next;
@@ -242,8 +242,8 @@ impl<A: Application> Endpoint<A> {
         {
             rail.loaded_until = now + LOAD_MEMORY;
         }
-        // What a chunk says of the backlog is old news if a later one, perhaps on another path, has run dry.
-        if header.offset < self.dry_at {
+        // What a chunk says of the backlog is old news if a later one, perhaps on another path, has ended it.
+        if header.offset < self.backlog_ended_at {
             return;
         }
         if header.backlog {
@@ -251,14 +251,14 @@ impl<A: Application> Endpoint<A> {
             rail.credits.note_backlog(&mut path.claim, (peer, path.remote), bytes, now);
             // The ACK would only say to wait, and the call may come first.
             if path.claim.is_waiting() {
-                path.receipts.put_off(ack_by);
+                path.acks.put_off(ack_by);
             }
             return;
         }
-        self.dry_at = header.offset.saturating_add(chunk.len() as u64);
+        self.backlog_ended_at = header.offset.saturating_add(chunk.len() as u64);
         for path in &mut self.paths {
             if rails[usize::from(path.local)].credits.end_turn(&mut path.claim) {
-                path.receipts.ack_at_once();
+                path.acks.ack_at_once();
             }
         }
     }
@@ -268,7 +268,7 @@ impl<A: Application> Endpoint<A> {
         if let Some(path) = self.paths.iter_mut().find(|path| (path.local, path.remote) == (local, remote))
             && shared.rails[usize::from(local)].credits.call(&mut path.claim, now)
         {
-            path.receipts.ack_at_once();
+            path.acks.ack_at_once();
         }
     }
 }

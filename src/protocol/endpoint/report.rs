@@ -1,6 +1,6 @@
 //! What a user is told about a peer: who, where, and the likely cause.
 
-use super::{Endpoint, Life};
+use super::{Endpoint, Phase};
 use crate::link::Features;
 use crate::protocol::application::{Application, Failure};
 use crate::protocol::path::Path;
@@ -17,7 +17,7 @@ impl<A: Application> Endpoint<A> {
         let (us, them) = (&shared.address.label, &self.address.label);
         match failure {
             Failure::Unreachable
-                if self.is_blocked() && self.silence.length() < SECOND && self.life == Life::Closing =>
+                if self.is_blocked() && self.silence.length() < SECOND && self.phase == Phase::Closing =>
             {
                 self.explain_block(shared)
             }
@@ -53,7 +53,7 @@ impl<A: Application> Endpoint<A> {
             (&shared.address.label, &self.address.label, seconds(self.silence.length()));
         let tried: Vec<_> = self.paths.iter().map(|path| self.describe(path, shared)).collect();
         let tried = tried.join(", ");
-        if self.paths.iter().any(|path| path.chosen && path.sizing.is_choked()) {
+        if self.paths.iter().any(|path| path.chosen && path.mtu.is_black_holed()) {
             format!(
                 "{us} has got no data through to {them} for {silence}, although small probes pass. Paths: \
                  {tried}. A firewall or a faulty link is probably dropping larger UDP packets."
@@ -65,7 +65,7 @@ impl<A: Application> Endpoint<A> {
                  began to drop UDP."
             )
         } else {
-            let cause = if self.paths.iter().any(|path| !path.receipts.is_empty()) {
+            let cause = if self.paths.iter().any(|path| !path.acks.is_empty()) {
                 "Its packets arrive here, so a firewall probably blocks UDP towards it."
             } else {
                 "A firewall probably blocks UDP in one or both directions, unless there is no route or the \
@@ -85,8 +85,8 @@ impl<A: Application> Endpoint<A> {
             self.describe(path, shared),
             shared.address.label,
             self.address.label,
-            path.sizing.size(),
-            path.sizing.ceiling(),
+            path.mtu.size(),
+            path.mtu.ceiling(),
         )
     }
 

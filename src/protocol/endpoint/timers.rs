@@ -1,6 +1,6 @@
 //! An endpoint's one deadline, and what happens when it passes: losses, probes, failover, giving up.
 
-use super::{Endpoint, Life};
+use super::{Endpoint, Phase};
 use crate::protocol::application::{Application, Failure};
 use crate::protocol::path::{Health, Path, SLOWEST_PROBES};
 use crate::protocol::shared::{Config, Shared};
@@ -13,11 +13,11 @@ const WINDOW_PROBES: Nanos = 10 * MILLISECOND;
 const ACCEPTED_PROBES: Nanos = 5 * SECOND;
 /// A fallback that has ignored this many probes is left alone while another path works.
 const FALLBACK_PROBES: u8 = 8;
-/// A goodbye only repeats our last ACK, so it is not worth a long wait.
-const GOODBYES: u8 = 6;
+/// A Close only repeats our last ACK, so it is not worth a long wait.
+const CLOSE_ATTEMPTS: u8 = 6;
 /// Long, because a peer that computes while its window is full does nothing wrong.
 const WARN_OF_BLOCK_AFTER: Nanos = 120 * SECOND;
-const TIDY_AFTER: Nanos = SECOND;
+const SHRINK_AFTER: Nanos = SECOND;
 
 impl<A: Application> Endpoint<A> {
     /// We need something from the peer, so its silence counts.
@@ -40,10 +40,10 @@ impl<A: Application> Endpoint<A> {
     }
 
     fn check_at(&self, config: &Config) -> Nanos {
-        let is_watched = !self.is_waiting() && self.life == Life::Open && !self.removed;
+        let is_watched = !self.is_waiting() && self.phase == Phase::Open && !self.removed;
         let watch = config.keep_alive.filter(|_| is_watched).zip(self.paths.iter().find(|path| path.chosen));
         // A little early, so that peers that fell quiet together are not checked together.
-        watch.map_or(NEVER, |(interval, path)| self.heard_at + interval / 4 * 3 + path.scatter(interval / 4))
+        watch.map_or(NEVER, |(interval, path)| self.heard_at + interval / 4 * 3 + path.jittered(interval / 4))
     }
 
     fn has_working_path(&self, now: Nanos) -> bool {
@@ -58,7 +58,7 @@ impl<A: Application> Endpoint<A> {
     fn probe_wanted_at(&self, path: &Path, now: Nanos) -> Nanos {
         if path.probe_due && path.hotel.is_empty() {
             NEVER
-        } else if self.has_said_goodbye {
+        } else if self.has_sent_close {
             path.probe_at()
         } else if !self.is_waiting() {
             // Nothing depends on the answer. A few tries complete a search that a short message outran.
@@ -79,7 +79,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     pub fn is_idle(&self) -> bool {
-        let is_done = |path: &Path| !path.receipts.owes_ack() && self.probe_at(path, 0) == NEVER;
+        let is_done = |path: &Path| !path.acks.owes_ack() && self.probe_at(path, 0) == NEVER;
         self.has_ended()
             || self.silence.is_accepted()
             || (!self.is_waiting() && self.paths.iter().all(is_done))
@@ -95,15 +95,15 @@ impl<A: Application> Endpoint<A> {
         let deadline = |path: &Path| {
             let is_paced = path.chosen && self.outbound.has_work() && path.paced_until() > now;
             let pacing = if is_paced { path.paced_until() } else { NEVER };
-            // An overdue ACK waits for room in the outlet, not for time to pass.
-            let ack = if path.receipts.due_at() > now { path.receipts.due_at() } else { NEVER };
+            // An overdue ACK waits for room in the link, not for time to pass.
+            let ack = if path.acks.due_at() > now { path.acks.due_at() } else { NEVER };
             self.probe_at(path, now).min(path.loss_at()).min(ack).min(pacing).min(path.claim.expires_at())
         };
         let of_paths = self.paths.iter().map(deadline).min().unwrap_or(NEVER);
         if of_paths != NEVER {
-            self.tidy_at = now + TIDY_AFTER;
+            self.shrink_at = now + SHRINK_AFTER;
         }
-        of_paths.min(self.tidy_at).min(count_at).min(self.check_at(config))
+        of_paths.min(self.shrink_at).min(count_at).min(self.check_at(config))
     }
 
     pub fn on_timer(&mut self, now: Nanos, shared: &mut Shared<A>) {
@@ -132,7 +132,7 @@ impl<A: Application> Endpoint<A> {
                 self.note_outcome(index, &outcome, shared);
             }
             if self.probe_at(&self.paths[index], now) <= now && self.pay_for_probe(index, now, shared) {
-                if self.has_said_goodbye && self.paths[index].probes >= GOODBYES {
+                if self.has_sent_close && self.paths[index].probes >= CLOSE_ATTEMPTS {
                     return self.end(Failure::Cancelled, shared);
                 }
                 // A probe that a jammed rail has not taken is as good as lost.
@@ -140,13 +140,13 @@ impl<A: Application> Endpoint<A> {
                     self.paths[index].note_probe(now);
                 }
                 self.paths[index].probe_due = true;
-                if !self.has_said_goodbye && self.is_waiting() {
+                if !self.has_sent_close && self.is_waiting() {
                     self.look_past_outage(index, now, shared);
                 }
             }
         }
-        if now >= self.tidy_at {
-            self.tidy();
+        if now >= self.shrink_at {
+            self.shrink();
         }
         self.count_silence(now, shared);
     }
@@ -155,9 +155,8 @@ impl<A: Application> Endpoint<A> {
     /// the timers of many paths do not crowd round each new token. None waits longer than TCP would.
     fn pay_for_probe(&mut self, index: usize, now: Nanos, shared: &mut Shared<A>) -> bool {
         let path = &mut self.paths[index];
-        // Goodbyes are few, and the process waits for them.
-        let Err(affordable_at) = (if self.has_said_goodbye { Ok(()) } else { shared.budget.spend(now) })
-        else {
+        // Closes are few, and the process waits for them.
+        let Err(affordable_at) = (if self.has_sent_close { Ok(()) } else { shared.budget.spend(now) }) else {
             return true;
         };
         let waited = now.saturating_sub(path.timer_start);
@@ -190,7 +189,7 @@ impl<A: Application> Endpoint<A> {
 
     fn count_silence(&mut self, now: Nanos, shared: &mut Shared<A>) {
         let wait = self.wait(&shared.config);
-        if self.awaits_host(wait, now, shared) {
+        if self.awaits_application(wait, now, shared) {
             return;
         }
         match self.silence.count(wait, shared.config.peer_timeout, now) {
@@ -203,14 +202,14 @@ impl<A: Application> Endpoint<A> {
         }
     }
 
-    /// Says goodbye on every path that the peer has used, as it may be waiting for an ACK on any.
-    pub(super) fn begin_goodbye(&mut self, shared: &mut Shared<A>) {
-        self.has_said_goodbye = true;
+    /// Sends a Close on every path that the peer has used, as it may be waiting for an ACK on any.
+    pub(super) fn begin_sending_close(&mut self, shared: &mut Shared<A>) {
+        self.has_sent_close = true;
         // One without an ACK could arrive first, and make delivered data look lost.
-        let has_heard = self.paths.iter().any(|path| !path.receipts.is_empty());
+        let has_heard = self.paths.iter().any(|path| !path.acks.is_empty());
         for path in &mut self.paths {
             path.evict(u16::MAX, |_| {});
-            path.probe_due = if has_heard { !path.receipts.is_empty() } else { path.health == Health::Up };
+            path.probe_due = if has_heard { !path.acks.is_empty() } else { path.health == Health::Up };
             (path.probes, path.unaffordable_until) = (0, 0);
         }
         if !self.paths.iter().any(|path| path.probe_due) {

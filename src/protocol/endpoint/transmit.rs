@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use super::Endpoint;
 use crate::link::{Features, Handling};
-use crate::protocol::application::{Application, Outlet};
-use crate::protocol::hotel::Guest;
+use crate::protocol::application::{Application, Links};
+use crate::protocol::hotel::SentPacket;
+use crate::protocol::mtu::{ETHERNET_PACKET, LARGEST_PACKET, SMALLEST_PACKET};
 use crate::protocol::outbound::Gather;
 use crate::protocol::path::{Health, Path};
 use crate::protocol::shared::Shared;
-use crate::protocol::sizing::{ETHERNET_PACKET, LARGEST_PACKET, SMALLEST_PACKET};
 use crate::protocol::time::Nanos;
-use crate::wire::{Ack, Head, Header, Kind, pair_key};
+use crate::wire::{Ack, HeadWriter, Header, Kind, pair_key};
 
 /// With each frame's headers this stays within 64 KiB, which is what a segmentation offload takes
 /// whole, and a traffic shaper's usual burst. A shaper cuts a larger batch up, at a timer a frame.
@@ -19,7 +19,7 @@ pub const BATCH_BYTES: usize = 64_000;
 /// The most that every kernel takes as one run.
 const BATCH_PACKETS: usize = 63;
 /// However large the window, an ACK is asked for after this many frames, so that lent memory comes back soon.
-const MOST_UNASKED: u32 = 128;
+const FRAMES_BETWEEN_ACK_REQUESTS: u32 = 128;
 /// A tail this short rides in its probe, which saves the recovery a round trip.
 const LARGEST_PROBE_CHUNK: u64 = 160;
 /// A chunk that only asks for a turn takes as little of the peer's buffer as any packet.
@@ -58,23 +58,22 @@ impl<A: Application> Endpoint<A> {
 
     #[inline]
     pub fn can_rest(&self, now: Nanos) -> bool {
-        !self.outbound.has_work()
-            && self.paths.iter().all(|path| !path.probe_due && path.receipts.due_at() > now)
+        !self.outbound.has_work() && self.paths.iter().all(|path| !path.probe_due && path.acks.due_at() > now)
     }
 
     /// Sends one batch on one path. Returns the number of packets.
-    pub fn send_data(&mut self, now: Nanos, shared: &mut Shared<A>, outlet: &mut impl Outlet) -> usize {
+    pub fn send_data(&mut self, now: Nanos, shared: &mut Shared<A>, links: &mut impl Links) -> usize {
         if !self.outbound.has_work() {
             return 0;
         }
         let is_only_path = self.paths.len() == 1;
-        let Some(index) = self.pick_path(now, |rail| is_only_path || outlet.room(rail) > 0) else { return 0 };
-        let room = self.room(index, outlet);
+        let Some(index) = self.pick_path(now, |rail| is_only_path || links.room(rail) > 0) else { return 0 };
+        let room = self.room(index, links);
         let path = &mut self.paths[index];
         let only_asks = path.plan_flight(self.outbound.unposted(), shared.is_starved());
-        let (size, window, rail) = (path.sizing.size(), path.window(), usize::from(path.local));
+        let (size, window, rail) = (path.mtu.size(), path.window(), usize::from(path.local));
         let allowance = path.allowance(now);
-        let may_probe = room > 1 && path.sizing.wants_probe(now);
+        let may_probe = room > 1 && path.mtu.wants_probe(now);
         let room = room - usize::from(may_probe);
         let most = allowance.min(room).min(BATCH_BYTES / usize::from(size)).min(BATCH_PACKETS);
         let mut batch = Batch { features: path.trials.in_use(shared.rails[rail].features), run: 0 };
@@ -98,28 +97,28 @@ impl<A: Application> Endpoint<A> {
 
             let path = &mut self.paths[index];
             let charged = packets as u32 * path.cost.of(size);
-            path.unasked = path.unasked.min(path.hotel.in_flight()) + charged;
+            path.since_ack_request = path.since_ack_request.min(path.hotel.in_flight()) + charged;
             path.has_backlog = self.outbound.unposted() > 0;
-            let has_run_dry = !self.outbound.has_work();
-            let ack_now = (sent == most || has_run_dry) && {
+            let has_sent_all = !self.outbound.has_work();
+            let ack_now = (sent == most || has_sent_all) && {
                 let demand = u64::from(path.hotel.in_flight() + charged - path.cost.of(size))
                     + self.outbound.unposted();
-                let needs_window = demand >= u64::from(window / 2) && path.unasked >= window / 4;
+                let needs_window = demand >= u64::from(window / 2) && path.since_ack_request >= window / 4;
                 let is_awaited = has_resent || !self.pending.lent.is_empty() || path.has_backlog;
                 needs_window
                     || sent == allowance
-                    || path.unasked >= MOST_UNASKED * path.cost.of(ETHERNET_PACKET)
-                    || (has_run_dry && is_awaited)
+                    || path.since_ack_request >= FRAMES_BETWEEN_ACK_REQUESTS * path.cost.of(ETHERNET_PACKET)
+                    || (has_sent_all && is_awaited)
             };
             let header = Header { ack_now, ..self.header(index, Kind::Segment, stretch.start, shared) };
-            self.post_stretch(index, header, stretch.end, &mut batch, now, shared, outlet);
+            self.post_stretch(index, header, stretch.end, &mut batch, now, shared, links);
         }
         self.complete_sends(shared);
         // Only a path that fills its packets needs to know how large they may be.
         let path = &mut self.paths[index];
         let fills_packets = sent > 1 || (sent == 1 && self.outbound.has_work());
         if fills_packets && may_probe {
-            let size = usize::from(path.sizing.start_probe());
+            let size = usize::from(path.mtu.start_probe());
             self.begin_packet(index, Acking::IfOwed, now, shared);
             self.post_control(
                 index,
@@ -127,7 +126,7 @@ impl<A: Application> Endpoint<A> {
                 Body::Padding(size - shared.head.size()),
                 now,
                 shared,
-                outlet,
+                links,
             );
             shared.rails[rail].counters.probes_sent += 1;
         }
@@ -135,36 +134,36 @@ impl<A: Application> Endpoint<A> {
     }
 
     /// Sends the probes and ACKs that are due, which need no window. Returns false if a rail was full.
-    pub fn send_control(&mut self, now: Nanos, shared: &mut Shared<A>, outlet: &mut impl Outlet) -> bool {
+    pub fn send_control(&mut self, now: Nanos, shared: &mut Shared<A>, links: &mut impl Links) -> bool {
         if !self.has_begun_search && self.is_waiting() {
             self.begin_search(shared);
         }
-        if self.is_saying_goodbye() && !self.has_said_goodbye {
-            self.begin_goodbye(shared);
+        if self.is_sending_close() && !self.has_sent_close {
+            self.begin_sending_close(shared);
         }
         let mut is_done = true;
         for index in 0..self.paths.len() {
             let path = &self.paths[index];
-            if !path.probe_due && path.receipts.due_at() > now {
+            if !path.probe_due && path.acks.due_at() > now {
                 continue;
             }
-            if self.room(index, outlet) == 0 {
+            if self.room(index, links) == 0 {
                 is_done = false;
                 self.paths[index].note_jam(now);
             } else if self.paths[index].probe_due {
-                self.send_probe(index, now, shared, outlet);
+                self.send_probe(index, now, shared, links);
             } else {
                 self.begin_packet(index, Acking::IfOwed, now, shared);
-                self.post_control(index, Kind::Ack, NO_BODY, now, shared, outlet);
+                self.post_control(index, Kind::Ack, NO_BODY, now, shared, links);
                 shared.rails[usize::from(self.paths[index].local)].counters.acks_sent += 1;
             }
         }
         is_done
     }
 
-    fn send_probe(&mut self, index: usize, now: Nanos, shared: &mut Shared<A>, outlet: &mut impl Outlet) {
+    fn send_probe(&mut self, index: usize, now: Nanos, shared: &mut Shared<A>, links: &mut impl Links) {
         let tail = self.outbound.acked()..self.outbound.posted();
-        let is_goodbye = self.is_saying_goodbye();
+        let is_close = self.is_sending_close();
         // The peer may be silent because our last ACK was lost, so every probe repeats it.
         self.begin_packet(index, Acking::Always, now, shared);
         let path = &mut self.paths[index];
@@ -173,12 +172,12 @@ impl<A: Application> Endpoint<A> {
         }
         let counters = &mut shared.rails[usize::from(path.local)].counters;
         counters.probes_sent += 1;
-        let (kind, body) = if is_goodbye {
+        let (kind, body) = if is_close {
             (Kind::Close, NO_BODY)
         } else if path.health == Health::Unproven {
             (Kind::Hello, Body::Address)
         // A path that passes nothing but bare probes must look as dead as it is.
-        } else if path.sizing.is_choked() {
+        } else if path.mtu.is_black_holed() {
             (Kind::Padding, Body::Padding(usize::from(SMALLEST_PACKET) - shared.head.size()))
         // On a clean path silence means a busy peer, and the copy would be wasted.
         } else if path.chosen
@@ -193,24 +192,23 @@ impl<A: Application> Endpoint<A> {
             (Kind::Segment, NO_BODY)
         };
         path.note_probe(now);
-        self.post_control(index, kind, body, now, shared, outlet);
+        self.post_control(index, kind, body, now, shared, links);
     }
 
     /// How many packets the path's rail takes. One that cannot address the peer swallows them.
-    fn room(&mut self, index: usize, outlet: &mut impl Outlet) -> usize {
+    fn room(&mut self, index: usize, links: &mut impl Links) -> usize {
         let path = &mut self.paths[index];
         if path.route.is_none() {
-            path.route =
-                outlet.resolve(path.local.into(), &self.address.rails[usize::from(path.remote)].name);
+            path.route = links.resolve(path.local.into(), &self.address.rails[usize::from(path.remote)].name);
         }
-        outlet.room(path.local.into())
+        links.room(path.local.into())
     }
 
     #[inline(always)]
     fn begin_packet(&mut self, index: usize, acking: Acking, now: Nanos, shared: &mut Shared<A>) {
         shared.head.begin(shared.address.checksum || self.address.checksum);
         let path = &mut self.paths[index];
-        if acking == Acking::Always || (acking == Acking::IfOwed && path.receipts.owes_ack()) {
+        if acking == Acking::Always || (acking == Acking::IfOwed && path.acks.owes_ack()) {
             let credits = &shared.rails[usize::from(path.local)].credits;
             let stream = Ack {
                 received: self.reorder.received(),
@@ -219,7 +217,7 @@ impl<A: Application> Endpoint<A> {
                 crowd: credits.crowd(),
                 ..Ack::default()
             };
-            path.receipts.write_ack(stream, &mut shared.head, now);
+            path.acks.write_ack(stream, &mut shared.head, now);
         }
     }
 
@@ -235,28 +233,22 @@ impl<A: Application> Endpoint<A> {
         batch: &mut Batch,
         now: Nanos,
         shared: &mut Shared<A>,
-        outlet: &mut impl Outlet,
+        links: &mut impl Links,
     ) {
         let (path, head) = (&mut self.paths[index], &mut shared.head);
         let Header { ack_now, backlog: has_backlog, .. } = header;
         let (size, checksummed) =
-            (usize::from(path.sizing.size()), shared.address.checksum || self.address.checksum);
+            (usize::from(path.mtu.size()), shared.address.checksum || self.address.checksum);
         loop {
             let full = header.offset + (size - head.size()) as u64;
             let chunk = header.offset..end.min(full);
             header.ack_now = ack_now && chunk.end == end;
             header.backlog = has_backlog || chunk.end < end;
             match self.outbound.slice(&chunk) {
-                Some(whole) => post(path, head, header, &[whole], batch, now, outlet),
-                None => post_gathered(
-                    path,
-                    head,
-                    header,
-                    &self.outbound.gather(chunk.clone()),
-                    batch,
-                    now,
-                    outlet,
-                ),
+                Some(whole) => post(path, head, header, &[whole], batch, now, links),
+                None => {
+                    post_gathered(path, head, header, &self.outbound.gather(chunk.clone()), batch, now, links)
+                }
             }
             batch.run = if batch.features.gso && chunk.end == full { batch.run + 1 } else { 0 };
             if chunk.end == end {
@@ -275,7 +267,7 @@ impl<A: Application> Endpoint<A> {
         body: Body,
         now: Nanos,
         shared: &mut Shared<A>,
-        outlet: &mut impl Outlet,
+        links: &mut impl Links,
     ) {
         let header = Header { ack_now: kind != Kind::Ack, ..self.header(index, kind, 0, shared) };
         let (offset, slices) = match body {
@@ -290,7 +282,7 @@ impl<A: Application> Endpoint<A> {
             &slices,
             &Batch::default(),
             now,
-            outlet,
+            links,
         );
     }
 
@@ -315,12 +307,12 @@ impl<A: Application> Endpoint<A> {
 #[inline(always)]
 fn post(
     path: &mut Path,
-    head: &mut Head,
+    head: &mut HeadWriter,
     header: Header,
     body: &[&[u8]],
     batch: &Batch,
     now: Nanos,
-    outlet: &mut impl Outlet,
+    links: &mut impl Links,
 ) {
     let Header { kind, offset, .. } = header;
     let head = head.finish(
@@ -329,16 +321,16 @@ fn post(
     );
     let is_ect = batch.features.ecn;
     if let Some(route) = path.route {
-        outlet.post(path.local.into(), route, Handling { is_ect, joins_run: batch.run > 0 }, head, body);
+        links.post(path.local.into(), route, Handling { is_ect, joins_run: batch.run > 0 }, head, body);
     }
     if header.ack_now {
-        path.unasked = 0;
+        path.since_ack_request = 0;
     }
     if kind != Kind::Ack {
         let len = body.iter().map(|slice| slice.len()).sum::<usize>() as u16;
         let chunk_len = if kind == Kind::Segment { len } else { 0 };
         let (size, place_in_run) = (head.len() as u16 + len, batch.run + 1);
-        path.check_in(Guest { kind, sent_at: now, offset, chunk_len, size, is_ect, place_in_run });
+        path.check_in(SentPacket { kind, sent_at: now, offset, chunk_len, size, is_ect, place_in_run });
     }
 }
 
@@ -346,12 +338,12 @@ fn post(
 #[inline(never)]
 fn post_gathered(
     path: &mut Path,
-    head: &mut Head,
+    head: &mut HeadWriter,
     header: Header,
     body: &[&[u8]],
     batch: &Batch,
     now: Nanos,
-    outlet: &mut impl Outlet,
+    links: &mut impl Links,
 ) {
-    post(path, head, header, body, batch, now, outlet);
+    post(path, head, header, body, batch, now, links);
 }

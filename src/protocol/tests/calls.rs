@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::link::{BufferCost, Capabilities, Features, Handling, Route, linux_socket_capacity};
 use crate::protocol::time::{MICROSECOND, Nanos, SECOND};
-use crate::protocol::{Application, Arrival, Config, Event, Memory, Outlet, Peer, Transport};
+use crate::protocol::{Application, Arrival, Config, Event, Links, Memory, Peer, Transport};
 use crate::wire::{Address, Atomic, Packet, RailAddress, RailName};
 
 struct Zeros(usize);
@@ -30,7 +30,7 @@ impl Memory for Zeros {
     }
 }
 
-impl Outlet for Vec<Vec<u8>> {
+impl Links for Vec<Vec<u8>> {
     fn resolve(&mut self, _: usize, _: &RailName) -> Option<Route> {
         Some(Route(0))
     }
@@ -84,7 +84,7 @@ const LATER: Nanos = SECOND / 2;
 fn warm_pair(max_datagram: u16, server_buffer: usize, checksum: bool) -> [Side; 2] {
     let address = |key: u64| {
         let name = RailName::Socket(([192, 0, 2, key as u8], 9).into());
-        let rails = vec![RailAddress { link: 0, max_datagram, name }];
+        let rails = vec![RailAddress { interface: 0, max_datagram, name }];
         Address { key, host: key, rank: 0, checksum, label: String::new(), rails }
     };
     let [mut client, mut server] = [(1, 4 << 20), (2, server_buffer)].map(|(key, buffer)| {

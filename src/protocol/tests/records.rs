@@ -6,11 +6,11 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use crate::protocol::acks::AckTracker;
 use crate::protocol::pool::Pool;
-use crate::protocol::receipts::Receipts;
 use crate::protocol::reorder::{Reorder, Verdict};
 use crate::protocol::{FIRST_NUMBER, WINDOW};
-use crate::wire::{Ack, Head, Header, Kind, Packet};
+use crate::wire::{Ack, HeadWriter, Header, Kind, Packet};
 
 fn stream(offsets: std::ops::Range<usize>) -> Vec<u8> {
     offsets.map(|offset| (offset % 251) as u8).collect()
@@ -22,9 +22,9 @@ fn header(number: u64, behind: u16) -> Header {
 }
 
 /// The numbers that an ACK written now would name.
-fn acknowledged(receipts: &mut Receipts, largest: u64) -> BTreeSet<u64> {
-    let mut head = Head::default();
-    receipts.write_ack(Ack::default(), &mut head, 0);
+fn acknowledged(acks: &mut AckTracker, largest: u64) -> BTreeSet<u64> {
+    let mut head = HeadWriter::default();
+    acks.write_ack(Ack::default(), &mut head, 0);
     let ack = Packet::parse(head.finish(&header(0, 0), &[])).unwrap().ack.unwrap();
     assert_eq!(ack.largest, largest as u32);
     ack.ranges(largest).flatten().collect()
@@ -72,14 +72,14 @@ proptest! {
         arrivals in vec(0..128u64, 1..150),
         waits_from in 0..128u64,
     ) {
-        let (mut receipts, mut arrived) = (Receipts::default(), BTreeSet::new());
+        let (mut acks, mut arrived) = (AckTracker::default(), BTreeSet::new());
         for arrival in arrivals {
             let number = FIRST_NUMBER + arrival;
-            receipts.record(&header(number, arrival.saturating_sub(waits_from) as u16), 0, false, 0);
+            acks.record(&header(number, arrival.saturating_sub(waits_from) as u16), 0, false, 0);
             arrived.insert(number);
-            prop_assert!(receipts.owes_ack());
-            let named = acknowledged(&mut receipts, *arrived.last().unwrap());
-            prop_assert!(named.is_subset(&arrived) && !receipts.owes_ack());
+            prop_assert!(acks.owes_ack());
+            let named = acknowledged(&mut acks, *arrived.last().unwrap());
+            prop_assert!(named.is_subset(&arrived) && !acks.owes_ack());
             prop_assert!(arrived.range(FIRST_NUMBER + waits_from..).all(|number| named.contains(number)));
         }
     }

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use seqlane::engine::Settings;
-use seqlane::fabric::{FabricLink, LinkOptions, Offer, Provider};
+use seqlane::fabric::{FabricLink, LinkOptions, Provider, RailSpec};
 use seqlane::system::{self, Identity, Runtime};
 use serde::Serialize;
 
@@ -96,18 +96,18 @@ impl Network {
 
     fn inspect_rails(&mut self, provider: &Provider, settings: Option<&Settings>, problems: &mut Problems) {
         let selected = settings.map_or(Vec::new(), |settings| select(provider, settings, problems));
-        for offer in provider.offers() {
+        for spec in provider.specs() {
             let options = LinkOptions {
                 socket_buffer: self.socket_buffer.asked.unwrap_or(0),
                 ..LinkOptions::default()
             };
-            let is_selected = selected.iter().any(|other| std::ptr::eq(*other, offer));
-            let rail = is_selected.then(|| FabricLink::open(offer, &options).ok()).flatten();
+            let is_selected = selected.iter().any(|other| std::ptr::eq(*other, spec));
+            let rail = is_selected.then(|| FabricLink::open(spec, &options).ok()).flatten();
             let mut interface = Interface {
-                name: offer.interface.clone(),
-                address: offer.ip,
-                mtu: mtu(&offer.interface),
-                packet_size: offer.max_datagram.min(seqlane::protocol::LARGEST_PACKET.into()),
+                name: spec.interface.clone(),
+                address: spec.ip,
+                mtu: mtu(&spec.interface),
+                packet_size: spec.max_datagram.min(seqlane::protocol::LARGEST_PACKET.into()),
                 used: rail.is_some(),
                 gso: rail.as_ref().map(|rail| rail.offloads().gso),
                 gro: rail.as_ref().map(|rail| rail.offloads().gro),
@@ -125,9 +125,9 @@ impl Network {
     }
 }
 
-/// The offers that an application would use. Opening an engine as it would finds what else stops it.
-fn select<'a>(provider: &'a Provider, settings: &Settings, problems: &mut Problems) -> Vec<&'a Offer> {
-    let selected = system::select_offers(provider.offers(), settings);
+/// The rails that an application would use. Opening an engine as it would finds what else stops it.
+fn select<'a>(provider: &'a Provider, settings: &Settings, problems: &mut Problems) -> Vec<&'a RailSpec> {
+    let selected = system::select_rails(provider.specs(), settings);
     match (&selected, Runtime::<()>::open(Identity::default(), settings.clone())) {
         (_, Ok(_)) => {}
         (Err(_), Err(error)) if !settings.if_include.is_empty() => problems.fail(error, unset("if_include")),

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::control::{self, Control};
-use super::link::Engine;
 use super::options::Options;
 use super::plan::Plan;
+use super::session::Engine;
 use crate::{info, output};
 
 /// One end, as the report shows it.

@@ -7,8 +7,8 @@ use anyhow::Result;
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
-use super::link::Link;
 use super::plan::{Length, Operation, Plan};
+use super::session::Session;
 use crate::output::Progress;
 
 /// Peak bandwidth is that of the best stretch of at least this long.
@@ -57,8 +57,8 @@ fn depth(plan: &Plan, finished: u64, share_done: f64) -> u64 {
 }
 
 /// Keeps up to `plan.depth` messages in flight for the plan's length. Returns how many there were.
-fn drive(link: &mut Link, plan: &Plan, size: usize, observer: &mut impl Observer) -> Result<u64> {
-    let (progress, before) = (Progress::new(format_args!("{size} bytes")), link.finished());
+fn drive(session: &mut Session, plan: &Plan, size: usize, observer: &mut impl Observer) -> Result<u64> {
+    let (progress, before) = (Progress::new(format_args!("{size} bytes")), session.finished());
     let (start, mut posted, mut finished) = (Instant::now(), 0, 0);
     let (mut now, mut shown_at) = (start, start);
     let share_done = |count: u64, now: Instant| match plan.length {
@@ -67,13 +67,13 @@ fn drive(link: &mut Link, plan: &Plan, size: usize, observer: &mut impl Observer
     };
     while finished < posted || share_done(posted, now) < 1.0 {
         let depth = depth(plan, finished, share_done(posted, now));
-        while posted - finished < depth && link.can_post() && share_done(posted, now) < 1.0 {
+        while posted - finished < depth && session.can_post() && share_done(posted, now) < 1.0 {
             observer.on_post();
-            link.post()?;
+            session.post()?;
             posted += 1;
         }
-        link.poll()?;
-        let newly = (link.finished() - before).saturating_sub(finished);
+        session.poll()?;
+        let newly = (session.finished() - before).saturating_sub(finished);
         if newly > 0 {
             (now, finished) = (Instant::now(), finished + newly);
             observer.on_finish(newly, now);
@@ -103,11 +103,11 @@ impl Observer for RoundTrips {
     }
 }
 
-pub fn latency(link: &mut Link, plan: &Plan, size: usize) -> Result<(Latency, Vec<Bucket>)> {
+pub fn latency(session: &mut Session, plan: &Plan, size: usize) -> Result<(Latency, Vec<Bucket>)> {
     let mut trips =
         RoundTrips { posted_at: VecDeque::new(), nanoseconds: Histogram::new_with_max(1 << 42, 3)? };
     let start = Instant::now();
-    let iterations = drive(link, plan, size, &mut trips)?;
+    let iterations = drive(session, plan, size, &mut trips)?;
     let (seconds, samples) = (start.elapsed().as_secs_f64(), trips.nanoseconds);
     // As in perftest, a send's latency is half the round trip.
     let scale = if plan.operation == Operation::Send { 2000.0 } else { 1000.0 };
@@ -146,11 +146,11 @@ impl Observer for Peak {
 }
 
 /// The clock runs until the other end has the last byte, not merely until it has left.
-pub fn flow(link: &mut Link, plan: &Plan, size: usize) -> Result<Flow> {
+pub fn flow(session: &mut Session, plan: &Plan, size: usize) -> Result<Flow> {
     let start = Instant::now();
     let mut peak = Peak { since: start, count: 0, rate: 0.0 };
-    let iterations = drive(link, plan, size, &mut peak)?;
-    link.flush()?;
+    let iterations = drive(session, plan, size, &mut peak)?;
+    session.flush()?;
     let seconds = start.elapsed().as_secs_f64();
     Ok(Flow { iterations, seconds, peak_messages_per_second: peak.rate.max(iterations as f64 / seconds) })
 }

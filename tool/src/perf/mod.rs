@@ -3,11 +3,11 @@
 mod buffer;
 mod control;
 mod handshake;
-mod link;
 mod measure;
 mod options;
 mod plan;
 mod report;
+mod session;
 
 use anyhow::Result;
 use seqlane::engine::Settings;
@@ -16,11 +16,11 @@ use serde_json::Value;
 
 use self::control::Control;
 use self::handshake::{Hello, Host};
-use self::link::{Engine, Link, Station};
 use self::options::Options;
 pub use self::options::{BandwidthOptions, LatencyOptions};
 use self::plan::Test;
 use self::report::{Report, Row, Summary};
+use self::session::{Engine, Session, Station};
 use crate::output::Output;
 
 pub fn run(options: Options, output: &Output) -> Result<()> {
@@ -33,18 +33,18 @@ pub fn run(options: Options, output: &Output) -> Result<()> {
     };
     let test = || {
         let host = Host::this(&engine, &provider, control.local_ip()?)?;
-        let (mut link, mut report) = agree(&options, &control, engine, host, greeting)?;
+        let (mut session, mut report) = agree(&options, &control, engine, host, greeting)?;
         output.text(report.heading())?;
         // Proves the path, which is no part of any sample.
-        link.flush()?;
+        session.flush()?;
         for (round, size) in report.plan.sizes().into_iter().enumerate() {
-            link.begin_round(round);
-            let row = run_round(&mut link, &options, &report.plan, size)?;
+            session.begin_round(round);
+            let row = run_round(&mut session, &options, &report.plan, size)?;
             output.text(report.text(&row))?;
             report.results.push(row);
         }
         output.json(&report)?;
-        link.close()
+        session.close()
     };
     test().inspect_err(|error| control.give_up(error))
 }
@@ -68,7 +68,7 @@ fn agree<'a>(
     engine: Engine,
     host: Host,
     greeting: Option<Value>,
-) -> Result<(Link<'a>, Report)> {
+) -> Result<(Session<'a>, Report)> {
     let request = greeting.map(|greeting| Hello::parse(greeting, control.other)).transpose()?;
     request.iter().try_for_each(|request| request.judge(&host, options))?;
     let plan = request.as_ref().map_or_else(|| options.plan(), |request| request.plan);
@@ -77,27 +77,27 @@ fn agree<'a>(
 
     let is_server = request.is_some();
     let theirs = request.map_or_else(|| Hello::parse(control.receive()?, control.other), Ok)?;
-    let link = Link::new(station, control, plan, &theirs.address, theirs.region)?;
+    let session = Session::new(station, control, plan, &theirs.address, theirs.region)?;
     let (client, server) = if is_server { (theirs.host, host) } else { (host, theirs.host) };
-    Ok((link, Report { plan, client, server, results: Vec::new(), in_gbits: options.in_gbits }))
+    Ok((session, Report { plan, client, server, results: Vec::new(), in_gbits: options.in_gbits }))
 }
 
-fn run_round(link: &mut Link, options: &Options, plan: &plan::Plan, size: usize) -> Result<Row> {
+fn run_round(session: &mut Session, options: &Options, plan: &plan::Plan, size: usize) -> Result<Row> {
     let is_client = options.common.host.is_some();
     let (mut ours, mut histogram) = (Summary::default(), Vec::new());
     match plan.test {
         Test::Lat if is_client => {
-            let (latency, buckets) = measure::latency(link, plan, size)?;
+            let (latency, buckets) = measure::latency(session, plan, size)?;
             ours.latency = Some(latency);
             if options.with_histogram {
                 histogram = buckets;
             }
         }
-        Test::Bw if is_client || plan.bidirectional => ours.flow = Some(measure::flow(link, plan, size)?),
-        _ => link.serve()?,
+        Test::Bw if is_client || plan.bidirectional => ours.flow = Some(measure::flow(session, plan, size)?),
+        _ => session.serve()?,
     }
-    ours.resends = link.end_round()?;
-    let theirs = link.exchange(&ours)?;
+    ours.resends = session.end_round()?;
+    let theirs = session.exchange(&ours)?;
     let (client, server) = if is_client { (ours, theirs) } else { (theirs, ours) };
     Row::new(plan.test, size, client, server, histogram)
 }

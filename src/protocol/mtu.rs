@@ -16,7 +16,7 @@ const LOSSES_TO_SETTLE: u8 = 16;
 const STRIKES: u8 = 4;
 const RETRY_AFTER: Nanos = 30 * SECOND;
 
-pub struct Sizing {
+pub struct MtuDiscovery {
     proven: u16,
     /// What both ends' interfaces allow.
     ceiling: u16,
@@ -28,14 +28,14 @@ pub struct Sizing {
     settled_until: Nanos,
     strikes: u8,
     suspect: u16,
-    is_choked: bool,
+    is_black_holed: bool,
 }
 
-impl Sizing {
+impl MtuDiscovery {
     pub fn new(ceiling: u16) -> Self {
         let ceiling = ceiling.clamp(SMALLEST_PACKET, LARGEST_PACKET);
         let (proven, refused) = (SMALLEST_PACKET, ceiling + 1);
-        Sizing {
+        MtuDiscovery {
             proven,
             ceiling,
             refused,
@@ -44,7 +44,7 @@ impl Sizing {
             settled_until: 0,
             strikes: 0,
             suspect: 0,
-            is_choked: false,
+            is_black_holed: false,
         }
     }
 
@@ -57,8 +57,8 @@ impl Sizing {
     }
 
     /// Bare probes pass, but data does not even at the smallest size.
-    pub fn is_choked(&self) -> bool {
-        self.is_choked
+    pub fn is_black_holed(&self) -> bool {
+        self.is_black_holed
     }
 
     pub fn wants_probe(&self, now: Nanos) -> bool {
@@ -109,15 +109,15 @@ impl Sizing {
         if (1..=self.proven).contains(&largest_lost) {
             (self.suspect, self.strikes) = (largest_lost, self.strikes + 1);
         }
-        self.is_choked &= largest_acked < SMALLEST_PACKET;
+        self.is_black_holed &= largest_acked < SMALLEST_PACKET;
         if largest_acked >= self.suspect {
             self.strikes = 0;
         } else if self.strikes >= STRIKES {
             self.strikes = 0;
             if self.suspect > SMALLEST_PACKET {
-                *self = Sizing { probing: self.probing, ..Sizing::new(self.ceiling) };
+                *self = MtuDiscovery { probing: self.probing, ..MtuDiscovery::new(self.ceiling) };
             } else {
-                self.is_choked = true;
+                self.is_black_holed = true;
             }
         }
     }

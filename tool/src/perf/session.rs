@@ -74,7 +74,7 @@ impl Station {
 
 /// What has come from the other end. It may be a round ahead of us.
 #[derive(Default)]
-struct Heard {
+struct Received {
     messages: u64,
     marks: u64,
     rounds_done: usize,
@@ -83,7 +83,7 @@ struct Heard {
     ending: Option<anyhow::Error>,
 }
 
-pub struct Link<'a> {
+pub struct Session<'a> {
     station: Station,
     control: &'a Control,
     peer: Peer,
@@ -97,7 +97,7 @@ pub struct Link<'a> {
     free_slots: Vec<usize>,
     posted: u64,
     completed: u64,
-    heard: Heard,
+    received: Received,
     /// Scratch for `poll`.
     completions: Vec<Message>,
     resends_before: u64,
@@ -107,7 +107,7 @@ fn seed_of(number: u64) -> u64 {
     number << 24
 }
 
-impl<'a> Link<'a> {
+impl<'a> Session<'a> {
     pub fn new(
         station: Station,
         control: &'a Control,
@@ -117,7 +117,7 @@ impl<'a> Link<'a> {
     ) -> Result<Self> {
         let peer = station.engine.add_peer(address)?;
         station.engine.check_on(peer)?;
-        Ok(Link {
+        Ok(Session {
             station,
             control,
             peer,
@@ -131,7 +131,7 @@ impl<'a> Link<'a> {
             free_slots: Vec::new(),
             posted: 0,
             completed: 0,
-            heard: Heard::default(),
+            received: Received::default(),
             completions: Vec::new(),
             resends_before: 0,
         })
@@ -148,7 +148,7 @@ impl<'a> Link<'a> {
 
     /// How many of our messages are finished so far: in a ping-pong, answered.
     pub fn finished(&self) -> u64 {
-        if self.is_ping_pong() { self.completed.min(self.heard.messages) } else { self.completed }
+        if self.is_ping_pong() { self.completed.min(self.received.messages) } else { self.completed }
     }
 
     pub fn can_post(&self) -> bool {
@@ -220,29 +220,29 @@ impl<'a> Link<'a> {
     }
 
     pub fn poll(&mut self) -> Result<()> {
-        if let Some(ending) = self.heard.ending.take() {
+        if let Some(ending) = self.received.ending.take() {
             return Err(ending);
         }
         self.polls += 1;
         if self.polls == POLLS_BETWEEN_BREAKS {
             self.take_break()?;
         }
-        let Link { station: Station { engine, .. }, heard, completions, sizes, plan, .. } = self;
+        let Session { station: Station { engine, .. }, received, completions, sizes, plan, .. } = self;
         let mut hear = |upcall: Upcall<'_, Option<Message>>| {
             match upcall {
                 Upcall::Fragment { tag: DATA, data, .. } => {
-                    let is_sound = sizes.get(heard.rounds_done) == Some(&data.len())
-                        && (!plan.verify || buffer::holds(data, seed_of(heard.messages)));
-                    ensure!(is_sound, corrupt(heard.messages, data.len()));
-                    heard.messages += 1;
+                    let is_sound = sizes.get(received.rounds_done) == Some(&data.len())
+                        && (!plan.verify || buffer::holds(data, seed_of(received.messages)));
+                    ensure!(is_sound, corrupt(received.messages, data.len()));
+                    received.messages += 1;
                 }
                 Upcall::Fragment { tag: MARK, peer, .. } => {
                     // Unlike `send_copy`, this is never refused for want of room.
                     engine.send(peer, MARKED, &[], Urgency::Normal, None)?;
                 }
-                Upcall::Fragment { tag: MARKED, .. } => heard.marks += 1,
-                Upcall::Fragment { tag: DONE, .. } => heard.rounds_done += 1,
-                Upcall::Fragment { tag: SUMMARY, data, .. } => heard.summary = Some(data.to_vec()),
+                Upcall::Fragment { tag: MARKED, .. } => received.marks += 1,
+                Upcall::Fragment { tag: DONE, .. } => received.rounds_done += 1,
+                Upcall::Fragment { tag: SUMMARY, data, .. } => received.summary = Some(data.to_vec()),
                 Upcall::Fragment { tag, .. } => bail!("a message came with the unknown tag {tag}"),
                 Upcall::Completed { token, result: Ok(_) } => completions.extend(token),
                 // Both ends follow one plan, so a request that arrives whole is never refused.
@@ -250,10 +250,10 @@ impl<'a> Link<'a> {
                     bail!("a request arrived damaged ({refusal}); {CURE}");
                 }
                 Upcall::Completed { result: Err(failure), .. } => {
-                    return Err(heard.ending.take().unwrap_or(failure.into()));
+                    return Err(received.ending.take().unwrap_or(failure.into()));
                 }
                 Upcall::Silent { .. } => {}
-                Upcall::PeerEnded { report, .. } => heard.ending = Some(anyhow!("{report}")),
+                Upcall::PeerEnded { report, .. } => received.ending = Some(anyhow!("{report}")),
             }
             Ok(())
         };
@@ -279,7 +279,7 @@ impl<'a> Link<'a> {
         if self.checked_at.elapsed() >= CHECK_INTERVAL {
             self.checked_at = Instant::now();
             ensure!(self.round_began.elapsed() < LONGEST_ROUND, "one size may take an hour at most");
-            self.heard.ending = self.control.check().err();
+            self.received.ending = self.control.check().err();
         }
         Ok(())
     }
@@ -305,16 +305,16 @@ impl<'a> Link<'a> {
 
     /// Returns once the other end has taken delivery of everything that we have sent.
     pub fn flush(&mut self) -> Result<()> {
-        let marks = self.heard.marks;
+        let marks = self.received.marks;
         self.say(MARK, &[])?;
-        self.poll_until(|link| link.heard.marks > marks)
+        self.poll_until(|session| session.received.marks > marks)
     }
 
     /// The part of an end that measures nothing: it answers pings until the round is done.
     pub fn serve(&mut self) -> Result<()> {
-        while self.heard.rounds_done <= self.round {
+        while self.received.rounds_done <= self.round {
             self.poll()?;
-            while self.is_ping_pong() && self.posted < self.heard.messages && self.can_post() {
+            while self.is_ping_pong() && self.posted < self.received.messages && self.can_post() {
                 self.post()?;
             }
         }
@@ -324,15 +324,17 @@ impl<'a> Link<'a> {
     /// Waits until both ends are done, and returns how many segments we resent in the round.
     pub fn end_round(&mut self) -> Result<u64> {
         self.say(DONE, &[])?;
-        self.poll_until(|link| link.heard.rounds_done > link.round && link.completed == link.posted)?;
+        self.poll_until(|session| {
+            session.received.rounds_done > session.round && session.completed == session.posted
+        })?;
         let resends = self.station.engine.counters()?.segments_resent;
         Ok(resends - std::mem::replace(&mut self.resends_before, resends))
     }
 
     pub fn exchange<T: Serialize + DeserializeOwned>(&mut self, ours: &T) -> Result<T> {
         self.say(SUMMARY, &serde_json::to_vec(ours)?)?;
-        self.poll_until(|link| link.heard.summary.is_some())?;
-        serde_json::from_slice(&self.heard.summary.take().unwrap_or_default())
+        self.poll_until(|session| session.received.summary.is_some())?;
+        serde_json::from_slice(&self.received.summary.take().unwrap_or_default())
             .with_context(|| format!("the summary of {} is malformed", self.control.other))
     }
 

@@ -4,13 +4,13 @@ use smallvec::SmallVec;
 
 use super::hotel::FIRST_NUMBER;
 use super::time::{MICROSECOND, NEVER, Nanos};
-use crate::wire::{Ack, Head, Header, MAX_ACK_RANGES, expand_number};
+use crate::wire::{Ack, HeadWriter, Header, MAX_ACK_RANGES, expand_number};
 
 /// How long an ACK that nobody waits for may wait for data to travel with. Sooner, it would often
 /// leave in the midst of a burst, just before the reply.
 pub const ACK_DELAY: Nanos = 50 * MICROSECOND;
 
-pub struct Receipts {
+pub struct AckTracker {
     /// Runs of numbers as `(first, last)`, oldest first.
     ranges: SmallVec<[(u64, u64); 1]>,
     largest_arrived_at: Nanos,
@@ -19,13 +19,19 @@ pub struct Receipts {
     reordered: bool,
 }
 
-impl Default for Receipts {
+impl Default for AckTracker {
     fn default() -> Self {
-        Receipts { ranges: SmallVec::new(), largest_arrived_at: 0, due_at: NEVER, marks: 0, reordered: false }
+        AckTracker {
+            ranges: SmallVec::new(),
+            largest_arrived_at: 0,
+            due_at: NEVER,
+            marks: 0,
+            reordered: false,
+        }
     }
 }
 
-impl Receipts {
+impl AckTracker {
     pub fn is_empty(&self) -> bool {
         self.ranges.is_empty()
     }
@@ -110,7 +116,7 @@ impl Receipts {
     }
 
     /// Adds an ACK to `head`. `stream` has the fields that the path does not know.
-    pub fn write_ack(&mut self, stream: Ack<'_>, head: &mut Head, now: Nanos) {
+    pub fn write_ack(&mut self, stream: Ack<'_>, head: &mut HeadWriter, now: Nanos) {
         let Some(&(_, largest)) = self.ranges.last() else { return };
         let ack = Ack {
             largest: largest as u32,

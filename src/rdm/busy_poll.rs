@@ -16,13 +16,13 @@ const ABSENCE_PER_POLL: Nanos = 150;
 const MOST_POLLS: Nanos = 16;
 
 #[derive(Clone, Copy, Default)]
-pub struct Linger {
+pub struct BusyPoll {
     /// When the last read ended, if it found nothing.
     left_at: Option<Nanos>,
     quiet_since: Nanos,
 }
 
-impl Linger {
+impl BusyPoll {
     /// `has_transfers`: the engine is moving, or is to move, a large message.
     #[inline]
     pub fn polls(self, has_transfers: bool, clock: impl FnOnce() -> Nanos) -> Nanos {
@@ -35,8 +35,8 @@ impl Linger {
 
     /// The state after a read that found nothing. After anything else it is the default.
     #[inline]
-    pub fn after_empty_read(self, now: Nanos) -> Linger {
-        Linger {
+    pub fn after_empty_read(self, now: Nanos) -> BusyPoll {
+        BusyPoll {
             left_at: Some(now),
             quiet_since: if self.left_at.is_some() { self.quiet_since } else { now },
         }
@@ -49,8 +49,8 @@ mod tests {
 
     #[test]
     fn only_a_slow_spin_that_expects_traffic_polls_more() {
-        let fresh = Linger::default().after_empty_read(0);
-        assert_eq!(Linger::default().polls(true, || 3 * MICROSECOND), 1);
+        let fresh = BusyPoll::default().after_empty_read(0);
+        assert_eq!(BusyPoll::default().polls(true, || 3 * MICROSECOND), 1);
         assert_eq!([100, 600, 3000, LONGEST_SPIN].map(|away| fresh.polls(false, || away)), [1, 4, 16, 1]);
         let stale = fresh.after_empty_read(EXPECT_FOR);
         assert_eq!(

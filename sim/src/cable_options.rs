@@ -19,7 +19,7 @@ const SPEEDS: [(&str, u64); 8] = [
 const WIDTHS: [u64; 5] = [1, 2, 4, 8, 12];
 
 #[derive(Clone, Copy)]
-pub struct LinkOptions {
+pub struct CableOptions {
     lanes: u64,
     lane_speed: u64,
     /// Where there is one, it overrides `lane_speed`.
@@ -27,14 +27,14 @@ pub struct LinkOptions {
     link: Cable,
 }
 
-impl Default for LinkOptions {
+impl Default for CableOptions {
     /// 4x SDR, as in ibsim.
     fn default() -> Self {
-        LinkOptions { lanes: 4, lane_speed: SPEEDS[0].1, extended_speed: None, link: Cable::gigabits(8) }
+        CableOptions { lanes: 4, lane_speed: SPEEDS[0].1, extended_speed: None, link: Cable::gigabits(8) }
     }
 }
 
-impl LinkOptions {
+impl CableOptions {
     pub fn link(&self) -> Cable {
         self.link
     }
