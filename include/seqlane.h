@@ -144,7 +144,10 @@ enum {
 };
 
 /* Sends a copy of `data`. Fails with SEQLANE_ERR_AGAIN while 8 MiB are unacknowledged by the peer.
- * A handler that cannot afford that should use seqlane_sendv: making progress would run more handlers. */
+ * A handler that cannot afford that should use seqlane_sendv: making progress would run more handlers.
+ *
+ * A lone fragment leaves at once. In a program that usually calls seqlane_progress soon after a burst,
+ * those that closely follow one to the same peer wait as with SEQLANE_MORE. */
 int seqlane_send(seqlane_t *context, seqlane_peer_t peer, uint8_t tag, const void *data, size_t length,
                  unsigned flags);
 

@@ -40,22 +40,27 @@ pub struct Coalescer {
     balance: Nanos,
 }
 
+/// The rule's answer for one message. It counts only once it is given back to `note_send`.
+pub struct Ruling {
+    peer: Peer,
+    pub is_held: bool,
+}
+
 impl Coalescer {
-    /// Whether to hold a message for `peer`. If it is then sent, call `note_send`.
     #[inline]
-    pub fn holds(&mut self, peer: Peer, is_awaited: bool, now: Nanos) -> bool {
+    pub fn rule_on(&mut self, peer: Peer, is_awaited: bool, now: Nanos) -> Ruling {
         let is_quick = now < self.sent_at + (self.credit_untimed() + 1) * QUICK;
         if now > self.sent_at + PAUSE {
             self.end_burst(|| now);
         }
         let is_trusted = self.follows(peer) && self.balance + SAVING >= LONGEST_HOLD;
         self.most_untimed = if is_trusted && is_quick { MOST_UNTIMED } else { 0 };
-        is_trusted || (is_awaited && self.latest == Some(peer))
+        Ruling { peer, is_held: is_trusted || (is_awaited && self.latest == Some(peer)) }
     }
 
     /// `now` is after any system call, or that would pass for a pause.
     #[inline]
-    pub fn note_send(&mut self, peer: Peer, now: Nanos) {
+    pub fn note_send(&mut self, Ruling { peer, .. }: Ruling, now: Nanos) {
         if self.follows(peer) {
             (self.has_followers, self.balance) = (true, LARGEST_BALANCE.min(self.balance + SAVING));
         }
@@ -63,16 +68,14 @@ impl Coalescer {
         self.sent_at = now;
     }
 
-    /// Whether a message may join others that are held for `peer`, with no look at the clock. If it does,
-    /// call `note_untimed`.
+    /// Tries `append`, if a message may join those that are held for `peer` with no look at the clock.
+    /// Returns whether it has joined them.
     #[inline(always)]
-    pub fn holds_untimed(&self, peer: Peer, is_awaited: bool) -> bool {
-        is_awaited || (self.untimed < self.most_untimed && self.latest == Some(peer))
-    }
-
-    #[inline(always)]
-    pub fn note_untimed(&mut self) {
-        self.untimed += 1;
+    pub fn hold_untimed(&mut self, peer: Peer, is_awaited: bool, append: impl FnOnce() -> bool) -> bool {
+        let may_join = is_awaited || (self.untimed < self.most_untimed && self.latest == Some(peer));
+        let has_joined = may_join && append();
+        self.untimed += u64::from(has_joined);
+        has_joined
     }
 
     /// The program polls, or has paused.
@@ -104,8 +107,9 @@ mod tests {
     use super::*;
 
     fn send(rule: &mut Coalescer, peer: u64, is_awaited: bool, now: Nanos) -> bool {
-        let is_held = rule.holds(Peer(peer), is_awaited, now);
-        rule.note_send(Peer(peer), now);
+        let ruling = rule.rule_on(Peer(peer), is_awaited, now);
+        let is_held = ruling.is_held;
+        rule.note_send(ruling, now);
         is_held
     }
 
@@ -157,7 +161,7 @@ mod tests {
     fn a_message_does_not_follow_its_own_failed_attempt() {
         let mut rule = trusting();
         let now = rule.sent_at;
-        assert!(!rule.holds(Peer(2), false, now));
+        assert!(!rule.rule_on(Peer(2), false, now).is_held);
         assert!(!send(&mut rule, 2, false, now));
         assert!(send(&mut rule, 2, false, now));
     }
@@ -172,8 +176,7 @@ mod tests {
     fn stream(rule: &mut Coalescer, count: u64, gap: Nanos) -> (u64, u64) {
         let (start, mut untimed, mut timed) = (rule.sent_at, 0, 0);
         for now in (1..=count).map(|step| start + step * gap) {
-            if rule.holds_untimed(Peer(1), false) {
-                rule.note_untimed();
+            if rule.hold_untimed(Peer(1), false, || true) {
                 untimed += 1;
             } else {
                 timed += u64::from(send(rule, 1, false, now));
@@ -193,11 +196,11 @@ mod tests {
     fn nothing_goes_untimed_after_a_poll_or_to_another_peer() {
         let mut rule = trusting();
         stream(&mut rule, 3, QUICK - 1);
-        assert!(rule.holds_untimed(Peer(1), false) && !rule.holds_untimed(Peer(2), false));
+        assert!(rule.hold_untimed(Peer(1), false, || true) && !rule.hold_untimed(Peer(2), false, || true));
         rule.end_burst(|| 10 * LONGEST_HOLD);
-        assert!(!rule.holds_untimed(Peer(1), false));
+        assert!(!rule.hold_untimed(Peer(1), false, || true));
         assert_eq!(stream(&mut rule, 1, QUICK - 1), (0, 0));
-        assert!(!rule.holds_untimed(Peer(1), false));
+        assert!(!rule.hold_untimed(Peer(1), false, || true));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Queues messages and requests, and sends those that [`Coalescer`](super::coalescing::Coalescer) does not hold.
 
+use super::coalescing::Ruling;
 use super::rails::Rails;
 use super::state::State;
 use super::{Engine, Error, Platform};
@@ -20,11 +21,12 @@ pub enum Urgency {
 }
 
 /// What has been decided for an operation that is about to be queued.
-#[derive(Clone, Copy)]
 struct Departure {
     now: Nanos,
     /// It leaves with a full batch, the next poll, or the background thread's next tick.
     is_held: bool,
+    /// `None` in a handler: what it sends leaves at the end of its poll, and is no part of any burst.
+    ruling: Option<Ruling>,
 }
 
 impl<P: Platform> Engine<P> {
@@ -59,12 +61,10 @@ impl<P: Platform> Engine<P> {
         mut token: Option<P::Token>,
     ) -> Result<Sent, Error> {
         let state = &mut *self.lock()?;
-        let may_append = match urgency {
-            Urgency::Normal => state.coalescer.holds_untimed(peer, token.is_some()),
-            other => other == Urgency::More,
-        };
-        if may_append && state.transport.append_to_batch(peer, tag, parts, &mut token) {
-            state.coalescer.note_untimed();
+        // One that was asked to wait is as sure to be flushed as one that is waited for.
+        let is_awaited = token.is_some() || urgency == Urgency::More;
+        let append = || state.transport.append_to_batch(peer, tag, parts, &mut token);
+        if urgency != Urgency::AtOnce && state.coalescer.hold_untimed(peer, is_awaited, append) {
             self.note_work();
             return Ok(Sent::Pending);
         }
@@ -98,8 +98,8 @@ impl<P: Platform> Engine<P> {
         let token = token.filter(|_| urgency != Urgency::AtOnce);
         let sent = state
             .transport
-            .send(peer, tag, parts, token, |queue| self.depart(queue, &mut state.rails, departure))?;
-        self.finish_send(state, peer, departure);
+            .send(peer, tag, parts, token, |queue| self.depart(queue, &mut state.rails, &departure))?;
+        self.finish_send(state, departure);
         Ok(sent)
     }
 
@@ -111,8 +111,8 @@ impl<P: Platform> Engine<P> {
     ) -> Result<(), Error> {
         let state = &mut *self.lock()?;
         let departure = self.decide(state, target.peer, Urgency::Normal, true)?;
-        self.depart(state.transport.request(target, operation, token)?, &mut state.rails, departure);
-        self.finish_send(state, target.peer, departure);
+        self.depart(state.transport.request(target, operation, token)?, &mut state.rails, &departure);
+        self.finish_send(state, departure);
         Ok(())
     }
 
@@ -125,17 +125,16 @@ impl<P: Platform> Engine<P> {
         is_awaited: bool,
     ) -> Result<Departure, Error> {
         let (now, is_behind_others) = (self.platform.now(), state.transport.backlog(peer)?.unposted > 0);
-        // What a handler sends leaves at the end of its poll, and is no part of any burst.
-        let is_held = self.is_delivering()
-            || state.coalescer.holds(peer, is_awaited, now)
+        let ruling = (!self.is_delivering()).then(|| state.coalescer.rule_on(peer, is_awaited, now));
+        let is_held = ruling.as_ref().is_none_or(|ruling| ruling.is_held)
             || urgency == Urgency::More
             || (is_awaited && is_behind_others);
-        Ok(Departure { now, is_held })
+        Ok(Departure { now, is_held, ruling })
     }
 
     /// Sends what is queued or, if that is held, only full batches of it.
     #[inline(always)]
-    fn depart(&self, mut queue: SendQueue<'_, P>, rails: &mut Rails<P::Link>, departure: Departure) {
+    fn depart(&self, mut queue: SendQueue<'_, P>, rails: &mut Rails<P::Link>, departure: &Departure) {
         let least = if departure.is_held { BATCH_BYTES as u64 } else { 1 };
         if queue.unposted() >= least {
             rails.send_batches(departure.now, &self.platform, |now, rails| {
@@ -145,7 +144,7 @@ impl<P: Platform> Engine<P> {
     }
 
     #[inline(always)]
-    fn finish_send(&self, state: &mut State<P>, peer: Peer, departure: Departure) {
+    fn finish_send(&self, state: &mut State<P>, departure: Departure) {
         state.rails.report_sends(departure.now, state.transport.rails_mut());
         self.note_work();
         // A long run of sends reads its ACKs as it goes, or losses would wait for its end.
@@ -153,9 +152,9 @@ impl<P: Platform> Engine<P> {
             state.catch_up(&self.platform);
             self.activity.note_poll(state.rails.polled_at, &self.platform);
         }
-        if !self.is_delivering() {
+        if let Some(ruling) = departure.ruling {
             let took_time = state.rails.active_at >= departure.now;
-            state.coalescer.note_send(peer, if took_time { self.platform.now() } else { departure.now });
+            state.coalescer.note_send(ruling, if took_time { self.platform.now() } else { departure.now });
         }
     }
 }

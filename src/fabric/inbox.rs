@@ -69,10 +69,9 @@ impl Inbox {
     #[inline]
     pub fn receive(&mut self, on_datagram: &mut impl FnMut(&[u8], Metadata)) -> (usize, usize) {
         let (mut seen, mut delivered) = (0, 0);
+        // The provider may have refused some last time.
+        self.post_idle();
         loop {
-            if !self.idle.is_empty() {
-                self.post_idle();
-            }
             // SAFETY: the queue is open, and its entries are no longer than those of `entries`.
             let polled = unsafe { poll(self.cq, self.entries.as_mut_ptr().cast(), self.entries.capacity()) };
             let done = match polled {
@@ -87,10 +86,7 @@ impl Inbox {
                     false
                 }
             };
-            // Ours fills buffers only in a poll, so a reply need not wait for this. A NIC needs them meanwhile.
-            if !self.merges {
-                self.post_idle();
-            }
+            self.post_idle();
             if done || seen >= BUDGET {
                 return (seen, delivered);
             }
@@ -140,6 +136,7 @@ impl Inbox {
     }
 
     /// Returns 0, or the error that left slots idle until the next call.
+    #[inline]
     fn post_idle(&mut self) -> c_int {
         let flags = FI_COMPLETION | if self.merges { FI_MULTI_RECV } else { 0 };
         let mut descriptor = self.region.descriptor;

@@ -61,21 +61,15 @@ impl AckTracker {
     /// An ACK is due by `ack_by`, or at once if the sender needs it.
     #[inline(always)]
     pub fn record(&mut self, header: &Header, arrived_at: Nanos, congested: bool, ack_by: Nanos) {
-        let is_news = match &mut self.ranges[..] {
-            [(_, last)] if header.number == (*last + 1) as u32 => {
-                (*last, self.largest_arrived_at) = (*last + 1, arrived_at);
-                false
-            }
-            _ => self.record_amid_holes(header, arrived_at),
-        };
+        let is_news = self.record_number(header, arrived_at);
         self.marks = self.marks.wrapping_add(congested.into());
         let is_urgent = is_news || header.ack_now || congested;
         self.due_at = if is_urgent { 0 } else { self.due_at.min(ack_by) };
     }
 
     /// Returns whether the number was another than the next.
-    #[inline(never)]
-    fn record_amid_holes(&mut self, header: &Header, arrived_at: Nanos) -> bool {
+    #[inline]
+    fn record_number(&mut self, header: &Header, arrived_at: Nanos) -> bool {
         let largest = self.ranges.last().map(|range| range.1);
         let number = expand_number(header.number, largest.unwrap_or(FIRST_NUMBER));
         let mut is_news = false;
@@ -101,6 +95,7 @@ impl AckTracker {
         is_news
     }
 
+    #[cold]
     fn record_late(&mut self, number: u64) {
         let index = self.ranges.partition_point(|range| range.1 < number);
         if self.ranges[index].0 <= number {

@@ -15,10 +15,8 @@ use crate::wire::{Atomic, Frame};
 const LARGEST_COPY: u64 = 16 << 10;
 /// But not behind this much that has yet to leave, or a slow receiver would pile copies up.
 const LONGEST_QUEUE_TO_COPY: u64 = 1 << 20;
-/// One this long, with nothing before it, is copied only after its chance to leave.
-const LEAST_LATE_COPY: u64 = 2 << 10;
-/// A lent fragment this short that left at once is copied afterwards. The copy overlaps the
-/// flight, and frees the sender from waiting for an ACK.
+/// A lent fragment this short that left at once is copied afterwards. That frees the sender from
+/// waiting for the ACK of a peer that computes.
 const LARGEST_LATE_COPY: u64 = 128 << 10;
 
 /// The most that is copied out of a deregistered region, beside what is in flight.
@@ -64,9 +62,6 @@ impl<A: Application> SendQueue<'_, A> {
     #[inline]
     pub fn transmit(&mut self, now: Nanos, links: &mut impl Links) -> bool {
         let (transport, index) = (&mut *self.transport, self.index);
-        if transport.shared.deferred_ack.is_some() && !transport.endpoints[index].could_post_all(now) {
-            transport.apply_deferred_ack();
-        }
         let has_sent = transport.endpoints[index].send_data(now, &mut transport.shared, links) > 0;
         // There may be no path yet.
         has_sent || transport.serve(index, false, now, links) > 0
@@ -133,9 +128,7 @@ impl<A: Application> Transport<A> {
         let (outbound, pool) = (&mut self.endpoints[index].outbound, &mut self.shared.pool);
         let len = len_of(parts);
         let (start, mut on_loan) = (outbound.end(), false);
-        let is_brief = (LEAST_LATE_COPY..=LARGEST_COPY).contains(&len) && outbound.unposted() == 0;
-        let lends = token.is_some()
-            && (is_brief || len > LARGEST_COPY || outbound.unposted() > LONGEST_QUEUE_TO_COPY);
+        let lends = token.is_some() && (len > LARGEST_COPY || outbound.unposted() > LONGEST_QUEUE_TO_COPY);
         outbound.push_frame(Frame::Fragment { tag, len }, pool);
         for part in parts {
             if lends {
@@ -150,7 +143,7 @@ impl<A: Application> Transport<A> {
 
         let Endpoint { outbound, pending, .. } = &mut self.endpoints[index];
         let has_left = outbound.posted() >= end;
-        if on_loan && (is_brief || (has_left && end - start <= LARGEST_LATE_COPY)) {
+        if on_loan && has_left && end - start <= LARGEST_LATE_COPY {
             outbound.end_loans(start, None, &mut self.shared.pool);
             on_loan = false;
         }

@@ -289,18 +289,6 @@ impl Path {
         }
     }
 
-    /// The ACK confirms all that is in flight, which is too little to be in anything's way.
-    #[inline]
-    pub fn is_routine(&self, ack: &Ack<'_>) -> bool {
-        let next = self.hotel.next_number();
-        self.chosen
-            && self.probes == 0
-            && ack.largest == (next - 1) as u32
-            && ack.ranges(next - 1).next().is_some_and(|run| run.start <= next - u64::from(self.hotel.span()))
-            && (ack.marks, ack.credit) == (self.marks, self.credit)
-            && 8 * self.hotel.in_flight() + self.cost.of(self.mtu.size()) <= self.window()
-    }
-
     /// `None` if the ACK names a packet that was never sent.
     pub fn on_ack(
         &mut self,

@@ -8,7 +8,6 @@ use super::application::{Application, Event, Peer};
 use super::budget::ProbeBudget;
 use super::counters::Counters;
 use super::credit::Credits;
-use super::endpoint::DeferredAck;
 use super::pool::Pool;
 use super::regions::Regions;
 use super::reorder::{MOST_UNREAD, WINDOW};
@@ -71,7 +70,6 @@ pub struct Shared<A: Application> {
     pub silent: Option<FxHashSet<Peer>>,
     /// The packet being built.
     pub head: HeadWriter,
-    pub deferred_ack: Option<DeferredAck>,
     pub budget: ProbeBudget,
     pub scheduling_delay: Nanos,
     /// What some path has had to drop.
@@ -110,7 +108,6 @@ impl<A: Application> Shared<A> {
             warnings: Vec::new(),
             silent: None,
             head: HeadWriter::default(),
-            deferred_ack: None,
             budget: ProbeBudget::default(),
             scheduling_delay: 0,
             failed_features: Features::default(),

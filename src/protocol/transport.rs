@@ -31,8 +31,6 @@ pub struct Transport<A: Application> {
     by_key: FxHashMap<u64, Option<usize>>,
     /// The keys of those, and when each went.
     departed: VecDeque<(u64, Nanos)>,
-    /// The endpoint last acted on. Packets and sends come in runs, so it is usually the next one too.
-    recent: usize,
     /// Endpoints that may owe an ACK or a probe, or need a new deadline. They go before any data.
     dirty: VecDeque<usize>,
     /// Endpoints with data, credit and an open window. They take turns, a batch each.
@@ -52,7 +50,6 @@ impl<A: Application> Transport<A> {
             endpoints: Slab::new(),
             by_key: FxHashMap::default(),
             departed: VecDeque::new(),
-            recent: 0,
             dirty: VecDeque::new(),
             ready: VecDeque::new(),
             timers: BinaryHeap::new(),
@@ -114,10 +111,7 @@ impl<A: Application> Transport<A> {
 
     #[inline]
     pub(super) fn index_of(&self, peer: Peer) -> Option<usize> {
-        match self.endpoints.get(self.recent) {
-            Some(endpoint) if endpoint.peer() == peer => Some(self.recent),
-            _ => *self.by_key.get(&peer.0)?,
-        }
+        *self.by_key.get(&peer.0)?
     }
 
     #[inline(always)]
@@ -130,19 +124,8 @@ impl<A: Application> Transport<A> {
 
     #[inline]
     pub(super) fn mark_dirty(&mut self, index: usize) {
-        self.recent = index;
         if !std::mem::replace(&mut self.endpoints[index].is_dirty, true) {
             self.dirty.push_back(index);
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn apply_deferred_ack(&mut self) {
-        if self.shared.deferred_ack.is_some()
-            && let Some(deferred) = self.shared.deferred_ack.take()
-            && let Some(index) = self.index_of(deferred.peer)
-        {
-            self.endpoints[index].on_deferred_ack(&deferred, &mut self.shared);
         }
     }
 
@@ -170,7 +153,6 @@ impl<A: Application> Transport<A> {
         arrival: Arrival,
         now: Nanos,
     ) {
-        self.apply_deferred_ack();
         let key = sender_key(packet.header.key, self.shared.address.key);
         // One who has had an answer from us before is a peer that we have forgotten, not a new one.
         let is_greeting = || {
@@ -242,7 +224,6 @@ impl<A: Application> Transport<A> {
                 break;
             };
             self.timers.pop();
-            self.apply_deferred_ack();
             if let Some(endpoint) =
                 self.endpoints.get_mut(index).filter(|endpoint| endpoint.armed_at.last() == Some(&at))
             {
@@ -299,7 +280,6 @@ impl<A: Application> Transport<A> {
         now: Nanos,
         links: &mut impl Links,
     ) -> usize {
-        self.apply_deferred_ack();
         let endpoint = &mut self.endpoints[index];
         let sent = if with_data { endpoint.send_data(now, &mut self.shared, links) } else { 0 };
         let is_done = endpoint.send_control(now, &mut self.shared, links);
@@ -363,7 +343,6 @@ impl<A: Application> Transport<A> {
     /// Cancels whatever closing has left. Returns whether every peer that is still there has
     /// acknowledged everything.
     pub fn finish_close(&mut self) -> bool {
-        self.apply_deferred_ack();
         for (_, endpoint) in &mut self.endpoints {
             let failure = if endpoint.is_drained() { Failure::Cancelled } else { Failure::Unreachable };
             endpoint.end(failure, &mut self.shared);

@@ -79,21 +79,6 @@ impl Buffer {
         (unsafe { Span::new(part.iov_base.cast(), part.iov_len) }, part.iov_len)
     }
 
-    /// How many bytes lie together at the start of a buffer that is yet unused.
-    #[inline]
-    pub fn first_len(&self) -> usize {
-        self.parts[0].iov_len
-    }
-
-    /// `fill`, for up to `first_len` bytes. Returns where they start.
-    #[inline(always)]
-    pub fn fill_first(self, bytes: &[u8]) -> *mut std::ffi::c_void {
-        let iovec { iov_base, iov_len } = self.parts[0];
-        // SAFETY: writable, as promised to `new`. `bytes` are in our own memory.
-        unsafe { iov_base.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), iov_len.min(bytes.len())) };
-        iov_base
-    }
-
     /// Writes what fits of `bytes`.
     #[inline]
     pub fn fill(&mut self, mut bytes: &[u8]) {

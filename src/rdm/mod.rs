@@ -221,7 +221,9 @@ impl RdmEndpoint {
     fn on_upcall(&self, upcall: Upcall<'_, Token>) {
         match upcall {
             Upcall::Fragment { peer, tag, data } => match Payload::parse(tag, data) {
-                Some(Payload::Message(head, bytes)) => self.on_bytes(peer, head, bytes),
+                Some(Payload::Message(head, bytes)) => {
+                    self.on_message(peer, head, MessageBody::Bytes(bytes.into()))
+                }
                 Some(Payload::Offer(head, regions)) => {
                     self.on_message(peer, head, MessageBody::Offer(regions))
                 }

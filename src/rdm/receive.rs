@@ -76,15 +76,7 @@ impl Report {
     /// The entry that tells of the whole of `message`.
     #[inline]
     fn describe(&self, message: &Message<'_>) -> fi_cq_tagged_entry {
-        self.describe_head(message.head, message.body.len())
-    }
-
-    #[inline(always)]
-    fn describe_head(
-        &self,
-        MessageHeader { tag, data, .. }: MessageHeader,
-        len: usize,
-    ) -> fi_cq_tagged_entry {
+        let (MessageHeader { tag, data, .. }, len) = (message.head, message.body.len());
         let entry = self.entry();
         let flags = entry.flags | data.map_or(0, |_| FI_REMOTE_CQ_DATA);
         fi_cq_tagged_entry { flags, len, tag: tag.unwrap_or(0), data: data.unwrap_or(0), ..entry }
@@ -284,28 +276,7 @@ impl RdmEndpoint {
         Ok(())
     }
 
-    /// The short way through `on_message`, for a message that fits the oldest receive in one piece, as most do.
-    #[inline(always)]
-    pub(super) fn on_bytes(&self, source: Peer, head: MessageHeader, bytes: &[u8]) {
-        let envelope = Envelope { source, tag: head.tag.unwrap_or(0) };
-        let is_plain =
-            |receive: &Receive| receive.report.share.is_none() && bytes.len() <= receive.buffer.first_len();
-        let oldest = self.receives.borrow_mut().queues[usize::from(head.tag.is_some())]
-            .posted
-            .take_oldest(envelope, is_plain);
-        let Some(Receive { buffer, report }) = oldest else {
-            return self.on_message(source, head, MessageBody::Bytes(bytes.into()));
-        };
-        if bytes.len() > OVERHEAD {
-            self.receives.borrow_mut().note_progress();
-        }
-        let entry =
-            fi_cq_tagged_entry { buf: buffer.fill_first(bytes), ..report.describe_head(head, bytes.len()) };
-        self.send_receipt(source, head.receipt);
-        self.receive.succeed(entry, report.is_reported);
-    }
-
-    #[inline(never)]
+    #[inline]
     pub(super) fn on_message(&self, source: Peer, mut head: MessageHeader, body: MessageBody<'_>) {
         let receives = &mut *self.receives.borrow_mut();
         let Queues { posted, unexpected } = &mut receives.queues[usize::from(head.tag.is_some())];

@@ -150,11 +150,7 @@ impl DgramEndpoint {
             let clears_ect = run.is_some_and(|run| !run.is_ect) && self.socket.is_ect();
             let post = Post { route, to, parts, bytes, segment, may_join, clears_ect, context, report };
             // SAFETY: the send completes here or in a flush, and an injected one is flushed below.
-            unsafe {
-                if !(is_last && sender.send_alone(&self.socket, &post, cq)) {
-                    sender.queue(&post);
-                }
-            }
+            unsafe { sender.queue(&post) };
             Ok(())
         });
         // After an error the post that FI_MORE announced may never come.

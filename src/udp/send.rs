@@ -10,7 +10,7 @@ use libfabric_sys::*;
 
 use super::connected::ConnectedSockets;
 use super::socket::{NotEct, Socket, outcome};
-use crate::ofi::cq::{Completions, Cq};
+use crate::ofi::cq::Completions;
 use crate::ofi::extension::{RUN_BYTES, SAFE_RUN_DATAGRAMS};
 use crate::ofi::object::{Errno, Result, array};
 
@@ -93,8 +93,6 @@ pub struct Sender {
     copy: Vec<u8>,
     /// The first datagram of a message that was refused whole. If it passes alone, GSO was the cause.
     trial: Option<usize>,
-    /// Why the first message failed when it was sent alone.
-    refusal: Option<Errno>,
     headers: Vec<mmsghdr>,
 }
 
@@ -113,7 +111,6 @@ impl Sender {
             copied: false,
             copy: Vec::new(),
             trial: None,
-            refusal: None,
             headers: Vec::new(),
         }
     }
@@ -133,35 +130,11 @@ impl Sender {
         !self.copied && self.datagrams < BATCH
     }
 
-    /// Sends `post` without the steps of a batch, if nothing is before it. Returns whether it left;
-    /// if not, it must be queued and flushed, which deals with the cause.
-    ///
-    /// # Safety
-    /// The memory of the post's parts is readable.
-    #[inline(always)]
-    pub unsafe fn send_alone(&mut self, socket: &Socket, post: &Post<'_>, cq: &Cq) -> bool {
-        if !self.is_idle() || !(self.gso || post.segment == post.bytes) {
-            return false;
-        }
-        let message = GsoMessage { bytes: post.bytes, iovs: post.parts.len(), ..GsoMessage::empty(post, 0) };
-        // SAFETY: the caller's promise.
-        self.refusal =
-            unsafe { message.send(socket, self.connected.find(post.route, &post.to), post.parts) }.err();
-        if self.refusal.is_some() {
-            return false;
-        }
-        self.connected.note_send(post.route, &post.to, socket);
-        if post.report {
-            cq.completions().succeed(entry(post.context));
-        }
-        true
-    }
-
     /// Adds `post` to the batch, which must have room.
     ///
     /// # Safety
     /// The memory of its parts stays readable until the next `flush` returns.
-    #[inline(never)]
+    #[inline]
     pub unsafe fn queue(&mut self, post: &Post<'_>) {
         match post.parts {
             [run] if !self.gso && post.segment < post.bytes => {
@@ -206,7 +179,7 @@ impl Sender {
     /// Sends the batch. What finds the socket full is copied, and left for the next flush.
     pub fn flush(&mut self, socket: &Socket, completions: &mut Completions) {
         while self.messages_done < self.messages.len() {
-            match self.refusal.take().map_or_else(|| self.transmit(socket), Err) {
+            match self.transmit(socket) {
                 Ok(messages) => (0..messages).for_each(|_| self.finish_message(socket, None, completions)),
                 Err(Errno(libc::EINTR)) => {}
                 Err(Errno::AGAIN) => return self.copy_rest(),

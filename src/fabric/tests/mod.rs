@@ -1,8 +1,8 @@
 //! Tests of the layer over our provider, the stock `udp` one and a strict one, on loopback only.
 
 mod any_provider;
+mod connected;
 mod own_provider;
-mod shortcuts;
 mod stock_provider;
 mod strict;
 mod strict_modes;

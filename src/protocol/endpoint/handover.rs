@@ -114,7 +114,6 @@ impl<A: Application> Transport<A> {
 
     #[cold]
     fn report_noted_silences(&mut self) {
-        self.apply_deferred_ack();
         for peer in self.shared.silent.replace(Default::default()).into_iter().flatten() {
             let Ok(index) = self.find_open(peer) else { continue };
             let length = self.endpoints[index].silence.length();
@@ -127,7 +126,6 @@ impl<A: Application> Transport<A> {
     /// Ends all packets to and from `peer`. If `is_carried`, returns what it has not acknowledged, for
     /// its [`take_piece`](Self::take_piece), and the sends complete. Otherwise they fail.
     pub fn hand_over(&mut self, peer: Peer, is_carried: bool) -> Result<Vec<Vec<u8>>, HandoverError> {
-        self.apply_deferred_ack();
         let index = self.find_open(peer)?;
         self.mark_dirty(index);
         let (endpoint, shared) = (&mut self.endpoints[index], &mut self.shared);

@@ -21,7 +21,6 @@ use super::time::{NEVER, Nanos};
 use crate::wire::Address;
 
 pub use handover::HandoverError;
-pub use receive::DeferredAck;
 pub use transmit::BATCH_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -103,21 +103,10 @@ impl<A: Application> Endpoint<A> {
 
     /// A fragment of `len` bytes would leave at once, and whole.
     pub fn could_post(&self, len: u64, now: Nanos) -> bool {
-        self.outbound.unposted() == 0
-            && self.outbound.has_window_for(len + 16)
-            && self.has_allowance_for(len, now)
-    }
-
-    /// All that is queued would leave at once.
-    #[inline]
-    pub fn could_post_all(&self, now: Nanos) -> bool {
-        self.outbound.has_window_for(0) && self.has_allowance_for(self.outbound.unposted(), now)
-    }
-
-    #[inline]
-    fn has_allowance_for(&self, len: u64, now: Nanos) -> bool {
         // Half of each packet is allowed for headers, which is more than they ever take.
         let fits = |path: &Path| path.allowance(now) as u64 * u64::from(path.mtu.size() / 2) > len;
-        self.paths.iter().any(|path| path.chosen && fits(path))
+        self.outbound.unposted() == 0
+            && self.outbound.has_window_for(len + 16)
+            && self.paths.iter().any(|path| path.chosen && fits(path))
     }
 }

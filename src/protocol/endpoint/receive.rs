@@ -1,8 +1,8 @@
 //! What an endpoint does with a packet from its peer.
 
-use super::{BATCH_BYTES, Endpoint, Phase};
+use super::{Endpoint, Phase};
 use crate::link::Features;
-use crate::protocol::application::{Application, Arrival, Datagrams, Failure, Peer};
+use crate::protocol::application::{Application, Arrival, Datagrams, Failure};
 use crate::protocol::assembler::Effects;
 use crate::protocol::mtu::SMALLEST_PACKET;
 use crate::protocol::pairing::Pair;
@@ -16,16 +16,6 @@ use crate::wire::{Ack, Header, Kind, Packet};
 const HEAVY_FLIGHT: usize = 12_000;
 /// How long a rail counts as loaded after the last sign of it.
 const LOAD_MEMORY: Nanos = 10 * MILLISECOND;
-
-/// An ACK that came with a message, put aside so that the reply can leave first. It must be applied
-/// before anything else is received, timed or resent.
-pub struct DeferredAck {
-    pub peer: Peer,
-    path: usize,
-    at: Nanos,
-    fields: Ack<'static>,
-    range: [u8; 4],
-}
 
 /// Takes the next datagram if it only continues `first`: a chunk on the same path, with no ACK.
 #[inline(always)]
@@ -70,16 +60,8 @@ impl<A: Application> Endpoint<A> {
         self.heard_at = now;
         let index = self.path_index((arrival.rail as u8, header.rail), shared);
         if let Some(ack) = packet.ack.as_ref().filter(|_| !self.has_ended()) {
-            let has_chunk = header.kind == Kind::Segment && !packet.body.is_empty();
-            self.paths[index].acks_ride_on_replies = has_chunk;
-            if has_chunk
-                && let Ok(range) = ack.encoded_ranges.try_into()
-                && self.can_defer(index, ack)
-            {
-                let fields = Ack { encoded_ranges: &[], ..*ack };
-                shared.deferred_ack =
-                    Some(DeferredAck { peer: self.peer(), path: index, at: arrival.at, fields, range });
-            } else if !self.on_ack(index, ack, arrival.at, shared) {
+            self.paths[index].acks_ride_on_replies = header.kind == Kind::Segment && !packet.body.is_empty();
+            if !self.on_ack(index, ack, arrival.at, shared) {
                 shared.rails[arrival.rail].counters.dropped_malformed += 1;
                 return;
             }
@@ -103,33 +85,7 @@ impl<A: Application> Endpoint<A> {
         self.paths[index].acks.record(header, arrival.at, arrival.congested, shared.budget.ack_by(now));
     }
 
-    /// The ACK is sound, shows no loss, and nothing waits for it: no send, and no room for the next.
-    #[inline]
-    fn can_defer(&self, index: usize, ack: &Ack<'_>) -> bool {
-        let outbound = &self.outbound;
-        ack.received == outbound.end()
-            && ack.received == outbound.posted()
-            && outbound.has_window_for(BATCH_BYTES as u64)
-            && ack.window >= BATCH_BYTES as u32
-            && !outbound.has_lost()
-            && self.pending.lent.is_empty()
-            && self.phase == Phase::Open
-            && self.paths[index].is_routine(ack)
-    }
-
-    pub fn on_deferred_ack(&mut self, deferred: &DeferredAck, shared: &mut Shared<A>) {
-        if !self.has_ended() {
-            self.on_ack(
-                deferred.path,
-                &Ack { encoded_ranges: &deferred.range, ..deferred.fields },
-                deferred.at,
-                shared,
-            );
-        }
-    }
-
     /// Returns false if the ACK tells of something that was never sent.
-    #[inline(never)]
     fn on_ack(&mut self, index: usize, ack: &Ack<'_>, at: Nanos, shared: &mut Shared<A>) -> bool {
         if ack.received > self.outbound.posted() {
             return false;

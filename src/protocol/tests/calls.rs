@@ -68,12 +68,11 @@ impl Side {
         other.sent.drain(..).for_each(|datagram| self.read(&[datagram], now));
     }
 
-    /// Sends as the engine does a lone message, and returns how many bytes stay behind.
-    fn send(&mut self, len: usize, now: Nanos) -> u64 {
+    /// Sends as the engine does a lone message.
+    fn send(&mut self, len: usize, now: Nanos) {
         self.transport
             .send(self.peer, 0, &[Zeros(len)], None, |mut queue| while queue.transmit(now, &mut self.sent) {})
             .unwrap();
-        self.transport.backlog(self.peer).unwrap().unposted
     }
 }
 
@@ -110,28 +109,6 @@ fn warm_pair(max_datagram: u16, server_buffer: usize, checksum: bool) -> [Side; 
     assert_eq!(client.transport.backlog(client.peer).unwrap().unacknowledged, 0);
     assert_eq!(client.transport.rails()[0].packet_size, max_datagram);
     [client, server]
-}
-
-#[test]
-fn an_ack_that_is_put_aside_holds_no_send_back() {
-    for max_datagram in [1472, 8972, 16000] {
-        for (buffer, len) in (6..40).flat_map(|kib| [(kib << 10, 8), (kib << 10, 20_000)]) {
-            let left_behind = |polls_first: bool| {
-                let [mut client, mut server] = warm_pair(max_datagram, buffer, false);
-                for now in (0..4).map(|step| LATER + step * 5 * MICROSECOND) {
-                    client.send(8, now);
-                    server.read_from(&mut client, now);
-                    server.send(8, now);
-                    client.read_from(&mut server, now);
-                    if polls_first {
-                        client.transport.transmit(now, &mut client.sent);
-                    }
-                }
-                client.send(len, LATER + 20 * MICROSECOND)
-            };
-            assert_eq!(left_behind(false), left_behind(true), "{max_datagram} {buffer} {len}");
-        }
-    }
 }
 
 #[test]

@@ -126,14 +126,6 @@ impl<T> Posted<T> {
         }
     }
 
-    /// `find` and `remove`, for a receive that is the oldest of all and that `is_wanted` picks.
-    #[inline(always)]
-    pub fn take_oldest(&mut self, envelope: Envelope, is_wanted: impl FnOnce(&T) -> bool) -> Option<T> {
-        let (selector, item) = self.line.front()?;
-        let is_taken = self.passed_over.entries.is_empty() && selector.accepts(envelope) && is_wanted(item);
-        is_taken.then(|| self.remove(Position::FirstInLine))
-    }
-
     /// The receives that `is_wanted` picks, oldest first. It looks at every one, and so passes all over.
     pub fn select(&mut self, is_wanted: impl Fn(&Selector, &T) -> bool) -> Vec<Position> {
         (0..self.line.len()).for_each(|_| self.pass_over());

@@ -40,12 +40,7 @@ fn matches_as_a_search_in_order_would() {
                 }
                 _ => {
                     let expected = receives.iter().position(|&(selector, _)| accepts(selector, envelope));
-                    let found = posted.take_oldest(envelope, |id| id % 2 == 0).or_else(|| {
-                        posted
-                            .find(envelope)
-                            .map(|(position, _)| position)
-                            .map(|position| posted.remove(position))
-                    });
+                    let found = take(&mut posted, envelope);
                     assert_eq!(found, expected.map(|at| receives.remove(at).1), "seed {seed}");
                     if found.is_none() {
                         unexpected.push(envelope, id);
@@ -89,7 +84,12 @@ fn messages_in_the_order_of_their_receives_need_no_hashing() {
     STEPS.set(0);
     (0..100).for_each(|tag| posted.push(Selector { source: None, tag, ignore: 0 }, tag));
     for tag in 0..100 {
-        assert_eq!(posted.take_oldest(Envelope { source: Peer(1), tag }, |_| true), Some(tag));
+        assert_eq!(take(&mut posted, Envelope { source: Peer(1), tag }), Some(tag));
     }
     assert_eq!(STEPS.get(), 0);
+}
+
+fn take<T>(posted: &mut Posted<T>, envelope: Envelope) -> Option<T> {
+    let (position, _) = posted.find(envelope)?;
+    Some(posted.remove(position))
 }
