@@ -79,17 +79,20 @@ impl<P: Platform> Engine<P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn lock(&self) -> Result<MutexGuard<'_, State<P>>, Error> {
         match self.state.try_lock() {
             Ok(state) => Ok(state),
             Err(TryLockError::Poisoned(_)) => Err(Error::Poisoned),
-            Err(TryLockError::WouldBlock) => {
-                // The background thread stands back only for an application that it knows to be here.
-                self.activity.note_poll(self.platform.now(), &self.platform);
-                self.state.lock().map_err(|_| Error::Poisoned)
-            }
+            Err(TryLockError::WouldBlock) => self.wait_for_lock(),
         }
+    }
+
+    #[cold]
+    fn wait_for_lock(&self) -> Result<MutexGuard<'_, State<P>>, Error> {
+        // The background thread stands back only for an application that it knows to be here.
+        self.activity.note_poll(self.platform.now(), &self.platform);
+        self.state.lock().map_err(|_| Error::Poisoned)
     }
 
     #[inline]

@@ -278,7 +278,7 @@ impl<M: Memory> Outbound<M> {
     }
 
     /// The bytes of `chunk`, which must not be acknowledged yet.
-    #[inline]
+    #[inline(always)]
     pub fn gather(&mut self, chunk: Range<u64>) -> Gather<'_> {
         let holds_start = |extent: &Extent<M>| (extent.start..extent.end()).contains(&chunk.start);
         if !self.extents.get(self.cursor).is_some_and(holds_start) {

@@ -181,7 +181,7 @@ impl<A: Application> Transport<A> {
         self.fill_turns(arrival.rail, now);
     }
 
-    #[inline]
+    #[inline(always)]
     fn fill_turns(&mut self, rail: usize, now: Nanos) {
         while let Some((peer, remote)) = self.shared.rails[rail].credits.next_in_queue() {
             if let Some(index) = self.index_of(peer) {

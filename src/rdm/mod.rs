@@ -201,20 +201,27 @@ impl RdmEndpoint {
     }
 
     /// Makes `call`, again if the engine had yet to learn of the peer. An unused address thus costs it nothing.
-    #[inline]
+    #[inline(always)]
     fn with_peer(
         &self,
         av: &Av,
         index: fi_addr_t,
         mut call: impl FnMut() -> std::result::Result<(), engine::Error>,
     ) -> Result {
-        match call() {
-            Err(engine::Error::Failure(Failure::UnknownPeer)) => {
-                self.engine.add_peer(&RdmName::at(av, index)?.address().to_bytes())?;
-                Ok(call()?)
+        let mut is_added = false;
+        // A loop, so that `call` has one caller and is inlined.
+        loop {
+            match call() {
+                Err(engine::Error::Failure(Failure::UnknownPeer)) if !is_added => self.add_peer(av, index)?,
+                outcome => return Ok(outcome?),
             }
-            outcome => Ok(outcome?),
+            is_added = true;
         }
+    }
+
+    #[cold]
+    fn add_peer(&self, av: &Av, index: fi_addr_t) -> Result {
+        Ok(self.engine.add_peer(&RdmName::at(av, index)?.address().to_bytes()).map(drop)?)
     }
 
     #[inline]

@@ -276,7 +276,7 @@ impl RdmEndpoint {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn on_message(&self, source: Peer, mut head: MessageHeader, body: MessageBody<'_>) {
         let receives = &mut *self.receives.borrow_mut();
         let Queues { posted, unexpected } = &mut receives.queues[usize::from(head.tag.is_some())];
@@ -313,7 +313,7 @@ impl RdmEndpoint {
     }
 
     /// Uses `receive` up.
-    #[inline]
+    #[inline(always)]
     fn place(&self, fetches: &mut Slab<Fetch>, message: Message<'_>, receive: &mut Receive) {
         let (buffer, report) =
             (&mut receive.buffer, Report { share: receive.report.share.take(), ..receive.report });

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::timerfd::{self, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
-use nix::time::{ClockId, clock_gettime};
 
 use super::{Span, stack, starvation};
 use crate::engine::{Clock, Platform};
@@ -16,10 +15,13 @@ use crate::fabric::FabricLink;
 use crate::protocol::Application;
 use crate::protocol::time::{Nanos, SECOND};
 
-#[inline]
+/// Calls libc itself, because the wrappers are not inlined, and every poll and send reads the clock.
+#[inline(always)]
 pub fn clock() -> Nanos {
-    let time = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("this clock always exists");
-    time.tv_sec() as Nanos * SECOND + time.tv_nsec() as Nanos
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is writable. The call cannot fail, as this clock always exists.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as Nanos * SECOND + time.tv_nsec as Nanos
 }
 
 /// What ends the background thread's sleeps.

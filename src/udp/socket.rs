@@ -193,5 +193,5 @@ fn datagram_socket(family_of: SocketAddr) -> io::Result<socket2::Socket> {
 /// wrappers are cancellation points, which cost two atomic operations a call in a threaded process.
 #[inline]
 pub fn outcome(result: c_long) -> Result<usize> {
-    usize::try_from(result).map_err(|_| io::Error::last_os_error().into())
+    usize::try_from(result).map_err(|_| Errno(nix::errno::Errno::last_raw()))
 }
