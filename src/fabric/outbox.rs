@@ -7,9 +7,8 @@ use std::ptr;
 use libc::iovec;
 use libfabric_sys::*;
 
-use super::Error;
 use super::endpoint::{BufferArea, FiEndpoint, Polled, poll};
-use super::prefetch::prefetch_beyond;
+use super::{Error, prefetch_beyond};
 use crate::link::{Handling, Route, SendErrors};
 use crate::ofi::extension::{RUN_BYTES, SAFE_RUN_DATAGRAMS, SEND_NOT_ECT, SEND_RUN};
 
@@ -146,7 +145,7 @@ impl Outbox {
             }
         }
         if let [whole] = body {
-            prefetch_beyond(whole);
+            prefetch_beyond(whole.as_ptr(), whole.len(), usize::MAX);
         }
         let mut cursor = start.wrapping_add(self.prefix);
         for part in [head].iter().chain(body) {

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
+use crate::fabric::prefetch_beyond;
 use crate::protocol::Memory;
 use crate::wire::Atomic;
 
@@ -56,6 +57,7 @@ impl Memory for Span {
     #[inline]
     fn write(&mut self, at: usize, data: &[u8]) {
         let to = self.pointer_to(&(at..at + data.len()));
+        prefetch_beyond(to.as_ptr(), data.len(), self.len - at);
         // SAFETY: in bounds, and writable by the contract of `new`. `data` is in our own buffers.
         unsafe { to.as_ptr().copy_from_nonoverlapping(data.as_ptr(), data.len()) }
     }

@@ -244,7 +244,12 @@ impl<A: Application> Endpoint<A> {
             let chunk = header.offset..end.min(full);
             header.ack_now = ack_now && chunk.end == end;
             header.backlog = has_backlog || chunk.end < end;
-            post(path, head, header, &self.outbound.gather(chunk.clone()), batch, now, links);
+            match self.outbound.slice(&chunk) {
+                Some(whole) => post(path, head, header, &[whole], batch, now, links),
+                None => {
+                    post_gathered(path, head, header, &self.outbound.gather(chunk.clone()), batch, now, links)
+                }
+            }
             batch.run = if batch.features.gso && chunk.end == full { batch.run + 1 } else { 0 };
             if chunk.end == end {
                 return;
@@ -270,7 +275,7 @@ impl<A: Application> Endpoint<A> {
             Body::Padding(len) => (0, Gather::from_slice(&[&PADDING[..len]])),
             Body::Address => (self.has_answered().into(), Gather::from_slice(&[&shared.address_bytes])),
         };
-        post(
+        post_gathered(
             &mut self.paths[index],
             &mut shared.head,
             Header { offset, ..header },
@@ -327,4 +332,18 @@ fn post(
         let (size, place_in_run) = (head.len() as u16 + len, batch.run + 1);
         path.check_in(SentPacket { kind, sent_at: now, offset, chunk_len, size, is_ect, place_in_run });
     }
+}
+
+/// Out of line, so that the copy of `post` for one slice has no loops.
+#[inline(never)]
+fn post_gathered(
+    path: &mut Path,
+    head: &mut HeadWriter,
+    header: Header,
+    body: &[&[u8]],
+    batch: &Batch,
+    now: Nanos,
+    links: &mut impl Links,
+) {
+    post(path, head, header, body, batch, now, links);
 }
