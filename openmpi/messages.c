@@ -23,7 +23,7 @@ static struct {
     size_t size;
 } classes[SIZE_CLASSES];
 
-/* The endpoint whose last send is waiting for company. Only a hint, to skip a sendi that would fail. */
+/* The endpoint whose last send is being held. Only a hint, to skip a sendi that would fail. */
 static endpoint_t *volatile waiting;
 
 static bool has_descriptors, is_polled_first;

@@ -9,7 +9,7 @@ use seqlane::link::{BufferCost, Capabilities, Features, Handling, RailName, Rout
 use seqlane::protocol::time::{MICROSECOND, Nanos, SECOND};
 use seqlane::protocol::{
     Access, Application, Arrival, Config, Event, FIRST_NUMBER, Links, Memory, Operation, Peer, Sent, Target,
-    Transport,
+    Transport, footprint,
 };
 use seqlane::wire::{
     Ack, Address, Atomic, Frame, HeadWriter, Header, Kind, MAX_FRAME_HEADER, Packet, RailAddress, pair_key,
@@ -291,8 +291,8 @@ impl Run {
     fn take_events(&mut self) {
         while let Some(event) = self.transport.events().pop_front() {
             match event {
-                Event::Fragment { peer, data, .. } => self.transport.release(peer, data),
-                Event::Bundle { peer, bundle } => self.transport.release(peer, bundle.into_buffer()),
+                Event::Fragment { peer, data, .. } => self.transport.reopen(peer, footprint(&data)),
+                Event::Bundle { peer, bundle } => self.transport.reopen(peer, footprint(bundle.buffer())),
                 Event::Completed { token, .. } => assert!(std::mem::take(&mut self.is_pending[token])),
                 Event::PeerEnded { .. } | Event::Silent { .. } => {}
             }

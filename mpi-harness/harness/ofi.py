@@ -22,7 +22,7 @@ def provider(name: str, **variables: str) -> Transport:
 
 
 def seqlane(**settings: object) -> Transport:
-    """Our reliable endpoint, printing its counters. It is kept off the launcher's network."""
+    """Our tagged endpoint, printing its counters. It is kept off the launcher's network."""
     settings = {"stats": 1, **({} if "if_include" in settings else {"if_exclude": "mgmt"}), **settings}
     variables = {f"SEQLANE_{name.upper()}": str(value) for name, value in settings.items()}
     return provider("seqlane", **PROVIDER_PATH, **variables)

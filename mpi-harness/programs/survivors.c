@@ -6,7 +6,7 @@
 #if OMPI_MAJOR_VERSION >= 5
 #include <mpi-ext.h>
 
-/* Small messages wait for company, and large ones for room. */
+/* Small messages are held to share packets, and large ones wait for room. */
 static void send_until_refused(int victim, int size) {
     enum { BURST = 100 };
     int status = MPI_SUCCESS, class = MPI_SUCCESS;

@@ -1,4 +1,4 @@
-/* What the tests of the reliable endpoint share. Each program is a list of CASEs: run it with the name of one, or
+/* What the tests of the tagged endpoint share. Each program is a list of CASEs: run it with the name of one, or
  * with none for all.
  * A case opens its endpoints, the nodes, in one process, and reaches the provider through libfabric.so. */
 #define _GNU_SOURCE

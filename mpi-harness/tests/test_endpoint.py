@@ -1,4 +1,4 @@
-"""Runs the cases of provider/*.c, the reliable endpoint's own semantics, over loopback."""
+"""Runs the cases of provider/*.c, the tagged endpoint's own semantics, over loopback."""
 
 import re
 

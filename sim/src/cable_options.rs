@@ -1,4 +1,4 @@
-//! A link's options in a net file: ibsim's widths and speeds, and our own for Ethernet.
+//! A cable's options in a net file: ibsim's widths and speeds, and our own for Ethernet.
 
 use bytesize::ByteSize;
 use seqlane::protocol::time::SECOND;
@@ -24,19 +24,19 @@ pub struct CableOptions {
     lane_speed: u64,
     /// Where there is one, it overrides `lane_speed`.
     extended_speed: Option<u64>,
-    link: Cable,
+    cable: Cable,
 }
 
 impl Default for CableOptions {
     /// 4x SDR, as in ibsim.
     fn default() -> Self {
-        CableOptions { lanes: 4, lane_speed: SPEEDS[0].1, extended_speed: None, link: Cable::gigabits(8) }
+        CableOptions { lanes: 4, lane_speed: SPEEDS[0].1, extended_speed: None, cable: Cable::gigabits(8) }
     }
 }
 
 impl CableOptions {
-    pub fn link(&self) -> Cable {
-        self.link
+    pub fn cable(&self) -> Cable {
+        self.cable
     }
 
     /// Returns false if there is no option called `name`, which is in lower case.
@@ -64,26 +64,26 @@ impl CableOptions {
             "gbit" => {
                 let rate = value.parse().ok().filter(|rate| (0.001..=10_000.0).contains(rate));
                 let rate: f64 = rate.ok_or_else(|| wrong("a number of Gbit/s from 0.001 to 10000"))?;
-                self.link.bits_per_second = (rate * 1e9).round() as u64;
+                self.cable.bits_per_second = (rate * 1e9).round() as u64;
             }
             "delay" => {
                 let delay = humantime::parse_duration(value).ok().map(|delay| delay.as_nanos());
                 let delay = delay.filter(|&delay| delay <= SECOND.into());
-                self.link.delay =
+                self.cable.delay =
                     delay.ok_or_else(|| wrong("a time of up to 1s, such as 500ns or 2us"))? as u64;
             }
-            "buffer" => self.link.queue_bytes = size()?,
-            "ecn" => self.link.ecn_bytes = Some(size()?).filter(|&bytes| bytes > 0),
+            "buffer" => self.cable.queue_bytes = size()?,
+            "ecn" => self.cable.ecn_bytes = Some(size()?).filter(|&bytes| bytes > 0),
             "mtu" => {
                 let mtu = value.parse().ok().filter(|&mtu| mtu >= 576);
-                self.link.mtu = mtu.ok_or_else(|| wrong("from 576 to 65535"))?;
+                self.cable.mtu = mtu.ok_or_else(|| wrong("from 576 to 65535"))?;
             }
             _ => return Ok(false),
         }
         Ok(true)
     }
 
-    /// Takes the "4xEDR" with which ibnetdiscover ends a link's comment.
+    /// Takes the "4xEDR" with which ibnetdiscover ends a cable's comment.
     pub fn read_comment(&mut self, comment: &str) {
         let last_word = comment.split_whitespace().next_back().filter(|_| comment.contains("lid"));
         if let Some((lanes, speed)) = last_word.and_then(|word| word.split_once('x'))
@@ -96,6 +96,6 @@ impl CableOptions {
     }
 
     fn multiply(&mut self) {
-        self.link.bits_per_second = self.lanes * self.extended_speed.unwrap_or(self.lane_speed) * 1_000_000;
+        self.cable.bits_per_second = self.lanes * self.extended_speed.unwrap_or(self.lane_speed) * 1_000_000;
     }
 }

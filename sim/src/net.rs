@@ -1,4 +1,4 @@
-//! A network's plan: hosts, switches and the links between their ports.
+//! A network's plan: hosts, switches and the cables between their ports.
 
 use seqlane::protocol::time::{MICROSECOND, Nanos};
 
@@ -54,9 +54,9 @@ impl Net {
         self.nodes.len() - 1
     }
 
-    pub fn connect(&mut self, a: PortId, b: PortId, link: Cable) {
-        *self.slot(a) = Some((b, link));
-        *self.slot(b) = Some((a, link));
+    pub fn connect(&mut self, a: PortId, b: PortId, cable: Cable) {
+        *self.slot(a) = Some((b, cable));
+        *self.slot(b) = Some((a, cable));
     }
 
     pub(crate) fn slot(&mut self, at: PortId) -> &mut Option<(PortId, Cable)> {
@@ -76,13 +76,13 @@ impl Net {
         format!("\"{}\"[{}]", self.nodes[at.node].name, at.port)
     }
 
-    /// The link on which `at` sends, if it has one.
-    pub fn link(&self, at: PortId) -> Option<Cable> {
+    /// The cable on which `at` sends, if it has one.
+    pub fn cable(&self, at: PortId) -> Option<Cable> {
         let cable = self.nodes.get(at.node)?.ports.get(usize::from(at.port).checked_sub(1)?)?;
-        cable.map(|(_, link)| link)
+        cable.map(|(_, cable)| cable)
     }
 
-    /// The nodes that run a process, in the order of their ranks: the hosts that have a link.
+    /// The nodes that run a process, in the order of their ranks: the hosts that have a cable.
     pub(crate) fn host_nodes(&self) -> impl Iterator<Item = usize> {
         let runs = |node: &Node| node.kind == NodeKind::Host && node.ports.iter().any(Option::is_some);
         (0..self.nodes.len()).filter(move |&node| runs(&self.nodes[node]))
@@ -97,7 +97,7 @@ impl Net {
     }
 
     /// Hosts around one switch for each rail.
-    pub fn star(hosts: u8, rails: u8, link: Cable) -> Net {
+    pub fn star(hosts: u8, rails: u8, cable: Cable) -> Net {
         let mut net = Net::default();
         for host in 0..hosts {
             net.add_node(format!("host{host}"), NodeKind::Host, rails);
@@ -105,7 +105,7 @@ impl Net {
         for rail in 0..rails {
             let switch = net.add_node(format!("switch{rail}"), NodeKind::Switch, hosts);
             for host in 0..hosts {
-                net.connect(port(host.into(), rail.into()), port(switch, host.into()), link);
+                net.connect(port(host.into(), rail.into()), port(switch, host.into()), cable);
             }
         }
         net
@@ -113,7 +113,7 @@ impl Net {
 
     /// A two-level fat tree with full bisection, of the smallest switches that will do: 2,048 hosts
     /// get 64 leaves and 32 spines of 64 ports. `None` unless there are 2 to [`Net::LARGEST_FAT_TREE`] hosts.
-    pub fn fat_tree(hosts: usize, link: Cable) -> Option<Net> {
+    pub fn fat_tree(hosts: usize, cable: Cable) -> Option<Net> {
         if !(2..=Self::LARGEST_FAT_TREE).contains(&hosts) {
             return None;
         }
@@ -126,11 +126,11 @@ impl Net {
         let leaves = add("leaf", hosts.div_ceil(half), NodeKind::Switch, 2 * half);
         let spines = add("spine", half, NodeKind::Switch, 2 * half);
         for host in 0..hosts {
-            net.connect(port(host, 0), port(leaves[host / half], host % half), link);
+            net.connect(port(host, 0), port(leaves[host / half], host % half), cable);
         }
         for (down, &leaf) in leaves.iter().enumerate() {
             for (up, &spine) in spines.iter().enumerate() {
-                net.connect(port(leaf, half + up), port(spine, down), link);
+                net.connect(port(leaf, half + up), port(spine, down), cable);
             }
         }
         Some(net)

@@ -43,13 +43,13 @@ impl NetFile {
     }
 }
 
-/// A link as one of its ends lists it.
+/// A cable as one of its ends lists it.
 struct End {
     line: Line,
     near: PortId,
     far_name: String,
     far_port: u8,
-    link: Cable,
+    cable: Cable,
 }
 
 #[derive(Default)]
@@ -124,7 +124,7 @@ impl Reader {
         let mut options = self.defaults;
         options.read_comment(&line.comment);
         read_options(&mut options, rest)?;
-        self.ends.push(End { line: line.clone(), near, far_name, far_port, link: options.link() });
+        self.ends.push(End { line: line.clone(), near, far_name, far_port, cable: options.cable() });
         Ok(())
     }
 
@@ -135,10 +135,10 @@ impl Reader {
         Ok(())
     }
 
-    /// A link that both ends list has the lesser rate and the greater delay, and each end's own queue.
+    /// A cable that both ends list has the lesser rate and the greater delay, and each end's own queue.
     fn connect_end(
         &mut self,
-        &End { near, ref far_name, far_port, mut link, .. }: &End,
+        &End { near, ref far_name, far_port, mut cable, .. }: &End,
     ) -> Result<(), String> {
         let far_node =
             self.nodes.get(far_name).ok_or_else(|| format!("there is no node called \"{far_name}\""))?;
@@ -155,11 +155,11 @@ impl Reader {
                 ));
             }
         }
-        let (_, back) = self.net.slot(far).get_or_insert((near, link));
-        back.bits_per_second = back.bits_per_second.min(link.bits_per_second);
-        back.delay = back.delay.max(link.delay);
-        (link.bits_per_second, link.delay) = (back.bits_per_second, back.delay);
-        *self.net.slot(near) = Some((far, link));
+        let (_, back) = self.net.slot(far).get_or_insert((near, cable));
+        back.bits_per_second = back.bits_per_second.min(cable.bits_per_second);
+        back.delay = back.delay.max(cable.delay);
+        (cable.bits_per_second, cable.delay) = (back.bits_per_second, back.delay);
+        *self.net.slot(near) = Some((far, cable));
         for node in [near, far].map(|end| &self.net.nodes[end.node]) {
             if node.kind == NodeKind::Host && node.ports.iter().flatten().count() > MAX_RAILS {
                 return Err(format!(

@@ -50,7 +50,7 @@ pub struct PortCounters {
     pub bytes_sent: u64,
     pub packets_received: u64,
     pub bytes_received: u64,
-    /// Packets dropped for a full queue or socket buffer, a link that is down, their size, or no route.
+    /// Packets dropped for a full queue or socket buffer, a cable that is down, their size, or no route.
     pub discards: u64,
     /// Packets that a fault lost or damaged.
     pub errors: u64,
@@ -76,7 +76,7 @@ pub struct Port {
     pub id: PortId,
     /// The port at the cable's other end.
     pub far: usize,
-    pub link: Cable,
+    pub cable: Cable,
     /// A host and its rail, or `None` on a switch.
     pub rail: Option<(usize, usize)>,
     pub is_up: bool,
@@ -89,16 +89,16 @@ pub struct Port {
 impl Port {
     fn queued_bytes(&self, now: Nanos) -> u64 {
         let picos = u128::from(self.drained_at.saturating_sub(now * PICOS));
-        (picos * u128::from(self.link.bits_per_second) / 8_000_000_000_000) as u64
+        (picos * u128::from(self.cable.bits_per_second) / 8_000_000_000_000) as u64
     }
 
     fn picos_to_send(&self, bytes: u64) -> u64 {
-        bytes * 8_000_000_000_000 / self.link.bits_per_second
+        bytes * 8_000_000_000_000 / self.cable.bits_per_second
     }
 
     /// How many full packets a host may still hand to this port.
     pub fn room(&self, now: Nanos) -> usize {
-        (HOST_QUEUE.saturating_sub(self.queued_bytes(now)) / (u64::from(self.link.mtu) + FRAMING)) as usize
+        (HOST_QUEUE.saturating_sub(self.queued_bytes(now)) / (u64::from(self.cable.mtu) + FRAMING)) as usize
     }
 
     /// Sends nothing more before `until`.
@@ -131,14 +131,14 @@ impl Network {
         let mut node_ports = vec![Vec::new(); net.nodes.len()];
         for (node, plan) in net.nodes.iter().enumerate() {
             for (port, cable) in (1..=u8::MAX).zip(&plan.ports) {
-                let Some((far_end, link)) = *cable else { continue };
+                let Some((far_end, cable)) = *cable else { continue };
                 node_ports[node].push(ports.len());
                 far_ends.push(far_end);
                 let (id, (faults, counters)) = (PortId { node, port }, Default::default());
                 ports.push(Port {
                     id,
                     far: 0,
-                    link,
+                    cable,
                     rail: None,
                     is_up: true,
                     faults,
@@ -166,7 +166,7 @@ impl Network {
     }
 
     /// Routes converge at once.
-    pub fn set_link(&mut self, port: usize, is_up: bool) {
+    pub fn set_cable(&mut self, port: usize, is_up: bool) {
         let ends = [port, self.ports[port].far];
         for end in ends {
             let was_up = std::mem::replace(&mut self.ports[end].is_up, is_up);
@@ -207,12 +207,12 @@ impl Network {
         let port = &mut self.ports[index];
         let size = packet.bytes.len() as u64 + u64::from(IP_HEADERS);
         let queued = port.rail.is_none().then(|| port.queued_bytes(now));
-        let overflows = queued.is_some_and(|queued| queued > 0 && queued + size > port.link.queue_bytes);
-        if overflows || !port.is_up || size > port.link.mtu.into() {
+        let overflows = queued.is_some_and(|queued| queued > 0 && queued + size > port.cable.queue_bytes);
+        if overflows || !port.is_up || size > port.cable.mtu.into() {
             return self.discard(index, packet);
         }
         if packet.is_ect
-            && queued.zip(port.link.ecn_bytes).is_some_and(|(queued, threshold)| queued > threshold)
+            && queued.zip(port.cable.ecn_bytes).is_some_and(|(queued, threshold)| queued > threshold)
         {
             packet.is_marked = true;
             port.counters.ecn_marks += 1;
@@ -220,7 +220,7 @@ impl Network {
         port.counters.packets_sent += 1;
         port.counters.bytes_sent += size;
         port.drained_at = port.drained_at.max(now * PICOS) + port.picos_to_send(size + FRAMING);
-        self.agenda.add(port.drained_at.div_ceil(PICOS) + port.link.delay, Due::Arrival(port.far, packet));
+        self.agenda.add(port.drained_at.div_ceil(PICOS) + port.cable.delay, Due::Arrival(port.far, packet));
     }
 
     pub fn discard(&mut self, port: usize, packet: Box<Packet>) {

@@ -1,4 +1,4 @@
-//! Shortest paths between switches, over the links that are up.
+//! Shortest paths between switches, over the cables that are up.
 
 use std::collections::VecDeque;
 

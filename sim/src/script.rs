@@ -23,8 +23,8 @@ impl Fault {
     pub fn apply(self, world: &mut World) {
         match self {
             Fault::Error(port, loss) => world.faults(port).loss = loss,
-            Fault::Unlink(port) => world.set_link(port, false),
-            Fault::ReLink(port) => world.set_link(port, true),
+            Fault::Unlink(port) => world.set_cable(port, false),
+            Fault::ReLink(port) => world.set_cable(port, true),
         }
     }
 }
@@ -87,7 +87,7 @@ impl Script {
     }
 }
 
-/// `"node"[port]`, or `"node"` for all its links.
+/// `"node"[port]`, or `"node"` for all its cables.
 fn ports(rest: &mut Cursor, net: &Net) -> Result<Vec<PortId>, String> {
     let name = rest.name()?;
     let node = net.nodes.iter().position(|node| node.name == name);

@@ -104,7 +104,7 @@ impl Socket {
 impl Link for Socket {
     fn capabilities(&self) -> Capabilities {
         Capabilities {
-            max_datagram: (self.machine.network.borrow().ports[self.port()].link.mtu - IP_HEADERS).into(),
+            max_datagram: (self.machine.network.borrow().ports[self.port()].cable.mtu - IP_HEADERS).into(),
             features: Features { ecn: true, gso: true },
             receive_capacity: linux_socket_capacity(self.machine.spec.socket_buffer),
             cost: BufferCost::LINUX_SOCKET,

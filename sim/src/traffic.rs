@@ -163,7 +163,7 @@ pub fn simulate(
         world.run_for(until - world.now());
         fault.apply(&mut world);
     }
-    // Without a peer timeout, hosts wait for a dead link for ever, and rightly.
+    // Without a peer timeout, hosts wait for a dead cable for ever, and rightly.
     if spec.peer_timeout.is_some_and(|timeout| timeout < LONGEST_RUN / 2) || seen == total {
         world.settle(LONGEST_RUN)?;
     }

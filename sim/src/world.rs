@@ -269,12 +269,12 @@ impl World {
             .for_each(|port| port.faults = faults);
     }
 
-    pub fn set_link(&mut self, port: PortId, is_up: bool) {
+    pub fn set_cable(&mut self, port: PortId, is_up: bool) {
         let port = self.index(port);
-        self.network.borrow_mut().set_link(port, is_up);
+        self.network.borrow_mut().set_cable(port, is_up);
     }
 
-    /// Stops a port from sending, as a storm of pause frames does. A host's outlet is full meanwhile.
+    /// Stops a port from sending, as a storm of pause frames does. A host's link has no room meanwhile.
     pub fn jam(&mut self, port: PortId, duration: Nanos) {
         let (port, until) = (self.index(port), self.now() + duration);
         self.network.borrow_mut().ports[port].jam(until);

@@ -74,7 +74,8 @@ impl Coalescer {
     pub fn hold_untimed(&mut self, peer: Peer, is_awaited: bool, append: impl FnOnce() -> bool) -> bool {
         let may_join = is_awaited || (self.untimed < self.most_untimed && self.latest == Some(peer));
         let has_joined = may_join && append();
-        self.untimed += u64::from(has_joined);
+        // Outside a burst it is a handler's, which says nothing of the program's habit.
+        self.untimed += u64::from(has_joined && self.latest.is_some());
         has_joined
     }
 
@@ -201,6 +202,13 @@ mod tests {
         assert!(!rule.hold_untimed(Peer(1), false, || true));
         assert_eq!(stream(&mut rule, 1, QUICK - 1), (0, 0));
         assert!(!rule.hold_untimed(Peer(1), false, || true));
+    }
+
+    #[test]
+    fn the_replies_of_handlers_earn_nothing() {
+        let mut rule = Coalescer::default();
+        (0..10_000).for_each(|_| assert!(rule.hold_untimed(Peer(1), true, || true)));
+        assert_eq!(held(&mut rule, 1, &[1; 8], MICROSECOND), 0);
     }
 
     #[test]

@@ -3,7 +3,6 @@
 use smallvec::SmallVec;
 
 use super::application::{Application, Failure, Links, Memory, Peer};
-use super::assembler::footprint;
 use super::endpoint::{BATCH_BYTES, Endpoint, Phase};
 use super::pending::Request;
 use super::regions::Access;
@@ -176,13 +175,7 @@ impl<A: Application> Transport<A> {
         has_joined
     }
 
-    /// Takes back the data of an `Event::Fragment`, or a bundle's buffer: `reopen`, then `recycle`.
-    pub fn release(&mut self, peer: Peer, data: Vec<u8>) {
-        self.reopen(peer, footprint(&data));
-        self.recycle(data);
-    }
-
-    /// Takes fragments with this summed [`footprint`] off their peer's window.
+    /// Takes fragments with this summed [`footprint`](super::footprint) off their peer's window.
     #[inline]
     pub fn reopen(&mut self, peer: Peer, footprint: u64) {
         if let Some(index) = self.index_of(peer)

@@ -10,7 +10,7 @@ const COUNT_INTERVAL: Nanos = 250 * MILLISECOND;
 pub enum Wait {
     #[default]
     Nothing,
-    /// Only a sign of phase, from a peer that is kept however long it is silent.
+    /// Only a sign of life, from a peer that is kept however long it is silent.
     SignOfLife,
     /// An answer that must come, or the peer is given up.
     Answer,
@@ -72,8 +72,10 @@ impl Silence {
         if self.watch(wait, timeout, now) == NEVER {
             return None;
         }
-        // A gap much longer than the interval means that we were stopped ourselves.
-        self.length += now.saturating_sub(self.counted_at).min(2 * COUNT_INTERVAL);
+        // A long gap means that we were stopped ourselves. It counts a little, in case we always are.
+        let gap = now.saturating_sub(self.counted_at);
+        self.length +=
+            if gap > 2 * COUNT_INTERVAL { COUNT_INTERVAL.min(timeout.unwrap_or(NEVER) / 8) } else { gap };
         self.counted_at = now;
         let has_timed_out = timeout.is_some_and(|timeout| self.length >= timeout);
         if has_timed_out && wait == Wait::Answer {

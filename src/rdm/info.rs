@@ -1,4 +1,4 @@
-//! What `fi_getinfo` says of the reliable endpoint.
+//! What `fi_getinfo` says of the tagged endpoint.
 
 use std::ffi::{c_int, c_void};
 use std::iter;
@@ -65,7 +65,7 @@ pub unsafe fn list(query: &Query<'_>, list: &mut InfoList) {
     }
 }
 
-/// Fills in the attributes of a reliable endpoint. It gets only the primary capabilities in `asked`,
+/// Fills in the attributes of a tagged endpoint. It gets only the primary capabilities in `asked`,
 /// if any, and RMA only if the application accepts our `mr_mode`.
 ///
 /// # Safety

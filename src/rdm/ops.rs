@@ -1,4 +1,4 @@
-//! The reliable endpoint's C tables. The data calls are in `calls`.
+//! The tagged endpoint's C tables. The data calls are in `calls`.
 
 use std::ffi::c_void;
 

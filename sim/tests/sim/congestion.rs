@@ -7,7 +7,7 @@ use crate::{KIB, MIB, PATIENCE, finish, star, transfer};
 
 #[derive(Debug)]
 struct Incast {
-    /// As a share of the link's rate.
+    /// As a share of the cable's rate.
     goodput: f64,
     resent: f64,
     /// The first sender's time as a share of the last's.
@@ -15,14 +15,14 @@ struct Incast {
 }
 
 /// Every other host sends `len` bytes to host 0.
-fn incast(world: &mut World, len: usize, link: Cable) -> Incast {
+fn incast(world: &mut World, len: usize, cable: Cable) -> Incast {
     let (start, senders) = (world.now(), world.hosts() - 1);
     (1..=senders).for_each(|from| world.send(from, 0, len, Mode::Lent).unwrap());
     finish(world);
     let [first, last] = [0, senders - 1].map(|index| (world.deliveries()[index].at - start) as f64);
     let counters = world.total_counters();
     let incast = Incast {
-        goodput: (8 * senders * len) as f64 * 1e9 / last / link.bits_per_second as f64,
+        goodput: (8 * senders * len) as f64 * 1e9 / last / cable.bits_per_second as f64,
         resent: counters.segments_resent as f64 / counters.segments_sent as f64,
         fairness: first / last,
     };
@@ -45,20 +45,20 @@ fn seven_senders_share_a_port() {
 #[test]
 fn shallow_queues_are_shared_too() {
     for (rate, queue_bytes) in [(10, 128 << 10), (100, 256 << 10), (1, 32 << 10)] {
-        let link = Cable { queue_bytes, ..Cable::gigabits(rate) };
+        let cable = Cable { queue_bytes, ..Cable::gigabits(rate) };
         let spec =
             HostSpec { socket_buffer: 8 * MIB, receive_cost: 50, send_cost: 50, ..HostSpec::default() };
-        let incast = incast(&mut World::new(&Net::star(8, 1, link), spec, 1), 8 * MIB, link);
-        assert!(incast.goodput > 0.85 && incast.resent < 0.15, "{link:?}: {incast:?}");
+        let incast = incast(&mut World::new(&Net::star(8, 1, cable), spec, 1), 8 * MIB, cable);
+        assert!(incast.goodput > 0.85 && incast.resent < 0.15, "{cable:?}: {incast:?}");
     }
 }
 
 #[test]
 fn marks_keep_the_queue_from_overflowing() {
-    let link = Cable { ecn_bytes: Some(32 << 10), queue_bytes: 1 << 20, ..NARROW };
+    let cable = Cable { ecn_bytes: Some(32 << 10), queue_bytes: 1 << 20, ..NARROW };
     let mut world =
-        World::new(&Net::star(8, 1, link), HostSpec { socket_buffer: 8 * MIB, ..HostSpec::default() }, 1);
-    let incast = incast(&mut world, 8 * MIB, link);
+        World::new(&Net::star(8, 1, cable), HostSpec { socket_buffer: 8 * MIB, ..HostSpec::default() }, 1);
+    let incast = incast(&mut world, 8 * MIB, cable);
     let counters = world.total_counters();
     assert!(incast.goodput > 0.85 && world.drops() == 0, "{incast:?}");
     assert!(counters.window_cuts > 0, "{counters}");
@@ -67,19 +67,19 @@ fn marks_keep_the_queue_from_overflowing() {
 
 #[test]
 fn a_thousand_senders_do_not_collapse_a_port() {
-    let link = Cable::gigabits(10);
-    let mut world = World::new(&Net::fat_tree(1001, link).unwrap(), HostSpec::default(), 1);
-    let incast = incast(&mut world, 128 * KIB, link);
+    let cable = Cable::gigabits(10);
+    let mut world = World::new(&Net::fat_tree(1001, cable).unwrap(), HostSpec::default(), 1);
+    let incast = incast(&mut world, 128 * KIB, cable);
     assert!(incast.goodput > 0.85 && incast.resent < 0.1, "{incast:?}");
 }
 
 #[test]
 fn credit_keeps_a_slow_host_s_socket_from_overflowing() {
     for senders in [1, 7, 31] {
-        let (link, spec) =
+        let (cable, spec) =
             (Cable::gigabits(100), HostSpec { receive_cost: 4 * MICROSECOND, ..HostSpec::default() });
-        let mut world = World::new(&Net::star(senders + 1, 1, link), spec, 1);
-        incast(&mut world, 2 * MIB, link);
+        let mut world = World::new(&Net::star(senders + 1, 1, cable), spec, 1);
+        incast(&mut world, 2 * MIB, cable);
         assert_eq!(world.socket_drops(0), 0, "{senders} senders");
     }
 }

@@ -69,9 +69,9 @@ fn small_messages_get_through_where_one_direction_drops_ecn() {
 
 #[test]
 fn loss_congestion_and_a_small_mtu_are_not_blamed_on_a_feature() {
-    let link = Cable { queue_bytes: 16 << 10, ..Cable::gigabits(1) };
+    let cable = Cable { queue_bytes: 16 << 10, ..Cable::gigabits(1) };
     for seed in 0..8 {
-        let mut world = World::new(&Net::star(8, 1, link), HostSpec::default(), seed);
+        let mut world = World::new(&Net::star(8, 1, cable), HostSpec::default(), seed);
         world.set_faults(Faults::loss(0.03 * seed as f64));
         for round in 0..40 {
             (1..8).for_each(|from| world.send(from, 0, 3 * KIB * round, Mode::Lent).unwrap());
@@ -86,8 +86,8 @@ fn loss_congestion_and_a_small_mtu_are_not_blamed_on_a_feature() {
 
 #[test]
 fn a_dropped_feature_comes_back_when_the_network_is_mended() {
-    let link = Cable { ecn_bytes: Some(0), ..Cable::gigabits(10) };
-    let mut world = World::new(&Net::star(3, 1, link), HostSpec::default(), 1);
+    let cable = Cable { ecn_bytes: Some(0), ..Cable::gigabits(10) };
+    let mut world = World::new(&Net::star(3, 1, cable), HostSpec::default(), 1);
     world.set_faults(Faults { drops_ect: true, ..Faults::default() });
     (0..2).for_each(|_| world.send(0, 1, MIB, Mode::Lent).unwrap());
     world.send(2, 1, MIB, Mode::Lent).unwrap();

@@ -1,4 +1,4 @@
-//! Outages, firewalls, deaths and goodbyes.
+//! Outages, firewalls, deaths and closes.
 
 use seqlane::protocol::Failure;
 use seqlane::protocol::time::{MICROSECOND, MILLISECOND, SECOND};
@@ -76,9 +76,9 @@ fn an_outage_of_three_seconds_loses_nothing() {
     world.send(0, 1, 16 * MIB, Mode::Lent).unwrap();
     world.send(1, 0, 16 * MIB, Mode::Lent).unwrap();
     world.run_for(3 * MILLISECOND);
-    world.set_link(world.port(1, 0), false);
+    world.set_cable(world.port(1, 0), false);
     world.run_for(3 * SECOND);
-    world.set_link(world.port(1, 0), true);
+    world.set_cable(world.port(1, 0), true);
     assert!(world.run_until_delivered(2, 300 * MILLISECOND));
     finish(&mut world);
     assert!(world.drops() > 0);
@@ -88,10 +88,10 @@ fn an_outage_of_three_seconds_loses_nothing() {
 fn without_a_timeout_an_outage_may_last() {
     let spec = HostSpec { peer_timeout: None, ..HostSpec::default() };
     let mut world = World::new(&Net::star(2, 1, Cable::gigabits(10)), spec, 1);
-    world.set_link(world.port(1, 0), false);
+    world.set_cable(world.port(1, 0), false);
     world.send(0, 1, MIB, Mode::Lent).unwrap();
     world.run_for(3600 * SECOND);
-    world.set_link(world.port(1, 0), true);
+    world.set_cable(world.port(1, 0), true);
     finish(&mut world);
     assert_eq!((world.deliveries().len(), world.warnings(0).len()), (1, 1));
 }
@@ -110,6 +110,22 @@ fn neither_a_computing_peer_nor_our_own_pause_is_a_death() {
     world.pause(1, 31 * SECOND);
     finish(&mut world);
     assert_eq!(world.deliveries().len(), 101);
+}
+
+#[test]
+fn a_short_timeout_takes_neither_an_idle_peer_nor_our_own_pause_for_a_death() {
+    for timeout in [20, 100, 200, 500].map(|ms| ms * MILLISECOND) {
+        let spec = HostSpec { peer_timeout: Some(timeout), ..HostSpec::default() };
+        let mut world = World::new(&Net::star(2, 1, Cable::gigabits(10)), spec, 1);
+        transfer(&mut world, MIB);
+        world.run_for(2 * SECOND);
+        world.send(0, 1, 16 * MIB, Mode::Lent).unwrap();
+        world.run_for(MILLISECOND);
+        world.pause(0, 2 * SECOND);
+        world.pause(1, 2 * SECOND + timeout / 4);
+        finish(&mut world);
+        assert_eq!((world.endings(), world.deliveries().len()), (&[][..], 2), "{timeout} ns");
+    }
 }
 
 #[test]

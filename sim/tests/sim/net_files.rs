@@ -11,10 +11,10 @@ fn parse(text: &str) -> Result<NetFile, ParseError> {
     NetFile::parse(text, Path::new("net"))
 }
 
-/// The two directions of the link between "s" and "a".
-fn first_link(text: &str) -> [Cable; 2] {
+/// The two directions of the cable between "s" and "a".
+fn first_cable(text: &str) -> [Cable; 2] {
     let net = parse(text).unwrap().net;
-    [0, 1].map(|node| net.link(PortId { node, port: 1 }).unwrap())
+    [0, 1].map(|node| net.cable(PortId { node, port: 1 }).unwrap())
 }
 
 #[test]
@@ -45,13 +45,13 @@ fn options_set_the_link() {
         ("GBIT=2.5", 2.5),
     ];
     for (options, gigabits) in rates {
-        let rates = first_link(&format!("{options}\n{PAIR}")).map(|link| link.bits_per_second as f64);
+        let rates = first_cable(&format!("{options}\n{PAIR}")).map(|cable| cable.bits_per_second as f64);
         assert_eq!(rates, [gigabits * 1e9; 2], "{options}");
     }
     let both = Cable { delay: 3000, ..Cable::gigabits(2) };
     let switch = Cable { queue_bytes: 64 << 10, ecn_bytes: Some(8000), mtu: 9000, ..both };
     let text = PAIR.replace("\"a\"[1]", "\"a\"[1] w=1 delay=3us buffer=64KiB ecn=8kB mtu=9000");
-    assert_eq!(first_link(&text), [switch, both]);
+    assert_eq!(first_cable(&text), [switch, both]);
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn what_ibnetdiscover_prints_loads() {
         [1][ext 7]\t\"H-b2\"[1](b3) \t\t# \"node HCA-1\" lid 2 4xEDR\n\n\
         caguid=0xb2\nCa\t2 \"H-b2\"\t\t# \"node HCA-1\"\n\
         [1](b3) \t\"S-a1\"[1]\t\t# lid 2 lmc 0 \"core #1\" lid 1 4xEDR\n";
-    assert_eq!(first_link(text), [Cable::gigabits(100); 2]);
+    assert_eq!(first_cable(text), [Cable::gigabits(100); 2]);
 }
 
 #[test]

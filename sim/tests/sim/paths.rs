@@ -57,10 +57,10 @@ fn traffic_leaves_a_dead_rail_and_comes_back() {
             (0..1400).for_each(|_| world.send(0, 1, 64 * KIB, Mode::Queued).unwrap());
             world.run_for(20 * MILLISECOND);
             let (port, was_used) = (world.port(end, rail), world.counters(0, rail).bytes_sent > MIB as u64);
-            world.set_link(port, false);
+            world.set_cable(port, false);
             world.run_for(100 * MILLISECOND);
             let before = world.counters(0, rail).bytes_sent;
-            world.set_link(port, true);
+            world.set_cable(port, true);
             world.run_for(100 * MILLISECOND);
             let is_used = world.counters(0, rail).bytes_sent - before > 4 * MIB as u64;
             assert_eq!(is_used, was_used, "{policy:?}, rail {rail}");

@@ -26,7 +26,7 @@ struct Schedule {
 impl Schedule {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let link = Cable {
+        let cable = Cable {
             delay: pick(&mut rng, &[1, 1, 5, 100]) * MICROSECOND,
             queue_bytes: pick(&mut rng, &[16, 128, 512]) << 10,
             ecn_bytes: rng.bool().then_some(12 << 10),
@@ -47,7 +47,7 @@ impl Schedule {
             close_timeout: pick(&mut rng, &[0, MILLISECOND, 100 * MILLISECOND, PATIENCE, PATIENCE]),
             ..HostSpec::default()
         };
-        let world = World::new(&Net::star(rng.u8(2..=4), rails, link), spec, seed);
+        let world = World::new(&Net::star(rng.u8(2..=4), rails, cable), spec, seed);
         Schedule { rng, world, rails: rails.into(), checksum, is_fatal, regions: Vec::new() }
     }
 
@@ -83,7 +83,7 @@ impl Schedule {
     fn heal(&mut self) {
         self.world.set_faults(Faults::loss(pick(&mut self.rng, &[0.0, 0.05])));
         for host in 0..self.world.hosts() {
-            (0..self.rails).for_each(|rail| self.world.set_link(self.world.port(host, rail), true));
+            (0..self.rails).for_each(|rail| self.world.set_cable(self.world.port(host, rail), true));
         }
     }
 
@@ -168,9 +168,9 @@ impl Schedule {
                 let faults = self.faults();
                 *self.world.faults(port) = faults
             }
-            5..8 => self.world.set_link(port, false),
+            5..8 => self.world.set_cable(port, false),
             8 => self.world.jam(port, duration),
-            9..11 => self.world.set_link(port, true),
+            9..11 => self.world.set_cable(port, true),
             11 => self.heal(),
             12..14 => self.world.pause(host, duration),
             14..16 => self.world.compute(host, duration),

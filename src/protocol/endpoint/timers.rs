@@ -63,6 +63,9 @@ impl<A: Application> Endpoint<A> {
         } else if !self.is_waiting() {
             // Nothing depends on the answer. A few tries complete a search that a short message outran.
             if path.probes < FALLBACK_PROBES { path.probe_at() } else { NEVER }
+        } else if path.chosen && path.hotel.is_empty() && self.is_drained() {
+            // A check on an idle peer, whose silence counts from now.
+            path.timer_start
         } else if path.chosen && path.hotel.is_empty() {
             // By the peer's window, or by a jammed rail that another path could relieve.
             let is_blocked = self.is_blocked() || (self.outbound.unposted() > 0 && self.paths.len() > 1);

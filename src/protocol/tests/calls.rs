@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::link::{BufferCost, Capabilities, Features, Handling, Route, linux_socket_capacity};
 use crate::protocol::time::{MICROSECOND, Nanos, SECOND};
-use crate::protocol::{Application, Arrival, Config, Event, Links, Memory, Peer, Transport};
+use crate::protocol::{Application, Arrival, Config, Event, Links, Memory, Peer, Transport, footprint};
 use crate::wire::{Address, Atomic, Packet, RailAddress, RailName};
 
 struct Zeros(usize);
@@ -57,8 +57,8 @@ impl Side {
         );
         while let Some(event) = self.transport.events().pop_front() {
             match event {
-                Event::Fragment { peer, data, .. } => self.transport.release(peer, data),
-                Event::Bundle { peer, bundle } => self.transport.release(peer, bundle.into_buffer()),
+                Event::Fragment { peer, data, .. } => self.transport.reopen(peer, footprint(&data)),
+                Event::Bundle { peer, bundle } => self.transport.reopen(peer, footprint(bundle.buffer())),
                 _ => {}
             }
         }
@@ -139,6 +139,20 @@ fn a_damaged_datagram_among_others_is_counted_and_costs_only_itself() {
         server.read(&client.sent, LATER);
         let counters = &server.transport.rails()[0].counters;
         assert_eq!((counters.segments_received - before, counters.dropped_checksum), (2, 1));
+    }
+}
+
+#[test]
+fn a_datagram_with_another_key_or_rail_does_not_continue_a_run() {
+    for (byte, dropped) in [(9, (1, 0)), (1, (0, 1))] {
+        let [mut client, mut server] = warm_pair(1472, 4 << 20, false);
+        let before = server.transport.rails()[0].counters.segments_received;
+        client.send(4000, LATER);
+        client.sent[1][byte] ^= 1;
+        server.read(&client.sent, LATER);
+        let counters = &server.transport.rails()[0].counters;
+        assert_eq!(counters.segments_received - before, 2);
+        assert_eq!((counters.dropped_stray, counters.dropped_malformed), dropped);
     }
 }
 
