@@ -65,7 +65,7 @@ fn all_to_alls_on_crowded_cores_raise_no_storm_of_probes() {
     let time: Nanos = (0..10).map(|_| exchange(&mut world, &all_to_all(64), 4 * KIB)).sum();
     let counters = world.total_counters();
     println!("{time} ns, {counters}");
-    assert!(time < 2 * SECOND && counters.probes_sent < counters.segments_sent / 4, "{time} ns, {counters}");
+    assert!(time < 2 * SECOND && counters.probes_sent < counters.segments_sent / 8, "{time} ns, {counters}");
     finish_quietly(&mut world);
 }
 
@@ -76,14 +76,15 @@ fn a_slow_host_is_not_buried_by_its_senders() {
     let mut world = World::new(&Net::star(64, 1, Cable::gigabits(10)), spec, 1);
     let flows: Vec<_> = (1..64).map(|from| (from, 0)).collect();
     exchange(&mut world, &flows, 4 * KIB);
-    for _ in 0..10 {
+    let round = |_| {
         world.pause(0, PAUSE);
-        let time = exchange(&mut world, &flows, 4 * KIB);
-        assert!(time < 2 * PAUSE, "{time} ns");
-    }
-    finish_quietly(&mut world);
+        exchange(&mut world, &flows, 4 * KIB)
+    };
+    let longest = (0..10).map(round).max().unwrap();
     let probes = world.total_counters().probes_sent;
-    assert!(probes < 63 * 10 * 10, "{probes}");
+    println!("the longest round took {longest} ns; {probes} probes");
+    assert!(longest < 2 * PAUSE && probes < 63 * 10 * 10);
+    finish_quietly(&mut world);
 }
 
 #[test]
@@ -96,7 +97,8 @@ fn all_the_probes_of_a_host_share_one_budget() {
     (1..200).for_each(|host| world.pause(host, 2 * PAUSE));
     exchange(&mut world, &flows, 8);
     let probes = world.counters(0, 0).probes_sent - before;
-    assert!((1..500).contains(&probes), "{probes}");
+    println!("{probes} probes");
+    assert!((1..500).contains(&probes));
     finish_quietly(&mut world);
 }
 
