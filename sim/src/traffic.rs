@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use seqlane::protocol::time::{Nanos, SECOND};
+use seqlane::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
 
 use crate::ledger::{Delivery, Violation};
 use crate::machine::HostSpec;
@@ -16,6 +16,7 @@ const MOST_MESSAGES: usize = 1 << 24;
 /// Receivers really assemble their messages, so this much memory may be needed.
 const MOST_BYTES_AT_ONCE: usize = 4 << 30;
 const MOST_BYTES: usize = 256 << 30;
+const LOOK_INTERVAL: Nanos = 100 * MILLISECOND;
 const LONGEST_RUN: Nanos = 2 * 3600 * SECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,8 +149,10 @@ pub fn simulate(
         fault.apply(&mut world);
     }
     senders.iter_mut().enumerate().for_each(|(host, sender)| sender.begin_round(host, traffic, &mut world));
-    loop {
-        let until = start + faults.peek().map_or(LONGEST_RUN, |(at, _)| *at);
+    // Keep-alives never end, so the run looks up now and then to see whether all else has.
+    while world.now() < start + LONGEST_RUN && ((seen < total && faults.peek().is_some()) || !world.is_idle())
+    {
+        let until = faults.peek().map_or(NEVER, |(at, _)| start + at).min(world.now() + LOOK_INTERVAL);
         while world.step(until) {
             while let Some(&Delivery { from, .. }) = world.deliveries().get(seen) {
                 (seen, senders[from].awaited) = (seen + 1, senders[from].awaited - 1);
@@ -159,15 +162,19 @@ pub fn simulate(
                 progress(seen, total);
             }
         }
-        let Some((_, fault)) = faults.next() else { break };
+        world.verdict_so_far()?;
         world.run_for(until - world.now());
-        fault.apply(&mut world);
+        while let Some((_, fault)) = faults.next_if(|(at, _)| start + at <= until) {
+            fault.apply(&mut world);
+        }
     }
     // Without a peer timeout, hosts wait for a dead cable for ever, and rightly.
     if spec.peer_timeout.is_some_and(|timeout| timeout < LONGEST_RUN / 2) || seen == total {
         world.settle(LONGEST_RUN)?;
     }
     world.verdict_so_far()?;
+    // Those that come after the traffic only show in the ports' counters.
+    faults.for_each(|(_, fault)| fault.apply(&mut world));
     Ok(Report::new(net, &world, seed, start, total, busiest))
 }
 

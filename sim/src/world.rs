@@ -104,13 +104,18 @@ impl World {
         self.ledger.audit()
     }
 
+    /// Only keep-alives are still to come.
+    pub fn is_idle(&self) -> bool {
+        self.processes.iter().all(Process::is_idle) && !self.network.borrow().agenda.has_packets()
+    }
+
     fn run_until_idle(&mut self, limit: Nanos) -> bool {
         let began = self.now();
-        while !self.processes.iter().all(Process::is_idle) || self.network.borrow().agenda.has_packets() {
+        while !self.is_idle() {
             if self.now() >= limit || self.ledger.violation.is_some() {
                 return false;
             }
-            self.run_for(((self.now() - began) / 16).clamp(MILLISECOND, SECOND));
+            self.run_for(((self.now() - began) / 16).clamp(MILLISECOND, 50 * MILLISECOND));
         }
         true
     }

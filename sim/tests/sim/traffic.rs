@@ -42,6 +42,17 @@ fn each_pattern_sends_its_messages() {
 }
 
 #[test]
+fn a_run_ends_with_its_traffic() {
+    let net = Net::fat_tree(8, Cable::gigabits(10)).unwrap();
+    for (script, is_success) in
+        [("", true), ("Wait 600\nUnlink \"host1\"", true), ("Unlink \"host1\"", false)]
+    {
+        let report = run(&net, script, traffic(Pattern::Incast, 4 * KIB, 2)).unwrap();
+        assert!(report.is_success() == is_success && report.counters["probes_sent"] < 500, "{report}");
+    }
+}
+
+#[test]
 fn a_lone_message_takes_as_long_as_its_links() {
     let net = Net::star(2, 1, Cable { delay: 50_000, ..Cable::gigabits(1) });
     let latency = run(&net, "", traffic(Pattern::Pair, 400, 100)).unwrap().latency_ns.unwrap();
