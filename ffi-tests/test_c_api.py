@@ -18,7 +18,9 @@ def cases(program):
 
 @pytest.mark.parametrize(("program", "case"), [(program, case) for program in SOURCES for case in cases(program)])
 def test_case(build, program, case):
-    result = run(build(SOURCES[program]), case, env=LOOPBACK, timeout=60)
+    # Some cases measure the heap, where glibc counts its cache of freed blocks as in use.
+    env = {**LOOPBACK, "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    result = run(build(SOURCES[program]), case, env=env, timeout=60)
     assert result.passed() == [case]
     if case == "without_a_callback_a_failure_is_logged":
         assert "%s survivor" in result.stderr
