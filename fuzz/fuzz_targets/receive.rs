@@ -153,6 +153,12 @@ struct Run {
 }
 
 impl Run {
+    /// As the engine does after a handler, so that the pool's buffers are used again.
+    fn release(&mut self, peer: Peer, buffer: Vec<u8>) {
+        self.transport.reopen(peer, footprint(&buffer));
+        self.transport.recycle(buffer);
+    }
+
     fn receive(&mut self, datagram: &[u8], rail: bool, congested: bool) {
         self.transport.receive(
             std::iter::once(datagram),
@@ -291,8 +297,8 @@ impl Run {
     fn take_events(&mut self) {
         while let Some(event) = self.transport.events().pop_front() {
             match event {
-                Event::Fragment { peer, data, .. } => self.transport.reopen(peer, footprint(&data)),
-                Event::Bundle { peer, bundle } => self.transport.reopen(peer, footprint(bundle.buffer())),
+                Event::Fragment { peer, data, .. } => self.release(peer, data),
+                Event::Bundle { peer, bundle } => self.release(peer, bundle.into_buffer()),
                 Event::Completed { token, .. } => assert!(std::mem::take(&mut self.is_pending[token])),
                 Event::PeerEnded { .. } | Event::Silent { .. } => {}
             }
