@@ -24,12 +24,13 @@ CASE(a_run_of_sends_to_one_peer_does_not_starve_another) {
     OK(seqlane_set_handler(alice->lane, TAG, count_only, alice));
     OK(send_next(carol, 8, 0));
     for (double end = now() + 1.5; now() < end;) {
-        seqlane_send(alice->lane, alice->peer, TAG, payload, 8, 0);
+        alice->sent += seqlane_send(alice->lane, alice->peer, TAG, payload, 8, 0) == SEQLANE_OK;
         poll_node(bob);
         poll_node(carol);
     }
     EQUAL(carol->ends, 0);
     COMPARE(bob->received, >, 1000);
+    POLL_UNTIL(bob->received == alice->sent);
 }
 
 static void wait_for_the_rest(void *arg, seqlane_peer_t peer, uint8_t tag, const void *data, size_t length) {
