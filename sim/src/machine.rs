@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use seqlane::engine::{Clock, Platform};
+use seqlane::engine::{Clock, Doorbell, Platform};
 use seqlane::protocol::time::{MICROSECOND, NEVER, Nanos, SECOND};
 use seqlane::protocol::{Application, PathPolicy};
 
@@ -29,6 +29,8 @@ pub struct HostSpec {
     pub wake_time: Nanos,
     /// So many hosts take turns on one core, a poll each. Each then yields for `wake_time` or more.
     pub hosts_per_core: usize,
+    /// Idle polls can watch a flag, as with io_uring.
+    pub has_doorbell: bool,
 }
 
 impl Default for HostSpec {
@@ -44,6 +46,7 @@ impl Default for HostSpec {
             send_cost: 250,
             wake_time: MICROSECOND,
             hosts_per_core: 1,
+            has_doorbell: true,
         }
     }
 }
@@ -120,6 +123,16 @@ impl Clock for Simulated {
 
     fn wake_background(&self) {
         self.0.is_thread_woken.set(true);
+    }
+}
+
+impl Doorbell for Simulated {
+    fn arm(&self) -> bool {
+        self.0.spec.has_doorbell
+    }
+
+    fn has_rung(&self) -> bool {
+        self.0.has_unread()
     }
 }
 

@@ -35,7 +35,7 @@ impl Default for Activity {
 impl Activity {
     #[inline]
     pub fn note_poll(&self, at: Nanos, clock: &impl Clock) {
-        let gap = at.saturating_sub(self.polled_at.load(Relaxed));
+        let gap = at.saturating_sub(self.polled_at());
         self.polled_at.store(at, Relaxed);
         if gap > SHORTEST_GRACE {
             self.note_gap(gap, at, clock);
@@ -60,9 +60,14 @@ impl Activity {
         self.grace.load(Relaxed)
     }
 
+    #[inline]
+    pub fn polled_at(&self) -> Nanos {
+        self.polled_at.load(Relaxed)
+    }
+
     /// When the application will count as computing, unless it polls first.
     pub fn computing_from(&self) -> Nanos {
-        self.polled_at.load(Relaxed) + self.grace()
+        self.polled_at() + self.grace()
     }
 
     /// Call with the lock held, whenever something may have been left for the thread to finish.

@@ -28,7 +28,7 @@ pub struct Background {
 impl Background {
     /// One round of the thread's loop. Returns how it is to sleep before the next.
     pub fn step<P: Platform>(&mut self, engine: &Engine<P>) -> Sleep {
-        let Engine { state, activity, platform, .. } = engine;
+        let Engine { state, activity, idle, platform, .. } = engine;
         activity.forget_watchdog();
         let now = platform.now();
         let Some(mut state) = (now > activity.computing_from()).then(|| state.try_lock().ok()).flatten()
@@ -37,6 +37,7 @@ impl Background {
             activity.set_watchdog(activity.computing_from().max(now + TICK), platform);
             return Sleep::UntilWatchdog;
         };
+        idle.end();
         state.poll(true, platform);
         state.transmit(platform);
         // Only the application's own work keeps the tick going: packets wake the thread themselves.

@@ -10,6 +10,7 @@ mod closing;
 mod coalescing;
 mod error;
 mod handover;
+mod idle;
 mod one_sided;
 mod platform;
 mod progress;
@@ -29,7 +30,8 @@ use self::activity::Activity;
 pub use self::background::{Background, Sleep};
 pub use self::closing::Closing;
 pub use self::error::Error;
-pub use self::platform::{Clock, Platform};
+use self::idle::Idle;
+pub use self::platform::{Clock, Doorbell, Platform};
 use self::progress::Deliveries;
 pub use self::progress::Upcall;
 pub use self::sending::Urgency;
@@ -48,6 +50,7 @@ pub struct Engine<P: Platform> {
     state: Mutex<State<P>>,
     deliveries: ReentrantMutex<RefCell<Deliveries<P::Token>>>,
     activity: Activity,
+    idle: Idle,
     platform: P,
     close_timeout: Nanos,
 }
@@ -74,6 +77,7 @@ impl<P: Platform> Engine<P> {
             state: Mutex::new(State::new(Transport::new(config, address, &capabilities), links)),
             deliveries: ReentrantMutex::default(),
             activity: Activity::default(),
+            idle: Idle::default(),
             platform,
             close_timeout: settings.close_timeout.as_nanos() as Nanos,
         }
@@ -81,11 +85,13 @@ impl<P: Platform> Engine<P> {
 
     #[inline(always)]
     fn lock(&self) -> Result<MutexGuard<'_, State<P>>, Error> {
-        match self.state.try_lock() {
+        let state = match self.state.try_lock() {
             Ok(state) => Ok(state),
             Err(TryLockError::Poisoned(_)) => Err(Error::Poisoned),
             Err(TryLockError::WouldBlock) => self.wait_for_lock(),
-        }
+        };
+        self.idle.end();
+        state
     }
 
     #[cold]

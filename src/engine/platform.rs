@@ -18,7 +18,15 @@ pub trait Clock {
     fn wake_background(&self);
 }
 
-pub trait Platform: Application + Clock {
+/// Tells of a datagram's arrival at any link, for the price of a read of memory.
+pub trait Doorbell {
+    /// Returns false if it cannot watch. Otherwise it rings once a link has something to read, perhaps at once.
+    fn arm(&self) -> bool;
+
+    fn has_rung(&self) -> bool;
+}
+
+pub trait Platform: Application + Clock + Doorbell {
     type Link: Link;
 
     fn warn(&self, text: &str);

@@ -197,23 +197,30 @@ impl<P: Platform> Engine<P> {
 
     /// Does a bounded amount of work without waiting, and returns the number of upcalls made. If
     /// another thread is at it already, it returns 0 at once.
-    #[inline]
-    pub fn progress(&self, mut upcall: impl FnMut(Upcall<'_, P::Token>)) -> Result<usize, Error> {
+    #[inline(always)]
+    pub fn progress(&self, upcall: impl FnMut(Upcall<'_, P::Token>)) -> Result<usize, Error> {
+        if self.idle.poll(&self.activity, &self.platform) { Ok(0) } else { self.poll_fully(upcall) }
+    }
+
+    #[inline(never)]
+    pub(super) fn poll_fully(&self, mut upcall: impl FnMut(Upcall<'_, P::Token>)) -> Result<usize, Error> {
         let Some(deliveries) = self.deliveries.try_lock() else { return Ok(0) };
+        let watched_until = self.idle.watched_until(&self.activity);
         let (platform, mut state) = (&self.platform, self.lock()?);
+        watched_until.inspect(|&at| state.rails.note_empty(at));
         let active_before = state.rails.active_at;
         if !deliveries.borrow().begun.is_empty() {
             deliveries.borrow_mut().give_back(&mut state.transport);
         }
         state.coalescer.end_burst(|| platform.now());
         state.transmit(platform);
-        state.poll(false, platform);
+        state.poll(watched_until.is_some(), platform);
         let now = state.rails.polled_at;
         self.activity.note_poll(now, platform);
         state.transport.set_scheduling_delay(self.activity.grace(), now);
         state.transport.report_silences();
-        let mut count = 0;
-        if deliveries.borrow_mut().take(&mut state.transport) {
+        let (has_events, mut count) = (deliveries.borrow_mut().take(&mut state.transport), 0);
+        if has_events {
             drop(state);
             count = Deliveries::deliver_nested(&deliveries, platform, &mut upcall);
             state = self.lock()?;
@@ -225,6 +232,8 @@ impl<P: Platform> Engine<P> {
         }
         if state.rails.active_at != active_before {
             self.note_work();
+        } else if !has_events {
+            self.idle.consider(now, active_before, || state.next_deadline(), platform);
         }
         Ok(count)
     }

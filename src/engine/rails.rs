@@ -80,6 +80,11 @@ impl<L: Link> Rails<L> {
         has_read
     }
 
+    /// Nothing had come by `at`.
+    pub fn note_empty(&mut self, at: Nanos) {
+        self.rails.iter_mut().for_each(|rail| rail.empty_at = at);
+    }
+
     #[inline]
     pub fn is_read_overdue(&self) -> bool {
         self.sending_time >= TIME_BETWEEN_READS

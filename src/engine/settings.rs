@@ -80,6 +80,8 @@ settings! {
         "Hand the kernel runs of packets to cut up (UDP segmentation offload), where that works";
     ecn: bool = "on", switch,
         "Send packets that switches can mark as congested, where the network passes them";
+    io_uring: bool = "on", switch,
+        "Let idle polls watch a flag of io_uring's in place of the sockets, where the kernel allows it";
 }
 
 impl Settings {

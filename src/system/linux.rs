@@ -9,8 +9,9 @@ use std::time::Duration;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::timerfd::{self, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
+use super::doorbell::UringDoorbell;
 use super::{Span, stack, starvation};
-use crate::engine::{Clock, Platform};
+use crate::engine::{Clock, Doorbell, Platform};
 use crate::fabric::FabricLink;
 use crate::protocol::Application;
 use crate::protocol::time::{Nanos, SECOND};
@@ -39,6 +40,7 @@ impl Timers {
 
 pub struct Linux<T> {
     timers: Arc<Timers>,
+    doorbell: UringDoorbell,
     /// Region keys are a keyed hash of a count.
     key_secret: RandomState,
     keys_made: AtomicU64,
@@ -46,12 +48,18 @@ pub struct Linux<T> {
 }
 
 impl<T> Linux<T> {
-    pub(super) fn new() -> std::io::Result<Self> {
+    pub(super) fn new(doorbell: UringDoorbell) -> std::io::Result<Self> {
         let timers = Arc::new(Timers {
             alarm: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
             watchdog: TimerFd::new(timerfd::ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?,
         });
-        Ok(Linux { timers, key_secret: RandomState::new(), keys_made: 0.into(), token: PhantomData })
+        Ok(Linux {
+            timers,
+            doorbell,
+            key_secret: RandomState::new(),
+            keys_made: 0.into(),
+            token: PhantomData,
+        })
     }
 
     pub(super) fn timers(&self) -> &Arc<Timers> {
@@ -82,6 +90,17 @@ impl<T> Clock for Linux<T> {
 
     fn wake_background(&self) {
         self.timers.ring();
+    }
+}
+
+impl<T> Doorbell for Linux<T> {
+    fn arm(&self) -> bool {
+        self.doorbell.arm()
+    }
+
+    #[inline(always)]
+    fn has_rung(&self) -> bool {
+        self.doorbell.has_rung()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The engine on a real machine: Linux's clock, a background thread, and rails on libfabric.
 //! The C ABI, the tool and the tagged endpoint are all thin fronts on a [`Runtime`].
 
+mod doorbell;
 mod linux;
 mod logger;
 mod reach;
@@ -15,6 +16,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::doorbell::UringDoorbell;
 pub use self::linux::{Linux, clock};
 pub use self::logger::print_line;
 pub use self::report::RailReport;
@@ -22,6 +24,7 @@ pub use self::setup::{open_provider, select as select_rails};
 pub use self::span::Span;
 use self::thread::{Sleeper, Thread};
 use crate::engine::{Engine, Error, Settings, Upcall};
+use crate::link::Link;
 
 /// How often a deregistration looks at the gets that it waits for.
 const DEREGISTRATION_INTERVAL: Duration = Duration::from_millis(5);
@@ -66,10 +69,14 @@ impl<T: Send + 'static> Runtime<T> {
         setup::announce(&rails, &address, &settings);
 
         let no_thread = |error| Error::System(format!("cannot start the background thread: {error}"));
-        let (interfaces, links) = rails.into_iter().map(|rail| (rail.interface, rail.link)).unzip();
-        let (platform, bytes) = (Linux::new().map_err(no_thread)?, address.to_bytes());
+        let (interfaces, links): (_, Vec<_>) =
+            rails.into_iter().map(|rail| (rail.interface, rail.link)).unzip();
+        let wait_fds: Vec<_> = links.iter().map(Link::wait_fd).collect();
+        // SAFETY: only the engine arms it, and the engine owns the links.
+        let doorbell = unsafe { UringDoorbell::new(if settings.io_uring { &wait_fds } else { &[] }) };
+        let (platform, bytes) = (Linux::new(doorbell).map_err(no_thread)?, address.to_bytes());
         let engine = Arc::new(Engine::new(platform, links, address, &settings, identity.keeps_silent_peers));
-        let thread = Thread::spawn(engine.clone(), engine.wait_fds()?).map_err(no_thread)?;
+        let thread = Thread::spawn(engine.clone(), wait_fds).map_err(no_thread)?;
         Ok(Runtime { thread, engine, interfaces, address: bytes, prints_stats: settings.stats })
     }
 }

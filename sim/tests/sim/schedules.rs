@@ -45,6 +45,7 @@ impl Schedule {
             hosts_per_core: if is_starved { 4 } else { 1 },
             wake_time: if is_starved { MILLISECOND } else { MICROSECOND },
             close_timeout: pick(&mut rng, &[0, MILLISECOND, 100 * MILLISECOND, PATIENCE, PATIENCE]),
+            has_doorbell: rng.bool(),
             ..HostSpec::default()
         };
         let world = World::new(&Net::star(rng.u8(2..=4), rails, cable), spec, seed);
