@@ -10,6 +10,7 @@ from harness.process import run
 
 SOURCES = {source.stem: source for source in sorted((Path(__file__).parent / "programs").glob("*.c"))}
 LOOPBACK = {"SEQLANE_IF_INCLUDE": "lo"}
+SKIPPED = 77
 
 
 def cases(program):
@@ -20,8 +21,10 @@ def cases(program):
 def test_case(build, program, case):
     # Some cases measure the heap, where glibc counts its cache of freed blocks as in use.
     env = {**LOOPBACK, "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
-    result = run(build(SOURCES[program]), case, env=env, timeout=60)
-    assert result.passed() == [case]
+    result = run(build(SOURCES[program]), case, env=env, timeout=60, check=False)
+    if result.status == SKIPPED:
+        pytest.skip(result.stdout)
+    assert (result.status, result.passed()) == (0, [case]), result.stderr
     if case == "without_a_callback_a_failure_is_logged":
         assert "%s survivor" in result.stderr
         assert "victim" in result.stderr

@@ -176,7 +176,7 @@ int seqlane_progress(seqlane_t *context);
  * Each is applied exactly once. The target need not call seqlane_progress, unless too many of our
  * fragments wait for its handlers: about 4 MiB, or an equal share of 16 MiB among its peers once that
  * much waits from them all. They and fragments take effect in the order of their calls, except that a
- * get may also see later writes.
+ * get may also see later writes. Fragments do not wait behind the bytes of a get.
  * Each returns SEQLANE_PENDING, and calls `done` once the target has applied or refused it. A refused
  * operation touches nothing, unless the region was deregistered while a put or a get was under way. */
 
@@ -184,6 +184,12 @@ enum { SEQLANE_ALLOW_GET = 1, SEQLANE_ALLOW_PUT = 2, SEQLANE_ALLOW_ATOMIC = 4 };
 
 /* Lets peers that know `*key` reach the memory, as `rights` allows. Keys cannot be guessed. */
 int seqlane_register(seqlane_t *context, void *base, size_t length, unsigned rights, uint64_t *key);
+
+/* For a large message: registers the bytes for gets, and tells `peer` that one is expected of it. Send it
+ * the key as usual. While the peer computes, its background thread reads ahead, as far as its read_ahead
+ * setting allows, and its first get from offset 0 then finds those bytes already there. So that get is
+ * under way from now on, and the bytes must not change until `*key` is deregistered. */
+int seqlane_offer(seqlane_t *context, seqlane_peer_t peer, const void *data, size_t length, uint64_t *key);
 
 /* Once this returns, seqlane never touches the memory through `key` again. Gets that are being
  * answered finish from a copy. While over 8 MiB of them have yet to leave, this waits. If they stand
@@ -215,7 +221,8 @@ typedef void (*seqlane_carry_fn)(void *arg, const void *piece, size_t length);
 /* Ends all datagrams to and from `peer` for good, with no call of on_peer_end and no wait at close.
  * Before it returns, it passes all that the peer has not acknowledged to `carry`, in one piece or more.
  * Pending sends then complete. Later ones fail with SEQLANE_ERR_UNREACHABLE, as does a second call.
- * Fails with SEQLANE_ERR_ARGUMENT while a one-sided operation of ours on the peer is pending.
+ * Pending gets fail so too. It fails with SEQLANE_ERR_ARGUMENT while a put or an atomic of ours on the
+ * peer is pending.
  *
  * With a NULL `carry` it gives up on a peer that is known to be dead: all that is pending fails. */
 int seqlane_hand_over(seqlane_t *context, seqlane_peer_t peer, seqlane_carry_fn carry, void *arg);

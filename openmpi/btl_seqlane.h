@@ -15,6 +15,12 @@
 typedef struct mca_btl_base_endpoint_t endpoint_t;
 typedef mca_btl_base_registration_handle_t handle_t;
 
+/* Open MPI copies this to the peer. */
+struct mca_btl_base_registration_handle_t {
+    uint64_t key;
+    uint64_t base;
+};
+
 OPAL_DECLSPEC extern mca_btl_base_component_t mca_btl_seqlane_component;
 extern mca_btl_base_module_t btl_seqlane_module;
 
@@ -95,6 +101,7 @@ static inline const detour_t *btl_seqlane_detour_to(endpoint_t *endpoint) {
 /* neighbours.c. The BTLs are known only after init. find_param gives a parameter's storage, or NULL. */
 #define FOR_EACH_BTL(item) OPAL_LIST_FOREACH (item, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t)
 bool btl_seqlane_is_called(const mca_btl_base_module_t *btl, const char *name);
+bool btl_seqlane_is_shared_memory(const mca_btl_base_module_t *btl);
 bool btl_seqlane_has_tcp(void);
 void *btl_seqlane_find_param(const char *name, bool *is_given);
 
@@ -121,7 +128,7 @@ void *btl_seqlane_fetch_address(opal_proc_t *proc, size_t *length);
 /* params.c */
 typedef enum { OFF, ON, AUTO } choice_t;
 extern struct btl_seqlane_choices {
-    choice_t one_sided, tcp_fallback;
+    choice_t one_sided, tcp_fallback, direct;
 } btl_seqlane_choices;
 int btl_seqlane_register_params(void);
 void btl_seqlane_read_choices(void);
@@ -135,6 +142,13 @@ void btl_seqlane_messages_finalize(void);
 int btl_seqlane_progress(void);
 void btl_seqlane_finish(mca_btl_base_descriptor_t *descriptor, bool calls_back, int outcome);
 void btl_seqlane_deliver(endpoint_t *endpoint, mca_btl_base_tag_t tag, const void *data, size_t length);
+
+/* rendezvous.c. The handle stands for any receive buffer, and so marks the gets that are ob1's. */
+extern handle_t btl_seqlane_receive_handle;
+void btl_seqlane_rendezvous_decide(void);
+bool btl_seqlane_offer(endpoint_t *endpoint, void *base, size_t size, uint64_t *key);
+int btl_seqlane_get_message(endpoint_t *endpoint, void *destination, uint64_t remote_address, const handle_t *remote,
+                            size_t size, mca_btl_base_rdma_completion_fn_t callback, void *context, void *record);
 
 /* one_sided.c */
 void btl_seqlane_one_sided_attach(mca_btl_base_module_t *btl);

@@ -7,6 +7,10 @@ bool btl_seqlane_is_called(const mca_btl_base_module_t *btl, const char *name) {
     return !strcmp(btl->btl_component->btl_version.mca_component_name, name);
 }
 
+bool btl_seqlane_is_shared_memory(const mca_btl_base_module_t *btl) {
+    return btl_seqlane_is_called(btl, "vader") || btl_seqlane_is_called(btl, "sm");
+}
+
 bool btl_seqlane_has_tcp(void) {
     mca_btl_base_selected_module_t *item;
     FOR_EACH_BTL(item) {

@@ -5,15 +5,10 @@
 
 #include "device.h"
 
-/* Open MPI copies this to the peer. */
-struct mca_btl_base_registration_handle_t {
-    uint64_t key;
-    uint64_t base;
-};
-
 typedef struct {
     opal_free_list_item_t super;
     handle_t handle;
+    bool is_message;
 } registration_t;
 
 typedef struct {
@@ -45,36 +40,42 @@ void btl_seqlane_abort_window(void) {
                       "--mca osc pt2pt under 4.1.");
 }
 
-static handle_t *register_mem(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *base, size_t size,
-                              uint32_t flags) {
-    (void)btl, (void)endpoint;
-    /* This is ob1 offering a send buffer. Its direct protocols write a whole message even into a receive
-     * buffer that is too short, so they are used only above btl_seqlane_min_rdma_pipeline_size. */
-    if (flags == MCA_BTL_REG_FLAG_REMOTE_READ) return NULL;
+static bool register_region(void *base, size_t size, uint32_t flags, uint64_t *key) {
     if (size > 0 && is_on_device(base)) {
         btl_seqlane_complain("a window cannot be in device memory. Use host memory, or osc/ucx.");
-        return NULL;
+        return false;
     }
-    registration_t *registration = (registration_t *)opal_free_list_get(&registrations);
-    if (!registration) return NULL;
     unsigned rights = (flags & MCA_BTL_REG_FLAG_REMOTE_READ ? SEQLANE_ALLOW_GET : 0) |
                       (flags & MCA_BTL_REG_FLAG_REMOTE_WRITE ? SEQLANE_ALLOW_PUT : 0) |
                       (flags & MCA_BTL_REG_FLAG_REMOTE_ATOMIC ? SEQLANE_ALLOW_ATOMIC : 0);
-    registration->handle.base = (uintptr_t)base;
-    if (seqlane_register(btl_seqlane_context, base, size, rights, &registration->handle.key) == SEQLANE_OK) {
-        __atomic_add_fetch(&region_count, 1, __ATOMIC_RELAXED);
-        return &registration->handle;
-    }
-    opal_free_list_return(&registrations, &registration->super);
-    return NULL;
+    return seqlane_register(btl_seqlane_context, base, size, rights, key) == SEQLANE_OK;
+}
+
+static handle_t *register_mem(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *base, size_t size,
+                              uint32_t flags) {
+    (void)btl;
+    /* Only ob1 asks for these: to get a message, and to offer one. */
+    if (flags == (MCA_BTL_REG_FLAG_LOCAL_WRITE | MCA_BTL_REG_FLAG_REMOTE_WRITE)) return &btl_seqlane_receive_handle;
+    bool is_message = flags == MCA_BTL_REG_FLAG_REMOTE_READ;
+    handle_t handle = {.base = (uintptr_t)base};
+    if (is_message ? !btl_seqlane_offer(endpoint, base, size, &handle.key)
+                   : !register_region(base, size, flags, &handle.key))
+        return NULL;
+    registration_t *registration = (registration_t *)opal_free_list_get(&registrations);
+    if (!registration) btl_seqlane_abort("out of memory");
+    registration->handle = handle;
+    registration->is_message = is_message;
+    if (!is_message) __atomic_add_fetch(&region_count, 1, __ATOMIC_RELAXED);
+    return &registration->handle;
 }
 
 static int deregister_mem(mca_btl_base_module_t *btl, handle_t *handle) {
     (void)btl;
-    if (!btl_seqlane_context) return OPAL_SUCCESS;
+    if (!btl_seqlane_context || handle == &btl_seqlane_receive_handle) return OPAL_SUCCESS;
+    registration_t *registration = (registration_t *)((char *)handle - offsetof(registration_t, handle));
     btl_seqlane_check(seqlane_deregister(btl_seqlane_context, handle->key));
-    __atomic_sub_fetch(&region_count, 1, __ATOMIC_RELAXED);
-    opal_free_list_return(&registrations, (opal_free_list_item_t *)((char *)handle - offsetof(registration_t, handle)));
+    if (!registration->is_message) __atomic_sub_fetch(&region_count, 1, __ATOMIC_RELAXED);
+    opal_free_list_return(&registrations, &registration->super);
     return OPAL_SUCCESS;
 }
 
@@ -168,6 +169,8 @@ static int get(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local_add
                handle_t *local_handle, handle_t *remote, size_t size, int flags, int order,
                mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
     (void)btl, (void)flags, (void)order;
+    if (local_handle == &btl_seqlane_receive_handle)
+        return btl_seqlane_get_message(endpoint, local_address, remote_address, remote, size, callback, context, data);
     operation_t *operation = begin(endpoint, local_address, local_handle, callback, context, data);
     void *destination = reachable_buffer(operation, size);
     operation->fetched = size;

@@ -30,6 +30,9 @@ static struct {
      &btl_seqlane_choices.one_sided, NULL},
     {"tcp_fallback", "on", "Reach a host that does not answer over UDP by btl/tcp, if that is loaded: on or off",
      &btl_seqlane_choices.tcp_fallback, NULL},
+    {"direct", "on",
+     "Let the receiver of a large message get it straight from the sender's buffer: on, or off to send it in fragments",
+     &btl_seqlane_choices.direct, NULL},
 };
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))

@@ -50,6 +50,7 @@ int btl_seqlane_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t 
     (void)btl;
     /* The other components are not all loaded at init. */
     btl_seqlane_windows_decide();
+    btl_seqlane_rendezvous_decide();
     for (size_t i = 0; i < count; i++) endpoints[i] = btl_seqlane_add_proc(procs[i]);
     btl_seqlane_prove(count, procs, endpoints);
     for (size_t i = 0; i < count; i++) {

@@ -15,7 +15,7 @@ static bool has_rival(bool within_host) {
     FOR_EACH_BTL(item) {
         const mca_btl_base_module_t *btl = item->btl_module;
         if (btl == &btl_seqlane_module || (btl->btl_flags & needed) != needed) continue;
-        if (within_host == (btl_seqlane_is_called(btl, "vader") || btl_seqlane_is_called(btl, "sm"))) return true;
+        if (within_host == btl_seqlane_is_shared_memory(btl)) return true;
     }
     return false;
 }

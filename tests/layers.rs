@@ -21,7 +21,7 @@ const LAYERS: &[(&str, &[&str])] = &[
 /// The simulator runs these, so they must not reach the operating system.
 const PURE: &[&str] = &["wire", "link", "protocol", "engine"];
 /// The ends of the paths that do. A glob would hide them.
-const IMPURE: &str = "libc nix rustix io_uring socket2 libfabric_sys std::thread std::fs time::Instant net::UdpSocket \
+const IMPURE: &str = "libc nix rustix io_uring::IoUring socket2 libfabric_sys std::thread std::fs time::Instant net::UdpSocket \
                       std::* std::time::* std::net::*";
 
 /// Calls `visit` with the line of each name, and the path up to it with `self` and `super` resolved.

@@ -27,6 +27,8 @@
         _exit(1);                                                     \
     } while (0)
 
+#define SKIP(reason) (puts(reason), exit(77))
+
 #define CHECK(condition)                          \
     do {                                          \
         if (!(condition)) FAIL("%s", #condition); \

@@ -52,6 +52,23 @@ CASE(what_is_in_flight_arrives_once_and_in_order) {
     EQUAL(hand_over(alice, &from_alice), SEQLANE_ERR_UNREACHABLE);
 }
 
+CASE(a_pending_get_fails_and_does_not_stop_a_handover) {
+    connect_pair(NULL);
+    static uint8_t into[sizeof large];
+    struct completion got = {0};
+    uint64_t key;
+    OK(seqlane_offer(bob->lane, bob->peer, large, sizeof large, &key));
+    OK(hand_over(bob, &from_bob));
+    EQUAL(seqlane_get(alice->lane, alice->peer, key, 0, into, sizeof into, note_completion, &got), SEQLANE_PENDING);
+    OK(send_next(alice, 8, 0));
+    OK(hand_over(alice, &from_alice));
+    OK(take(alice, &from_bob, 0));
+    OK(take(bob, &from_alice, 0));
+    POLL_UNTIL(got.calls && bob->received == 2);
+    EQUAL(got.status, SEQLANE_ERR_UNREACHABLE);
+    OK(seqlane_deregister(bob->lane, key));
+}
+
 CASE(wrong_pieces_are_refused) {
     open_pair(NULL);
     OK(seqlane_hand_over(bob->lane, bob->peer, carry, &from_bob));
@@ -90,7 +107,7 @@ CASE(a_silent_peer_is_told_of_and_may_be_given_up) {
     EQUAL(seqlane_fetch_add(alice->lane, alice->peer, 1, 0, 1, NULL, note_completion, &added), SEQLANE_PENDING);
     POLL_UNTIL(silence >= 1400);
     COMPARE(silence, <=, (now() - start) * 1000);
-    FAILS(hand_over(alice, &from_alice), SEQLANE_ERR_ARGUMENT, "one-sided");
+    FAILS(hand_over(alice, &from_alice), SEQLANE_ERR_ARGUMENT, "puts or atomics");
     OK(seqlane_hand_over(alice->lane, alice->peer, NULL, NULL));
     POLL_UNTIL(sent.calls && added.calls);
     CHECK(sent.status == SEQLANE_ERR_UNREACHABLE && added.status == SEQLANE_ERR_UNREACHABLE && alice->ends == 0);

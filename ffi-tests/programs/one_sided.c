@@ -46,6 +46,27 @@ CASE(put_and_get_touch_exactly_their_bytes) {
     }
 }
 
+CASE(an_offer_is_read_ahead_within_the_limit_and_its_get_takes_that_over) {
+    const size_t length = 2 * MIB + 5, lengths[] = {length, MIB + 1, 1, 0};
+    open_pair(SETTINGS("read_ahead", "1536KiB"));
+    uint8_t *source = patterned(length, 1);
+    for (size_t index = 0; index < COUNT(lengths); index++) {
+        uint64_t key, before = counter(alice, "bytes_received");
+        OK(seqlane_offer(bob->lane, bob->peer, source, length, &key));
+        REPEAT_UNTIL (usleep(5000), counter(alice, "bytes_received") - before >= 1536 * KIB);
+        uint8_t *copy = calloc(1, length + 1);
+        OK(RUN(get, key, 0, copy, lengths[index]));
+        CHECK(holds(copy, lengths[index], 1) && !copy[lengths[index]]);
+        EQUAL(counter(alice, "bytes_read_ahead"), (index + 1) * 1536 * KIB);
+        OK(seqlane_deregister(bob->lane, key));
+        free(copy);
+    }
+    uint64_t key;
+    FAILS(seqlane_offer(bob->lane, 1, source, length, &key), SEQLANE_ERR_STALE, "peer");
+    FAILS(seqlane_offer(bob->lane, bob->peer, NULL, length, &key), SEQLANE_ERR_ARGUMENT, "null");
+    free(source);
+}
+
 CASE(atomics_return_the_earlier_value) {
     open_pair(NULL);
     static uint64_t words[3] = {1, 40, 3};

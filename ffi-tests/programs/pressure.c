@@ -145,24 +145,19 @@ CASE(deregistering_waits_for_a_long_get_rather_than_copy_it) {
     free(region), free(into);
 }
 
-CASE(deregistering_refuses_a_long_get_that_stands_still) {
+CASE(deregistering_gives_up_on_a_long_get_that_stands_still) {
     connect_pair(NULL);
-    /* alice reads nothing, so her window shuts before the answer. */
-    OK(seqlane_set_handler(alice->lane, TAG, count_only, alice));
-    for (int index = 0; index < 7; index++) OK(seqlane_send(bob->lane, bob->peer, TAG, payload, MIB, 0));
     uint8_t *region = calloc(1, LONG_GET), *into = malloc(LONG_GET);
     struct completion got = {0};
-    uint64_t key;
-    OK(seqlane_register(bob->lane, region, LONG_GET, SEQLANE_ALLOW_GET, &key));
-    uint64_t received = counter(bob, "bytes_received");
-    EQUAL(seqlane_get(alice->lane, alice->peer, key, 0, into, LONG_GET, note_completion, &got), SEQLANE_PENDING);
-    REPEAT_UNTIL (poll_node(bob), counter(bob, "bytes_received") > received);
+    uint64_t key = begin_long_get(region, into, &got);
+    /* alice falls silent. */
+    OK(seqlane_hand_over(alice->lane, alice->peer, NULL, NULL));
     size_t before = heap();
     OK(seqlane_deregister(bob->lane, key));
-    COMPARE(heap(), <, before + 24 * MIB);
+    COMPARE(heap(), <, before + 16 * MIB);
     free(region);
-    POLL_UNTIL(got.calls && alice->received == 8);
-    EQUAL(got.status, SEQLANE_ERR_REFUSED);
+    OK(seqlane_hand_over(bob->lane, bob->peer, NULL, NULL));
+    POLL_UNTIL(got.calls);
     free(into);
 }
 

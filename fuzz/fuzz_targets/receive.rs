@@ -12,7 +12,8 @@ use seqlane::protocol::{
     Transport, footprint,
 };
 use seqlane::wire::{
-    Ack, Address, Atomic, Frame, HeadWriter, Header, Kind, MAX_FRAME_HEADER, Packet, RailAddress, pair_key,
+    Ack, Address, Atomic, BULK_START, Frame, HeadWriter, Header, Kind, MAX_FRAME_HEADER, Packet, RailAddress,
+    Refusal, pair_key,
 };
 
 const US: u64 = 0x1111;
@@ -63,7 +64,8 @@ impl Application for Victim {
 #[derive(Default)]
 struct Tap {
     numbers: [u32; 2],
-    posted: u64,
+    /// In the stream, and in bulk.
+    posted: [u64; 2],
     is_jammed: bool,
 }
 
@@ -84,7 +86,8 @@ impl Links for Tap {
             self.numbers[rail] = header.number;
         }
         if header.kind == Kind::Segment {
-            self.posted = self.posted.max(header.offset + body.len() as u64);
+            let posted = &mut self.posted[usize::from(header.offset >= BULK_START)];
+            *posted = (header.offset + body.len() as u64).max(*posted);
         }
     }
 }
@@ -122,6 +125,11 @@ enum Step<'a> {
         ack: Option<NearAck>,
         body: Body<'a>,
     },
+    Bulk {
+        offset: u32,
+        len: u16,
+    },
+    ReadAhead,
     Wait(u16, bool),
     Send(u16, bool),
     Put(u16),
@@ -237,6 +245,13 @@ impl Run {
                 self.offset += if gap == 0 { body.len() as u64 } else { 0 };
                 self.receive(&[head.finish(&header, &[&body]), &body].concat(), rails[0], congested);
             }
+            Step::Bulk { offset, len } => {
+                self.number = self.number.wrapping_add(1);
+                let header = Header { offset: BULK_START + u64::from(offset), ..self.header(Kind::Segment) };
+                let body = &ZEROS[..usize::from(len / 2)];
+                self.receive(&[head.finish(&header, &[body]), body].concat(), false, false);
+            }
+            Step::ReadAhead => self.transport.read_ahead(),
             Step::Wait(time, is_long) => {
                 self.now += u64::from(time) * if is_long { 20 * MICROSECOND } else { 10 }
             }
@@ -258,7 +273,8 @@ impl Run {
 
     fn add_ack(&self, ack: NearAck, rail: usize, head: &mut HeadWriter) {
         let largest = self.tap.numbers[rail].wrapping_sub(ack.below_sent.into());
-        let received = self.tap.posted.saturating_sub(ack.below_posted.into());
+        let [received, in_bulk] =
+            self.tap.posted.map(|posted| posted.saturating_sub(ack.below_posted.into()));
         let (delay, window, credit, marks, reordered) = ack.fields;
         let ranges = ack.ranges.into_iter().scan(1 << 32, |above: &mut u64, (gap, len)| {
             let last = *above - 1 - u64::from(gap);
@@ -270,6 +286,7 @@ impl Run {
                 largest,
                 delay,
                 received,
+                bulk_received: reordered.then_some(in_bulk),
                 window,
                 credit,
                 marks,
@@ -316,9 +333,15 @@ impl Body<'_> {
                 let (key, offset, len) = (key.into(), offset.into(), len.into());
                 let frames = [
                     Frame::Put { key, offset, len },
-                    Frame::Get { key, offset, len },
+                    Frame::Get { key, offset, len, is_ahead: kind >= 128 },
                     Frame::Atomic { key, offset, operation: Atomic::FetchAdd(len) },
-                    Frame::Data { len },
+                    Frame::Withheld {
+                        start: BULK_START + offset,
+                        end: BULK_START + len,
+                        refusal: Refusal::Forbidden,
+                    },
+                    Frame::Offer { key, len: len * offset },
+                    Frame::Retract { key },
                     Frame::Done { value: len },
                 ];
                 frames[usize::from(kind) % frames.len()].write(&mut [0; MAX_FRAME_HEADER]).to_vec()
@@ -332,6 +355,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
         peer_timeout: Some(2 * SECOND),
         keep_alive: Some(SECOND / 2),
         features: Features { ecn: true, gso: true },
+        read_ahead: 1 << 20,
         ..Config::default()
     };
     let (max_datagram, features, cost) = (MAX_DATAGRAM.into(), config.features, BufferCost::LINUX_SOCKET);

@@ -26,7 +26,7 @@ CASE(hints_that_cannot_be_met_find_nothing) {
     ASK(tx_attr->msg_order = FI_ORDER_WAR, -FI_ENODATA);
     ASK(rx_attr->iov_limit = 5, -FI_ENODATA);
     ASK(domain_attr->cq_data_size = 9, -FI_ENODATA);
-    ASK(domain_attr->data_progress = FI_PROGRESS_AUTO, -FI_ENODATA);
+    ASK(domain_attr->data_progress = FI_PROGRESS_AUTO, 0);
     ASK(domain_attr->name = strdup("absent0"), -FI_ENODATA);
 }
 

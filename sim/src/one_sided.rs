@@ -20,6 +20,7 @@ pub struct Region {
     pub target: usize,
     pub memory: Buffer,
     pub is_registered: bool,
+    pub is_offered: bool,
     access: Access,
     model: Vec<u8>,
     /// What operations that were cut short may have changed.
@@ -29,7 +30,16 @@ pub struct Region {
 impl Region {
     pub fn new(origin: usize, target: usize, memory: Buffer, access: Access) -> Self {
         let model = memory.contents().clone();
-        Region { origin, target, memory, is_registered: true, access, model, doubtful: Vec::new() }
+        Region {
+            origin,
+            target,
+            memory,
+            is_registered: true,
+            is_offered: false,
+            access,
+            model,
+            doubtful: Vec::new(),
+        }
     }
 
     /// The bytes that `operation` acts on, or why the target must refuse it.
@@ -73,9 +83,10 @@ impl Region {
                 if is_gone && matches!(operation, Operation::Put { .. }) {
                     self.doubtful.extend(admitted.clone());
                 }
-                // So may a long get.
+                // So may a long get, or one that was read ahead.
                 let is_long_get = matches!(operation, Operation::Get { len, .. } if len > 1 << 20);
-                (is_untouched || (is_gone && is_long_get)) && (is_gone || admitted == Err(refusal))
+                (is_untouched || (is_gone && is_long_get) || self.is_offered)
+                    && (is_gone || admitted == Err(refusal))
             }
             (Err(_), _) => {
                 self.abandon(operation);

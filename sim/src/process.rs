@@ -203,7 +203,7 @@ impl Process {
     fn step_thread(&mut self) {
         self.machine.is_thread_woken.set(false);
         let mut thread = std::mem::take(&mut self.thread);
-        self.sleep = self.call(|engine| thread.step(engine));
+        self.sleep = self.call(|engine| thread.step(engine, None));
         self.thread = thread;
     }
 

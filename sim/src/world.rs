@@ -184,8 +184,23 @@ impl World {
         key
     }
 
+    /// As `register`, but `origin` is told to read it ahead.
+    pub fn offer(&mut self, origin: usize, target: usize, len: usize) -> Result<u64, Failure> {
+        let (peer, memory) = (self.peer(target, origin)?, Buffer::writable(self.ledger.next_serial(), len));
+        let key =
+            self.processes[target].call(|engine| engine.offer(peer, memory.clone())).map_err(failure)?;
+        self.ledger
+            .regions
+            .entry(key)
+            .or_insert(Region::new(origin, target, memory, Access::GET))
+            .is_offered = true;
+        Ok(key)
+    }
+
     /// Waits for no get, as when they have stalled.
     pub fn deregister(&mut self, key: u64) {
+        let target = self.ledger.regions[&key].target;
+        self.processes[target].stop_waiting(&mut self.ledger, &self.hosts);
         let region = self.ledger.regions.get_mut(&key).expect("the key came from `register`");
         let was_registered = self.processes[region.target].call(|engine| {
             engine.begin_deregistration(key).and_then(|begun| engine.end_deregistration(begun)).is_ok()

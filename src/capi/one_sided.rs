@@ -34,6 +34,22 @@ pub unsafe extern "C" fn seqlane_register(
 }
 
 #[unsafe(no_mangle)]
+pub unsafe extern "C" fn seqlane_offer(
+    context: Handle,
+    peer: u64,
+    data: *const c_void,
+    length: usize,
+    key: *mut u64,
+) -> c_int {
+    context.enter(|context| {
+        let key = output(key, "key")?;
+        // SAFETY: the caller keeps the memory until it deregisters it, and `key` is its place for the result.
+        unsafe { key.write(context.engine.offer(Peer(peer), span(data, length, "data")?)?) };
+        Ok(OK)
+    })
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn seqlane_deregister(context: Handle, key: u64) -> c_int {
     context.enter(|context| Ok(context.engine.deregister(key).map(|()| OK)?))
 }

@@ -12,11 +12,16 @@ const WAITS_ALLOWED: Nanos = 4;
 const LONGEST_GRACE: Nanos = 200 * MILLISECOND;
 /// How far past the grace period a poll puts the watchdog off. The two bound how long a send can be held.
 const WATCHDOG_SLACK: Nanos = MILLISECOND;
+/// An application that has computed while bulk data moved is likely to do so again. For a while, both the grace
+/// period and the slack are then this short, so that its transfers hardly pause.
+const OVERLAP_GRACE: Nanos = 100 * MICROSECOND;
+const OVERLAP_MEMORY: Nanos = 20 * MILLISECOND;
 
 pub struct Activity {
     polled_at: AtomicU64,
     /// How long after a poll the application counts as computing.
     grace: AtomicU64,
+    overlaps_until: AtomicU64,
     was_active: AtomicBool,
     is_thread_idle: AtomicBool,
     /// When the watchdog is set for, or `NEVER` while the thread does not wait for it. Putting it off costs
@@ -26,9 +31,9 @@ pub struct Activity {
 
 impl Default for Activity {
     fn default() -> Self {
-        let (polled_at, was_active, is_thread_idle) = Default::default();
+        let (polled_at, overlaps_until, was_active, is_thread_idle) = Default::default();
         let (grace, watchdog_at) = (SHORTEST_GRACE.into(), NEVER.into());
-        Activity { polled_at, grace, was_active, is_thread_idle, watchdog_at }
+        Activity { polled_at, grace, overlaps_until, was_active, is_thread_idle, watchdog_at }
     }
 }
 
@@ -40,12 +45,33 @@ impl Activity {
         if gap > SHORTEST_GRACE {
             self.note_gap(gap, at, clock);
         }
-        if at + self.grace() / 2 + SHORTEST_GRACE / 2 > self.watchdog_at.load(Relaxed) {
+        let margin =
+            if self.is_overlapping(at) { OVERLAP_GRACE / 2 } else { (self.grace() + SHORTEST_GRACE) / 2 };
+        if at + margin > self.watchdog_at.load(Relaxed) {
             // A long grace period wears off once the waits have ended.
-            let grace = (self.grace() / 4 * 3).max(SHORTEST_GRACE);
-            self.grace.store(grace, Relaxed);
-            self.set_watchdog(at + grace + WATCHDOG_SLACK, clock);
+            self.grace.store((self.grace() / 4 * 3).max(SHORTEST_GRACE), Relaxed);
+            self.set_watchdog(self.computing_from() + self.slack(at), clock);
         }
+    }
+
+    #[inline]
+    fn is_overlapping(&self, at: Nanos) -> bool {
+        at < self.overlaps_until.load(Relaxed) && self.grace() == SHORTEST_GRACE
+    }
+
+    fn slack(&self, at: Nanos) -> Nanos {
+        if self.is_overlapping(at) { OVERLAP_GRACE } else { WATCHDOG_SLACK }
+    }
+
+    /// The background thread has moved bulk data.
+    pub fn note_overlap(&self, now: Nanos) {
+        self.overlaps_until.store(now + OVERLAP_MEMORY, Relaxed);
+    }
+
+    /// The background thread leaves the work to the application, and will sleep on the watchdog.
+    pub fn stand_back(&self, now: Nanos, clock: &impl Clock) {
+        self.set_thread_idle(false);
+        self.set_watchdog(self.computing_from().max(now + self.slack(now)), clock);
     }
 
     #[cold]
@@ -67,7 +93,8 @@ impl Activity {
 
     /// When the application will count as computing, unless it polls first.
     pub fn computing_from(&self) -> Nanos {
-        self.polled_at() + self.grace()
+        let polled_at = self.polled_at();
+        polled_at + if self.is_overlapping(polled_at) { OVERLAP_GRACE } else { self.grace() }
     }
 
     /// Call with the lock held, whenever something may have been left for the thread to finish.
@@ -92,7 +119,7 @@ impl Activity {
 
     /// Threads may race here, since each leaves the timer running, and none for long.
     #[cold]
-    pub fn set_watchdog(&self, at: Nanos, clock: &impl Clock) {
+    fn set_watchdog(&self, at: Nanos, clock: &impl Clock) {
         self.watchdog_at.store(at, Relaxed);
         clock.set_watchdog(at);
     }

@@ -20,7 +20,7 @@ impl<P: Platform> Engine<P> {
     }
 
     /// Ends all packets to and from `peer`. If `is_carried`, returns what it has not acknowledged, for
-    /// its [`take_piece`](Self::take_piece), and the sends complete. Otherwise they fail.
+    /// its [`take_piece`](Self::take_piece), and the sends complete. Otherwise they fail. Gets always do.
     pub fn hand_over(&self, peer: Peer, is_carried: bool) -> Result<Vec<Vec<u8>>, Error> {
         Ok(self.lock()?.transport.hand_over(peer, is_carried)?)
     }

@@ -71,6 +71,7 @@ impl<P: Platform> Engine<P> {
             keeps_silent_peers,
             path_policy: settings.path_policy,
             features: Features { ecn: settings.ecn, gso: settings.gso },
+            read_ahead: settings.read_ahead,
         };
         let capabilities: Vec<_> = links.iter().map(Link::capabilities).collect();
         Engine {

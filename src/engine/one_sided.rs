@@ -2,7 +2,7 @@
 
 use super::{Engine, Error, Platform};
 use crate::protocol::time::{MILLISECOND, Nanos};
-use crate::protocol::{Access, Loans, Operation, Target};
+use crate::protocol::{Access, Loans, Operation, Peer, Target, Transport};
 use crate::wire::Atomic;
 
 /// How long the gets that a deregistration waits for may stand still.
@@ -20,11 +20,25 @@ impl<P: Platform> Engine<P> {
     /// Lets peers that know the returned key reach `memory`, until it is deregistered.
     pub fn register(&self, memory: P::Memory, access: Access) -> Result<u64, Error> {
         let transport = &mut self.lock()?.transport;
+        let key = self.free_key(transport);
+        transport.register(key, memory, access);
+        Ok(key)
+    }
+
+    /// Registers `memory` for a get by `peer`, which may read it ahead. It must not change until it is deregistered.
+    pub fn offer(&self, peer: Peer, memory: P::Memory) -> Result<u64, Error> {
+        let transport = &mut self.lock()?.transport;
+        let key = self.free_key(transport);
+        transport.offer(peer, key, memory)?;
+        self.note_work();
+        Ok(key)
+    }
+
+    fn free_key(&self, transport: &Transport<P>) -> u64 {
         loop {
             let key = self.platform.new_region_key();
             if !transport.has_region(key) {
-                transport.register(key, memory, access);
-                return Ok(key);
+                return key;
             }
         }
     }
@@ -50,7 +64,11 @@ impl<P: Platform> Engine<P> {
 
     /// Copies what the gets still need, up to a limit, and refuses the others. The memory is then free.
     pub fn end_deregistration(&self, deregistration: Deregistration) -> Result<(), Error> {
-        self.lock()?.transport.recall(deregistration.loans);
+        let transport = &mut self.lock()?.transport;
+        transport.recall(deregistration.loans);
+        if transport.wants_to_transmit() {
+            self.note_work();
+        }
         Ok(())
     }
 

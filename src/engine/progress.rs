@@ -202,6 +202,16 @@ impl<P: Platform> Engine<P> {
         if self.idle.poll(&self.activity, &self.platform) { Ok(0) } else { self.poll_fully(upcall) }
     }
 
+    /// Makes the upcalls that are due, without counting as a poll. Their sends wait for the next step or poll.
+    /// Returns false if another thread is at it already.
+    pub fn deliver(&self, mut upcall: impl FnMut(Upcall<'_, P::Token>)) -> Result<bool, Error> {
+        let Some(deliveries) = self.deliveries.try_lock() else { return Ok(false) };
+        deliveries.borrow_mut().take(&mut self.lock()?.transport);
+        Deliveries::deliver(&deliveries, &mut upcall);
+        deliveries.borrow_mut().give_back(&mut self.lock()?.transport);
+        Ok(true)
+    }
+
     #[inline(never)]
     pub(super) fn poll_fully(&self, mut upcall: impl FnMut(Upcall<'_, P::Token>)) -> Result<usize, Error> {
         let Some(deliveries) = self.deliveries.try_lock() else { return Ok(0) };

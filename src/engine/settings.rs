@@ -82,6 +82,8 @@ settings! {
         "Send packets that switches can mark as congested, where the network passes them";
     io_uring: bool = "on", switch,
         "Let idle polls watch a flag of io_uring's in place of the sockets, where the kernel allows it";
+    read_ahead: usize = "8MiB", size,
+        "The most memory that large messages may fill while their receiver computes; 0 makes them wait for it";
 }
 
 impl Settings {
@@ -177,6 +179,11 @@ fn socket_buffer(text: &str) -> Parsed<usize> {
         Ok(size) if (ByteSize::kib(16)..=ByteSize::gib(1)).contains(&size) => Ok(size.as_u64() as usize),
         _ => Err("expected a size from 16KiB to 1GiB, such as 212992 or 4MiB".into()),
     }
+}
+
+fn size(text: &str) -> Parsed<usize> {
+    let bytes = text.parse::<ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
+    bytes.ok_or("expected a size, such as 0 or 64MiB".into())
 }
 
 fn duration(text: &str) -> Parsed<Duration> {

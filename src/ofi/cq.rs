@@ -122,6 +122,10 @@ impl Cq {
         self.completions.borrow().len() >= self.size
     }
 
+    pub fn unread(&self) -> usize {
+        self.completions.borrow().len()
+    }
+
     /// # Safety
     /// `source` stays where it is until it is detached.
     pub unsafe fn attach(&self, source: *const dyn ProgressSource, directions: u64) -> Result {

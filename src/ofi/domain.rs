@@ -20,6 +20,8 @@ pub struct EndpointType {
     pub has_counters: bool,
     /// Whether its queues can have `FI_WAIT_FD`.
     pub has_wait_fd: bool,
+    /// Whether a thread of its own completes operations, which is `FI_PROGRESS_AUTO`.
+    pub has_thread: bool,
 }
 
 /// libfabric's `FI_NAME_MAX`.
@@ -46,7 +48,7 @@ impl ObjectState for Fabric {
 
 /// One endpoint type, on one interface or on all.
 pub struct Domain {
-    /// Absent under `FI_THREAD_DOMAIN`, where the application serialises its calls.
+    /// Absent under `FI_THREAD_DOMAIN`, where the application serialises its calls, unless its endpoints have threads.
     pub(super) lock: Option<Mutex<()>>,
     pub address_format: u32,
     pub endpoint_type: &'static EndpointType,
@@ -64,5 +66,10 @@ impl Domain {
     #[inline]
     pub fn lock(&self) -> Option<MutexGuard<'_, ()>> {
         self.lock.as_ref().map(|lock| lock.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// For an endpoint's thread, which must not wait for a caller that may be waiting for it.
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, ()>> {
+        self.lock.as_ref()?.try_lock().ok()
     }
 }

@@ -26,7 +26,7 @@ pub unsafe fn apply(hints: &fi_info, offer: &mut fi_info, send_flags: u64) -> bo
             && hints.rx_attr.as_ref().is_none_or(|asked| receive(asked, &mut *offer.rx_attr))
             && hints.fabric_attr.as_ref().is_none_or(|asked| named(asked.name, (*offer.fabric_attr).name))
             && hints.domain_attr.as_ref().is_none_or(|asked| {
-                *data_progress(hints.domain_attr) != FI_PROGRESS_AUTO
+                progress(*data_progress(hints.domain_attr), &mut *data_progress(offer.domain_attr))
                     && named(asked.name, (*offer.domain_attr).name)
                     && domain(asked, &mut *offer.domain_attr)
             })
@@ -87,6 +87,14 @@ fn receive(asked: &fi_rx_attr, offer: &mut fi_rx_attr) -> bool {
         && within(asked.comp_order, offer.comp_order)
         && asked.size <= offer.size
         && asked.iov_limit <= offer.iov_limit
+}
+
+/// Automatic progress serves those who ask for manual too.
+fn progress(asked: fi_progress, offer: &mut fi_progress) -> bool {
+    if asked == FI_PROGRESS_MANUAL {
+        *offer = asked;
+    }
+    asked != FI_PROGRESS_AUTO || *offer == asked
 }
 
 fn domain(asked: &fi_domain_attr, offer: &mut fi_domain_attr) -> bool {

@@ -120,10 +120,11 @@ unsafe extern "C" fn open_domain(
         let fabric = Object::<Fabric>::share(fabric)?;
         let types = fabric.endpoint_types;
         let asked = types.iter().find(|endpoint_type| asks_for(info, endpoint_type));
+        let endpoint_type = *asked.or(types.last()).ok_or(Errno::INVALID)?;
         let domain = Domain {
-            lock: (!serialised).then(Mutex::default),
+            lock: (!serialised || endpoint_type.has_thread).then(Mutex::default),
             address_format: info.addr_format,
-            endpoint_type: asked.or(types.last()).ok_or(Errno::INVALID)?,
+            endpoint_type,
             name: name.map(|name| CStr::from_ptr(name).to_string_lossy().into()),
             _fabric: fabric,
         };

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 
 use super::application::{Application, Event, Failure, Memory, Peer};
 use super::bundle::Bundle;
+use super::gets::{Gets, ReadAhead};
 use super::outbound::Outbound;
 use super::pending::Pending;
 use super::pool::Pool;
@@ -27,6 +28,8 @@ pub struct Effects<'a, A: Application> {
     pub unread: &'a mut u64,
     pub outbound: &'a mut Outbound<A::Memory>,
     pub pending: &'a mut Pending<A>,
+    pub gets: &'a mut Option<Box<Gets>>,
+    pub read_ahead: &'a mut ReadAhead,
 }
 
 impl<A: Application> AsMut<Pool> for Effects<'_, A> {
@@ -51,8 +54,6 @@ enum ParseState {
     },
     /// The rest of a put that was refused.
     Refused(Refusal),
-    /// Part of the answer to our oldest request.
-    Data,
 }
 
 impl Default for ParseState {
@@ -201,26 +202,7 @@ impl Assembler {
                 Ok(_) => (ParseState::Put { key, offset }, len),
                 Err(refusal) => (ParseState::Refused(refusal), len),
             },
-            Frame::Data { len } if effects.awaited_len().is_some_and(|awaited| len <= awaited) => {
-                (ParseState::Data, len)
-            }
-            Frame::Get { key, offset, len } => {
-                effects.serve_get(key, offset, len);
-                return Ok(false);
-            }
-            Frame::Atomic { key, offset, operation } => {
-                let word = effects.regions.check(key, Access::ATOMIC, offset, size_of::<u64>() as u64);
-                let old = word.and_then(|(region, at)| {
-                    region.memory.update(at.start, operation).ok_or(Refusal::Misaligned)
-                });
-                effects.answer(old.map_or_else(Frame::Refused, |value| Frame::Done { value }));
-                return Ok(false);
-            }
-            Frame::Done { value } if effects.awaited_len().is_none() => {
-                return effects.complete_request(Ok(value)).map(|()| false);
-            }
-            Frame::Refused(refusal) => return effects.complete_request(Err(refusal.into())).map(|()| false),
-            Frame::Data { .. } | Frame::Done { .. } => return Err(Failure::Corrupt),
+            other => return effects.apply(other).map(|()| false),
         };
         Ok(true)
     }
@@ -244,11 +226,6 @@ impl Assembler {
                     Err(refusal) => self.reading = ParseState::Refused(refusal),
                 }
             }
-            ParseState::Data => {
-                let get = effects.pending.requests.front_mut().ok_or(Failure::Corrupt)?;
-                get.destination.as_mut().ok_or(Failure::Corrupt)?.write(get.filled, payload);
-                get.filled += payload.len();
-            }
             ParseState::Header { .. } | ParseState::Refused(_) => {}
         }
         Ok(())
@@ -266,45 +243,77 @@ impl Assembler {
             ParseState::Fragment { tag, data } => self.deliver(tag, data, effects),
             ParseState::Put { .. } => effects.answer(Frame::Done { value: 0 }),
             ParseState::Refused(refusal) => effects.answer(Frame::Refused(refusal)),
-            ParseState::Data if effects.awaited_len() == Some(0) => effects.complete_request(Ok(0))?,
-            ParseState::Data | ParseState::Header { .. } => {}
+            ParseState::Header { .. } => {}
         }
         Ok(())
     }
 }
 
 impl<A: Application> Effects<'_, A> {
-    fn answer(&mut self, frame: Frame) {
-        self.outbound.push_frame(frame, self.pool);
+    /// Acts on a frame that has no payload.
+    #[inline(never)]
+    fn apply(&mut self, frame: Frame) -> Result<(), Failure> {
+        match frame {
+            Frame::Get { key, offset, len, is_ahead } => self.serve_get(key, offset, len, is_ahead)?,
+            Frame::Atomic { key, offset, operation } => {
+                let word = self.regions.check(key, Access::ATOMIC, offset, size_of::<u64>() as u64);
+                let old = word.and_then(|(region, at)| {
+                    region.memory.update(at.start, operation).ok_or(Refusal::Misaligned)
+                });
+                self.answer(old.map_or_else(Frame::Refused, |value| Frame::Done { value }));
+            }
+            Frame::Done { value } => self.on_answer(Ok(value))?,
+            Frame::Refused(refusal) => self.on_answer(Err(refusal.into()))?,
+            Frame::Withheld { start, end, refusal } => self.on_withheld(start..end, refusal)?,
+            Frame::Offer { key, len } => self.on_offer(key, len)?,
+            Frame::Retract { key } => _ = self.end_offer(key, None),
+            Frame::Fragment { .. } | Frame::Put { .. } => unreachable!("these have payloads"),
+        }
+        Ok(())
     }
 
-    fn serve_get(&mut self, key: u64, offset: u64, len: u64) {
-        match self.regions.check(key, Access::GET, offset, len) {
+    fn answer(&mut self, frame: Frame) {
+        self.outbound.stream.push_frame(frame, self.pool);
+    }
+
+    fn serve_get(&mut self, key: u64, offset: u64, len: u64, is_ahead: bool) -> Result<(), Failure> {
+        let mut found = self.regions.check(key, Access::GET, offset, len);
+        if let Ok((region, _)) = &mut found {
+            region.offered_to.take_if(|peer| *peer == self.peer && !is_ahead);
+        }
+        if !Frame::is_answered_in_bulk(len) {
+            let refusal = found.err().or((len > 0).then_some(Refusal::OutOfBounds));
+            self.answer(refusal.map_or(Frame::Done { value: 0 }, Frame::Refused));
+            return Ok(());
+        }
+        let bulk = self.outbound.bulk_mut();
+        let end = bulk.end().checked_add(len).ok_or(Failure::Corrupt)?;
+        match found {
             Ok((region, range)) => {
-                let on_loan = self.outbound.answer_get(&region.memory, key, range, self.pool);
-                if on_loan && !region.readers.contains(&self.peer) {
-                    region.readers.push(self.peer);
+                if bulk.lend(region.memory.view(range), Some(key), self.pool) {
+                    match region.readers.iter_mut().find(|(peer, _)| *peer == self.peer) {
+                        Some(reader) => reader.1 = end,
+                        None => region.readers.push((self.peer, end)),
+                    }
                 }
             }
-            Err(refusal) => self.answer(Frame::Refused(refusal)),
+            Err(refusal) => {
+                let start = bulk.skip(len as usize).start;
+                self.answer(Frame::Withheld { start, end, refusal });
+            }
         }
+        Ok(())
     }
 
-    /// How many bytes the oldest request still lacks, if it is a get.
-    fn awaited_len(&self) -> Option<u64> {
-        let get = self.pending.requests.front()?;
-        Some((get.destination.as_ref()?.len() - get.filled) as u64)
-    }
-
-    fn complete_request(&mut self, result: Result<u64, Failure>) -> Result<(), Failure> {
-        if self.pending.requests.front().is_some_and(|request| request.end > self.outbound.posted()) {
-            return Err(Failure::Corrupt);
-        }
-        let request = self.pending.requests.pop_front().ok_or(Failure::Corrupt)?;
+    fn on_answer(&mut self, result: Result<u64, Failure>) -> Result<(), Failure> {
+        let stream = &mut self.outbound.stream;
+        let request = self.pending.oldest_awaiting_frame().filter(|request| request.end <= stream.posted());
+        let request = request.ok_or(Failure::Corrupt)?;
+        (request.is_answered, request.result) = (true, result);
         // An answer proves that the request arrived, and the caller is about to reuse a put's memory.
-        self.outbound.acknowledge(request.end, self.pool);
-        self.pending.complete_sends(self.outbound.posted(), self.outbound.acked(), self.events);
-        self.events.push_back(Event::Completed { token: request.token, result });
+        stream.acknowledge(request.end, self.pool);
+        self.pending.complete_sends(stream.posted(), stream.acked(), self.events);
+        self.pending.complete_requests(self.events);
         Ok(())
     }
 }

@@ -31,8 +31,8 @@ counters! {
     segments_sent: "Segments sent with data, resends included",
     segments_received: "Segments received with data, duplicates included",
     segments_resent: "Segments whose data had been sent before",
-    bytes_sent: "Bytes of the stream sent, resends included",
-    bytes_received: "Bytes of the stream received, duplicates included",
+    bytes_sent: "Bytes of data sent, resends included",
+    bytes_received: "Bytes of data received, duplicates included",
     acks_sent: "ACKs that travelled in a packet of their own",
     probes_sent: "Packets sent to prove a path or a size, or to end a silence",
     duplicates: "Segments that brought nothing new",
@@ -45,6 +45,7 @@ counters! {
     dropped_stray: "Packets dropped for lacking the key of a live peer",
     dropped_checksum: "Packets dropped for a wrong or missing checksum",
     dropped_window: "Segments dropped for want of room in the window",
+    bytes_read_ahead: "Bytes of large messages asked for early, while the application computed",
 }
 
 impl Counters {

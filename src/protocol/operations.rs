@@ -1,14 +1,16 @@
 //! What an application asks of the transport: sends and one-sided operations.
 
-use smallvec::SmallVec;
+use std::ops::Range;
 
 use super::application::{Application, Failure, Links, Memory, Peer};
 use super::endpoint::{BATCH_BYTES, Endpoint, Phase};
+use super::lane::Lane;
+use super::outbound::Outbound;
 use super::pending::Request;
-use super::regions::Access;
+use super::regions::{Access, Readers};
 use super::time::Nanos;
 use super::transport::Transport;
-use crate::wire::{Atomic, Frame};
+use crate::wire::{Atomic, Frame, Refusal};
 
 /// A fragment this short is copied into the queue, even where it could be lent.
 const LARGEST_COPY: u64 = 16 << 10;
@@ -25,7 +27,7 @@ const MOST_RECALLED: u64 = 8 << 20;
 #[must_use]
 pub struct Loans {
     key: u64,
-    readers: SmallVec<[Peer; 2]>,
+    readers: Readers,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +55,7 @@ pub struct SendQueue<'a, A: Application> {
 impl<A: Application> SendQueue<'_, A> {
     #[inline]
     pub fn unposted(&self) -> u64 {
-        self.transport.endpoints[self.index].outbound.unposted()
+        self.transport.endpoints[self.index].outbound.stream.unposted()
     }
 
     /// Sends one batch. Returns whether any data left. Setting timers is left to the next
@@ -100,10 +102,10 @@ impl<A: Application> Transport<A> {
 
     #[inline]
     pub fn backlog(&self, peer: Peer) -> Result<Backlog, Failure> {
-        let endpoint = &self.endpoints[self.find_open(peer)?];
+        let outbound = &self.endpoints[self.find_open(peer)?].outbound;
         Ok(Backlog {
-            unposted: endpoint.outbound.unposted(),
-            unacknowledged: endpoint.outbound.end() - endpoint.outbound.acked(),
+            unposted: outbound.matter_past(outbound.stream.posted()),
+            unacknowledged: outbound.stream.end() - outbound.stream.acked(),
         })
     }
 
@@ -124,26 +126,26 @@ impl<A: Application> Transport<A> {
         depart: impl FnOnce(SendQueue<'_, A>),
     ) -> Result<Sent, Failure> {
         let index = self.find_open(peer)?;
-        let (outbound, pool) = (&mut self.endpoints[index].outbound, &mut self.shared.pool);
+        let (stream, pool) = (&mut self.endpoints[index].outbound.stream, &mut self.shared.pool);
         let len = len_of(parts);
-        let (start, mut on_loan) = (outbound.end(), false);
-        let lends = token.is_some() && (len > LARGEST_COPY || outbound.unposted() > LONGEST_QUEUE_TO_COPY);
-        outbound.push_frame(Frame::Fragment { tag, len }, pool);
+        let (start, mut on_loan) = (stream.end(), false);
+        let lends = token.is_some() && (len > LARGEST_COPY || stream.unposted() > LONGEST_QUEUE_TO_COPY);
+        stream.push_frame(Frame::Fragment { tag, len }, pool);
         for part in parts {
             if lends {
-                on_loan |= outbound.lend(part.view(0..part.len()), pool);
+                on_loan |= stream.lend(part.view(0..part.len()), None, pool);
             } else {
-                outbound.copy(part.read(0..part.len()), pool);
+                stream.copy(part.read(0..part.len()), pool);
             }
         }
-        let end = outbound.end();
+        let end = stream.end();
         self.mark_dirty(index);
         depart(SendQueue { transport: self, index });
 
-        let Endpoint { outbound, pending, .. } = &mut self.endpoints[index];
-        let has_left = outbound.posted() >= end;
+        let Endpoint { outbound: Outbound { stream, .. }, pending, .. } = &mut self.endpoints[index];
+        let has_left = stream.posted() >= end;
         if on_loan && has_left && end - start <= LARGEST_LATE_COPY {
-            outbound.end_loans(start, None, &mut self.shared.pool);
+            stream.end_loans(start, None, &mut self.shared.pool);
             on_loan = false;
         }
         let Some(token) = token.filter(|_| on_loan || !has_left) else { return Ok(Sent::Complete) };
@@ -163,14 +165,15 @@ impl<A: Application> Transport<A> {
     ) -> bool {
         let Ok(index) = self.find_open(peer) else { return false };
         let endpoint = &mut self.endpoints[index];
-        let (waiting, len) = (endpoint.outbound.unposted(), len_of(parts));
+        let (waiting, len) =
+            (endpoint.outbound.matter_past(endpoint.outbound.stream.posted()), len_of(parts));
         let has_joined = waiting > 0
             && len <= LARGEST_COPY
             && waiting + len < BATCH_BYTES as u64
             && endpoint.is_dirty
-            && endpoint.outbound.append_to_page(tag, len as u16, parts);
+            && endpoint.outbound.stream.append_to_page(tag, len as u16, parts);
         if has_joined && let Some(token) = token.take() {
-            endpoint.pending.copied.push_back((endpoint.outbound.end(), token));
+            endpoint.pending.copied.push_back((endpoint.outbound.stream.end(), token));
         }
         has_joined
     }
@@ -208,31 +211,71 @@ impl<A: Application> Transport<A> {
 
     /// `key` must be free, and unguessable.
     pub fn register(&mut self, key: u64, memory: A::Memory, access: Access) {
-        self.shared.regions.insert(key, memory, access);
+        self.shared.regions.insert(key, memory, access, None);
+    }
+
+    /// Registers `memory` for gets, and tells `peer` that it may read it ahead. That leaves with the next send.
+    pub fn offer(&mut self, peer: Peer, key: u64, memory: A::Memory) -> Result<(), Failure> {
+        let index = self.find_open(peer)?;
+        self.endpoints[index]
+            .outbound
+            .advise(Frame::Offer { key, len: memory.len() as u64 }, &mut self.shared.pool);
+        self.shared.regions.insert(key, memory, Access::GET, Some(peer));
+        self.mark_dirty(index);
+        Ok(())
+    }
+
+    /// Asks for more of what peers have offered. Call it again as that arrives, while the application computes.
+    pub fn read_ahead(&mut self) {
+        let mut peers = std::mem::take(&mut self.shared.read_ahead.peers);
+        peers.retain(|&peer| {
+            let Ok(index) = self.find_open(peer) else { return false };
+            let asked = self.endpoints[index].effects(&mut self.shared).0.read_offers();
+            if let Some(len @ 1..) = asked {
+                self.shared.rails[0].counters.bytes_read_ahead += len as u64;
+                self.mark_dirty(index);
+            }
+            asked.is_some()
+        });
+        self.shared.read_ahead.peers = peers;
     }
 
     /// Refuses new operations on the region. `None` if there is none. Gets that are being answered
     /// go on reading it until [`recall`](Self::recall).
     pub fn deregister(&mut self, key: u64) -> Option<Loans> {
-        self.shared.regions.remove(key).map(|region| Loans { key, readers: region.readers })
+        let mut region = self.shared.regions.remove(key)?;
+        let index = region.offered_to.and_then(|peer| self.index_of(peer));
+        if let Some(index) = index.filter(|&index| !self.endpoints[index].has_ended()) {
+            self.endpoints[index].outbound.advise(Frame::Retract { key }, &mut self.shared.pool);
+            self.mark_dirty(index);
+        }
+        region.readers.retain(|(peer, end)| self.bulk_for(*peer).is_some_and(|bulk| bulk.acked() < *end));
+        Some(Loans { key, readers: region.readers })
+    }
+
+    fn bulk_for(&self, peer: Peer) -> Option<&Lane<A::Memory>> {
+        self.endpoints[self.index_of(peer)?].outbound.bulk.as_deref()
     }
 
     /// How much of those answers `recall` would have to refuse now.
     pub fn excess(&self, loans: &Loans) -> u64 {
-        let readers = loans.readers.iter().filter_map(|&reader| self.index_of(reader));
-        let unposted: u64 = readers.map(|index| self.endpoints[index].outbound.unposted_of(loans.key)).sum();
-        unposted.saturating_sub(MOST_RECALLED)
+        let lanes = loans.readers.iter().filter_map(|&(reader, _)| self.bulk_for(reader));
+        lanes.map(|bulk| bulk.unposted_of(loans.key)).sum::<u64>().saturating_sub(MOST_RECALLED)
     }
 
     /// After this the memory is never touched again.
     pub fn recall(&mut self, loans: Loans) {
-        let mut allowance = if self.excess(&loans) == 0 { u64::MAX } else { MOST_RECALLED };
-        for reader in loans.readers {
-            if let Some(index) = self.index_of(reader) {
-                let Endpoint { outbound, pending, .. } = &mut self.endpoints[index];
-                outbound.break_off(loans.key, &mut allowance, |end, len| pending.move_up(end, len));
-                outbound.end_loans(0, Some(loans.key), &mut self.shared.pool);
-            }
+        let mut allowance = MOST_RECALLED;
+        for (reader, _) in loans.readers {
+            let Some(index) = self.index_of(reader) else { continue };
+            let (Outbound { stream, bulk, .. }, pool) =
+                (&mut self.endpoints[index].outbound, &mut self.shared.pool);
+            let Some(bulk) = bulk else { continue };
+            bulk.break_off(loans.key, &mut allowance, |Range { start, end }| {
+                stream.push_frame(Frame::Withheld { start, end, refusal: Refusal::UnknownRegion }, pool)
+            });
+            bulk.end_loans(0, Some(loans.key), pool);
+            self.mark_dirty(index);
         }
     }
 
@@ -243,22 +286,20 @@ impl<A: Application> Transport<A> {
         token: A::Token,
     ) -> Result<SendQueue<'_, A>, Failure> {
         let index = self.find_open(peer)?;
-        let (Endpoint { outbound, pending, .. }, pool) = (&mut self.endpoints[index], &mut self.shared.pool);
-        let mut destination = None;
+        let (mut effects, ..) = self.endpoints[index].effects(&mut self.shared);
+        let stream = &mut effects.outbound.stream;
         match operation {
             Operation::Put(source) => {
-                outbound.push_frame(Frame::Put { key, offset, len: source.len() as u64 }, pool);
-                outbound.lend(source, pool);
+                stream.push_frame(Frame::Put { key, offset, len: source.len() as u64 }, effects.pool);
+                stream.lend(source, None, effects.pool);
+                effects.pending.requests.push_back(Request::new(stream.end(), None, token));
             }
-            Operation::Get(memory) => {
-                outbound.push_frame(Frame::Get { key, offset, len: memory.len() as u64 }, pool);
-                destination = Some(memory);
-            }
+            Operation::Get(destination) => effects.get(key, offset, destination, token)?,
             Operation::Atomic(operation) => {
-                outbound.push_frame(Frame::Atomic { key, offset, operation }, pool)
+                stream.push_frame(Frame::Atomic { key, offset, operation }, effects.pool);
+                effects.pending.requests.push_back(Request::new(stream.end(), None, token));
             }
         }
-        pending.requests.push_back(Request { end: outbound.end(), destination, filled: 0, token });
         self.mark_dirty(index);
         Ok(SendQueue { transport: self, index })
     }

@@ -1,342 +1,92 @@
-//! An endpoint's queue: the stream of bytes that it owes its peer, kept until they are acknowledged.
+//! What an endpoint owes its peer: the ordered stream, and beside it the bulk data that answers gets.
+//!
+//! Each has its own lane of offsets. So a fragment never waits behind bulk data, nor bulk data for the window.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
 use super::application::Memory;
+use super::lane::Lane;
 use super::pool::Pool;
 use super::reorder::WINDOW;
-use crate::wire::{Frame, MAX_FRAME_HEADER, Refusal};
+use crate::wire::{BULK_START, Frame};
 
-const FIRST_PAGE: usize = 256;
-const FULL_PAGE: usize = 64 << 10;
-/// Shorter parts cost less to copy than to track.
-const LEAST_LOAN: usize = 1024;
-/// A get is answered in frames of this much, so that the answer can be broken off.
-const ANSWER_PART: usize = 1 << 20;
-
-/// The slices that make up one chunk.
-pub type Gather<'a> = SmallVec<[&'a [u8]; 4]>;
-
-enum Bytes<M> {
-    Copied(Vec<u8>),
-    /// `region` is the key of the registered region that the memory lies in, if it does.
-    Lent {
-        memory: M,
-        region: Option<u64>,
-    },
-    /// The header of the data frame that the next extent fills.
-    PartHeader {
-        bytes: [u8; Frame::DATA_HEADER],
-        is_last: bool,
-    },
-}
-
-struct Extent<M> {
-    start: u64,
-    bytes: Bytes<M>,
-}
-
-impl<M: Memory> Extent<M> {
-    /// The bytes at these offsets of the stream.
-    #[inline(always)]
-    fn read(&self, offsets: Range<u64>) -> &[u8] {
-        let range = (offsets.start - self.start) as usize..(offsets.end - self.start) as usize;
-        match &self.bytes {
-            Bytes::Copied(page) => &page[range],
-            Bytes::Lent { memory, .. } => memory.read(range),
-            Bytes::PartHeader { bytes, .. } => &bytes[range],
-        }
-    }
-
-    fn is_lent_from(&self, of_region: Option<u64>) -> bool {
-        matches!(self.bytes, Bytes::Lent { region, .. } if region == of_region)
-    }
-
-    fn end(&self) -> u64 {
-        let len = match &self.bytes {
-            Bytes::Copied(page) => page.len(),
-            Bytes::Lent { memory, .. } => memory.len(),
-            Bytes::PartHeader { bytes, .. } => bytes.len(),
-        };
-        self.start + len as u64
-    }
-}
-
-/// Out of line: behind its caller's many checks the compiler takes it for cold, and inlines none of the copies.
-#[inline(never)]
-fn append(page: &mut Vec<u8>, header: [u8; 4], parts: &[impl Memory]) {
-    page.extend_from_slice(&header);
-    parts.iter().for_each(|part| page.extend_from_slice(part.read(0..part.len())));
-}
-
-/// Offsets keep the order `acked <= posted <= end`.
 pub struct Outbound<M> {
-    extents: VecDeque<Extent<M>>,
-    /// Chunks to send again, ahead of new ones.
-    lost: VecDeque<Range<u64>>,
-    /// The extent that the last chunk ended in, where the next is likely to start.
-    cursor: usize,
-    acked: u64,
-    posted: u64,
-    end: u64,
-    /// The end of the peer's window.
-    limit: u64,
+    pub stream: Lane<M>,
+    /// Most peers never get anything.
+    pub bulk: Option<Box<Lane<M>>>,
+    /// The latest run of frames that only advise the peer, so that nothing is lost with them.
+    advice: Range<u64>,
 }
 
 impl<M> Default for Outbound<M> {
     fn default() -> Self {
-        let (extents, lost) = Default::default();
-        Outbound { extents, lost, cursor: 0, acked: 0, posted: 0, end: 0, limit: WINDOW }
+        Outbound { stream: Lane::new(0..WINDOW), bulk: None, advice: 0..0 }
     }
 }
 
 impl<M: Memory> Outbound<M> {
-    pub fn acked(&self) -> u64 {
-        self.acked
+    pub fn bulk_mut(&mut self) -> &mut Lane<M> {
+        self.bulk.get_or_insert_with(|| Box::new(Lane::new(BULK_START..u64::MAX)))
     }
 
-    pub fn posted(&self) -> u64 {
-        self.posted
+    #[inline(always)]
+    pub fn lane(&mut self, is_bulk: bool) -> &mut Lane<M> {
+        match &mut self.bulk {
+            Some(bulk) if is_bulk => bulk,
+            _ => &mut self.stream,
+        }
     }
 
-    pub fn end(&self) -> u64 {
-        self.end
+    #[inline(always)]
+    pub fn has_bulk_work(&self) -> bool {
+        self.bulk.as_ref().is_some_and(|bulk| bulk.has_work())
     }
 
-    /// Bytes that have never been sent.
-    pub fn unposted(&self) -> u64 {
-        self.end - self.posted
-    }
-
-    /// New bytes that the peer's window admits.
-    pub fn sendable(&self) -> u64 {
-        self.end.min(self.limit).saturating_sub(self.posted)
-    }
-
-    pub fn has_lost(&self) -> bool {
-        !self.lost.is_empty()
-    }
-
+    #[inline(always)]
     pub fn has_work(&self) -> bool {
-        self.sendable() > 0 || self.has_lost()
-    }
-
-    pub fn has_window_for(&self, len: u64) -> bool {
-        self.end + len <= self.limit
+        self.stream.has_work() || self.has_bulk_work()
     }
 
     #[inline(always)]
-    pub fn push_frame(&mut self, frame: Frame, pool: &mut Pool) {
-        self.copy(frame.write(&mut [0; MAX_FRAME_HEADER]), pool);
+    pub fn has_lost(&self) -> bool {
+        self.stream.has_lost() || self.bulk.as_ref().is_some_and(|bulk| bulk.has_lost())
     }
 
-    /// Copies a fragment of `len` bytes, if the last page has room for all of it.
+    /// New bytes of both lanes that may be sent.
+    pub fn sendable(&self) -> u64 {
+        self.stream.sendable() + self.bulk.as_ref().map_or(0, |bulk| bulk.sendable())
+    }
+
+    /// Bytes of both lanes that have never been sent.
     #[inline(always)]
-    pub fn append_to_page(&mut self, tag: u8, len: u16, parts: &[M]) -> bool {
-        let header = Frame::short_fragment(tag, len);
-        let whole = header.len() + usize::from(len);
-        match self.extents.back_mut() {
-            Some(Extent { bytes: Bytes::Copied(page), .. }) if whole <= page.capacity() - page.len() => {
-                append(page, header, parts);
-                self.end += whole as u64;
-                true
-            }
-            _ => false,
-        }
+    pub fn unposted(&self) -> u64 {
+        self.stream.unposted() + self.bulk.as_ref().map_or(0, |bulk| bulk.unposted())
     }
 
     #[inline(always)]
-    pub fn copy(&mut self, data: &[u8], pool: &mut Pool) {
-        match self.extents.back_mut() {
-            Some(Extent { bytes: Bytes::Copied(page), .. }) if data.len() <= page.capacity() - page.len() => {
-                page.extend_from_slice(data);
-                self.end += data.len() as u64;
-            }
-            _ => self.copy_across_pages(data, pool),
-        }
+    pub fn is_bulk_acked(&self) -> bool {
+        self.bulk.as_ref().is_none_or(|bulk| bulk.is_acked())
     }
 
-    fn copy_across_pages(&mut self, mut data: &[u8], pool: &mut Pool) {
-        while !data.is_empty() {
-            let page_size = match self.extents.back_mut() {
-                Some(Extent { bytes: Bytes::Copied(page), .. }) if page.len() < page.capacity() => {
-                    let (fits, rest) = data.split_at(data.len().min(page.capacity() - page.len()));
-                    page.extend_from_slice(fits);
-                    self.end += fits.len() as u64;
-                    data = rest;
-                    continue;
-                }
-                // Pages grow with the burst, so a peer with one small message in flight holds little.
-                Some(Extent { bytes: Bytes::Copied(full), .. }) => 4 * full.capacity(),
-                _ => FIRST_PAGE,
-            };
-            let page = pool.take(page_size.max(data.len()).min(FULL_PAGE));
-            self.extents.push_back(Extent { start: self.end, bytes: Bytes::Copied(page) });
-        }
-    }
-
-    fn push(&mut self, bytes: Bytes<M>) {
-        let extent = Extent { start: self.end, bytes };
-        self.end = extent.end();
-        self.extents.push_back(extent);
-    }
-
-    /// Queues `memory` in place, unless it is short. Returns whether it is now on loan.
-    pub fn lend(&mut self, memory: M, pool: &mut Pool) -> bool {
-        if memory.len() < LEAST_LOAN {
-            self.copy(memory.read(0..memory.len()), pool);
-            return false;
-        }
-        self.push(Bytes::Lent { memory, region: None });
-        true
-    }
-
-    /// Like `lend`, for the `range` that a get has asked of the region `key`.
-    pub fn answer_get(&mut self, region: &M, key: u64, range: Range<usize>, pool: &mut Pool) -> bool {
-        if range.len() < LEAST_LOAN {
-            self.push_frame(Frame::Data { len: range.len() as u64 }, pool);
-            return self.lend(region.view(range), pool);
-        }
-        for start in range.clone().step_by(ANSWER_PART) {
-            let part = start..range.end.min(start + ANSWER_PART);
-            let mut bytes = [0; Frame::DATA_HEADER];
-            bytes.copy_from_slice(Frame::Data { len: part.len() as u64 }.write(&mut [0; MAX_FRAME_HEADER]));
-            self.push(Bytes::PartHeader { bytes, is_last: part.end == range.end });
-            self.push(Bytes::Lent { memory: region.view(part), region: Some(key) });
-        }
-        true
-    }
-
-    /// How many bytes of `region` have yet to be sent for the first time.
-    pub fn unposted_of(&self, region: u64) -> u64 {
-        let lent = self.extents.iter().filter(|extent| extent.is_lent_from(Some(region)));
-        lent.map(|extent| extent.end().saturating_sub(extent.start.max(self.posted))).sum()
-    }
-
-    /// Keeps as much of the answers from `region` as has begun to leave or fits `allowance`, and refuses
-    /// the gets that the rest belongs to. `on_cut` is told where each cut ended, and what it took out.
-    pub fn break_off(&mut self, region: u64, allowance: &mut u64, mut on_cut: impl FnMut(u64, u64)) {
-        let first = self.extents.partition_point(|extent| extent.start < self.posted);
-        let mut rest = self.extents.split_off(first).into_iter().peekable();
-        self.end = rest.peek().map_or(self.end, |extent| extent.start);
-        let mut cut = 0;
-        while let Some(extent) = rest.next() {
-            let (Bytes::PartHeader { is_last, .. }, Some(part)) =
-                (&extent.bytes, rest.peek().filter(|part| part.is_lent_from(Some(region))))
-            else {
-                self.push(extent.bytes);
-                continue;
-            };
-            let len = part.end() - extent.start;
-            let fits = len <= *allowance;
-            *allowance = allowance.saturating_sub(len);
-            if fits {
-                self.push(extent.bytes);
-                continue;
-            }
-            rest.next();
-            cut += len;
-            if *is_last {
-                let (start, refusal) = (self.end, Frame::Refused(Refusal::UnknownRegion));
-                self.push(Bytes::Copied(refusal.write(&mut [0; MAX_FRAME_HEADER]).to_vec()));
-                let len = std::mem::take(&mut cut);
-                on_cut(start + len, len - (self.end - start));
-            }
-        }
-    }
-
-    /// Ends the loans at or after `from` that lie in `of_region`, by copying what is unacknowledged.
-    pub fn end_loans(&mut self, from: u64, of_region: Option<u64>, pool: &mut Pool) {
-        for extent in self.extents.iter_mut().rev().take_while(|extent| extent.start >= from) {
-            if extent.is_lent_from(of_region) {
-                let start = extent.start.max(self.acked);
-                let needed = extent.read(start..extent.end());
-                let mut page = pool.take(needed.len());
-                page.extend_from_slice(needed);
-                *extent = Extent { start, bytes: Bytes::Copied(page) };
-            }
-        }
-    }
-
-    /// Cuts the next stretch to send, of at most `most` bytes, and says whether it is a resend.
-    #[inline]
-    pub fn cut(&mut self, most: usize) -> (Range<u64>, bool) {
-        if let Some(lost) = self.lost.front_mut() {
-            let chunk = lost.start..lost.end.min(lost.start + most as u64);
-            lost.start = chunk.end;
-            if lost.is_empty() {
-                self.lost.pop_front();
-            }
-            return (chunk, true);
-        }
-        let start = self.posted;
-        self.posted += self.sendable().min(most as u64);
-        (start..self.posted, false)
-    }
-
-    /// The bytes of `chunk`, if they lie together in the extent that the last chunk ended in.
+    /// How much the stream holds past `offset`, or 0 if that is all advice.
     #[inline(always)]
-    pub fn slice(&self, chunk: &Range<u64>) -> Option<&[u8]> {
-        let extent = self.extents.get(self.cursor)?;
-        (extent.start <= chunk.start && chunk.end <= extent.end()).then(|| extent.read(chunk.clone()))
+    pub fn matter_past(&self, offset: u64) -> u64 {
+        let end = self.stream.end();
+        if end == self.advice.end && offset >= self.advice.start { 0 } else { end - offset }
     }
 
-    /// The bytes of `chunk`, which must not be acknowledged yet.
-    pub fn gather(&mut self, chunk: Range<u64>) -> Gather<'_> {
-        let holds_start = |extent: &Extent<M>| (extent.start..extent.end()).contains(&chunk.start);
-        if !self.extents.get(self.cursor).is_some_and(holds_start) {
-            self.cursor = self.extents.partition_point(|extent| extent.end() <= chunk.start);
-        }
-        let (mut slices, mut at) = (Gather::new(), chunk.start);
-        while at < chunk.end {
-            let extent = &self.extents[self.cursor];
-            let end = extent.end().min(chunk.end);
-            slices.push(extent.read(at..end));
-            self.cursor += usize::from(end < chunk.end);
-            at = end;
-        }
-        slices
+    pub fn advise(&mut self, frame: Frame, pool: &mut Pool) {
+        let start = if self.advice.end == self.stream.end() { self.advice.start } else { self.stream.end() };
+        self.stream.push_frame(frame, pool);
+        self.advice = start..self.stream.end();
     }
 
     pub fn mark_lost(&mut self, chunk: Range<u64>) {
-        let chunk = chunk.start.max(self.acked)..chunk.end;
-        match self.lost.back_mut() {
-            _ if chunk.is_empty() => {}
-            Some(last) if last.end == chunk.start => last.end = chunk.end,
-            _ => self.lost.push_back(chunk),
-        }
-    }
-
-    /// Lets go of everything below `received`, which must not exceed `posted`.
-    pub fn acknowledge(&mut self, received: u64, pool: &mut Pool) {
-        if received <= self.acked {
-            return;
-        }
-        self.acked = received;
-        while self.extents.front().is_some_and(|extent| extent.end() <= received) {
-            if let Some(Extent { bytes: Bytes::Copied(page), .. }) = self.extents.pop_front() {
-                pool.give(page);
-            }
-            self.cursor = self.cursor.saturating_sub(1);
-        }
-        self.lost.retain_mut(|lost| {
-            lost.start = lost.start.max(received);
-            !lost.is_empty()
-        });
-    }
-
-    /// Takes the window of an ACK that `acknowledge` has seen. It may move back, but not for an old ACK.
-    pub fn set_window(&mut self, received: u64, window: u64) {
-        if received == self.acked {
-            self.limit = received + window.min(WINDOW);
-        }
+        self.lane(chunk.start >= BULK_START).mark_lost(chunk);
     }
 
     pub fn shrink(&mut self) {
-        self.extents.shrink_to_fit();
-        self.lost.shrink_to_fit();
+        self.stream.shrink();
+        self.bulk.iter_mut().for_each(|bulk| bulk.shrink());
     }
 }

@@ -1,17 +1,28 @@
-//! An endpoint's unfinished operations, each waiting for the stream to pass some point.
+//! An endpoint's unfinished operations, each waiting for the stream to pass some point, or for its answer.
 
 use std::collections::VecDeque;
 
 use super::application::{Application, Event, Failure};
 
-/// A one-sided operation. The peer answers them in the order that they were sent.
+/// A one-sided operation. They complete in the order that they were sent.
 pub struct Request<A: Application> {
     /// Where the request ends in our stream.
     pub end: u64,
-    /// Where a get's bytes go.
+    /// Where a get's bulk data goes. A request without one is answered in the stream.
     pub destination: Option<A::Memory>,
-    pub filled: usize,
-    pub token: A::Token,
+    pub is_answered: bool,
+    pub result: Result<u64, Failure>,
+    token: A::Token,
+}
+
+impl<A: Application> Request<A> {
+    pub fn new(end: u64, destination: Option<A::Memory>, token: A::Token) -> Self {
+        Request { end, destination, is_answered: false, result: Ok(0), token }
+    }
+
+    pub fn awaits_frame(&self) -> bool {
+        self.destination.is_none() && !self.is_answered
+    }
 }
 
 pub struct Pending<A: Application> {
@@ -20,11 +31,16 @@ pub struct Pending<A: Application> {
     /// Sends from lent memory, with their ends. They are complete once acknowledged.
     pub lent: VecDeque<(u64, A::Token)>,
     pub requests: VecDeque<Request<A>>,
+    /// Requests are numbered. This is the oldest one's serial.
+    first_serial: u64,
+    /// So many of the oldest are known to await no frame.
+    passed: usize,
 }
 
 impl<A: Application> Default for Pending<A> {
     fn default() -> Self {
-        Pending { copied: VecDeque::new(), lent: VecDeque::new(), requests: VecDeque::new() }
+        let (copied, lent, requests) = Default::default();
+        Pending { copied, lent, requests, first_serial: 0, passed: 0 }
     }
 }
 
@@ -46,18 +62,40 @@ impl<A: Application> Pending<A> {
         }
     }
 
-    /// The stream has lost `len` bytes that ended at `cut_end`.
-    pub fn move_up(&mut self, cut_end: u64, len: u64) {
-        let sends = self.copied.iter_mut().chain(&mut self.lent).map(|(end, _)| end);
-        let ends = sends.chain(self.requests.iter_mut().map(|request| &mut request.end));
-        ends.filter(|end| **end >= cut_end).for_each(|end| *end -= len);
+    pub fn next_serial(&self) -> u64 {
+        self.first_serial + self.requests.len() as u64
+    }
+
+    /// It must not have completed.
+    #[inline(always)]
+    pub fn request(&mut self, serial: u64) -> &mut Request<A> {
+        &mut self.requests[(serial - self.first_serial) as usize]
+    }
+
+    /// The one that the next answer in the stream is for.
+    pub fn oldest_awaiting_frame(&mut self) -> Option<&mut Request<A>> {
+        self.passed +=
+            self.requests.range(self.passed..).take_while(|request| !request.awaits_frame()).count();
+        self.requests.get_mut(self.passed)
+    }
+
+    pub fn complete_requests(&mut self, events: &mut VecDeque<Event<A::Token>>) {
+        while self.requests.front().is_some_and(|request| request.is_answered)
+            && let Some(Request { token, result, .. }) = self.requests.pop_front()
+        {
+            (self.first_serial, self.passed) = (self.first_serial + 1, self.passed.saturating_sub(1));
+            events.push_back(Event::Completed { token, result });
+        }
     }
 
     pub fn fail_all(&mut self, failure: Failure, events: &mut VecDeque<Event<A::Token>>) {
-        let Pending { copied, lent, requests } = std::mem::take(self);
-        let sends = copied.into_iter().chain(lent).map(|(_, token)| token);
-        let tokens = sends.chain(requests.into_iter().map(|request| request.token));
-        events.extend(tokens.map(|token| Event::Completed { token, result: Err(failure) }));
+        let Pending { copied, lent, requests, .. } = std::mem::take(self);
+        events.extend(
+            copied.into_iter().chain(lent).map(|(_, token)| Event::Completed { token, result: Err(failure) }),
+        );
+        events.extend(requests.into_iter().map(|Request { token, is_answered, result, .. }| {
+            Event::Completed { token, result: if is_answered { result } else { Err(failure) } }
+        }));
     }
 
     pub fn shrink(&mut self) {

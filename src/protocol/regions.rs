@@ -19,11 +19,15 @@ impl Access {
     pub const ALL: Access = Access(7);
 }
 
+/// Peers whose bulk lanes may still point into a region, each with the offset where its last loan ends.
+pub type Readers = SmallVec<[(Peer, u64); 2]>;
+
 pub struct Region<M> {
     pub memory: M,
     access: Access,
-    /// Peers whose queues may still point into the memory.
-    pub readers: SmallVec<[Peer; 2]>,
+    pub readers: Readers,
+    /// The peer that has been offered the region, until its get comes.
+    pub offered_to: Option<Peer>,
 }
 
 pub struct Regions<M>(FxHashMap<u64, Region<M>>);
@@ -39,8 +43,8 @@ impl<M: Memory> Regions<M> {
         self.0.contains_key(&key)
     }
 
-    pub fn insert(&mut self, key: u64, memory: M, access: Access) {
-        self.0.insert(key, Region { memory, access, readers: SmallVec::new() });
+    pub fn insert(&mut self, key: u64, memory: M, access: Access, offered_to: Option<Peer>) {
+        self.0.insert(key, Region { memory, access, readers: SmallVec::new(), offered_to });
     }
 
     pub fn remove(&mut self, key: u64) -> Option<Region<M>> {

@@ -8,6 +8,7 @@ use super::application::{Application, Event, Peer};
 use super::budget::ProbeBudget;
 use super::counters::Counters;
 use super::credit::Credits;
+use super::gets::ReadAhead;
 use super::pool::Pool;
 use super::regions::Regions;
 use super::reorder::{MOST_UNREAD, WINDOW};
@@ -39,6 +40,8 @@ pub struct Config {
     pub path_policy: PathPolicy,
     /// What a path may use, for as long as it works there.
     pub features: Features,
+    /// The most memory to read offers into.
+    pub read_ahead: usize,
 }
 
 pub struct RailState {
@@ -64,6 +67,7 @@ pub struct Shared<A: Application> {
     pub rails: Vec<RailState>,
     pub pool: Pool,
     pub regions: Regions<A::Memory>,
+    pub read_ahead: ReadAhead,
     pub events: VecDeque<Event<A::Token>>,
     pub warnings: Vec<String>,
     /// Peers whose silence is yet to be reported; `None` if the engine has not asked.
@@ -77,6 +81,8 @@ pub struct Shared<A: Application> {
     /// The memory of all peers' fragments that await their handlers.
     pub unread: u64,
     pub live_endpoints: usize,
+    /// How much bulk data has been sent and received.
+    pub bulk_bytes: u64,
     /// Closing ended with data that a peer had not acknowledged.
     pub abandoned_data: bool,
 }
@@ -104,6 +110,7 @@ impl<A: Application> Shared<A> {
             address,
             pool: Pool::default(),
             regions: Regions::default(),
+            read_ahead: ReadAhead { room: config.read_ahead, ..ReadAhead::default() },
             events: VecDeque::new(),
             warnings: Vec::new(),
             silent: None,
@@ -113,6 +120,7 @@ impl<A: Application> Shared<A> {
             failed_features: Features::default(),
             unread: 0,
             live_endpoints: 0,
+            bulk_bytes: 0,
             abandoned_data: false,
         }
     }

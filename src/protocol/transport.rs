@@ -70,6 +70,11 @@ impl<A: Application> Transport<A> {
         &mut self.shared.rails
     }
 
+    /// A count that grows whenever bulk data moves.
+    pub fn bulk_bytes(&self) -> u64 {
+        self.shared.bulk_bytes
+    }
+
     /// What has happened, oldest first. The engine takes them out.
     pub fn events(&mut self) -> &mut VecDeque<Event<A::Token>> {
         &mut self.shared.events

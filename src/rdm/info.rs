@@ -79,6 +79,8 @@ unsafe fn describe(info: &mut fi_info, asked: u64, accepted_mr_mode: c_int) {
     let accesses =
         if kinds & FI_RMA != 0 { chosen(FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE) } else { 0 };
     // SAFETY: the caller's promise.
+    unsafe { data_progress(info.domain_attr).write(FI_PROGRESS_AUTO) };
+    // SAFETY: as above.
     let (ep, tx, rx, domain) =
         unsafe { (&mut *info.ep_attr, &mut *info.tx_attr, &mut *info.rx_attr, &mut *info.domain_attr) };
     (ep.type_, ep.protocol, ep.protocol_version) = (FI_EP_RDM, PROTOCOL, 1);

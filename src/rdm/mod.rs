@@ -4,6 +4,7 @@
 //! straight into the matching buffer. A receipt ends that, and any send that asks for delivery.
 //! A short one is offered too once its receiver holds enough, which `windows` and `budget` decide.
 
+mod background;
 mod budget;
 mod buffer;
 mod busy_poll;
@@ -68,6 +69,7 @@ pub const ENDPOINT_TYPE: EndpointType = EndpointType {
     mr_ops: Some(&region::MR_OPS),
     has_counters: true,
     has_wait_fd: false,
+    has_thread: true,
 };
 
 /// What an operation of the engine's was for.
@@ -175,6 +177,7 @@ impl AnyEndpoint for RdmEndpoint {
     fn on_enabled(&self) {
         // SAFETY: an endpoint lives in its `Object`, and detaches itself when dropped.
         let _ = self.av().map(|av| unsafe { av.attach(self) });
+        self.start_background_progress();
     }
 
     fn cancel(&self, context: *mut c_void) -> Result {

@@ -4,11 +4,11 @@ use std::ffi::c_void;
 
 use libfabric_sys::*;
 
-use super::{RdmEndpoint, calls};
+use super::{RdmEndpoint, background, calls};
 use crate::ofi::endpoint::{cm_ops, ep_ops, fid_ops};
 use crate::ofi::object::{Object, UNSUPPORTED, table};
 
-static FID_OPS: fi_ops = fid_ops::<RdmEndpoint>();
+static FID_OPS: fi_ops = fi_ops { close: Some(background::close), ..fid_ops::<RdmEndpoint>() };
 static EP_OPS: fi_ops_ep = ep_ops::<RdmEndpoint>();
 static CM_OPS: fi_ops_cm = cm_ops::<RdmEndpoint>();
 

@@ -17,7 +17,7 @@ use crate::engine::{Error, Upcall, Urgency};
 use crate::ofi::av::Av;
 use crate::ofi::object::{Errno, Result, require};
 use crate::protocol::time::Nanos;
-use crate::protocol::{Access, Peer, Sent};
+use crate::protocol::{Peer, Sent};
 use crate::system::{Span, clock};
 
 /// The levels of completion that only the peer can confirm.
@@ -307,9 +307,13 @@ impl RdmEndpoint {
         let register = |part: &iovec| {
             // SAFETY: the caller's promise.
             let span = unsafe { Span::new(part.iov_base.cast(), part.iov_len) };
-            Ok(RmaIov { key: self.engine.register(span, Access::GET)?, len: part.iov_len })
+            Ok(RmaIov { key: self.engine.offer(peer, span)?, len: part.iov_len })
         };
-        let regions = parts.iter().map(register).collect::<std::result::Result<Vec<_>, Error>>()?;
+        let mut regions = Vec::with_capacity(parts.len());
+        for part in parts {
+            let region: std::result::Result<_, Error> = register(part);
+            regions.push(region.inspect_err(|_| self.withdraw(&regions))?);
+        }
         let head = Encoded::new(head, Some(&regions));
         self.send_words(peer, head.kind, head.bytes(), urgency).inspect_err(|_| self.withdraw(&regions))?;
         Ok(regions)

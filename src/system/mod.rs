@@ -22,7 +22,7 @@ pub use self::logger::print_line;
 pub use self::report::RailReport;
 pub use self::setup::{open_provider, select as select_rails};
 pub use self::span::Span;
-use self::thread::{Sleeper, Thread};
+use self::thread::{Sleeper, StandIn, Thread};
 use crate::engine::{Engine, Error, Settings, Upcall};
 use crate::link::Link;
 
@@ -85,6 +85,11 @@ impl<T> Runtime<T> {
     /// What a peer passes to [`Engine::add_peer`]. It holds this process's secret key.
     pub fn address(&self) -> &[u8] {
         &self.address
+    }
+
+    /// Has the background thread call `stand_in` for the upcalls that fall due while the application computes.
+    pub fn set_stand_in(&self, stand_in: Option<StandIn>) {
+        self.thread.set_stand_in(stand_in);
     }
 
     /// Gets that have begun are answered from a copy. While that would be large, this waits for them

@@ -2,8 +2,8 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -17,9 +17,13 @@ use crate::protocol::time::{MILLISECOND, Nanos, SECOND};
 /// The longest sleep where a link has nothing to sleep on.
 const POLLING_INTERVAL: Nanos = 5 * MILLISECOND;
 
+/// See [`Background::step`].
+pub type StandIn = Box<dyn Fn() -> bool + Send>;
+
 pub struct Thread {
     handle: Option<JoinHandle<()>>,
     must_stop: Arc<AtomicBool>,
+    stand_in: Arc<Mutex<Option<StandIn>>>,
     timers: Arc<Timers>,
 }
 
@@ -30,12 +34,16 @@ impl Thread {
         links: Vec<Option<RawFd>>,
     ) -> io::Result<Self> {
         let (must_stop, timers) = (Arc::<AtomicBool>::default(), engine.platform().timers().clone());
-        let is_stopped = must_stop.clone();
+        let stand_in = Arc::<Mutex<Option<StandIn>>>::default();
+        let (is_stopped, its_stand_in) = (must_stop.clone(), stand_in.clone());
         let body = move || {
             let mut sleeper = Sleeper::new(engine.platform().timers(), &links);
             let mut background = Background::default();
             while !is_stopped.load(Relaxed) {
-                match background.step(&engine) {
+                let stand_in = its_stand_in.lock().unwrap_or_else(PoisonError::into_inner);
+                let sleep = background.step(&engine, stand_in.as_deref().map(|call| call as _));
+                drop(stand_in);
+                match sleep {
                     Sleep::UntilWatchdog => sleeper.wait(0..ALARM + 1, None),
                     Sleep::OnLinks(deadline) => sleeper.sleep_on_links(deadline),
                 }
@@ -43,9 +51,14 @@ impl Thread {
         };
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
         let handle = std::thread::Builder::new().name("seqlane".into()).spawn(body);
-        let thread = handle.map(|handle| Thread { handle: Some(handle), must_stop, timers });
+        let thread = handle.map(|handle| Thread { handle: Some(handle), must_stop, stand_in, timers });
         mask.thread_set_mask()?;
         thread
+    }
+
+    /// Waits for any call of the old one to end.
+    pub fn set_stand_in(&self, stand_in: Option<StandIn>) {
+        *self.stand_in.lock().unwrap_or_else(PoisonError::into_inner) = stand_in;
     }
 
     pub fn stop(&mut self) {

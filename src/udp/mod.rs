@@ -41,6 +41,7 @@ pub const ENDPOINT_TYPE: EndpointType = EndpointType {
     mr_ops: None,
     has_counters: false,
     has_wait_fd: true,
+    has_thread: false,
 };
 
 /// Our provider with this endpoint type alone, for use without libfabric.so.

@@ -9,6 +9,8 @@ use super::Error;
 pub const MAX_ACK_RANGES: usize = 64;
 const FIXED_LEN: usize = size_of::<RawAck>();
 const RANGE_LEN: usize = 4;
+/// In the count of ranges.
+const HAS_BULK: u8 = 0x80;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ack<'a> {
@@ -18,6 +20,8 @@ pub struct Ack<'a> {
     pub delay: u32,
     /// Every byte of the stream below this offset has arrived.
     pub received: u64,
+    /// The same for bulk data, if the sender of this ACK has dealt in any.
+    pub bulk_received: Option<u64>,
     /// How far past `received` the stream may go.
     pub window: u32,
     /// How much of the receiver's socket buffer this path may fill.
@@ -46,7 +50,7 @@ struct RawAck {
 }
 
 impl<'a> Ack<'a> {
-    pub(super) const MAX_LEN: usize = FIXED_LEN + MAX_ACK_RANGES * RANGE_LEN;
+    pub(super) const MAX_LEN: usize = FIXED_LEN + size_of::<u64>() + MAX_ACK_RANGES * RANGE_LEN;
 
     pub(super) fn parse(input: &mut &'a [u8]) -> Result<Self, Error> {
         let raw;
@@ -55,18 +59,22 @@ impl<'a> Ack<'a> {
             largest: raw.largest.get(),
             delay: raw.delay.get(),
             received: raw.received.get(),
+            bulk_received: if raw.ranges & HAS_BULK != 0 { Some(input.try_get_u64_le()?) } else { None },
             window: raw.window.get(),
             credit: raw.credit.get(),
             marks: raw.marks.get(),
             reordered: raw.crowd_and_reordered & 1 != 0,
             crowd: raw.crowd_and_reordered >> 1,
-            encoded_ranges: input.split_off(..usize::from(raw.ranges) * RANGE_LEN).ok_or(Error::Malformed)?,
+            encoded_ranges: input
+                .split_off(..usize::from(raw.ranges & !HAS_BULK) * RANGE_LEN)
+                .ok_or(Error::Malformed)?,
         })
     }
 
     /// Returns the bytes written. Ranges too old to encode are left out.
     pub(super) fn write(&self, ranges: impl Iterator<Item = (u64, u64)>, out: &mut [u8]) -> usize {
-        let (fixed, mut pairs) = out.split_at_mut(FIXED_LEN);
+        let (room, (fixed, mut pairs)) = (out.len(), out.split_at_mut(FIXED_LEN));
+        self.bulk_received.inspect(|&offset| pairs.put_u64_le(offset));
         let (mut count, mut above) = (0, None);
         for (first, last) in ranges.take(MAX_ACK_RANGES) {
             let Ok(gap) = u16::try_from(above.map_or(0, |above: u64| above - last - 1)) else { break };
@@ -84,10 +92,10 @@ impl<'a> Ack<'a> {
             credit: self.credit.into(),
             marks: self.marks.into(),
             crowd_and_reordered: self.crowd << 1 | u8::from(self.reordered),
-            ranges: count,
+            ranges: count | self.bulk_received.map_or(0, |_| HAS_BULK),
         };
         fixed.copy_from_slice(raw.as_bytes());
-        FIXED_LEN + usize::from(count) * RANGE_LEN
+        room - pairs.len()
     }
 
     /// The runs of numbers received, newest first, given `largest` expanded to 64 bits.

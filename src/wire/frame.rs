@@ -38,11 +38,13 @@ pub enum Frame {
         offset: u64,
         len: u64,
     },
-    /// Answered by `Data` or `Refused`.
+    /// Answered by the next `len` bytes of bulk data, or by `Withheld`. But see [`Frame::is_answered_in_bulk`].
     Get {
         key: u64,
         offset: u64,
         len: u64,
+        /// It reads an offer that the application has yet to ask for.
+        is_ahead: bool,
     },
     /// Answered by `Done`, with the word's old value, or `Refused`.
     Atomic {
@@ -53,16 +55,36 @@ pub enum Frame {
     Done {
         value: u64,
     },
-    /// Followed by the `len` bytes that a `Get` asked for.
-    Data {
-        len: u64,
+    /// These offsets of bulk data, the rest of one get's answer, will not be sent.
+    Withheld {
+        start: u64,
+        end: u64,
+        refusal: Refusal,
     },
     Refused(Refusal),
+    /// The receiver is likely to get this region, whose bytes will not change.
+    Offer {
+        key: u64,
+        len: u64,
+    },
+    /// The offered region has gone before its get came.
+    Retract {
+        key: u64,
+    },
+}
+
+impl Refusal {
+    fn parse(code: u8) -> Result<Refusal, Error> {
+        let all = [Refusal::UnknownRegion, Refusal::Forbidden, Refusal::OutOfBounds, Refusal::Misaligned];
+        all.into_iter().find(|&refusal| refusal as u8 == code).ok_or(Error::Malformed)
+    }
 }
 
 impl Frame {
-    /// The length of a data frame's header.
-    pub const DATA_HEADER: usize = 9;
+    /// An empty get is answered like a put. So is one longer than any memory, which would use the offsets up.
+    pub fn is_answered_in_bulk(len: u64) -> bool {
+        (1..=1 << 47).contains(&len)
+    }
 
     /// The header of a fragment under 64 KiB.
     #[inline(always)]
@@ -93,14 +115,18 @@ impl Frame {
             }
             Frame::Fragment { tag, len } => put(&[1, tag], &[len]),
             Frame::Put { key, offset, len } => put(&[2], &[key, offset, len]),
-            Frame::Get { key, offset, len } => put(&[3], &[key, offset, len]),
+            Frame::Get { key, offset, len, is_ahead } => {
+                put(&[if is_ahead { 9 } else { 3 }], &[key, offset, len])
+            }
             Frame::Atomic { key, offset, operation } => match operation {
                 Atomic::FetchAdd(addend) => put(&[4], &[key, offset, addend]),
                 Atomic::CompareSwap { compare, value } => put(&[5], &[key, offset, compare, value]),
             },
             Frame::Done { value } => put(&[6], &[value]),
-            Frame::Data { len } => put(&[7], &[len]),
+            Frame::Withheld { start, end, refusal } => put(&[7, refusal as u8], &[start, end]),
             Frame::Refused(refusal) => put(&[8, refusal as u8], &[]),
+            Frame::Offer { key, len } => put(&[10], &[key, len]),
+            Frame::Retract { key } => put(&[11], &[key]),
         }
         let len = MAX_FRAME_HEADER - out.len();
         &buffer[..len]
@@ -109,32 +135,31 @@ impl Frame {
     /// The frame at the start of `input` and the length of its header, or `None` if more must come.
     #[inline(always)]
     pub fn parse(input: &[u8]) -> Result<Option<(Frame, usize)>, Error> {
-        const HEADER_LENS: [usize; 9] = [4, 10, 25, 25, 25, 33, 9, 9, 2];
+        const HEADER_LENS: [usize; 12] = [4, 10, 25, 25, 25, 33, 9, 18, 2, 25, 17, 9];
         let Some(&kind) = input.first() else { return Ok(None) };
         let header_len = *HEADER_LENS.get(usize::from(kind)).ok_or(Error::Malformed)?;
         let Some(mut fields) = input.get(1..header_len) else { return Ok(None) };
         let frame = match kind {
             0 => Frame::Fragment { tag: fields.get_u8(), len: fields.get_u16_le().into() },
             1 => Frame::Fragment { tag: fields.get_u8(), len: fields.get_u64_le() },
-            2..=5 => {
+            2..=5 | 9 => {
                 let (key, offset, third) = (fields.get_u64_le(), fields.get_u64_le(), fields.get_u64_le());
                 let atomic = |operation| Frame::Atomic { key, offset, operation };
                 match kind {
                     2 => Frame::Put { key, offset, len: third },
-                    3 => Frame::Get { key, offset, len: third },
+                    3 | 9 => Frame::Get { key, offset, len: third, is_ahead: kind == 9 },
                     4 => atomic(Atomic::FetchAdd(third)),
                     _ => atomic(Atomic::CompareSwap { compare: third, value: fields.get_u64_le() }),
                 }
             }
             6 => Frame::Done { value: fields.get_u64_le() },
-            7 => Frame::Data { len: fields.get_u64_le() },
-            _ => Frame::Refused(match fields.get_u8() {
-                1 => Refusal::UnknownRegion,
-                2 => Refusal::Forbidden,
-                3 => Refusal::OutOfBounds,
-                4 => Refusal::Misaligned,
-                _ => return Err(Error::Malformed),
-            }),
+            7 => {
+                let refusal = Refusal::parse(fields.get_u8())?;
+                Frame::Withheld { start: fields.get_u64_le(), end: fields.get_u64_le(), refusal }
+            }
+            8 => Frame::Refused(Refusal::parse(fields.get_u8())?),
+            10 => Frame::Offer { key: fields.get_u64_le(), len: fields.get_u64_le() },
+            _ => Frame::Retract { key: fields.get_u64_le() },
         };
         Ok(Some((frame, header_len)))
     }

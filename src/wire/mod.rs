@@ -15,7 +15,9 @@ pub use packet::{HeadWriter, Header, Kind, Packet, pair_key, sender_key};
 pub use crate::link::RailName;
 
 /// Both ends must speak the same version.
-pub const VERSION: u8 = 3;
+pub const VERSION: u8 = 4;
+/// The offsets of bulk data start here. Those below are the stream's.
+pub const BULK_START: u64 = 1 << 63;
 
 /// Why bytes could not be parsed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -18,7 +18,7 @@ const RAIL_MASK: u8 = 0x0f;
 /// What a packet's body is. Every kind but `Ack` is numbered, and acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// A chunk of the stream; an empty one is a probe.
+    /// A chunk of the stream or of bulk data; an empty one is a probe.
     Segment = 0,
     /// Nothing: the packet is there for its ACK.
     Ack = 1,
@@ -44,7 +44,7 @@ pub struct Header {
     pub number: u32,
     /// See [`pair_key`].
     pub key: u64,
-    /// Where the chunk starts in the stream.
+    /// Where the chunk starts: in the stream, or from [`BULK_START`](super::BULK_START) on in the bulk data.
     pub offset: u64,
 }
 

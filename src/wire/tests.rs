@@ -23,8 +23,9 @@ prop_compose! {
     fn ack()(
         (largest, delay, received, window, credit, marks, reordered) in any::<(u32, u32, u64, u32, u32, u16, bool)>(),
         crowd in 0..128u8,
+        bulk_received: Option<u64>,
     ) -> Ack<'static> {
-        Ack { largest, delay, received, window, credit, marks, reordered, crowd, encoded_ranges: &[] }
+        Ack { largest, delay, received, bulk_received, window, credit, marks, reordered, crowd, encoded_ranges: &[] }
     }
 }
 
@@ -35,7 +36,7 @@ fn frame() -> impl Strategy<Value = Frame> {
         (any::<u8>(), prop_oneof![0xfff0..0x1_0010u64, any::<u64>()])
             .prop_map(|(tag, len)| Frame::Fragment { tag, len }),
         words().prop_map(|[key, offset, len, _]| Frame::Put { key, offset, len }),
-        words().prop_map(|[key, offset, len, _]| Frame::Get { key, offset, len }),
+        words().prop_map(|[key, offset, len, coin]| Frame::Get { key, offset, len, is_ahead: coin % 2 == 0 }),
         words().prop_map(|[key, offset, addend, _]| Frame::Atomic {
             key,
             offset,
@@ -45,7 +46,13 @@ fn frame() -> impl Strategy<Value = Frame> {
             Frame::Atomic { key, offset, operation: Atomic::CompareSwap { compare, value } }
         }),
         words().prop_map(|[value, ..]| Frame::Done { value }),
-        words().prop_map(|[len, ..]| Frame::Data { len }),
+        (words(), select(refusals)).prop_map(|([start, end, ..], refusal)| Frame::Withheld {
+            start,
+            end,
+            refusal
+        }),
+        words().prop_map(|[key, len, ..]| Frame::Offer { key, len }),
+        words().prop_map(|[key, ..]| Frame::Retract { key }),
         select(refusals).prop_map(Frame::Refused),
     ]
 }

@@ -1,5 +1,6 @@
 //! The protocol's tests, on the simulator's virtual clock. Every run is seeded and bounded.
 
+mod bulk;
 mod congestion;
 mod crowds;
 mod delivery;

@@ -58,9 +58,10 @@ impl Schedule {
             self.world.set_faults(faults);
         }
         for _ in 0..self.rng.usize(5..80) {
-            match self.rng.u8(..10) {
+            match self.rng.u8(..11) {
                 0..5 => self.send(),
                 5..7 => self.one_sided(),
+                7 => self.rendezvous(),
                 _ => self.disturb(),
             }
             let longest = pick(&mut self.rng, &[0, 20 * MICROSECOND, 300 * MICROSECOND, 30 * MILLISECOND]);
@@ -144,6 +145,26 @@ impl Schedule {
             };
             let result = self.world.operate(key, operation);
             self.accept(result);
+        }
+    }
+
+    /// An offer that may be read ahead, in part or whole, and is then got or retracted.
+    fn rendezvous(&mut self) {
+        let (origin, target, len) = (self.host(), self.host(), self.below_power(20));
+        let Ok(key) = self.world.offer(origin, target, len) else { return assert!(self.is_fatal) };
+        if self.rng.u8(..8) == 0 {
+            self.regions.push(key);
+        }
+        let duration = self.below_power(25) as Nanos;
+        self.world.compute(origin, duration);
+        self.world.run_for(self.rng.u64(..=duration));
+        if self.rng.u8(..4) > 0 {
+            let len = if self.rng.bool() { len } else { self.rng.usize(..=len) };
+            let result = self.world.operate(key, Operation::Get { offset: 0, len });
+            self.accept(result);
+        }
+        if self.rng.u8(..4) == 0 {
+            self.world.deregister(key);
         }
     }
 

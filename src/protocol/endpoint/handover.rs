@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut};
 
 use super::{Endpoint, Phase};
 use crate::protocol::application::{Application, Event, Failure, Peer};
-use crate::protocol::assembler::Effects;
+use crate::protocol::pending::Request;
 use crate::protocol::shared::Shared;
 use crate::protocol::silence::Wait;
 use crate::protocol::time::{Nanos, SECOND};
@@ -21,7 +21,7 @@ const LAST_CHANCE: Nanos = 3 * SECOND;
 pub enum HandoverError {
     #[error(transparent)]
     Peer(#[from] Failure),
-    #[error("one-sided operations on the peer are pending, and cannot be handed over")]
+    #[error("puts or atomics on the peer are pending, and cannot be handed over")]
     PendingRequests,
     #[error("the peer has not been handed over")]
     NotHandedOver,
@@ -44,12 +44,12 @@ impl<A: Application> Endpoint<A> {
 
     /// There is always one, so that the peer learns of the move.
     fn cut_pieces(&mut self, our_key: u64) -> Vec<Vec<u8>> {
-        let (mut pieces, mut at) = (Vec::new(), self.outbound.acked());
-        while pieces.is_empty() || at < self.outbound.end() {
-            let end = self.outbound.end().min(at + (LARGEST_PIECE - PIECE_HEADER) as u64);
+        let (mut pieces, mut at) = (Vec::new(), self.outbound.stream.acked());
+        while pieces.is_empty() || at < self.outbound.stream.end() {
+            let end = self.outbound.stream.end().min(at + (LARGEST_PIECE - PIECE_HEADER) as u64);
             let mut piece = Vec::with_capacity(PIECE_HEADER + (end - at) as usize);
             [our_key, self.address.key, at].into_iter().for_each(|word| piece.put_u64_le(word));
-            self.outbound.gather(at..end).iter().for_each(|slice| piece.put_slice(slice));
+            self.outbound.stream.gather(at..end).iter().for_each(|slice| piece.put_slice(slice));
             pieces.push(piece);
             at = end;
         }
@@ -80,14 +80,13 @@ impl<A: Application> Endpoint<A> {
             return Err(HandoverError::MissingPiece);
         }
         self.reorder.advertise(LARGEST_PIECE as u64, 0);
-        let (peer, Shared { pool, regions, events, unread, .. }) = (self.peer(), &mut *shared);
-        let (outbound, pending) = (&mut self.outbound, &mut self.pending);
-        let mut effects = Effects { peer, pool, regions, events, unread, outbound, pending };
-        let mut result = Ok(());
-        self.reorder.accept(offset, piece, &mut effects, |bytes, effects| {
-            result = result.and_then(|()| self.assembler.consume(bytes, effects));
+        let ((mut effects, reorder, assembler), mut result) = (self.effects(shared), Ok(()));
+        reorder.accept(offset, piece, &mut effects, |bytes, effects| {
+            result = result.and_then(|()| assembler.consume(bytes, effects));
         });
         let result = result.and_then(|()| self.unpack_all(shared));
+        // Nothing carries answers.
+        self.forget_transfers(shared);
         if let Err(failure) = result {
             shared.unread -= self.assembler.release(u64::MAX);
             (self.phase, self.is_handed_over) = (Phase::Ended(failure), false);
@@ -124,12 +123,12 @@ impl<A: Application> Transport<A> {
     }
 
     /// Ends all packets to and from `peer`. If `is_carried`, returns what it has not acknowledged, for
-    /// its [`take_piece`](Self::take_piece), and the sends complete. Otherwise they fail.
+    /// its [`take_piece`](Self::take_piece), and the sends complete. Otherwise they fail. Gets always do.
     pub fn hand_over(&mut self, peer: Peer, is_carried: bool) -> Result<Vec<Vec<u8>>, HandoverError> {
         let index = self.find_open(peer)?;
         self.mark_dirty(index);
         let (endpoint, shared) = (&mut self.endpoints[index], &mut self.shared);
-        if is_carried && !endpoint.pending.requests.is_empty() {
+        if is_carried && endpoint.pending.requests.iter().any(Request::awaits_frame) {
             return Err(HandoverError::PendingRequests);
         }
         if let Err(failure) = endpoint.unpack_all(shared) {

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::application::{Application, Event, Failure, Peer};
 use super::assembler::{Assembler, Effects};
+use super::gets::Gets;
 use super::outbound::Outbound;
 use super::path::{Health, Path};
 use super::pending::Pending;
@@ -40,6 +41,7 @@ pub struct Endpoint<A: Application> {
     pub is_checking: bool,
     pub outbound: Outbound<A::Memory>,
     pub pending: Pending<A>,
+    pub gets: Option<Box<Gets>>,
     pub paths: Vec<Path>,
     pub is_dirty: bool,
     pub is_ready: bool,
@@ -55,8 +57,10 @@ pub struct Endpoint<A: Application> {
     is_handed_over: bool,
     silence: Silence,
     heard_at: Nanos,
-    /// Where the peer's stream last had nothing behind it.
-    backlog_ended_at: u64,
+    /// Where the peer's stream, and its bulk data, last had nothing behind it.
+    backlog_ended_at: [u64; 2],
+    /// The stream took all of the last batch, although bulk data waited.
+    is_bulk_next: bool,
     /// Since when the peer's window has been shut; `NEVER` while it is open.
     blocked_since: Nanos,
     has_warned_of_block: bool,
@@ -73,6 +77,7 @@ impl<A: Application> Endpoint<A> {
             is_checking: false,
             outbound: Outbound::default(),
             pending: Pending::default(),
+            gets: None,
             paths: Vec::new(),
             is_dirty: false,
             is_ready: false,
@@ -85,7 +90,8 @@ impl<A: Application> Endpoint<A> {
             is_handed_over: false,
             silence: Silence::default(),
             heard_at: 0,
-            backlog_ended_at: 0,
+            backlog_ended_at: [0; 2],
+            is_bulk_next: false,
             blocked_since: NEVER,
             has_warned_of_block: false,
             shrink_at: NEVER,
@@ -113,7 +119,27 @@ impl<A: Application> Endpoint<A> {
 
     /// Everything sent has been acknowledged, and every request answered.
     pub fn is_drained(&self) -> bool {
-        self.outbound.acked() == self.outbound.end() && self.pending.requests.is_empty()
+        self.outbound.stream.is_acked() && self.pending.requests.is_empty() && self.outbound.is_bulk_acked()
+    }
+
+    /// An end now would lose something of our application's. The answer to a get is the peer's loss alone.
+    fn would_lose(&self) -> bool {
+        self.outbound.matter_past(self.outbound.stream.acked()) > 0 || !self.pending.requests.is_empty()
+    }
+
+    /// Also gives the parts that read the peer's stream.
+    #[inline(always)]
+    pub fn effects<'a>(
+        &'a mut self,
+        shared: &'a mut Shared<A>,
+    ) -> (Effects<'a, A>, &'a mut Reorder, &'a mut Assembler) {
+        let (peer, Shared { pool, regions, events, unread, read_ahead, .. }) = (self.peer(), shared);
+        let Endpoint { outbound, pending, gets, reorder, assembler, .. } = self;
+        (
+            Effects { peer, pool, regions, events, unread, outbound, pending, gets, read_ahead },
+            reorder,
+            assembler,
+        )
     }
 
     fn is_sending_close(&self) -> bool {
@@ -122,7 +148,8 @@ impl<A: Application> Endpoint<A> {
 
     #[inline]
     pub fn complete_sends(&mut self, shared: &mut Shared<A>) {
-        self.pending.complete_sends(self.outbound.posted(), self.outbound.acked(), &mut shared.events);
+        let stream = &self.outbound.stream;
+        self.pending.complete_sends(stream.posted(), stream.acked(), &mut shared.events);
     }
 
     /// Takes delivered fragments off the window. Returns whether there may be something to send.
@@ -143,9 +170,8 @@ impl<A: Application> Endpoint<A> {
 
     #[cold]
     fn unpack_backlog(&mut self, all: bool, shared: &mut Shared<A>) -> Result<(), Failure> {
-        let (peer, Shared { pool, regions, events, unread, .. }) = (self.peer(), shared);
-        let (outbound, pending) = (&mut self.outbound, &mut self.pending);
-        self.assembler.resume(all, &mut Effects { peer, pool, regions, events, unread, outbound, pending })
+        let (mut effects, _, assembler) = self.effects(shared);
+        assembler.resume(all, &mut effects)
     }
 
     /// Fails what is pending, reports it, and lets go of all memory but the paths'.
@@ -155,7 +181,7 @@ impl<A: Application> Endpoint<A> {
         }
         // What was acknowledged must be delivered.
         let failure = self.unpack_backlog(true, shared).err().unwrap_or(failure);
-        let lost_something = !self.is_drained();
+        let lost_something = self.would_lose();
         if failure != Failure::Cancelled && (lost_something || !self.removed) {
             let report = self.explain(failure, shared);
             // Applications take a peer's close for good news, and a send without a completion cannot fail.
@@ -169,7 +195,8 @@ impl<A: Application> Endpoint<A> {
         self.phase = Phase::Ended(failure);
         self.pending.fail_all(failure, &mut shared.events);
         shared.unread -= self.assembler.release(u64::MAX);
-        (self.outbound, self.reorder, self.assembler) = Default::default();
+        (self.reorder, self.assembler) = Default::default();
+        self.forget_transfers(shared);
         for path in &mut self.paths {
             path.evict(u16::MAX, |_| {});
             (path.probe_due, path.chosen) = (false, false);
@@ -178,11 +205,18 @@ impl<A: Application> Endpoint<A> {
         self.shrink();
     }
 
+    fn forget_transfers(&mut self, shared: &mut Shared<A>) {
+        self.outbound = Outbound::default();
+        shared.read_ahead.room += self.gets.take().map_or(0, |gets| gets.read_ahead_len());
+        shared.read_ahead.peers.remove(&self.peer());
+    }
+
     fn shrink(&mut self) {
         self.shrink_at = NEVER;
         self.armed_at.shrink_to_fit();
         self.outbound.shrink();
         self.pending.shrink();
+        self.gets.iter_mut().for_each(|gets| gets.shrink());
         self.reorder.shrink();
         for path in &mut self.paths {
             path.hotel.shrink();

@@ -85,7 +85,7 @@ impl<A: Application> Endpoint<A> {
         };
         let open = self.paths.iter().enumerate().filter(is_usable);
         // A short message goes the way that the peer was last heard: that way works, and an ACK is owed there.
-        let is_short = |path: &Path| self.outbound.unposted() < path.mtu.size().into();
+        let is_short = |path: &Path| self.outbound.stream.unposted() < path.mtu.size().into();
         let cost = |path: &Path| {
             (path.probes > 1, Reverse(if is_short(path) { path.heard_at() } else { 0 }), path.load())
         };
@@ -105,8 +105,8 @@ impl<A: Application> Endpoint<A> {
     pub fn could_post(&self, len: u64, now: Nanos) -> bool {
         // Half of each packet is allowed for headers, which is more than they ever take.
         let fits = |path: &Path| path.allowance(now) as u64 * u64::from(path.mtu.size() / 2) > len;
-        self.outbound.unposted() == 0
-            && self.outbound.has_window_for(len + 16)
+        self.outbound.stream.unposted() == 0
+            && self.outbound.stream.has_window_for(len + 16)
             && self.paths.iter().any(|path| path.chosen && fits(path))
     }
 }

@@ -5,12 +5,13 @@ use crate::link::Features;
 use crate::protocol::application::{Application, Arrival, Datagrams, Failure};
 use crate::protocol::assembler::Effects;
 use crate::protocol::mtu::SMALLEST_PACKET;
+use crate::protocol::outbound::Outbound;
 use crate::protocol::pairing::Pair;
 use crate::protocol::path::{Health, Outcome};
 use crate::protocol::reorder::Verdict;
 use crate::protocol::shared::Shared;
 use crate::protocol::time::{MILLISECOND, Nanos};
-use crate::wire::{Ack, Header, Kind, Packet};
+use crate::wire::{Ack, BULK_START, Header, Kind, Packet};
 
 /// A sender with fewer bytes in flight, and none waiting, has no window worth cutting.
 const HEAVY_FLIGHT: usize = 12_000;
@@ -76,7 +77,7 @@ impl<A: Application> Endpoint<A> {
                 let claim = &mut self.paths[index].claim;
                 shared.rails[arrival.rail].credits.note_greeting(
                     claim,
-                    header.backlog && self.backlog_ended_at == 0,
+                    header.backlog && self.backlog_ended_at == [0; 2],
                     now,
                 );
             }
@@ -87,7 +88,8 @@ impl<A: Application> Endpoint<A> {
 
     /// Returns false if the ACK tells of something that was never sent.
     fn on_ack(&mut self, index: usize, ack: &Ack<'_>, at: Nanos, shared: &mut Shared<A>) -> bool {
-        if ack.received > self.outbound.posted() {
+        let bulk_posted = self.outbound.bulk.as_ref().map_or(BULK_START, |bulk| bulk.posted());
+        if ack.received > self.outbound.stream.posted() || ack.bulk_received > Some(bulk_posted) {
             return false;
         }
         let Some(outcome) =
@@ -96,18 +98,22 @@ impl<A: Application> Endpoint<A> {
             return false;
         };
         let was_sending_close = self.is_sending_close() && self.has_sent_close;
-        let advanced = ack.received > self.outbound.acked();
-        self.outbound.acknowledge(ack.received, &mut shared.pool);
-        self.outbound.set_window(ack.received, ack.window.into());
+        let Outbound { stream, bulk, .. } = &mut self.outbound;
+        let advanced = ack.received > stream.acked();
+        stream.acknowledge(ack.received, &mut shared.pool);
+        stream.set_window(ack.received, ack.window.into());
+        let mut is_data_out = stream.acked() < stream.posted();
+        if let Some(bulk) = bulk {
+            bulk.acknowledge(ack.bulk_received.unwrap_or(0), &mut shared.pool);
+            // The peer may have all of it, and yet be short of a refusal that waits for the window.
+            is_data_out |= bulk.has_lost() || (!bulk.is_acked() && !self.paths[index].hotel.is_empty());
+        }
         self.complete_sends(shared);
         if outcome.answered {
             self.mark_up(index, shared);
         }
         // Answered probes are not enough while data is out: a path may pass only those.
-        if advanced
-            || outcome.delivered_data
-            || (outcome.answered && self.outbound.acked() == self.outbound.posted())
-        {
+        if advanced || outcome.delivered_data || (outcome.answered && !is_data_out) {
             self.silence.end();
             self.is_checking = false;
         }
@@ -151,7 +157,7 @@ impl<A: Application> Endpoint<A> {
             self.mark_up(index, shared);
         }
         let (peer, ack_by) = (self.peer(), shared.budget.ack_by(now));
-        let Shared { pool, regions, events, unread, rails, .. } = shared;
+        let Shared { pool, regions, events, unread, read_ahead, rails, bulk_bytes, .. } = shared;
         let (path, rail) = (&mut self.paths[index], &mut rails[arrival.rail]);
         let mut effects = Effects {
             peer,
@@ -161,16 +167,23 @@ impl<A: Application> Endpoint<A> {
             unread,
             outbound: &mut self.outbound,
             pending: &mut self.pending,
+            gets: &mut self.gets,
+            read_ahead,
         };
         rail.credits.note_data(&mut path.claim, now);
         let received_before = rail.counters.bytes_received;
         let (mut header, mut chunk, mut result) = (first.header, first.body, Ok(()));
         loop {
-            let verdict = self.reorder.accept(header.offset, chunk, &mut effects, |bytes, effects| {
-                if result.is_ok() {
-                    result = self.assembler.consume(bytes, effects);
-                }
-            });
+            let verdict = if header.offset >= BULK_START {
+                *bulk_bytes += chunk.len() as u64;
+                effects.on_bulk_chunk(header.offset, chunk)
+            } else {
+                self.reorder.accept(header.offset, chunk, &mut effects, |bytes, effects| {
+                    if result.is_ok() {
+                        result = self.assembler.consume(bytes, effects);
+                    }
+                })
+            };
             rail.counters.segments_received += 1;
             rail.counters.bytes_received += chunk.len() as u64;
             match verdict {
@@ -192,6 +205,7 @@ impl<A: Application> Endpoint<A> {
             (header, chunk) = next;
             rail.counters.ecn_marks += u64::from(arrival.congested);
         }
+        effects.finish_fetches();
         if header.backlog
             || usize::from(header.behind) * first.body.len() >= HEAVY_FLIGHT
             || arrival.congested
@@ -199,7 +213,8 @@ impl<A: Application> Endpoint<A> {
             rail.loaded_until = now + LOAD_MEMORY;
         }
         // What a chunk says of the backlog is old news if a later one, perhaps on another path, has ended it.
-        if header.offset < self.backlog_ended_at {
+        let backlog_ended_at = &mut self.backlog_ended_at[usize::from(header.offset >= BULK_START)];
+        if header.offset < *backlog_ended_at {
             return;
         }
         if header.backlog {
@@ -211,7 +226,7 @@ impl<A: Application> Endpoint<A> {
             }
             return;
         }
-        self.backlog_ended_at = header.offset.saturating_add(chunk.len() as u64);
+        *backlog_ended_at = header.offset.saturating_add(chunk.len() as u64);
         for path in &mut self.paths {
             if rails[usize::from(path.local)].credits.end_turn(&mut path.claim) {
                 path.acks.ack_at_once();

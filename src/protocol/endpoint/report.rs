@@ -22,7 +22,7 @@ impl<A: Application> Endpoint<A> {
                 self.explain_block(shared)
             }
             Failure::Unreachable => self.explain_silence(shared),
-            Failure::PeerClosed if self.is_drained() => {
+            Failure::PeerClosed if !self.would_lose() => {
                 format!("{them} has closed, and said goodbye to {us}")
             }
             Failure::PeerClosed => format!("{them} closed before it had taken all that {us} sent to it"),
@@ -44,7 +44,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     pub(super) fn explain_block(&self, shared: &Shared<A>) -> String {
-        let (us, them, bytes) = (&shared.address.label, &self.address.label, self.outbound.unposted());
+        let (us, them, bytes) = (&shared.address.label, &self.address.label, self.outbound.stream.unposted());
         format!("{us} has {bytes} more bytes for {them}, which answers but is not reading its messages.")
     }
 

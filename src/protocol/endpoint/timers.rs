@@ -36,7 +36,7 @@ impl<A: Application> Endpoint<A> {
 
     /// The peer has what we sent, and no room for more until its application reads.
     pub(super) fn is_blocked(&self) -> bool {
-        self.outbound.unposted() > 0 && self.outbound.sendable() == 0
+        self.outbound.stream.unposted() > 0 && self.outbound.stream.sendable() == 0
     }
 
     fn check_at(&self, config: &Config) -> Nanos {

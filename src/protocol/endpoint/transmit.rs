@@ -6,12 +6,12 @@ use super::Endpoint;
 use crate::link::{Features, Handling};
 use crate::protocol::application::{Application, Links};
 use crate::protocol::hotel::SentPacket;
+use crate::protocol::lane::Gather;
 use crate::protocol::mtu::{ETHERNET_PACKET, LARGEST_PACKET, SMALLEST_PACKET};
-use crate::protocol::outbound::Gather;
 use crate::protocol::path::{Health, Path};
 use crate::protocol::shared::Shared;
 use crate::protocol::time::Nanos;
-use crate::wire::{Ack, HeadWriter, Header, Kind, pair_key};
+use crate::wire::{Ack, BULK_START, HeadWriter, Header, Kind, pair_key};
 
 /// With each frame's headers this stays within 64 KiB, which is what a segmentation offload takes
 /// whole, and a traffic shaper's usual burst. A shaper cuts a larger batch up, at a timer a frame.
@@ -78,15 +78,24 @@ impl<A: Application> Endpoint<A> {
         let most = allowance.min(room).min(BATCH_BYTES / usize::from(size)).min(BATCH_PACKETS);
         let mut batch = Batch { features: path.trials.in_use(shared.rails[rail].features), run: 0 };
         let (mut sent, mut has_resent) = (0, false);
+        // The stream goes first, but not for two batches in a row.
+        let prefers_bulk = self.is_bulk_next;
         while sent < most && self.outbound.has_work() {
+            let has_bulk = self.outbound.has_bulk_work();
+            let is_bulk = has_bulk && (prefers_bulk || !self.outbound.stream.has_work());
+            self.is_bulk_next = has_bulk && !is_bulk;
             // An ACK would cut a resent chunk in two and end the run, so it waits if new data is to follow.
-            let defers_ack = self.outbound.has_lost() && self.outbound.sendable() > 0;
+            let lane = self.outbound.lane(is_bulk);
+            let defers_ack = lane.has_lost() && lane.sendable() > 0;
             self.begin_packet(index, if defers_ack { Acking::Never } else { Acking::IfOwed }, now, shared);
             // Only a stretch's first packet may have an ACK.
             let (first, others) =
                 (usize::from(size) - shared.head.size(), usize::from(size) - shared.head.plain_size());
-            let (stretch, is_resend) =
-                self.outbound.cut(if only_asks { ASKING_CHUNK } else { first + (most - sent - 1) * others });
+            let (stretch, is_resend) = self.outbound.lane(is_bulk).cut(if only_asks {
+                ASKING_CHUNK
+            } else {
+                first + (most - sent - 1) * others
+            });
             let len = (stretch.end - stretch.start) as usize;
             let packets = if len <= first { 1 } else { 1 + (len - first).div_ceil(others) };
             (sent, has_resent) = (sent + packets, has_resent || is_resend);
@@ -94,6 +103,7 @@ impl<A: Application> Endpoint<A> {
             counters.segments_sent += packets as u64;
             counters.segments_resent += if is_resend { packets as u64 } else { 0 };
             counters.bytes_sent += len as u64;
+            shared.bulk_bytes += if is_bulk { len as u64 } else { 0 };
 
             let path = &mut self.paths[index];
             let charged = packets as u32 * path.cost.of(size);
@@ -162,7 +172,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     fn send_probe(&mut self, index: usize, now: Nanos, shared: &mut Shared<A>, links: &mut impl Links) {
-        let tail = self.outbound.acked()..self.outbound.posted();
+        let tail = self.outbound.stream.acked()..self.outbound.stream.posted();
         let is_close = self.is_sending_close();
         // The peer may be silent because our last ACK was lost, so every probe repeats it.
         self.begin_packet(index, Acking::Always, now, shared);
@@ -212,6 +222,7 @@ impl<A: Application> Endpoint<A> {
             let credits = &shared.rails[usize::from(path.local)].credits;
             let stream = Ack {
                 received: self.reorder.received(),
+                bulk_received: self.gets.as_ref().map(|gets| gets.fetches.received()),
                 window: self.reorder.advertise(shared.full_window(), self.assembler.undelivered()),
                 credit: credits.grant(&path.claim),
                 crowd: credits.crowd(),
@@ -221,7 +232,7 @@ impl<A: Application> Endpoint<A> {
         }
     }
 
-    /// Posts the stream from `header.offset` to `end` in full segments, the first of which has been
+    /// Posts a lane from `header.offset` to `end` in full segments, the first of which has been
     /// begun. Only the last may ask for an ACK.
     #[inline(always)]
     #[expect(clippy::too_many_arguments, reason = "they are the state of one loop in its only caller")]
@@ -236,6 +247,7 @@ impl<A: Application> Endpoint<A> {
         links: &mut impl Links,
     ) {
         let (path, head) = (&mut self.paths[index], &mut shared.head);
+        let lane = self.outbound.lane(header.offset >= BULK_START);
         let Header { ack_now, backlog: has_backlog, .. } = header;
         let (size, checksummed) =
             (usize::from(path.mtu.size()), shared.address.checksum || self.address.checksum);
@@ -244,11 +256,9 @@ impl<A: Application> Endpoint<A> {
             let chunk = header.offset..end.min(full);
             header.ack_now = ack_now && chunk.end == end;
             header.backlog = has_backlog || chunk.end < end;
-            match self.outbound.slice(&chunk) {
+            match lane.slice(&chunk) {
                 Some(whole) => post(path, head, header, &[whole], batch, now, links),
-                None => {
-                    post_gathered(path, head, header, &self.outbound.gather(chunk.clone()), batch, now, links)
-                }
+                None => post_gathered(path, head, header, &lane.gather(chunk.clone()), batch, now, links),
             }
             batch.run = if batch.features.gso && chunk.end == full { batch.run + 1 } else { 0 };
             if chunk.end == end {
@@ -271,7 +281,7 @@ impl<A: Application> Endpoint<A> {
     ) {
         let header = Header { ack_now: kind != Kind::Ack, ..self.header(index, kind, 0, shared) };
         let (offset, slices) = match body {
-            Body::Chunk(chunk) => (chunk.start, self.outbound.gather(chunk)),
+            Body::Chunk(chunk) => (chunk.start, self.outbound.stream.gather(chunk)),
             Body::Padding(len) => (0, Gather::from_slice(&[&PADDING[..len]])),
             Body::Address => (self.has_answered().into(), Gather::from_slice(&[&shared.address_bytes])),
         };

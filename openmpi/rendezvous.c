@@ -1,0 +1,122 @@
+/* Large messages, by ob1's get protocol: the sender offers its buffer, and the receiver gets it straight into its own.
+ *
+ * ob1 asks for the whole message even if the receive is too short, and would overrun it. It tells a BTL nothing of the
+ * receive, so we look that up in its record of the get. If the record is not as we know it, we fail the get, and ob1
+ * has the data sent in fragments. */
+#include "btl_seqlane.h"
+
+#include <stdlib.h>
+
+#include "device.h"
+
+/* The end of ob1's mca_pml_ob1_rdma_frag_t, whose header is not installed. It is the same from 4.1.0 to 5.0.9. */
+typedef struct {
+    size_t length, remaining;
+    const char *request;
+    uint32_t retries;
+    void (*callback)(void);
+    uint64_t offset;
+    void *local_address;
+    handle_t *local_handle;
+    uint64_t remote_address;
+    handle_t remote_handle;
+} record_end_t;
+
+/* ob1's record, and the part of its request up to the convertor, are each shorter than this. */
+enum { LONGEST_PREFIX = 400 };
+
+typedef struct {
+    endpoint_t *endpoint;
+    void *destination;
+    size_t size;
+    /* For a destination on a device. */
+    void *stand_in;
+    mca_btl_base_rdma_completion_fn_t callback;
+    void *context, *record;
+} transfer_t;
+
+handle_t btl_seqlane_receive_handle;
+
+static bool uses_gets;
+
+void btl_seqlane_rendezvous_decide(void) {
+    const bool *uses_all = btl_seqlane_find_param("pml_ob1_use_all_rdma", NULL);
+    /* When a peer fails, ULFM gives the user's buffer back without asking us. */
+    uses_gets = btl_seqlane_choices.direct != OFF && !btl_seqlane_tolerates_faults && !(uses_all && *uses_all);
+    /* Where ob1 weighs us against another BTL's RDMA, it may drop our registration without a word. */
+    mca_btl_base_selected_module_t *item;
+    FOR_EACH_BTL(item) {
+        const mca_btl_base_module_t *btl = item->btl_module;
+        bool is_weighed = (btl->btl_flags & MCA_BTL_FLAGS_RDMA) &&
+                          (btl->btl_exclusivity == btl_seqlane_module.btl_exclusivity ||
+                           ((btl->btl_flags & MCA_BTL_FLAGS_ATOMIC_FOPS) && !btl_seqlane_is_shared_memory(btl)));
+        if (btl != &btl_seqlane_module && is_weighed) uses_gets = false;
+    }
+}
+
+bool btl_seqlane_offer(endpoint_t *endpoint, void *base, size_t size, uint64_t *key) {
+    return uses_gets && !btl_seqlane_detour_to(endpoint) && !is_on_device(base) &&
+           seqlane_offer(btl_seqlane_context, peer_of(endpoint), base, size, key) == SEQLANE_OK;
+}
+
+/* The request's layout depends on how Open MPI was configured, but each object in it names its class. */
+static const opal_convertor_t *convertor_in(const char *request) {
+    for (size_t at = 0; at < LONGEST_PREFIX; at += _Alignof(opal_convertor_t)) {
+        const opal_convertor_t *candidate = (const opal_convertor_t *)(request + at);
+        if (candidate->super.obj_class == OBJ_CLASS(opal_convertor_t)) return candidate;
+    }
+    return NULL;
+}
+
+/* Shortens the transfer to what its receive has room for. Returns false if that cannot be told. */
+static bool fit_to_receive(transfer_t *transfer, uint64_t remote_address, const handle_t *remote) {
+    uintptr_t end_at = (uintptr_t)remote - offsetof(record_end_t, remote_handle);
+    if (end_at - (uintptr_t)transfer->record >= LONGEST_PREFIX) return false;
+    const record_end_t *end = (const record_end_t *)end_at;
+    if (end->length != transfer->size || end->local_address != transfer->destination ||
+        end->remote_address != remote_address)
+        return false;
+    const opal_convertor_t *convertor = convertor_in(end->request);
+    if (!convertor || convertor->bConverted != end->offset || convertor->local_size < end->offset) return false;
+    size_t room = convertor->local_size - end->offset;
+    if (room < transfer->size) transfer->size = room;
+    return true;
+}
+
+static void finish(transfer_t *transfer, int outcome) {
+    /* In finalize the layers above are already gone. */
+    if (btl_seqlane_context) {
+        if (transfer->stand_in && outcome == OPAL_SUCCESS)
+            copy_with_device(transfer->destination, transfer->stand_in, transfer->size);
+        transfer->callback(&btl_seqlane_module, transfer->endpoint, transfer->destination, &btl_seqlane_receive_handle,
+                           transfer->context, transfer->record, outcome);
+    }
+    free(transfer->stand_in);
+    free(transfer);
+}
+
+static void on_got(void *arg, int status) {
+    transfer_t *transfer = arg;
+    /* A handover fails the gets, and their data then takes the detour. */
+    bool is_moved = status < 0 && btl_seqlane_context && btl_seqlane_find_detour(transfer->endpoint);
+    finish(transfer, is_moved ? OPAL_ERR_UNREACH : btl_seqlane_check(status));
+}
+
+/* Failures go through the callback: 5.0 retries a get that is refused for ever. */
+int btl_seqlane_get_message(endpoint_t *endpoint, void *destination, uint64_t remote_address, const handle_t *remote,
+                            size_t size, mca_btl_base_rdma_completion_fn_t callback, void *context, void *record) {
+    transfer_t *transfer = malloc(sizeof *transfer);
+    if (!transfer) btl_seqlane_abort("out of memory");
+    *transfer = (transfer_t){endpoint, destination, size, NULL, callback, context, record};
+    if (btl_seqlane_detour_to(endpoint) || !fit_to_receive(transfer, remote_address, remote)) {
+        finish(transfer, OPAL_ERR_UNREACH);
+        return OPAL_SUCCESS;
+    }
+    if (transfer->size > 0 && is_on_device(destination) && !(destination = transfer->stand_in = malloc(transfer->size)))
+        btl_seqlane_abort("out of memory");
+    btl_seqlane_in_use = true;
+    int status = seqlane_get(btl_seqlane_context, peer_of(endpoint), remote->key, remote_address - remote->base,
+                             destination, transfer->size, on_got, transfer);
+    if (status < 0) on_got(transfer, status);
+    return OPAL_SUCCESS;
+}
