@@ -78,14 +78,17 @@ struct seqlane_options {
     seqlane_peer_end_fn on_peer_end; /* if NULL, failures are logged as warnings */
     void *arg;                       /* for on_peer_end and on_silence */
     uint64_t rank;                   /* what the static path policies spread by */
-    uint64_t flags;                  /* 0, or SEQLANE_KEEP_SILENT_PEERS */
+    uint64_t flags;                  /* any of those below */
     seqlane_silence_fn on_silence;   /* may be NULL */
 };
 
 enum {
     /* A silent peer to which nothing is owed gets one warning in the log, and is not given up. For
      * programs whose launcher watches over the peers, so that one may be held at a breakpoint. */
-    SEQLANE_KEEP_SILENT_PEERS = 1
+    SEQLANE_KEEP_SILENT_PEERS = 1,
+    /* The caller promises that no other thread is in a call on the context when it is closed. That
+     * spares each call a lock, which is most of the cost of an idle seqlane_progress. */
+    SEQLANE_CLOSED_ALONE = 2
 };
 
 /* Opens one port on each rail, and starts the background thread. `options` may be NULL.

@@ -242,7 +242,7 @@ CASE(each_code_has_its_own_text_and_the_version_is_the_packages) {
 }
 
 CASE(unknown_option_flags_are_refused) {
-    struct seqlane_options options = {.size = sizeof options, .flags = SEQLANE_KEEP_SILENT_PEERS};
+    struct seqlane_options options = {.size = sizeof options, .flags = SEQLANE_KEEP_SILENT_PEERS | SEQLANE_CLOSED_ALONE};
     OK(open_and_close(&options));
     options.flags <<= 1;
     FAILS(open_and_close(&options), SEQLANE_ERR_ARGUMENT, "flag");

@@ -1,31 +1,29 @@
 /* Polls that find nothing: what they cost, and that they miss nothing. */
 #include "common.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/io_uring.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
+#include <stdarg.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 
-/* These replace the C library's for libseqlane, and count the calling thread's reads. */
 static _Thread_local long reads;
 
-ssize_t recv(int socket, void *data, size_t length, int flags) {
-    reads++;
-    return syscall(SYS_recvfrom, socket, data, length, flags, NULL, NULL);
-}
-
-ssize_t recvmsg(int socket, struct msghdr *message, int flags) {
-    reads++;
-    return syscall(SYS_recvmsg, socket, message, flags);
-}
-
-int recvmmsg(int socket, struct mmsghdr *messages, unsigned count, int flags, struct timespec *timeout) {
-    reads++;
-    return syscall(SYS_recvmmsg, socket, messages, count, flags, timeout);
+/* Replaces the C library's, through which libseqlane reads its sockets, to count the calling thread's reads. */
+long syscall(long number, ...) {
+    static _Thread_local long (*real)(long, ...);
+    if (!real) real = (long (*)(long, ...))dlsym(RTLD_NEXT, "syscall");
+    long words[6];
+    va_list arguments;
+    va_start(arguments, number);
+    for (size_t index = 0; index < COUNT(words); index++) words[index] = va_arg(arguments, long);
+    va_end(arguments);
+    reads += number == SYS_recvfrom || number == SYS_recvmsg || number == SYS_recvmmsg;
+    return real(number, words[0], words[1], words[2], words[3], words[4], words[5]);
 }
 
 /* In 100 ms, from soon after an exchange. */

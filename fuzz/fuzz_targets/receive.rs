@@ -285,6 +285,7 @@ impl Run {
             &Ack {
                 largest,
                 delay,
+                arrived_at: credit,
                 received,
                 bulk_received: reordered.then_some(in_bulk),
                 window,

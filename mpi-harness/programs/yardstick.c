@@ -4,38 +4,17 @@
  *   lat    half a round trip in microseconds: median, mean, 99th and 99.9th percentile
  *   bw     MB/s, 64 messages in flight        bibw   the same both ways at once, summed
  *   rate   million messages a second, 64 in flight
- * Messages are stamped every 4 KiB and the stamps are checked: a check of every byte would be measured too.
  * Each rank pins itself to a core of its own.
  *
  * yardstick SECONDS --turns FOLDER: each rank sleeps until it reads a test, or `end`, from the FIFO ordersRANK there.
  * The lines go to the FIFO `answers`, where each rank also says `ready` at the start and after each test. It then
  * stays in MPI until it reads `rest`, since a transport without a thread may yet have to resend. */
-#include "common.h"
+#include "timing.h"
 #include <poll.h>
-#include <sched.h>
 
-enum { WINDOW = 64, MAX_SAMPLES = 1 << 20, STAMP_STRIDE = 4096, DATA = 1, VERDICT = 2 };
+enum { WINDOW = 64, MAX_SAMPLES = 1 << 20, DATA = 1, VERDICT = 2 };
 
 static double budget;
-
-static void stamp(char *message, size_t size, uint64_t value) {
-    for (size_t at = 0; at + sizeof value <= size; at += STAMP_STRIDE) {
-        uint64_t mark = value + at;
-        memcpy(message + at, &mark, sizeof mark);
-    }
-}
-
-static void check_stamps(const char *message, size_t size, uint64_t value) {
-    for (size_t at = 0; at + sizeof value <= size; at += STAMP_STRIDE) {
-        uint64_t mark = value + at;
-        REQUIRE(!memcmp(message + at, &mark, sizeof mark), "wrong payload at byte %zu of %zu", at, size);
-    }
-}
-
-static int ascending(const void *a, const void *b) {
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
 
 /* The last message carries the VERDICT tag, so rank 1 learns of the end without an extra round. */
 static void latency(const char *name, size_t size) {
@@ -120,15 +99,6 @@ static void measure(const char *name) {
     REQUIRE(is_rate || both_ways || !strcmp(kind, "bw"), "unknown test %s", name);
     double millions = stream(size, both_ways) / 1e6;
     if (rank == 0) printf("%s %.6g\n", name, is_rate ? millions : millions * size);
-}
-
-static void pin(void) {
-    cpu_set_t allowed, own;
-    sched_getaffinity(0, sizeof allowed, &allowed);
-    CPU_ZERO(&own);
-    for (int core = 0, place = 0; core < CPU_SETSIZE; core++)
-        if (CPU_ISSET(core, &allowed) && place++ == rank) CPU_SET(core, &own);
-    if (sched_setaffinity(0, sizeof own, &own)) perror("yardstick: not pinned");
 }
 
 static void take_turns(const char *folder) {

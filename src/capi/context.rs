@@ -111,6 +111,7 @@ pub struct Options {
 }
 
 pub const KEEP_SILENT_PEERS: u64 = 1;
+pub const CLOSED_ALONE: u64 = 2;
 
 impl Options {
     /// Takes the struct of an older or a newer header: missing fields are zero, and unknown ones must be.
@@ -167,7 +168,7 @@ pub unsafe extern "C" fn seqlane_open(options: *const Options, context: *mut Han
             let name = if options.name.is_null() { None } else { Some(text(options.name, "name")?) };
             (options, name, options.settings()?)
         };
-        if options.flags & !KEEP_SILENT_PEERS != 0 {
+        if options.flags & !(KEEP_SILENT_PEERS | CLOSED_ALONE) != 0 {
             return Err(Fault::Argument("options->flags has a flag that this version of seqlane lacks"));
         }
         let keeps_silent_peers = options.flags & KEEP_SILENT_PEERS != 0;
@@ -179,7 +180,10 @@ pub unsafe extern "C" fn seqlane_open(options: *const Options, context: *mut Han
             engine.watch_silences()?;
         }
         let callbacks = Callbacks { handlers: Handlers::default(), on_peer_end, on_silence };
-        let handle = Handle::insert(Context { engine, callbacks, is_closing: false.into() })?;
+        let handle = Handle::insert(
+            Context { engine, callbacks, is_closing: false.into() },
+            options.flags & CLOSED_ALONE != 0,
+        )?;
         // SAFETY: not null, so the caller's place for the result.
         unsafe { context.write(handle) };
         Ok(OK)

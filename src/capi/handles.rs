@@ -2,7 +2,8 @@
 //! recognised without touching freed memory.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use parking_lot::RwLock;
 
@@ -21,28 +22,42 @@ type Slot = RwLock<Option<(Handle, Box<Context>)>>;
 
 /// Each call holds its slot's read lock, so closing waits for calls in progress.
 static TABLE: [Slot; SLOTS] = [const { RwLock::new(None) }; SLOTS];
+/// The contexts that are never closed during a call, which therefore needs no lock. That would be most of an idle poll.
+static UNGUARDED: [(AtomicUsize, AtomicPtr<Context>); SLOTS] =
+    [const { (AtomicUsize::new(0), AtomicPtr::new(std::ptr::null_mut())) }; SLOTS];
 static SERIAL: AtomicUsize = AtomicUsize::new(1);
 
 impl Handle {
-    pub fn insert(context: Context) -> Result<Handle, Fault> {
+    pub fn insert(context: Context, is_closed_alone: bool) -> Result<Handle, Fault> {
         let vacant = |(index, slot): (usize, &'static Slot)| {
             slot.try_write().filter(|slot| slot.is_none()).map(|slot| (index, slot))
         };
         let full = || Error::System(format!("a process may have only {SLOTS} contexts open"));
         let (index, mut slot) = TABLE.iter().enumerate().find_map(vacant).ok_or_else(full)?;
         let handle = Handle(SERIAL.fetch_add(1, Relaxed) * SLOTS + index);
-        *slot = Some((handle, Box::new(context)));
+        let (_, context) = slot.insert((handle, Box::new(context)));
+        if is_closed_alone {
+            UNGUARDED[index].1.store(&raw mut **context, Relaxed);
+            UNGUARDED[index].0.store(handle.0, Release);
+        }
         Ok(handle)
     }
 
     #[inline]
     fn with<T>(self, body: impl FnOnce(&Context) -> Result<T, Fault>) -> Result<T, Fault> {
-        // Recursive, because callbacks call in again while a closer may be waiting.
-        match &*TABLE[self.0 % SLOTS].read_recursive() {
-            Some((handle, context)) if *handle == self && !context.is_closing.load(Relaxed) => body(context),
-            _ if self.0 == 0 => Err(Fault::Null("context")),
-            _ => Err(Fault::Stale),
-        }
+        let (unguarded, guard) = (&UNGUARDED[self.0 % SLOTS], &mut None);
+        let context = if unguarded.0.load(Acquire) == self.0 && self.0 != 0 {
+            // SAFETY: `remove` takes the handle out of there first, and by the caller's promise not during this call.
+            unsafe { &*unguarded.1.load(Relaxed) }
+        } else {
+            // Recursive, because callbacks call in again while a closer may be waiting.
+            match &**guard.insert(TABLE[self.0 % SLOTS].read_recursive()) {
+                Some((handle, context)) if *handle == self && !context.is_closing.load(Relaxed) => context,
+                _ if self.0 == 0 => return Err(Fault::Null("context")),
+                _ => return Err(Fault::Stale),
+            }
+        };
+        body(context)
     }
 
     /// Runs the body of an entry point on the context.
@@ -58,6 +73,7 @@ impl Handle {
             }
             // Turns new calls away at once, or busy threads could keep the lock from us for ever.
             context.is_closing.store(true, Relaxed);
+            UNGUARDED[self.0 % SLOTS].0.store(0, Relaxed);
             Ok(())
         })?;
         let taken = TABLE[self.0 % SLOTS].write().take_if(|(handle, _)| *handle == self);

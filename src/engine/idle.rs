@@ -1,24 +1,51 @@
 //! Idle polls: those that make no system call and take no lock, because nothing is likely to have come.
 //!
-//! For a short while after traffic every poll reads the links, since an answer is then due. After that the
+//! For a short while after traffic every poll reads the links, if answers usually come that soon. After that the
 //! platform's doorbell, a flag in memory, says when to read. Without one, reads are thinned by time.
 
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use super::activity::Activity;
-use super::{Doorbell, Platform};
+use super::{Clock, Doorbell, Platform};
 use crate::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
 
-/// How long after traffic an answer is due. The doorbell delays one by about a hundredth of this.
+/// An answer that comes this soon after traffic is worth reading for: the doorbell would delay it by a few percent.
 const ANSWER_TIME: Nanos = 20 * MICROSECOND;
+const PATIENCE_STEP: Nanos = 2 * MICROSECOND;
 /// Without a doorbell, the pause between reads is this part of the silence so far, up to a limit.
 const THINNING: Nanos = 16;
 const LONGEST_PAUSE: Nanos = 10 * MICROSECOND;
 /// A doorbell is trusted for this long. One whose thread has exited never rings.
 const LONGEST_TRUST: Nanos = 10 * MILLISECOND;
-/// Reading the clock would be most of an idle poll. So while readings are this close, this many polls skip it.
+/// Reading the clock would be most of an idle poll. So while readings are this close, ever more polls skip it.
 const QUICK: Nanos = 4 * MICROSECOND;
-const MOST_UNTIMED: u8 = 7;
+/// Polls may turn slow at any time. Without a doorbell, the untimed ones then hold back packets, and not just timers.
+const MOST_UNTIMED: u8 = 63;
+const MOST_UNTIMED_UNWATCHED: u8 = 7;
+
+/// Learns how long after traffic an answer is due. Each silence that ends soon adds a step, and each other halves it.
+#[derive(Default)]
+pub struct Patience {
+    time: Nanos,
+    /// When the latest silence began, and whether it has outlasted `ANSWER_TIME`.
+    busy_at: Nanos,
+    was_long: bool,
+}
+
+impl Patience {
+    /// A poll at `now` has found nothing since `busy_at`. Returns the silence, unless an answer is still due.
+    #[inline]
+    pub fn note_silence(&mut self, busy_at: Nanos, now: Nanos) -> Option<Nanos> {
+        if std::mem::replace(&mut self.busy_at, busy_at) != busy_at && !std::mem::take(&mut self.was_long) {
+            self.time = ANSWER_TIME.min(self.time + PATIENCE_STEP);
+        }
+        let silence = now.saturating_sub(busy_at);
+        if silence >= ANSWER_TIME && !std::mem::replace(&mut self.was_long, true) {
+            self.time /= 2;
+        }
+        (silence >= self.time).then_some(silence)
+    }
+}
 
 /// It is changed only under the engine's lock, and read without it.
 #[derive(Default)]
@@ -26,7 +53,9 @@ pub struct Idle {
     /// When the links must next be read, or 0 if at every poll.
     until: AtomicU64,
     heeds_doorbell: AtomicBool,
+    /// How many more polls may skip the clock, and how many there were at first.
     untimed: AtomicU8,
+    stride: AtomicU8,
 }
 
 impl Idle {
@@ -41,10 +70,17 @@ impl Idle {
             self.untimed.store(untimed - 1, Relaxed);
             return true;
         }
-        let now = platform.now();
-        let is_quick = now < activity.polled_at() + QUICK;
-        self.untimed.store(if is_quick { MOST_UNTIMED } else { 0 }, Relaxed);
-        activity.note_poll(now, platform);
+        self.poll_timed(until, activity, platform)
+    }
+
+    #[inline(never)]
+    fn poll_timed(&self, until: Nanos, activity: &Activity, clock: &impl Clock) -> bool {
+        let (now, stride) = (clock.now(), self.stride.load(Relaxed));
+        let most = if self.heeds_doorbell.load(Relaxed) { MOST_UNTIMED } else { MOST_UNTIMED_UNWATCHED };
+        let stride = if now < activity.polled_at() + QUICK { most.min(2 * stride + 1) } else { stride / 4 };
+        self.stride.store(stride, Relaxed);
+        self.untimed.store(stride, Relaxed);
+        activity.note_poll(now, clock);
         now < until
     }
 
@@ -54,31 +90,56 @@ impl Idle {
         (self.until.load(Relaxed) != 0 && self.heeds_doorbell.load(Relaxed)).then(|| activity.polled_at())
     }
 
-    /// Call after a poll at `now` that found nothing. `deadline` says when there will next be work.
-    #[inline]
-    pub fn consider(
-        &self,
-        now: Nanos,
-        busy_at: Nanos,
-        deadline: impl FnOnce() -> Nanos,
-        doorbell: &impl Doorbell,
-    ) {
-        let silence = now.saturating_sub(busy_at);
-        if silence >= ANSWER_TIME
-            && let deadline = deadline()
-            && deadline > now
-        {
-            let is_armed = doorbell.arm();
-            let pause = if is_armed { LONGEST_TRUST } else { LONGEST_PAUSE.min(silence / THINNING) };
-            self.heeds_doorbell.store(is_armed, Relaxed);
-            self.untimed.store(0, Relaxed);
-            self.until.store(deadline.min(now + pause), Relaxed);
+    /// Call after a poll at `now`, in a `silence` in which no answer is due. There is no work before `deadline`.
+    pub fn begin(&self, now: Nanos, silence: Nanos, deadline: Nanos, doorbell: &impl Doorbell) {
+        if deadline <= now {
+            return;
         }
+        let is_armed = doorbell.arm();
+        let pause = match ANSWER_TIME.checked_sub(silence) {
+            _ if !is_armed => LONGEST_PAUSE.min(silence / THINNING),
+            // `Patience` must see whether the silence lasts.
+            Some(rest @ 1..) => rest,
+            _ => LONGEST_TRUST,
+        };
+        self.heeds_doorbell.store(is_armed, Relaxed);
+        self.untimed.store(0, Relaxed);
+        self.stride.store(1, Relaxed);
+        self.until.store(deadline.min(now + pause), Relaxed);
     }
 
     /// Whoever takes the engine's lock calls this, as it may leave work for the next poll.
     #[inline(always)]
     pub fn end(&self) {
         self.until.store(0, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Polls each microsecond through `silences`, which repeat. Returns how many of the last round's polls read.
+    fn reads(patience: &mut Patience, silences: &[u64]) -> usize {
+        let mut round = || {
+            let through = |&length: &u64| {
+                let began = patience.busy_at + MILLISECOND;
+                let polls = (0..length).map(|step| patience.note_silence(began, began + step * MICROSECOND));
+                polls.filter(Option::is_none).count()
+            };
+            silences.iter().map(through).sum::<usize>()
+        };
+        (0..20).fold(0, |_, _| round())
+    }
+
+    #[test]
+    fn the_links_are_read_for_as_long_as_answers_usually_take() {
+        let mut patience = Patience::default();
+        assert_eq!(reads(&mut patience, &[15]), 15);
+        assert!(reads(&mut patience, &[5, 100]) < 8);
+        assert!(reads(&mut patience, &[100]) < 2);
+        assert!(
+            reads(&mut patience, &[15; 10]) == 150 && reads(&mut patience, &[15, 15, 15, 15, 15, 100]) > 70
+        );
     }
 }

@@ -223,7 +223,9 @@ impl<P: Platform> Engine<P> {
             deliveries.borrow_mut().give_back(&mut state.transport);
         }
         state.coalescer.end_burst(|| platform.now());
-        state.transmit(platform);
+        if !state.rails.is_read_overdue() {
+            state.transmit(platform);
+        }
         state.poll(watched_until.is_some(), platform);
         let now = state.rails.polled_at;
         self.activity.note_poll(now, platform);
@@ -242,8 +244,8 @@ impl<P: Platform> Engine<P> {
         }
         if state.rails.active_at != active_before {
             self.note_work();
-        } else if !has_events {
-            self.idle.consider(now, active_before, || state.next_deadline(), platform);
+        } else if !has_events && let Some(silence) = state.patience.note_silence(active_before, now) {
+            self.idle.begin(now, silence, state.next_deadline(), platform);
         }
         Ok(count)
     }

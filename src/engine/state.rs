@@ -2,6 +2,7 @@
 
 use super::Platform;
 use super::coalescing::Coalescer;
+use super::idle::Patience;
 use super::rails::Rails;
 use crate::link::Link;
 use crate::protocol::Transport;
@@ -18,6 +19,7 @@ pub struct State<P: Platform> {
     pub transport: Transport<P>,
     pub rails: Rails<P::Link>,
     pub coalescer: Coalescer,
+    pub patience: Patience,
     /// How many polls in a row have read something.
     busy_polls: u32,
     served_at: Nanos,
@@ -29,6 +31,7 @@ impl<P: Platform> State<P> {
             transport,
             rails: Rails::new(links),
             coalescer: Coalescer::default(),
+            patience: Patience::default(),
             busy_polls: 0,
             served_at: 0,
         }
@@ -62,6 +65,10 @@ impl<P: Platform> State<P> {
     pub fn transmit(&mut self, platform: &P) {
         if self.transport.wants_to_transmit() {
             let began = platform.now();
+            // In an exchange the peer's offer is just behind its get. Our get must not queue behind a whole flight.
+            if self.transport.take_new_bulk() {
+                self.rails.make_read_overdue();
+            }
             self.rails.send_batches(began, platform, |now, rails| {
                 self.transport.transmit(now, rails);
                 self.transport.wants_to_transmit()

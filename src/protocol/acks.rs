@@ -116,6 +116,7 @@ impl AckTracker {
         let ack = Ack {
             largest: largest as u32,
             delay: now.saturating_sub(self.largest_arrived_at).try_into().unwrap_or(u32::MAX),
+            arrived_at: self.largest_arrived_at as u32,
             marks: self.marks,
             reordered: std::mem::take(&mut self.reordered),
             ..stream

@@ -14,8 +14,10 @@ const SMALLEST_PART: u32 = 64;
 
 /// Less delay than this can come from the hosts alone.
 const QUEUE_THRESHOLD: Nanos = 200 * MICROSECOND;
+/// This much shows a link that is full.
+const FULL_LINK: Nanos = 2 * QUEUE_THRESHOLD;
 /// Past this delay a window of some size only adds to the queue.
-const BLOAT_THRESHOLD: Nanos = 2 * MILLISECOND;
+const BLOAT_THRESHOLD: Nanos = MILLISECOND;
 /// Random loss of 10% makes a run this long once in 100,000 packets; a full queue makes it often.
 const CONGESTION_LOSS_RUN: u32 = 5;
 /// In parts of `RATE_ONE`.
@@ -35,6 +37,8 @@ pub struct Feedback {
     pub longest_lost_run: u32,
     pub newest_lost: u64,
     pub marked: bool,
+    /// What the peer has in flight on this path.
+    pub peer_flight: u32,
     /// The window held the sender back, so there is reason to grow it.
     pub was_limited: bool,
 }
@@ -49,6 +53,8 @@ pub struct Congestion {
     recovery_start: u64,
     slow_growth_until: Nanos,
     loss_rate: u32,
+    /// The longest outward queue of the last few windows. A flight that starts finds none, however large it is.
+    peak_queueing: Nanos,
 }
 
 impl Congestion {
@@ -61,6 +67,7 @@ impl Congestion {
             recovery_start: 0,
             slow_growth_until: 0,
             loss_rate: 0,
+            peak_queueing: 0,
         }
     }
 
@@ -79,6 +86,10 @@ impl Congestion {
         self.window
     }
 
+    pub fn fills_link(&self) -> bool {
+        self.peak_queueing > FULL_LINK
+    }
+
     /// `numbers` runs from the largest acknowledged to the next to be sent. Returns whether it cut.
     pub fn update(
         &mut self,
@@ -88,7 +99,8 @@ impl Congestion {
         now: Nanos,
     ) -> bool {
         self.track_loss_rate(feedback);
-        let is_queued = rtt.queueing() > QUEUE_THRESHOLD.max(rtt.base() / 4);
+        self.track_peak_queueing(feedback, rtt);
+        let is_queued = rtt.outward_queueing() > QUEUE_THRESHOLD.max(rtt.base() / 4);
         let lost = feedback.lost_packets > 0 && feedback.newest_lost >= self.recovery_start;
         let marked = feedback.marked && numbers.start >= self.recovery_start;
         let (floor, slow_growth_time) = if is_queued && (marked || lost) {
@@ -102,7 +114,7 @@ impl Congestion {
             ((RESTART_FRAMES * self.frame).min(self.window), SLOW_GROWTH_ROUNDS * rtt.total())
         } else {
             if feedback.was_limited && numbers.start >= self.recovery_start {
-                self.grow(feedback.acked, is_queued, rtt, now);
+                self.grow(feedback, is_queued, rtt, now);
             }
             return false;
         };
@@ -114,6 +126,13 @@ impl Congestion {
         true
     }
 
+    /// It fades by an eighth with each window, and is capped so that a host's pause is soon forgotten.
+    fn track_peak_queueing(&mut self, feedback: &Feedback, rtt: &Rtt) {
+        let faded = (self.peak_queueing * u64::from(feedback.acked.min(self.window)))
+            .div_ceil(8 * u64::from(self.window));
+        self.peak_queueing = rtt.outward_queueing().min(2 * BLOAT_THRESHOLD).max(self.peak_queueing - faded);
+    }
+
     /// A moving average over about 128 packets.
     fn track_loss_rate(&mut self, feedback: &Feedback) {
         let packets = feedback.acked_packets + feedback.lost_packets;
@@ -123,13 +142,24 @@ impl Congestion {
         }
     }
 
-    fn grow(&mut self, acked: u32, is_queued: bool, rtt: &Rtt, now: Nanos) {
+    fn grow(
+        &mut self,
+        &Feedback { acked, peer_flight, .. }: &Feedback,
+        is_queued: bool,
+        rtt: &Rtt,
+        now: Nanos,
+    ) {
         if is_queued {
             self.slow_start_threshold = self.slow_start_threshold.min(self.window);
         }
+        // Our ACKs wait behind the peer's flight, and a smaller one of ours leaves the way out idle meanwhile.
+        if !is_queued && self.window < peer_flight && rtt.queueing() > rtt.outward_queueing() + FULL_LINK {
+            self.window = peer_flight.min(self.window + acked).min(MOST_FRAMES * self.frame);
+            return;
+        }
         let each_round = match (now < self.slow_growth_until, is_queued) {
             _ if self.window < self.slow_start_threshold => self.window,
-            _ if rtt.queueing() > BLOAT_THRESHOLD && self.window >= INITIAL_FRAMES * self.frame => 0,
+            _ if self.peak_queueing > BLOAT_THRESHOLD && self.window >= INITIAL_FRAMES * self.frame => 0,
             (false, false) => self.window / 4,
             // A short queue keeps the link busy through the hosts' own pauses.
             (false, true) => self.window / 16,

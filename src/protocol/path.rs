@@ -21,7 +21,7 @@ pub const SLOWEST_PROBES: Nanos = 250 * MILLISECOND;
 /// for a slow host, they soon send it only some 60,000 probes a second together.
 const CROWD_SPACING: Nanos = 25 * MICROSECOND;
 /// A header and an ACK.
-const USUAL_HEAD: u64 = 64;
+const USUAL_HEAD: u64 = 72;
 /// A silence this long is an outage, not a lost packet.
 const OUTAGE: Nanos = 15 * MILLISECOND;
 /// How long the sight of loss, or of reordering, changes a path's habits.
@@ -75,6 +75,8 @@ pub struct Path {
     pub has_backlog: bool,
     /// The last ACK came with data, so the next is not likely to be delayed.
     pub acks_ride_on_replies: bool,
+    /// The most packets that the peer has lately had in flight here.
+    peer_flight: u16,
     congestion: Congestion,
     credit: u32,
     /// A random number for this pair of processes.
@@ -117,6 +119,7 @@ impl Path {
             since_ack_request: 0,
             has_backlog: false,
             acks_ride_on_replies: false,
+            peer_flight: 0,
             congestion: Congestion::new(cost.of(ETHERNET_PACKET)),
             credit: first_credit(cost),
             spread,
@@ -169,6 +172,10 @@ impl Path {
         asks
     }
 
+    pub fn fills_link(&self) -> bool {
+        self.congestion.fills_link()
+    }
+
     pub fn paced_until(&self) -> Nanos {
         // An idle path's credit says nothing of how busy the receiver is.
         let window = if self.has_backlog { self.window() } else { self.congestion.window() };
@@ -209,6 +216,12 @@ impl Path {
             self.data_sent_at = packet.sent_at;
         }
         self.hotel.check_in(packet);
+    }
+
+    /// A chunk has come whose sender had `behind` earlier packets out.
+    #[inline]
+    pub fn note_peer_flight(&mut self, behind: u16) {
+        self.peer_flight = behind.saturating_add(1).max(self.peer_flight - self.peer_flight.div_ceil(32));
     }
 
     pub fn note_probe(&mut self, now: Nanos) {
@@ -306,6 +319,7 @@ impl Path {
         }
         let mut feedback = Feedback {
             was_limited: self.hotel.in_flight() >= self.congestion.window() / 2,
+            peer_flight: u32::from(self.peer_flight) * self.cost.of(self.mtu.size()),
             ..Feedback::default()
         };
         let mut outcome = Outcome { answered: largest > self.largest_acked, ..Outcome::default() };
@@ -317,7 +331,8 @@ impl Path {
         if outcome.answered {
             // A delay that overflowed its field makes the sample worthless.
             if let Some(packet) = self.hotel.get(largest).filter(|_| ack.delay != u32::MAX) {
-                self.rtt.sample(at.saturating_sub(packet.sent_at), ack.delay.into(), at);
+                let one_way = ack.arrived_at.wrapping_sub(packet.sent_at as u32);
+                self.rtt.sample(at.saturating_sub(packet.sent_at), ack.delay.into(), one_way, at);
             }
             (self.largest_acked, self.answered_at, self.probes) = (largest, at, 0);
             (self.timer_start, self.unaffordable_until) = (self.timer_start.max(at), 0);

@@ -10,6 +10,8 @@ const JITTER: Nanos = 8 * MICROSECOND;
 const LONGEST_PEER_DELAY: Nanos = 2 * MILLISECOND;
 /// The unloaded time is forgotten after one to two of these, in case the route has changed.
 const BASE_LIFETIME: Nanos = 10 * SECOND;
+/// Two hosts' clocks differ in speed by less than one part in this many.
+const DRIFT: Nanos = 5000;
 
 #[derive(Default)]
 pub struct Rtt {
@@ -22,6 +24,10 @@ pub struct Rtt {
     peak_peer_delay: Nanos,
     sampled_at: Nanos,
     latest: [Nanos; 2],
+    /// How much of each of those was spent in queues on the way out.
+    outward: [Nanos; 2],
+    /// What a one-way sample is without queues.
+    one_way_base: u32,
     /// The least sample of the last period, and of this one.
     base: [Nanos; 2],
     period_end: Nanos,
@@ -29,8 +35,9 @@ pub struct Rtt {
 
 impl Rtt {
     /// `total` ran from a packet's departure to its ACK's arrival, and the peer held it for `held`.
-    pub fn sample(&mut self, total: Nanos, held: Nanos, now: Nanos) {
-        let network = total.saturating_sub(held).max(1);
+    /// `one_way` is its arrival by the peer's clock, less its departure by ours.
+    pub fn sample(&mut self, total: Nanos, held: Nanos, one_way: u32, now: Nanos) {
+        let (network, elapsed) = (total.saturating_sub(held).max(1), now.saturating_sub(self.sampled_at));
         if self.smoothed == 0 {
             (self.smoothed, self.variance) = (network, network / 2);
             (self.latest, self.base) = ([network; 2], [network; 2]);
@@ -47,6 +54,12 @@ impl Rtt {
             (self.base, self.period_end) = ([self.base[1], network], now + BASE_LIFETIME);
         }
         self.base[1] = self.base[1].min(network);
+        // The clocks' offset is unknown, but the way out has between none and all of the queueing, and each
+        // sample that meets a bound corrects it. What drift may have done counts against the way out.
+        let measured = i64::from(one_way.wrapping_sub(self.one_way_base) as i32) + (elapsed / DRIFT) as i64;
+        let outward = (measured.max(0) as Nanos).min(network - self.base());
+        (self.outward, self.one_way_base) =
+            ([self.outward[1], outward], one_way.wrapping_sub(outward as u32));
     }
 
     pub fn smoothed(&self) -> Nanos {
@@ -70,6 +83,11 @@ impl Rtt {
     /// Time spent in the network's queues. The lesser of two samples, so that one outlier says nothing.
     pub fn queueing(&self) -> Nanos {
         self.latest[0].min(self.latest[1]).saturating_sub(self.base())
+    }
+
+    /// The part of that which our own packets meet. The rest is the ACKs', behind the peer's data.
+    pub fn outward_queueing(&self) -> Nanos {
+        self.outward[0].min(self.outward[1])
     }
 
     /// How long a silence must last before it is worth a probe.

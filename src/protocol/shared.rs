@@ -83,6 +83,7 @@ pub struct Shared<A: Application> {
     pub live_endpoints: usize,
     /// How much bulk data has been sent and received.
     pub bulk_bytes: u64,
+    pub has_new_bulk: bool,
     /// Closing ended with data that a peer had not acknowledged.
     pub abandoned_data: bool,
 }
@@ -121,6 +122,7 @@ impl<A: Application> Shared<A> {
             unread: 0,
             live_endpoints: 0,
             bulk_bytes: 0,
+            has_new_bulk: false,
             abandoned_data: false,
         }
     }

@@ -75,6 +75,12 @@ impl<A: Application> Transport<A> {
         self.shared.bulk_bytes
     }
 
+    /// Whether, since the last call, a get has come that found its peer's bulk lane empty.
+    #[inline]
+    pub fn take_new_bulk(&mut self) -> bool {
+        std::mem::take(&mut self.shared.has_new_bulk)
+    }
+
     /// What has happened, oldest first. The engine takes them out.
     pub fn events(&mut self) -> &mut VecDeque<Event<A::Token>> {
         &mut self.shared.events

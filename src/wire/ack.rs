@@ -18,6 +18,8 @@ pub struct Ack<'a> {
     pub largest: u32,
     /// Nanoseconds between that segment's arrival at the host and this ACK's departure.
     pub delay: u32,
+    /// When that segment arrived: the low bits of the receiver's clock, in nanoseconds.
+    pub arrived_at: u32,
     /// Every byte of the stream below this offset has arrived.
     pub received: u64,
     /// The same for bulk data, if the sender of this ACK has dealt in any.
@@ -41,6 +43,7 @@ pub struct Ack<'a> {
 struct RawAck {
     largest: U32,
     delay: U32,
+    arrived_at: U32,
     received: U64,
     window: U32,
     credit: U32,
@@ -58,6 +61,7 @@ impl<'a> Ack<'a> {
         Ok(Ack {
             largest: raw.largest.get(),
             delay: raw.delay.get(),
+            arrived_at: raw.arrived_at.get(),
             received: raw.received.get(),
             bulk_received: if raw.ranges & HAS_BULK != 0 { Some(input.try_get_u64_le()?) } else { None },
             window: raw.window.get(),
@@ -87,6 +91,7 @@ impl<'a> Ack<'a> {
         let raw = RawAck {
             largest: self.largest.into(),
             delay: self.delay.into(),
+            arrived_at: self.arrived_at.into(),
             received: self.received.into(),
             window: self.window.into(),
             credit: self.credit.into(),

@@ -1,7 +1,7 @@
 //! Speed under contention and under loss. The clock is virtual, so these figures never vary.
 
 use seqlane::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
-use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, World};
+use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, NodeKind, PortId, World};
 
 use crate::{KIB, MIB, PATIENCE, finish, star, transfer};
 
@@ -112,6 +112,61 @@ fn random_loss_leaves_a_slow_link_full() {
         let goodput = transfer(&mut world, 16 * MIB);
         assert!(goodput > 0.88 * (1.0 - loss), "{loss}: {goodput} Gbit/s");
     }
+}
+
+/// Two hosts with fast cables, and between their switches 1 Gbit/s with a queue of 256 KiB.
+fn dumbbell() -> World {
+    let mut net = Net::default();
+    let [left, right] = ["left", "right"].map(|name| {
+        let host = net.add_node(name, NodeKind::Host, 1);
+        let switch = net.add_node(format!("{name} switch"), NodeKind::Switch, 2);
+        net.connect(PortId { node: host, port: 1 }, PortId { node: switch, port: 1 }, Cable::gigabits(25));
+        PortId { node: switch, port: 2 }
+    });
+    net.connect(left, right, Cable { queue_bytes: 256 << 10, ..Cable::gigabits(1) });
+    World::new(&net, HostSpec { socket_buffer: 8 * MIB, ..HostSpec::default() }, 1)
+}
+
+/// Hosts 0 and 1 trade 4 MiB. Returns the payload's share of the cable's rate, which headers limit to 0.94.
+fn exchange(world: &mut World, meanwhile: impl FnOnce(&mut World)) -> f64 {
+    let (start, count) = (world.now(), world.deliveries().len());
+    (0..2).for_each(|from| world.send(from, 1 - from, 4 * MIB, Mode::Lent).unwrap());
+    meanwhile(world);
+    assert!(world.run_until_delivered(count + 2, PATIENCE));
+    (8 * 4 * MIB) as f64 / (world.now() - start) as f64
+}
+
+#[test]
+fn a_cut_window_soon_fills_the_link_again_although_its_acks_queue() {
+    let mut world = dumbbell();
+    let calm = [(); 3].map(|()| exchange(&mut world, |_| {}));
+    let cuts = world.total_counters().window_cuts;
+    exchange(&mut world, |world| {
+        for _ in 0..3 {
+            world.run_for(6 * MILLISECOND);
+            let trunk = PortId { node: 1, port: 2 };
+            *world.faults(trunk) = Faults::loss(1.0);
+            world.run_for(600 * MICROSECOND);
+            *world.faults(trunk) = Faults::default();
+        }
+    });
+    let after = [(); 3].map(|()| exchange(&mut world, |_| {}));
+    println!("{calm:.3?} {after:.3?} {cuts} {}", world.total_counters().window_cuts);
+    assert!(world.total_counters().window_cuts > cuts);
+    assert!(calm.iter().chain(&after).all(|&share| share > 0.92), "{calm:?} {after:?}");
+}
+
+#[test]
+fn messages_with_pauses_between_them_do_not_ratchet_the_window_up() {
+    let mut world = dumbbell();
+    let mut drops_after = |messages| {
+        for _ in 0..messages {
+            transfer(&mut world, 512 * KIB);
+            world.run_for(4 * MILLISECOND);
+        }
+        world.drops()
+    };
+    assert_eq!(drops_after(2), drops_after(100));
 }
 
 #[test]

@@ -70,7 +70,9 @@ impl<A: Application> Endpoint<A> {
         match header.kind {
             Kind::Ack => return,
             Kind::Segment if !packet.body.is_empty() => {
-                return self.on_chunks(index, packet, rest, arrival, now, shared);
+                let had_bulk = self.outbound.has_bulk_work();
+                self.on_chunks(index, packet, rest, arrival, now, shared);
+                return shared.has_new_bulk |= !had_bulk && self.outbound.has_bulk_work();
             }
             Kind::Close => self.end(Failure::PeerClosed, shared),
             Kind::Hello => {
@@ -206,6 +208,7 @@ impl<A: Application> Endpoint<A> {
             rail.counters.ecn_marks += u64::from(arrival.congested);
         }
         effects.finish_fetches();
+        path.note_peer_flight(header.behind);
         if header.backlog
             || usize::from(header.behind) * first.body.len() >= HEAVY_FLIGHT
             || arrival.congested

@@ -75,7 +75,10 @@ impl<A: Application> Endpoint<A> {
         let allowance = path.allowance(now);
         let may_probe = room > 1 && path.mtu.wants_probe(now);
         let room = room - usize::from(may_probe);
-        let most = allowance.min(room).min(BATCH_BYTES / usize::from(size)).min(BATCH_PACKETS);
+        // Where the link is the bottleneck a full batch saves nothing. It makes the queue lumpy, and empties a
+        // shaper's bucket, so that each of its timers that is late wastes the link.
+        let batch_bytes = if path.fills_link() { BATCH_BYTES / 2 } else { BATCH_BYTES };
+        let most = allowance.min(room).min(batch_bytes / usize::from(size)).min(BATCH_PACKETS);
         let mut batch = Batch { features: path.trials.in_use(shared.rails[rail].features), run: 0 };
         let (mut sent, mut has_resent) = (0, false);
         // The stream goes first, but not for two batches in a row.
