@@ -41,8 +41,10 @@ static bool uses_gets;
 
 void btl_seqlane_rendezvous_decide(void) {
     const bool *uses_all = btl_seqlane_find_param("pml_ob1_use_all_rdma", NULL);
+    bool asks_for_puts = btl_seqlane_module.btl_min_rdma_pipeline_size < NO_PIPELINE;
     /* When a peer fails, ULFM gives the user's buffer back without asking us. */
-    uses_gets = btl_seqlane_choices.direct != OFF && !btl_seqlane_tolerates_faults && !(uses_all && *uses_all);
+    uses_gets = btl_seqlane_choices.direct != OFF && !asks_for_puts && !btl_seqlane_tolerates_faults &&
+                !(uses_all && *uses_all);
     /* Where ob1 weighs us against another BTL's RDMA, it may drop our registration without a word. */
     mca_btl_base_selected_module_t *item;
     FOR_EACH_BTL(item) {

@@ -4,9 +4,6 @@
 
 enum { SEND = 1, RECEIVE, OTHER, TAG = 7 };
 
-/* Only `a` polls: the other's thread acknowledges packets, but it places no message. */
-#define NOT_COMPLETE_ALONE() EQUAL(fi_cq_sread(a->cq, &got, 1, NULL, 30), -FI_EAGAIN)
-
 CASE(selective_completion_reports_what_was_asked_and_every_failure) {
     open_nodes(2, ALL_CAPS, FI_SELECTIVE_COMPLETION);
     uint64_t count = 0;
@@ -45,6 +42,7 @@ CASE(a_plain_completion_frees_the_buffer_without_the_receiver) {
     }
 }
 
+/* Only `a` polls, so it is the thread of `b` that matches and places each message. */
 CASE(transmit_and_delivery_completion_wait_for_the_peer) {
     const uint64_t levels[] = {FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE, FI_DELIVERY_COMPLETE | FI_INJECT};
     open_nodes(2, ALL_CAPS, 0);
@@ -52,9 +50,9 @@ CASE(transmit_and_delivery_completion_wait_for_the_peer) {
         refill();
         OK(receive_with(b, size, A, TAG, RECEIVE, 0));
         OK(send_with(a, size, B, TAG, SEND, levels[level]));
-        NOT_COMPLETE_ALONE();
-        EXPECT(a, SEND, 0);
+        EQUAL(fi_cq_sread(a->cq, &got, 1, NULL, 10000), 1);
         ARRIVED(size);
+        CHECK(got.op_context == ID(SEND));
         EXPECT(b, RECEIVE, 0);
     }
 }

@@ -8,12 +8,17 @@ use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
-use std::thread::ThreadId;
 
 use io_uring::{EnterFlags, IoUring, opcode, types};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::unistd::{Pid, gettid};
 
 use crate::engine::Doorbell;
+
+thread_local! {
+    /// Rust's own identifier would leak a handle for each of the application's threads.
+    static THREAD: Pid = gettid();
+}
 
 pub struct UringDoorbell {
     /// Empty if there is to be no ring.
@@ -28,7 +33,7 @@ struct Ring {
     uring: IoUring,
     /// The ring watches the links through this. The kernel frees a closed ring late, and would keep their ports.
     links: Epoll,
-    owner: ThreadId,
+    owner: Pid,
     is_armed: Mutex<bool>,
 }
 
@@ -54,7 +59,7 @@ impl UringDoorbell {
             // SAFETY: promised to `new`.
             links.add(unsafe { BorrowedFd::borrow_raw(link) }, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         }
-        Ok(Ring { uring, links, owner: std::thread::current().id(), is_armed: false.into() })
+        Ok(Ring { uring, links, owner: THREAD.with(Pid::clone), is_armed: false.into() })
     }
 }
 
@@ -103,7 +108,7 @@ impl Doorbell for UringDoorbell {
             (!self.links.is_empty()).then(|| self.make_ring().inspect_err(explain).ok()).flatten()
         };
         let ring =
-            self.ring.get_or_init(make).as_ref().filter(|ring| ring.owner == std::thread::current().id());
+            self.ring.get_or_init(make).as_ref().filter(|ring| ring.owner == THREAD.with(Pid::clone));
         let Some(Ok(is_waiting)) = ring.map(Ring::arm) else { return false };
         self.has_rung_at_once.store(!is_waiting, Relaxed);
         true

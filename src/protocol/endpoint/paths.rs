@@ -85,7 +85,7 @@ impl<A: Application> Endpoint<A> {
         };
         let open = self.paths.iter().enumerate().filter(is_usable);
         // A short message goes the way that the peer was last heard: that way works, and an ACK is owed there.
-        let is_short = |path: &Path| self.outbound.stream.unposted() < path.mtu.size().into();
+        let is_short = |path: &Path| self.outbound.unposted() < path.mtu.size().into();
         let cost = |path: &Path| {
             (path.probes > 1, Reverse(if is_short(path) { path.heard_at() } else { 0 }), path.load())
         };
