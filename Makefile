@@ -127,8 +127,8 @@ lint: ## Check format, lints and types
 	@scripts/setup test
 	@$(MAKE) run-lint
 
-bench: ## Compare seqlane with its peers; write tables and a chart to build/bench (ARGS=--help)
-	@scripts/setup test
+bench: ## Compare seqlane with its peers; write tables and charts to build/bench (ARGS=--help)
+	@scripts/setup bench
 	@$(MAKE) run-bench
 
 .PHONY: run-demo run-lint run-cargo-test run-pytest run-openmpi5 run-short-mpich run-short-openmpi5 run-bench

@@ -1,4 +1,4 @@
-"""Measures seqlane beside its peers on a virtual network, and writes results.md and comparison.svg."""
+"""Measures seqlane beside its peers on a virtual network, and writes results.md and its charts."""
 
 import argparse
 import os
@@ -11,25 +11,33 @@ from harness.paths import BUILD, open_mpi_tool
 from harness.process import run
 from harness.testbed import NamespacesUnavailableError
 
-from . import chart, comparison
+from . import application_chart, applications, chart, comparison
 from .contenders import SEQLANE, peers, under_mpich
 from .measurements import MEASUREMENTS
 from .report import Runner
 
-GROUPS = {"sweep": ["sizes", "losses"], "targets": list(comparison.TARGETS), "properties": list(MEASUREMENTS)}
-GROUPS["mpich"] = list(comparison.MPICH_TARGETS)
+GROUPS = {
+    "applications": [f"apps_{network}" for network in applications.NETWORKS],
+    "sweep": ["sizes", "losses"],
+    "targets": list(comparison.TARGETS),
+    "properties": list(MEASUREMENTS),
+    "mpich": [*comparison.MPICH_TARGETS, *(f"mpich_apps_{network}" for network in applications.NETWORKS)],
+}
 GROUPS["all"] = [name for names in GROUPS.values() for name in names]
 
 
 def parse_arguments() -> argparse.Namespace:
-    groups = "\n".join(f"  {group:11}{' '.join(names)}" for group, names in GROUPS.items() if group != "all")
+    groups = "\n".join(f"  {group:14}{' '.join(names)}" for group, names in GROUPS.items() if group != "all")
     parser = argparse.ArgumentParser(
         prog="make bench ARGS=",
         description=__doc__,
         epilog=f"A NAME is `all`, a group, or a member of one:\n{groups}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("names", nargs="*", metavar="NAME", default=["sweep"], help="what to measure (default: sweep)")
+    default = ["applications", "sweep"]
+    parser.add_argument("names", nargs="*", metavar="NAME", default=default, help=f"(default: {' '.join(default)})")
+    programs = list(applications.APPLICATIONS)
+    parser.add_argument("--only", nargs="+", default=programs, choices=programs, help="which applications to run")
     parser.add_argument("--rounds", type=int, default=1, help="times to start each job (default: 1)")
     parser.add_argument("--peers", default="", metavar="TEXT", help="only the peers whose name contains TEXT")
     sizes = [8, 64, 512, 4096, 32768, 262144, 1048576]
@@ -67,7 +75,7 @@ def main() -> int:
     runner = Runner(args.rounds)
     machine = describe_machine(args.rounds)
     sections = [f"# seqlane benchmarks\n\n{machine} `advantage` is seqlane over the best peer: above 1 is better.\n"]
-    sweeps = []
+    sweeps, outcomes = [], []
     args.out.mkdir(parents=True, exist_ok=True)
     results = args.out / "results.md"
 
@@ -75,6 +83,11 @@ def main() -> int:
         print(f"== {name} ({done + 1} of {len(args.names)})", file=sys.stderr)
         if name in MEASUREMENTS:
             sections.append(MEASUREMENTS[name].report(runner))
+        elif "apps_" in name:
+            mpi, _, network = name.partition("apps_")
+            outcome = applications.measure(runner, applications.NETWORKS[network], bool(mpi), args.only)
+            sections.append(outcome.report())
+            outcomes += [] if mpi else [outcome]
         elif name in comparison.TARGETS:
             sections.append(comparison.against_targets(runner, contenders, name))
         elif name in comparison.MPICH_TARGETS:
@@ -91,6 +104,9 @@ def main() -> int:
         results.write_text("\n".join(sections + failures))
 
     print(f"\n{results.read_text()}\nWrote {results}")
+    if outcomes:
+        application_chart.write(args.out / "applications.svg", outcomes, machine)
+        print(f"Wrote {args.out / 'applications.svg'}")
     if sweeps:
         chart.write(args.out / "comparison.svg", sweeps, contenders, machine)
         print(f"Wrote {args.out / 'comparison.svg'}")

@@ -51,6 +51,10 @@ def write(path: Path, rows: Sequence[Sequence[Panel]], contenders: Sequence[Cont
     lines, labels = grid[0][0].get_legend_handles_labels()
     figure.legend(lines[::-1], labels[::-1], loc="outside upper center", ncols=len(labels), frameon=False, fontsize=12)
     figure.supxlabel(caption, fontsize=9, color=MUTED)
-    # A fixed salt and no date, so that the same figures give the same file.
+    save(figure, path)
+
+
+def save(figure: Figure, path: Path) -> None:
+    """With a fixed salt and no date, so that the same figures give the same file."""
     with matplotlib.rc_context({"svg.hashsalt": "seqlane"}):
         figure.savefig(path, metadata={"Date": None})

@@ -138,6 +138,24 @@ def poll(transport: mpi.Transport) -> Figures:
         }
 
 
+@measurement("within 10% of shared memory alone")
+def neighbours(transport: mpi.Transport) -> Figures:
+    """Latency over shared memory: in a job with a rank on another host, and in one without. Medians of 11 jobs."""
+    mixed = transport.with_mca(btl=f"vader,{transport.mca['btl']}", mpi_yield_when_idle=0)
+    jobs = [(mixed, ["h1", "h1", "h2"]), (mixed.with_mca(btl="self,vader"), ["h1", "h1"])]
+    with Testbed() as bed:
+        times = [mpi.run(bed, each, "neighbours", 0.1, hosts=hosts).figures()["latency_ns"] for each, hosts in jobs * 11]
+    return {"with a remote rank, ns": statistics.median(times[::2]), "without, ns": statistics.median(times[1::2])}
+
+
+@measurement("under 15 ms")
+def passing(transport: mpi.Transport) -> Figures:
+    """Allreduces of 8 bytes while a message of 64 MiB crosses a port of 1 Gbit/s, with a queue of 256 KiB."""
+    with Testbed(2, "offload") as bed:
+        bed("shape", "h2", "1gbit", "256kb")
+        return {"the longest, ms": mpi.run(bed, transport, "overlap", "/", "passing").figures()["longest_ms"]}
+
+
 @measurement("under 100 ms", beside_tcp=False)
 def sleeping_sender(transport: mpi.Transport) -> Figures:
     """At 10% loss a rank sends and then stays outside MPI, 100 times. From the send's return to the arrival."""

@@ -16,6 +16,15 @@ def test_demo_prints_its_table():
     assert len(re.findall(r"^\| \d+ \w*B +(\| +[\d.,]+ ){4}\|$", table, re.MULTILINE)) == 5
 
 
+def test_bench_times_the_applications(testbed, tmp_path):
+    testbed()
+    run(*PYTHON, "-m", "bench", "apps_loss", "--only", "lammps", "kernels", "--out", tmp_path, timeout=200)
+    results = (tmp_path / "results.md").read_text()
+    for row in "LAMMPS melt", "LAMMPS peptide", "poll_1000", "overlap_1m":
+        assert re.search(rf"^\| {row} +(\| +[\d.,]+ ){{5}}\|$", results, re.MULTILINE)
+    assert ElementTree.parse(tmp_path / "applications.svg").getroot().tag.endswith("svg")
+
+
 def test_bench_writes_a_table_and_a_chart(testbed, tmp_path):
     testbed()  # Skips where there can be no cluster.
     narrowed = ["--peers", "stock", "--sizes", 8, 4096, "--losses", 0, "--out", tmp_path]
