@@ -54,6 +54,7 @@ static bool register_region(void *base, size_t size, uint32_t flags, uint64_t *k
 static handle_t *register_mem(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *base, size_t size,
                               uint32_t flags) {
     (void)btl;
+    flags &= MCA_BTL_REG_FLAG_ACCESS_ANY;
     /* Only ob1 asks for these: to get a message, and to offer one. */
     if (flags == (MCA_BTL_REG_FLAG_LOCAL_WRITE | MCA_BTL_REG_FLAG_REMOTE_WRITE)) return &btl_seqlane_receive_handle;
     bool is_message = flags == MCA_BTL_REG_FLAG_REMOTE_READ;

@@ -29,8 +29,6 @@ typedef struct {
     endpoint_t *endpoint;
     void *destination;
     size_t size;
-    /* For a destination on a device. */
-    void *stand_in;
     mca_btl_base_rdma_completion_fn_t callback;
     void *context, *record;
 } transfer_t;
@@ -39,21 +37,23 @@ handle_t btl_seqlane_receive_handle;
 
 static bool uses_gets;
 
+/* Where ob1 weighs us against another BTL's RDMA, it may drop our registration without a word. */
+static bool is_rival(const mca_btl_base_module_t *btl) {
+    uint32_t ours = btl_seqlane_module.btl_exclusivity;
+    bool has_other_peers = btl_seqlane_is_shared_memory(btl) && btl->btl_exclusivity > ours;
+    return btl != &btl_seqlane_module && (btl->btl_flags & MCA_BTL_FLAGS_RDMA) &&
+           (btl->btl_exclusivity == ours || ((btl->btl_flags & MCA_BTL_FLAGS_ATOMIC_FOPS) && !has_other_peers));
+}
+
 void btl_seqlane_rendezvous_decide(void) {
     const bool *uses_all = btl_seqlane_find_param("pml_ob1_use_all_rdma", NULL);
     bool asks_for_puts = btl_seqlane_module.btl_min_rdma_pipeline_size < NO_PIPELINE;
-    /* When a peer fails, ULFM gives the user's buffer back without asking us. */
-    uses_gets = btl_seqlane_choices.direct != OFF && !asks_for_puts && !btl_seqlane_tolerates_faults &&
-                !(uses_all && *uses_all);
-    /* Where ob1 weighs us against another BTL's RDMA, it may drop our registration without a word. */
+    /* Without the flag ob1 would put what we offer. When a peer fails, ULFM gives its buffer back without asking us. */
+    bool is_safe = (btl_seqlane_module.btl_flags & MCA_BTL_FLAGS_GET) && !btl_seqlane_tolerates_faults &&
+                   !(uses_all && *uses_all);
     mca_btl_base_selected_module_t *item;
-    FOR_EACH_BTL(item) {
-        const mca_btl_base_module_t *btl = item->btl_module;
-        bool is_weighed = (btl->btl_flags & MCA_BTL_FLAGS_RDMA) &&
-                          (btl->btl_exclusivity == btl_seqlane_module.btl_exclusivity ||
-                           ((btl->btl_flags & MCA_BTL_FLAGS_ATOMIC_FOPS) && !btl_seqlane_is_shared_memory(btl)));
-        if (btl != &btl_seqlane_module && is_weighed) uses_gets = false;
-    }
+    FOR_EACH_BTL(item) is_safe &= !is_rival(item->btl_module);
+    uses_gets = btl_seqlane_choices.direct != OFF && !asks_for_puts && is_safe;
 }
 
 bool btl_seqlane_offer(endpoint_t *endpoint, void *base, size_t size, uint64_t *key) {
@@ -87,13 +87,9 @@ static bool fit_to_receive(transfer_t *transfer, uint64_t remote_address, const 
 
 static void finish(transfer_t *transfer, int outcome) {
     /* In finalize the layers above are already gone. */
-    if (btl_seqlane_context) {
-        if (transfer->stand_in && outcome == OPAL_SUCCESS)
-            copy_with_device(transfer->destination, transfer->stand_in, transfer->size);
+    if (btl_seqlane_context)
         transfer->callback(&btl_seqlane_module, transfer->endpoint, transfer->destination, &btl_seqlane_receive_handle,
                            transfer->context, transfer->record, outcome);
-    }
-    free(transfer->stand_in);
     free(transfer);
 }
 
@@ -101,6 +97,9 @@ static void on_got(void *arg, int status) {
     transfer_t *transfer = arg;
     /* A handover fails the gets, and their data then takes the detour. */
     bool is_moved = status < 0 && btl_seqlane_context && btl_seqlane_find_detour(transfer->endpoint);
+    if (status == SEQLANE_ERR_PEER_CLOSED && btl_seqlane_context)
+        btl_seqlane_abort("a large message cannot be received, because its sender called MPI_Finalize before the send "
+                          "was complete");
     finish(transfer, is_moved ? OPAL_ERR_UNREACH : btl_seqlane_check(status));
 }
 
@@ -109,13 +108,12 @@ int btl_seqlane_get_message(endpoint_t *endpoint, void *destination, uint64_t re
                             size_t size, mca_btl_base_rdma_completion_fn_t callback, void *context, void *record) {
     transfer_t *transfer = malloc(sizeof *transfer);
     if (!transfer) btl_seqlane_abort("out of memory");
-    *transfer = (transfer_t){endpoint, destination, size, NULL, callback, context, record};
-    if (btl_seqlane_detour_to(endpoint) || !fit_to_receive(transfer, remote_address, remote)) {
+    *transfer = (transfer_t){endpoint, destination, size, callback, context, record};
+    /* Fragments reach a device without a copy of the whole message in host memory. */
+    if (is_on_device(destination) || !fit_to_receive(transfer, remote_address, remote)) {
         finish(transfer, OPAL_ERR_UNREACH);
         return OPAL_SUCCESS;
     }
-    if (transfer->size > 0 && is_on_device(destination) && !(destination = transfer->stand_in = malloc(transfer->size)))
-        btl_seqlane_abort("out of memory");
     btl_seqlane_in_use = true;
     int status = seqlane_get(btl_seqlane_context, peer_of(endpoint), remote->key, remote_address - remote->base,
                              destination, transfer->size, on_got, transfer);

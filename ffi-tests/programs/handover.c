@@ -69,6 +69,20 @@ CASE(a_pending_get_fails_and_does_not_stop_a_handover) {
     OK(seqlane_deregister(bob->lane, key));
 }
 
+CASE(a_refusal_that_is_handed_over_harms_nothing) {
+    connect_pair(NULL);
+    struct completion got = {0};
+    EQUAL(seqlane_get(alice->lane, alice->peer, 1, 0, large, MIB, note_completion, &got), SEQLANE_PENDING);
+    OK(send_next(alice, 8, 0));
+    CHECK(seqlane_progress(alice->lane) >= 0);
+    OK(hand_over(alice, &from_alice));
+    POLL_UNTIL(bob->received == 2 && got.calls);
+    OK(send_next(bob, 8, 0));
+    OK(hand_over(bob, &from_bob));
+    OK(take(alice, &from_bob, 0));
+    POLL_UNTIL(alice->received == 2);
+}
+
 CASE(wrong_pieces_are_refused) {
     open_pair(NULL);
     OK(seqlane_hand_over(bob->lane, bob->peer, carry, &from_bob));

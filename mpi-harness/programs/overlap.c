@@ -62,6 +62,21 @@ static void misfit(void) {
     free(buffer);
 }
 
+/* The sender finalizes with its send unfinished, which needs async_mpi_finalize. The receive must not succeed. */
+static void abandoned(void) {
+    static char buffer[MIB];
+    MPI_Request request;
+    if (rank == 1) {
+        MPI_Isend(buffer, MIB, MPI_BYTE, 0, TAG, WORLD, &request);
+        MPI_Request_free(&request);
+        exit(MPI_Finalize());
+    }
+    MPI_Probe(1, TAG, WORLD, MPI_STATUS_IGNORE);
+    stay_away("abandoned");
+    MPI_Recv(buffer, MIB, MPI_BYTE, 1, TAG, WORLD, MPI_STATUS_IGNORE);
+    REQUIRE(0, "a message that was never sent has been received");
+}
+
 /* Reductions of 8 bytes for as long as 64 MiB travel. Prints how many, and the longest in milliseconds. */
 static void passing(void) {
     enum { SIZE = 64 * MIB };
@@ -88,7 +103,8 @@ static void passing(void) {
 
 int main(int argc, char **argv) {
     static const struct test_case CASES[] = {
-        {"posted", posted}, {"unexpected", unexpected}, {"huge", huge}, {"misfit", misfit}, {"passing", passing},
+        {"posted", posted}, {"unexpected", unexpected}, {"huge", huge},
+        {"misfit", misfit}, {"abandoned", abandoned},   {"passing", passing},
     };
     start(MPI_THREAD_SINGLE);
     REQUIRE(ranks == 2 && argc > 2, "needs two ranks, a folder and cases");

@@ -104,7 +104,7 @@ static void end(pid_t victim) {
 CASE(a_dead_peer_fails_all_that_waits_for_it) {
     pid_t victim = open_with_victim();
     OK(send_with(a, MIB, B, TAG, 10, 0));
-    OK(send_with(a, 9, B, TAG, 11, FI_DELIVERY_COMPLETE));
+    OK(send_with(a, 9, B, TAG, 11, FI_MATCH_COMPLETE));
     OK(receive_with(a, 9, B, TAG, 12, 0));
     OK(receive_with(a, 9, ANY, TAG, OTHER, 0));
     /* All packets are acknowledged now, so only the wait for the receipts can notice the death. */

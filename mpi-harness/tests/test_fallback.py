@@ -87,7 +87,8 @@ def test_ends_that_decide_differently(testbed, tmp_path):
     assert result.figures()["sizes"] == 4
     assert warned(result) == [0]
     assert stats.totals(result)[0]["bytes_received"] >= 4 * MIB
-    assert stats.totals(result)[1]["bytes_received"] == 0
+    # Only the requests for its large messages, which travel as its ACKs do.
+    assert stats.totals(result)[1]["bytes_received"] < 100
 
 
 def test_crowded_hosts_are_not_taken_for_blocked(testbed):

@@ -62,3 +62,13 @@ def test_reductions_pass_a_large_message(testbed, tmp_path, start, transport):
 def test_direct_off_sends_fragments(testbed, tmp_path):
     result = run_away(testbed(), mpi.start, mpi.seqlane(direct="off"), tmp_path, {"posted": (0, 0), "misfit": (0, 0)})
     assert stats.total(result, "bytes_read_ahead") == 0
+
+
+def test_a_send_that_was_abandoned_fails_its_receive(testbed, tmp_path):
+    transport = mpi.seqlane().with_mca(async_mpi_finalize=1)
+    with mpi.start(testbed(), transport, "overlap", tmp_path, "abandoned", timeout=40) as job:
+        job.wait_until(lambda: stats.totals(job.so_far()), "the sender has closed")
+        (tmp_path / "abandoned").touch()
+        result = job.finish(check=False)
+    assert result.status
+    assert "its sender called MPI_Finalize" in result.stderr

@@ -69,7 +69,10 @@ impl Region {
                     self.model[range].copy_from_slice(local.bytes());
                     true
                 }
-                Operation::Get { .. } => self.model[range] == **local.contents(),
+                // Its data can arrive although the answer to an earlier put never does.
+                Operation::Get { .. } => range.zip(local.contents().iter()).all(|(at, &byte)| {
+                    byte == self.model[at] || self.doubtful.iter().any(|range| range.contains(&at))
+                }),
                 Operation::Atomic { operation, .. } => {
                     memory::apply(&mut self.model[range], operation) == value
                 }

@@ -1,7 +1,7 @@
 //! The fabric and domain objects, and what an endpoint type tells them of itself.
 
 use std::ffi::c_void;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 
 use libfabric_sys::*;
 
@@ -70,6 +70,9 @@ impl Domain {
 
     /// For an endpoint's thread, which must not wait for a caller that may be waiting for it.
     pub fn try_lock(&self) -> Option<MutexGuard<'_, ()>> {
-        self.lock.as_ref()?.try_lock().ok()
+        match self.lock.as_ref()?.try_lock() {
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            outcome => outcome.ok(),
+        }
     }
 }

@@ -30,6 +30,7 @@ pub struct Effects<'a, A: Application> {
     pub pending: &'a mut Pending<A>,
     pub gets: &'a mut Option<Box<Gets>>,
     pub read_ahead: &'a mut ReadAhead,
+    pub is_handed_over: bool,
 }
 
 impl<A: Application> AsMut<Pool> for Effects<'_, A> {
@@ -264,6 +265,8 @@ impl<A: Application> Effects<'_, A> {
             }
             Frame::Done { value } => self.on_answer(Ok(value))?,
             Frame::Refused(refusal) => self.on_answer(Err(refusal.into()))?,
+            // Its get failed at the handover.
+            Frame::Withheld { .. } if self.is_handed_over => {}
             Frame::Withheld { start, end, refusal } => self.on_withheld(start..end, refusal)?,
             Frame::Offer { key, len } => self.on_offer(key, len)?,
             Frame::Retract { key } => _ = self.end_offer(key, None),

@@ -62,6 +62,10 @@ impl Fetches {
         self.end - self.received
     }
 
+    pub fn count(&self) -> usize {
+        self.queue.len()
+    }
+
     pub fn sinks(&mut self) -> impl Iterator<Item = &mut Sink> {
         self.queue.iter_mut().map(|fetch| &mut fetch.sink)
     }

@@ -18,6 +18,7 @@ use crate::wire::{Frame, Refusal};
 /// Offers are read in parts, and few at a time, since a get that the application makes waits behind them.
 const PART: usize = 256 << 10;
 const MOST_OUTSTANDING: u64 = 1 << 20;
+const MOST_FETCHES: usize = 256;
 
 /// What all peers' offers share.
 #[derive(Default)]
@@ -125,11 +126,11 @@ impl<A: Application> Effects<'_, A> {
             heir.iter_mut().for_each(|(_, destination)| write(*destination, at, &bytes));
             self.read_ahead.release(bytes, self.pool);
         };
+        let on_their_way = asked.div_ceil(PART) - parts.len();
         parts.into_iter().enumerate().for_each(|(index, bytes)| pass_on(index * PART, bytes));
-        for sink in gets.fetches.sinks() {
-            if let Sink::ReadAhead { key: of, at, bytes } = sink
-                && *of == key
-            {
+        let is_its = |sink: &&mut Sink| matches!(sink, Sink::ReadAhead { key: of, .. } if *of == key);
+        for sink in gets.fetches.sinks().filter(is_its).take(on_their_way) {
+            if let Sink::ReadAhead { at, bytes, .. } = sink {
                 pass_on(*at, std::mem::take(bytes));
                 *sink =
                     serial.map_or(Sink::Nowhere, |serial| Sink::Request { serial, at: *at, is_last: false });
@@ -148,6 +149,7 @@ impl<A: Application> Effects<'_, A> {
             };
             let (at, len) = (offer.asked, PART.min(offer.len - offer.asked));
             if len > self.read_ahead.room
+                || fetches.count() >= MOST_FETCHES
                 || fetches.outstanding() >= MOST_OUTSTANDING
                 || !fetches.has_room_for(len as u64)
             {

@@ -107,8 +107,7 @@ impl Doorbell for UringDoorbell {
                 |error: &_| log::info!("idle polls are thinned by time, as io_uring is refused: {error}");
             (!self.links.is_empty()).then(|| self.make_ring().inspect_err(explain).ok()).flatten()
         };
-        let ring =
-            self.ring.get_or_init(make).as_ref().filter(|ring| ring.owner == THREAD.with(Pid::clone));
+        let ring = self.ring.get_or_init(make).as_ref().filter(|ring| ring.owner == THREAD.with(Pid::clone));
         let Some(Ok(is_waiting)) = ring.map(Ring::arm) else { return false };
         self.has_rung_at_once.store(!is_waiting, Relaxed);
         true

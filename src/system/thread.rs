@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
@@ -41,7 +42,10 @@ impl Thread {
             let mut background = Background::default();
             while !is_stopped.load(Relaxed) {
                 let stand_in = its_stand_in.lock().unwrap_or_else(PoisonError::into_inner);
-                let sleep = background.step(&engine, stand_in.as_deref().map(|call| call as _));
+                let step = || background.step(&engine, stand_in.as_deref().map(|call| call as _));
+                // Callers learn of a panic from the engine's poisoned lock, which the stand-in does not hold.
+                let poison = |panic| engine.inspect(|_| resume_unwind(panic));
+                let Ok(sleep) = catch_unwind(AssertUnwindSafe(step)).or_else(poison) else { return };
                 drop(stand_in);
                 match sleep {
                     Sleep::UntilWatchdog => sleeper.wait(0..ALARM + 1, None),
@@ -65,7 +69,6 @@ impl Thread {
         if let Some(handle) = self.handle.take() {
             self.must_stop.store(true, Relaxed);
             self.timers.ring();
-            // A panic there has poisoned the engine's lock, which is how callers learn of it.
             let _ = handle.join();
         }
     }

@@ -2,7 +2,7 @@
 
 use seqlane::protocol::Failure;
 use seqlane::protocol::time::{MICROSECOND, MILLISECOND, SECOND};
-use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, World};
+use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, Operation, World};
 
 use crate::{KIB, MIB, PATIENCE, finish, star, transfer};
 
@@ -193,6 +193,21 @@ fn a_removed_peer_gets_what_was_queued_and_can_come_back() {
     world.send(0, 1, MIB, Mode::Lent).unwrap();
     finish(&mut world);
     assert_eq!(world.deliveries().len(), 3);
+}
+
+#[test]
+fn a_stopped_peer_does_not_owe_what_is_only_read_ahead() {
+    let spec = HostSpec { keeps_silent_peers: true, ..HostSpec::default() };
+    let mut world = World::new(&Net::star(2, 1, Cable::gigabits(10)), spec, 1);
+    let key = world.offer(0, 1, MIB).unwrap();
+    world.run_for(10 * MILLISECOND);
+    world.pause(1, 200 * SECOND);
+    world.compute(0, 199 * SECOND);
+    world.run_for(199 * SECOND);
+    world.operate(key, Operation::Get { offset: 0, len: MIB }).unwrap();
+    finish(&mut world);
+    assert_eq!((world.endings(), world.results()), (&[][..], &[Ok(0)][..]));
+    assert!(world.counters(0, 0).bytes_read_ahead > 0);
 }
 
 #[test]

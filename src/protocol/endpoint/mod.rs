@@ -134,9 +134,21 @@ impl<A: Application> Endpoint<A> {
         shared: &'a mut Shared<A>,
     ) -> (Effects<'a, A>, &'a mut Reorder, &'a mut Assembler) {
         let (peer, Shared { pool, regions, events, unread, read_ahead, .. }) = (self.peer(), shared);
+        let is_handed_over = self.is_handed_over;
         let Endpoint { outbound, pending, gets, reorder, assembler, .. } = self;
         (
-            Effects { peer, pool, regions, events, unread, outbound, pending, gets, read_ahead },
+            Effects {
+                peer,
+                pool,
+                regions,
+                events,
+                unread,
+                outbound,
+                pending,
+                gets,
+                read_ahead,
+                is_handed_over,
+            },
             reorder,
             assembler,
         )

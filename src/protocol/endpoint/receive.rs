@@ -171,6 +171,7 @@ impl<A: Application> Endpoint<A> {
             pending: &mut self.pending,
             gets: &mut self.gets,
             read_ahead,
+            is_handed_over: false,
         };
         rail.credits.note_data(&mut path.claim, now);
         let received_before = rail.counters.bytes_received;

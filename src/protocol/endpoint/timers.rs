@@ -27,10 +27,14 @@ impl<A: Application> Endpoint<A> {
 
     #[inline]
     fn wait(&self, config: &Config) -> Wait {
-        match (self.is_drained(), self.is_checking) {
-            (true, false) => Wait::Nothing,
-            (true, true) if config.keeps_silent_peers => Wait::SignOfLife,
-            _ => Wait::Answer,
+        // Reading ahead is our own idea, so a stopped peer does not owe its answers.
+        let is_unowed = || !self.removed && !self.would_lose() && self.outbound.is_bulk_acked();
+        if !self.is_waiting() {
+            Wait::Nothing
+        } else if config.keeps_silent_peers && (self.is_drained() || is_unowed()) {
+            Wait::SignOfLife
+        } else {
+            Wait::Answer
         }
     }
 
