@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from harness import mpi, ofi, stats
+from harness import ofi, stats
 from harness.process import CommandError, Result
 from harness.testbed import Profile, Testbed
 

@@ -144,7 +144,9 @@ def neighbours(transport: mpi.Transport) -> Figures:
     mixed = transport.with_mca(btl=f"vader,{transport.mca['btl']}", mpi_yield_when_idle=0)
     jobs = [(mixed, ["h1", "h1", "h2"]), (mixed.with_mca(btl="self,vader"), ["h1", "h1"])]
     with Testbed() as bed:
-        times = [mpi.run(bed, each, "neighbours", 0.1, hosts=hosts).figures()["latency_ns"] for each, hosts in jobs * 11]
+        times = [
+            mpi.run(bed, each, "neighbours", 0.1, hosts=hosts).figures()["latency_ns"] for each, hosts in jobs * 11
+        ]
     return {"with a remote rank, ns": statistics.median(times[::2]), "without, ns": statistics.median(times[1::2])}
 
 
