@@ -10,8 +10,10 @@ use super::{Clock, Doorbell, Platform};
 use crate::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
 
 /// An answer that comes this soon after traffic is worth reading for: the doorbell would delay it by a few percent.
-const ANSWER_TIME: Nanos = 20 * MICROSECOND;
-const PATIENCE_STEP: Nanos = 2 * MICROSECOND;
+const ANSWER_TIME: Nanos = 40 * MICROSECOND;
+const PATIENCE_STEP: Nanos = 4 * MICROSECOND;
+/// After so many answers in a row that came while they were due, the doorbell rests.
+const STREAK: u8 = 8;
 /// Without a doorbell, the pause between reads is this part of the silence so far, up to a limit.
 const THINNING: Nanos = 16;
 const LONGEST_PAUSE: Nanos = 10 * MICROSECOND;
@@ -30,20 +32,27 @@ pub struct Patience {
     /// When the latest silence began, and whether it has outlasted `ANSWER_TIME`.
     busy_at: Nanos,
     was_long: bool,
+    streak: u8,
 }
 
 impl Patience {
     /// A poll at `now` has found nothing since `busy_at`. Returns the silence, unless an answer is still due.
     #[inline]
-    pub fn note_silence(&mut self, busy_at: Nanos, now: Nanos) -> Option<Nanos> {
-        if std::mem::replace(&mut self.busy_at, busy_at) != busy_at && !std::mem::take(&mut self.was_long) {
-            self.time = ANSWER_TIME.min(self.time + PATIENCE_STEP);
-        }
+    pub fn note_silence(&mut self, busy_at: Nanos, now: Nanos, doorbell: &impl Doorbell) -> Option<Nanos> {
         let silence = now.saturating_sub(busy_at);
+        if std::mem::replace(&mut self.busy_at, busy_at) != busy_at {
+            if !std::mem::take(&mut self.was_long) {
+                self.time = ANSWER_TIME.min(self.time + PATIENCE_STEP);
+            }
+            self.streak = self.streak.saturating_add(1);
+            if self.streak == STREAK {
+                doorbell.rest();
+            }
+        }
         if silence >= ANSWER_TIME && !std::mem::replace(&mut self.was_long, true) {
             self.time /= 2;
         }
-        (silence >= self.time).then_some(silence)
+        (silence >= self.time).then_some(silence).inspect(|_| self.streak = 0)
     }
 }
 
@@ -117,14 +126,36 @@ impl Idle {
 
 #[cfg(test)]
 mod tests {
+    use std::cell::Cell;
+
     use super::*;
 
+    #[derive(Default)]
+    struct Bell {
+        rests: Cell<usize>,
+    }
+
+    impl Doorbell for Bell {
+        fn arm(&self) -> bool {
+            true
+        }
+
+        fn has_rung(&self) -> bool {
+            false
+        }
+
+        fn rest(&self) {
+            self.rests.update(|rests| rests + 1);
+        }
+    }
+
     /// Polls each microsecond through `silences`, which repeat. Returns how many of the last round's polls read.
-    fn reads(patience: &mut Patience, silences: &[u64]) -> usize {
+    fn reads((patience, bell): &mut (Patience, Bell), silences: &[u64]) -> usize {
         let mut round = || {
             let through = |&length: &u64| {
                 let began = patience.busy_at + MILLISECOND;
-                let polls = (0..length).map(|step| patience.note_silence(began, began + step * MICROSECOND));
+                let polls =
+                    (0..length).map(|step| patience.note_silence(began, began + step * MICROSECOND, bell));
                 polls.filter(Option::is_none).count()
             };
             silences.iter().map(through).sum::<usize>()
@@ -134,12 +165,21 @@ mod tests {
 
     #[test]
     fn the_links_are_read_for_as_long_as_answers_usually_take() {
-        let mut patience = Patience::default();
+        let mut patience = Default::default();
         assert_eq!(reads(&mut patience, &[15]), 15);
         assert!(reads(&mut patience, &[5, 100]) < 8);
         assert!(reads(&mut patience, &[100]) < 2);
         assert!(
             reads(&mut patience, &[15; 10]) == 150 && reads(&mut patience, &[15, 15, 15, 15, 15, 100]) > 70
         );
+    }
+
+    #[test]
+    fn the_doorbell_rests_once_when_answers_keep_coming_in_time() {
+        let mut polls = Default::default();
+        reads(&mut polls, &[5, 5, 100]);
+        assert_eq!(polls.1.rests.get(), 0);
+        reads(&mut polls, &[5; 20]);
+        assert_eq!(polls.1.rests.get(), 1);
     }
 }

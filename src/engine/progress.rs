@@ -244,7 +244,8 @@ impl<P: Platform> Engine<P> {
         }
         if state.rails.active_at != active_before {
             self.note_work();
-        } else if !has_events && let Some(silence) = state.patience.note_silence(active_before, now) {
+        } else if !has_events && let Some(silence) = state.patience.note_silence(active_before, now, platform)
+        {
             self.idle.begin(now, silence, state.next_deadline(), platform);
         }
         Ok(count)

@@ -94,6 +94,10 @@ impl<T> Clock for Linux<T> {
 }
 
 impl<T> Doorbell for Linux<T> {
+    fn rest(&self) {
+        self.doorbell.rest();
+    }
+
     fn arm(&self) -> bool {
         self.doorbell.arm()
     }
