@@ -79,6 +79,11 @@ impl Activity {
         let grace = self.grace();
         let grace = clock.wait_for_core(gap, now).map_or(grace / 2, |wait| grace.max(WAITS_ALLOWED * wait));
         self.grace.store(grace.clamp(SHORTEST_GRACE, LONGEST_GRACE), Relaxed);
+        // It may have been set for a longer grace period.
+        let due = self.computing_from() + self.slack(now);
+        if (due + WATCHDOG_SLACK..NEVER).contains(&self.watchdog_at.load(Relaxed)) {
+            self.set_watchdog(due, clock);
+        }
     }
 
     #[inline]
@@ -127,5 +132,45 @@ impl Activity {
     /// The thread is awake, so polls need not put the watchdog off.
     pub fn forget_watchdog(&self) {
         self.watchdog_at.store(NEVER, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Host {
+        is_crowded: Cell<bool>,
+        watchdog_at: Cell<Nanos>,
+    }
+
+    impl Clock for Host {
+        fn now(&self) -> Nanos {
+            unreachable!("polls bring their own time")
+        }
+
+        fn wait_for_core(&self, gap: Nanos, _: Nanos) -> Option<Nanos> {
+            self.is_crowded.get().then_some(gap)
+        }
+
+        fn set_watchdog(&self, at: Nanos) {
+            self.watchdog_at.set(at);
+        }
+
+        fn wake_background(&self) {}
+    }
+
+    #[test]
+    fn the_watchdog_comes_back_when_the_wait_for_a_core_has_ended() {
+        let (activity, host) = (Activity::default(), Host { is_crowded: true.into(), ..Host::default() });
+        activity.note_poll(100 * MILLISECOND, &host);
+        activity.stand_back(100 * MILLISECOND, &host);
+        assert_eq!(host.watchdog_at.get(), 300 * MILLISECOND);
+        host.is_crowded.set(false);
+        (101..=110).for_each(|at| activity.note_poll(at * MILLISECOND, &host));
+        assert!(host.watchdog_at.get() <= 113 * MILLISECOND);
     }
 }

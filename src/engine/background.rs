@@ -11,6 +11,9 @@ use crate::protocol::time::{MILLISECOND, NEVER, Nanos};
 const TICK: Nanos = MILLISECOND;
 /// After this long without work from the application the thread stops ticking.
 const IDLE_AFTER: Nanos = 20 * MILLISECOND;
+/// An application that has offered nothing may only be late for an exchange. If we read ahead, the peer's get would
+/// then queue behind its own data, and the two directions would take turns. So offers wait this long for it.
+const LATENESS: Nanos = MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sleep {
@@ -23,6 +26,8 @@ pub enum Sleep {
 #[derive(Default)]
 pub struct Background {
     active_at: Nanos,
+    /// When this computation first had offers to read.
+    offered_at: Option<Nanos>,
 }
 
 impl Background {
@@ -49,7 +54,13 @@ impl Background {
             idle.end();
             state = again;
         }
-        state.transport.read_ahead();
+        let offered_at = self.offered_at.filter(|&at| at > activity.polled_at()).unwrap_or(now);
+        self.offered_at = state.transport.has_offers_to_read().then_some(offered_at);
+        let held_until = self.offered_at.map(|at| at + LATENESS);
+        let held_until = held_until.filter(|&at| now < at && !state.transport.has_own_offers());
+        if held_until.is_none() {
+            state.transport.read_ahead();
+        }
         state.transmit(platform);
         if state.transport.bulk_bytes() != bulk_bytes {
             activity.note_overlap(now);
@@ -68,6 +79,6 @@ impl Background {
         } else {
             now + TICK
         };
-        Sleep::OnLinks(state.next_deadline().min(next_look))
+        Sleep::OnLinks(state.next_deadline().min(next_look).min(held_until.unwrap_or(NEVER)))
     }
 }

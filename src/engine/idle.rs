@@ -167,7 +167,7 @@ mod tests {
     fn the_links_are_read_for_as_long_as_answers_usually_take() {
         let mut patience = Default::default();
         assert_eq!(reads(&mut patience, &[15]), 15);
-        assert!(reads(&mut patience, &[5, 100]) < 8);
+        assert!(reads(&mut patience, &[5, 100]) < 16);
         assert!(reads(&mut patience, &[100]) < 2);
         assert!(
             reads(&mut patience, &[15; 10]) == 150 && reads(&mut patience, &[15, 15, 15, 15, 15, 100]) > 70

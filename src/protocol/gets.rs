@@ -120,7 +120,11 @@ impl<A: Application> Effects<'_, A> {
     /// Returns how much that is.
     pub fn end_offer(&mut self, key: u64, mut heir: Option<(u64, &mut A::Memory)>) -> usize {
         let Some(gets) = self.gets else { return 0 };
-        let Some(Offer { asked: asked @ 1.., parts, .. }) = gets.offers.remove(&key) else { return 0 };
+        let offer = gets.offers.remove(&key);
+        if gets.offers.is_empty() {
+            self.read_ahead.peers.remove(&self.peer);
+        }
+        let Some(Offer { asked: asked @ 1.., parts, .. }) = offer else { return 0 };
         let serial = heir.as_ref().map(|&(serial, _)| serial);
         let mut pass_on = |at, bytes: Vec<u8>| {
             heir.iter_mut().for_each(|(_, destination)| write(*destination, at, &bytes));

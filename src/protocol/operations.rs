@@ -225,6 +225,14 @@ impl<A: Application> Transport<A> {
         Ok(())
     }
 
+    pub fn has_own_offers(&self) -> bool {
+        self.shared.regions.has_offers()
+    }
+
+    pub fn has_offers_to_read(&self) -> bool {
+        !self.shared.read_ahead.peers.is_empty()
+    }
+
     /// Asks for more of what peers have offered. Call it again as that arrives, while the application computes.
     pub fn read_ahead(&mut self) {
         let mut peers = std::mem::take(&mut self.shared.read_ahead.peers);

@@ -28,27 +28,37 @@ pub struct Region<M> {
     pub readers: Readers,
     /// The peer that has been offered the region, until its get comes.
     pub offered_to: Option<Peer>,
+    is_offer: bool,
 }
 
-pub struct Regions<M>(FxHashMap<u64, Region<M>>);
+pub struct Regions<M> {
+    by_key: FxHashMap<u64, Region<M>>,
+    offers: usize,
+}
 
 impl<M> Default for Regions<M> {
     fn default() -> Self {
-        Regions(FxHashMap::default())
+        Regions { by_key: FxHashMap::default(), offers: 0 }
     }
 }
 
 impl<M: Memory> Regions<M> {
     pub fn contains(&self, key: u64) -> bool {
-        self.0.contains_key(&key)
+        self.by_key.contains_key(&key)
     }
 
     pub fn insert(&mut self, key: u64, memory: M, access: Access, offered_to: Option<Peer>) {
-        self.0.insert(key, Region { memory, access, readers: SmallVec::new(), offered_to });
+        let is_offer = offered_to.is_some();
+        self.offers += usize::from(is_offer);
+        self.by_key.insert(key, Region { memory, access, readers: SmallVec::new(), offered_to, is_offer });
     }
 
     pub fn remove(&mut self, key: u64) -> Option<Region<M>> {
-        self.0.remove(&key)
+        self.by_key.remove(&key).inspect(|region| self.offers -= usize::from(region.is_offer))
+    }
+
+    pub fn has_offers(&self) -> bool {
+        self.offers > 0
     }
 
     /// The only way to a region's memory: checks the key, the right and the bounds.
@@ -60,7 +70,7 @@ impl<M: Memory> Regions<M> {
         offset: u64,
         len: u64,
     ) -> Result<(&mut Region<M>, Range<usize>), Refusal> {
-        let region = self.0.get_mut(&key).ok_or(Refusal::UnknownRegion)?;
+        let region = self.by_key.get_mut(&key).ok_or(Refusal::UnknownRegion)?;
         if region.access.0 & wanted.0 == 0 {
             return Err(Refusal::Forbidden);
         }

@@ -8,7 +8,7 @@ use nix::sys::time::TimeValLike;
 
 use crate::protocol::time::Nanos;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Usage {
     at: Nanos,
     processor_time: Nanos,
@@ -17,9 +17,10 @@ struct Usage {
 }
 
 /// Since this thread last asked, it was mostly ready to run and had under a quarter of a core.
+/// The first call has nothing to compare with.
 pub fn is_starved(now: Nanos) -> bool {
     thread_local! {
-        static LAST: Cell<Usage> = Cell::default();
+        static LAST: Cell<Option<Usage>> = const { Cell::new(None) };
     }
     let Ok(usage) = getrusage(UsageWho::RUSAGE_THREAD) else { return false };
     let usage = Usage {
@@ -28,7 +29,7 @@ pub fn is_starved(now: Nanos) -> bool {
         sleeps: usage.voluntary_context_switches(),
         preemptions: usage.involuntary_context_switches(),
     };
-    let before = LAST.replace(usage);
+    let Some(before) = LAST.replace(Some(usage)) else { return false };
     usage.preemptions - before.preemptions > usage.sleeps - before.sleeps
         && 4 * usage.processor_time.saturating_sub(before.processor_time) < now.saturating_sub(before.at)
 }

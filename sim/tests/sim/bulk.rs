@@ -5,7 +5,7 @@ use seqlane::protocol::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use seqlane::wire::Refusal;
 use seqlane_sim::{Faults, Mode, Operation, World};
 
-use crate::{KIB, MIB, PATIENCE, finish, star};
+use crate::{KIB, MIB, PATIENCE, finish, star, transfer};
 
 /// Host 0 gets `len` bytes from host 1.
 fn start_get(world: &mut World, len: usize) -> u64 {
@@ -103,6 +103,8 @@ fn deregistration_refuses_the_gets_that_it_cannot_afford_to_copy() {
 fn an_offer_travels_while_both_compute() {
     for (computation, most) in [(12 * MILLISECOND, 100 * MICROSECOND), (6 * MILLISECOND, 5 * MILLISECOND)] {
         let mut world = star(2, 1, 1, 1);
+        // With a send of its own under way, host 0 reads ahead at once.
+        world.offer(1, 0, KIB).unwrap();
         let key = world.offer(0, 1, MIB).unwrap();
         (0..2).for_each(|host| world.compute(host, computation));
         world.run_for(computation);
@@ -112,6 +114,19 @@ fn an_offer_travels_while_both_compute() {
         assert!(wait < most && world.results() == [Ok(0)], "{wait}");
         assert!(world.counters(0, 0).bytes_received < (MIB + KIB) as u64);
     }
+}
+
+#[test]
+fn a_rank_that_is_only_late_for_an_exchange_does_not_read_ahead() {
+    let mut world = star(2, 1, 1, 1);
+    transfer(&mut world, KIB);
+    world.compute(0, 20 * MILLISECOND);
+    world.run_for(10 * MILLISECOND);
+    world.offer(0, 1, MIB).unwrap();
+    world.run_for(900 * MICROSECOND);
+    assert_eq!(read_ahead(&world), 0);
+    world.run_for(300 * MICROSECOND);
+    assert_eq!(read_ahead(&world), MIB);
 }
 
 #[test]
