@@ -3,10 +3,17 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::Clock;
+use crate::protocol::Pressure;
 use crate::protocol::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
 
 /// An application that has not polled for this long is computing.
 const SHORTEST_GRACE: Nanos = 500 * MICROSECOND;
+/// Taking over costs the application some 80 µs of its core, which few short computations repay. So unless
+/// something has lately been pressing, the grace period is this long.
+const RELAXED_GRACE: Nanos = 4 * MILLISECOND;
+/// How long each kind of pressure counts. Each change of the grace period costs a system call.
+const PASSING_PRESSURE: Nanos = 200 * MICROSECOND;
+const LASTING_PRESSURE: Nanos = 200 * MILLISECOND;
 /// One that is short of a core is given this many times its latest wait for one, up to a limit.
 const WAITS_ALLOWED: Nanos = 4;
 const LONGEST_GRACE: Nanos = 200 * MILLISECOND;
@@ -22,6 +29,7 @@ pub struct Activity {
     /// How long after a poll the application counts as computing.
     grace: AtomicU64,
     overlaps_until: AtomicU64,
+    pressed_until: AtomicU64,
     was_active: AtomicBool,
     is_thread_idle: AtomicBool,
     /// When the watchdog is set for, or `NEVER` while the thread does not wait for it. Putting it off costs
@@ -31,9 +39,9 @@ pub struct Activity {
 
 impl Default for Activity {
     fn default() -> Self {
-        let (polled_at, overlaps_until, was_active, is_thread_idle) = Default::default();
+        let (polled_at, overlaps_until, pressed_until, was_active, is_thread_idle) = Default::default();
         let (grace, watchdog_at) = (SHORTEST_GRACE.into(), NEVER.into());
-        Activity { polled_at, grace, overlaps_until, was_active, is_thread_idle, watchdog_at }
+        Activity { polled_at, grace, overlaps_until, pressed_until, was_active, is_thread_idle, watchdog_at }
     }
 }
 
@@ -45,8 +53,11 @@ impl Activity {
         if gap > SHORTEST_GRACE {
             self.note_gap(gap, at, clock);
         }
-        let margin =
-            if self.is_overlapping(at) { OVERLAP_GRACE / 2 } else { (self.grace() + SHORTEST_GRACE) / 2 };
+        let margin = if self.is_overlapping(at) {
+            OVERLAP_GRACE / 2
+        } else {
+            self.least_grace(at).max((self.grace() + SHORTEST_GRACE) / 2)
+        };
         if at + margin > self.watchdog_at.load(Relaxed) {
             // A long grace period wears off once the waits have ended.
             self.grace.store((self.grace() / 4 * 3).max(SHORTEST_GRACE), Relaxed);
@@ -57,6 +68,40 @@ impl Activity {
     #[inline]
     fn is_overlapping(&self, at: Nanos) -> bool {
         at < self.overlaps_until.load(Relaxed) && self.grace() == SHORTEST_GRACE
+    }
+
+    #[inline]
+    fn is_pressed(&self, at: Nanos) -> bool {
+        at < self.pressed_until.load(Relaxed)
+    }
+
+    #[inline]
+    fn least_grace(&self, at: Nanos) -> Nanos {
+        if self.is_pressed(at) { SHORTEST_GRACE } else { RELAXED_GRACE }
+    }
+
+    /// Call with the lock held.
+    #[inline]
+    pub fn note_pressure(&self, pressure: Pressure, now: Nanos, clock: &impl Clock) {
+        let memory = match pressure {
+            Pressure::None => return,
+            Pressure::Passing => PASSING_PRESSURE,
+            Pressure::Lasting => LASTING_PRESSURE,
+        };
+        let was_pressed = self.is_pressed(self.polled_at());
+        self.pressed_until.store(self.pressed_until.load(Relaxed).max(now + memory), Relaxed);
+        if !was_pressed {
+            self.bring_watchdog_forward(now, clock);
+        }
+    }
+
+    /// It may have been set for a longer grace period.
+    #[cold]
+    fn bring_watchdog_forward(&self, now: Nanos, clock: &impl Clock) {
+        let due = self.computing_from().max(now) + self.slack(now);
+        if (due + 1..NEVER).contains(&self.watchdog_at.load(Relaxed)) {
+            self.set_watchdog(due, clock);
+        }
     }
 
     fn slack(&self, at: Nanos) -> Nanos {
@@ -79,11 +124,7 @@ impl Activity {
         let grace = self.grace();
         let grace = clock.wait_for_core(gap, now).map_or(grace / 2, |wait| grace.max(WAITS_ALLOWED * wait));
         self.grace.store(grace.clamp(SHORTEST_GRACE, LONGEST_GRACE), Relaxed);
-        // It may have been set for a longer grace period.
-        let due = self.computing_from() + self.slack(now);
-        if (due + WATCHDOG_SLACK..NEVER).contains(&self.watchdog_at.load(Relaxed)) {
-            self.set_watchdog(due, clock);
-        }
+        self.bring_watchdog_forward(now, clock);
     }
 
     #[inline]
@@ -99,7 +140,12 @@ impl Activity {
     /// When the application will count as computing, unless it polls first.
     pub fn computing_from(&self) -> Nanos {
         let polled_at = self.polled_at();
-        polled_at + if self.is_overlapping(polled_at) { OVERLAP_GRACE } else { self.grace() }
+        polled_at
+            + if self.is_overlapping(polled_at) {
+                OVERLAP_GRACE
+            } else {
+                self.grace().max(self.least_grace(polled_at))
+            }
     }
 
     /// Call with the lock held, whenever something may have been left for the thread to finish.
@@ -171,6 +217,22 @@ mod tests {
         assert_eq!(host.watchdog_at.get(), 300 * MILLISECOND);
         host.is_crowded.set(false);
         (101..=110).for_each(|at| activity.note_poll(at * MILLISECOND, &host));
-        assert!(host.watchdog_at.get() <= 113 * MILLISECOND);
+        assert!(host.watchdog_at.get() <= 110 * MILLISECOND + RELAXED_GRACE + WATCHDOG_SLACK);
+    }
+
+    #[test]
+    fn the_thread_takes_over_soon_only_while_something_is_pressing() {
+        let (activity, host) = (Activity::default(), Host::default());
+        let delay_after_poll = |at| {
+            activity.note_poll(at, &host);
+            host.watchdog_at.get() - at
+        };
+        activity.stand_back(0, &host);
+        assert_eq!(delay_after_poll(10 * MILLISECOND), 5 * MILLISECOND);
+        activity.note_pressure(Pressure::Lasting, 10 * MILLISECOND, &host);
+        let delays = [10, 200, 220].map(|at| delay_after_poll(at * MILLISECOND) / MICROSECOND);
+        assert_eq!(delays, [1500, 1500, 5000]);
+        activity.note_pressure(Pressure::Passing, 220 * MILLISECOND, &host);
+        assert_eq!([220, 221].map(|at| delay_after_poll(at * MILLISECOND) / MICROSECOND), [1500, 5000]);
     }
 }

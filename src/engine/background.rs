@@ -5,12 +5,13 @@
 //! costs a send no system call, and while the application polls it does not run at all.
 
 use super::{Engine, Platform};
+use crate::protocol::Pressure;
 use crate::protocol::time::{MILLISECOND, NEVER, Nanos};
 
 /// How often the thread looks for sends that a computing application has left held.
 const TICK: Nanos = MILLISECOND;
-/// After this long without work from the application the thread stops ticking.
-const IDLE_AFTER: Nanos = 20 * MILLISECOND;
+/// It ticks only for one that sends without polling, and for this long after its last send.
+const IDLE_AFTER: Nanos = 2 * MILLISECOND;
 /// An application that has offered nothing may only be late for an exchange. If we read ahead, the peer's get would
 /// then queue behind its own data, and the two directions would take turns. So offers wait this long for it.
 const LATENESS: Nanos = MILLISECOND;
@@ -25,7 +26,8 @@ pub enum Sleep {
 
 #[derive(Default)]
 pub struct Background {
-    active_at: Nanos,
+    stepped_at: Nanos,
+    ticks_until: Nanos,
     /// When this computation first had offers to read.
     offered_at: Option<Nanos>,
 }
@@ -62,14 +64,21 @@ impl Background {
             state.transport.read_ahead();
         }
         state.transmit(platform);
+        let mut pressure = state.transport.take_pressure();
+        // What the thread has had to deal with is likely to come again. An offer that merely stands is no such thing.
+        let is_offered = state.transport.has_offers_to_read() || state.transport.has_own_offers();
+        pressure.raise_if(pressure == Pressure::Passing && !is_offered, Pressure::Lasting);
         if state.transport.bulk_bytes() != bulk_bytes {
             activity.note_overlap(now);
+            pressure = Pressure::Lasting;
         }
+        activity.note_pressure(pressure, now, platform);
         // Only the application's own work keeps the tick going: packets wake the thread themselves.
-        if activity.take_work() || must_retry {
-            self.active_at = now;
+        let has_polled = std::mem::replace(&mut self.stepped_at, now) <= activity.polled_at();
+        if (activity.take_work() && !has_polled) || must_retry {
+            self.ticks_until = now + IDLE_AFTER;
         }
-        let is_idle = now > self.active_at + IDLE_AFTER;
+        let is_idle = now >= self.ticks_until;
         activity.set_thread_idle(is_idle);
         let has_upcalls = stand_in.is_some() && !must_retry && !state.transport.events().is_empty();
         let next_look = if has_upcalls {

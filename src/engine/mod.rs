@@ -39,7 +39,7 @@ pub use self::settings::{Description, Settings};
 use self::state::State;
 use crate::link::{Features, Link};
 use crate::protocol::time::Nanos;
-use crate::protocol::{Config, Counters, Failure, Peer, Transport};
+use crate::protocol::{Config, Counters, Failure, Peer, Pressure, Transport};
 use crate::wire::Address;
 
 /// How often an idle peer is checked on, so that a rank that only waits for it learns of its death.
@@ -105,6 +105,15 @@ impl<P: Platform> Engine<P> {
     #[inline]
     fn note_work(&self) {
         self.activity.note_work(&self.platform);
+    }
+
+    /// As `note_work`, after a send or a poll. `has_unsent`: the call leaves a message behind.
+    #[inline]
+    fn note_traffic(&self, transport: &mut Transport<P>, has_unsent: bool, now: Nanos) {
+        let mut pressure = transport.take_pressure();
+        pressure.raise_if(has_unsent, Pressure::Passing);
+        self.activity.note_pressure(pressure, now, &self.platform);
+        self.note_work();
     }
 
     pub fn platform(&self) -> &P {

@@ -30,7 +30,7 @@ impl<P: Platform> Engine<P> {
         let transport = &mut self.lock()?.transport;
         let key = self.free_key(transport);
         transport.offer(peer, key, memory)?;
-        self.note_work();
+        self.note_traffic(transport, false, self.platform.now());
         Ok(key)
     }
 

@@ -243,7 +243,7 @@ impl<P: Platform> Engine<P> {
             state.transmit(platform);
         }
         if state.rails.active_at != active_before {
-            self.note_work();
+            self.note_traffic(&mut state.transport, false, now);
         } else if !has_events && let Some(silence) = state.patience.note_silence(active_before, now, platform)
         {
             self.idle.begin(now, silence, state.next_deadline(), platform);

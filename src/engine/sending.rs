@@ -146,7 +146,9 @@ impl<P: Platform> Engine<P> {
     #[inline(always)]
     fn finish_send(&self, state: &mut State<P>, departure: Departure) {
         state.rails.report_sends(departure.now, state.transport.rails_mut());
-        self.note_work();
+        let has_unsent =
+            departure.ruling.is_some() && (departure.is_held || state.rails.active_at < departure.now);
+        self.note_traffic(&mut state.transport, has_unsent, departure.now);
         // A long run of sends reads its ACKs as it goes, or losses would wait for its end.
         if state.rails.is_read_overdue() {
             state.catch_up(&self.platform);

@@ -58,13 +58,14 @@ impl AckTracker {
         self.due_at = until;
     }
 
-    /// An ACK is due by `ack_by`, or at once if the sender needs it.
+    /// An ACK is due by `ack_by`, or at once if the sender needs it. Returns whether the packet was out of turn.
     #[inline(always)]
-    pub fn record(&mut self, header: &Header, arrived_at: Nanos, congested: bool, ack_by: Nanos) {
+    pub fn record(&mut self, header: &Header, arrived_at: Nanos, congested: bool, ack_by: Nanos) -> bool {
         let is_news = self.record_number(header, arrived_at);
         self.marks = self.marks.wrapping_add(congested.into());
         let is_urgent = is_news || header.ack_now || congested;
         self.due_at = if is_urgent { 0 } else { self.due_at.min(ack_by) };
+        is_news
     }
 
     /// Returns whether the number was another than the next.

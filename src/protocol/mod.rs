@@ -43,7 +43,7 @@ pub use mtu::{LARGEST_PACKET, SMALLEST_PACKET};
 pub use operations::{Backlog, Loans, Operation, SendQueue, Sent, Target};
 pub use regions::Access;
 pub use reorder::{MOST_UNREAD, WINDOW};
-pub use shared::{Config, PathPolicy, RailState};
+pub use shared::{Config, PathPolicy, Pressure, RailState};
 pub use transport::Transport;
 
 #[cfg(test)]

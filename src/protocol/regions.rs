@@ -57,6 +57,11 @@ impl<M: Memory> Regions<M> {
         self.by_key.remove(&key).inspect(|region| self.offers -= usize::from(region.is_offer))
     }
 
+    /// Regions other than offers.
+    pub fn has_windows(&self) -> bool {
+        self.by_key.len() > self.offers
+    }
+
     pub fn has_offers(&self) -> bool {
         self.offers > 0
     }

@@ -60,6 +60,26 @@ pub struct RailState {
     pub(super) has_warned_of_size: bool,
 }
 
+/// Whether something would suffer if nobody polled for a few milliseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pressure {
+    #[default]
+    None,
+    /// Data waits to be sent or fetched.
+    Passing,
+    /// Packets get lost, or a peer may access our memory at any time.
+    Lasting,
+}
+
+impl Pressure {
+    #[inline(always)]
+    pub fn raise_if(&mut self, is_due: bool, to: Pressure) {
+        if is_due {
+            *self = to.max(*self);
+        }
+    }
+}
+
 pub struct Shared<A: Application> {
     pub config: Config,
     pub address: Address,
@@ -84,6 +104,7 @@ pub struct Shared<A: Application> {
     /// How much bulk data has been sent and received.
     pub bulk_bytes: u64,
     pub has_new_bulk: bool,
+    pub pressure: Pressure,
     /// Closing ended with data that a peer had not acknowledged.
     pub abandoned_data: bool,
 }
@@ -123,6 +144,7 @@ impl<A: Application> Shared<A> {
             live_endpoints: 0,
             bulk_bytes: 0,
             has_new_bulk: false,
+            pressure: Pressure::None,
             abandoned_data: false,
         }
     }

@@ -9,7 +9,7 @@ use slab::Slab;
 use super::application::{Application, Arrival, Datagrams, Event, Failure, Links, Peer};
 use super::endpoint::{Endpoint, Phase};
 use super::pairing;
-use super::shared::{Config, RailState, Shared};
+use super::shared::{Config, Pressure, RailState, Shared};
 use super::time::{MILLISECOND, NEVER, Nanos, SECOND};
 use crate::link::Capabilities;
 use crate::wire::{self, Address, Kind, Packet, sender_key};
@@ -79,6 +79,15 @@ impl<A: Application> Transport<A> {
     #[inline]
     pub fn take_new_bulk(&mut self) -> bool {
         std::mem::take(&mut self.shared.has_new_bulk)
+    }
+
+    /// The most that there has been since the last call.
+    #[inline]
+    pub fn take_pressure(&mut self) -> Pressure {
+        let mut pressure = std::mem::take(&mut self.shared.pressure);
+        pressure.raise_if(self.has_own_offers() || self.has_offers_to_read(), Pressure::Passing);
+        pressure.raise_if(self.shared.regions.has_windows(), Pressure::Lasting);
+        pressure
     }
 
     /// What has happened, oldest first. The engine takes them out.

@@ -9,7 +9,7 @@ use crate::protocol::outbound::Outbound;
 use crate::protocol::pairing::Pair;
 use crate::protocol::path::{Health, Outcome};
 use crate::protocol::reorder::Verdict;
-use crate::protocol::shared::Shared;
+use crate::protocol::shared::{Pressure, Shared};
 use crate::protocol::time::{MILLISECOND, Nanos};
 use crate::wire::{Ack, BULK_START, Header, Kind, Packet};
 
@@ -159,7 +159,7 @@ impl<A: Application> Endpoint<A> {
             self.mark_up(index, shared);
         }
         let (peer, ack_by) = (self.peer(), shared.budget.ack_by(now));
-        let Shared { pool, regions, events, unread, read_ahead, rails, bulk_bytes, .. } = shared;
+        let Shared { pool, regions, events, unread, read_ahead, rails, bulk_bytes, pressure, .. } = shared;
         let (path, rail) = (&mut self.paths[index], &mut rails[arrival.rail]);
         let mut effects = Effects {
             peer,
@@ -202,7 +202,8 @@ impl<A: Application> Endpoint<A> {
                 return self.end(failure, shared);
             }
             if verdict != Verdict::NoRoom {
-                path.acks.record(&header, arrival.at, arrival.congested, ack_by);
+                let is_out_of_turn = path.acks.record(&header, arrival.at, arrival.congested, ack_by);
+                pressure.raise_if(is_out_of_turn, Pressure::Lasting);
             }
             let Some(next) = next_chunk(first, rest) else { break };
             (header, chunk) = next;
@@ -210,6 +211,7 @@ impl<A: Application> Endpoint<A> {
         }
         effects.finish_fetches();
         path.note_peer_flight(header.behind);
+        pressure.raise_if(header.backlog, Pressure::Passing);
         if header.backlog
             || usize::from(header.behind) * first.body.len() >= HEAVY_FLIGHT
             || arrival.congested

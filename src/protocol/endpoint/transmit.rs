@@ -9,7 +9,7 @@ use crate::protocol::hotel::SentPacket;
 use crate::protocol::lane::Gather;
 use crate::protocol::mtu::{ETHERNET_PACKET, LARGEST_PACKET, SMALLEST_PACKET};
 use crate::protocol::path::{Health, Path};
-use crate::protocol::shared::Shared;
+use crate::protocol::shared::{Pressure, Shared};
 use crate::protocol::time::Nanos;
 use crate::wire::{Ack, BULK_START, HeadWriter, Header, Kind, pair_key};
 
@@ -123,6 +123,8 @@ impl<A: Application> Endpoint<A> {
                     || path.since_ack_request >= FRAMES_BETWEEN_ACK_REQUESTS * path.cost.of(ETHERNET_PACKET)
                     || (has_sent_all && is_awaited)
             };
+            shared.pressure.raise_if(path.has_backlog, Pressure::Passing);
+            shared.pressure.raise_if(is_resend || path.health != Health::Up, Pressure::Lasting);
             let header = Header { ack_now, ..self.header(index, Kind::Segment, stretch.start, shared) };
             self.post_stretch(index, header, stretch.end, &mut batch, now, shared, links);
         }
