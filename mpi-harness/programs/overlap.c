@@ -66,6 +66,8 @@ static void misfit(void) {
 static void abandoned(void) {
     static char buffer[MIB];
     MPI_Request request;
+    /* 5.0's launcher never answers a first question about a rank that has gone. */
+    MPI_Barrier(WORLD);
     if (rank == 1) {
         MPI_Isend(buffer, MIB, MPI_BYTE, 0, TAG, WORLD, &request);
         MPI_Request_free(&request);
