@@ -40,10 +40,15 @@ pub trait Link {
     fn wait_fd(&self) -> Option<RawFd>;
 }
 
+/// The most that `Capabilities::source_ports` can be.
+pub const MOST_SOURCE_PORTS: u8 = 64;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Capabilities {
     pub max_datagram: usize,
     pub features: Features,
+    /// How many ports it can send from. Switches pick among equal links by a hash of the ports.
+    pub source_ports: u8,
     /// How much can wait unread, in the unit of `cost`.
     pub receive_capacity: u32,
     pub cost: BufferCost,
@@ -109,6 +114,8 @@ pub struct Handling {
     pub is_ect: bool,
     /// It may go to the kernel in one piece with the datagram before it.
     pub joins_run: bool,
+    /// Which of the link's ports it leaves from. 0 is the one that receives. Only datagrams from one port keep their order.
+    pub source_port: u8,
 }
 
 /// What a link saw of a read's journey.

@@ -284,6 +284,7 @@ impl Run {
         head.add_ack(
             &Ack {
                 largest,
+                latest_below: marks % 4,
                 delay,
                 arrived_at: credit,
                 received,
@@ -360,7 +361,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
         ..Config::default()
     };
     let (max_datagram, features, cost) = (MAX_DATAGRAM.into(), config.features, BufferCost::LINUX_SOCKET);
-    let link = Capabilities { max_datagram, features, receive_capacity: 312 << 10, cost };
+    let link = Capabilities { max_datagram, features, source_ports: 4, receive_capacity: 312 << 10, cost };
     let mut transport = Transport::new(config, address(US), &[link; 2]);
     transport.register(OPEN_REGION, Span { len: 40_000, is_writable: true }, Access::ALL);
     transport.register(READ_ONLY_REGION, Span { len: 40_000, is_writable: false }, Access::GET);

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use seqlane::engine::{Clock, Doorbell, Platform};
+use seqlane::engine::{Clock, Doorbell, Platform, Settings};
 use seqlane::protocol::time::{MICROSECOND, NEVER, Nanos, SECOND};
 use seqlane::protocol::{Application, PathPolicy};
 
@@ -19,6 +19,7 @@ pub struct HostSpec {
     pub close_timeout: Nanos,
     pub keeps_silent_peers: bool,
     pub path_policy: PathPolicy,
+    pub source_ports: u8,
     pub checksum: bool,
     /// As the kernel reports it, which is twice what was asked for.
     pub socket_buffer: usize,
@@ -40,6 +41,7 @@ impl Default for HostSpec {
             close_timeout: 60 * SECOND,
             keeps_silent_peers: false,
             path_policy: PathPolicy::Adaptive,
+            source_ports: Settings::default().ports_on_a_rail(),
             checksum: false,
             socket_buffer: 416 << 10,
             receive_cost: 300,

@@ -111,6 +111,24 @@ impl Net {
         net
     }
 
+    /// `hosts` on each of two switches, which `legs` join: the even ranks on one, and the odd on the other.
+    /// The switches are the last two nodes, and the legs take their first ports.
+    pub fn bundle(hosts: u8, access: Cable, legs: &[Cable]) -> Net {
+        let (mut net, each) = (Net::default(), usize::from(hosts));
+        for host in 0..2 * each {
+            net.add_node(format!("host{host}"), NodeKind::Host, 1);
+        }
+        let switches =
+            ["left", "right"].map(|name| net.add_node(name, NodeKind::Switch, hosts + legs.len() as u8));
+        for (index, &leg) in legs.iter().enumerate() {
+            net.connect(port(switches[0], index), port(switches[1], index), leg);
+        }
+        for host in 0..2 * each {
+            net.connect(port(host, 0), port(switches[host % 2], legs.len() + host / 2), access);
+        }
+        net
+    }
+
     /// A two-level fat tree with full bisection, of the smallest switches that will do: 2,048 hosts
     /// get 64 leaves and 32 spines of 64 ports. `None` unless there are 2 to [`Net::LARGEST_FAT_TREE`] hosts.
     pub fn fat_tree(hosts: usize, cable: Cable) -> Option<Net> {

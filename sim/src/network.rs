@@ -18,6 +18,8 @@ pub const IP_HEADERS: u16 = 28;
 const FRAMING: u64 = 38;
 /// What a host's own queue holds before it refuses more, as a socket's send buffer does.
 const HOST_QUEUE: u64 = 256 << 10;
+/// What the kernel takes for each of the packets that one interrupt brings.
+const DRIVER_COST: Nanos = 100;
 const PICOS: u64 = 1000;
 
 /// What a port does to the packets that it receives. Each `f64` is a probability.
@@ -36,6 +38,20 @@ pub struct Faults {
     pub drops_ect: bool,
     /// Runs of more bytes vanish, as with broken segmentation offload.
     pub longest_run: Option<usize>,
+    /// Each packet is up to this much late, and those behind it wait.
+    pub jitter: Nanos,
+    pub coalescing: Coalescing,
+}
+
+/// How a NIC spares its host interrupts. What has come meanwhile is handed on at the next one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Coalescing {
+    #[default]
+    Off,
+    /// It interrupts this long after the first packet that waits.
+    Timer(Nanos),
+    /// It interrupts at once, but no sooner than this after the last time.
+    Throttle(Nanos),
 }
 
 impl Faults {
@@ -64,6 +80,7 @@ pub struct Packet {
     /// The hosts' ports.
     pub from: usize,
     pub to: usize,
+    pub source_port: u8,
     pub is_ect: bool,
     pub is_marked: bool,
     /// The bytes that the kernel took in one piece with it, its own included.
@@ -84,6 +101,9 @@ pub struct Port {
     pub counters: PortCounters,
     /// When the queue will be empty, in picoseconds.
     drained_at: u64,
+    /// When the last packet was let in, and the interrupt that it came with.
+    admitted_at: Nanos,
+    interrupt_at: Nanos,
 }
 
 impl Port {
@@ -99,6 +119,20 @@ impl Port {
     /// How many full packets a host may still hand to this port.
     pub fn room(&self, now: Nanos) -> usize {
         (HOST_QUEUE.saturating_sub(self.queued_bytes(now)) / (u64::from(self.cable.mtu) + FRAMING)) as usize
+    }
+
+    /// When a packet that comes `now` is let in, given its share of the jitter.
+    fn admit(&mut self, now: Nanos, lateness: Nanos) -> Nanos {
+        let comes_at = now + lateness;
+        if comes_at > self.interrupt_at {
+            self.interrupt_at = match self.faults.coalescing {
+                Coalescing::Off => comes_at,
+                Coalescing::Timer(delay) => comes_at + delay,
+                Coalescing::Throttle(interval) => comes_at.max(self.interrupt_at + interval),
+            };
+        }
+        self.admitted_at = self.interrupt_at.max(self.admitted_at + DRIVER_COST);
+        self.admitted_at
     }
 
     /// Sends nothing more before `until`.
@@ -144,6 +178,8 @@ impl Network {
                     faults,
                     counters,
                     drained_at: 0,
+                    admitted_at: 0,
+                    interrupt_at: 0,
                 });
             }
         }
@@ -279,10 +315,16 @@ impl Network {
             hold(rng, packet);
             return None;
         }
+        if faults.jitter > 0 || faults.coalescing != Coalescing::Off {
+            let lateness = rng.u64(..=faults.jitter);
+            packet.is_released = true;
+            self.agenda.add(self.ports[index].admit(self.agenda.now, lateness), Due::Arrival(index, packet));
+            return None;
+        }
         Some(packet)
     }
 
-    /// A flow keeps to one of the shortest paths, as with ECMP. Hosts do not forward.
+    /// A hash of addresses and ports picks one of the shortest paths, as with ECMP. Hosts do not forward.
     fn next_hop(&mut self, entry: usize, packet: &Packet) -> Option<usize> {
         let last = self.ports[packet.to].far;
         let (here, edge) = (self.ports[entry].id.node, self.ports[last].id.node);
@@ -293,7 +335,8 @@ impl Network {
             return Some(last);
         }
         let exits = self.routes.toward(here, edge, &self.ports, &self.node_ports);
-        let flow = rustc_hash::FxBuildHasher.hash_one((self.salt, here, packet.from, packet.to));
+        let flow =
+            rustc_hash::FxBuildHasher.hash_one((self.salt, here, packet.from, packet.to, packet.source_port));
         exits.get(Rng::with_seed(flow).usize(..exits.len().max(1))).copied()
     }
 }

@@ -67,9 +67,10 @@ impl ReceiveQueue {
     /// Also gives when it came, and their number.
     fn read(&mut self, most: usize, network: &mut Network) -> Option<(Box<Packet>, Nanos, usize)> {
         let (at, mut first) = self.pop()?;
-        let (size, flow, mut merged) = (first.bytes.len(), (first.from, first.is_marked), 1);
+        let flow_of = |packet: &Packet| (packet.from, packet.source_port, packet.is_marked);
+        let (size, flow, mut merged) = (first.bytes.len(), flow_of(&first), 1);
         let follows = |(next_at, next): &(Nanos, Box<Packet>)| {
-            (next.from, next.is_marked) == flow && next.bytes.len() <= size && *next_at < at + MERGING_TIME
+            flow_of(next) == flow && next.bytes.len() <= size && *next_at < at + MERGING_TIME
         };
         while merged < most
             && first.bytes.len() == merged * size
@@ -106,6 +107,7 @@ impl Link for Socket {
         Capabilities {
             max_datagram: (self.machine.network.borrow().ports[self.port()].cable.mtu - IP_HEADERS).into(),
             features: Features { ecn: true, gso: true },
+            source_ports: self.machine.spec.source_ports,
             receive_capacity: linux_socket_capacity(self.machine.spec.socket_buffer),
             cost: BufferCost::LINUX_SOCKET,
         }
@@ -141,6 +143,7 @@ impl Link for Socket {
             let run = self.run_bytes.take().filter(|_| handling.joins_run).unwrap_or_default();
             run.set(run.get() + packet.bytes.len());
             (packet.is_ect, packet.run_bytes, self.run_bytes) = (handling.is_ect, run.clone(), Some(run));
+            packet.source_port = handling.source_port;
             network.inject(packet, now);
         });
     }

@@ -9,7 +9,11 @@ use ipnet::IpNet;
 use log::LevelFilter;
 
 use super::Error;
+use crate::link::MOST_SOURCE_PORTS;
 use crate::protocol::PathPolicy;
+
+/// With this many, one pair of hosts in 2,500 misses a link of four.
+const USUAL_SOURCE_PORTS: u8 = 32;
 
 /// One setting's name, default and help, each NUL-terminated for C.
 pub struct Description {
@@ -61,7 +65,7 @@ settings! {
     if_exclude: Interfaces = "", interfaces,
         "Use all but these interfaces; not together with if_include";
     port_range: Option<RangeInclusive<u16>> = "", port_range,
-        "The UDP ports to use, as FIRST-LAST; each process takes one on each rail";
+        "The UDP ports to use, as FIRST-LAST; each process takes one on each rail, or up to source_ports";
     socket_buffer: usize = "4MiB", socket_buffer,
         "The socket buffer to ask for on each rail, from 16KiB to 1GiB; net.core.rmem_max caps it";
     peer_timeout: Duration = "60", duration,
@@ -84,6 +88,12 @@ settings! {
         "Let idle polls watch a flag of io_uring's in place of the sockets, where the kernel allows it";
     read_ahead: usize = "8MiB", size,
         "The most memory that large messages may fill while their receiver computes; 0 makes them wait for it";
+    source_ports: Option<u8> = "auto", source_ports,
+        "The most UDP ports to send from on each rail, from 1 to 64; auto is 32, or 1 if port_range is set";
+    dscp: u8 = "0", dscp,
+        "The class of service in each packet's IP header: 0 to 63, or a name such as CS3, AF41 or EF";
+    busy_poll: bool = "off", switch,
+        "Have each read poll the NIC's queue, and not wait for its interrupt (SO_BUSY_POLL)";
 }
 
 impl Settings {
@@ -104,6 +114,11 @@ impl Settings {
             ));
         }
         Ok(settings)
+    }
+
+    /// A firewall that needs `port_range` was probably opened for one port a process.
+    pub fn ports_on_a_rail(&self) -> u8 {
+        self.source_ports.unwrap_or(if self.port_range.is_some() { 1 } else { USUAL_SOURCE_PORTS })
     }
 
     /// The environment variable for the setting `name`.
@@ -174,6 +189,28 @@ fn port_range(text: &str) -> Parsed<Option<RangeInclusive<u16>>> {
     }
 }
 
+fn source_ports(text: &str) -> Parsed<Option<u8>> {
+    match text.parse() {
+        Ok(count @ 1..=MOST_SOURCE_PORTS) => Ok(Some(count)),
+        _ if text.eq_ignore_ascii_case("auto") => Ok(None),
+        _ => Err(format!("expected auto, or a number from 1 to {MOST_SOURCE_PORTS}")),
+    }
+}
+
+fn dscp(text: &str) -> Parsed<u8> {
+    let text = text.to_ascii_lowercase();
+    let value = match *text.as_bytes() {
+        [b'e', b'f'] => Some(46),
+        [b'c', b's', class @ b'0'..=b'7'] => Some(8 * (class - b'0')),
+        [b'a', b'f', class @ b'1'..=b'4', drop @ b'1'..=b'3'] => Some(8 * (class - b'0') + 2 * (drop - b'0')),
+        [b'0', b'x', ..] => u8::from_str_radix(&text[2..], 16).ok(),
+        _ => text.parse().ok(),
+    };
+    value
+        .filter(|&value| value < 64)
+        .ok_or("expected 0 to 63, CS0 to CS7, AF11 to AF43 or EF; divide a TOS byte by 4".into())
+}
+
 fn socket_buffer(text: &str) -> Parsed<usize> {
     match text.parse::<ByteSize>() {
         Ok(size) if (ByteSize::kib(16)..=ByteSize::gib(1)).contains(&size) => Ok(size.as_u64() as usize),
@@ -240,6 +277,10 @@ mod tests {
             ("peer_timeout", "120", "2 min"),
             ("path_policy", "first", "First"),
             ("checksum", "on", "TRUE"),
+            ("source_ports", "4", " 4\r\n"),
+            ("dscp", "34", "Af41"),
+            ("dscp", "24", "CS3"),
+            ("dscp", "0x2E", "ef"),
         ] {
             assert_ne!(with(name, clean).unwrap(), Settings::default(), "{name}");
             assert_eq!(with(&name.to_uppercase(), typed), with(name, clean));
@@ -259,6 +300,10 @@ mod tests {
             ("close_timeout", "1e30"),
             ("path_policy", "%s%n"),
             ("checksum", "maybe"),
+            ("source_ports", "0"),
+            ("source_ports", "65"),
+            ("dscp", "184"),
+            ("dscp", "af44"),
             ("chekcsum", "on"),
         ] {
             let message = with(name, value).unwrap_err();
@@ -288,6 +333,14 @@ mod tests {
             let is_listed = include_str!("../../docs/settings.md").contains(&format!("---|\n{rows}\n"));
             assert!(is_listed, "docs/settings.md needs this table:\n{rows}");
         }
+    }
+
+    #[test]
+    fn a_port_range_means_one_port_unless_more_are_allowed() {
+        let ports = |given: &[_]| Settings::gather(given.iter().copied()).unwrap().ports_on_a_rail();
+        assert_eq!(ports(&[("source_ports", "Auto")]), 32);
+        assert_eq!(ports(&[("port_range", "5000-5100")]), 1);
+        assert_eq!(ports(&[("port_range", "5000-5100"), ("source_ports", "8")]), 8);
     }
 
     #[test]

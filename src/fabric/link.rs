@@ -16,7 +16,7 @@ use crate::link::{
     BufferCost, Capabilities, Features, Handling, Link, Metadata, RailName, Route, SendErrors,
     linux_socket_capacity,
 };
-use crate::ofi::extension::{Reading, SocketStatus};
+use crate::ofi::extension::{Reading, SocketOptions, SocketStatus};
 
 /// A receive that is posted to a NIC counts as this much socket buffer, beyond its bytes.
 const DATAGRAM_OVERHEAD: usize = 832;
@@ -29,6 +29,9 @@ pub struct LinkOptions {
     pub socket_buffer: usize,
     /// Lets datagrams be ECN-capable, where the provider can.
     pub ecn: bool,
+    /// How many ports to send from, where the provider can; 0 counts as 1.
+    pub source_ports: u8,
+    pub socket: SocketOptions,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,6 +52,7 @@ pub struct FabricLink {
     reading: Reading,
     name: RailName,
     receive_buffer: usize,
+    source_ports: u8,
     endpoint: FiEndpoint,
     /// Dropped last, as some providers keep pointers into their entry.
     spec: RailSpec,
@@ -85,6 +89,7 @@ impl FabricLink {
             reading: Reading::Datagram,
             name: socket.map_or_else(|| RailName::Opaque(name.into()), RailName::Socket),
             receive_buffer,
+            source_ports: if endpoint.extension.is_some() { options.source_ports.max(1) } else { 1 },
             endpoint,
             spec: spec.clone(),
         })
@@ -147,6 +152,7 @@ impl Link for FabricLink {
         Capabilities {
             max_datagram: self.spec.max_datagram,
             features: Features { ecn: self.is_tunable(), gso: self.is_tunable() },
+            source_ports: self.source_ports,
             receive_capacity: linux_socket_capacity(self.receive_buffer),
             cost: BufferCost::LINUX_SOCKET,
         }
@@ -226,6 +232,7 @@ fn tune(endpoint: &FiEndpoint, options: &LinkOptions) -> Result<usize, Error> {
                     (extension.set_socket_buffer)(endpoint.ep, options.socket_buffer),
                 )?;
             }
+            check("setting the socket's options", (extension.set_options)(endpoint.ep, options.socket))?;
             let describe = if options.ecn { extension.sense_congestion } else { extension.describe_arrivals };
             check("turning on timestamps", describe(endpoint.ep))?;
         }

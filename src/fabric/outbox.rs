@@ -10,7 +10,7 @@ use libfabric_sys::*;
 use super::endpoint::{BufferArea, FiEndpoint, Polled, poll};
 use super::{Error, prefetch_beyond};
 use crate::link::{Handling, Route, SendErrors};
-use crate::ofi::extension::{RUN_BYTES, SAFE_RUN_DATAGRAMS, SEND_NOT_ECT, SEND_RUN};
+use crate::ofi::extension::{RUN_BYTES, SAFE_RUN_DATAGRAMS, SEND_NOT_ECT, SEND_RUN, SOURCE_PORT_SHIFT};
 
 /// Staging starts over whenever all sends have completed, so usually only its start is touched.
 const STAGING: usize = 320 << 10;
@@ -27,6 +27,7 @@ struct Run {
     /// How many more bytes it can take. None can follow a short datagram.
     spare: usize,
     is_ect: bool,
+    source_port: u8,
 }
 
 pub struct Outbox {
@@ -141,6 +142,7 @@ impl Outbox {
                     segment: len,
                     spare: most.saturating_sub(len),
                     is_ect: handling.is_ect,
+                    source_port: handling.source_port,
                 });
             }
         }
@@ -182,7 +184,7 @@ impl Outbox {
     fn submit(&mut self) {
         let mut descriptor = self.region.descriptor;
         while self.taken < self.flushed {
-            let Run { to, staged, segment, is_ect, .. } = &self.runs[self.taken];
+            let Run { to, staged, segment, is_ect, source_port, .. } = &self.runs[self.taken];
             let is_run = self.batches;
             let more = self.taken + 1 < self.flushed;
             let awaited = !(more && self.batches);
@@ -196,7 +198,7 @@ impl Outbox {
                 } else {
                     ptr::null_mut()
                 },
-                data: if is_run { *segment as u64 } else { 0 },
+                data: if is_run { *segment as u64 | u64::from(*source_port) << SOURCE_PORT_SHIFT } else { 0 },
             };
             let flag = |is_set: bool, flag: u64| if is_set { flag } else { 0 };
             let flags = flag(more, FI_MORE)

@@ -17,11 +17,14 @@ pub const GRO_BUFFER: usize = 1 << 16;
 pub const GRO_DATAGRAMS: usize = 128;
 
 /// A flag of `fi_sendmsg`: the one iovec holds a run of datagrams, back to back. Each has the size
-/// in the message's `data`, but the last may be shorter. The completion is that of the last.
+/// in the low 16 bits of the message's `data`, but the last may be shorter. The completion is that of the last.
 /// A run, even of one, is never joined to the send before it.
 pub const SEND_RUN: u64 = 1 << 60;
 /// A flag of `fi_sendmsg`, with `SEND_RUN`: the run is not ECN-capable, whatever the endpoint's others are.
 pub const SEND_NOT_ECT: u64 = 1 << 61;
+/// With `SEND_RUN`, the byte of `data` from this bit up says which source port the run leaves from. 0 is the
+/// endpoint's own. Each other is opened at its first use, and receives nothing.
+pub const SOURCE_PORT_SHIFT: u32 = 16;
 /// The most datagrams in a run.
 pub const RUN_DATAGRAMS: usize = 64;
 /// The most that every kernel takes in one message. Old ones count the headers against their limit of 64.
@@ -55,6 +58,18 @@ pub struct SocketStatus {
     pub gro: bool,
 }
 
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SocketOptions {
+    /// Below 64.
+    pub dscp: u8,
+    /// A read that finds nothing polls the NIC's queue itself.
+    pub busy_poll: bool,
+    /// Further source ports are taken from this range. Both are 0 for any.
+    pub first_port: u16,
+    pub last_port: u16,
+}
+
 /// Each function returns 0 or a negative libfabric error. An option that the system refuses is warned
 /// of and done without, and is no error.
 #[repr(C)]
@@ -68,4 +83,6 @@ pub struct Ops {
     pub status: unsafe extern "C" fn(*mut fid_ep, *mut SocketStatus) -> c_int,
     /// Fills `data` in receive completions.
     pub describe_arrivals: unsafe extern "C" fn(*mut fid_ep) -> c_int,
+    /// Call it before the first send, and before `sense_congestion`.
+    pub set_options: unsafe extern "C" fn(*mut fid_ep, SocketOptions) -> c_int,
 }

@@ -1,5 +1,6 @@
 //! Picks this host's interfaces, opens a rail on each, and makes the address that names them.
 
+use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
 
 use rustc_hash::FxHashSet;
@@ -7,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::Identity;
 use super::reach::{Reach, Survey};
 use crate::engine::{Error, Settings};
-use crate::fabric::{self, FabricLink, LinkOptions, Provider, RailSpec};
+use crate::fabric::{self, FabricLink, LinkOptions, Provider, RailSpec, SocketOptions};
 use crate::link::{Link, RailName};
 use crate::protocol::{LARGEST_PACKET, SMALLEST_PACKET};
 use crate::wire::{Address, MAX_LABEL, MAX_RAIL_NAME, MAX_RAILS, RailAddress};
@@ -84,8 +85,11 @@ pub fn open_provider(name: &str) -> Result<Provider, fabric::Error> {
 
 /// The outer error is the user's to mend. The inner one says only that this address will not do.
 fn open_link(spec: &RailSpec, settings: &Settings) -> Result<Result<FabricLink, fabric::Error>, Error> {
-    let Settings { socket_buffer, ecn, .. } = *settings;
-    let open = |port| FabricLink::open(spec, &LinkOptions { port, socket_buffer, ecn });
+    let Settings { socket_buffer, ecn, dscp, busy_poll, .. } = *settings;
+    let (first_port, last_port) = settings.port_range.clone().map_or((0, 0), RangeInclusive::into_inner);
+    let (socket, source_ports) =
+        (SocketOptions { dscp, busy_poll, first_port, last_port }, settings.ports_on_a_rail());
+    let open = |port| FabricLink::open(spec, &LinkOptions { port, socket_buffer, ecn, source_ports, socket });
     let Some(ports) = settings.port_range.clone() else { return Ok(open(0)) };
     let range = format!("port_range = {}-{}", ports.start(), ports.end());
     for port in ports {
@@ -99,8 +103,10 @@ fn open_link(spec: &RailSpec, settings: &Settings) -> Result<Result<FabricLink, 
         }
     }
     let interface = list(std::slice::from_ref(spec));
+    let needs =
+        if source_ports > 1 { format!("{source_ports} ports (source_ports)") } else { "a free port".into() };
     Err(Error::Setting(format!(
-        "{range} is used up on {interface}: it needs a free port for each process on the host"
+        "{range} is used up on {interface}: it needs {needs} for each process on the host"
     )))
 }
 
@@ -189,6 +195,13 @@ pub fn announce(rails: &[OpenRail], address: &Address, settings: &Settings) {
     };
     let described: Vec<_> = rails.iter().zip(&address.rails).map(describe).collect();
     log::info!("{label}: provider {}, rails {}", settings.provider, described.join(", "));
+    let needs_socket = settings.dscp > 0 || settings.busy_poll || settings.source_ports > Some(1);
+    if needs_socket && !rails.iter().any(|open| open.link.is_tunable()) {
+        log::warn!(
+            "{label}: dscp, busy_poll and source_ports have no effect with provider {}",
+            settings.provider
+        );
+    }
     // Linux reports twice what it grants.
     let granted =
         rails.iter().filter(|open| open.link.is_tunable()).map(|open| open.link.receive_buffer() / 2).min();

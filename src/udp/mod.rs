@@ -6,6 +6,7 @@ mod ops;
 mod receive;
 mod send;
 mod socket;
+mod sources;
 #[cfg(test)]
 mod tests;
 
@@ -123,6 +124,7 @@ impl AnyEndpoint for DgramEndpoint {
 struct RunOptions {
     segment: usize,
     is_ect: bool,
+    source_port: u8,
 }
 
 impl DgramEndpoint {
@@ -149,9 +151,11 @@ impl DgramEndpoint {
             let (segment, report) = (segment.unwrap_or(bytes).min(bytes), flags & FI_COMPLETION != 0);
             let (to, may_join) = (av.name(route)?, run.is_none());
             let clears_ect = run.is_some_and(|run| !run.is_ect) && self.socket.is_ect();
-            let post = Post { route, to, parts, bytes, segment, may_join, clears_ect, context, report };
+            let source_port = run.map_or(0, |run| run.source_port);
+            let post =
+                Post { route, to, parts, bytes, segment, may_join, clears_ect, source_port, context, report };
             // SAFETY: the send completes here or in a flush, and an injected one is flushed below.
-            unsafe { sender.queue(&post) };
+            unsafe { sender.queue(&post, &self.socket) };
             Ok(())
         });
         // After an error the post that FI_MORE announced may never come.

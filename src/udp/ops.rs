@@ -8,7 +8,9 @@ use libfabric_sys::*;
 
 use super::{DgramEndpoint, RunOptions};
 use crate::ofi::endpoint::{cm_ops, enter, ep_ops, fid_ops};
-use crate::ofi::extension::{self, Reading, SEND_NOT_ECT, SEND_RUN, SocketStatus};
+use crate::ofi::extension::{
+    self, Reading, SEND_NOT_ECT, SEND_RUN, SOURCE_PORT_SHIFT, SocketOptions, SocketStatus,
+};
 use crate::ofi::object::{Errno, Object, UNSUPPORTED, array, require, status_of, table, unsupported};
 
 static FID_OPS: fi_ops = fi_ops { ops_open: Some(ops_open), ..fid_ops::<DgramEndpoint>() };
@@ -31,6 +33,7 @@ static EXTENSION: extension::Ops = extension::Ops {
     set_reading,
     status,
     describe_arrivals,
+    set_options,
 };
 
 pub fn header(context: *mut c_void) -> fid_ep {
@@ -117,8 +120,11 @@ unsafe extern "C" fn sendmsg(ep: *mut fid_ep, msg: *const fi_msg, flags: u64) ->
     unsafe {
         let fi_msg { msg_iov, iov_count, addr, context, data, .. } = *msg;
         let send = |ep: &DgramEndpoint| {
-            let run = (flags & SEND_RUN != 0)
-                .then_some(RunOptions { segment: data as usize, is_ect: flags & SEND_NOT_ECT == 0 });
+            let run = (flags & SEND_RUN != 0).then_some(RunOptions {
+                segment: usize::from(data as u16),
+                is_ect: flags & SEND_NOT_ECT == 0,
+                source_port: (data >> SOURCE_PORT_SHIFT) as u8,
+            });
             let flags = ep.transmit.flags(Some(if run.is_some() {
                 flags & !(SEND_RUN | SEND_NOT_ECT)
             } else {
@@ -156,6 +162,23 @@ unsafe extern "C" fn set_socket_buffer(ep: *mut fid_ep, bytes: usize) -> c_int {
     unsafe {
         enter(ep, |ep: &DgramEndpoint| {
             ep.socket.set_buffers(bytes);
+            Ok(())
+        })
+    }
+}
+
+unsafe extern "C" fn set_options(ep: *mut fid_ep, options: SocketOptions) -> c_int {
+    // SAFETY: `ep` is the endpoint that gave out this table.
+    unsafe {
+        enter(ep, |ep: &DgramEndpoint| {
+            require(options.dscp < 64, Errno::INVALID)?;
+            if options.dscp > 0 {
+                ep.socket.set_dscp(options.dscp);
+            }
+            if options.busy_poll {
+                ep.socket.enable_busy_poll();
+            }
+            ep.sender.borrow_mut().sources.range = options.first_port..=options.last_port;
             Ok(())
         })
     }

@@ -10,6 +10,7 @@ use libfabric_sys::*;
 
 use super::connected::ConnectedSockets;
 use super::socket::{NotEct, Socket, outcome};
+use super::sources::SourcePorts;
 use crate::ofi::cq::Completions;
 use crate::ofi::extension::{RUN_BYTES, SAFE_RUN_DATAGRAMS};
 use crate::ofi::object::{Errno, Result, array};
@@ -29,6 +30,7 @@ pub struct Post<'a> {
     pub may_join: bool,
     /// It is not ECN-capable, although the socket is.
     pub clears_ect: bool,
+    pub source_port: u8,
     pub context: *mut c_void,
     /// Whether success is reported. Failure always is.
     pub report: bool,
@@ -71,14 +73,23 @@ struct GsoMessage {
     to: SocketName,
     control: SendControl,
     clears_ect: bool,
+    source_port: u8,
     datagrams: usize,
     bytes: usize,
     first_iov: usize,
     iovs: usize,
 }
 
+/// The socket that a message leaves by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Exit {
+    fd: RawFd,
+    is_connected: bool,
+}
+
 pub struct Sender {
     gso: bool,
+    pub sources: SourcePorts,
     connected: ConnectedSockets,
     messages: Vec<GsoMessage>,
     iovs: Vec<iovec>,
@@ -100,6 +111,7 @@ impl Sender {
     pub fn new(socket: &Socket) -> Sender {
         Sender {
             gso: socket.knows_gso(),
+            sources: SourcePorts::default(),
             connected: ConnectedSockets::default(),
             messages: Vec::new(),
             iovs: Vec::new(),
@@ -135,15 +147,16 @@ impl Sender {
     /// # Safety
     /// The memory of its parts stays readable until the next `flush` returns.
     #[inline]
-    pub unsafe fn queue(&mut self, post: &Post<'_>) {
+    pub unsafe fn queue(&mut self, post: &Post<'_>, socket: &Socket) {
+        self.sources.prepare(post.source_port, socket);
         match post.parts {
             [run] if !self.gso && post.segment < post.bytes => {
                 for datagram in datagrams_of(*run, post.segment) {
                     let bytes = datagram.iov_len;
-                    self.append(&Post { parts: &[datagram], bytes, segment: bytes, ..*post });
+                    self.append(&Post { parts: &[datagram], bytes, segment: bytes, ..*post }, socket);
                 }
             }
-            _ => self.append(post),
+            _ => self.append(post, socket),
         }
         self.posted.push(PostedSend {
             position: self.datagrams - 1,
@@ -152,10 +165,10 @@ impl Sender {
         });
     }
 
-    fn append(&mut self, post: &Post<'_>) {
+    fn append(&mut self, post: &Post<'_>, socket: &Socket) {
         let datagrams = if post.segment < post.bytes { post.bytes.div_ceil(post.segment) } else { 1 };
         if !(self.gso && datagrams == 1 && self.messages.last().is_some_and(|last| last.takes(post))) {
-            self.messages.push(GsoMessage::empty(post, self.iovs.len()));
+            self.messages.push(GsoMessage::empty(post, self.iovs.len(), socket));
             // The first part grows this iovec, and so cannot grow the last one of another message.
             let iov_base = post.parts.first().map_or(ptr::null_mut(), |part| part.iov_base);
             self.iovs.push(iovec { iov_base, iov_len: 0 });
@@ -199,25 +212,28 @@ impl Sender {
     }
 
     /// Makes one system call, for the next messages that share a socket, and counts those it took.
-    /// All that go to one destination take the same socket, or they could overtake each other.
+    /// All that go from one port to one destination take the same socket, or they could overtake each other.
     fn transmit(&mut self, socket: &Socket) -> Result<usize> {
         let left = &self.messages[self.messages_done..];
-        let connected_fd_of = |message: &GsoMessage| self.connected.find(message.route, &message.to);
-        let connected_fd = connected_fd_of(&left[0]);
-        let count = left.iter().take_while(|message| connected_fd_of(message) == connected_fd).count();
+        let exit_of = |message: &GsoMessage| match self.sources.find(message.source_port) {
+            Some(fd) => Exit { fd, is_connected: false },
+            None => {
+                let connected = self.connected.find(message.route, &message.to);
+                Exit { fd: connected.unwrap_or(socket.fd()), is_connected: connected.is_some() }
+            }
+        };
+        let exit = exit_of(&left[0]);
+        let count = 1 + left[1..].iter().take_while(|message| exit_of(message) == exit).count();
         // SAFETY: the headers point into `self`, and the iovecs at memory promised to `queue` or in `copy`.
         unsafe {
             if count == 1 {
-                return left[0].send(socket, connected_fd, &self.iovs).map(|_| 1);
+                return left[0].send(exit, &self.iovs).map(|_| 1);
             }
-            let header = |message: &GsoMessage| mmsghdr {
-                msg_hdr: message.header(connected_fd, &self.iovs),
-                msg_len: 0,
-            };
+            let header =
+                |message: &GsoMessage| mmsghdr { msg_hdr: message.header(exit, &self.iovs), msg_len: 0 };
             self.headers.clear();
             self.headers.extend(left[..count].iter().map(header));
-            let fd = connected_fd.unwrap_or(socket.fd());
-            outcome(libc::syscall(libc::SYS_sendmmsg, fd, self.headers.as_mut_ptr(), count as c_uint, 0))
+            outcome(libc::syscall(libc::SYS_sendmmsg, exit.fd, self.headers.as_mut_ptr(), count as c_uint, 0))
         }
     }
 
@@ -298,6 +314,7 @@ impl GsoMessage {
         let segment = usize::from(self.control.segment.bytes);
         post.may_join
             && !self.clears_ect
+            && self.source_port == 0
             && self.route == post.route
             && (1..=segment).contains(&post.bytes)
             && self.bytes == self.datagrams * segment
@@ -306,20 +323,20 @@ impl GsoMessage {
     }
 
     #[inline(always)]
-    fn empty(post: &Post<'_>, first_iov: usize) -> GsoMessage {
+    fn empty(post: &Post<'_>, first_iov: usize, socket: &Socket) -> GsoMessage {
         // SAFETY: all zeroes is a valid `cmsghdr`.
         let mut header: libc::cmsghdr = unsafe { mem::zeroed() };
         header.cmsg_len = (size_of::<libc::cmsghdr>() + size_of::<u16>()) as _;
         header.cmsg_level = libc::SOL_UDP;
         header.cmsg_type = libc::UDP_SEGMENT;
         let segment = SegmentSize { header, bytes: post.segment as u16, padding: [0; 6] };
-        let (control, clears_ect) =
-            (SendControl { segment, not_ect: NotEct::new(&post.to) }, post.clears_ect);
+        let (control, clears_ect) = (SendControl { segment, not_ect: NotEct::new(socket) }, post.clears_ect);
         GsoMessage {
             route: post.route,
             to: post.to,
             control,
             clears_ect,
+            source_port: post.source_port,
             datagrams: 0,
             bytes: 0,
             first_iov,
@@ -334,8 +351,8 @@ impl GsoMessage {
 
     /// What to tell the kernel of the destination: nothing, or it would look the route up again.
     #[inline(always)]
-    fn destination(&self, connected_fd: Option<RawFd>) -> (*const u8, usize) {
-        if connected_fd.is_some() {
+    fn destination(&self, exit: Exit) -> (*const u8, usize) {
+        if exit.is_connected {
             (ptr::null(), 0)
         } else {
             (self.to.as_bytes().as_ptr(), self.to.as_bytes().len())
@@ -347,25 +364,25 @@ impl GsoMessage {
     /// # Safety
     /// The message's iovecs point at readable memory.
     #[inline(always)]
-    unsafe fn send(&self, socket: &Socket, connected_fd: Option<RawFd>, iovs: &[iovec]) -> Result<usize> {
-        let fd = connected_fd.unwrap_or(socket.fd());
+    unsafe fn send(&self, exit: Exit, iovs: &[iovec]) -> Result<usize> {
+        let fd = exit.fd;
         // SAFETY: the caller's promise; the rest points into `self`.
         outcome(unsafe {
             if self.iovs == 1 && !self.is_segmented() && !self.clears_ect {
                 let (iovec { iov_base, iov_len }, (to, to_len)) =
-                    (iovs[self.first_iov], self.destination(connected_fd));
+                    (iovs[self.first_iov], self.destination(exit));
                 libc::syscall(libc::SYS_sendto, fd, iov_base, iov_len, 0, to, to_len)
             } else {
-                libc::syscall(libc::SYS_sendmsg, fd, &self.header(connected_fd, iovs), 0)
+                libc::syscall(libc::SYS_sendmsg, fd, &self.header(exit, iovs), 0)
             }
         })
     }
 
     #[inline(always)]
-    fn header(&self, connected_fd: Option<RawFd>, iovs: &[iovec]) -> msghdr {
+    fn header(&self, exit: Exit, iovs: &[iovec]) -> msghdr {
         // SAFETY: all zeroes is a valid `msghdr`.
         let mut header: msghdr = unsafe { mem::zeroed() };
-        let (to, to_len) = self.destination(connected_fd);
+        let (to, to_len) = self.destination(exit);
         (header.msg_name, header.msg_namelen) = (to.cast_mut().cast(), to_len as _);
         header.msg_iov = iovs[self.first_iov..].as_ptr().cast_mut();
         header.msg_iovlen = self.iovs as _;

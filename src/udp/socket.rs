@@ -24,11 +24,14 @@ const NOWHERE: Ipv4Addr = Ipv4Addr::new(239, 255, 0, 0);
 
 sockopt_impl!(Ipv4MtuDiscover, SetOnly, SOL_IP, libc::IP_MTU_DISCOVER, c_int);
 sockopt_impl!(Ipv6MtuDiscover, SetOnly, SOL_IPV6, libc::IPV6_MTU_DISCOVER, c_int);
+sockopt_impl!(BusyPoll, SetOnly, libc::SOL_SOCKET, libc::SO_BUSY_POLL, c_int);
 
 pub struct Socket {
     socket: socket2::Socket,
     pub name: SocketName,
     is_ect: Cell<bool>,
+    /// The traffic class, without its two ECN bits.
+    class: Cell<c_int>,
 }
 
 /// The control message that makes one send not ECN-capable.
@@ -36,19 +39,19 @@ pub struct Socket {
 #[derive(Clone, Copy)]
 pub struct NotEct {
     header: libc::cmsghdr,
-    /// The traffic class, and padding.
-    zeros: [c_int; 2],
+    class: c_int,
+    padding: c_int,
 }
 
 impl NotEct {
     #[inline(always)]
-    pub fn new(to: &SocketName) -> NotEct {
+    pub fn new(socket: &Socket) -> NotEct {
         // SAFETY: all zeroes is a valid `cmsghdr`.
         let mut header: libc::cmsghdr = unsafe { mem::zeroed() };
         header.cmsg_len = (size_of::<libc::cmsghdr>() + size_of::<c_int>()) as _;
         (header.cmsg_level, header.cmsg_type) =
-            if to.is_ipv4() { (SOL_IP, libc::IP_TOS) } else { (SOL_IPV6, libc::IPV6_TCLASS) };
-        NotEct { header, zeros: [0; 2] }
+            if socket.name.is_ipv4() { (SOL_IP, libc::IP_TOS) } else { (SOL_IPV6, libc::IPV6_TCLASS) };
+        NotEct { header, class: socket.class.get(), padding: 0 }
     }
 }
 
@@ -66,7 +69,7 @@ impl Socket {
         let socket = datagram_socket(address)?;
         socket.bind(&address.into())?;
         let name = socket.local_addr()?.as_socket().ok_or(Errno::INVALID)?.into();
-        let socket = Socket { socket, name, is_ect: false.into() };
+        let socket = Socket { socket, name, is_ect: false.into(), class: 0.into() };
         do_without("IP_PMTUDISC_PROBE", "with packets that may be fragmented", socket.never_fragment());
         Ok(socket)
     }
@@ -89,12 +92,27 @@ impl Socket {
         socket.set_reuse_address(true)?;
         socket.bind(&SocketAddr::from((NOWHERE, own.port())).into())?;
         socket.connect(&to.into())?;
+        self.like_this(socket, self.name)
+    }
+
+    /// A socket that sends as this one does, but from `port`, or from any if that is 0. Nobody reads it.
+    pub fn sibling_on(&self, port: u16) -> io::Result<Socket> {
+        let mut address = self.name.address();
+        address.set_port(port);
+        let socket = datagram_socket(address)?;
+        socket.bind(&address.into())?;
+        socket.set_recv_buffer_size(0)?;
+        self.like_this(socket, address.into())
+    }
+
+    /// Gives `socket` the options of this one that bear on sending.
+    fn like_this(&self, socket: socket2::Socket, name: SocketName) -> io::Result<Socket> {
         // Linux reports twice what it was given.
         socket.set_send_buffer_size(self.socket.send_buffer_size()? / 2)?;
-        socket.set_tos_v4(self.socket.tos_v4()?)?;
-        let connected = Socket { socket, name: self.name, is_ect: self.is_ect.clone() };
-        connected.never_fragment()?;
-        Ok(connected)
+        let copy = Socket { socket, name, is_ect: self.is_ect.clone(), class: self.class.clone() };
+        copy.set_class(self.class.get() | if self.is_ect() { ECT_0 } else { 0 })?;
+        copy.never_fragment()?;
+        Ok(copy)
     }
 
     /// This also ignores ICMP: whoever uses us finds the path's MTU by probing.
@@ -136,11 +154,27 @@ impl Socket {
         do_without("IP_RECVTOS", "without seeing ECN marks", outcome);
     }
 
+    pub fn set_dscp(&self, dscp: u8) {
+        let class = c_int::from(dscp) << 2;
+        do_without(
+            "IP_TOS",
+            "without the dscp setting",
+            self.set_class(class).map(|()| self.class.set(class)),
+        );
+    }
+
+    fn set_class(&self, class: c_int) -> io::Result<()> {
+        self.set_by_family(sockopt::Ipv4Tos, sockopt::Ipv6TClass, class)
+    }
+
+    /// A socket that does not block polls once for each read, however many microseconds it is given.
+    pub fn enable_busy_poll(&self) {
+        do_without("SO_BUSY_POLL", "without the busy_poll setting", self.set(BusyPoll, 1));
+    }
+
     /// Only where single sends can opt out again, as probes must.
     pub fn enable_ect(&self) {
-        let outcome = self
-            .try_not_ect()
-            .and_then(|()| self.set_by_family(sockopt::Ipv4Tos, sockopt::Ipv6TClass, ECT_0));
+        let outcome = self.try_not_ect().and_then(|()| self.set_class(self.class.get() | ECT_0));
         self.is_ect.set(outcome.is_ok());
         do_without("IP_TOS", "without ECN", outcome);
     }
@@ -152,7 +186,7 @@ impl Socket {
 
     /// Has the kernel check an empty send to ourselves, and not make it.
     fn try_not_ect(&self) -> io::Result<()> {
-        let control = NotEct::new(&self.name);
+        let control = NotEct::new(self);
         // SAFETY: all zeroes is a valid `msghdr`, and its pointers are to values that outlive the call.
         let sent = outcome(unsafe {
             let mut header: libc::msghdr = mem::zeroed();

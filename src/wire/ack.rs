@@ -16,6 +16,8 @@ const HAS_BULK: u8 = 0x80;
 pub struct Ack<'a> {
     /// The highest segment number received.
     pub largest: u32,
+    /// How far below that the segment is that arrived last. It is not 0 where flows overtake each other.
+    pub latest_below: u16,
     /// Nanoseconds between that segment's arrival at the host and this ACK's departure.
     pub delay: u32,
     /// When that segment arrived: the low bits of the receiver's clock, in nanoseconds.
@@ -42,6 +44,7 @@ pub struct Ack<'a> {
 #[repr(C)]
 struct RawAck {
     largest: U32,
+    latest_below: U16,
     delay: U32,
     arrived_at: U32,
     received: U64,
@@ -60,6 +63,7 @@ impl<'a> Ack<'a> {
         (raw, *input) = RawAck::ref_from_prefix(input).map_err(|_| Error::Malformed)?;
         Ok(Ack {
             largest: raw.largest.get(),
+            latest_below: raw.latest_below.get(),
             delay: raw.delay.get(),
             arrived_at: raw.arrived_at.get(),
             received: raw.received.get(),
@@ -90,6 +94,7 @@ impl<'a> Ack<'a> {
         }
         let raw = RawAck {
             largest: self.largest.into(),
+            latest_below: self.latest_below.into(),
             delay: self.delay.into(),
             arrived_at: self.arrived_at.into(),
             received: self.received.into(),

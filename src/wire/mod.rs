@@ -15,7 +15,7 @@ pub use packet::{HeadWriter, Header, Kind, Packet, pair_key, sender_key};
 pub use crate::link::RailName;
 
 /// Both ends must speak the same version.
-pub const VERSION: u8 = 4;
+pub const VERSION: u8 = 5;
 /// The offsets of bulk data start here. Those below are the stream's.
 pub const BULK_START: u64 = 1 << 63;
 

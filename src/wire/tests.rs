@@ -24,9 +24,9 @@ prop_compose! {
         (largest, delay, received, window, credit, marks, reordered) in any::<(u32, u32, u64, u32, u32, u16, bool)>(),
         crowd in 0..128u8,
         bulk_received: Option<u64>,
-        arrived_at: u32,
+        (arrived_at, latest_below) in any::<(u32, u16)>(),
     ) -> Ack<'static> {
-        Ack { largest, delay, arrived_at, received, bulk_received, window, credit, marks, reordered, crowd, encoded_ranges: &[] }
+        Ack { largest, latest_below, delay, arrived_at, received, bulk_received, window, credit, marks, reordered, crowd, encoded_ranges: &[] }
     }
 }
 

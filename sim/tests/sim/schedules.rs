@@ -7,6 +7,7 @@ use fastrand::Rng;
 use seqlane::protocol::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use seqlane::protocol::{Access, Failure, PathPolicy};
 use seqlane::wire::Atomic;
+use seqlane_sim::Coalescing::{Off, Throttle, Timer};
 use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, Operation, PortId, Violation, World};
 
 use crate::{KIB, MIB, PATIENCE};
@@ -179,6 +180,8 @@ impl Schedule {
             black_hole_above: pick(rng, &[None, None, None, None, Some(300), Some(1000), Some(1472)]),
             drops_ect: rng.u8(..8) == 0,
             longest_run: pick(rng, &[None, None, None, None, None, Some(1600), Some(9000)]),
+            jitter: pick(rng, &[0, 0, 0, 100 * MICROSECOND]),
+            coalescing: pick(rng, &[Off, Off, Off, Timer(256 * MICROSECOND), Throttle(50 * MICROSECOND)]),
         }
     }
 

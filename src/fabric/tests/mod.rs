@@ -64,13 +64,13 @@ impl Pair {
 /// Opens a rail on `ip`, or on the one spec of a provider that has no IP addresses.
 fn open(provider: &Provider, ip: IpAddr, port: u16) -> Result<FabricLink, Error> {
     let spec = provider.specs().iter().find(|spec| spec.ip.is_none_or(|offered| offered == ip));
-    let options = LinkOptions { port, socket_buffer: 208 << 10, ecn: false };
+    let options = LinkOptions { port, socket_buffer: 208 << 10, ..LinkOptions::default() };
     FabricLink::open(spec.expect("the address is offered"), &options)
 }
 
 impl FabricLink {
     fn stage(&mut self, to: Route, head: &[u8], body: &[&[u8]]) {
-        self.post(to, Handling { is_ect: true, joins_run: true }, head, body);
+        self.post(to, Handling { is_ect: true, joins_run: true, source_port: 0 }, head, body);
     }
 
     fn max_datagram(&self) -> usize {

@@ -115,7 +115,7 @@ fn each_datagram_travels_as_its_handling_says() {
             for (byte, is_ect, joins_run) in
                 [(1, true, false), (2, false, false), (3, false, false), (4, false, true)]
             {
-                pair.from.post(pair.route, Handling { is_ect, joins_run }, &[byte], &[]);
+                pair.from.post(pair.route, Handling { is_ect, joins_run, source_port: 0 }, &[byte], &[]);
             }
             pair.from.flush();
             assert_eq!(pair.collect(2), [&[2][..], &[3, 4]]);

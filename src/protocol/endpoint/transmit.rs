@@ -336,7 +336,13 @@ fn post(
     );
     let is_ect = batch.features.ecn;
     if let Some(route) = path.route {
-        links.post(path.local.into(), route, Handling { is_ect, joins_run: batch.run > 0 }, head, body);
+        links.post(
+            path.local.into(),
+            route,
+            Handling { is_ect, joins_run: batch.run > 0, source_port: 0 },
+            head,
+            body,
+        );
     }
     if header.ack_now {
         path.since_ack_request = 0;

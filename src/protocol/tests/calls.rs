@@ -90,6 +90,7 @@ fn warm_pair(max_datagram: u16, server_buffer: usize, checksum: bool) -> [Side; 
         let link = Capabilities {
             max_datagram: max_datagram.into(),
             features: Features::default(),
+            source_ports: 1,
             receive_capacity: linux_socket_capacity(buffer),
             cost: BufferCost::LINUX_SOCKET,
         };
