@@ -27,12 +27,21 @@ pub struct Cable {
     pub ecn_bytes: Option<u64>,
     /// The largest IP packet. A switch drops larger ones silently.
     pub mtu: u16,
+    /// Each flow has its own queue, and they take turns, as with Linux's fq_codel.
+    pub is_fair: bool,
 }
 
 impl Cable {
     pub const fn gigabits(rate: u64) -> Self {
         let bits_per_second = rate * 1_000_000_000;
-        Cable { bits_per_second, delay: MICROSECOND, queue_bytes: 512 << 10, ecn_bytes: None, mtu: 1500 }
+        Cable {
+            bits_per_second,
+            delay: MICROSECOND,
+            queue_bytes: 512 << 10,
+            ecn_bytes: None,
+            mtu: 1500,
+            is_fair: false,
+        }
     }
 }
 

@@ -89,6 +89,15 @@ pub struct Packet {
     is_released: bool,
 }
 
+/// What switches tell packets apart by.
+type Flow = (usize, usize, u8);
+
+impl Packet {
+    fn flow(&self) -> Flow {
+        (self.from, self.to, self.source_port)
+    }
+}
+
 pub struct Port {
     pub id: PortId,
     /// The port at the cable's other end.
@@ -101,6 +110,8 @@ pub struct Port {
     pub counters: PortCounters,
     /// When the queue will be empty, in picoseconds.
     drained_at: u64,
+    /// The same for each flow that waits in a fair queue.
+    flows: Vec<(Flow, u64)>,
     /// When the last packet was let in, and the interrupt that it came with.
     admitted_at: Nanos,
     interrupt_at: Nanos,
@@ -119,6 +130,29 @@ impl Port {
     /// How many full packets a host may still hand to this port.
     pub fn room(&self, now: Nanos) -> usize {
         (HOST_QUEUE.saturating_sub(self.queued_bytes(now)) / (u64::from(self.cable.mtu) + FRAMING)) as usize
+    }
+
+    /// Queues `bytes`, and returns when they will have left. A fair queue is approximate: a packet's share of
+    /// the cable is settled as it joins.
+    fn queue(&mut self, flow: Flow, bytes: u64, now: Nanos) -> Nanos {
+        let (now, time) = (now * PICOS, self.picos_to_send(bytes));
+        self.drained_at = self.drained_at.max(now) + time;
+        if !self.cable.is_fair {
+            return self.drained_at.div_ceil(PICOS);
+        }
+        self.flows.retain(|&(_, drained_at)| drained_at > now);
+        let own = self
+            .flows
+            .iter()
+            .position(|&(other, _)| other == flow)
+            .map(|index| self.flows.swap_remove(index).1);
+        let left_at = own.unwrap_or(now) + time * (self.flows.len() as u64 + 1);
+        // The cable's rate is kept over any longer time.
+        let left_at = left_at.min(self.drained_at).max(own.map_or(0, |own| own + time));
+        let is_last = self.flows.iter().all(|&(_, other)| other <= left_at);
+        let left_at = if is_last { self.drained_at.max(left_at) } else { left_at };
+        self.flows.push((flow, left_at));
+        left_at.div_ceil(PICOS)
     }
 
     /// When a packet that comes `now` is let in, given its share of the jitter.
@@ -178,6 +212,7 @@ impl Network {
                     faults,
                     counters,
                     drained_at: 0,
+                    flows: Vec::new(),
                     admitted_at: 0,
                     interrupt_at: 0,
                 });
@@ -255,8 +290,8 @@ impl Network {
         }
         port.counters.packets_sent += 1;
         port.counters.bytes_sent += size;
-        port.drained_at = port.drained_at.max(now * PICOS) + port.picos_to_send(size + FRAMING);
-        self.agenda.add(port.drained_at.div_ceil(PICOS) + port.cable.delay, Due::Arrival(port.far, packet));
+        let left_at = port.queue(packet.flow(), size + FRAMING, now);
+        self.agenda.add(left_at + port.cable.delay, Due::Arrival(port.far, packet));
     }
 
     pub fn discard(&mut self, port: usize, packet: Box<Packet>) {
@@ -335,8 +370,7 @@ impl Network {
             return Some(last);
         }
         let exits = self.routes.toward(here, edge, &self.ports, &self.node_ports);
-        let flow =
-            rustc_hash::FxBuildHasher.hash_one((self.salt, here, packet.from, packet.to, packet.source_port));
+        let flow = rustc_hash::FxBuildHasher.hash_one((self.salt, here, packet.flow()));
         exits.get(Rng::with_seed(flow).usize(..exits.len().max(1))).copied()
     }
 }

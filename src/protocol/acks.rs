@@ -3,17 +3,27 @@
 use smallvec::SmallVec;
 
 use super::hotel::FIRST_NUMBER;
-use super::time::{MICROSECOND, NEVER, Nanos};
+use super::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
 use crate::wire::{Ack, HeadWriter, Header, MAX_ACK_RANGES, expand_number};
 
 /// How long an ACK that nobody waits for may wait for data to travel with. Sooner, it would often
 /// leave in the midst of a burst, just before the reply.
 pub const ACK_DELAY: Nanos = 50 * MICROSECOND;
 
+/// An ACK that has had no effect for this long was probably lost.
+const UNHEARD_AFTER: Nanos = 4 * MILLISECOND;
+
 pub struct AckTracker {
     /// Runs of numbers as `(first, last)`, oldest first.
     ranges: SmallVec<[(u64, u64); 1]>,
-    largest_arrived_at: Nanos,
+    /// The packet that came last. Where flows overtake each other, it need not be the largest.
+    latest: u64,
+    latest_arrived_at: Nanos,
+    /// The sender has stopped caring about the numbers below this.
+    floor: u64,
+    /// Since that last rose: when the first ACK left, and whether a probe has come.
+    told_at: Nanos,
+    is_probed: bool,
     due_at: Nanos,
     marks: u16,
     reordered: bool,
@@ -21,13 +31,9 @@ pub struct AckTracker {
 
 impl Default for AckTracker {
     fn default() -> Self {
-        AckTracker {
-            ranges: SmallVec::new(),
-            largest_arrived_at: 0,
-            due_at: NEVER,
-            marks: 0,
-            reordered: false,
-        }
+        let (ranges, latest, latest_arrived_at, floor, is_probed, marks, reordered) = Default::default();
+        let (told_at, due_at) = (NEVER, NEVER);
+        AckTracker { ranges, latest, latest_arrived_at, floor, told_at, is_probed, due_at, marks, reordered }
     }
 }
 
@@ -40,8 +46,8 @@ impl AckTracker {
         self.due_at
     }
 
-    pub fn largest_arrived_at(&self) -> Nanos {
-        self.largest_arrived_at
+    pub fn latest_arrived_at(&self) -> Nanos {
+        self.latest_arrived_at
     }
 
     pub fn owes_ack(&self) -> bool {
@@ -58,7 +64,7 @@ impl AckTracker {
         self.due_at = until;
     }
 
-    /// An ACK is due by `ack_by`, or at once if the sender needs it. Returns whether the packet was out of turn.
+    /// An ACK is due by `ack_by`, or at once if the sender needs it. Returns whether a gap lies before the packet.
     #[inline(always)]
     pub fn record(&mut self, header: &Header, arrived_at: Nanos, congested: bool, ack_by: Nanos) -> bool {
         let is_news = self.record_number(header, arrived_at);
@@ -68,62 +74,83 @@ impl AckTracker {
         is_news
     }
 
-    /// Returns whether the number was another than the next.
+    /// Whether a probe, which has been recorded, shows that our ACKs do not arrive.
+    pub fn is_unheard(&mut self, arrived_at: Nanos) -> bool {
+        // The first may only have replaced an ACK that was lost by chance.
+        let is_repeated = std::mem::replace(&mut self.is_probed, true);
+        is_repeated && arrived_at >= self.told_at.saturating_add(UNHEARD_AFTER)
+    }
+
+    /// Returns whether the number begins a range.
     #[inline]
     fn record_number(&mut self, header: &Header, arrived_at: Nanos) -> bool {
         let largest = self.ranges.last().map(|range| range.1);
         let number = expand_number(header.number, largest.unwrap_or(FIRST_NUMBER));
-        let mut is_news = false;
-        if largest.is_none_or(|largest| number > largest) {
-            self.largest_arrived_at = arrived_at;
-            match self.ranges.last_mut() {
-                Some(newest) if newest.1 + 1 == number => newest.1 = number,
-                _ => {
-                    is_news = true;
-                    self.ranges.push((number, number));
-                }
-            }
-        } else {
-            is_news = true;
-            self.record_late(number);
-        }
-        // A hole never fills, since its data comes again under a new number. The sender says when
-        // it has stopped caring about one.
+        (self.latest, self.latest_arrived_at) = (number, arrived_at);
         let floor = number.saturating_sub(header.behind.into());
-        while self.ranges.len() > MAX_ACK_RANGES || (self.ranges.len() > 1 && self.ranges[0].1 < floor) {
-            self.ranges.remove(0);
+        if floor > self.floor {
+            (self.floor, self.told_at, self.is_probed) = (floor, NEVER, false);
         }
-        is_news
+        match self.ranges.last_mut() {
+            Some(newest) if newest.1 + 1 == number => {
+                newest.1 = number;
+                false
+            }
+            _ => self.record_out_of_turn(number),
+        }
     }
 
-    #[cold]
-    fn record_late(&mut self, number: u64) {
+    #[inline(never)]
+    fn record_out_of_turn(&mut self, number: u64) -> bool {
         let index = self.ranges.partition_point(|range| range.1 < number);
-        if self.ranges[index].0 <= number {
-            return;
+        let above = self.ranges.get(index).copied();
+        if above.is_some_and(|range| range.0 <= number) {
+            return false;
         }
-        self.reordered = true;
-        self.ranges.insert(index, (number, number));
-        for left in [index, index.wrapping_sub(1)] {
-            if self.ranges.get(left).is_some_and(|range| range.1 + 1 == self.ranges[left + 1].0) {
-                self.ranges[left].1 = self.ranges.remove(left + 1).1;
-            }
+        self.reordered |= above.is_some();
+        let continues = index > 0 && self.ranges[index - 1].1 + 1 == number;
+        match (continues, above.is_some_and(|range| range.0 == number + 1)) {
+            (true, true) => self.ranges[index - 1].1 = self.ranges.remove(index).1,
+            (true, false) => self.ranges[index - 1].1 = number,
+            (false, true) => self.ranges[index].0 = number,
+            (false, false) => self.ranges.insert(index, (number, number)),
         }
+        if self.ranges.len() > MAX_ACK_RANGES {
+            self.ranges.remove(0);
+        }
+        !continues
     }
 
     /// Adds an ACK to `head`. `stream` has the fields that the path does not know.
     pub fn write_ack(&mut self, stream: Ack<'_>, head: &mut HeadWriter, now: Nanos) {
         let Some(&(_, largest)) = self.ranges.last() else { return };
+        // A hole seldom fills, since its data comes again under a new number. If one has, the sender should
+        // hear of it once, although it had given up.
+        if self.ranges.len() > 1 && !self.reordered {
+            self.prune();
+        }
+        let latest_below = u16::try_from(largest - self.latest).ok();
+        let delay = latest_below.and(now.saturating_sub(self.latest_arrived_at).try_into().ok());
         let ack = Ack {
             largest: largest as u32,
-            delay: now.saturating_sub(self.largest_arrived_at).try_into().unwrap_or(u32::MAX),
-            arrived_at: self.largest_arrived_at as u32,
+            latest_below: latest_below.unwrap_or(0),
+            delay: delay.unwrap_or(u32::MAX),
+            arrived_at: self.latest_arrived_at as u32,
             marks: self.marks,
             reordered: std::mem::take(&mut self.reordered),
             ..stream
         };
         head.add_ack(&ack, self.ranges.iter().rev().copied());
-        self.due_at = NEVER;
+        (self.due_at, self.told_at) = (NEVER, self.told_at.min(now));
+        if ack.reordered {
+            self.prune();
+        }
+    }
+
+    #[inline]
+    fn prune(&mut self) {
+        let obsolete = self.ranges.partition_point(|range| range.1 < self.floor);
+        self.ranges.drain(..obsolete.min(self.ranges.len() - 1));
     }
 
     pub fn shrink(&mut self) {

@@ -46,6 +46,9 @@ counters! {
     dropped_checksum: "Packets dropped for a wrong or missing checksum",
     dropped_window: "Segments dropped for want of room in the window",
     bytes_read_ahead: "Bytes of large messages asked for early, while the application computed",
+    ports_added: "Times that a path spread its data over one more source port",
+    ports_dropped: "Times that a path left a source port for its silence or its losses",
+    cuts_undone: "Window cuts that were taken back, because the packets were only late",
 }
 
 impl Counters {

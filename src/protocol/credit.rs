@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use super::application::Peer;
 use super::mtu::{ETHERNET_PACKET, SMALLEST_PACKET};
-use super::time::{MILLISECOND, NEVER, Nanos};
+use super::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
 use crate::link::BufferCost;
 
 /// So many have a turn at once that each has this many full frames, but never fewer than the least. Many small turns
@@ -20,6 +20,13 @@ const TURN_BYTES: u32 = 128 << 10;
 /// It also ends if nothing comes for this many times what senders usually take to begin, within limits.
 const RESPONSES_ALLOWED: Nanos = 4;
 const PATIENCE: (Nanos, Nanos) = (8 * MILLISECOND, 100 * MILLISECOND);
+
+/// A message of 16 KiB, with its headers. So much need not wait for a turn, unless many senders are active.
+pub const EAGER_BYTES: u32 = 17 << 10;
+/// Senders are counted as active in periods of this length, and each period counts half as much as the next.
+const PERIOD: Nanos = 100 * MILLISECOND;
+/// Our own paths may overdraw one buffer in this time, together. Peers that do the same then send us no more than that.
+const OVERDRAFT_TIME: Nanos = 250 * MICROSECOND;
 
 /// With this many senders a rail counts as crowded.
 pub const CROWD: u64 = 16;
@@ -40,6 +47,8 @@ pub struct Claim {
     is_waiting: bool,
     is_in_queue: bool,
     bytes_in_turn: u32,
+    /// The last period in which it was active.
+    period: u32,
     /// When its turn ends unless more comes; `NEVER` if it has none.
     expires_at: Nanos,
     /// When it was called from the queue; `NEVER` once it has begun.
@@ -55,6 +64,7 @@ impl Default for Claim {
             is_waiting,
             is_in_queue,
             bytes_in_turn,
+            period: u32::MAX,
             expires_at: NEVER,
             called_at: NEVER,
         }
@@ -80,6 +90,10 @@ pub struct Credits {
     cost: BufferCost,
     /// Paths that have ever greeted this rail, or carried data to it.
     senders: u32,
+    /// Those that did so in this period, and what is remembered of earlier ones.
+    active: [u32; 2],
+    period: u32,
+    overdrawn_until: Nanos,
     turns: u32,
     most_turns: u32,
     is_starved: bool,
@@ -94,6 +108,9 @@ impl Credits {
             capacity,
             cost,
             senders: 0,
+            active: [0; 2],
+            period: 0,
+            overdrawn_until: 0,
             turns: 0,
             most_turns: 0,
             is_starved: false,
@@ -106,7 +123,7 @@ impl Credits {
 
     /// A greeting does not queue, as the data may take another rail.
     pub fn note_greeting(&mut self, claim: &mut Claim, backlog: bool, now: Nanos) {
-        self.count(claim);
+        self.count(claim, now);
         if backlog && !claim.has_turn() && !claim.is_waiting && self.has_free_turn() {
             self.extend_turn(claim, now);
         }
@@ -114,7 +131,7 @@ impl Credits {
 
     #[inline]
     pub fn note_data(&mut self, claim: &mut Claim, now: Nanos) {
-        self.count(claim);
+        self.count(claim, now);
         claim.has_carried_data = true;
         if claim.called_at != NEVER {
             let taken = now.saturating_sub(std::mem::replace(&mut claim.called_at, NEVER));
@@ -138,8 +155,30 @@ impl Credits {
     }
 
     #[inline]
-    fn count(&mut self, claim: &mut Claim) {
+    fn count(&mut self, claim: &mut Claim, now: Nanos) {
         self.senders += u32::from(!std::mem::replace(&mut claim.is_counted, true));
+        self.advance(now);
+        self.active[0] += u32::from(std::mem::replace(&mut claim.period, self.period) != self.period);
+    }
+
+    #[inline]
+    fn advance(&mut self, now: Nanos) {
+        let period = (now / PERIOD) as u32;
+        if period != self.period {
+            let passed = period.wrapping_sub(std::mem::replace(&mut self.period, period));
+            self.active = [0, self.active[0].max(self.active[1] / 2) >> (passed - 1).min(31)];
+        }
+    }
+
+    /// Whether one of our paths may send `cost` without the credit for it.
+    pub fn pay_overdraft(&mut self, cost: u32, now: Nanos) -> bool {
+        let until = self.overdrawn_until.max(now)
+            + OVERDRAFT_TIME * u64::from(cost) / u64::from(self.capacity.max(1));
+        let is_affordable = until <= now + OVERDRAFT_TIME && !self.is_starved;
+        if is_affordable {
+            self.overdrawn_until = until;
+        }
+        is_affordable
     }
 
     pub fn set_starved(&mut self, is_starved: bool) {
@@ -199,10 +238,15 @@ impl Credits {
     }
 
     /// Those whose turn it is split the buffer, and 0 tells a sender to wait for its own. One that has
-    /// no backlog keeps only what all could use at once, so stale credit does not flood the socket.
-    pub fn grant(&self, claim: &Claim) -> u32 {
+    /// no backlog keeps what all could use at once, or one eager message if all that are active could.
+    pub fn grant(&mut self, claim: &Claim, now: Nanos) -> u32 {
         let sharers = if claim.has_turn() { self.turns } else { self.senders };
-        let share = if claim.is_waiting { 0 } else { (self.capacity / sharers.max(1)).max(1) };
+        let mut share = if claim.is_waiting { 0 } else { (self.capacity / sharers.max(1)).max(1) };
+        let eager = (EAGER_BYTES / u32::from(SMALLEST_PACKET) + 3) * self.cost.of(SMALLEST_PACKET);
+        if (1..eager).contains(&share) && !claim.has_turn() && !self.is_starved {
+            self.advance(now);
+            share = share.max(eager.min(self.capacity / self.active[0].max(self.active[1]).max(1)));
+        }
         if claim.has_carried_data { share } else { share.min(first_credit(self.cost)) }
     }
 }

@@ -13,6 +13,24 @@ pub const FIRST_NUMBER: u64 = (1 << 32) - 64;
 /// Keeps every packet within reach of the header's 16-bit `behind`.
 const CAPACITY: usize = 8192;
 
+/// What was in flight when a packet had left, in a unit that keeps the record small.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load(u16);
+
+impl Load {
+    const UNIT: u32 = 256;
+
+    #[inline]
+    pub fn new(cost: u32) -> Load {
+        Load((cost / Self::UNIT).min(u16::MAX.into()) as u16)
+    }
+
+    #[inline]
+    pub fn cost(self) -> u32 {
+        u32::from(self.0) * Self::UNIT
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct SentPacket {
     pub kind: Kind,
@@ -24,9 +42,32 @@ pub struct SentPacket {
     pub is_ect: bool,
     /// Counted from 1 among the packets that the kernel took in one piece.
     pub place_in_run: u8,
+    /// The source port.
+    pub port: u8,
+    pub path_load: Load,
+    pub flow_load: Load,
 }
 
 impl SentPacket {
+    /// One that carries nothing, and uses no feature.
+    #[inline]
+    pub fn bare(port: u8, sent_at: Nanos) -> Self {
+        let (offset, chunk_len, size, is_ect, path_load, flow_load) = Default::default();
+        let (kind, place_in_run) = (Kind::Segment, 1);
+        SentPacket {
+            kind,
+            sent_at,
+            offset,
+            chunk_len,
+            size,
+            is_ect,
+            place_in_run,
+            port,
+            path_load,
+            flow_load,
+        }
+    }
+
     pub fn chunk(&self) -> Range<u64> {
         self.offset..self.offset + u64::from(self.chunk_len)
     }
@@ -91,14 +132,27 @@ impl Hotel {
         self.slots.push_back(Some(packet));
     }
 
+    /// Spends a number on a packet that nobody waits for.
+    pub fn skip(&mut self) {
+        if self.slots.is_empty() { self.oldest += 1 } else { self.slots.push_back(None) }
+    }
+
+    /// The oldest of these that is still here.
+    #[inline]
+    pub fn first_in(&self, numbers: Range<u64>) -> Option<(u64, &SentPacket)> {
+        (numbers.start.max(self.oldest)..numbers.end).find_map(|number| Some((number, self.get(number)?)))
+    }
+
     /// Removes whichever of `numbers` are still here, and shows each to `leaving`.
     #[inline]
-    pub fn check_out(&mut self, numbers: Range<u64>, mut leaving: impl FnMut(SentPacket)) {
-        let index = |number: u64| (number.clamp(self.oldest, self.next_number()) - self.oldest) as usize;
-        let slots = index(numbers.start)..index(numbers.end);
-        for packet in self.slots.range_mut(slots).filter_map(Option::take) {
+    pub fn check_out(&mut self, numbers: Range<u64>, mut leaving: impl FnMut(u64, SentPacket)) {
+        let [start, end] =
+            [numbers.start, numbers.end].map(|number| number.clamp(self.oldest, self.next_number()));
+        let slots = self.slots.range_mut((start - self.oldest) as usize..(end - self.oldest) as usize);
+        for (number, packet) in (start..).zip(slots).filter_map(|(number, slot)| Some((number, slot.take()?)))
+        {
             self.in_flight -= self.cost.of(packet.size);
-            leaving(packet);
+            leaving(number, packet);
         }
         while matches!(self.slots.front(), Some(None)) {
             self.slots.pop_front();

@@ -118,6 +118,13 @@ impl<M: Memory> Lane<M> {
         self.end.min(self.limit).saturating_sub(self.posted)
     }
 
+    /// What is left to send of a large message that has begun to leave, or is next. Small ones share pages, and count as 0.
+    pub fn rest_of_message(&self) -> u64 {
+        let next = self.extents.partition_point(|extent| extent.end() <= self.posted);
+        let lent = self.extents.get(next).filter(|extent| matches!(extent.bytes, Bytes::Lent { .. }));
+        lent.filter(|_| !self.has_lost()).map_or(0, |extent| self.sendable().min(extent.end() - self.posted))
+    }
+
     pub fn has_lost(&self) -> bool {
         !self.lost.is_empty()
     }

@@ -57,6 +57,12 @@ impl<M: Memory> Outbound<M> {
         self.stream.sendable() + self.bulk.as_ref().map_or(0, |bulk| bulk.sendable())
     }
 
+    /// What is left of the next message; the lesser, if both lanes have one.
+    pub fn rest_of_message(&self) -> u64 {
+        let lanes = [Some(&self.stream), self.bulk.as_deref()].into_iter().flatten();
+        lanes.filter(|lane| lane.has_work()).map(Lane::rest_of_message).min().unwrap_or(0)
+    }
+
     /// Bytes of both lanes that have never been sent.
     #[inline(always)]
     pub fn unposted(&self) -> u64 {

@@ -90,6 +90,11 @@ impl Rtt {
         self.outward[0].min(self.outward[1])
     }
 
+    /// The same by the last sample alone.
+    pub fn latest_outward_queueing(&self) -> Nanos {
+        self.outward[1]
+    }
+
     /// How long a silence must last before it is worth a probe.
     pub fn probe_timeout(&self) -> Nanos {
         self.timeout_allowing(self.peer_delay.max(ACK_DELAY))

@@ -13,13 +13,13 @@ use super::pool::Pool;
 use super::regions::Regions;
 use super::reorder::{MOST_UNREAD, WINDOW};
 use super::time::{MILLISECOND, Nanos};
-use crate::link::{BufferCost, Capabilities, Features};
+use crate::link::{BufferCost, Capabilities, Features, MOST_SOURCE_PORTS};
 use crate::wire::{Address, HeadWriter, RailAddress};
 
 /// How traffic to a peer is spread over the paths that work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum PathPolicy {
-    /// Each batch takes the least loaded path.
+    /// Each batch takes the path and the source port on which it would arrive first.
     #[default]
     Adaptive,
     /// One path, picked by our rank.
@@ -53,6 +53,7 @@ pub struct RailState {
     /// The error number with which the link refused the latest sends, for reports.
     pub send_error: Option<i32>,
     pub(super) cost: BufferCost,
+    pub(super) source_ports: u8,
     /// Those that are allowed, and that the link has.
     pub(super) features: Features,
     pub(super) credits: Credits,
@@ -117,6 +118,7 @@ impl<A: Application> Shared<A> {
             packet_size: rail.max_datagram,
             send_error: None,
             cost: link.cost,
+            source_ports: link.source_ports.clamp(1, MOST_SOURCE_PORTS),
             features: Features {
                 ecn: config.features.ecn && link.features.ecn,
                 gso: config.features.gso && link.features.gso,

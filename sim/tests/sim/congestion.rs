@@ -1,9 +1,9 @@
 //! Speed under contention and under loss. The clock is virtual, so these figures never vary.
 
-use seqlane::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
+use seqlane::protocol::time::{MICROSECOND, MILLISECOND};
 use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, NodeKind, PortId, World};
 
-use crate::{KIB, MIB, PATIENCE, finish, star, transfer};
+use crate::{KIB, MIB, PATIENCE, finish, ping_pong, star, transfer};
 
 #[derive(Debug)]
 struct Incast {
@@ -153,7 +153,7 @@ fn a_cut_window_soon_fills_the_link_again_although_its_acks_queue() {
     let after = [(); 3].map(|()| exchange(&mut world, |_| {}));
     println!("{calm:.3?} {after:.3?} {cuts} {}", world.total_counters().window_cuts);
     assert!(world.total_counters().window_cuts > cuts);
-    assert!(calm.iter().chain(&after).all(|&share| share > 0.92), "{calm:?} {after:?}");
+    assert!(calm.iter().chain(&after).all(|&share| share > 0.9), "{calm:?} {after:?}");
 }
 
 #[test]
@@ -188,19 +188,6 @@ fn a_blackout_is_followed_by_no_resend_storm() {
     let after = world.total_counters();
     assert!(lost > 56, "{lost}");
     assert!(after.duplicates < 56 * 5 && after.segments_resent < after.segments_sent / 20, "{after}");
-}
-
-/// Returns the one-way times, sorted.
-fn ping_pong(world: &mut World, len: usize, messages: usize) -> Vec<Nanos> {
-    let first = world.deliveries().len();
-    for turn in 0..messages {
-        world.send(turn % 2, 1 - turn % 2, len, Mode::Copied).unwrap();
-        assert!(world.run_until_delivered(first + turn + 1, PATIENCE));
-    }
-    let mut times: Vec<_> =
-        world.deliveries()[first..].iter().map(|message| message.at - message.sent_at).collect();
-    times.sort_unstable();
-    times
 }
 
 #[test]

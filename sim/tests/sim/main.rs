@@ -1,8 +1,11 @@
 //! The protocol's tests, on the simulator's virtual clock. Every run is seeded and bounded.
 
 mod bulk;
+mod bundles;
 mod congestion;
+mod credit;
 mod crowds;
+mod delay;
 mod delivery;
 mod engine;
 mod features;
@@ -39,4 +42,17 @@ fn transfer(world: &mut World, len: usize) -> f64 {
     world.send(0, 1, len, Mode::Lent).unwrap();
     assert!(world.run_until_delivered(count + 1, PATIENCE));
     (8 * len) as f64 / (world.now() - start) as f64
+}
+
+/// Hosts 0 and 1 take turns. Returns the one-way times, sorted.
+fn ping_pong(world: &mut World, len: usize, messages: usize) -> Vec<Nanos> {
+    let first = world.deliveries().len();
+    for turn in 0..messages {
+        world.send(turn % 2, 1 - turn % 2, len, Mode::Copied).unwrap();
+        assert!(world.run_until_delivered(first + turn + 1, PATIENCE));
+    }
+    let mut times: Vec<_> =
+        world.deliveries()[first..].iter().map(|message| message.at - message.sent_at).collect();
+    times.sort_unstable();
+    times
 }

@@ -1,10 +1,11 @@
 //! Several rails, and paths that carry less than their ends allow.
 
 use seqlane::protocol::PathPolicy;
-use seqlane::protocol::time::MILLISECOND;
+use seqlane::protocol::time::{MICROSECOND, MILLISECOND};
 use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, World};
 
-use crate::{KIB, MIB, PATIENCE, finish, star, transfer};
+use crate::bundles::{assert_no_slower, times_by_size};
+use crate::{KIB, MIB, PATIENCE, finish, ping_pong, star, transfer};
 
 const POLICIES: [PathPolicy; 4] =
     [PathPolicy::Adaptive, PathPolicy::Source, PathPolicy::Destination, PathPolicy::First];
@@ -24,16 +25,42 @@ fn two_rails_nearly_double_one() {
     assert!(one > 0.9 && two > 1.7 * one);
 }
 
-#[test]
-fn a_slow_rail_does_not_hold_a_fast_one_back() {
+/// Two hosts, joined by these cables and no switch.
+fn back_to_back(cables: &[Cable]) -> World {
     let mut net = Net::default();
-    let hosts = ["a", "b"].map(|name| net.add_node(name, seqlane_sim::NodeKind::Host, 2));
-    for (port, rate) in [(1, 1), (2, 10)] {
+    let hosts = ["a", "b"].map(|name| net.add_node(name, seqlane_sim::NodeKind::Host, cables.len() as u8));
+    for (port, &cable) in (1..).zip(cables) {
         let [a, b] = hosts.map(|node| seqlane_sim::PortId { node, port });
-        net.connect(a, b, Cable::gigabits(rate));
+        net.connect(a, b, cable);
     }
-    let goodput = transfer(&mut World::new(&net, HostSpec::default(), 1), 64 * MIB);
-    assert!(goodput > 9.0, "{goodput} Gbit/s");
+    World::new(&net, HostSpec::default(), 1)
+}
+
+#[test]
+fn a_slow_rail_adds_to_a_fast_one() {
+    let goodput = transfer(&mut back_to_back(&[1, 10].map(Cable::gigabits)), 64 * MIB);
+    assert!(goodput > 9.8, "{goodput} Gbit/s");
+}
+
+#[test]
+fn a_slow_rail_delays_nothing() {
+    let fast = Cable::gigabits(10);
+    let alone = times_by_size(&mut back_to_back(&[fast]));
+    let narrow = Cable { bits_per_second: 100_000_000, ..fast };
+    for slow in [Cable::gigabits(1), narrow, Cable { delay: 100 * MICROSECOND, ..fast }] {
+        for cables in [[slow, fast], [fast, slow]] {
+            assert_no_slower(times_by_size(&mut back_to_back(&cables)), alone);
+        }
+    }
+}
+
+#[test]
+fn small_messages_find_the_nearer_rail_by_themselves() {
+    let [near, far] = [5, 100].map(|micros| Cable { delay: micros * MICROSECOND, ..Cable::gigabits(10) });
+    for cables in [[near, far], [far, near]] {
+        let times = ping_pong(&mut back_to_back(&cables), 8, 1000);
+        assert!(times[995] < 20 * MICROSECOND, "{:?}", &times[990..]);
+    }
 }
 
 #[test]

@@ -18,6 +18,8 @@ struct Schedule {
     rng: Rng,
     world: World,
     rails: usize,
+    /// The ends of the links between the switches, if the net is a bundle.
+    legs: Vec<PortId>,
     checksum: bool,
     /// Hosts may close or die, and faults may last, so failures are in order.
     is_fatal: bool,
@@ -47,13 +49,33 @@ impl Schedule {
             wake_time: if is_starved { MILLISECOND } else { MICROSECOND },
             close_timeout: pick(&mut rng, &[0, MILLISECOND, 100 * MILLISECOND, PATIENCE, PATIENCE]),
             has_doorbell: rng.bool(),
+            source_ports: pick(&mut rng, &[1, 2, 32, 32, 32, 64]),
             ..HostSpec::default()
         };
-        let world = World::new(&Net::star(rng.u8(2..=4), rails, cable), spec, seed);
-        Schedule { rng, world, rails: rails.into(), checksum, is_fatal, regions: Vec::new() }
+        let (hosts, leg_count) = (rng.u8(2..=4), if rails == 1 { pick(&mut rng, &[0, 2, 4]) } else { 0 });
+        let leg = |_| Cable {
+            bits_per_second: cable.bits_per_second / pick(&mut rng, &[4, 4, 40]),
+            is_fair: rng.u8(..4) == 0,
+            ..cable
+        };
+        let legs: Vec<_> = (0..leg_count).map(leg).collect();
+        let net = if legs.is_empty() {
+            Net::star(hosts, rails, cable)
+        } else {
+            Net::bundle(hosts / 2, cable, &legs)
+        };
+        let world = World::new(&net, spec, seed);
+        let ends = |port| [0, 1].map(|side| PortId { node: world.hosts() + side, port });
+        let legs = (1..=leg_count).flat_map(ends).collect();
+        Schedule { rng, world, rails: rails.into(), legs, checksum, is_fatal, regions: Vec::new() }
     }
 
     fn run(&mut self) -> Result<(), Violation> {
+        // The faults should meet paths that have spread.
+        if !self.legs.is_empty() && self.rng.u8(..4) > 0 {
+            (0..4).for_each(|_| self.world.send(0, 1, 300 * KIB, Mode::Lent).unwrap());
+            self.world.run_until_delivered(2, PATIENCE);
+        }
         if self.rng.bool() {
             let faults = self.faults();
             self.world.set_faults(faults);
@@ -85,6 +107,10 @@ impl Schedule {
     /// Leaves a network that is lossy but works.
     fn heal(&mut self) {
         self.world.set_faults(Faults::loss(pick(&mut self.rng, &[0.0, 0.05])));
+        for &end in &self.legs {
+            *self.world.faults(end) = Faults::default();
+            self.world.set_cable(end, true);
+        }
         for host in 0..self.world.hosts() {
             (0..self.rails).for_each(|rail| self.world.set_cable(self.world.port(host, rail), true));
         }
@@ -95,6 +121,9 @@ impl Schedule {
     }
 
     fn port(&mut self) -> PortId {
+        if !self.legs.is_empty() && self.rng.u8(..4) > 0 {
+            return pick(&mut self.rng, &self.legs);
+        }
         let (host, rail) = (self.host(), self.rng.usize(..self.rails));
         self.world.port(host, rail)
     }
@@ -222,6 +251,8 @@ struct Totals {
     refusals: usize,
     failures_reported: usize,
     path_failures: u64,
+    ports_added: u64,
+    ports_dropped: u64,
 }
 
 fn run_seeds(seeds: Range<u64>) -> Totals {
@@ -247,7 +278,10 @@ fn run_seeds(seeds: Range<u64>) -> Totals {
         totals.refusals +=
             world.results().iter().filter(|result| matches!(result, Err(Failure::Refused(_)))).count();
         totals.failures_reported += world.endings().len();
-        totals.path_failures += world.total_counters().path_failures;
+        let counters = world.total_counters();
+        totals.path_failures += counters.path_failures;
+        totals.ports_added += counters.ports_added;
+        totals.ports_dropped += counters.ports_dropped;
     }
     println!("seeds {seeds:?}: {totals:?}");
     assert!(
@@ -265,6 +299,7 @@ fn fault_schedules_keep_the_promise() {
     assert!(totals.deliveries > 10_000 && totals.drops > 10_000, "{totals:?}");
     assert!(totals.operations > 2 * totals.refusals && totals.refusals > 1000, "{totals:?}");
     assert!(totals.failures_reported > 100 && totals.path_failures > 100, "{totals:?}");
+    assert!(totals.ports_added > 100 && totals.ports_dropped > 100, "{totals:?}");
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod handover;
 mod paths;
 mod receive;
 mod report;
+mod scheduler;
 mod timers;
 mod transmit;
 
@@ -230,9 +231,6 @@ impl<A: Application> Endpoint<A> {
         self.pending.shrink();
         self.gets.iter_mut().for_each(|gets| gets.shrink());
         self.reorder.shrink();
-        for path in &mut self.paths {
-            path.hotel.shrink();
-            path.acks.shrink();
-        }
+        self.paths.iter_mut().for_each(Path::shrink);
     }
 }

@@ -1,13 +1,10 @@
-//! Finding an endpoint's paths, and choosing among them.
-
-use std::cmp::Reverse;
+//! Finding an endpoint's paths, and settling which of them carry data.
 
 use super::Endpoint;
 use crate::protocol::application::Application;
 use crate::protocol::pairing::{self, Pair};
 use crate::protocol::path::{Health, Path};
 use crate::protocol::shared::{PathPolicy, Shared};
-use crate::protocol::time::Nanos;
 use crate::wire::pair_key;
 
 impl<A: Application> Endpoint<A> {
@@ -19,13 +16,7 @@ impl<A: Application> Endpoint<A> {
             let theirs = self.address.rails[usize::from(pair.1)].max_datagram;
             let spread = pair_key(shared.address.key, self.address.key) as u8;
             self.paths.reserve_exact(1);
-            self.paths.push(Path::new(
-                pair.0,
-                pair.1,
-                ours.min(theirs),
-                shared.rails[usize::from(pair.0)].cost,
-                spread,
-            ));
+            self.paths.push(Path::new(pair, &shared.rails[usize::from(pair.0)], ours.min(theirs), spread));
             self.paths.len() - 1
         })
     }
@@ -74,39 +65,7 @@ impl<A: Application> Endpoint<A> {
         };
         for path in &mut self.paths {
             path.chosen = chosen.contains(&(path.local, path.remote));
+            path.is_adaptive = shared.config.path_policy == PathPolicy::Adaptive;
         }
-    }
-
-    /// The path for the next batch: the least loaded of those with an open window, and room in their rail.
-    #[inline]
-    pub(super) fn pick_path(&self, now: Nanos, mut has_room: impl FnMut(usize) -> bool) -> Option<usize> {
-        let is_usable = |(_, path): &(usize, &Path)| {
-            path.chosen && self.is_open(path, now) && has_room(path.local.into())
-        };
-        let open = self.paths.iter().enumerate().filter(is_usable);
-        // A short message goes the way that the peer was last heard: that way works, and an ACK is owed there.
-        let is_short = |path: &Path| self.outbound.unposted() < path.mtu.size().into();
-        let cost = |path: &Path| {
-            (path.probes > 1, Reverse(if is_short(path) { path.heard_at() } else { 0 }), path.load())
-        };
-        open.min_by_key(|(_, path)| cost(path)).map(|(index, _)| index)
-    }
-
-    /// A sliver of window is left to grow, since a batch costs little more than one packet.
-    fn is_open(&self, path: &Path, now: Nanos) -> bool {
-        let allowance = path.allowance(now) as u64;
-        let bytes = allowance * u64::from(path.mtu.size());
-        let worthwhile =
-            self.outbound.sendable().min(u64::from(path.window() / 8)).min(super::BATCH_BYTES as u64);
-        allowance > 0 && (bytes >= worthwhile || path.hotel.is_empty() || self.outbound.has_lost())
-    }
-
-    /// A fragment of `len` bytes would leave at once, and whole.
-    pub fn could_post(&self, len: u64, now: Nanos) -> bool {
-        // Half of each packet is allowed for headers, which is more than they ever take.
-        let fits = |path: &Path| path.allowance(now) as u64 * u64::from(path.mtu.size() / 2) > len;
-        self.outbound.stream.unposted() == 0
-            && self.outbound.stream.has_window_for(len + 16)
-            && self.paths.iter().any(|path| path.chosen && fits(path))
     }
 }

@@ -1,5 +1,6 @@
 //! What an endpoint does with a packet from its peer.
 
+use super::transmit::LARGEST_PROBE_CHUNK;
 use super::{Endpoint, Phase};
 use crate::link::Features;
 use crate::protocol::application::{Application, Arrival, Datagrams, Failure};
@@ -85,7 +86,11 @@ impl<A: Application> Endpoint<A> {
             }
             Kind::Segment | Kind::Padding => {}
         }
-        self.paths[index].acks.record(header, arrival.at, arrival.congested, shared.budget.ack_by(now));
+        let path = &mut self.paths[index];
+        path.acks.record(header, arrival.at, arrival.congested, shared.budget.ack_by(now));
+        if header.ack_now && path.acks.is_unheard(arrival.at) {
+            path.change_reply_port();
+        }
     }
 
     /// Returns false if the ACK tells of something that was never sent.
@@ -134,6 +139,9 @@ impl<A: Application> Endpoint<A> {
         }
         let rail = &mut shared.rails[usize::from(path.local)];
         rail.counters.window_cuts += u64::from(outcome.cut_window);
+        rail.counters.cuts_undone += u64::from(outcome.undid_cut);
+        rail.counters.ports_added += u64::from(outcome.added_port);
+        rail.counters.ports_dropped += u64::from(outcome.dropped_ports);
         rail.rtt = path.rtt.smoothed();
         if path.mtu.size() > SMALLEST_PACKET || outcome.settled_small {
             rail.packet_size = path.mtu.size();
@@ -211,6 +219,10 @@ impl<A: Application> Endpoint<A> {
         }
         effects.finish_fetches();
         path.note_peer_flight(header.behind);
+        // On a lossy path a probe may carry a short tail.
+        if header.ack_now && chunk.len() as u64 <= LARGEST_PROBE_CHUNK && path.acks.is_unheard(arrival.at) {
+            path.change_reply_port();
+        }
         pressure.raise_if(header.backlog, Pressure::Passing);
         if header.backlog
             || usize::from(header.behind) * first.body.len() >= HEAVY_FLIGHT

@@ -21,7 +21,7 @@ const BATCH_PACKETS: usize = 63;
 /// However large the window, an ACK is asked for after this many frames, so that lent memory comes back soon.
 const FRAMES_BETWEEN_ACK_REQUESTS: u32 = 128;
 /// A tail this short rides in its probe, which saves the recovery a round trip.
-const LARGEST_PROBE_CHUNK: u64 = 160;
+pub const LARGEST_PROBE_CHUNK: u64 = 160;
 /// A chunk that only asks for a turn takes as little of the peer's buffer as any packet.
 const ASKING_CHUNK: usize = 64;
 
@@ -31,13 +31,15 @@ enum Body {
     Chunk(Range<u64>),
     Padding(usize),
     Address,
+    /// Padding that asks for no answer.
+    Scout(usize),
 }
 
 const NO_BODY: Body = Body::Chunk(0..0);
 
-/// The packets of a batch so far. The default is for one that travels alone, and plainly.
-#[derive(Default)]
+/// The packets of a batch so far.
 struct Batch {
+    port: u8,
     features: Features,
     /// How many full packets the next can join.
     run: u8,
@@ -67,19 +69,27 @@ impl<A: Application> Endpoint<A> {
             return 0;
         }
         let is_only_path = self.paths.len() == 1;
-        let Some(index) = self.pick_path(now, |rail| is_only_path || links.room(rail) > 0) else { return 0 };
+        let Some((index, share)) = self.pick_path(now, |rail| is_only_path || links.room(rail) > 0) else {
+            return 0;
+        };
+        if !is_only_path {
+            self.pass_over_others(index, now);
+        }
         let room = self.room(index, links);
         let path = &mut self.paths[index];
-        let only_asks = path.plan_flight(self.outbound.unposted(), shared.is_starved());
-        let (size, window, rail) = (path.mtu.size(), path.window(), usize::from(path.local));
-        let allowance = path.allowance(now);
+        let (rail, is_starved) = (usize::from(path.local), shared.is_starved());
+        let only_asks =
+            path.plan_flight(self.outbound.unposted(), is_starved, &mut shared.rails[rail].credits, now);
+        let (size, window) = (path.mtu.size(), path.window());
+        let (port, flow_share) = path.pick_flow(self.outbound.unposted());
+        let allowance = path.allowance(now).min(share).min(flow_share);
         let may_probe = room > 1 && path.mtu.wants_probe(now);
         let room = room - usize::from(may_probe);
         // Where the link is the bottleneck a full batch saves nothing. It makes the queue lumpy, and empties a
         // shaper's bucket, so that each of its timers that is late wastes the link.
         let batch_bytes = if path.fills_link() { BATCH_BYTES / 2 } else { BATCH_BYTES };
         let most = allowance.min(room).min(batch_bytes / usize::from(size)).min(BATCH_PACKETS);
-        let mut batch = Batch { features: path.trials.in_use(shared.rails[rail].features), run: 0 };
+        let mut batch = Batch { port, features: path.trials.in_use(shared.rails[rail].features), run: 0 };
         let (mut sent, mut has_resent) = (0, false);
         // The stream goes first, but not for two batches in a row.
         let prefers_bulk = self.is_bulk_next;
@@ -120,6 +130,7 @@ impl<A: Application> Endpoint<A> {
                 let is_awaited = has_resent || !self.pending.lent.is_empty() || path.has_backlog;
                 needs_window
                     || sent == allowance
+                    || (path.flows.is_spread() && sent > 1)
                     || path.since_ack_request >= FRAMES_BETWEEN_ACK_REQUESTS * path.cost.of(ETHERNET_PACKET)
                     || (has_sent_all && is_awaited)
             };
@@ -129,20 +140,24 @@ impl<A: Application> Endpoint<A> {
             self.post_stretch(index, header, stretch.end, &mut batch, now, shared, links);
         }
         self.complete_sends(shared);
-        // Only a path that fills its packets needs to know how large they may be.
         let path = &mut self.paths[index];
+        path.note_batch(sent, now);
+        // Only a path that fills its packets needs to know how large they may be.
         let fills_packets = sent > 1 || (sent == 1 && self.outbound.has_work());
         if fills_packets && may_probe {
             let size = usize::from(path.mtu.start_probe());
             self.begin_packet(index, Acking::IfOwed, now, shared);
-            self.post_control(
-                index,
-                Kind::Padding,
-                Body::Padding(size - shared.head.size()),
-                now,
-                shared,
-                links,
-            );
+            let padding = Body::Padding(size - shared.head.size());
+            self.post_control((index, port), Kind::Padding, padding, now, shared, links);
+            shared.rails[rail].counters.probes_sent += 1;
+        } else if fills_packets
+            && sent < room
+            && !is_starved
+            && let Some(port) = path.scout_port(now)
+        {
+            self.begin_packet(index, Acking::Never, now, shared);
+            let scout = Body::Scout(usize::from(size) - shared.head.size());
+            self.post_control((index, port), Kind::Padding, scout, now, shared, links);
             shared.rails[rail].counters.probes_sent += 1;
         }
         sent
@@ -169,7 +184,14 @@ impl<A: Application> Endpoint<A> {
                 self.send_probe(index, now, shared, links);
             } else {
                 self.begin_packet(index, Acking::IfOwed, now, shared);
-                self.post_control(index, Kind::Ack, NO_BODY, now, shared, links);
+                self.post_control(
+                    (index, self.paths[index].reply_port()),
+                    Kind::Ack,
+                    NO_BODY,
+                    now,
+                    shared,
+                    links,
+                );
                 shared.rails[usize::from(self.paths[index].local)].counters.acks_sent += 1;
             }
         }
@@ -185,6 +207,7 @@ impl<A: Application> Endpoint<A> {
         if path.hotel.is_full() {
             path.evict(1, |chunk| self.outbound.mark_lost(chunk));
         }
+        let port = if is_close { path.reply_port() } else { path.probe_port(now) };
         let counters = &mut shared.rails[usize::from(path.local)].counters;
         counters.probes_sent += 1;
         let (kind, body) = if is_close {
@@ -197,6 +220,7 @@ impl<A: Application> Endpoint<A> {
         // On a clean path silence means a busy peer, and the copy would be wasted.
         } else if path.chosen
             && path.is_lossy(now)
+            && path.flows.get(port).is_some()
             && (1..=LARGEST_PROBE_CHUNK).contains(&(tail.end - tail.start))
         {
             counters.segments_sent += 1;
@@ -207,7 +231,7 @@ impl<A: Application> Endpoint<A> {
             (Kind::Segment, NO_BODY)
         };
         path.note_probe(now);
-        self.post_control(index, kind, body, now, shared, links);
+        self.post_control((index, port), kind, body, now, shared, links);
     }
 
     /// How many packets the path's rail takes. One that cannot address the peer swallows them.
@@ -224,12 +248,13 @@ impl<A: Application> Endpoint<A> {
         shared.head.begin(shared.address.checksum || self.address.checksum);
         let path = &mut self.paths[index];
         if acking == Acking::Always || (acking == Acking::IfOwed && path.acks.owes_ack()) {
-            let credits = &shared.rails[usize::from(path.local)].credits;
+            let full_window = shared.full_window();
+            let credits = &mut shared.rails[usize::from(path.local)].credits;
             let stream = Ack {
                 received: self.reorder.received(),
                 bulk_received: self.gets.as_ref().map(|gets| gets.fetches.received()),
-                window: self.reorder.advertise(shared.full_window(), self.assembler.undelivered()),
-                credit: credits.grant(&path.claim),
+                window: self.reorder.advertise(full_window, self.assembler.undelivered()),
+                credit: credits.grant(&path.claim, now),
                 crowd: credits.crowd(),
                 ..Ack::default()
             };
@@ -274,20 +299,21 @@ impl<A: Application> Endpoint<A> {
         }
     }
 
-    /// Posts the packet that has been begun. Every one but a bare ACK asks for an answer.
+    /// Posts the packet that has been begun. Every one but a bare ACK or a scout asks for an answer.
     fn post_control(
         &mut self,
-        index: usize,
+        (index, port): (usize, u8),
         kind: Kind,
         body: Body,
         now: Nanos,
         shared: &mut Shared<A>,
         links: &mut impl Links,
     ) {
-        let header = Header { ack_now: kind != Kind::Ack, ..self.header(index, kind, 0, shared) };
+        let ack_now = kind != Kind::Ack && !matches!(body, Body::Scout(_));
+        let header = Header { ack_now, ..self.header(index, kind, 0, shared) };
         let (offset, slices) = match body {
             Body::Chunk(chunk) => (chunk.start, self.outbound.stream.gather(chunk)),
-            Body::Padding(len) => (0, Gather::from_slice(&[&PADDING[..len]])),
+            Body::Padding(len) | Body::Scout(len) => (0, Gather::from_slice(&[&PADDING[..len]])),
             Body::Address => (self.has_answered().into(), Gather::from_slice(&[&shared.address_bytes])),
         };
         post_gathered(
@@ -295,7 +321,7 @@ impl<A: Application> Endpoint<A> {
             &mut shared.head,
             Header { offset, ..header },
             &slices,
-            &Batch::default(),
+            &Batch { port, features: Features::default(), run: 0 },
             now,
             links,
         );
@@ -339,7 +365,7 @@ fn post(
         links.post(
             path.local.into(),
             route,
-            Handling { is_ect, joins_run: batch.run > 0, source_port: 0 },
+            Handling { is_ect, joins_run: batch.run > 0, source_port: batch.port },
             head,
             body,
         );
@@ -347,11 +373,14 @@ fn post(
     if header.ack_now {
         path.since_ack_request = 0;
     }
-    if kind != Kind::Ack {
-        let len = body.iter().map(|slice| slice.len()).sum::<usize>() as u16;
-        let chunk_len = if kind == Kind::Segment { len } else { 0 };
-        let (size, place_in_run) = (head.len() as u16 + len, batch.run + 1);
-        path.check_in(SentPacket { kind, sent_at: now, offset, chunk_len, size, is_ect, place_in_run });
+    let len = body.iter().map(|slice| slice.len()).sum::<usize>() as u16;
+    let chunk_len = if kind == Kind::Segment { len } else { 0 };
+    if chunk_len > 0 || header.ack_now {
+        let (size, place_in_run, bare) =
+            (head.len() as u16 + len, batch.run + 1, SentPacket::bare(batch.port, now));
+        path.check_in(SentPacket { kind, offset, chunk_len, size, is_ect, place_in_run, ..bare });
+    } else if kind != Kind::Ack {
+        path.hotel.skip();
     }
 }
 

@@ -1,0 +1,87 @@
+//! The sender's side of credit: what the peer has granted a path, and when the path may go beyond it.
+
+use super::credit::{Credits, EAGER_BYTES};
+use super::rtt::Rtt;
+use super::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
+
+/// So much of a round trip is spent in the two hosts.
+const HOST_TIME: Nanos = 30 * MICROSECOND;
+/// After this long without data, a grant says nothing of how busy the peer is.
+const LIFETIME: Nanos = 500 * MILLISECOND;
+/// An overdraft that loses this many packets met a crowd, which is likely to form again.
+const OVERFLOW_PACKETS: u32 = 3;
+const OVERFLOW_MEMORY: Nanos = 10 * SECOND;
+
+pub struct Grant {
+    credit: u32,
+    /// What is on the wire at any moment, and so takes no room in the peer's buffer.
+    pipe: u32,
+    is_overdrawn: bool,
+    overdraft_at: Nanos,
+}
+
+impl Grant {
+    pub fn new(credit: u32) -> Self {
+        Grant { credit, pipe: 0, is_overdrawn: false, overdraft_at: NEVER }
+    }
+
+    /// How much may be in flight.
+    #[inline]
+    pub fn window(&self) -> u32 {
+        if self.credit == 0 { 0 } else { self.credit.saturating_add(self.pipe) }
+    }
+
+    #[inline]
+    pub fn renew(&mut self, credit: u32, now: Nanos) {
+        self.credit = credit;
+        if self.overdraft_at == NEVER {
+            self.overdraft_at = now + LIFETIME;
+        }
+    }
+
+    pub fn set(&mut self, credit: u32) {
+        (self.credit, self.pipe) = (credit, 0);
+    }
+
+    /// `load` was acknowledged in `total`, of which `network` was not spent in the peer's buffer. Queues on the
+    /// way out count only as far as the path's length calls for, or credit would not keep them short.
+    #[inline]
+    pub fn measure_pipe(&mut self, load: u32, network: Nanos, total: Nanos, rtt: &Rtt) {
+        let way_back = rtt.queueing().saturating_sub(rtt.outward_queueing());
+        let transit = (2 * rtt.base() + way_back).saturating_sub(2 * HOST_TIME).min(network).min(total);
+        let on_wire = u64::from(load) * transit / total.max(1);
+        self.pipe = self.pipe.midpoint(on_wire as u32);
+    }
+
+    #[inline]
+    pub fn forget_pipe(&mut self) {
+        self.pipe = 0;
+    }
+
+    /// Call it as each flight begins.
+    #[inline]
+    pub fn begin_flight(&mut self) {
+        self.is_overdrawn = false;
+    }
+
+    #[inline]
+    pub fn note_data(&mut self, now: Nanos) {
+        self.overdraft_at = self.overdraft_at.max(now + LIFETIME);
+    }
+
+    /// Lets a short flight of `len` bytes, which cost `needed`, leave whole if the grant is too old to forbid it.
+    pub fn overdraw(&mut self, len: u64, needed: u32, rail: &mut Credits, now: Nanos) -> bool {
+        self.is_overdrawn =
+            len <= EAGER_BYTES.into() && now >= self.overdraft_at && rail.pay_overdraft(needed, now);
+        if self.is_overdrawn {
+            self.set(needed);
+        }
+        self.is_overdrawn
+    }
+
+    pub fn note_loss(&mut self, packets: u32, now: Nanos) {
+        if self.is_overdrawn && packets >= OVERFLOW_PACKETS {
+            self.overdraft_at = now + OVERFLOW_MEMORY;
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! How soon a path or a flow delivers, as its ACKs have shown.
+
+use super::time::{MICROSECOND, Nanos};
+
+/// Two latencies this close count as the same, so that noise does not move small messages to and fro.
+pub fn with_tolerance(latency: Nanos) -> Nanos {
+    latency + latency / 4 + 10 * MICROSECOND
+}
+
+/// A delivery rate: what was in flight as packets left, over their round trips. Both are fading sums.
+#[derive(Clone, Copy, Default)]
+pub struct Rate {
+    load: u64,
+    time: Nanos,
+}
+
+impl Rate {
+    /// About `memory` samples count.
+    #[inline]
+    pub fn sample(&mut self, load: u32, time: Nanos, memory: u64) {
+        self.load = self.load - self.load / memory + u64::from(load);
+        self.time = self.time - self.time / memory + time;
+    }
+
+    /// 0 if nothing is known.
+    pub fn time_for(&self, load: u64) -> Nanos {
+        load.saturating_mul(self.time) / self.load.max(1)
+    }
+
+    /// 0 if nothing is known.
+    pub fn per_millisecond(&self) -> u64 {
+        self.load * 1_000_000 / self.time.max(1)
+    }
+}
+
+/// Loads are buffer costs, as credit is.
+#[derive(Clone, Copy, Default)]
+pub struct Pace {
+    rate: Rate,
+    /// The last two round trips of packets that had the way to themselves; 0 before the first.
+    idle: [u32; 2],
+}
+
+impl Pace {
+    const MEMORY: u64 = 4;
+
+    /// A guess that `load` takes `time`, and a lone packet `latency`.
+    pub fn assume(load: u32, time: Nanos, latency: Nanos) -> Pace {
+        Pace { rate: Rate { load: load.into(), time }, idle: [shorten(latency); 2] }
+    }
+
+    /// A packet left with `load` in flight, itself included, and its round trip took `time`.
+    #[inline]
+    pub fn sample(&mut self, load: u32, is_light: bool, time: Nanos) {
+        if self.idle[1] == 0 {
+            self.idle = [shorten(time); 2];
+        }
+        if is_light {
+            self.idle = [self.idle[1], shorten(time)];
+        } else {
+            self.rate.sample(load, time, Self::MEMORY);
+            self.idle[1] = self.idle[1].min(shorten(time));
+        }
+    }
+
+    /// The lesser of two samples, so that one outlier says nothing. 0 if unknown.
+    #[inline]
+    pub fn latency(&self) -> Nanos {
+        self.idle[0].min(self.idle[1]).into()
+    }
+
+    /// About what a round trip has lately taken under load.
+    pub fn round_trip(&self) -> Nanos {
+        self.rate.time / Self::MEMORY
+    }
+
+    pub fn rate(&self) -> Rate {
+        self.rate
+    }
+
+    /// How long `load` would take to be acknowledged.
+    pub fn time_for(&self, load: u64) -> Nanos {
+        self.rate.time_for(load).max(self.latency())
+    }
+
+    /// How much would be acknowledged within `time`.
+    pub fn load_in(&self, time: Nanos) -> u64 {
+        match self.rate.time {
+            _ if time < self.latency() => 0,
+            0 => u64::MAX,
+            spent => time.saturating_mul(self.rate.load) / spent,
+        }
+    }
+
+    /// Doubles the rate. A way that was slow once must be tried again some day.
+    pub fn hope(&mut self) {
+        self.rate.time /= 2;
+    }
+}
+
+fn shorten(time: Nanos) -> u32 {
+    time.try_into().unwrap_or(u32::MAX)
+}

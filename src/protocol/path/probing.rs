@@ -1,0 +1,115 @@
+//! When a path that hears nothing probes, and from which port.
+
+use super::{Health, Path};
+use crate::protocol::credit::CROWD;
+use crate::protocol::hotel::SentPacket;
+use crate::protocol::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
+
+/// Probes back off to this, and further only as a share of the silence so far.
+const FAST_PROBES: Nanos = 4 * MILLISECOND;
+pub const SLOWEST_PROBES: Nanos = 250 * MILLISECOND;
+/// Repeated probes are this far apart for each path that sends to the peer's rail. So however many wait
+/// for a slow host, they soon send it only some 60,000 probes a second together.
+const CROWD_SPACING: Nanos = 25 * MICROSECOND;
+/// A silence this long is an outage, not a lost packet.
+const OUTAGE: Nanos = 15 * MILLISECOND;
+/// After a silence this long the port's route may be dead, so other ports are tried.
+const DEAD_ROUTE: Nanos = 8 * MILLISECOND;
+/// One try in this many goes back to the usual port, as a firewall may pass no other.
+const TRIES_IN_A_ROUND: u8 = 4;
+
+impl Path {
+    /// When the path's silence became an outage, if it has.
+    pub fn outage_since(&self, now: Nanos) -> Option<Nanos> {
+        let since = self.silent_since.saturating_add(OUTAGE.max(4 * self.rtt.probe_timeout()));
+        (self.probes >= 3 && now >= since).then_some(since)
+    }
+
+    pub fn note_probe(&mut self, now: Nanos) {
+        (self.probe_due, self.probes, self.timer_start) = (false, self.probes.saturating_add(1), now);
+    }
+
+    /// The rail is full. A probe that cannot leave spends a number, which starts the clock of silence.
+    pub fn note_jam(&mut self, now: Nanos) {
+        if self.probe_due && self.chosen && self.hotel.is_empty() {
+            self.check_in(SentPacket::bare(self.flows.main_port(), now));
+        }
+    }
+
+    /// A probe follows the oldest packet, since only a packet of the same flow can show that to be lost.
+    pub fn probe_port(&mut self, now: Nanos) -> u8 {
+        let oldest = self.hotel.oldest().and_then(|(_, packet)| self.flows.get(packet.port));
+        let usual = oldest.map_or(self.flows.main_port(), |flow| flow.port);
+        let may_be_dead = match self.health {
+            Health::Unproven => self.probes >= 2,
+            _ => self.probes >= 3 && now.saturating_sub(self.silent_since) >= DEAD_ROUTE,
+        };
+        if may_be_dead {
+            Self::try_port(&mut self.probe_tries, self.flows.ports()).unwrap_or(usual)
+        } else {
+            usual
+        }
+    }
+
+    /// Where a packet that only answers leaves from.
+    #[inline]
+    pub fn reply_port(&self) -> u8 {
+        self.reply_port.unwrap_or_else(|| self.flows.main_port())
+    }
+
+    /// The peer's probes go on although we answer, so the route of our answers may be dead.
+    pub fn change_reply_port(&mut self) {
+        self.reply_port = Self::try_port(&mut self.reply_tries, self.flows.ports());
+    }
+
+    /// Each port in turn, and `None` once a round. All paths take the same order, so few sockets are opened.
+    fn try_port(tries: &mut u8, ports: u8) -> Option<u8> {
+        *tries = tries.wrapping_add(1);
+        (!tries.is_multiple_of(TRIES_IN_A_ROUND)).then(|| (*tries - *tries / TRIES_IN_A_ROUND) % ports)
+    }
+
+    /// When to probe, if something here is unacknowledged.
+    pub fn probe_at(&self) -> Nanos {
+        if self.hotel.is_empty() {
+            return NEVER;
+        }
+        // Where loss is common and replies are prompt, a wasted probe costs less than a late one.
+        let is_eager = self.acks_ride_on_replies && self.is_lossy(self.timer_start);
+        let timeout = if is_eager { self.rtt.reply_timeout() } else { self.rtt.probe_timeout() };
+        let silence = self.timer_start.saturating_sub(self.silent_since);
+        let slowest = (silence / 8).clamp(FAST_PROBES, SLOWEST_PROBES).max(timeout);
+        let interval = (timeout << self.probes.min(16)).min(slowest);
+        if self.probes == 0 {
+            return self.timer_start + interval.max(self.crowd_delay());
+        }
+        // In a crowd, probes would soon fill a paused peer's socket.
+        let steep = (silence * (self.senders() / CROWD).min(3)).min(SLOWEST_PROBES);
+        self.timer_start + self.spaced(interval.max(self.jittered(steep)))
+    }
+
+    /// About how many paths send to the peer's rail. One that has yet to answer counts as crowded.
+    pub(super) fn senders(&self) -> u64 {
+        if self.health == Health::Unproven { CROWD } else { 1 << self.crowd.min(20) }
+    }
+
+    /// `interval`, or more where the peer has so many senders that it would bury it.
+    pub fn spaced(&self, interval: Nanos) -> Nanos {
+        interval
+            .max(self.jittered((self.senders() * CROWD_SPACING).min(SLOWEST_PROBES)))
+            .max(self.crowd_delay())
+    }
+
+    /// How long a crowded peer may take to answer. Probing it sooner would take the little time that it has.
+    fn crowd_delay(&self) -> Nanos {
+        if self.senders() < CROWD {
+            0
+        } else {
+            (2 * self.rtt.peak_peer_delay(self.timer_start)).min(SLOWEST_PROBES)
+        }
+    }
+
+    /// From a quarter of `interval` to all of it, so that those who fell silent together do not probe together.
+    pub fn jittered(&self, interval: Nanos) -> Nanos {
+        interval - interval / 1024 * 3 * Nanos::from(self.spread)
+    }
+}
