@@ -20,8 +20,8 @@ GROUPS = {
     "applications": [f"apps_{network}" for network in applications.NETWORKS],
     "sweep": ["sizes", "losses"],
     "targets": list(comparison.TARGETS),
-    "properties": list(MEASUREMENTS),
-    "mpich": [*comparison.MPICH_TARGETS, *(f"mpich_apps_{network}" for network in applications.NETWORKS)],
+    "properties": [name for name in MEASUREMENTS if not name.startswith("mpich")],
+    "mpich": [*comparison.MPICH_TARGETS, "mpich_bundle", *(f"mpich_apps_{network}" for network in applications.NETWORKS)],
 }
 GROUPS["all"] = [name for names in GROUPS.values() for name in names]
 
@@ -34,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
         epilog=f"A NAME is `all`, a group, or a member of one:\n{groups}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    default = ["applications", "sweep"]
+    default = ["applications", "sweep", "bundle", "loaded_latency"]
     parser.add_argument("names", nargs="*", metavar="NAME", default=default, help=f"(default: {' '.join(default)})")
     programs = list(applications.APPLICATIONS)
     parser.add_argument("--only", nargs="+", default=programs, choices=programs, help="which applications to run")

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import re
 import statistics
 import sys
 import tempfile
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from harness import mpi, stats
+from harness import mpi, ofi, stats
 from harness.process import Result
 from harness.testbed import Profile, Testbed
 from harness.traffic import Traffic
@@ -190,6 +191,61 @@ def failover(transport: mpi.Transport) -> Figures:
             figures[f"rail {rail} dies, ms"] = traffic.stop().figures()["longest_round_ms"]
             figures[f"rail {rail} dies, frames lost"] = bed.struck("cut")
     return figures
+
+
+def _bundle() -> Testbed:
+    bed = Testbed(2, "offload")
+    bed("legs", 4, "500mbit")
+    return bed
+
+
+@measurement("at least 3 times btl/tcp")
+def bundle(transport: mpi.Transport) -> Figures:
+    """1 MiB messages over four links of 500 Mbit/s, of which a hash of the ports picks one."""
+    with _bundle() as bed:
+        return {"MB/s": _bandwidth(bed, transport)}
+
+
+@measurement("at least 3 times TCP", beside_tcp=False)
+def mpich_bundle(_: mpi.Transport) -> Figures:
+    """The same under MPICH, beside libfabric's TCP provider."""
+    figures = {}
+    for name, transport in ("seqlane", ofi.seqlane()), ("tcp", ofi.provider("tcp", FI_TCP_IFACE="eth0")):
+        with _bundle() as bed:
+            figures[f"{name}, MB/s"] = ofi.run_mpich(bed, transport, "yardstick", 1, "bw_1m").figures()["bw_1m"]
+    return figures
+
+
+@measurement("a message takes under 100 ms, and the lossy link carries little", beside_tcp=False)
+def bad_leg(transport: mpi.Transport) -> Figures:
+    """Each link of that bundle dies in turn under a stream of 1 MiB messages. Then one loses 5% of its frames."""
+    with _bundle() as bed, Traffic(bed, transport, "pair", MIB) as traffic:
+        for leg in range(1, 5):
+            time.sleep(0.3)
+            bed("cut-leg", leg)
+            time.sleep(0.2)
+            bed("mend")
+        figures = {"longest message, ms": traffic.stop().figures()["longest_round_ms"]}
+    with _bundle() as bed:
+        bed("cut-leg", 1, 5)
+        figures["with a lossy link, MB/s"] = _bandwidth(bed, transport)
+        carried = bed.leg_bytes("h2")
+    return figures | {"% of the bytes on that link": 100 * carried[0] / sum(carried)}
+
+
+@measurement("under 1 ms, with the stream at 90% of the link")
+def loaded_latency(transport: mpi.Transport) -> Figures:
+    """A third host pings through a port of 1 Gbit/s with a queue of 2 MB, which a stream of 1 MiB messages fills."""
+    with Testbed(3, "offload") as bed:
+        bed("shape", "h2", "1gbit", "2mb")
+        with mpi.start(bed, transport, "yardstick", 3, "bw_1m", hosts=["h1", "h2"]) as job:
+            job.wait_until(lambda: bed.received_bytes("h2") > 16 * MIB, "the stream began")
+            pings = bed.run("h3", "ping", "-n", "-c", 200, "-i", 0.01, bed.address("h2")).stdout
+            rate = job.finish().figures()["bw_1m"]
+    return {
+        "median ping, ms": statistics.median(map(float, re.findall(r"time=([\d.]+)", pings))),
+        "stream, % of the link": 100 * rate / GIGABIT_MB_PER_S,
+    }
 
 
 @measurement("goodput above 85%, under 3% resent, and no sender starved")

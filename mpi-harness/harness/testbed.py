@@ -75,6 +75,10 @@ class Testbed:
     def received_bytes(self, host: str, rail: int = 0) -> int:
         return int(self.run(host, "cat", f"/sys/class/net/eth{rail}/statistics/rx_bytes").stdout)
 
+    def leg_bytes(self, host: str) -> list[int]:
+        """What each leg of a bundle has carried to the host."""
+        return [int(count) for _, count in sorted(self("leg-bytes", host).figures().items())]
+
     @staticmethod
     def address(host: str, rail: int = 0) -> str:
         return f"10.77.{rail}.{host.removeprefix('h')}"

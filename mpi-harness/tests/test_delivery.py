@@ -106,11 +106,12 @@ def test_eight_threads_a_rank(testbed):
     assert bed.struck("loss") > 0
 
 
-def test_32_ranks_share_one_socket_a_rail(testbed):
+def test_32_ranks_share_their_sockets(testbed):
     bed = testbed(hosts=4, rails=2)
-    result = mpi.run(bed, mpi.seqlane(if_include="eth0,eth1"), "traffic", "alltoall", 20000, 3, hosts=bed.hosts * 8)
+    transport = mpi.seqlane(if_include="eth0,eth1", source_ports=4)
+    result = mpi.run(bed, transport, "traffic", "alltoall", 20000, 3, hosts=bed.hosts * 8)
     assert result.figures()["rounds"] == 3
-    assert result.figures()["udp_sockets"] == 2
+    assert 2 <= result.figures()["udp_sockets"] <= 2 * 4
     assert len(stats.totals(result)) == 32
 
 

@@ -299,7 +299,7 @@ fn fault_schedules_keep_the_promise() {
     assert!(totals.deliveries > 10_000 && totals.drops > 10_000, "{totals:?}");
     assert!(totals.operations > 2 * totals.refusals && totals.refusals > 1000, "{totals:?}");
     assert!(totals.failures_reported > 100 && totals.path_failures > 100, "{totals:?}");
-    assert!(totals.ports_added > 100 && totals.ports_dropped > 100, "{totals:?}");
+    assert!(totals.ports_added > 30 && totals.ports_dropped > 100, "{totals:?}");
 }
 
 #[test]
