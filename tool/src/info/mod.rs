@@ -1,5 +1,7 @@
 //! `seqlane info`: what seqlane finds on this host, and beside each problem the command that mends it.
 
+mod devices;
+mod ethtool;
 mod network;
 mod open_mpi;
 mod settings;
@@ -27,8 +29,12 @@ struct Problem {
 struct Problems(Vec<Problem>);
 
 impl Problems {
+    /// Once, however many addresses and interfaces share the cause.
     fn warn(&mut self, what: impl Display, mend: impl Display) {
-        self.0.push(Problem { fatal: false, what: what.to_string(), mend: mend.to_string() });
+        let what = what.to_string();
+        if self.0.iter().all(|known| known.what != what) {
+            self.0.push(Problem { fatal: false, what, mend: mend.to_string() });
+        }
     }
 
     fn fail(&mut self, what: impl Display, mend: impl Display) {

@@ -10,7 +10,7 @@ use seqlane::fabric::{FabricLink, LinkOptions, Provider, RailSpec};
 use seqlane::system::{self, Identity, Runtime};
 use serde::Serialize;
 
-use super::{Problems, quoted};
+use super::{Problems, devices, quoted};
 
 /// Ours, and those of libfabric's that have datagram endpoints.
 const PROVIDERS: [&str; 5] = ["seqlane", "udp", "verbs", "efa", "usnic"];
@@ -121,7 +121,6 @@ impl Network {
             }
             self.interfaces.push(interface);
         }
-        problems.0.dedup_by(|a, b| a.what == b.what);
     }
 }
 
@@ -161,6 +160,7 @@ impl Interface {
         if self.address.is_some_and(|ip| ip.is_loopback()) || !link.is_tunable() {
             return;
         }
+        devices::inspect(&self.name, self.address.is_some_and(|ip| ip.is_ipv6()), problems);
         if !mendable.is_empty() {
             let what = format!("{} has offloads switched off, which costs bandwidth", self.name);
             problems.warn(what, format!("sudo ethtool -K {name} {}", mendable.join(" ")));
