@@ -1,4 +1,4 @@
-"""What needs Debian's kernel and its drivers. One boot of mpi-harness/vm runs all of in_vm.sh."""
+"""What needs Debian's kernel and its drivers. One boot of mpi-harness/vm runs in_vm.sh, and one info_in_vm.sh."""
 
 import json
 import re
@@ -42,3 +42,42 @@ def test_loss_duplicates_and_reordering_on_a_nic_driver(out):
 
 def test_verbs_on_soft_roce(out):
     verified(out, "verbs", "verbs", "rxe0")
+
+
+@pytest.fixture(scope="module")
+def nic():
+    """Of QEMU's NICs only igb has several queues and a hash to set."""
+    return "igb" if '"igb"' in run("qemu-system-x86_64", "-device", "help").stdout else "e1000e"
+
+
+@pytest.fixture(scope="module")
+def mends(stage, nic, tmp_path_factory):
+    """What `seqlane info` offers for the problems that hold some words, having checked that the mends worked.
+
+    It runs without root or ethtool, for a bridge on a VLAN on a bond of two NICs.
+    """
+    folder, harness = tmp_path_factory.mktemp("vm"), ROOT / "mpi-harness"
+    env = {"VM_OUT": str(folder), "VM_CACHE": str(BUILD / "vm"), "NIC": nic}
+    run(harness / "vm", harness / "tests" / "info_in_vm.sh", stage / "bin" / "seqlane", env=env, timeout=650)
+    before, after = (json.loads((folder / f"{name}.json").read_text())["problems"] for name in ("before", "after"))
+
+    def find(words):
+        assert not [problem for problem in after if words in problem["what"]]
+        return [problem["mend"] for problem in before if words in problem["what"]]
+
+    return find
+
+
+def test_info_names_a_bond_that_ignores_ports(mends):
+    assert mends("ignores ports") == ["sudo ip link set dev bond0 type bond xmit_hash_policy layer3+4"]
+
+
+def test_info_names_heavy_coalescing(mends):
+    assert mends("coalesces interrupts") == ["sudo ethtool -C nic1 rx-usecs 10"]
+
+
+def test_info_names_nics_that_do_not_hash_ports(mends, nic):
+    if nic != "igb":
+        assert not mends("does not hash"), "a NIC with one queue needs no hash"
+        pytest.skip("NOT TESTED: a NIC with several queues needs QEMU 8 or later")
+    assert mends("does not hash") == [f"sudo ethtool -N {name} rx-flow-hash udp4 sdfn" for name in ("nic0", "nic1")]
