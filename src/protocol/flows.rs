@@ -17,9 +17,9 @@ const SMOOTH_BATCH: u64 = 8;
 const BATCH_TIME: Nanos = 12 * MICROSECOND;
 /// A flow that was passed over for this many batches is too slow to keep.
 const IDLE_BATCHES: u32 = 8 * MOST_FLOWS as u32;
-/// A flow is lossy with this many runs of losses among its last few hundred packets, which is 3% or more.
-const LOSSY_RUNS: u8 = 16;
-const PACKETS_COUNTED: u16 = 512;
+/// A flow is lossy if it has lost 3% of its last few thousand packets, on at least this many occasions.
+const LOSSY_RUNS: u8 = 8;
+const PACKETS_COUNTED: u16 = 4096;
 /// A port that failed, or was too slow, is left alone for about this long.
 const BENCH_TIME: Nanos = 10 * SECOND;
 /// How often in that time a lone flow moves. If that does not help, every route loses packets.
@@ -38,19 +38,33 @@ pub struct Flow {
     /// The cost of its packets with data.
     in_flight: u32,
     last_batch: u32,
-    delivered: u16,
-    loss_runs: u8,
+    losses: Losses,
     /// It gets no more data, and goes once it has none in flight.
     is_leaving: bool,
 }
 
-impl Flow {
-    fn is_clean(&self) -> bool {
-        self.delivered >= PACKETS_COUNTED / 4 && u16::from(self.loss_runs) * 64 <= self.delivered
+#[derive(Default)]
+struct Losses {
+    packets: u16,
+    lost: u16,
+    runs: u8,
+}
+
+impl Losses {
+    #[inline]
+    fn count_packet(&mut self) {
+        self.packets += 1;
+        if self.packets >= PACKETS_COUNTED {
+            *self = Losses { packets: self.packets / 2, lost: self.lost / 2, runs: self.runs / 2 };
+        }
     }
 
-    fn fade_losses(&mut self) {
-        (self.delivered, self.loss_runs) = (self.delivered / 2, self.loss_runs / 2);
+    fn are_many(&self) -> bool {
+        self.runs >= LOSSY_RUNS && self.lost > self.packets / 32
+    }
+
+    fn are_few(&self) -> bool {
+        self.packets >= 64 && self.lost <= self.packets / 64
     }
 }
 
@@ -158,18 +172,18 @@ impl Flows {
         let Some(flow) = self.get_mut(packet.port) else { return };
         (flow.largest_acked, flow.acked_at) = (flow.largest_acked.max(number), at);
         if packet.chunk_len > 0 {
-            (flow.in_flight, flow.delivered) = (flow.in_flight - cost, flow.delivered + 1);
-            if flow.delivered >= PACKETS_COUNTED {
-                flow.fade_losses();
-            }
+            flow.in_flight -= cost;
+            flow.losses.count_packet();
         }
     }
 
-    /// A packet with data has left the hotel unacknowledged.
-    pub fn note_gone(&mut self, port: u8, cost: u32, begins_loss: bool) {
-        if let Some(flow) = self.get_mut(port) {
-            flow.in_flight -= cost;
-            flow.loss_runs = flow.loss_runs.saturating_add(begins_loss.into());
+    /// A packet with data has left the hotel unacknowledged. `place_in_run` counts from 1 if it was seen to be lost.
+    pub fn note_gone(&mut self, port: u8, cost: u32, place_in_run: Option<u32>) {
+        let Some(Flow { in_flight, losses, .. }) = self.get_mut(port) else { return };
+        *in_flight -= cost;
+        if let Some(place) = place_in_run {
+            (losses.lost, losses.runs) = (losses.lost + 1, losses.runs.saturating_add((place == 1).into()));
+            losses.count_packet();
         }
     }
 
@@ -223,15 +237,15 @@ impl Flows {
 
     /// Ends a flow that loses more than another does, or moves a lone one to try its luck. Returns whether it did.
     pub fn leave_lossy(&mut self, now: Nanos) -> bool {
-        let Some(flow) = self.flows.iter_mut().find(|flow| !flow.is_leaving && flow.loss_runs >= LOSSY_RUNS)
-        else {
+        let Some(flow) = self.flows.iter_mut().find(|flow| !flow.is_leaving && flow.losses.are_many()) else {
             return false;
         };
-        (flow.loss_runs, flow.delivered) = (LOSSY_RUNS / 2, flow.delivered / 2);
+        // If it stays, it is judged again after a few more.
+        flow.losses.runs = LOSSY_RUNS / 2;
         let port = flow.port;
         self.clear_bench(now);
         let heir = if self.count() > 1 {
-            self.active().find(|flow| flow.port != port && flow.is_clean()).map(|flow| flow.port)
+            self.active().find(|flow| flow.port != port && flow.losses.are_few()).map(|flow| flow.port)
         } else {
             self.trades = self.trades.saturating_add(1);
             if self.trades <= MOST_TRADES { self.spare_port(now) } else { None }

@@ -111,7 +111,7 @@ impl Scouting {
     /// A flow was not worth having, and the next scout may well find the same link. The pause is long
     /// enough for the rate to settle, and doubles with each two units of `weight`.
     pub fn note_failure(&mut self, weight: u8) {
-        self.failures = (self.failures + weight).min(12);
+        self.failures = (self.failures + weight).min(16);
         self.batches_to_wait = PAUSE_AFTER_FAILURE << (self.failures / 2);
     }
 

@@ -251,7 +251,7 @@ impl Path {
         self.grant.note_loss(found.feedback.lost_packets, now);
         if found.feedback.lost_packets > 0 && self.is_adaptive && self.flows.leave_lossy(now) {
             found.outcome.dropped_ports += 1;
-            self.scouting.iter_mut().for_each(|scouting| scouting.note_failure(2));
+            self.scouting.iter_mut().for_each(|scouting| scouting.note_failure(4));
         }
     }
 
@@ -262,7 +262,7 @@ impl Path {
         feedback.longest_lost_run = feedback.longest_lost_run.max(run);
         (feedback.newest_lost, feedback.lost_packets) = (number, feedback.lost_packets + 1);
         *largest_lost = packet.size.max(*largest_lost);
-        self.flows.note_gone(packet.port, self.cost.of(packet.size), run == 1);
+        self.flows.note_gone(packet.port, self.cost.of(packet.size), Some(run));
         match self.lost_runs.last_mut() {
             Some(last) if last.end == number => last.end += 1,
             _ => {
@@ -309,7 +309,7 @@ impl Path {
             if packet.is_size_probe() {
                 self.mtu.abandon_probe();
             } else if packet.chunk_len > 0 {
-                self.flows.note_gone(packet.port, self.cost.of(packet.size), false);
+                self.flows.note_gone(packet.port, self.cost.of(packet.size), None);
                 lost(packet.chunk());
                 with_data += 1;
             }
