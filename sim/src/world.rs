@@ -42,10 +42,16 @@ pub struct World {
 
 impl World {
     pub fn new(net: &Net, spec: HostSpec, seed: u64) -> Self {
+        World::with_hosts(net, |_| spec, seed)
+    }
+
+    /// For hosts that differ.
+    pub fn with_hosts(net: &Net, spec_of: impl Fn(usize) -> HostSpec, seed: u64) -> Self {
         let network = Rc::new(RefCell::new(Network::new(net, seed)));
         network.borrow_mut().agenda.now = START;
         let cores: Vec<Rc<Cell<Nanos>>> = (0..net.hosts()).map(|_| Rc::default()).collect();
         let start = |(host, node): (usize, usize)| {
+            let spec = spec_of(host);
             let (machine, core) =
                 (Machine::new(node, spec, network.clone()), &cores[host / spec.hosts_per_core]);
             Process::new(host, &net.nodes[node].name, machine, core.clone())

@@ -14,7 +14,7 @@ use super::pace::{Pace, Rate};
 use super::time::{MICROSECOND, Nanos, SECOND};
 
 /// A shorter queue is not worth avoiding, and a smaller lead proves nothing.
-pub const LEAST_LEAD: Nanos = 30 * MICROSECOND;
+pub const LEAST_LEAD: Nanos = 15 * MICROSECOND;
 /// In batches. The pause between scouts grows with each that finds nothing, but less once the path has spread.
 const LONGEST_PAUSE: u16 = 256;
 const LONGEST_SPREAD_PAUSE: u16 = 16;
@@ -84,7 +84,7 @@ impl Scouting {
         }
         let rivals = flows.last_packets()?.collect();
         let port = flows.spare_port(now)?;
-        let margin = LEAST_LEAD.max(queueing / 4);
+        let margin = LEAST_LEAD.max(queueing / 8);
         self.race = Some(Race { scout: number, port, sent_at: now, margin, arrival: None, rivals });
         Some(port)
     }

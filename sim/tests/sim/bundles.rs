@@ -169,18 +169,30 @@ fn one_shared_link_gets_one_flow() {
     }
 }
 
-/// Host 0 may use many ports. Host 2 stands for a TCP connection, by keeping to one.
+const FAIR: Cable = Cable { is_fair: true, ..Cable::gigabits(1) };
+
+/// Host 2 stands for a TCP connection, by keeping to one port.
 #[test]
-fn a_fair_queue_is_not_gamed_but_a_bundle_of_them_is_filled() {
-    let fair = Cable { is_fair: true, ..Cable::gigabits(1) };
-    for legs in [1, 2, 4] {
-        let mut world = bundle(&vec![fair; legs], HostSpec::default(), 1);
+fn more_ports_take_no_larger_share_of_a_fair_queue() {
+    let spec_of = |host| HostSpec { source_ports: if host == 2 { 1 } else { 32 }, ..HostSpec::default() };
+    let mut world = World::with_hosts(&Net::bundle(2, Cable::gigabits(25), &[FAIR]), spec_of, 1);
+    for from in [0, 2] {
+        (0..64).for_each(|_| world.send(from, from + 1, MIB, Mode::Lent).unwrap());
+    }
+    assert!(world.run_until_delivered(64, PATIENCE));
+    let kept = world.deliveries().iter().filter(|delivery| delivery.from == 2).count();
+    println!("{kept} of 64 messages; {}", world.total_counters());
+    assert!(kept >= 29 && world.total_counters().ports_added > 0);
+}
+
+#[test]
+fn a_bundle_of_fair_queues_is_filled() {
+    for (legs, seed) in [1, 2, 4].into_iter().flat_map(|legs| (0..3).map(move |seed| (legs, seed))) {
+        let mut world = bundle(&vec![FAIR; legs], HostSpec::default(), seed);
         transfer(&mut world, legs * 16 * MIB);
-        let before = world.total_counters().ports_added;
         let goodput = transfer(&mut world, 16 * MIB);
-        let counters = world.total_counters();
-        println!("{legs} legs: {goodput:.2} Gbit/s, {before} ports added, then {}", counters.ports_added);
-        assert!(goodput > 0.85 * legs as f64 && counters.ports_added < before + 4, "{legs} legs");
+        println!("{legs} legs: {goodput:.2} Gbit/s, {} ports added", world.total_counters().ports_added);
+        assert!(goodput > 0.85 * legs as f64, "{legs} legs, seed {seed}");
     }
 }
 

@@ -227,14 +227,14 @@ impl Path {
         }
     }
 
-    /// A path that has spread is paced, at a little more than a window in a round trip. ACKs that have
+    /// A path that has spread is paced, at a window in a round trip. ACKs that have
     /// queued come in clumps, and the bursts that would answer them make more queues.
     #[inline]
     pub fn note_batch(&mut self, packets: usize, now: Nanos) {
         if self.flows.is_spread() {
             let cost = packets as u64 * u64::from(self.packet_cost());
             let time = self.rtt.smoothed() * cost / cost.max(self.window().into()).max(1);
-            self.next_batch_at = self.next_batch_at.max(now.saturating_sub(PACING_SLACK)) + time * 7 / 8;
+            self.next_batch_at = self.next_batch_at.max(now.saturating_sub(PACING_SLACK)) + time;
         }
     }
 
