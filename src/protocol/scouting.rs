@@ -18,12 +18,12 @@ pub const LEAST_LEAD: Nanos = 15 * MICROSECOND;
 /// In batches. The pause between scouts grows with each that finds nothing, but less once the path has spread.
 const LONGEST_PAUSE: u16 = 256;
 const LONGEST_SPREAD_PAUSE: u16 = 16;
-const PAUSE_AFTER_FAILURE: u16 = 64;
+const PAUSE_AFTER_FAILURE: u16 = 128;
 /// This many flows must prove that they are two and a half times as fast as one.
 const FLOWS_TO_JUSTIFY: usize = 6;
 const WARY_TIME: Nanos = 10 * SECOND;
 /// The rate is that of about this many round-trip samples, and a trial lasts three times as many.
-const RATE_MEMORY: u64 = 16;
+const RATE_MEMORY: u64 = 32;
 
 struct Race {
     scout: u64,
@@ -67,8 +67,9 @@ pub struct Scouting {
     race: Option<Race>,
     trial: Option<Trial>,
     rate: Rate,
-    /// The rate when there was last one flow, until many have been justified by it.
-    lone_rate: Option<u64>,
+    /// The rate when there was last one flow, and whether many have been held against it since.
+    lone_rate: u64,
+    is_justified: bool,
     wary_until: Nanos,
     pause: u16,
     batches_to_wait: u16,
@@ -111,7 +112,7 @@ impl Scouting {
     /// A flow was not worth having, and the next scout may well find the same link. The pause is long
     /// enough for the rate to settle, and doubles with each two units of `weight`.
     pub fn note_failure(&mut self, weight: u8) {
-        self.failures = (self.failures + weight).min(16);
+        self.failures = (self.failures + weight).min(14);
         self.batches_to_wait = PAUSE_AFTER_FAILURE << (self.failures / 2);
     }
 
@@ -149,18 +150,19 @@ impl Scouting {
 
         let (rate, is_wary) = (self.rate.per_millisecond(), ack.at < self.wary_until);
         if count == 1 {
-            self.lone_rate = Some(rate);
-        } else if let Some(lone_rate) =
-            self.lone_rate.take_if(|_| count >= FLOWS_TO_JUSTIFY.min(room) && !is_wary)
+            (self.lone_rate, self.is_justified) = (rate, false);
+        } else if count >= FLOWS_TO_JUSTIFY.min(room)
+            && !is_wary
+            && !std::mem::replace(&mut self.is_justified, true)
         {
-            self.begin_trial(None, lone_rate * (count as u64 + 1).min(5) / 2);
+            self.begin_trial(None, self.lone_rate * (count as u64 + 1).min(5) / 2);
         }
         if count >= room {
             return false;
         }
         if is_wary {
-            // A link of its own would add as much as each flow has. A larger share of a fair queue adds half at most.
-            self.begin_trial(Some(port), rate + rate * 6 / 10 / count as u64);
+            // A link of its own would add as much as one flow had. A larger share of a fair queue seldom adds half.
+            self.begin_trial(Some(port), self.lone_rate * (10 + 7 * count as u64) / 10);
         }
         // What the scout took beyond the least may be a queue, or the time that each packet takes on a slow link.
         let feared_time = base + u64::from(SMALLEST_BATCH) * latency.saturating_sub(base);
