@@ -34,7 +34,7 @@ counters! {
     bytes_sent: "Bytes of data sent, resends included",
     bytes_received: "Bytes of data received, duplicates included",
     acks_sent: "ACKs that travelled in a packet of their own",
-    probes_sent: "Packets sent to prove a path or a size, or to end a silence",
+    probes_sent: "Packets sent to prove a path, a port or a size, or to end a silence",
     duplicates: "Segments that brought nothing new",
     ecn_marks: "Packets that arrived marked as congested",
     window_cuts: "Times that congestion shrank a window",
