@@ -65,6 +65,25 @@ def test_further_ports_stay_within_the_range(bundle):
     assert legs_in_use(bed) > 1
 
 
+def test_a_range_with_no_port_to_spare_costs_only_the_other_legs(bundle):
+    bed = bundle()
+    transport = mpi.seqlane(if_include="10.77.0.0/24", port_range="7000-7000", source_ports=8)
+    result = mpi.run(bed, transport, "traffic", "pair", 4 * MIB, 2)
+    assert result.figures()["rounds"] == 2
+    assert legs_in_use(bed) == 1
+
+
+def test_a_peer_that_is_silent_for_a_while_opens_few_sockets(testbed):
+    bed = testbed()
+    with Traffic(bed, mpi.seqlane(if_include="10.77.0.0/24"), "pair", 8) as traffic:
+        bed("cut", "all")
+        traffic.await_strike("cut")
+        bed("mend")
+        result = traffic.stop()
+    # After a second it tries every port.
+    assert 2 < result.figures()["udp_sockets"] <= (9 if result.figures()["longest_round_ms"] < 1000 else 33)
+
+
 def test_small_messages_keep_to_one_leg(bundle):
     bed = bundle()
     mpi.run(bed, mpi.seqlane(), "traffic", "pair", 1000, 3000)

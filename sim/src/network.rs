@@ -36,6 +36,8 @@ pub struct Faults {
     pub black_hole_above: Option<usize>,
     /// ECN-capable packets vanish.
     pub drops_ect: bool,
+    /// Only packets from a rail's first port pass, as through a firewall that has seen no other.
+    pub drops_further_ports: bool,
     /// Runs of more bytes vanish, as with broken segmentation offload.
     pub longest_run: Option<usize>,
     /// Each packet is up to this much late, and those behind it wait.
@@ -321,6 +323,7 @@ impl Network {
             return Some(packet);
         }
         let vanishes = faults.black_hole_above.is_some_and(|most| packet.bytes.len() > most)
+            || (faults.drops_further_ports && packet.source_port > 0)
             || (faults.drops_ect && packet.is_ect)
             || faults.longest_run.is_some_and(|most| packet.run_bytes.get() > most.max(packet.bytes.len()));
         if !*is_up || vanishes {

@@ -74,11 +74,11 @@ impl AckTracker {
         is_news
     }
 
-    /// Whether a probe, which has been recorded, shows that our ACKs do not arrive.
-    pub fn is_unheard(&mut self, arrived_at: Nanos) -> bool {
+    /// How long our ACKs have not arrived, if a probe that has been recorded shows that.
+    pub fn unheard_for(&mut self, arrived_at: Nanos) -> Option<Nanos> {
         // The first may only have replaced an ACK that was lost by chance.
         let is_repeated = std::mem::replace(&mut self.is_probed, true);
-        is_repeated && arrived_at >= self.told_at.saturating_add(UNHEARD_AFTER)
+        arrived_at.checked_sub(self.told_at).filter(|&time| is_repeated && time >= UNHEARD_AFTER)
     }
 
     /// Returns whether the number begins a range.

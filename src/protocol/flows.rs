@@ -1,5 +1,5 @@
 //! A path's flows: the source ports that carry its data. Switches keep a flow on one route, so its packets
-//! stay in order, and it has its own speed and losses.
+//! stay in order, and it has its own speed and losses. A port is named by its place among the link's, from 0.
 
 use smallvec::SmallVec;
 

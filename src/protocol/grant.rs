@@ -10,7 +10,7 @@ const HOST_TIME: Nanos = 30 * MICROSECOND;
 const LIFETIME: Nanos = 500 * MILLISECOND;
 /// An overdraft that loses this many packets met a crowd, which is likely to form again.
 const OVERFLOW_PACKETS: u32 = 3;
-const OVERFLOW_MEMORY: Nanos = 10 * SECOND;
+const OVERFLOW_MEMORY: Nanos = 15 * 60 * SECOND;
 
 pub struct Grant {
     credit: u32,

@@ -42,7 +42,7 @@ pub struct SentPacket {
     pub is_ect: bool,
     /// Counted from 1 among the packets that the kernel took in one piece.
     pub place_in_run: u8,
-    /// The source port.
+    /// Which of the link's source ports it left from.
     pub port: u8,
     pub path_load: Load,
     pub flow_load: Load,

@@ -19,8 +19,9 @@ pub const LEAST_LEAD: Nanos = 15 * MICROSECOND;
 const LONGEST_PAUSE: u16 = 256;
 const LONGEST_SPREAD_PAUSE: u16 = 16;
 const PAUSE_AFTER_FAILURE: u16 = 128;
-/// This many flows must prove that they are two and a half times as fast as one.
-const FLOWS_TO_JUSTIFY: usize = 6;
+/// This many flows must prove that they are two and a half times as fast as one. So must all that there
+/// is room for, though two need only half as much again, and three twice.
+const FLOWS_TO_JUSTIFY: usize = 7;
 const WARY_TIME: Nanos = 10 * SECOND;
 /// The rate is that of about this many round-trip samples, and a trial lasts three times as many.
 const RATE_MEMORY: u64 = 32;
@@ -151,18 +152,15 @@ impl Scouting {
         let (rate, is_wary) = (self.rate.per_millisecond(), ack.at < self.wary_until);
         if count == 1 {
             (self.lone_rate, self.is_justified) = (rate, false);
-        } else if count >= FLOWS_TO_JUSTIFY.min(room)
-            && !is_wary
-            && !std::mem::replace(&mut self.is_justified, true)
-        {
-            self.begin_trial(None, self.lone_rate * (count as u64 + 1).min(5) / 2);
         }
         if count >= room {
             return false;
-        }
-        if is_wary {
+        } else if is_wary {
             // A link of its own would add as much as one flow had. A larger share of a fair queue seldom adds half.
             self.begin_trial(Some(port), self.lone_rate * (10 + 7 * count as u64) / 10);
+        } else if count + 1 >= FLOWS_TO_JUSTIFY.min(room) && !std::mem::replace(&mut self.is_justified, true)
+        {
+            self.begin_trial(None, self.lone_rate * (count as u64 + 2).min(5) / 2);
         }
         // What the scout took beyond the least may be a queue, or the time that each packet takes on a slow link.
         let feared_time = base + u64::from(SMALLEST_BATCH) * latency.saturating_sub(base);

@@ -128,6 +128,37 @@ fn small_messages_leave_a_lossy_leg_too() {
     assert!(drops > 0 && world.drops() == drops, "{drops}, then {}", world.drops());
 }
 
+#[test]
+fn a_firewall_that_passes_one_port_costs_little_even_under_loss() {
+    let mut world = star(2, 1, 10, 1);
+    world.set_faults(Faults { drops_further_ports: true, ..Faults::loss(0.05) });
+    let times = ping_pong(&mut world, 1000, 5000);
+    assert!(
+        world.total_counters().ports_dropped > 0 && times[4999] < 50 * MILLISECOND,
+        "{:?}",
+        &times[4990..]
+    );
+    assert!(transfer(&mut world, 64 * MIB) > 7.0);
+    finish(&mut world);
+}
+
+/// Its application polls only now and then, or leaves all to the background thread.
+#[test]
+fn a_sender_that_computes_still_fills_the_legs() {
+    for step in [300 * MICROSECOND, SECOND] {
+        let mut world = four_legs(1);
+        transfer(&mut world, 4 * MIB);
+        let start = world.now();
+        world.send(0, 1, 8 * MIB, Mode::Lent).unwrap();
+        while world.deliveries().len() < 2 && world.now() < start + SECOND {
+            world.compute(0, step);
+            world.run_until_delivered(2, step + 20 * MICROSECOND);
+        }
+        let goodput = (8 * 8 * MIB) as f64 / (world.now() - start) as f64;
+        assert!(goodput > 3.4 * ONE_LEG, "steps of {step} ns: {goodput} Gbit/s");
+    }
+}
+
 /// Times messages of several sizes, each after bulk data has found all that there is to find.
 pub fn times_by_size(world: &mut World) -> [Nanos; 5] {
     [8, 4 * KIB, 32 * KIB, 256 * KIB, 4 * MIB].map(|len| {
@@ -174,15 +205,17 @@ const FAIR: Cable = Cable { is_fair: true, ..Cable::gigabits(1) };
 /// Host 2 stands for a TCP connection, by keeping to one port.
 #[test]
 fn more_ports_take_no_larger_share_of_a_fair_queue() {
-    let spec_of = |host| HostSpec { source_ports: if host == 2 { 1 } else { 32 }, ..HostSpec::default() };
-    let mut world = World::with_hosts(&Net::bundle(2, Cable::gigabits(25), &[FAIR]), spec_of, 1);
-    for from in [0, 2] {
-        (0..64).for_each(|_| world.send(from, from + 1, MIB, Mode::Lent).unwrap());
+    for ports in [2, 4, 32] {
+        let spec_of =
+            |host| HostSpec { source_ports: if host == 2 { 1 } else { ports }, ..HostSpec::default() };
+        let mut world = World::with_hosts(&Net::bundle(2, Cable::gigabits(25), &[FAIR]), spec_of, 1);
+        for from in [0, 2] {
+            (0..64).for_each(|_| world.send(from, from + 1, MIB, Mode::Lent).unwrap());
+        }
+        assert!(world.run_until_delivered(64, PATIENCE));
+        let kept = world.deliveries().iter().filter(|delivery| delivery.from == 2).count();
+        assert!(kept >= 29 && world.total_counters().ports_added > 0, "{ports} ports: {kept} of 64 messages");
     }
-    assert!(world.run_until_delivered(64, PATIENCE));
-    let kept = world.deliveries().iter().filter(|delivery| delivery.from == 2).count();
-    println!("{kept} of 64 messages; {}", world.total_counters());
-    assert!(kept >= 29 && world.total_counters().ports_added > 0);
 }
 
 #[test]

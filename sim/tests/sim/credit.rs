@@ -81,8 +81,5 @@ fn a_crowd_that_wakes_together_soon_keeps_to_its_credit() {
     };
     let rounds = [(); 4].map(|()| gather());
     println!("{rounds:?}");
-    assert!(
-        rounds[0].0 < 50 * MILLISECOND && rounds[3].0 < 10 * MILLISECOND && rounds[3].1 < 500,
-        "{rounds:?}"
-    );
+    assert!(rounds.iter().all(|round| round.0 < 8 * MILLISECOND) && rounds[1].1 < 500, "{rounds:?}");
 }

@@ -207,6 +207,7 @@ impl Schedule {
             longest_hold: pick(rng, &[20 * MICROSECOND, MILLISECOND, 100 * MILLISECOND]),
             corruption: if self.checksum { pick(rng, &[0.0, 0.1]) } else { 0.0 },
             black_hole_above: pick(rng, &[None, None, None, None, Some(300), Some(1000), Some(1472)]),
+            drops_further_ports: rng.u8(..8) == 0,
             drops_ect: rng.u8(..8) == 0,
             longest_run: pick(rng, &[None, None, None, None, None, Some(1600), Some(9000)]),
             jitter: pick(rng, &[0, 0, 0, 100 * MICROSECOND]),

@@ -88,8 +88,8 @@ impl<A: Application> Endpoint<A> {
         }
         let path = &mut self.paths[index];
         path.acks.record(header, arrival.at, arrival.congested, shared.budget.ack_by(now));
-        if header.ack_now && path.acks.is_unheard(arrival.at) {
-            path.change_reply_port();
+        if header.ack_now {
+            path.check_reply_port(arrival.at);
         }
     }
 
@@ -220,8 +220,8 @@ impl<A: Application> Endpoint<A> {
         effects.finish_fetches();
         path.note_peer_flight(header.behind);
         // On a lossy path a probe may carry a short tail.
-        if header.ack_now && chunk.len() as u64 <= LARGEST_PROBE_CHUNK && path.acks.is_unheard(arrival.at) {
-            path.change_reply_port();
+        if header.ack_now && chunk.len() as u64 <= LARGEST_PROBE_CHUNK {
+            path.check_reply_port(arrival.at);
         }
         pressure.raise_if(header.backlog, Pressure::Passing);
         if header.backlog

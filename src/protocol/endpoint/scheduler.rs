@@ -6,13 +6,13 @@ use smallvec::SmallVec;
 
 use super::{BATCH_BYTES, Endpoint};
 use crate::protocol::application::Application;
+use crate::protocol::flows::SMALLEST_BATCH;
 use crate::protocol::pace::with_tolerance;
 use crate::protocol::path::Path;
 use crate::protocol::time::Nanos;
 
 /// A path may have this many packets in flight before anything is known of its speed.
 const FIRST_PACKETS: u64 = 8;
-const SMALLEST_BATCH: u64 = 4;
 
 /// When `packets` more would have been acknowledged.
 fn arrival(path: &Path, packets: u64) -> Nanos {
@@ -63,7 +63,7 @@ impl<A: Application> Endpoint<A> {
             let is_best = deadline.is_none_or(|at| arrival(path, batch(path)) <= at);
             let load = if is_best { trusted } else { trusted.min(path.pace.load_in(deadline?)) };
             let most = load.saturating_sub(in_flight) / packet;
-            (most >= SMALLEST_BATCH.min(batch(path))).then_some((index, path, most))
+            (most >= batch(path).min(SMALLEST_BATCH.into())).then_some((index, path, most))
         });
         let best =
             offers.min_by_key(|&(_, path, most)| (path.probes > 1, arrival(path, batch(path).min(most))));

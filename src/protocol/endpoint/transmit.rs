@@ -72,10 +72,12 @@ impl<A: Application> Endpoint<A> {
         let Some((index, share)) = self.pick_path(now, |rail| is_only_path || links.room(rail) > 0) else {
             return 0;
         };
-        if !is_only_path {
+        let room = self.room(index, links);
+        if room == 0 {
+            return 0;
+        } else if !is_only_path {
             self.pass_over_others(index, now);
         }
-        let room = self.room(index, links);
         let path = &mut self.paths[index];
         let (rail, is_starved) = (usize::from(path.local), shared.is_starved());
         let only_asks =

@@ -15,7 +15,7 @@ use super::pace::Pace;
 use super::rtt::Rtt;
 use super::scouting::{LEAST_LEAD, Scouting};
 use super::shared::RailState;
-use super::time::{MICROSECOND, NEVER, Nanos, SECOND};
+use super::time::{NEVER, Nanos, SECOND};
 use crate::link::{BufferCost, Route};
 
 pub use probing::SLOWEST_PROBES;
@@ -26,8 +26,6 @@ const USUAL_HEAD: u64 = 74;
 /// A path that carries nothing is timed this many times at first, and then once in the interval.
 const FIRST_TIMINGS: u8 = 3;
 const TIMING_INTERVAL: Nanos = SECOND;
-/// A paced path that is this late catches up.
-const PACING_SLACK: Nanos = 10 * MICROSECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
@@ -234,7 +232,16 @@ impl Path {
         if self.flows.is_spread() {
             let cost = packets as u64 * u64::from(self.packet_cost());
             let time = self.rtt.smoothed() * cost / cost.max(self.window().into()).max(1);
-            self.next_batch_at = self.next_batch_at.max(now.saturating_sub(PACING_SLACK)) + time;
+            self.next_batch_at = self.next_batch_at.max(now.saturating_sub(self.rtt.smoothed())) + time;
+        }
+    }
+
+    /// Pacing starts over when an ACK opens a shut window. It counts from the ACK's arrival, so a
+    /// process that reads it late catches up.
+    #[inline]
+    fn resume_pacing(&mut self, arrived_at: Nanos) {
+        if self.flows.is_spread() && self.hotel.in_flight() > self.window() / 4 * 3 {
+            self.next_batch_at = self.next_batch_at.max(arrived_at);
         }
     }
 

@@ -3,7 +3,7 @@
 use super::{Health, Path};
 use crate::protocol::credit::CROWD;
 use crate::protocol::hotel::SentPacket;
-use crate::protocol::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
+use crate::protocol::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
 
 /// Probes back off to this, and further only as a share of the silence so far.
 const FAST_PROBES: Nanos = 4 * MILLISECOND;
@@ -15,8 +15,21 @@ const CROWD_SPACING: Nanos = 25 * MICROSECOND;
 const OUTAGE: Nanos = 15 * MILLISECOND;
 /// After a silence this long the port's route may be dead, so other ports are tried.
 const DEAD_ROUTE: Nanos = 8 * MILLISECOND;
-/// One try in this many goes back to the usual port, as a firewall may pass no other.
-const TRIES_IN_A_ROUND: u8 = 4;
+/// Each port costs a socket, and a peer that is only slow looks as silent. So only so many are tried at first.
+const FIRST_PORTS: u8 = 8;
+const ALL_PORTS_AFTER: Nanos = SECOND;
+
+/// The port for one more try, `silence` after the last answer. A firewall may pass only the port that
+/// receives, or the fault may have passed. So of each four tries one is from that port, and one from the usual one.
+fn try_port(tries: &mut u8, usual: u8, ports: u8, silence: Nanos) -> u8 {
+    *tries = tries.wrapping_add(1);
+    let others = if silence < ALL_PORTS_AFTER { ports.min(FIRST_PORTS) } else { ports } - 1;
+    match *tries % 4 {
+        0 => usual,
+        1 if usual != 0 => 0,
+        _ => (*tries - 1 - *tries / 4).checked_rem(others).map_or(0, |nth| nth + 1),
+    }
+}
 
 impl Path {
     /// When the path's silence became an outage, if it has.
@@ -40,15 +53,12 @@ impl Path {
     pub fn probe_port(&mut self, now: Nanos) -> u8 {
         let oldest = self.hotel.oldest().and_then(|(_, packet)| self.flows.get(packet.port));
         let usual = oldest.map_or(self.flows.main_port(), |flow| flow.port);
+        let silence = now.saturating_sub(self.silent_since);
         let may_be_dead = match self.health {
             Health::Unproven => self.probes >= 2,
-            _ => self.probes >= 3 && now.saturating_sub(self.silent_since) >= DEAD_ROUTE,
+            _ => self.probes >= 3 && silence >= DEAD_ROUTE,
         };
-        if may_be_dead {
-            Self::try_port(&mut self.probe_tries, self.flows.ports()).unwrap_or(usual)
-        } else {
-            usual
-        }
+        if may_be_dead { try_port(&mut self.probe_tries, usual, self.flows.ports(), silence) } else { usual }
     }
 
     /// Where a packet that only answers leaves from.
@@ -57,15 +67,12 @@ impl Path {
         self.reply_port.unwrap_or_else(|| self.flows.main_port())
     }
 
-    /// The peer's probes go on although we answer, so the route of our answers may be dead.
-    pub fn change_reply_port(&mut self) {
-        self.reply_port = Self::try_port(&mut self.reply_tries, self.flows.ports());
-    }
-
-    /// Each port in turn, and `None` once a round. All paths take the same order, so few sockets are opened.
-    fn try_port(tries: &mut u8, ports: u8) -> Option<u8> {
-        *tries = tries.wrapping_add(1);
-        (!tries.is_multiple_of(TRIES_IN_A_ROUND)).then(|| (*tries - *tries / TRIES_IN_A_ROUND) % ports)
+    /// A probe has come, and has been recorded. If the peer has not heard our answers, their route may be dead.
+    pub fn check_reply_port(&mut self, arrived_at: Nanos) {
+        if let Some(silence) = self.acks.unheard_for(arrived_at) {
+            self.reply_port =
+                Some(try_port(&mut self.reply_tries, self.flows.main_port(), self.flows.ports(), silence));
+        }
     }
 
     /// When to probe, if something here is unacknowledged.

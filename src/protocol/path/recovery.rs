@@ -69,6 +69,7 @@ impl Path {
         let mut found = Findings::default();
         found.feedback.was_limited = self.hotel.in_flight() >= self.congestion.window() / 2;
         found.feedback.peer_flight = u32::from(self.peer_flight) * self.packet_cost();
+        self.resume_pacing(at);
         let was_out = self.outage_since(at).is_some();
         if largest >= self.largest_acked {
             self.grant.renew(ack.credit, at);
