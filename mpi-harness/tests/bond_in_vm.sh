@@ -16,7 +16,7 @@ connect() { # links
   for leg in $(seq "$1"); do
     ip -n side1 link add "leg$leg" type veth peer name "leg$leg" netns side2
     for side in 1 2; do ip -n "side$side" link set "leg$leg" master bond; done
-    tc -n side1 qdisc add dev "leg$leg" root handle 1: tbf rate 8mbit burst 4kb limit 256kb
+    tc -n side1 qdisc add dev "leg$leg" root handle 1: tbf rate 16mbit burst 24kb limit 256kb
   done
   for side in 1 2; do
     ip -n "side$side" addr add "10.77.0.$side/24" dev bond
@@ -40,7 +40,8 @@ connect 4
 transfer bond
 
 connect 2
-for leg in 1 2; do tc -n side1 qdisc add dev "leg$leg" parent 1:1 fq_codel; done
+# CoDel's times are stretched as the links are slowed.
+for leg in 1 2; do tc -n side1 qdisc add dev "leg$leg" parent 1:1 fq_codel target 250ms interval 4s; done
 transfer fair_bond
 
 connect 1
@@ -49,6 +50,6 @@ transfer fq
 
 for loss in 0 1; do
   connect 1
-  tc -n side1 qdisc replace dev leg1 root netem delay 2ms 500us rate 8mbit loss "$loss%"
+  tc -n side1 qdisc replace dev leg1 root netem delay 2ms 500us rate 16mbit loss "$loss%"
   transfer "netem$loss"
 done

@@ -10,7 +10,7 @@ from harness.process import run
 
 pytestmark = [pytest.mark.vm, pytest.mark.timeout(660)]
 
-SIZE, COUNT = 1 << 20, 8
+SIZE, COUNT = 1 << 20, 16
 
 
 @pytest.fixture(scope="module")

@@ -258,7 +258,7 @@ fn a_permutation_fills_a_small_fat_tree() {
 }
 
 #[test]
-#[ignore = "takes three minutes"]
+#[ignore = "takes five minutes, and 3 GiB"]
 fn a_permutation_fills_a_fat_tree_of_1024_hosts() {
-    assert!(permutation(1024, 32, 32) > 0.85 && permutation(1024, 1, 32) < 0.7);
+    assert!(permutation(1024, 32, 32) > 0.85 && permutation(1024, 1, 8) < 0.7);
 }
