@@ -82,7 +82,7 @@ impl AckTracker {
     }
 
     /// Returns whether the number begins a range.
-    #[inline]
+    #[inline(always)]
     fn record_number(&mut self, header: &Header, arrived_at: Nanos) -> bool {
         let largest = self.ranges.last().map(|range| range.1);
         let number = expand_number(header.number, largest.unwrap_or(FIRST_NUMBER));

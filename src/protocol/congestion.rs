@@ -126,7 +126,9 @@ impl Congestion {
 
     /// `numbers` runs from the largest acknowledged to the next to be sent. Returns whether it cut.
     pub fn update(&mut self, feedback: &Feedback, rtt: &Rtt, numbers: Range<u64>, now: Nanos) -> bool {
-        self.track_loss_rate(feedback);
+        if self.loss_rate > 0 || feedback.lost_packets > 0 {
+            self.track_loss_rate(feedback);
+        }
         self.track_peak_queueing(feedback, rtt);
         if feedback.is_timed {
             self.track_standing_queue(rtt, &numbers, now);

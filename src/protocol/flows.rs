@@ -3,7 +3,6 @@
 
 use smallvec::SmallVec;
 
-use super::hotel::SentPacket;
 use super::pace::{Pace, with_tolerance};
 use super::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 
@@ -52,9 +51,9 @@ struct Losses {
 
 impl Losses {
     #[inline]
-    fn count_packet(&mut self) {
-        self.packets += 1;
-        if self.packets >= PACKETS_COUNTED {
+    fn count(&mut self, packets: u16) {
+        self.packets += packets;
+        while self.packets >= PACKETS_COUNTED {
             *self = Losses { packets: self.packets / 2, lost: self.lost / 2, runs: self.runs / 2 };
         }
     }
@@ -66,6 +65,17 @@ impl Losses {
     fn are_few(&self) -> bool {
         self.packets >= 64 && self.lost <= self.packets / 64
     }
+}
+
+/// Packets from one port that an ACK names.
+#[derive(Default)]
+pub struct Delivered {
+    pub port: u8,
+    /// The newest one's number and departure.
+    pub last: u64,
+    pub sent_at: Nanos,
+    pub data_packets: u16,
+    pub data_cost: u32,
 }
 
 pub struct Flows {
@@ -159,21 +169,25 @@ impl Flows {
         (port, if self.count() > 1 { most as usize } else { usize::MAX })
     }
 
-    /// Returns what the flow now has in flight.
     #[inline]
-    pub fn note_sent(&mut self, port: u8, number: u64, cost: u32) -> u32 {
-        let Some(flow) = self.get_mut(port) else { return 0 };
-        (flow.last_sent, flow.in_flight) = (number, flow.in_flight + cost);
-        flow.in_flight
+    pub fn in_flight_beside(&self, port: u8) -> u32 {
+        self.flows.iter().filter(|flow| flow.port != port).map(|flow| flow.in_flight).sum()
+    }
+
+    /// Data has left, in packets up to number `last`.
+    #[inline]
+    pub fn note_sent(&mut self, port: u8, last: u64, cost: u32) {
+        if let Some(flow) = self.get_mut(port) {
+            (flow.last_sent, flow.in_flight) = (last, flow.in_flight + cost);
+        }
     }
 
     #[inline]
-    pub fn note_delivered(&mut self, number: u64, packet: &SentPacket, cost: u32, at: Nanos) {
-        let Some(flow) = self.get_mut(packet.port) else { return };
-        (flow.largest_acked, flow.acked_at) = (flow.largest_acked.max(number), at);
-        if packet.chunk_len > 0 {
-            flow.in_flight -= cost;
-            flow.losses.count_packet();
+    pub fn note_delivered(&mut self, delivered: &Delivered, at: Nanos) {
+        if let Some(flow) = self.get_mut(delivered.port) {
+            (flow.largest_acked, flow.acked_at) = (flow.largest_acked.max(delivered.last), at);
+            flow.in_flight -= delivered.data_cost;
+            flow.losses.count(delivered.data_packets);
         }
     }
 
@@ -183,7 +197,7 @@ impl Flows {
         *in_flight -= cost;
         if let Some(place) = place_in_run {
             (losses.lost, losses.runs) = (losses.lost + 1, losses.runs.saturating_add((place == 1).into()));
-            losses.count_packet();
+            losses.count(1);
         }
     }
 

@@ -44,28 +44,18 @@ pub struct SentPacket {
     pub place_in_run: u8,
     /// Which of the link's source ports it left from.
     pub port: u8,
-    pub path_load: Load,
-    pub flow_load: Load,
+    /// All that the path had in flight, and the part of it that was other flows'.
+    pub load: Load,
+    pub beside: Load,
 }
 
 impl SentPacket {
     /// One that carries nothing, and uses no feature.
     #[inline]
     pub fn bare(port: u8, sent_at: Nanos) -> Self {
-        let (offset, chunk_len, size, is_ect, path_load, flow_load) = Default::default();
+        let (offset, chunk_len, size, is_ect, load, beside) = Default::default();
         let (kind, place_in_run) = (Kind::Segment, 1);
-        SentPacket {
-            kind,
-            sent_at,
-            offset,
-            chunk_len,
-            size,
-            is_ect,
-            place_in_run,
-            port,
-            path_load,
-            flow_load,
-        }
+        SentPacket { kind, sent_at, offset, chunk_len, size, is_ect, place_in_run, port, load, beside }
     }
 
     pub fn chunk(&self) -> Range<u64> {
@@ -126,10 +116,10 @@ impl Hotel {
         Some((self.oldest, self.get(self.oldest)?))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check_in(&mut self, packet: SentPacket) {
         self.in_flight += self.cost.of(packet.size);
-        self.slots.push_back(Some(packet));
+        self.slots.push_back(Some(SentPacket { load: Load::new(self.in_flight), ..packet }));
     }
 
     /// Spends a number on a packet that nobody waits for.
@@ -144,7 +134,7 @@ impl Hotel {
     }
 
     /// Removes whichever of `numbers` are still here, and shows each to `leaving`.
-    #[inline]
+    #[inline(always)]
     pub fn check_out(&mut self, numbers: Range<u64>, mut leaving: impl FnMut(u64, SentPacket)) {
         let [start, end] =
             [numbers.start, numbers.end].map(|number| number.clamp(self.oldest, self.next_number()));

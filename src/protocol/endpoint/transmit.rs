@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Endpoint;
 use crate::link::{Features, Handling};
 use crate::protocol::application::{Application, Links};
-use crate::protocol::hotel::SentPacket;
+use crate::protocol::hotel::{Load, SentPacket};
 use crate::protocol::lane::Gather;
 use crate::protocol::mtu::{ETHERNET_PACKET, LARGEST_PACKET, SMALLEST_PACKET};
 use crate::protocol::path::{Health, Path};
@@ -40,6 +40,7 @@ const NO_BODY: Body = Body::Chunk(0..0);
 /// The packets of a batch so far.
 struct Batch {
     port: u8,
+    beside: Load,
     features: Features,
     /// How many full packets the next can join.
     run: u8,
@@ -91,7 +92,9 @@ impl<A: Application> Endpoint<A> {
         // shaper's bucket, so that each of its timers that is late wastes the link.
         let batch_bytes = if path.fills_link() { BATCH_BYTES / 2 } else { BATCH_BYTES };
         let most = allowance.min(room).min(batch_bytes / usize::from(size)).min(BATCH_PACKETS);
-        let mut batch = Batch { port, features: path.trials.in_use(shared.rails[rail].features), run: 0 };
+        let beside = path.load_beside(port);
+        let mut batch =
+            Batch { port, beside, features: path.trials.in_use(shared.rails[rail].features), run: 0 };
         let (mut sent, mut has_resent) = (0, false);
         // The stream goes first, but not for two batches in a row.
         let prefers_bulk = self.is_bulk_next;
@@ -280,7 +283,7 @@ impl<A: Application> Endpoint<A> {
     ) {
         let (path, head) = (&mut self.paths[index], &mut shared.head);
         let lane = self.outbound.lane(header.offset >= BULK_START);
-        let Header { ack_now, backlog: has_backlog, .. } = header;
+        let (Header { ack_now, backlog: has_backlog, .. }, in_flight) = (header, path.hotel.in_flight());
         let (size, checksummed) =
             (usize::from(path.mtu.size()), shared.address.checksum || self.address.checksum);
         loop {
@@ -294,7 +297,7 @@ impl<A: Application> Endpoint<A> {
             }
             batch.run = if batch.features.gso && chunk.end == full { batch.run + 1 } else { 0 };
             if chunk.end == end {
-                return;
+                return path.note_sent(batch.port, path.hotel.in_flight() - in_flight, now);
             }
             header.offset = chunk.end;
             head.begin(checksummed);
@@ -313,20 +316,19 @@ impl<A: Application> Endpoint<A> {
     ) {
         let ack_now = kind != Kind::Ack && !matches!(body, Body::Scout(_));
         let header = Header { ack_now, ..self.header(index, kind, 0, shared) };
+        let has_data = matches!(&body, Body::Chunk(chunk) if !chunk.is_empty());
         let (offset, slices) = match body {
             Body::Chunk(chunk) => (chunk.start, self.outbound.stream.gather(chunk)),
             Body::Padding(len) | Body::Scout(len) => (0, Gather::from_slice(&[&PADDING[..len]])),
             Body::Address => (self.has_answered().into(), Gather::from_slice(&[&shared.address_bytes])),
         };
-        post_gathered(
-            &mut self.paths[index],
-            &mut shared.head,
-            Header { offset, ..header },
-            &slices,
-            &Batch { port, features: Features::default(), run: 0 },
-            now,
-            links,
-        );
+        let path = &mut self.paths[index];
+        let batch = Batch { port, beside: path.load_beside(port), features: Features::default(), run: 0 };
+        let in_flight = path.hotel.in_flight();
+        post_gathered(path, &mut shared.head, Header { offset, ..header }, &slices, &batch, now, links);
+        if ack_now {
+            path.note_sent(port, if has_data { path.hotel.in_flight() - in_flight } else { 0 }, now);
+        }
     }
 
     /// A header that `post` has yet to number.
@@ -378,9 +380,18 @@ fn post(
     let len = body.iter().map(|slice| slice.len()).sum::<usize>() as u16;
     let chunk_len = if kind == Kind::Segment { len } else { 0 };
     if chunk_len > 0 || header.ack_now {
-        let (size, place_in_run, bare) =
-            (head.len() as u16 + len, batch.run + 1, SentPacket::bare(batch.port, now));
-        path.check_in(SentPacket { kind, offset, chunk_len, size, is_ect, place_in_run, ..bare });
+        let (size, place_in_run, beside) = (head.len() as u16 + len, batch.run + 1, batch.beside);
+        let bare = SentPacket::bare(batch.port, now);
+        path.hotel.check_in(SentPacket {
+            kind,
+            offset,
+            chunk_len,
+            size,
+            is_ect,
+            place_in_run,
+            beside,
+            ..bare
+        });
     } else if kind != Kind::Ack {
         path.hotel.skip();
     }

@@ -9,7 +9,7 @@ use super::credit::{CROWD, Claim, Credits, first_credit};
 use super::features::Trials;
 use super::flows::Flows;
 use super::grant::Grant;
-use super::hotel::{FIRST_NUMBER, Hotel, Load, SentPacket};
+use super::hotel::{FIRST_NUMBER, Hotel, Load};
 use super::mtu::{ETHERNET_PACKET, MtuDiscovery};
 use super::pace::Pace;
 use super::rtt::Rtt;
@@ -295,21 +295,25 @@ impl Path {
         now < self.lossy_until
     }
 
+    /// What flows other than that of `port` have in flight.
     #[inline]
-    pub fn check_in(&mut self, mut packet: SentPacket) {
-        self.silent_since = self.silent_since.min(packet.sent_at);
+    pub fn load_beside(&self, port: u8) -> Load {
+        Load::new(self.flows.in_flight_beside(port))
+    }
+
+    /// Packets from `port` have joined the hotel. Those with data cost `data_cost`.
+    #[inline]
+    pub fn note_sent(&mut self, port: u8, data_cost: u32, now: Nanos) {
+        self.silent_since = self.silent_since.min(now);
         // A trickle of new data must not put off the probing of a silent path.
         if self.probes == 0 {
-            self.timer_start = packet.sent_at;
+            self.timer_start = now;
         }
-        if packet.chunk_len > 0 {
-            let cost = self.cost.of(packet.size);
-            packet.flow_load = Load::new(self.flows.note_sent(packet.port, self.hotel.next_number(), cost));
-            self.data_sent_at = packet.sent_at;
-            self.grant.note_data(packet.sent_at);
+        if data_cost > 0 {
+            self.flows.note_sent(port, self.hotel.next_number() - 1, data_cost);
+            self.data_sent_at = now;
+            self.grant.note_data(now);
         }
-        packet.path_load = Load::new(self.hotel.in_flight() + self.cost.of(packet.size));
-        self.hotel.check_in(packet);
     }
 
     /// A chunk has come whose sender had `behind` earlier packets out.

@@ -34,8 +34,8 @@ fn try_port(tries: &mut u8, usual: u8, ports: u8, silence: Nanos) -> u8 {
 impl Path {
     /// When the path's silence became an outage, if it has.
     pub fn outage_since(&self, now: Nanos) -> Option<Nanos> {
-        let since = self.silent_since.saturating_add(OUTAGE.max(4 * self.rtt.probe_timeout()));
-        (self.probes >= 3 && now >= since).then_some(since)
+        let since = || self.silent_since.saturating_add(OUTAGE.max(4 * self.rtt.probe_timeout()));
+        (self.probes >= 3).then(since).filter(|&since| now >= since)
     }
 
     pub fn note_probe(&mut self, now: Nanos) {
@@ -45,7 +45,9 @@ impl Path {
     /// The rail is full. A probe that cannot leave spends a number, which starts the clock of silence.
     pub fn note_jam(&mut self, now: Nanos) {
         if self.probe_due && self.chosen && self.hotel.is_empty() {
-            self.check_in(SentPacket::bare(self.flows.main_port(), now));
+            let port = self.flows.main_port();
+            self.hotel.check_in(SentPacket::bare(port, now));
+            self.note_sent(port, 0, now);
         }
     }
 

@@ -6,6 +6,7 @@ use super::{Health, Path};
 use crate::link::Features;
 use crate::protocol::congestion::{Congestion, Feedback};
 use crate::protocol::features::Evidence;
+use crate::protocol::flows::Delivered;
 use crate::protocol::hotel::SentPacket;
 use crate::protocol::mtu::ETHERNET_PACKET;
 use crate::protocol::scouting::{Limits, Sighting};
@@ -129,7 +130,8 @@ impl Path {
             (at.saturating_sub(packet.sent_at), ack.arrived_at.wrapping_sub(packet.sent_at as u32));
         self.rtt.sample(total, ack.delay.into(), one_way, at);
         let (time, light) = (total.saturating_sub(ack.delay.into()).max(1), LIGHT_LOAD * self.packet_cost());
-        let (load, flow_load) = (packet.path_load.cost(), packet.flow_load.cost());
+        let load = packet.load.cost();
+        let flow_load = load.saturating_sub(packet.beside.cost());
         self.pace.sample(load, load < light, time);
         self.largest_load = self.largest_load.max(load);
         if let Some(flow) = self.flows.get_mut(packet.port).filter(|_| packet.chunk_len > 0) {
@@ -148,19 +150,32 @@ impl Path {
 
     #[inline]
     fn deliver(&mut self, numbers: Range<u64>, at: Nanos, found: &mut Findings) {
+        let Findings { outcome, feedback, evidence, largest_delivered, newest, .. } = found;
+        let mut close = |run: Delivered| {
+            if run.last > 0 {
+                self.flows.note_delivered(&run, at);
+                outcome.delivered_data |= run.data_packets > 0;
+                *newest = Some((run.sent_at, run.port)).max(*newest);
+            }
+        };
+        let mut run = Delivered::default();
         self.hotel.check_out(numbers, |number, packet| {
+            if packet.port != run.port {
+                close(std::mem::replace(&mut run, Delivered { port: packet.port, ..Delivered::default() }));
+            }
             let cost = self.cost.of(packet.size);
-            self.flows.note_delivered(number, &packet, cost, at);
-            found.feedback.acked += cost;
-            found.feedback.acked_packets += 1;
-            found.outcome.delivered_data |= packet.chunk_len > 0;
-            found.largest_delivered = found.largest_delivered.max(packet.size);
-            found.newest = found.newest.max(Some((packet.sent_at, packet.port)));
-            found.evidence.note_delivered(&packet);
+            (run.last, run.sent_at) = (number, packet.sent_at);
+            if packet.chunk_len > 0 {
+                (run.data_packets, run.data_cost) = (run.data_packets + 1, run.data_cost + cost);
+            }
+            (feedback.acked, feedback.acked_packets) = (feedback.acked + cost, feedback.acked_packets + 1);
+            *largest_delivered = packet.size.max(*largest_delivered);
+            evidence.note_delivered(&packet);
             if packet.is_size_probe() {
                 self.mtu.probe_passed(packet.size);
             }
         });
+        close(run);
     }
 
     #[inline(never)]
