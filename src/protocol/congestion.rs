@@ -125,10 +125,18 @@ impl Congestion {
     }
 
     /// `numbers` runs from the largest acknowledged to the next to be sent. Returns whether it cut.
+    #[inline]
     pub fn update(&mut self, feedback: &Feedback, rtt: &Rtt, numbers: Range<u64>, now: Nanos) -> bool {
-        if self.loss_rate > 0 || feedback.lost_packets > 0 {
-            self.track_loss_rate(feedback);
-        }
+        // Light traffic on a calm path changes nothing, and its replies wait for this.
+        let is_calm =
+            rtt.latest_outward_queueing().max(self.peak_queueing).max(self.standing[0]) < HOST_DELAY;
+        let is_clean = self.loss_rate == 0 && feedback.lost_packets == 0 && !feedback.marked;
+        (feedback.was_limited || !is_calm || !is_clean) && self.respond(feedback, rtt, numbers, now)
+    }
+
+    #[inline(never)]
+    fn respond(&mut self, feedback: &Feedback, rtt: &Rtt, numbers: Range<u64>, now: Nanos) -> bool {
+        self.track_loss_rate(feedback);
         self.track_peak_queueing(feedback, rtt);
         if feedback.is_timed {
             self.track_standing_queue(rtt, &numbers, now);

@@ -93,6 +93,7 @@ pub struct Credits {
     /// Those that did so in this period, and what is remembered of earlier ones.
     active: [u32; 2],
     period: u32,
+    period_end: Nanos,
     overdrawn_until: Nanos,
     turns: u32,
     most_turns: u32,
@@ -110,6 +111,7 @@ impl Credits {
             senders: 0,
             active: [0; 2],
             period: 0,
+            period_end: 0,
             overdrawn_until: 0,
             turns: 0,
             most_turns: 0,
@@ -163,10 +165,10 @@ impl Credits {
 
     #[inline]
     fn advance(&mut self, now: Nanos) {
-        let period = (now / PERIOD) as u32;
-        if period != self.period {
-            let passed = period.wrapping_sub(std::mem::replace(&mut self.period, period));
-            self.active = [0, self.active[0].max(self.active[1] / 2) >> (passed - 1).min(31)];
+        if now >= self.period_end {
+            let skipped = (now - self.period_end) / PERIOD;
+            self.active = [0, self.active[0].max(self.active[1] / 2) >> skipped.min(31)];
+            (self.period, self.period_end) = (self.period.wrapping_add(1), now + PERIOD);
         }
     }
 

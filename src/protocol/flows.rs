@@ -123,7 +123,10 @@ impl Flows {
     /// The oldest flow's port, which takes small messages and ACKs.
     #[inline]
     pub fn main_port(&self) -> u8 {
-        self.active().next().map_or(0, |flow| flow.port)
+        match &self.flows[..] {
+            [only] => only.port,
+            _ => self.active().next().map_or(0, |flow| flow.port),
+        }
     }
 
     #[inline]

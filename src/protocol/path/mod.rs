@@ -176,12 +176,17 @@ impl Path {
 
     /// How many full packets may leave now. An idle path may always send one, or nothing would
     /// bring it more credit.
+    #[inline]
     pub fn allowance(&self, now: Nanos) -> usize {
         if self.hotel.is_full() || now < self.next_batch_at {
             return 0;
         }
         let packets = self.window().saturating_sub(self.hotel.in_flight()) / self.packet_cost();
-        (packets as usize).max(usize::from(self.hotel.is_empty() && now >= self.paced_until()))
+        if packets > 0 {
+            packets as usize
+        } else {
+            usize::from(self.hotel.is_empty() && now >= self.paced_until())
+        }
     }
 
     /// Fits the credit to the `len` bytes that wait, if a flight begins. The part of a crowded peer's
@@ -298,7 +303,7 @@ impl Path {
     /// What flows other than that of `port` have in flight.
     #[inline]
     pub fn load_beside(&self, port: u8) -> Load {
-        Load::new(self.flows.in_flight_beside(port))
+        if self.flows.is_spread() { Load::new(self.flows.in_flight_beside(port)) } else { Load::default() }
     }
 
     /// Packets from `port` have joined the hotel. Those with data cost `data_cost`.

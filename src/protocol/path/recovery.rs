@@ -131,8 +131,11 @@ impl Path {
         self.rtt.sample(total, ack.delay.into(), one_way, at);
         let (time, light) = (total.saturating_sub(ack.delay.into()).max(1), LIGHT_LOAD * self.packet_cost());
         let load = packet.load.cost();
-        let flow_load = load.saturating_sub(packet.beside.cost());
         self.pace.sample(load, load < light, time);
+        if load < light && !self.has_backlog && !self.flows.is_spread() {
+            return self.grant.forget_pipe();
+        }
+        let flow_load = load.saturating_sub(packet.beside.cost());
         self.largest_load = self.largest_load.max(load);
         if let Some(flow) = self.flows.get_mut(packet.port).filter(|_| packet.chunk_len > 0) {
             flow.pace.sample(flow_load, flow_load < light, time);
