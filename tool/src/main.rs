@@ -1,10 +1,12 @@
 //! The `seqlane` command. `docs/tool.md` is its manual.
 
+mod generate;
 mod info;
 mod output;
 mod perf;
 mod sim;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -38,6 +40,9 @@ enum Command {
     Sim(sim::Options),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    /// Write man pages and completion scripts under PREFIX/share
+    #[command(hide = true)]
+    Generate { prefix: PathBuf },
 }
 
 fn run(command: Command, output: &Output) -> Result<()> {
@@ -46,11 +51,8 @@ fn run(command: Command, output: &Output) -> Result<()> {
         Command::Lat(options) => perf::run(options.into(), output),
         Command::Bw(options) => perf::run(options.into(), output),
         Command::Sim(options) => sim::run(options, output),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "seqlane", &mut script);
-            output::print(String::from_utf8(script)?)
-        }
+        Command::Completions { shell } => output::print(generate::completions(shell, &Cli::command())?),
+        Command::Generate { prefix } => generate::write_all(Cli::command(), &prefix),
     }
 }
 

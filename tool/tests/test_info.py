@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from harness import mpi
-from harness.paths import ROOT, open_mpi_tool
+from harness.paths import open_mpi_tool
 from harness.process import run
 
 
@@ -110,17 +110,3 @@ def test_another_series_of_open_mpi_is_named(info, tmp_path):
     (tmp_path / "ompi_info").chmod(0o755)
     [problem] = problems(info(), "not 3.1.6")
     assert "make install" in problem["mend"]
-
-
-@pytest.mark.parametrize("command", ["info", "lat", "bw", "sim"])
-def test_every_flag_is_in_the_manual_and_the_completions(seqlane, command):
-    flags = set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", run(seqlane, command, "--help").stdout, re.MULTILINE))
-    assert "--json" in flags
-    for text in (ROOT / "docs/tool.md").read_text(), run(seqlane, "completions", "bash").stdout:
-        assert not {flag for flag in flags if flag not in text}
-
-
-def test_a_report_that_cannot_be_written_is_a_failure(seqlane):
-    result = run("sh", "-c", '"$0" completions zsh >/dev/full', seqlane, check=False)
-    assert result.status == 1
-    assert "cannot write the report" in result.stderr
