@@ -1,9 +1,13 @@
 //! The `seqlane` command. `docs/tool.md` is its manual.
 
+mod compare;
 mod generate;
 mod info;
+mod installed;
+mod job;
 mod output;
 mod perf;
+mod run;
 mod sim;
 
 use std::path::PathBuf;
@@ -14,7 +18,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::output::Output;
 
-/// Inspect a host, measure a link, or simulate a fabric.
+/// Run MPI jobs on seqlane, compare it with TCP, and check hosts and links.
 ///
 /// Settings come from SEQLANE_* variables; `seqlane info` lists them.
 /// The exit status is 0 on success, 1 on failure, and 2 for a wrong command line.
@@ -30,6 +34,13 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run an MPI job on seqlane, and say what carried it
+    ///
+    /// Finds out which MPI the job uses, and sets what that needs on every host.
+    /// Output, signals and the exit status are the job's.
+    Run(run::Options),
+    /// Run an MPI job over TCP and over seqlane by turns, and compare the times
+    Compare(compare::Options),
     /// Show what seqlane finds on this host, and how to mend what is wrong
     Info,
     /// Measure latency between two hosts, like ib_send_lat
@@ -43,24 +54,31 @@ enum Command {
     /// Write man pages and completion scripts under PREFIX/share
     #[command(hide = true)]
     Generate { prefix: PathBuf },
+    /// Print what an MPI library says of itself
+    #[command(hide = true)]
+    Identify { library: PathBuf },
 }
 
-fn run(command: Command, output: &Output) -> Result<()> {
+fn run(command: Command, output: &Output) -> Result<ExitCode> {
     match command {
+        Command::Run(options) => return run::run(options, output),
+        Command::Compare(options) => compare::run(options, output),
         Command::Info => info::run(output),
         Command::Lat(options) => perf::run(options.into(), output),
         Command::Bw(options) => perf::run(options.into(), output),
         Command::Sim(options) => sim::run(options, output),
         Command::Completions { shell } => output::print(generate::completions(shell, &Cli::command())?),
         Command::Generate { prefix } => generate::write_all(Cli::command(), &prefix),
-    }
+        Command::Identify { library } => output::print(job::load_version(&library)?),
+    }?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let output = Output::new(cli.json);
     match run(cli.command, &output) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(status) => status,
         Err(error) => {
             output.fail(&error);
             ExitCode::FAILURE

@@ -1,7 +1,7 @@
 //! Reports go to standard output, as text or as one JSON object. All else goes to standard error.
 
 use std::cell::{Cell, OnceCell};
-use std::fmt::Display;
+use std::fmt::{self, Display, Formatter};
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,10 @@ pub struct Output {
 impl Output {
     pub fn new(is_json: bool) -> Self {
         Output { is_json, has_printed_json: Cell::new(false) }
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.is_json
     }
 
     pub fn text(&self, text: impl Display) -> Result<()> {
@@ -59,6 +63,46 @@ pub fn note(text: impl Display) {
 /// Text from a peer or a file must not steer the terminal.
 pub fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n', "?")
+}
+
+/// `word` as it must be typed in a shell.
+pub fn quoted(word: &str) -> String {
+    shlex::try_quote(word).unwrap_or_default().into_owned()
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+/// Such as "1 host" or "2 hosts".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Indented rows, with their cells in columns.
+pub struct Table<const COLUMNS: usize>(Vec<[String; COLUMNS]>);
+
+impl<const COLUMNS: usize> Table<COLUMNS> {
+    pub fn new(titles: [&str; COLUMNS]) -> Self {
+        Table(vec![titles.map(String::from)])
+    }
+
+    pub fn push(&mut self, row: [String; COLUMNS]) {
+        self.0.push(row.map(|cell| printable(&cell)));
+    }
+}
+
+impl<const COLUMNS: usize> Display for Table<COLUMNS> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
+            self.0.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+        });
+        self.0.iter().try_for_each(|row| {
+            let line: String =
+                row.iter().zip(widths).map(|(cell, width)| format!("  {cell:<width$}")).collect();
+            writeln!(f, "{}", line.trim_end())
+        })
+    }
 }
 
 /// A bar that appears on a terminal once a run turns out to be long, and vanishes when dropped.

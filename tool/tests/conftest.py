@@ -4,3 +4,27 @@ import pytest
 @pytest.fixture(scope="session")
 def seqlane(stage):
     return stage / "bin" / "seqlane"
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Writes a shell script, and returns its path."""
+
+    def write(name, body):
+        (tmp_path / name).write_text(f"#!/bin/bash\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def launcher(script):
+    """Writes an `mpiexec` that claims to be MPICH's. It takes the -genv flags, and then runs `body`."""
+
+    def write(body='exec "$@"', device="ch4:ofi"):
+        script("mpichversion", f"echo 'MPICH Version: 4.0.2'; echo 'MPICH Device: {device}'")
+        version = "[[ $1 != --version ]] || { echo 'HYDRA build details: Version: 4.0.2'; exit; }"
+        return script("mpiexec", f'{version}\nwhile [[ $1 == -genv ]]; do export "$2=$3"; shift 3; done\n{body}')
+
+    return write

@@ -110,3 +110,14 @@ def test_another_series_of_open_mpi_is_named(info, tmp_path):
     (tmp_path / "ompi_info").chmod(0o755)
     [problem] = problems(info(), "not 3.1.6")
     assert "make install" in problem["mend"]
+
+
+def test_an_open_mpi_without_internal_headers_is_led_to_seqlane_run(info, script, tmp_path):
+    (tmp_path / "ompi_info").unlink()
+    script("ompi_info", f"printf '%s\\n' ompi:version:full:6.0.0 mca:mtl:ofi:version 'path:incdir:{tmp_path}'")
+    [problem] = problems(info(), "Open MPI")
+    assert problem["mend"].startswith("seqlane run -- mpirun")
+    (tmp_path / "openmpi/opal/mca/btl").mkdir(parents=True)
+    (tmp_path / "openmpi/opal/mca/btl/btl.h").touch()
+    [problem] = problems(info(), "Open MPI")
+    assert "make install" in problem["mend"]

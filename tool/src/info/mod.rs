@@ -15,7 +15,7 @@ use self::network::Network;
 pub use self::network::mtu;
 use self::open_mpi::OpenMpi;
 use self::settings::Setting;
-use crate::output::{Output, printable};
+use crate::output::{Output, printable, quoted};
 
 #[derive(Serialize)]
 struct Problem {
@@ -84,9 +84,4 @@ impl Display for Report {
             writeln!(f, "  {severity}: {}\n    $ {}", printable(what), printable(mend))
         })
     }
-}
-
-/// `word` as it must be typed in a shell.
-fn quoted(word: &str) -> String {
-    shlex::try_quote(word).unwrap_or_default().into_owned()
 }

@@ -11,6 +11,7 @@ use seqlane::system::{self, Identity, Runtime};
 use serde::Serialize;
 
 use super::{Problems, devices, quoted};
+use crate::output::{Table, or_dash};
 
 /// Ours, and those of libfabric's that have datagram endpoints.
 const PROVIDERS: [&str; 5] = ["seqlane", "udp", "verbs", "efa", "usnic"];
@@ -188,10 +189,6 @@ impl SocketBuffer {
     }
 }
 
-fn or_dash(value: Option<impl Display>) -> String {
-    value.map_or("-".into(), |value| value.to_string())
-}
-
 impl Display for Network {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "Providers")?;
@@ -203,30 +200,15 @@ impl Display for Network {
         let yes = |answer: Option<bool>| or_dash(answer.map(|yes| if yes { "yes" } else { "no" }));
         let titles =
             ["name", "address", "used", "MTU", "packet", "GSO", "GRO", "NIC segmentation", "NIC GRO"];
-        let mut rows = vec![titles.map(String::from)];
-        rows.extend(self.interfaces.iter().map(|it| {
+        let mut table = Table::new(titles);
+        for it in &self.interfaces {
             let (name, address, used) = (it.name.clone(), or_dash(it.address), yes(Some(it.used)));
+            let (mtu, packet) = (or_dash(it.mtu), it.packet_size.to_string());
             let [gso, gro, nic_segmentation, nic_gro] =
                 [it.gso, it.gro, it.nic_segmentation, it.nic_gro].map(yes);
-            [
-                name,
-                address,
-                used,
-                or_dash(it.mtu),
-                it.packet_size.to_string(),
-                gso,
-                gro,
-                nic_segmentation,
-                nic_gro,
-            ]
-        }));
-        writeln!(f, "\nInterfaces")?;
-        let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-        for row in &rows {
-            let line: String =
-                row.iter().enumerate().map(|(column, cell)| format!("  {cell:<0$}", width(column))).collect();
-            writeln!(f, "{}", line.trim_end())?;
+            table.push([name, address, used, mtu, packet, gso, gro, nic_segmentation, nic_gro]);
         }
+        write!(f, "\nInterfaces\n{table}")?;
 
         let SocketBuffer { asked, granted, rmem_max, wmem_max } = self.socket_buffer;
         let [asked, granted, rmem_max, wmem_max] = [asked, granted, rmem_max, wmem_max].map(or_dash);

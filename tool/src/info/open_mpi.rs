@@ -1,16 +1,16 @@
 //! Which Open MPI the installed component fits, whether the one on PATH finds it, and what serves its windows.
 
 use std::fmt::{self, Display, Formatter};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 use object::{Object, ObjectSection, ObjectSymbol};
 use serde::Serialize;
 
 use super::{Problems, quoted};
+use crate::installed;
 
-const COMPONENT: &str = "openmpi/mca_btl_seqlane.so";
 /// Every component's struct starts with three ints, a name of 16 bytes, and Open MPI's version.
 const VERSION_OFFSET: u64 = 28;
 const RDMA_DEFECTS: &str = "MPI_Get_accumulate through a derived type can return garbage, a strided \
@@ -26,14 +26,6 @@ pub struct OpenMpi {
     finds_component: bool,
     /// Under 4.1, the component that takes a window across hosts, short of `MPI_THREAD_MULTIPLE`.
     windows: Option<&'static str>,
-}
-
-/// Looks in `lib`, `lib64` and multiarch folders such as `lib/x86_64-linux-gnu`.
-fn installed_component() -> Option<PathBuf> {
-    let prefix = env::current_exe().ok()?.parent()?.parent()?.to_owned();
-    let nested = fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten().map(|entry| entry.path());
-    let folders = [prefix.join("lib"), prefix.join("lib64")].into_iter().chain(nested);
-    folders.map(|folder| folder.join(COMPONENT)).find(|path| path.exists())
 }
 
 /// Read from the file, because only Open MPI can load it.
@@ -74,7 +66,7 @@ impl OpenMpi {
         let listing =
             listing.map_or(String::new(), |output| String::from_utf8_lossy(&output.stdout).into_owned());
         let field = |name: &str| listing.lines().find_map(|line| line.strip_prefix(name));
-        let component = installed_component();
+        let component = installed::component();
         let on_path = field("ompi:version:full:");
         let found = OpenMpi {
             built_for: component.as_deref().and_then(built_for),
@@ -83,7 +75,10 @@ impl OpenMpi {
             finds_component: field("mca:btl:seqlane:").is_some(),
             windows: on_path.filter(|version| series(version) == ["4", "1"]).and_then(|_| windows(field)),
         };
-        found.judge(problems);
+        let has_headers = |folder| Path::new(folder).join("openmpi/opal/mca/btl/btl.h").exists();
+        let needs_provider =
+            field("mca:mtl:ofi:").is_some() && !field("path:incdir:").is_some_and(has_headers);
+        found.judge(needs_provider, problems);
         if found.windows == Some("rdma") {
             problems.warn(
                 format!("windows across hosts use osc/rdma, in which {RDMA_DEFECTS}"),
@@ -93,10 +88,19 @@ impl OpenMpi {
         found
     }
 
-    fn judge(&self, problems: &mut Problems) {
+    /// `needs_provider`: it can use libfabric, and no component can be built for it.
+    fn judge(&self, needs_provider: bool, problems: &mut Problems) {
         const REBUILD: &str = "make install MPICC=\"$(command -v mpicc)\"  # in seqlane's source";
         let folder = self.component.as_deref().and_then(Path::parent);
+        let fits = |running| self.built_for.as_deref().is_some_and(|built| series(built) == series(running));
         match (folder, &self.built_for, &self.on_path) {
+            (.., Some(running)) if needs_provider && !self.finds_component && !fits(running) => problems.warn(
+                format!(
+                    "Open MPI {running} lacks the internal headers that the component is built with, so a \
+                     plain mpirun will use TCP; it can use the libfabric provider"
+                ),
+                "seqlane run -- mpirun ARGS...",
+            ),
             (Some(_), _, None) => problems.warn("no Open MPI is on PATH", "sudo apt install openmpi-bin"),
             (Some(_), None, _) => problems.warn("the component is damaged", REBUILD),
             (_, Some(built), Some(running)) if series(built) != series(running) => {

@@ -1,0 +1,132 @@
+"""`seqlane run` and `seqlane compare` under real MPIs. tool/tests/test_run.py has what a mock launcher can show."""
+
+import json
+import shlex
+import shutil
+
+import pytest
+
+from harness import mpi, stats
+from harness.ofi import MPICH, MPICH_PROGRAMS
+from harness.paths import PROGRAMS, open_mpi_tool
+from harness.testbed import SCRIPT
+
+pytestmark = pytest.mark.timeout(90)
+
+SIZE, ROUNDS = 200_000, 10
+LOAD = [PROGRAMS / "traffic", "pair", SIZE, ROUNDS]
+
+
+class Cluster:
+    """Two hosts, and a remote shell that passes no variable on, as ssh does not."""
+
+    def __init__(self, bed, seqlane, folder):
+        self.bed, self.seqlane, self.rsh = bed, seqlane, folder / "rsh"
+        self.rsh.write_text(f'#!/bin/sh\nexec env -i PATH="$PATH" TESTBED_INSIDE=1 {shlex.quote(str(SCRIPT))} rsh "$@"\n')
+        self.rsh.chmod(0o755)
+        self.env = {
+            "HOME": str(folder),
+            "OMPI_MCA_plm_rsh_agent": str(self.rsh),
+            "PRTE_MCA_plm_ssh_agent": str(self.rsh),
+            "OMPI_MCA_oob_tcp_if_include": "mgmt",
+            "PRTE_MCA_prte_if_include": "mgmt",
+            "OMPI_MCA_rtc": "^hwloc",
+            "OMPI_MCA_odls_base_sigkill_timeout": "0",
+        }
+
+    def mpirun(self, *words):
+        flags = ["--allow-run-as-root", "--bind-to", "none", "--mca", "btl_tcp_if_include", "eth0"]
+        return [open_mpi_tool("mpirun"), *flags, "-H", "h1,h2", *words]
+
+    def hydra(self, *words):
+        flags = ["-launcher", "rsh", "-launcher-exec", self.rsh, "-iface", "mgmt", "-genv", "FI_TCP_IFACE", "eth0"]
+        return [MPICH / "bin/mpiexec", *flags, "-hosts", "h1,h2", *words]
+
+    def start(self, *words, **env):
+        return self.bed.start("h1", self.seqlane, *words, env={**self.env, **env}, timeout=80)
+
+    def run(self, *words, check=True, **env):
+        with self.start(*words, **env) as job:
+            return job.finish(check)
+
+
+@pytest.fixture
+def cluster(testbed, stage, tmp_path):
+    return Cluster(testbed(), stage / "bin/seqlane", tmp_path)
+
+
+@pytest.mark.short
+def test_the_btl_is_picked_and_settings_reach_every_host(cluster):
+    cluster.bed("loss", 1)
+    job = cluster.mpirun("--mca", "btl", "self,tcp", *LOAD)
+    result = cluster.run("run", "--json", "--", *job, SEQLANE_PORT_RANGE="7100-7100", SEQLANE_STATS="on")
+    report = json.loads(result.stdout)
+    assert report.items() >= {"plugin": "btl", "carrier": "seqlane", "ranks": 2, "hosts": 2, "status": 0}.items()
+    assert report["mpi"].startswith(f"Open MPI {mpi.series()}")
+    assert report["bytes_sent"] == stats.total(result, "bytes_sent") >= SIZE * ROUNDS
+    assert report["segments_resent"] > 0
+    assert "rail eth0 10.77.0.2:7100" in result.stderr
+    assert "leaving out `--mca btl self,tcp`" in result.stderr
+
+
+@pytest.mark.short
+def test_an_open_mpi_without_the_component_gets_the_provider(cluster, stage, tmp_path):
+    shutil.copytree(stage, tmp_path / "prefix", symlinks=True, ignore=shutil.ignore_patterns("openmpi"))
+    cluster.seqlane = tmp_path / "prefix/bin/seqlane"
+    result = cluster.run("run", "--", *cluster.mpirun(*LOAD))
+    assert "through the libfabric provider: seqlane carried" in result.stderr
+    assert "for 2 ranks on 2 hosts" in result.stderr
+    assert "total:" not in result.stderr
+    assert "running" in result.stdout
+    assert cluster.bed.received_bytes("h2") >= SIZE * ROUNDS
+
+
+def test_the_dry_run_is_a_command_that_works(cluster):
+    plain = cluster.run("run", "--dry-run", "--", *cluster.mpirun(*LOAD), SEQLANE_STATS="on").stdout
+    assert cluster.bed.received_bytes("h2") < SIZE
+    assert stats.total(cluster.bed.run("h1", "sh", "-c", plain, env=cluster.env), "bytes_sent") >= SIZE * ROUNDS
+
+
+def test_a_job_that_used_tcp_after_all_is_told_so(cluster):
+    cluster.bed("firewall", "all")
+    assert "the job used TCP after all" in cluster.run("run", "--", *cluster.mpirun(*LOAD)).stderr
+
+
+def test_a_signal_ends_the_ranks_on_every_host(cluster, tmp_path):
+    with cluster.start("run", "--", *cluster.mpirun(PROGRAMS / "traffic", "pair", 8, tmp_path / "never")) as job:
+        job.wait_for("running")
+        # The cluster numbers its processes for itself.
+        cluster.bed.run("h1", "kill", cluster.bed.run("h1", "pgrep", "-x", "seqlane").stdout.strip())
+        assert job.finish(check=False).status != 0
+    assert not cluster.bed.run("h2", "pgrep", "-x", "-r", "R,S,D", "traffic", check=False).stdout
+
+
+def assert_compared(cluster, job):
+    report = json.loads(cluster.run("compare", "--json", "--rounds", 2, "--", *job).stdout)
+    assert [run["carrier"] for run in report["runs"]] == ["seqlane", "tcp", "tcp", "seqlane"]
+    assert all(run["bytes_sent"] > 0 for run in report["runs"] if run["carrier"] == "seqlane")
+    assert report["speed_up"]["low"] <= report["speed_up"]["factor"] <= report["speed_up"]["high"]
+    return report
+
+
+def test_compare_under_open_mpi(cluster):
+    assert_compared(cluster, cluster.mpirun(*LOAD))
+    assert cluster.bed.received_bytes("h2") >= 4 * SIZE * ROUNDS
+
+
+@pytest.mark.mpich
+@pytest.mark.short
+def test_run_and_compare_under_mpich(cluster):
+    job = cluster.hydra("-genvnone", "-genv", "FI_PROVIDER", "tcp", MPICH_PROGRAMS / "windows")
+    report = json.loads(cluster.run("run", "--json", "--", *job).stdout)
+    assert report.items() >= {"plugin": "provider", "carrier": "seqlane", "ranks": 2, "hosts": 2}.items()
+    assert assert_compared(cluster, cluster.hydra(MPICH_PROGRAMS / "collectives"))["mpi"].startswith("MPICH")
+
+
+@pytest.mark.mpich
+@pytest.mark.short
+def test_the_launcher_of_another_mpi_is_refused(cluster):
+    result = cluster.run("run", "--", *cluster.mpirun(MPICH_PROGRAMS / "windows"), check=False)
+    assert result.status == 1
+    assert "linked with MPICH" in result.stderr
+    assert "the launcher is that of Open MPI" in result.stderr

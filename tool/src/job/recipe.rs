@@ -1,0 +1,165 @@
+//! The variables that put a job on seqlane, or on TCP, under each MPI.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use seqlane::engine::Settings;
+use serde::Serialize;
+
+use super::answer_of;
+use super::line::Line;
+use super::mpi::{Family, Mpi};
+use crate::installed;
+
+pub type Variables = BTreeMap<String, String>;
+
+const COMPONENT_PATH: &str = "OMPI_MCA_mca_base_component_path";
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Plugin {
+    Btl,
+    Provider,
+}
+
+pub struct Recipe {
+    pub plugin: Plugin,
+    pub seqlane: Variables,
+    pub tcp: Variables,
+}
+
+fn variables<const N: usize>(pairs: [(&str, &str); N]) -> Variables {
+    pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+fn folder_before(file: &Path, rest: Option<String>) -> Result<String> {
+    let folder = file.parent().and_then(Path::to_str).filter(|folder| !folder.contains(':'));
+    let folder = folder.with_context(|| format!("{} cannot be named in a search path", file.display()))?;
+    Ok(rest.map_or(folder.into(), |rest| format!("{folder}:{rest}")))
+}
+
+/// The `SEQLANE_*` variables that are set, by their settings' names.
+fn settings(line: &Line) -> impl Iterator<Item = (&'static str, String)> {
+    let names = Settings::DESCRIPTIONS.iter().map(|description| description.name.trim_end_matches('\0'));
+    names.filter_map(|name| Some((name, line.given(&Settings::variable(name))?)))
+}
+
+impl Recipe {
+    pub fn new(mpi: &Mpi, line: &Line) -> Result<Recipe> {
+        mpi.check_device()?;
+        let naming = |provider| match mpi.family {
+            Family::IntelMpi => variables([
+                ("FI_PROVIDER", provider),
+                ("I_MPI_OFI_PROVIDER", provider),
+                (
+                    "I_MPI_FABRICS",
+                    if line.given("I_MPI_FABRICS").as_deref() == Some("ofi") { "ofi" } else { "shm:ofi" },
+                ),
+            ]),
+            _ => variables([("FI_PROVIDER", provider), ("MPIR_CVAR_CH4_NETMOD", "ofi")]),
+        };
+        if mpi.family == Family::OpenMpi {
+            return Recipe::for_open_mpi(mpi, line);
+        }
+        let (mut seqlane, mut tcp) = (provider_variables(line)?, naming("tcp"));
+        seqlane.extend(naming("seqlane"));
+        // Intel's tcp provider is a plug-in too, which only an activated environment names.
+        if let Some(plugin) = intel_tcp_provider(mpi) {
+            tcp.insert("FI_PROVIDER_PATH".into(), folder_before(&plugin, line.given("FI_PROVIDER_PATH"))?);
+        }
+        Ok(Recipe { plugin: Plugin::Provider, seqlane, tcp })
+    }
+
+    fn for_open_mpi(mpi: &Mpi, line: &Line) -> Result<Recipe> {
+        let searched = line.given(COMPONENT_PATH).unwrap_or("SYSTEM_DEFAULT".into());
+        let search = installed::component().map(|file| folder_before(&file, Some(searched))).transpose()?;
+        let search = Variables::from_iter(search.map(|search| (COMPONENT_PATH.into(), search)));
+        let ompi_info =
+            mpi.tool("ompi_info").with_context(|| format!("cannot find the ompi_info of {mpi}"))?;
+        let listing = answer_of(Command::new(&ompi_info).arg("--parsable").envs(&search))
+            .with_context(|| format!("{} fails", ompi_info.display()))?;
+        let has = |component: &str| listing.contains(&format!("\nmca:{component}:"));
+
+        let local = local_btls(line, if has("btl:vader") { "vader" } else { "sm" });
+        let choosing = |pml, btls: &str| {
+            let mut chosen = variables([("OMPI_MCA_pml", pml), ("OMPI_MCA_btl", &format!("{local},{btls}"))]);
+            // UCX would take windows to a TCP of its own. This also lets Debian's 4.1 use osc/pt2pt.
+            chosen.insert("OMPI_MCA_osc".into(), line.given("OMPI_MCA_osc").unwrap_or("^ucx".into()));
+            chosen
+        };
+        let tcp = choosing("ob1", "tcp");
+        if has("btl:seqlane") {
+            let mut seqlane = choosing("ob1", "seqlane,tcp");
+            seqlane.extend(search);
+            for (name, value) in settings(line) {
+                let parameter = Plugin::Btl.variable(name);
+                seqlane.insert(parameter.clone(), line.given(&parameter).unwrap_or(value));
+            }
+            return Ok(Recipe { plugin: Plugin::Btl, seqlane, tcp });
+        }
+
+        ensure!(
+            has("mtl:ofi"),
+            "{mpi} cannot use seqlane: no component is installed for its series, and it lacks mtl/ofi, which \
+             the provider needs. Build the component for it: make install MPICC=PATH_OF_ITS_MPICC"
+        );
+        let mut seqlane = provider_variables(line)?;
+        // Before 5.0 btl/ofi serves no windows of ours, and TCP is better than none.
+        let has_windows = has("btl:ofi") && !mpi.version.starts_with(['3', '4']);
+        seqlane.extend(choosing("cm", if has_windows { "ofi" } else { "tcp" }));
+        seqlane.extend(variables([
+            ("FI_PROVIDER", "seqlane"),
+            ("OMPI_MCA_mtl", "ofi"),
+            ("OMPI_MCA_mtl_ofi_provider_include", "seqlane"),
+        ]));
+        inherit_interfaces(line, &mut seqlane);
+        Ok(Recipe { plugin: Plugin::Provider, seqlane, tcp })
+    }
+}
+
+impl Plugin {
+    /// The variable by which a setting reaches every rank. Open MPI itself passes its own on.
+    pub fn variable(self, setting: &str) -> String {
+        match self {
+            Plugin::Btl => format!("OMPI_MCA_btl_seqlane_{setting}"),
+            Plugin::Provider => Settings::variable(setting),
+        }
+    }
+}
+
+fn provider_variables(line: &Line) -> Result<Variables> {
+    let plugin = installed::provider()
+        .context("the provider, lib/libfabric/libseqlane-fi.so, is not installed beside this program")?;
+    let mut found =
+        variables([("FI_PROVIDER_PATH", &folder_before(&plugin, line.given("FI_PROVIDER_PATH"))?)]);
+    found.extend(settings(line).map(|(name, value)| (Settings::variable(name), value)));
+    found.extend(line.given("FI_TCP_IFACE").map(|interface| ("FI_TCP_IFACE".into(), interface)));
+    Ok(found)
+}
+
+fn intel_tcp_provider(mpi: &Mpi) -> Option<PathBuf> {
+    mpi.tool("../lib/libtcp-fi.so").filter(|_| mpi.family == Family::IntelMpi)?.canonicalize().ok()
+}
+
+/// The BTLs within a host. A job that lists its BTLs keeps its choice of those, even if that is none.
+fn local_btls(line: &Line, shared_memory: &str) -> String {
+    match line.given("OMPI_MCA_btl").filter(|list| !list.starts_with('^')) {
+        Some(list) => {
+            let kept = list.split(',').filter(|name| ["vader", "sm", "smcuda"].contains(name));
+            ["self"].into_iter().chain(kept).collect::<Vec<_>>().join(",")
+        }
+        None => format!("self,{shared_memory}"),
+    }
+}
+
+/// The provider cannot read btl/tcp's lists, as the BTL does.
+fn inherit_interfaces(line: &Line, variables: &mut Variables) {
+    let lists = ["if_include", "if_exclude"];
+    if lists.iter().all(|list| !variables.contains_key(&Settings::variable(list))) {
+        let inherited =
+            |list| Some((Settings::variable(list), line.given(&format!("OMPI_MCA_btl_tcp_{list}"))?));
+        variables.extend(lists.into_iter().find_map(inherited));
+    }
+}
