@@ -32,6 +32,7 @@ mod shared;
 mod silence;
 pub mod time;
 mod transport;
+mod worst_peer;
 
 pub use application::{Application, Arrival, Event, Failure, Links, Memory, Peer};
 pub use assembler::footprint;
@@ -45,6 +46,7 @@ pub use regions::Access;
 pub use reorder::{MOST_UNREAD, WINDOW};
 pub use shared::{Config, PathPolicy, Pressure, RailState};
 pub use transport::Transport;
+pub use worst_peer::{Tally, WorstPeer};
 
 #[cfg(test)]
 mod tests;

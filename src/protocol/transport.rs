@@ -39,6 +39,7 @@ pub struct Transport<A: Application> {
     timers: BinaryHeap<Reverse<(Nanos, usize)>>,
     delay_noted_at: Nanos,
     is_closing: bool,
+    pub(super) worst_departed: super::WorstPeer,
 }
 
 impl<A: Application> Transport<A> {
@@ -55,6 +56,7 @@ impl<A: Application> Transport<A> {
             timers: BinaryHeap::new(),
             delay_noted_at: 0,
             is_closing: false,
+            worst_departed: Default::default(),
         }
     }
 
@@ -323,6 +325,7 @@ impl<A: Application> Transport<A> {
     #[cold]
     fn dispose(&mut self, index: usize, now: Nanos, links: &mut impl Links) {
         let endpoint = self.endpoints.remove(index);
+        self.worst_departed.consider(&endpoint.address.label, endpoint.tally);
         let key = endpoint.address.key;
         if !endpoint.has_ended() {
             self.shared.live_endpoints -= 1;

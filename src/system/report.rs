@@ -3,7 +3,7 @@
 use super::{Runtime, print_line};
 use crate::engine::Error;
 use crate::protocol::time::{MICROSECOND, Nanos};
-use crate::protocol::{Counters, RailState};
+use crate::protocol::{Counters, RailState, Tally, WorstPeer};
 use crate::wire::RailAddress;
 
 pub struct RailReport {
@@ -40,6 +40,13 @@ impl<T> Runtime<T> {
             let rtt = rtt.div_ceil(MICROSECOND);
             print_line(format_args!(
                 "{label}: rail {interface} {name}: {counters} rtt_us={rtt} packet_size={packet_size}"
+            ));
+        }
+        let worst = self.inspect(|transport| transport.worst_peer())?;
+        if let Some(WorstPeer { label: peer, tally: Tally { sent, resent } }) = worst {
+            let percent = 100.0 * resent as f64 / sent as f64;
+            print_line(format_args!(
+                "{label}: worst peer: {peer}, with {resent} of {sent} segments resent ({percent:.1}%)"
             ));
         }
         Ok(())

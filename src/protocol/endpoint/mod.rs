@@ -43,6 +43,7 @@ pub struct Endpoint<A: Application> {
     pub pending: Pending<A>,
     pub gets: Option<Box<Gets>>,
     pub paths: Vec<Path>,
+    pub tally: super::Tally,
     pub is_dirty: bool,
     pub is_ready: bool,
     /// The times of this endpoint's entries among the timers, latest first. A distant one, such as a
@@ -79,6 +80,7 @@ impl<A: Application> Endpoint<A> {
             pending: Pending::default(),
             gets: None,
             paths: Vec::new(),
+            tally: Default::default(),
             is_dirty: false,
             is_ready: false,
             armed_at: SmallVec::new(),

@@ -102,6 +102,7 @@ impl<A: Application> Endpoint<A> {
             let len = (stretch.end - stretch.start) as usize;
             let packets = if len <= first { 1 } else { 1 + (len - first).div_ceil(others) };
             (sent, has_resent) = (sent + packets, has_resent || is_resend);
+            self.tally.count(packets, is_resend);
             let counters = &mut shared.rails[rail].counters;
             counters.segments_sent += packets as u64;
             counters.segments_resent += if is_resend { packets as u64 } else { 0 };
