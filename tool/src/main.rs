@@ -1,5 +1,6 @@
 //! The `seqlane` command. `docs/tool.md` is its manual.
 
+mod check;
 mod compare;
 mod generate;
 mod info;
@@ -41,6 +42,11 @@ enum Command {
     Run(run::Options),
     /// Run an MPI job over TCP and over seqlane by turns, and compare the times
     Compare(compare::Options),
+    /// Measure every pair of hosts, with TCP beside seqlane, and name the host or link at fault
+    ///
+    /// Starts itself on each of --hosts, where it must be installed at the same path. Without
+    /// --hosts it runs under mpirun or srun. The exit status is 1 if something is at fault.
+    Check(check::Options),
     /// Show what seqlane finds on this host, and how to mend what is wrong
     Info,
     /// Measure latency between two hosts, like ib_send_lat
@@ -54,6 +60,9 @@ enum Command {
     /// Write man pages and completion scripts under PREFIX/share
     #[command(hide = true)]
     Generate { prefix: PathBuf },
+    /// Take part in a check, on standard input and output
+    #[command(hide = true)]
+    Agent,
     /// Print what an MPI library says of itself
     #[command(hide = true)]
     Identify { library: PathBuf },
@@ -63,6 +72,8 @@ fn run(command: Command, output: &Output) -> Result<ExitCode> {
     match command {
         Command::Run(options) => return run::run(options, output),
         Command::Compare(options) => compare::run(options, output),
+        Command::Check(options) => return check::run(options, output),
+        Command::Agent => check::serve(),
         Command::Info => info::run(output),
         Command::Lat(options) => perf::run(options.into(), output),
         Command::Bw(options) => perf::run(options.into(), output),
@@ -84,6 +95,16 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// What two ends must agree on.
+fn version() -> String {
+    format!("{} (wire {})", env!("CARGO_PKG_VERSION"), seqlane::wire::VERSION)
+}
+
+fn setting_names() -> impl Iterator<Item = &'static str> {
+    let descriptions = seqlane::engine::Settings::DESCRIPTIONS.iter();
+    descriptions.map(|description| description.name.trim_end_matches('\0'))
 }
 
 /// Reads a size such as 4096, 64KiB or 1MB.

@@ -3,6 +3,7 @@
 use std::cell::{Cell, OnceCell};
 use std::fmt::{self, Display, Formatter};
 use std::io::{self, Write};
+use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -118,6 +119,15 @@ impl Progress {
     pub fn new(title: impl Display) -> Self {
         let appears_at = Instant::now() + Duration::from_millis(500);
         Progress { title: title.to_string(), appears_at, bar: OnceCell::new() }
+    }
+
+    /// Waits for `threads`. `fraction` turns the share of them that has finished into the bar's.
+    pub fn follow<T>(&self, threads: &[ScopedJoinHandle<'_, T>], fraction: impl Fn(f64) -> f64) {
+        let finished = || threads.iter().filter(|thread| thread.is_finished()).count();
+        while finished() < threads.len() {
+            self.show(fraction(finished() as f64 / threads.len() as f64));
+            thread::sleep(Duration::from_millis(20));
+        }
     }
 
     pub fn show(&self, fraction: f64) {

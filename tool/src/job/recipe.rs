@@ -42,8 +42,7 @@ fn folder_before(file: &Path, rest: Option<String>) -> Result<String> {
 
 /// The `SEQLANE_*` variables that are set, by their settings' names.
 fn settings(line: &Line) -> impl Iterator<Item = (&'static str, String)> {
-    let names = Settings::DESCRIPTIONS.iter().map(|description| description.name.trim_end_matches('\0'));
-    names.filter_map(|name| Some((name, line.given(&Settings::variable(name))?)))
+    crate::setting_names().filter_map(|name| Some((name, line.given(&Settings::variable(name))?)))
 }
 
 impl Recipe {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
-use seqlane::wire::{self, Address, RailName};
+use seqlane::wire::{Address, RailName};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -11,7 +11,7 @@ use super::control::{self, Control};
 use super::options::Options;
 use super::plan::Plan;
 use super::session::Engine;
-use crate::{info, output};
+use crate::{info, output, version};
 
 /// One end, as the report shows it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,10 +33,6 @@ pub struct Hello {
     /// The key of the region for puts and gets.
     pub region: u64,
     pub plan: Plan,
-}
-
-fn version() -> String {
-    format!("{} (wire {})", env!("CARGO_PKG_VERSION"), wire::VERSION)
 }
 
 impl Host {

@@ -1,0 +1,188 @@
+//! A check under mpirun or srun: rank 0 coordinates, and one rank on each host is that host's agent.
+
+mod folder;
+mod pmi;
+mod pmix;
+
+use std::collections::BTreeMap;
+use std::env;
+use std::io::{self, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::agent;
+use super::host::Host;
+use super::messages::Channel;
+use crate::output;
+
+/// How long the ranks have to find rank 0.
+const PATIENCE: Duration = Duration::from_secs(20);
+const DIAL_PATIENCE: Duration = Duration::from_millis(1500);
+/// So many fit in the 1,024 bytes of a PMI value.
+const MOST_ADDRESSES: usize = 16;
+
+/// A launcher's own way to give every rank the text of rank 0. `None` where it is not on offer.
+type Broadcast = fn(Option<&str>) -> Option<Result<String>>;
+
+pub struct Place {
+    rank: u32,
+    size: u32,
+    own_way: Broadcast,
+}
+
+/// Where rank 0 waits. Only the job's own processes learn the secret.
+struct Invitation {
+    secret: u64,
+    port: u16,
+    /// Its name, which leads to the network that the launcher itself uses, and then its addresses.
+    hosts: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Arrival {
+    secret: u64,
+    rank: u32,
+    host: String,
+}
+
+impl Place {
+    /// Slurm's come last, because they also describe the helpers that an mpirun starts through srun.
+    pub fn find() -> Option<Place> {
+        let number = |name| env::var(name).ok()?.parse().ok();
+        let launchers: [(_, _, Broadcast); 3] = [
+            ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", pmix::broadcast),
+            ("PMI_RANK", "PMI_SIZE", pmi::broadcast),
+            ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", pmix::broadcast),
+        ];
+        let read = |(rank, size, own_way)| Some(Place { rank: number(rank)?, size: number(size)?, own_way });
+        launchers.into_iter().find_map(read)
+    }
+
+    /// Gives every rank the `text` of rank 0.
+    fn broadcast(&self, text: Option<&str>) -> Result<(String, Option<folder::Note>)> {
+        (self.own_way)(text).map_or_else(|| folder::broadcast(text), |text| Ok((text?, None)))
+    }
+}
+
+impl Invitation {
+    fn to_text(&self) -> String {
+        format!("{},{},{}", self.secret, self.port, self.hosts.join(","))
+    }
+
+    fn parse(text: &str) -> Option<Invitation> {
+        let mut words = text.split(',');
+        let (secret, port) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+        Some(Invitation { secret, port, hosts: words.map(String::from).collect() })
+    }
+}
+
+fn host_name() -> Result<String> {
+    Ok(std::fs::read_to_string("/proc/sys/kernel/hostname")
+        .context("cannot read this host's name")?
+        .trim()
+        .into())
+}
+
+/// The hosts, for rank 0. Any other rank has done its part by the time that this returns.
+pub fn gather(place: &Place) -> Result<Option<Vec<Host>>> {
+    if place.rank > 0 {
+        let invitation =
+            Invitation::parse(&place.broadcast(None)?.0).context("rank 0's address is malformed")?;
+        // To fail would make the launcher end the job, before rank 0 has named this rank.
+        if let Err(error) = attend(&invitation, place.rank) {
+            output::note(format_args!("rank {} on {}: {error:#}", place.rank, host_name()?));
+        }
+        return Ok(None);
+    }
+    let any =
+        [IpAddr::from(Ipv6Addr::UNSPECIFIED), Ipv4Addr::UNSPECIFIED.into()].map(|ip| SocketAddr::new(ip, 0));
+    let listener = TcpListener::bind(&any[..]).context("cannot listen for the other ranks")?;
+    let is_link_local = |ip: &IpAddr| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+    let ips = agent::subnets()?
+        .into_iter()
+        .map(|net| net.addr())
+        .filter(|ip| !ip.is_loopback() && !is_link_local(ip));
+    let invitation = Invitation {
+        secret: getrandom::u64().ok().context("no random numbers")?,
+        port: listener.local_addr()?.port(),
+        hosts: [host_name()?].into_iter().chain(ips.take(MOST_ADDRESSES).map(|ip| ip.to_string())).collect(),
+    };
+    let _note = place.broadcast(Some(&invitation.to_text()))?;
+    admit(listener, invitation.secret, place.size).map(Some)
+}
+
+/// A socket whose other end learns of its drop, although a thread still reads from it.
+struct Outlet(TcpStream);
+
+impl Write for Outlet {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Outlet {
+    fn drop(&mut self) {
+        let _ = self.0.shutdown(Shutdown::Both);
+    }
+}
+
+fn channel(stream: TcpStream) -> Result<Channel> {
+    stream.set_nodelay(true)?;
+    Ok(Channel::new(stream.try_clone()?, Outlet(stream)))
+}
+
+fn attend(invitation: &Invitation, rank: u32) -> Result<()> {
+    let Invitation { secret, port, hosts } = invitation;
+    let addresses = hosts.iter().filter_map(|host| (host.as_str(), *port).to_socket_addrs().ok()).flatten();
+    let join = |address| {
+        let mut channel = channel(TcpStream::connect_timeout(&address, DIAL_PATIENCE)?)?;
+        channel.send(Ok(Arrival { secret: *secret, rank, host: host_name()? }))?;
+        let is_needed: bool = channel.receive(PATIENCE)??;
+        anyhow::Ok(is_needed.then_some(channel))
+    };
+    let joined = addresses.map(join).find_map(Result::ok);
+    let joined =
+        joined.with_context(|| format!("cannot reach rank 0 at TCP port {port} of {}", hosts.join(", ")))?;
+    joined.map_or(Ok(()), agent::serve)
+}
+
+/// The first rank to come from each host stays. The ranks that never come are one absent host each.
+fn admit(listener: TcpListener, secret: u64, size: u32) -> Result<Vec<Host>> {
+    let (sender, arrivals) = mpsc::channel();
+    thread::spawn(move || {
+        for (stream, sender) in listener.incoming().flatten().zip(std::iter::repeat(sender)) {
+            thread::spawn(move || {
+                let mut channel = channel(stream).ok()?;
+                let arrival: Arrival = channel.receive(PATIENCE).ok()?.ok()?;
+                (arrival.secret == secret).then(|| sender.send((arrival, channel)).ok())
+            });
+        }
+    });
+    let ((from_agent, to_us), (from_us, to_agent)) = (io::pipe()?, io::pipe()?);
+    thread::spawn(|| agent::serve(Channel::new(from_us, to_us)));
+    let mut ranks =
+        BTreeMap::from([(0, Some(Host::new(host_name()?, Ok(Channel::new(from_agent, to_agent)))))]);
+
+    let deadline = Instant::now() + PATIENCE;
+    while ranks.len() < size as usize
+        && let Ok((Arrival { rank, host, .. }, mut channel)) =
+            arrivals.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+    {
+        let is_needed = ranks.values().flatten().all(|known| known.name != host);
+        if channel.send(Ok(is_needed)).is_ok() {
+            ranks.insert(rank, is_needed.then(|| Host::new(host, Ok(channel))));
+        }
+    }
+    let absent =
+        |rank| Some(Host::new(format!("of rank {rank}"), Err("it did not reach rank 0 over TCP".into())));
+    Ok((0..size).filter_map(|rank| ranks.remove(&rank).unwrap_or_else(|| absent(rank))).collect())
+}
