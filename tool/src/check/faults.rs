@@ -44,13 +44,59 @@ pub struct Fault {
     pub network: Option<String>,
     pub symptom: Symptom,
     pub what: String,
+    #[serde(skip)]
+    pub doubt: Option<Doubt>,
 }
 
-/// The legs of one network, and what a good one of them does.
+/// A leg can be slow or late only for sharing an uplink with the others of its round. This is a typical leg
+/// of such a fault, to be measured again.
+pub struct Doubt {
+    pub leg: Leg,
+    /// How many times worse than a good leg it is.
+    pub factor: f64,
+    good: Good,
+}
+
+impl Doubt {
+    pub fn is_cleared_by(&self, again: &Leg) -> bool {
+        !self.good.shows_slow(again) && !self.good.shows_late(again)
+    }
+}
+
+/// What a good leg of a network does.
+#[derive(Clone, Copy)]
+struct Good {
+    gbits: f64,
+    latency: f64,
+}
+
+impl Good {
+    fn shows_slow(self, leg: &Leg) -> bool {
+        gbits(leg).is_some_and(|own| own * SLOW_FACTOR < self.gbits)
+    }
+
+    fn shows_late(self, leg: &Leg) -> bool {
+        latency(leg).is_some_and(|own| own > (self.latency * LATE_FACTOR).max(self.latency + LATE_MARGIN_US))
+    }
+
+    fn doubt(self, symptom: Symptom, legs: &[&Leg]) -> Option<Doubt> {
+        let doubt = |&leg: &&Leg| {
+            let factor = match symptom {
+                Symptom::Slow => self.gbits / gbits(leg)?,
+                Symptom::Late => latency(leg)? / self.latency,
+                _ => return None,
+            };
+            Some(Doubt { leg: leg.clone(), factor, good: self })
+        };
+        let mut all: Vec<_> = legs.iter().filter_map(doubt).collect();
+        all.sort_by(|a, b| a.factor.total_cmp(&b.factor));
+        all.into_iter().nth(legs.len() / 2)
+    }
+}
+
 struct Network<'a> {
     legs: Vec<&'a Leg>,
-    good_gbits: Option<f64>,
-    good_latency: Option<f64>,
+    good: Good,
 }
 
 /// The better transport's figure is the link's.
@@ -77,20 +123,12 @@ pub fn loss_percent<'a>(legs: impl Iterator<Item = &'a Leg>) -> Option<f64> {
 fn networks(legs: &[Leg]) -> impl Iterator<Item = Network<'_>> {
     BTreeSet::from_iter(legs.iter().map(|leg| &leg.network)).into_iter().map(|name| {
         let legs: Vec<_> = legs.iter().filter(|leg| leg.network == *name).collect();
-        let good_gbits = quantile(legs.iter().copied().filter_map(gbits), 0.75);
-        let good_latency = quantile(legs.iter().copied().filter_map(latency), 0.25);
-        Network { legs, good_gbits, good_latency }
+        let good = Good {
+            gbits: quantile(legs.iter().copied().filter_map(gbits), 0.75).unwrap_or_default(),
+            latency: quantile(legs.iter().copied().filter_map(latency), 0.25).unwrap_or_default(),
+        };
+        Network { legs, good }
     })
-}
-
-/// The legs that are only slow or late, as they might be for sharing an uplink with others in their round.
-pub fn doubtful(legs: &[Leg]) -> Vec<&Leg> {
-    let of = |network: Network<'_>| {
-        let is_doubtful = |leg| matches!(network.symptom(leg), Some(Symptom::Slow | Symptom::Late));
-        let is_here = |leg: &Leg| leg.network == network.legs[0].network;
-        legs.iter().filter(|leg| is_here(leg) && is_doubtful(leg)).collect::<Vec<_>>()
-    };
-    networks(legs).flat_map(of).collect()
 }
 
 pub fn find(legs: &[Leg]) -> Vec<Fault> {
@@ -120,17 +158,14 @@ impl Network<'_> {
     fn symptom(&self, leg: &Leg) -> Option<Symptom> {
         let is_lossy = leg.packets_lost >= FEWEST_LOST
             && leg.packets_lost as f64 >= LEAST_LOSS * leg.packets_sent as f64;
-        let is_slow = gbits(leg).zip(self.good_gbits).is_some_and(|(own, good)| own * SLOW_FACTOR < good);
-        let is_late = (latency(leg).zip(self.good_latency))
-            .is_some_and(|(own, good)| own > (good * LATE_FACTOR).max(good + LATE_MARGIN_US));
         let checks = [
             (leg.seqlane.error.is_some(), Symptom::Failed),
             (!leg.seqlane.reached && !leg.tcp.reached, Symptom::Unreachable),
             (!leg.seqlane.reached, Symptom::UdpBlocked),
             (leg.packet_size < leg.packet_limit, Symptom::SmallPackets),
             (is_lossy, Symptom::Loss),
-            (is_slow, Symptom::Slow),
-            (is_late, Symptom::Late),
+            (self.good.shows_slow(leg), Symptom::Slow),
+            (self.good.shows_late(leg), Symptom::Late),
         ];
         checks.into_iter().find_map(|(holds, symptom)| holds.then_some(symptom))
     }
@@ -182,7 +217,14 @@ impl Network<'_> {
         };
         let what = format!("{place}: {}", self.describe(symptom, &legs, &way));
         let hosts = hosts.iter().map(|&host| host.into()).collect();
-        Fault { scope, hosts, network: Some(network.clone()), symptom, what }
+        Fault {
+            scope,
+            hosts,
+            network: Some(network.clone()),
+            symptom,
+            what,
+            doubt: self.good.doubt(symptom, &legs),
+        }
     }
 
     fn describe(&self, symptom: Symptom, legs: &[&Leg], way: &str) -> String {
@@ -211,12 +253,12 @@ impl Network<'_> {
             Symptom::Slow => format!(
                 "the bandwidth{way} is {:.2} Gbit/s, where others have {:.2}. Look at link speeds and other load",
                 or_zero(median(gbits)),
-                or_zero(self.good_gbits)
+                self.good.gbits
             ),
             Symptom::Late => format!(
                 "the latency is {:.0} µs, where others have {:.0}. Run `seqlane info` there, and look at other load",
                 or_zero(median(latency)),
-                or_zero(self.good_latency)
+                self.good.latency
             ),
         }
     }

@@ -42,20 +42,6 @@ pub struct Figures {
 }
 
 impl Leg {
-    /// What tells it from every other.
-    pub fn way(&self) -> [&str; 3] {
-        [&self.from, &self.to, &self.from_interface]
-    }
-
-    /// Takes the speeds of a second measurement, where they are better.
-    pub fn keep_better(&mut self, second: &Leg) {
-        for (own, second) in [(&mut self.seqlane, &second.seqlane), (&mut self.tcp, &second.tcp)] {
-            own.latency_us = own.latency_us.into_iter().chain(second.latency_us).reduce(f64::min);
-            own.gbit_per_second =
-                own.gbit_per_second.into_iter().chain(second.gbit_per_second).reduce(f64::max);
-        }
-    }
-
     fn figures(&mut self, transport: Transport) -> &mut Figures {
         match transport {
             Transport::Seqlane => &mut self.seqlane,
@@ -86,10 +72,12 @@ pub fn between<'a>(ours: &'a [Interface], theirs: &'a [Interface]) -> Vec<[&'a I
     links
 }
 
-/// Measures every link between two hosts. Those of a host that fails meanwhile are left out.
-pub fn measure_all(mut hosts: [&mut Host; 2], length: Duration) -> Vec<Leg> {
+/// Measures the links between two hosts: all, or `only` that of an interface of the first.
+/// Those of a host that fails meanwhile are left out.
+pub fn measure(mut hosts: [&mut Host; 2], only: Option<&str>, length: Duration) -> Vec<Leg> {
     let [ours, theirs] = [0, 1].map(|end| hosts[end].interfaces.clone());
     let mut ends: Vec<_> = between(&ours, &theirs).into_iter().map(Some).collect();
+    ends.retain(|ends| only.is_none_or(|only| ends.is_some_and(|[own, _]| own.name == only)));
     if ends.is_empty() {
         ends.push(None);
     }

@@ -22,7 +22,6 @@ use seqlane::engine::Settings;
 
 use self::faults::{Fault, Scope, Symptom};
 use self::host::Host;
-use self::link::Leg;
 use self::messages::Channel;
 use self::report::Report;
 use crate::output::{Output, Progress};
@@ -82,11 +81,12 @@ pub fn run(options: Options, output: &Output) -> Result<ExitCode> {
         clap::Error::raw(ErrorKind::MissingRequiredArgument, advice).exit()
     };
     greet(&mut hosts);
-    let links = measure(&mut hosts, options.duration);
+    let links = rounds::measure_all(&mut hosts, options.duration);
+    let faults = rounds::confirm(faults::find(&links), &mut hosts, options.duration);
     let report = Report {
         hosts: hosts.iter().map(|host| host.name.clone()).collect(),
         seconds: start.elapsed().as_secs_f64(),
-        faults: hosts.iter().filter_map(absence).chain(faults::find(&links)).collect(),
+        faults: hosts.iter().filter_map(absence).chain(faults).collect(),
         links,
         shows_pairs: options.all,
     };
@@ -115,20 +115,6 @@ fn greet(hosts: &mut [Host]) {
     });
 }
 
-fn measure(hosts: &mut [Host], length: Duration) -> Vec<Leg> {
-    let all = rounds::all_pairs(hosts.len());
-    let mut legs = rounds::play("measuring", &all, hosts, length);
-    let again = rounds::narrowed(&all, hosts, &faults::doubtful(&legs));
-    for second in rounds::play("measuring again", &again, hosts, length) {
-        if let Some(first) = legs.iter_mut().find(|leg| leg.way() == second.way()) {
-            first.keep_better(&second);
-        }
-    }
-    let place = |name: &str| hosts.iter().position(|host| host.name == name);
-    legs.sort_by_cached_key(|leg| (place(&leg.from), place(&leg.to)));
-    legs
-}
-
 fn absence(host: &Host) -> Option<Fault> {
     let what = format!("host {} could not be checked: {}", host.name, host.failure()?);
     Some(Fault {
@@ -137,5 +123,6 @@ fn absence(host: &Host) -> Option<Fault> {
         network: None,
         symptom: Symptom::Absent,
         what,
+        doubt: None,
     })
 }

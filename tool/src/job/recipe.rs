@@ -111,7 +111,10 @@ impl Recipe {
         seqlane.extend(variables([
             ("FI_PROVIDER", "seqlane"),
             ("OMPI_MCA_mtl", "ofi"),
+            ("OMPI_MCA_opal_common_ofi_provider_include", "seqlane"),
             ("OMPI_MCA_mtl_ofi_provider_include", "seqlane"),
+            // btl/ofi would take the minimum of signed integers as if they were unsigned.
+            ("OMPI_MCA_osc_rdma_acc_use_amo", "0"),
         ]));
         inherit_interfaces(line, &mut seqlane);
         Ok(Recipe { plugin: Plugin::Provider, seqlane, tcp })
