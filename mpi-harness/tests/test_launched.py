@@ -1,4 +1,4 @@
-"""`seqlane run` and `seqlane compare` under real MPIs. tool/tests/test_run.py has what a mock launcher can show."""
+"""`seqlane run`, `compare` and `check` under real MPIs. tool/tests has what a mock launcher can show."""
 
 import json
 import shlex
@@ -8,6 +8,7 @@ import pytest
 
 from harness import mpi, stats
 from harness.ofi import MPICH, MPICH_PROGRAMS
+from harness.one_way import lose_towards
 from harness.paths import PROGRAMS, open_mpi_tool
 from harness.testbed import SCRIPT
 
@@ -22,7 +23,9 @@ class Cluster:
 
     def __init__(self, bed, seqlane, folder):
         self.bed, self.seqlane, self.rsh = bed, seqlane, folder / "rsh"
-        self.rsh.write_text(f'#!/bin/sh\nexec env -i PATH="$PATH" TESTBED_INSIDE=1 {shlex.quote(str(SCRIPT))} rsh "$@"\n')
+        self.rsh.write_text(
+            f'#!/bin/sh\nexec env -i PATH="$PATH" TESTBED_INSIDE=1 {shlex.quote(str(SCRIPT))} rsh "$@"\n'
+        )
         self.rsh.chmod(0o755)
         self.env = {
             "HOME": str(folder),
@@ -130,3 +133,26 @@ def test_the_launcher_of_another_mpi_is_refused(cluster):
     assert result.status == 1
     assert "linked with MPICH" in result.stderr
     assert "the launcher is that of Open MPI" in result.stderr
+
+
+def assert_checked(cluster, launch):
+    lose_towards(cluster.bed, "h2", 5)
+    job = launch(cluster.seqlane, "check", "--json", "-D", 0.01)
+    result = cluster.bed.run("h1", *job, env=cluster.env, timeout=80, check=False)
+    assert result.status == 1
+    # A busy machine can make any link slow.
+    [fault] = (fault for fault in json.loads(result.stdout)["faults"] if fault["symptom"] != "slow")
+    assert (fault["symptom"], fault["hosts"], fault["network"]) == ("loss", ["h1", "h2"], "10.77.0.0/24")
+    assert "towards h2" in fault["what"]
+
+
+@pytest.mark.short
+def test_check_under_open_mpi(cluster):
+    # With no home folder, the ranks can meet only through PMIx.
+    assert_checked(cluster, lambda *words: cluster.mpirun("env", "HOME=/nowhere", *words))
+
+
+@pytest.mark.mpich
+@pytest.mark.short
+def test_check_under_mpich(cluster):
+    assert_checked(cluster, cluster.hydra)

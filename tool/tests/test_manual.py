@@ -5,7 +5,7 @@ import pytest
 from harness.paths import ROOT
 from harness.process import run
 
-COMMANDS = ["info", "lat", "bw", "sim"]
+COMMANDS = ["run", "compare", "check", "info", "lat", "bw", "sim"]
 SCRIPTS = [
     "bash-completion/completions/seqlane",
     "zsh/site-functions/_seqlane",

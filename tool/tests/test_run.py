@@ -1,4 +1,4 @@
-"""`seqlane run` with mock launchers. mpi-harness/tests/test_run_and_compare.py has the real ones."""
+"""`seqlane run` with mock launchers. mpi-harness/tests/test_launched.py has the real ones."""
 
 import json
 import os
