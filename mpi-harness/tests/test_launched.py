@@ -23,9 +23,8 @@ class Cluster:
 
     def __init__(self, bed, seqlane, folder):
         self.bed, self.seqlane, self.rsh = bed, seqlane, folder / "rsh"
-        self.rsh.write_text(
-            f'#!/bin/sh\nexec env -i PATH="$PATH" TESTBED_INSIDE=1 {shlex.quote(str(SCRIPT))} rsh "$@"\n'
-        )
+        login = 'env -i HOME="$HOME" PATH="$PATH" TESTBED_INSIDE=1'
+        self.rsh.write_text(f'#!/bin/sh\nexec {login} {shlex.quote(str(SCRIPT))} rsh "$@"\n')
         self.rsh.chmod(0o755)
         self.env = {
             "HOME": str(folder),
@@ -37,9 +36,9 @@ class Cluster:
             "OMPI_MCA_odls_base_sigkill_timeout": "0",
         }
 
-    def mpirun(self, *words):
+    def mpirun(self, *words, hosts="h1,h2"):
         flags = ["--allow-run-as-root", "--bind-to", "none", "--mca", "btl_tcp_if_include", "eth0"]
-        return [open_mpi_tool("mpirun"), *flags, "-H", "h1,h2", *words]
+        return [open_mpi_tool("mpirun"), *flags, "-H", hosts, *words]
 
     def hydra(self, *words):
         flags = ["-launcher", "rsh", "-launcher-exec", self.rsh, "-iface", "mgmt", "-genv", "FI_TCP_IFACE", "eth0"]
@@ -82,6 +81,10 @@ def test_an_open_mpi_without_the_component_gets_the_provider(cluster, stage, tmp
     assert "total:" not in result.stderr
     assert "running" in result.stdout
     assert cluster.bed.received_bytes("h2") >= SIZE * ROUNDS
+    # There the provider also carries what TCP would leave to shared memory.
+    alone = cluster.run("compare", "--", *cluster.mpirun(*LOAD, hosts="h1:2"), check=False)
+    assert alone.status == 1
+    assert "all ranks were on one host" in alone.stderr
 
 
 def test_the_dry_run_is_a_command_that_works(cluster):

@@ -8,6 +8,7 @@ use anyhow::Result;
 use clap::{Args, ValueHint};
 use serde::Serialize;
 
+use crate::check::Place;
 use crate::job::{self, Carrier, Job, Launch, Lines, Listener, Setup, Traffic};
 use crate::output::{self, Output};
 
@@ -75,7 +76,15 @@ fn watch(job: &Job, launch: &Launch, output: &Output) -> Result<Outcome> {
     let traffic = listener.conclude();
     // A job that fails has not reached its summaries, and has its own last words.
     let has_finished = ending.status.success() && !ending.was_interrupted;
-    if has_finished || matches!(traffic.carrier, Carrier::Tcp | Carrier::Both) {
+    let is_news = match traffic.carrier {
+        Carrier::Tcp | Carrier::Both => true,
+        Carrier::Unknown => has_finished,
+        // Started by the launcher, as in a container, we see only one rank of many.
+        Carrier::Seqlane | Carrier::Nothing => {
+            has_finished && (job.has_launcher() || Place::find().is_none())
+        }
+    };
+    if is_news {
         output::note(format_args!("{}: {traffic}", job.setup()));
     }
     Ok(Outcome { status: ending.code(), traffic })

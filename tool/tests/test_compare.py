@@ -62,6 +62,13 @@ def test_a_missing_time_and_a_single_round_are_refused(compare):
     assert compare([1], [1]).status == 2
 
 
+def test_every_run_reads_the_whole_input_file(seqlane, launcher, tmp_path):
+    (tmp_path / "input").write_text("took 7\n")
+    job = launcher(f"cat; [[ $FI_PROVIDER == tcp ]] || {SUMMARY}")
+    result = run("sh", "-c", '"$0" compare --json --time-after took -- "$1" <"$2"', seqlane, job, tmp_path / "input")
+    assert [run["time"] for run in json.loads(result.stdout)["runs"]] == [7] * 10
+
+
 def test_the_whole_command_is_timed_and_a_terminal_sees_progress(seqlane, launcher):
     job = launcher(f"if [[ $FI_PROVIDER == tcp ]]; then sleep 0.4; else {SUMMARY}; fi")
     command = f"stty cols 80; {seqlane} compare --json --rounds 2 -- {job}"

@@ -78,6 +78,15 @@ def test_a_job_without_seqlane_is_told_so_and_json_stays_apart(seqlane, launcher
     assert "used TCP after all" in result.stderr
 
 
+def test_inside_a_launcher_each_rank_speaks_only_of_trouble(seqlane, launcher, tmp_path):
+    launcher().rename(tmp_path / "mpirun")
+    env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "PMI_RANK": "1", "PMI_SIZE": "2"}
+    summary = "echo $FI_PROVIDER; echo 'seqlane: rank 1 on b: total: bytes_sent=0' >&2"
+    result = run(seqlane, "run", "--", "sh", "-c", summary, env=env)
+    assert (result.stdout, result.stderr) == ("seqlane\n", "")
+    assert "used TCP after all" in run(seqlane, "run", "--", "true", env=env).stderr
+
+
 @pytest.mark.parametrize("device", ["ch4:ucx", "ch3:nemesis"])
 def test_an_mpich_without_libfabric_is_refused(seqlane, launcher, device):
     result = run(seqlane, "run", "--json", "--", launcher("echo started >&2", device), check=False)

@@ -22,6 +22,7 @@ use seqlane::engine::Settings;
 
 use self::faults::{Fault, Scope, Symptom};
 use self::host::Host;
+pub use self::launched::Place;
 use self::messages::Channel;
 use self::report::Report;
 use crate::output::{Output, Progress};
@@ -72,7 +73,7 @@ pub fn run(options: Options, output: &Output) -> Result<ExitCode> {
         check_count(names.len())?;
         let shell = host::shell_words(options.rsh.as_deref())?;
         names.into_iter().map(|name| Host::start(name, &shell)).collect::<Result<_>>()?
-    } else if let Some(place) = launched::Place::find() {
+    } else if let Some(place) = Place::find() {
         let Some(hosts) = launched::gather(&place)? else { return Ok(ExitCode::SUCCESS) };
         check_count(hosts.len())?;
         hosts

@@ -5,7 +5,9 @@ mod statistics;
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::fmt::{self, Display, Formatter};
-use std::io;
+use std::fs::File;
+use std::io::{self, Seek};
+use std::os::fd::AsFd;
 use std::process::Stdio;
 use std::time::Instant;
 
@@ -65,6 +67,10 @@ pub fn run(options: Options, output: &Output) -> Result<()> {
             let name = if *carrier == Carrier::Tcp { "TCP" } else { "seqlane" };
             let (time, traffic) = take_turn(*carrier, launch, options.time_after.as_deref(), tick)
                 .with_context(|| format!("in round {round}, over {name}"))?;
+            ensure!(
+                traffic.hosts != 1 || !job.shares_memory_beside_tcp(),
+                "there is nothing to compare: all ranks were on one host, where they would not use TCP"
+            );
             runs.push(Run { round, time, traffic });
         }
         // Neither always inherits the other's warm caches.
@@ -92,7 +98,7 @@ fn take_turn(
     tick: impl Fn(),
 ) -> Result<(f64, Traffic)> {
     let (mut command, (reader, writer)) = (launch.command(), io::pipe()?);
-    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+    command.stdin(input()?).stdout(writer.try_clone()?).stderr(writer);
     let (mut lines, mut listener) = (Lines::default(), Listener::default());
     let (mut last_lines, mut printed) = (VecDeque::new(), None);
     let mut take = |line: &[u8]| {
@@ -128,6 +134,12 @@ fn take_turn(
     Ok((time, traffic))
 }
 
+/// Every run gets the whole of an input file. A pipe or a terminal could feed only the first.
+fn input() -> io::Result<Stdio> {
+    let mut file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    if file.metadata()?.is_file() { file.rewind().map(|()| file.into()) } else { Ok(Stdio::null()) }
+}
+
 /// The first number after `label`, if it can be a time.
 fn number_after(label: &str, line: &str) -> Option<f64> {
     let rest = line.split_once(label)?.1;
@@ -146,7 +158,8 @@ impl Display for Report {
             Some(label) => format!("The times are those that the job printed after {label:?}"),
             None => "The times are in seconds, for the whole command".into(),
         };
-        writeln!(f, "{}. {what}.\n", self.setup)?;
+        writeln!(f, "{}. {what}.", self.setup)?;
+        writeln!(f, "The ranks' counters confirm that seqlane carried its own runs, and none of TCP's.\n")?;
         // Four significant digits, whatever the job's unit.
         let digits = (3.0 - self.tcp.mean.min(self.seqlane.mean).log10().floor()).clamp(0.0, 12.0) as usize;
         let time = |time: f64| format!("{time:.digits$}");

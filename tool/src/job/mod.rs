@@ -58,6 +58,15 @@ impl Job {
         Setup { mpi: self.mpi.to_string(), plugin: self.recipe.plugin }
     }
 
+    pub fn has_launcher(&self) -> bool {
+        self.line.launcher.is_some()
+    }
+
+    /// Whether ranks of one host would leave TCP aside. Open MPI's mtl/ofi gives seqlane their messages too.
+    pub fn shares_memory_beside_tcp(&self) -> bool {
+        self.recipe.tcp.get("OMPI_MCA_btl").is_some_and(|btls| btls != "self,tcp")
+    }
+
     /// Whether the user has turned the `stats` setting on.
     pub fn wants_stats(&self) -> bool {
         let given =

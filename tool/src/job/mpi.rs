@@ -59,7 +59,7 @@ impl Mpi {
             (None, None) => {
                 if let Some(launcher) = launcher {
                     bail!(
-                        "`{} --version` names none of Open MPI, MPICH and Intel MPI",
+                        "`{} --version` fails, or names none of Open MPI, MPICH and Intel MPI",
                         launcher.path.display()
                     );
                 }
