@@ -68,6 +68,7 @@ def test_the_btl_is_picked_and_settings_reach_every_host(cluster):
     assert report["bytes_sent"] == stats.total(result, "bytes_sent") >= SIZE * ROUNDS
     assert report["segments_resent"] > 0
     assert "rail eth0 10.77.0.2:7100" in result.stderr
+    assert "pmix_mca" not in result.stderr
     assert "leaving out `--mca btl self,tcp`" in result.stderr
 
 

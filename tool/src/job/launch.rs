@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 
 use super::line::Line;
 use super::mpi::Family;
-use super::recipe::Variables;
+use super::recipe::{COMPONENT_PATH, Variables};
 use crate::output::quoted;
 
 const OPEN_MPI_EXPORTS: &str = "OMPI_MCA_mca_base_env_list";
@@ -34,6 +34,11 @@ fn as_text<S: Serializer>(words: &[OsString], serializer: S) -> Result<S::Ok, S:
     serializer.collect_seq(text(words))
 }
 
+/// Open MPI's launcher passes its own variables on. But that of 5.0 also applies the search path to PMIx, which complains.
+fn is_passed_unasked(name: &str) -> bool {
+    name.starts_with("OMPI_") && name != COMPONENT_PATH
+}
+
 impl Launch {
     pub fn new(line: &Line, family: Family, mut variables: Variables) -> Launch {
         // What stands in place of each word.
@@ -47,14 +52,14 @@ impl Launch {
                 export_through_slurm(line, &mut places, &mut environment)
             }
             (_, Family::OpenMpi) => {
-                let foreign = || variables.iter().filter(|(name, _)| !name.starts_with("OMPI_"));
+                let foreign = || variables.iter().filter(|(name, _)| !is_passed_unasked(name));
                 let listed = line.given(OPEN_MPI_EXPORTS);
                 if launcher.is_some() && listed.is_none() {
                     let flags = foreign().flat_map(|(name, value)| ["-x".into(), format!("{name}={value}")]);
                     let flags: Vec<_> = flags.collect();
                     line.flag_starts().into_iter().for_each(|start| add_flags(start, &flags));
-                    environment.retain(|name, _| name.starts_with("OMPI_"));
-                } else if foreign().next().is_some() {
+                    environment.retain(|name, _| is_passed_unasked(name));
+                } else if variables.keys().any(|name| !name.starts_with("OMPI_")) {
                     // Open MPI refuses -x beside this list.
                     let names: Vec<_> =
                         listed.into_iter().chain(foreign().map(|(name, _)| name.clone())).collect();

@@ -15,7 +15,7 @@ use crate::installed;
 
 pub type Variables = BTreeMap<String, String>;
 
-const COMPONENT_PATH: &str = "OMPI_MCA_mca_base_component_path";
+pub const COMPONENT_PATH: &str = "OMPI_MCA_mca_base_component_path";
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
