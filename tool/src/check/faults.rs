@@ -5,14 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::link::{Leg, ROUTED};
+use super::speed::{Doubt, Good, Way, gbits, latency, way_of};
 
 /// A packet or two may be in flight while the counters are read.
 const FEWEST_LOST: u64 = 5;
 const LEAST_LOSS: f64 = 0.003;
-/// How far a leg must fall behind the better quarter of its network. Hosts differ by less for harmless reasons.
-const SLOW_FACTOR: f64 = 3.0;
-const LATE_FACTOR: f64 = 5.0;
-const LATE_MARGIN_US: f64 = 200.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -48,64 +45,10 @@ pub struct Fault {
     pub doubt: Option<Doubt>,
 }
 
-/// A leg can be slow or late only for sharing an uplink with the others of its round. This is a typical leg
-/// of such a fault, to be measured again.
-pub struct Doubt {
-    pub leg: Leg,
-    /// How many times worse than a good leg it is.
-    pub factor: f64,
-    good: Good,
-}
-
-impl Doubt {
-    pub fn is_cleared_by(&self, again: &Leg) -> bool {
-        !self.good.shows_slow(again) && !self.good.shows_late(again)
-    }
-}
-
-/// What a good leg of a network does.
-#[derive(Clone, Copy)]
-struct Good {
-    gbits: f64,
-    latency: f64,
-}
-
-impl Good {
-    fn shows_slow(self, leg: &Leg) -> bool {
-        gbits(leg).is_some_and(|own| own * SLOW_FACTOR < self.gbits)
-    }
-
-    fn shows_late(self, leg: &Leg) -> bool {
-        latency(leg).is_some_and(|own| own > (self.latency * LATE_FACTOR).max(self.latency + LATE_MARGIN_US))
-    }
-
-    fn doubt(self, symptom: Symptom, legs: &[&Leg]) -> Option<Doubt> {
-        let doubt = |&leg: &&Leg| {
-            let factor = match symptom {
-                Symptom::Slow => self.gbits / gbits(leg)?,
-                Symptom::Late => latency(leg)? / self.latency,
-                _ => return None,
-            };
-            Some(Doubt { leg: leg.clone(), factor, good: self })
-        };
-        let mut all: Vec<_> = legs.iter().filter_map(doubt).collect();
-        all.sort_by(|a, b| a.factor.total_cmp(&b.factor));
-        all.into_iter().nth(legs.len() / 2)
-    }
-}
-
 struct Network<'a> {
     legs: Vec<&'a Leg>,
     good: Good,
-}
-
-/// The better transport's figure is the link's.
-fn gbits(leg: &Leg) -> Option<f64> {
-    leg.seqlane.gbit_per_second.into_iter().chain(leg.tcp.gbit_per_second).reduce(f64::max)
-}
-
-fn latency(leg: &Leg) -> Option<f64> {
-    leg.seqlane.latency_us.into_iter().chain(leg.tcp.latency_us).reduce(f64::min)
+    excused: &'a BTreeSet<Way>,
 }
 
 pub fn quantile(values: impl Iterator<Item = f64>, share: f64) -> Option<f64> {
@@ -120,20 +63,17 @@ pub fn loss_percent<'a>(legs: impl Iterator<Item = &'a Leg>) -> Option<f64> {
     (sent > 0).then(|| 100.0 * lost as f64 / sent as f64)
 }
 
-fn networks(legs: &[Leg]) -> impl Iterator<Item = Network<'_>> {
-    BTreeSet::from_iter(legs.iter().map(|leg| &leg.network)).into_iter().map(|name| {
+fn networks<'a>(legs: &'a [Leg], excused: &'a BTreeSet<Way>) -> impl Iterator<Item = Network<'a>> {
+    BTreeSet::from_iter(legs.iter().map(|leg| &leg.network)).into_iter().map(move |name| {
         let legs: Vec<_> = legs.iter().filter(|leg| leg.network == *name).collect();
-        let good = Good {
-            gbits: quantile(legs.iter().copied().filter_map(gbits), 0.75).unwrap_or_default(),
-            latency: quantile(legs.iter().copied().filter_map(latency), 0.25).unwrap_or_default(),
-        };
-        Network { legs, good }
+        Network { good: Good::among(&legs), legs, excused }
     })
 }
 
-pub fn find(legs: &[Leg]) -> Vec<Fault> {
+/// The `excused` legs do not count as slow or late.
+pub fn find(legs: &[Leg], excused: &BTreeSet<Way>) -> Vec<Fault> {
     let mut faults = Vec::new();
-    for network in networks(legs) {
+    for network in networks(legs, excused) {
         let mut bad = BTreeMap::<_, Vec<_>>::new();
         for &leg in &network.legs {
             if let Some(symptom) = network.symptom(leg) {
@@ -158,14 +98,15 @@ impl Network<'_> {
     fn symptom(&self, leg: &Leg) -> Option<Symptom> {
         let is_lossy = leg.packets_lost >= FEWEST_LOST
             && leg.packets_lost as f64 >= LEAST_LOSS * leg.packets_sent as f64;
+        let shows = |symptom| self.good.shows(symptom, leg) && !self.excused.contains(&way_of(leg));
         let checks = [
             (leg.seqlane.error.is_some(), Symptom::Failed),
             (!leg.seqlane.reached && !leg.tcp.reached, Symptom::Unreachable),
             (!leg.seqlane.reached, Symptom::UdpBlocked),
             (leg.packet_size < leg.packet_limit, Symptom::SmallPackets),
             (is_lossy, Symptom::Loss),
-            (self.good.shows_slow(leg), Symptom::Slow),
-            (self.good.shows_late(leg), Symptom::Late),
+            (shows(Symptom::Slow), Symptom::Slow),
+            (shows(Symptom::Late), Symptom::Late),
         ];
         checks.into_iter().find_map(|(holds, symptom)| holds.then_some(symptom))
     }
@@ -280,7 +221,7 @@ mod tests {
             spoil(&name, &mut leg);
             legs.push(leg);
         }
-        find(&legs)
+        find(&legs, &BTreeSet::new())
             .iter()
             .map(|it| format!("{:?} {:?} {}", it.symptom, it.scope, it.hosts.concat()))
             .collect()

@@ -9,6 +9,7 @@ mod link;
 mod messages;
 mod report;
 mod rounds;
+mod speed;
 
 use std::collections::BTreeSet;
 use std::process::ExitCode;
@@ -83,7 +84,7 @@ pub fn run(options: Options, output: &Output) -> Result<ExitCode> {
     };
     greet(&mut hosts);
     let links = rounds::measure_all(&mut hosts, options.duration);
-    let faults = rounds::confirm(faults::find(&links), &mut hosts, options.duration);
+    let faults = rounds::judge(&links, &mut hosts, options.duration);
     let report = Report {
         hosts: hosts.iter().map(|host| host.name.clone()).collect(),
         seconds: start.elapsed().as_secs_f64(),

@@ -3,13 +3,11 @@
 use std::thread;
 use std::time::Duration;
 
-use super::faults::{Doubt, Fault};
+use super::faults::Fault;
 use super::host::Host;
 use super::link::{self, Leg};
+use super::speed::{self, MOST_RETRIES};
 use crate::output::Progress;
-
-/// This many measurements of one pair at a time take some 8 seconds.
-const MOST_RETRIES: usize = 16;
 
 /// Every pair once, in the fewest rounds: a round-robin tournament.
 fn all_pairs(hosts: usize) -> Vec<Vec<[usize; 2]>> {
@@ -45,24 +43,16 @@ fn place(hosts: &[Host], name: &str) -> usize {
     hosts.iter().position(|host| host.name == name).expect("a leg's ends are among the hosts")
 }
 
-/// Keeps a doubtful fault only if it shows twice more while nothing else runs. The worst are tried first.
-pub fn confirm(faults: Vec<Fault>, hosts: &mut [Host], length: Duration) -> Vec<Fault> {
-    let (mut doubtful, mut sure): (Vec<_>, Vec<_>) =
-        faults.into_iter().partition(|fault| fault.doubt.is_some());
-    let factor = |fault: &Fault| fault.doubt.as_ref().map_or(0.0, |doubt| doubt.factor);
-    doubtful.sort_by(|a, b| factor(b).total_cmp(&factor(a)));
+pub fn judge(legs: &[Leg], hosts: &mut [Host], length: Duration) -> Vec<Fault> {
     let (progress, mut retries) = (Progress::new("measuring again"), 0);
-    let mut shows_again = |doubt: &Doubt| {
+    speed::confirmed_faults(legs, |leg| {
+        progress.show(f64::from(retries) / MOST_RETRIES as f64);
         retries += 1;
-        progress.show(retries as f64 / MOST_RETRIES as f64);
-        let ends = [&doubt.leg.from, &doubt.leg.to].map(|name| place(hosts, name));
-        let pair = hosts.get_disjoint_mut(ends).ok().filter(|_| retries <= MOST_RETRIES);
-        let again = pair.map(|pair| link::measure(pair, Some(&doubt.leg.from_interface), length));
-        again.is_some_and(|legs| legs.first().is_some_and(|leg| !doubt.is_cleared_by(leg)))
-    };
-    doubtful.retain(|fault| fault.doubt.iter().all(|doubt| shows_again(doubt) && shows_again(doubt)));
-    sure.extend(doubtful);
-    sure
+        let ends = [&leg.from, &leg.to].map(|name| place(hosts, name));
+        link::measure(hosts.get_disjoint_mut(ends).ok()?, Some(&leg.from_interface), length)
+            .into_iter()
+            .next()
+    })
 }
 
 #[cfg(test)]
