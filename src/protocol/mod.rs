@@ -36,6 +36,7 @@ mod shared;
 mod silence;
 pub mod time;
 mod transport;
+mod worst_peer;
 
 pub use application::{Application, Arrival, Event, Failure, Links, Memory, Peer};
 pub use assembler::footprint;
@@ -49,6 +50,7 @@ pub use regions::Access;
 pub use reorder::{MOST_UNREAD, WINDOW};
 pub use shared::{Config, PathPolicy, Pressure, RailState};
 pub use transport::Transport;
+pub use worst_peer::{Tally, WorstPeer};
 
 #[cfg(test)]
 mod tests;
