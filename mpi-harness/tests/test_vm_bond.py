@@ -1,4 +1,4 @@
-"""Source ports on a real bond, and under Linux's queueing disciplines. One boot of mpi-harness/vm runs bond_in_vm.sh."""
+"""Source ports on a real bond, and under Linux's queueing disciplines. One boot of the guest runs bond_in_vm.sh."""
 
 import json
 import re
@@ -27,7 +27,6 @@ def transfer(stage, tmp_path_factory):
         assert [(row["bytes"], row["iterations"]) for row in report["results"]] == [(SIZE, COUNT)]
         counters = {key: int(value) for key, value in re.findall(r"(\w+)=(\d+)", re.search("total: .*", client)[0])}
         sent = [link["stats64"]["tx"]["bytes"] for link in json.loads((out / f"{name}.links").read_text())]
-        print(name, report["results"], counters, sent)
         return counters, [count / sum(sent) for count in sent]
 
     return read

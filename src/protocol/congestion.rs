@@ -212,7 +212,7 @@ impl Congestion {
         if numbers.start < self.round_end {
             return;
         }
-        let (standing, threshold) = (self.standing[1], queue_threshold(rtt));
+        let standing = self.standing[1];
         (self.standing, self.round_end) = ([standing, NEVER], numbers.end);
         self.is_draining = standing > HOST_DELAY && now >= self.drain_at;
         if standing > HOST_DELAY && (self.is_draining || self.drain_at == NEVER) {
@@ -220,7 +220,7 @@ impl Congestion {
         }
         // A flow that heeds only loss keeps any queue long. The floor leaves us something beside it.
         let floor = INITIAL_FRAMES * self.frame;
-        if let Some(excess) = standing.checked_sub(threshold * 3 / 2).filter(|_| self.window > floor) {
+        if let Some(excess) = standing.checked_sub(queue_target(rtt)).filter(|_| self.window > floor) {
             self.window = self.without_queue(excess, rtt).max(floor);
             self.slow_start_threshold = self.slow_start_threshold.min(self.window);
         }
@@ -231,7 +231,7 @@ impl Congestion {
         let faded = (self.peak_queueing * u64::from(feedback.acked.min(self.window)))
             .div_ceil(8 * u64::from(self.window));
         self.peak_queueing =
-            rtt.outward_queueing().min(4 * queue_threshold(rtt)).max(self.peak_queueing - faded);
+            rtt.outward_queueing().min(6 * queue_threshold(rtt)).max(self.peak_queueing - faded);
     }
 
     /// A moving average over about 128 packets.
@@ -260,7 +260,7 @@ impl Congestion {
         }
         let each_round = match (now < self.slow_growth_until, is_queued) {
             _ if self.window < self.slow_start_threshold => self.window,
-            _ if self.peak_queueing > 2 * queue_threshold(rtt)
+            _ if self.peak_queueing > queue_target(rtt) * 4 / 3
                 && self.window >= INITIAL_FRAMES * self.frame =>
             {
                 0
@@ -284,7 +284,14 @@ impl Congestion {
     }
 }
 
-/// A path counts as queued from this delay on. It aims at one and a half times as much, and stops growing at twice.
+/// The longest queue that may stand. Growth stops a third above it. ACKs that queue too come in
+/// clumps, and it takes a longer queue to keep the link busy between them.
+fn queue_target(rtt: &Rtt) -> Nanos {
+    let is_two_way = rtt.queueing() > rtt.outward_queueing() + HOST_DELAY;
+    queue_threshold(rtt) * if is_two_way { 5 } else { 3 } / 2
+}
+
+/// A path counts as queued from this delay on.
 fn queue_threshold(rtt: &Rtt) -> Nanos {
     QUEUE_THRESHOLD.max(rtt.base() / 4)
 }
