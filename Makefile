@@ -131,7 +131,13 @@ bench: ## Compare seqlane with its peers; write tables and charts to build/bench
 	@scripts/setup bench
 	@$(MAKE) run-bench
 
-.PHONY: run-demo run-lint run-cargo-test run-pytest run-openmpi5 run-short-mpich run-short-openmpi5 run-bench
+bench-wait: all $(BUILD)/ping_pong ## Time a sleeping ping-pong of the C API beside blocking TCP
+	@SEQLANE_IF_INCLUDE=lo $(BUILD)/ping_pong
+
+$(BUILD)/ping_pong: ffi-tests/bench/ping_pong.c include/seqlane.h | all
+	$(CC) -std=gnu11 $(WARNINGS) $(CFLAGS) -Iinclude -o $@ $< -L$(STAGE)/lib -lseqlane -Wl,-rpath,$(abspath $(STAGE))/lib
+
+.PHONY: bench-wait run-demo run-lint run-cargo-test run-pytest run-openmpi5 run-short-mpich run-short-openmpi5 run-bench
 
 run-demo: all $(BUILD)/programs/yardstick
 	@$(PYTHON_ENV) python3 -m bench.demo

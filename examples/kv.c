@@ -8,7 +8,6 @@
  * A client keeps 4 requests in flight, 5% of them PUTs, and checks every value that comes back. */
 #include <math.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -51,11 +50,6 @@ static seqlane_t *open_context(const char *name) {
     return context;
 }
 
-/* Handlers run in here. It never waits, so give the core away when there was nothing to do. */
-static void progress(seqlane_t *context) {
-    if (check(seqlane_progress(context)) == 0) sched_yield();
-}
-
 /* ---- Servers ---- */
 
 struct server {
@@ -88,7 +82,8 @@ static void *serve(void *context) {
     check(seqlane_set_handler(context, TAG_GET, on_request, &server));
     check(seqlane_set_handler(context, TAG_PUT, on_request, &server));
     check(seqlane_set_handler(context, TAG_STOP, on_stop, &server));
-    while (!server.is_stopped) progress(context);
+    /* Handlers run in here. In between it sleeps, so an idle server uses no processor. */
+    while (!server.is_stopped) check(seqlane_wait(context, -1));
     check(seqlane_close(context));
     free(server.store);
     return NULL;
@@ -171,7 +166,7 @@ static void *work(void *arg) {
     struct client *client = arg;
     check(seqlane_set_handler(client->context, TAG_REPLY, on_reply, client));
     for (uint64_t slot = 0; slot < IN_FLIGHT && slot < operations; slot++) issue(client, slot);
-    while (client->answered < operations) progress(client->context);
+    while (client->answered < operations) check(seqlane_wait(client->context, -1));
     return NULL;
 }
 

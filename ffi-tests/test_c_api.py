@@ -41,7 +41,7 @@ def test_valgrind_finds_no_error_or_leak(build, program):
 
 
 @pytest.mark.parametrize("provider", ["seqlane", "udp"])
-@pytest.mark.parametrize("program", ["messages", "one_sided"])
+@pytest.mark.parametrize("program", ["messages", "one_sided", "waiting"])
 def test_across_a_switch_that_drops_a_tenth(build, testbed, program, provider):
     bed = testbed()
     bed("loss", 10)

@@ -7,8 +7,9 @@
  * Errors     A function returns a negative SEQLANE_ERR_* code on failure, and then has done nothing,
  *            unless it says otherwise. A null pointer, a closed context or a removed peer is an error.
  * Threads    Any thread may call any function at any time.
- * Callbacks  They run only inside seqlane_progress and seqlane_close, one thread at a time, with no
- *            lock held. They may call any function but seqlane_close, and must return normally.
+ * Callbacks  They run only inside seqlane_progress, seqlane_wait and seqlane_close, one thread at a
+ *            time, with no lock held. They may call any function but seqlane_close, and must return
+ *            normally. What is said of seqlane_progress holds for seqlane_wait too, but for the waiting.
  * Progress   A background thread acknowledges, resends and serves one-sided operations while the
  *            application computes. It runs no callbacks. A forked child must not use the context.
  *
@@ -173,6 +174,31 @@ int seqlane_sendv(seqlane_t *context, seqlane_peer_t peer, uint8_t tag, const st
  * fragments only while a quarter of the thread's stack is free, and never on a coroutine's stack. It
  * still delivers successful completions then, ahead of the fragments that wait. */
 int seqlane_progress(seqlane_t *context);
+
+/* ---- Sleeping ----
+ *
+ * `while (!condition) seqlane_wait(context, -1);` loses no wake-up, in any number of threads, if the
+ * condition is made true by a callback, or by a thread that then calls seqlane_wake. */
+
+/* As seqlane_progress, but sleeps until it has run a callback, for `microseconds` at most, or without
+ * limit if that is negative. It returns 0 early for a signal, and if any of these has happened since
+ * the calling thread last waited:
+ *   - seqlane_wake was called, or seqlane_close;
+ *   - another thread ran callbacks;
+ *   - packets moved after a call that may now succeed: a seqlane_send that met its 8 MiB limit, or a
+ *     seqlane_probe that was pending.
+ * One-sided operations of peers are served meanwhile, and do not end it. */
+int seqlane_wait(seqlane_t *context, int64_t microseconds);
+
+/* Ends the seqlane_wait of every thread, or its next one, and makes the descriptor readable. It takes
+ * a lock, so it is not for signal handlers. */
+int seqlane_wake(seqlane_t *context);
+
+/* A descriptor for poll, select or epoll, edge-triggered too. It is readable when seqlane_wait would
+ * have work or would return. Then call seqlane_wait(context, 0), which makes it unreadable unless
+ * there is more, and check your own conditions after that call. It belongs to the context: never read
+ * or close it, and stop watching it before seqlane_close. */
+int seqlane_wait_fd(seqlane_t *context, int *fd);
 
 /* ---- One-sided operations ----
  *

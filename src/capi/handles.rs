@@ -74,6 +74,8 @@ impl Handle {
             // Turns new calls away at once, or busy threads could keep the lock from us for ever.
             context.is_closing.store(true, Relaxed);
             UNGUARDED[self.0 % SLOTS].0.store(0, Relaxed);
+            // A waiting thread would keep it too. If this fails, the panic has woken them all.
+            let _ = context.engine.wake();
             Ok(())
         })?;
         let taken = TABLE[self.0 % SLOTS].write().take_if(|(handle, _)| *handle == self);

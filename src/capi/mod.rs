@@ -10,6 +10,7 @@ mod header_check;
 mod messages;
 mod one_sided;
 mod status;
+mod waiting;
 
 use std::ffi::{CStr, c_char};
 use std::ptr::NonNull;

@@ -116,7 +116,24 @@ impl Activity {
     /// The background thread leaves the work to the application, and will sleep on the watchdog.
     pub fn stand_back(&self, now: Nanos, clock: &impl Clock) {
         self.set_thread_idle(false);
+        self.restart_watchdog(now, clock);
+    }
+
+    pub fn restart_watchdog(&self, now: Nanos, clock: &impl Clock) {
         self.set_watchdog(self.computing_from().max(now + self.slack(now)), clock);
+    }
+
+    pub fn stop_watchdog(&self, clock: &impl Clock) {
+        self.set_watchdog(NEVER, clock);
+    }
+
+    pub fn watchdog_at(&self) -> Nanos {
+        self.watchdog_at.load(Relaxed)
+    }
+
+    /// A waiter has woken. Its sleep was neither a computation nor a wait for a core.
+    pub fn note_waking(&self, now: Nanos) {
+        self.polled_at.store(now, Relaxed);
     }
 
     #[cold]

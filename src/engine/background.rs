@@ -4,7 +4,7 @@
 //! It learns of the application from a timestamp and a flag, not by being woken. So while messages flow it
 //! costs a send no system call, and while the application polls it does not run at all.
 
-use super::{Engine, Platform};
+use super::{Engine, Locked, Platform};
 use crate::protocol::Pressure;
 use crate::protocol::time::{MILLISECOND, NEVER, Nanos};
 
@@ -18,7 +18,7 @@ const LATENESS: Nanos = MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sleep {
-    /// The application polls, and so keeps putting the watchdog off. Packets do not end this sleep.
+    /// The application polls, and so keeps putting the watchdog off, or waits and has stopped it. Packets do not end this sleep.
     UntilWatchdog,
     /// Until this time, or a packet.
     OnLinks(Nanos),
@@ -39,12 +39,18 @@ impl Background {
         let Engine { state, activity, idle, platform, .. } = engine;
         activity.forget_watchdog();
         let now = platform.now();
-        let take_over = || (now > activity.computing_from()).then(|| state.try_lock().ok()).flatten();
+        let take_over =
+            || (now > activity.computing_from()).then(|| state.try_lock().ok().map(Locked)).flatten();
         let stand_back = || {
             activity.stand_back(now, platform);
             Sleep::UntilWatchdog
         };
         let Some(mut state) = take_over() else { return stand_back() };
+        if state.waiters.park_background() {
+            activity.set_thread_idle(false);
+            activity.stop_watchdog(platform);
+            return Sleep::UntilWatchdog;
+        }
         idle.end();
         let bulk_bytes = state.transport.bulk_bytes();
         state.poll(true, platform);

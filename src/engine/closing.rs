@@ -24,7 +24,7 @@ impl<P: Platform> Engine<P> {
         closing: &Closing,
         upcall: impl FnMut(Upcall<'_, P::Token>),
     ) -> Result<Option<Nanos>, Error> {
-        self.poll_fully(upcall)?;
+        self.poll_as_waiter(upcall)?;
         let mut state = self.lock()?;
         state.transmit(&self.platform);
         let is_over = state.transport.is_closed() || state.rails.polled_at >= closing.deadline;

@@ -19,6 +19,7 @@ mod reads;
 mod sending;
 mod settings;
 mod state;
+mod waiting;
 
 use std::cell::RefCell;
 use std::os::fd::RawFd;
@@ -37,6 +38,8 @@ pub use self::progress::Upcall;
 pub use self::sending::Urgency;
 pub use self::settings::{Description, Settings};
 use self::state::State;
+use self::waiting::Locked;
+pub use self::waiting::{Alarm, Next};
 use crate::link::{Features, Link};
 use crate::protocol::time::Nanos;
 use crate::protocol::{Config, Counters, Failure, Peer, Pressure, Transport};
@@ -85,14 +88,14 @@ impl<P: Platform> Engine<P> {
     }
 
     #[inline(always)]
-    fn lock(&self) -> Result<MutexGuard<'_, State<P>>, Error> {
+    fn lock(&self) -> Result<Locked<'_, P>, Error> {
         let state = match self.state.try_lock() {
             Ok(state) => Ok(state),
             Err(TryLockError::Poisoned(_)) => Err(Error::Poisoned),
             Err(TryLockError::WouldBlock) => self.wait_for_lock(),
         };
         self.idle.end();
-        state
+        state.map(Locked)
     }
 
     #[cold]
@@ -182,6 +185,9 @@ impl<P: Platform> Engine<P> {
             state.transport.check_on(peer)?;
         }
         state.transmit(&self.platform);
+        if !has_answered {
+            state.note_refusal();
+        }
         self.note_work();
         Ok(has_answered)
     }

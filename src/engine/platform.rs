@@ -39,4 +39,9 @@ pub trait Platform: Application + Clock + Doorbell {
 
     /// The free share of the calling thread's stack, in eighths. 0 where that is unknown.
     fn free_stack_eighths(&self) -> usize;
+
+    /// The calling thread has panicked. Only a platform on which threads wait need say.
+    fn is_unwinding() -> bool {
+        false
+    }
 }

@@ -58,6 +58,11 @@ impl<T> Deliveries<T> {
         } else {
             self.events.append(transport.events());
         }
+        self.has_any()
+    }
+
+    #[inline]
+    pub(super) fn has_any(&self) -> bool {
         !self.events.is_empty() || self.bundle.is_some()
     }
 
@@ -199,21 +204,30 @@ impl<P: Platform> Engine<P> {
     /// another thread is at it already, it returns 0 at once.
     #[inline(always)]
     pub fn progress(&self, upcall: impl FnMut(Upcall<'_, P::Token>)) -> Result<usize, Error> {
-        if self.idle.poll(&self.activity, &self.platform) { Ok(0) } else { self.poll_fully(upcall) }
+        if self.idle.poll(&self.activity, &self.platform) { Ok(0) } else { self.poll_fully::<false>(upcall) }
     }
 
     /// Makes the upcalls that are due, without counting as a poll. Their sends wait for the next step or poll.
     /// Returns false if another thread is at it already.
     pub fn deliver(&self, mut upcall: impl FnMut(Upcall<'_, P::Token>)) -> Result<bool, Error> {
         let Some(deliveries) = self.deliveries.try_lock() else { return Ok(false) };
-        deliveries.borrow_mut().take(&mut self.lock()?.transport);
+        let mut state = self.lock()?;
+        deliveries.borrow_mut().take(&mut state.transport);
+        state.waiters.begin_upcalls();
+        drop(state);
         Deliveries::deliver(&deliveries, &mut upcall);
-        deliveries.borrow_mut().give_back(&mut self.lock()?.transport);
+        state = self.lock()?;
+        state.waiters.end_upcalls();
+        deliveries.borrow_mut().give_back(&mut state.transport);
         Ok(true)
     }
 
+    /// `WAITS`: the caller sleeps between its polls, so it has no use for idle ones.
     #[inline(never)]
-    pub(super) fn poll_fully(&self, mut upcall: impl FnMut(Upcall<'_, P::Token>)) -> Result<usize, Error> {
+    pub(super) fn poll_fully<const WAITS: bool>(
+        &self,
+        mut upcall: impl FnMut(Upcall<'_, P::Token>),
+    ) -> Result<usize, Error> {
         let Some(deliveries) = self.deliveries.try_lock() else { return Ok(0) };
         let watched_until = self.idle.watched_until(&self.activity);
         let (platform, mut state) = (&self.platform, self.lock()?);
@@ -226,16 +240,18 @@ impl<P: Platform> Engine<P> {
         if !state.rails.is_read_overdue() {
             state.transmit(platform);
         }
-        state.poll(watched_until.is_some(), platform);
+        state.poll(WAITS || watched_until.is_some(), platform);
         let now = state.rails.polled_at;
         self.activity.note_poll(now, platform);
         state.transport.set_scheduling_delay(self.activity.grace(), now);
         state.transport.report_silences();
         let (has_events, mut count) = (deliveries.borrow_mut().take(&mut state.transport), 0);
         if has_events {
+            state.waiters.begin_upcalls();
             drop(state);
             count = Deliveries::deliver_nested(&deliveries, platform, &mut upcall);
             state = self.lock()?;
+            state.waiters.end_upcalls();
             deliveries.borrow_mut().give_back(&mut state.transport);
         }
         // After the handlers, so that an ACK can travel with their replies.
@@ -244,7 +260,9 @@ impl<P: Platform> Engine<P> {
         }
         if state.rails.active_at != active_before {
             self.note_traffic(&mut state.transport, false, now);
-        } else if !has_events && let Some(silence) = state.patience.note_silence(active_before, now, platform)
+        } else if !WAITS
+            && !has_events
+            && let Some(silence) = state.patience.note_silence(active_before, now, platform)
         {
             self.idle.begin(now, silence, state.next_deadline(), platform);
         }

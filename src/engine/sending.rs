@@ -83,6 +83,7 @@ impl<P: Platform> Engine<P> {
         token: Option<P::Token>,
     ) -> Result<Sent, Error> {
         if token.is_none() && state.transport.backlog(peer)?.unacknowledged >= MOST_UNACKNOWLEDGED {
+            state.note_refusal();
             return Err(Error::Again);
         }
         let departure = self.decide(state, peer, urgency, token.is_some())?;

@@ -4,6 +4,7 @@ use super::Platform;
 use super::coalescing::Coalescer;
 use super::idle::Patience;
 use super::rails::Rails;
+use super::waiting::Waiters;
 use crate::link::Link;
 use crate::protocol::Transport;
 use crate::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
@@ -20,6 +21,7 @@ pub struct State<P: Platform> {
     pub rails: Rails<P::Link>,
     pub coalescer: Coalescer,
     pub patience: Patience,
+    pub waiters: Waiters,
     /// How many polls in a row have read something.
     busy_polls: u32,
     served_at: Nanos,
@@ -32,6 +34,7 @@ impl<P: Platform> State<P> {
             rails: Rails::new(links),
             coalescer: Coalescer::default(),
             patience: Patience::default(),
+            waiters: Waiters::default(),
             busy_polls: 0,
             served_at: 0,
         }

@@ -237,6 +237,25 @@ impl<A: Application> Transport<A> {
         self.timers.peek().map_or(NEVER, |Reverse((at, _))| *at)
     }
 
+    /// Makes [`next_deadline`](Self::next_deadline) exact if it is past `after`, for a caller that is to sleep.
+    pub fn drop_stale_timers(&mut self, after: Nanos, now: Nanos) {
+        while let Some(&Reverse((at, index))) = self.timers.peek().filter(|Reverse((at, _))| *at > after) {
+            if let Some(endpoint) = self.endpoints.get_mut(index).filter(|it| it.armed_at.last() == Some(&at))
+            {
+                let deadline = endpoint.next_deadline(now, &self.shared.config);
+                if deadline <= at {
+                    return;
+                }
+                endpoint.armed_at.pop();
+                if deadline < *endpoint.armed_at.last().unwrap_or(&NEVER) {
+                    endpoint.armed_at.push(deadline);
+                    self.timers.push(Reverse((deadline, index)));
+                }
+            }
+            self.timers.pop();
+        }
+    }
+
     #[inline]
     pub fn on_timers(&mut self, now: Nanos) {
         for _ in 0..ENDPOINTS_IN_A_CALL {

@@ -25,13 +25,31 @@ pub fn clock() -> Nanos {
     time.tv_sec as Nanos * SECOND + time.tv_nsec as Nanos
 }
 
-/// What ends the background thread's sleeps.
+/// What ends a thread's sleeps.
 pub struct Timers {
     pub alarm: EventFd,
-    pub watchdog: TimerFd,
+    pub timer: TimerFd,
 }
 
 impl Timers {
+    pub fn new() -> std::io::Result<Self> {
+        Ok(Timers {
+            alarm: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+            timer: TimerFd::new(timerfd::ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?,
+        })
+    }
+
+    pub fn set(&self, at: Nanos) {
+        let once = Expiration::OneShot(Duration::from_nanos(at).into());
+        // This fails only for a bad descriptor or time.
+        let _ = self.timer.set(once, TimerSetTimeFlags::TFD_TIMER_ABSTIME);
+    }
+
+    /// Takes back `ring`.
+    pub fn silence(&self) {
+        let _ = self.alarm.read();
+    }
+
     pub fn ring(&self) {
         // If the counter is full, the thread is woken anyway.
         let _ = self.alarm.write(1);
@@ -49,12 +67,8 @@ pub struct Linux<T> {
 
 impl<T> Linux<T> {
     pub(super) fn new(doorbell: UringDoorbell) -> std::io::Result<Self> {
-        let timers = Arc::new(Timers {
-            alarm: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
-            watchdog: TimerFd::new(timerfd::ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?,
-        });
         Ok(Linux {
-            timers,
+            timers: Arc::new(Timers::new()?),
             doorbell,
             key_secret: RandomState::new(),
             keys_made: 0.into(),
@@ -83,9 +97,7 @@ impl<T> Clock for Linux<T> {
     }
 
     fn set_watchdog(&self, at: Nanos) {
-        let once = Expiration::OneShot(Duration::from_nanos(at).into());
-        // This fails only for a bad descriptor or time.
-        let _ = self.timers.watchdog.set(once, TimerSetTimeFlags::TFD_TIMER_ABSTIME);
+        self.timers.set(at);
     }
 
     fn wake_background(&self) {
@@ -121,5 +133,9 @@ impl<T> Platform for Linux<T> {
 
     fn free_stack_eighths(&self) -> usize {
         stack::free_eighths()
+    }
+
+    fn is_unwinding() -> bool {
+        std::thread::panicking()
     }
 }

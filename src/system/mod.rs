@@ -11,6 +11,7 @@ mod span;
 mod stack;
 mod starvation;
 mod thread;
+mod wait;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ pub use self::report::RailReport;
 pub use self::setup::{open_provider, select as select_rails};
 pub use self::span::Span;
 use self::thread::{Sleeper, StandIn, Thread};
+use self::wait::WaitSets;
 use crate::engine::{Engine, Error, Settings, Upcall};
 use crate::link::Link;
 
@@ -44,6 +46,7 @@ pub struct Identity<'a> {
 /// Dropping it without `close` drains nothing, and leaves peers to time out.
 pub struct Runtime<T> {
     thread: Thread,
+    wait_sets: WaitSets,
     engine: Arc<Engine<Linux<T>>>,
     /// For each rail.
     interfaces: Vec<String>,
@@ -77,7 +80,8 @@ impl<T: Send + 'static> Runtime<T> {
         let (platform, bytes) = (Linux::new(doorbell).map_err(no_thread)?, address.to_bytes());
         let engine = Arc::new(Engine::new(platform, links, address, &settings, identity.keeps_silent_peers));
         let thread = Thread::spawn(engine.clone(), wait_fds).map_err(no_thread)?;
-        Ok(Runtime { thread, engine, interfaces, address: bytes, prints_stats: settings.stats })
+        let wait_sets = WaitSets::default();
+        Ok(Runtime { thread, wait_sets, engine, interfaces, address: bytes, prints_stats: settings.stats })
     }
 }
 
@@ -138,6 +142,18 @@ mod tests {
             std::panic::catch_unwind(std::panic::AssertUnwindSafe(poison)).unwrap_err();
             finished.send(runtime.progress(|_| {}))
         });
+        assert!(matches!(outcome.recv_timeout(Duration::from_secs(10)), Ok(Err(Error::Poisoned))));
+    }
+
+    #[test]
+    fn a_panic_wakes_those_who_wait() {
+        let settings = Settings::gather([("if_include", "lo")]).unwrap();
+        let runtime = Arc::new(Runtime::<()>::open(Identity::default(), settings).unwrap());
+        let (waiter, (finished, outcome)) = (runtime.clone(), std::sync::mpsc::channel());
+        std::thread::spawn(move || finished.send(waiter.wait(u64::MAX, |_| {})));
+        std::thread::sleep(Duration::from_millis(50));
+        let poison = || runtime.inspect(|_| panic!("a test of poisoning"));
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(poison)).unwrap_err();
         assert!(matches!(outcome.recv_timeout(Duration::from_secs(10)), Ok(Err(Error::Poisoned))));
     }
 }

@@ -95,7 +95,7 @@ impl<'a> Sleeper<'a> {
     pub fn new(timers: &'a Timers, links: &[Option<RawFd>]) -> Self {
         // SAFETY: an engine keeps its links open for as long as its timers can be borrowed from it.
         let borrowed = links.iter().flatten().map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
-        let fds = [timers.watchdog.as_fd(), timers.alarm.as_fd()].into_iter().chain(borrowed);
+        let fds = [timers.timer.as_fd(), timers.alarm.as_fd()].into_iter().chain(borrowed);
         let longest = if links.contains(&None) { POLLING_INTERVAL } else { 3600 * SECOND };
         Sleeper { timers, fds: fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect(), longest }
     }
@@ -112,7 +112,7 @@ impl<'a> Sleeper<'a> {
         // A failure is only an early return, which every caller bears.
         let _ = ppoll(&mut self.fds[which], timeout.map(Into::into), None);
         if self.fds[ALARM].any() == Some(true) {
-            let _ = self.timers.alarm.read();
+            self.timers.silence();
         }
     }
 }
