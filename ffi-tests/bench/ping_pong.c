@@ -21,7 +21,7 @@
 
 #include <seqlane.h>
 
-enum { RUNS = 3, TURNS = 10, ROUNDS = 1000, TIME_LIMIT_S = 120 };
+enum { RUNS = 3, TURNS = 10, ROUNDS = 2000, TIME_LIMIT_S = 120 };
 enum way { TCP_RECV, SEQLANE_WAIT, TCP_EPOLL, SEQLANE_EPOLL, WAYS };
 static const char *const WAY_NAMES[WAYS] = {"TCP, recv", "seqlane_wait", "TCP, epoll", "seqlane, epoll"};
 
@@ -114,11 +114,14 @@ static int by_size(const void *left, const void *right) {
     return (*(const double *)left > *(const double *)right) - (*(const double *)left < *(const double *)right);
 }
 
-static void compare(const char *placement, int core) {
+static void pin(int core) {
     cpu_set_t cores;
     CPU_ZERO(&cores);
     CPU_SET(core, &cores);
     NEED(!sched_setaffinity(0, sizeof cores, &cores));
+}
+
+static void compare(const char *placement) {
     double times[WAYS][RUNS] = {0};
     for (int turn = 0; turn < RUNS * TURNS; turn++)
         for (enum way way = 0; way < WAYS; way++) {
@@ -172,8 +175,9 @@ int main(int argc, char **argv) {
     for (int core = 0; core < CPU_SETSIZE && count < 2; core++)
         if (CPU_ISSET(core, &allowed)) cores[count++] = core;
     if (is_client) puts("| Cores | Sleeps in | One way, us | Beside TCP's recv |\n|---|---|--:|--:|");
-    if (count == 2) compare("two", cores[is_client]);
-    compare("one", cores[0]);
+    compare("any");
+    if (count == 2) pin(cores[is_client]), compare("one each");
+    pin(cores[0]), compare("shared");
     check(seqlane_close(lanes[0].context));
     check(seqlane_close(lanes[1].context));
     wait(NULL);

@@ -71,7 +71,7 @@ impl Activity {
     }
 
     #[inline]
-    fn is_pressed(&self, at: Nanos) -> bool {
+    pub fn is_pressed(&self, at: Nanos) -> bool {
         at < self.pressed_until.load(Relaxed)
     }
 

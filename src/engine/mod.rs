@@ -18,6 +18,7 @@ mod rails;
 mod reads;
 mod sending;
 mod settings;
+mod slack;
 mod state;
 mod waiting;
 

@@ -155,6 +155,10 @@ impl<P: Platform> Engine<P> {
             state.catch_up(&self.platform);
             self.activity.note_poll(state.rails.polled_at, &self.platform);
         }
+        // This only sets timers, which is not worth waking a waiter for.
+        if !state.waiters.is_empty() && state.transport.can_rest(departure.now) {
+            state.transmit(&self.platform);
+        }
         if let Some(ruling) = departure.ruling {
             let took_time = state.rails.active_at >= departure.now;
             state.coalescer.note_send(ruling, if took_time { self.platform.now() } else { departure.now });

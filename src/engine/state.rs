@@ -80,6 +80,13 @@ impl<P: Platform> State<P> {
         }
     }
 
+    /// Spares a waiter the read that would show it, unless a timer is waiting for that read.
+    pub fn assume_links_empty(&mut self) {
+        if self.transport.next_deadline() > self.rails.polled_at {
+            self.busy_polls = 0;
+        }
+    }
+
     /// When there will next be work, if no packet comes first.
     pub fn next_deadline(&mut self) -> Nanos {
         if self.busy_polls > 0 {

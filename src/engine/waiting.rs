@@ -14,13 +14,16 @@ use parking_lot::RawThreadId;
 use parking_lot::lock_api::GetThreadId;
 use smallvec::SmallVec;
 
+use super::slack::Slack;
 use super::state::State;
 use super::{Engine, Error, Platform, Upcall};
-use crate::protocol::time::{MILLISECOND, NEVER, Nanos};
+use crate::protocol::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
 
 /// A timer this far off is checked for being stale. Nearer ones move so often that resetting the alarm for each
 /// would cost more than the needless wake-ups.
 const DISTANT: Nanos = MILLISECOND;
+/// What ends a sleep this short is new enough to need no timestamp, and so is read faster.
+const SHORT_SLEEP: Nanos = 50 * MICROSECOND;
 
 /// Ends one waiter's sleep. It is called with the engine's lock held.
 pub trait Alarm: Send + Sync {
@@ -67,9 +70,15 @@ pub struct Waiters {
     /// When the rails were last active before a call said to try again.
     refused_at: Option<Nanos>,
     is_background_parked: bool,
+    slack: Slack,
 }
 
 impl Waiters {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.enrolled.is_empty()
+    }
+
     #[inline]
     pub fn begin_upcalls(&mut self) {
         self.upcall_depth += 1;
@@ -98,8 +107,8 @@ impl Waiters {
         unaware.map(|informed| informed.push(thread)).is_some()
     }
 
-    fn withdraw(&mut self, alarm: &Arc<dyn Alarm>) {
-        self.enrolled.retain(|waiter| !Arc::ptr_eq(&waiter.alarm, alarm));
+    fn withdraw(&mut self, alarm: &dyn Alarm) {
+        self.enrolled.retain(|waiter| !std::ptr::addr_eq(&*waiter.alarm, alarm));
     }
 
     /// Returns whether a sleeping waiter does the background thread's work. If so, it restarts the watchdog on waking.
@@ -133,10 +142,11 @@ impl<P: Platform> State<P> {
             return self.waiters.announce(None);
         }
         self.announce_retry();
-        let (work_at, enrolled) = (self.next_work(), &mut self.waiters.enrolled);
+        let (work_at, Waiters { enrolled, slack, .. }) = (self.next_work(), &mut self.waiters);
         enrolled
             .extract_if(.., |waiter| work_at == 0 && waiter.until.is_some())
             .for_each(|it| it.alarm.ring());
+        let work_at = slack.relax(work_at);
         for waiter in enrolled.iter_mut().filter(|waiter| waiter.until.is_some_and(|until| work_at < until)) {
             waiter.until = Some(work_at);
             waiter.alarm.set(work_at);
@@ -166,7 +176,7 @@ impl<P: Platform> DerefMut for Locked<'_, P> {
 impl<P: Platform> Drop for Locked<'_, P> {
     #[inline(always)]
     fn drop(&mut self) {
-        if !self.waiters.enrolled.is_empty() {
+        if !self.waiters.is_empty() {
             self.alert_waiters();
         }
     }
@@ -185,19 +195,26 @@ impl<P: Platform> Engine<P> {
     }
 
     /// Enrols the calling thread, if it is to sleep. It must then call [`end_sleep`](Self::end_sleep).
-    pub fn begin_sleep(&self, alarm: &Arc<dyn Alarm>) -> Result<Next, Error> {
+    /// `are_links_exact`: their descriptors need no empty read first.
+    pub fn begin_sleep(&self, alarm: Arc<dyn Alarm>, are_links_exact: bool) -> Result<Next, Error> {
         let mut state = self.lock()?;
         state.announce_retry();
         if state.waiters.take_news(this_thread()) {
             return Ok(Next::Return);
         }
+        if are_links_exact {
+            state.assume_links_empty();
+        }
         Ok(self.enrol(&mut state, alarm, true))
     }
 
-    pub fn end_sleep(&self, alarm: &Arc<dyn Alarm>) -> Result<(), Error> {
+    pub fn end_sleep(&self, alarm: &dyn Alarm) -> Result<(), Error> {
         let now = self.platform.now();
         self.activity.note_waking(now);
-        let waiters = &mut self.lock()?.waiters;
+        let State { waiters, rails, .. } = &mut *self.lock()?;
+        if now < rails.polled_at + SHORT_SLEEP {
+            rails.note_empty(now);
+        }
         waiters.withdraw(alarm);
         if std::mem::take(&mut waiters.is_background_parked) {
             self.activity.restart_watchdog(now, &self.platform);
@@ -207,12 +224,12 @@ impl<P: Platform> Engine<P> {
 
     /// Has `alarm` ring at the next work or news, for a thread that sleeps elsewhere, if at all. Earlier news counts
     /// as heard. Returns false if there is work already, and then rings it unless the caller is to poll anyway.
-    pub fn watch(&self, alarm: &Arc<dyn Alarm>, rings_for_work: bool) -> Result<bool, Error> {
+    pub fn watch(&self, alarm: Arc<dyn Alarm>, rings_for_work: bool) -> Result<bool, Error> {
         let mut state = self.lock()?;
-        state.waiters.withdraw(alarm);
+        state.waiters.withdraw(&*alarm);
         state.announce_retry();
         state.waiters.take_news(this_thread());
-        let has_work = self.enrol(&mut state, alarm, false) == Next::Poll;
+        let has_work = self.enrol(&mut state, alarm.clone(), false) == Next::Poll;
         if has_work && rings_for_work {
             alarm.ring();
         }
@@ -220,24 +237,19 @@ impl<P: Platform> Engine<P> {
     }
 
     /// Spares the alarm the work of a poll that its own thread is about to make.
-    pub fn unwatch(&self, alarm: &Arc<dyn Alarm>) -> Result<(), Error> {
+    pub fn unwatch(&self, alarm: &dyn Alarm) -> Result<(), Error> {
         self.lock()?.waiters.withdraw(alarm);
         Ok(())
     }
 
-    fn enrol(&self, state: &mut State<P>, alarm: &Arc<dyn Alarm>, is_blocked: bool) -> Next {
+    fn enrol(&self, state: &mut State<P>, alarm: Arc<dyn Alarm>, is_blocked: bool) -> Next {
         let is_shut_out = state.waiters.upcall_depth > 0 && !self.is_delivering();
         let until = (!is_shut_out).then(|| self.wind_down(state));
         if until == Some(0) {
             return Next::Poll;
         }
         alarm.set(until.unwrap_or(NEVER));
-        state.waiters.enrolled.push(Waiter {
-            alarm: alarm.clone(),
-            thread: this_thread(),
-            until,
-            is_blocked,
-        });
+        state.waiters.enrolled.push(Waiter { alarm, thread: this_thread(), until, is_blocked });
         // In a sleep that may be long, the watchdog would wake the background thread only for it to park.
         if until.is_some_and(|until| until > self.activity.watchdog_at()) && state.waiters.park_background() {
             self.activity.stop_watchdog(&self.platform);
@@ -254,6 +266,8 @@ impl<P: Platform> Engine<P> {
             return 0;
         }
         state.transport.drop_stale_timers(now + DISTANT, now);
-        state.next_work()
+        state.waiters.slack.update(state.rails.active_at, self.activity.is_pressed(now), now);
+        let work_at = state.next_work();
+        state.waiters.slack.relax(work_at)
     }
 }

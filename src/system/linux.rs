@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::marker::PhantomData;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -27,8 +28,8 @@ pub fn clock() -> Nanos {
 
 /// What ends a thread's sleeps.
 pub struct Timers {
-    pub alarm: EventFd,
-    pub timer: TimerFd,
+    alarm: EventFd,
+    timer: TimerFd,
 }
 
 impl Timers {
@@ -37,6 +38,10 @@ impl Timers {
             alarm: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
             timer: TimerFd::new(timerfd::ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?,
         })
+    }
+
+    pub fn both(&self) -> [BorrowedFd<'_>; 2] {
+        [self.timer.as_fd(), self.alarm.as_fd()]
     }
 
     pub fn set(&self, at: Nanos) {

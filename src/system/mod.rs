@@ -26,6 +26,7 @@ pub use self::span::Span;
 use self::thread::{Sleeper, StandIn, Thread};
 use self::wait::WaitSets;
 use crate::engine::{Engine, Error, Settings, Upcall};
+use crate::fabric::FabricLink;
 use crate::link::Link;
 
 /// How often a deregistration looks at the gets that it waits for.
@@ -75,12 +76,12 @@ impl<T: Send + 'static> Runtime<T> {
         let (interfaces, links): (_, Vec<_>) =
             rails.into_iter().map(|rail| (rail.interface, rail.link)).unzip();
         let wait_fds: Vec<_> = links.iter().map(Link::wait_fd).collect();
+        let wait_sets = WaitSets::new(links.iter().all(FabricLink::is_tunable));
         // SAFETY: only the engine arms it, and the engine owns the links.
         let doorbell = unsafe { UringDoorbell::new(if settings.io_uring { &wait_fds } else { &[] }) };
         let (platform, bytes) = (Linux::new(doorbell).map_err(no_thread)?, address.to_bytes());
         let engine = Arc::new(Engine::new(platform, links, address, &settings, identity.keeps_silent_peers));
         let thread = Thread::spawn(engine.clone(), wait_fds).map_err(no_thread)?;
-        let wait_sets = WaitSets::default();
         Ok(Runtime { thread, wait_sets, engine, interfaces, address: bytes, prints_stats: settings.stats })
     }
 }

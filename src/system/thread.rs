@@ -1,7 +1,7 @@
 //! The background thread, and how it sleeps. The engine decides what it does.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::fd::{BorrowedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -95,7 +95,7 @@ impl<'a> Sleeper<'a> {
     pub fn new(timers: &'a Timers, links: &[Option<RawFd>]) -> Self {
         // SAFETY: an engine keeps its links open for as long as its timers can be borrowed from it.
         let borrowed = links.iter().flatten().map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
-        let fds = [timers.timer.as_fd(), timers.alarm.as_fd()].into_iter().chain(borrowed);
+        let fds = timers.both().into_iter().chain(borrowed);
         let longest = if links.contains(&None) { POLLING_INTERVAL } else { 3600 * SECOND };
         Sleeper { timers, fds: fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect(), longest }
     }

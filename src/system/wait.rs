@@ -10,7 +10,6 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
 use super::Runtime;
 use super::linux::{Timers, clock};
@@ -47,60 +46,56 @@ impl Alarm for FdAlarm {
 
 /// What one thread sleeps on.
 struct WaitSet {
-    alarm: Arc<dyn Alarm>,
-    /// The alarm's two, then the links'.
-    fds: Vec<RawFd>,
+    alarm: Arc<FdAlarm>,
+    /// The alarm's descriptors, and the links'.
+    epoll: Epoll,
 }
-
-const ALARM_FDS: usize = 2;
 
 impl WaitSet {
     fn new(links: &[Option<RawFd>]) -> io::Result<WaitSet> {
-        let (timers, must_poll) = (Timers::new()?, links.contains(&None));
-        let own: [_; ALARM_FDS] = [timers.alarm.as_raw_fd(), timers.timer.as_fd().as_raw_fd()];
-        let alarm =
-            Arc::new(FdAlarm { fds: timers, is_rung: false.into(), set_for: NEVER.into(), must_poll });
-        Ok(WaitSet { alarm, fds: own.into_iter().chain(links.iter().flatten().copied()).collect() })
+        let (fds, must_poll) = (Timers::new()?, links.contains(&None));
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        // SAFETY: the caller's runtime keeps its links open.
+        let links = links.iter().flatten().map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
+        for fd in fds.both().into_iter().chain(links) {
+            epoll.add(fd, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+        }
+        let alarm = Arc::new(FdAlarm { fds, is_rung: false.into(), set_for: NEVER.into(), must_poll });
+        Ok(WaitSet { alarm, epoll })
     }
 
-    fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        // SAFETY: the alarm is ours, and only a runtime's methods use a set, which keeps the links open.
-        self.fds.iter().map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) })
-    }
-
-    /// Returns false at the deadline, and after a signal.
+    /// It may end early. Returns false after a signal.
     fn sleep(&self, on_links: bool, deadline: Nanos) -> io::Result<bool> {
-        let fds = self.fds().take(if on_links { usize::MAX } else { ALARM_FDS });
-        let mut fds: SmallVec<[_; 8]> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let timeout =
-            (deadline != NEVER).then(|| Duration::from_nanos(deadline.saturating_sub(clock())).into());
-        match ppoll(&mut fds, timeout, None) {
-            Ok(0) | Err(Errno::EINTR) => Ok(false),
-            outcome => Ok(outcome.map(|_| true)?),
+        let time = (deadline != NEVER).then(|| Duration::from_nanos(deadline.saturating_sub(clock())));
+        let readable = |fd| PollFd::new(fd, PollFlags::POLLIN);
+        let outcome = if !on_links {
+            ppoll(&mut self.alarm.fds.both().map(readable), time.map(Into::into), None).map(drop)
+        } else if let Some(time) = time.filter(|time| time.as_millis() == 0) {
+            // The faster call counts only in milliseconds.
+            ppoll(&mut [readable(self.epoll.0.as_fd())], Some(time.into()), None).map(drop)
+        } else {
+            let whole = time.map(|time| u16::try_from(time.as_millis()).unwrap_or(u16::MAX));
+            self.epoll.wait(&mut [EpollEvent::empty()], whole).map(drop)
+        };
+        match outcome {
+            Err(Errno::EINTR) => Ok(false),
+            outcome => Ok(outcome.map(|()| true)?),
         }
     }
 }
 
-struct Descriptor {
-    epoll: Epoll,
-    set: WaitSet,
-}
-
-impl Descriptor {
-    /// It starts out readable, so that its first use arms it.
-    fn new(links: &[Option<RawFd>]) -> io::Result<Descriptor> {
-        let (epoll, set) = (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, WaitSet::new(links)?);
-        set.fds().try_for_each(|fd| epoll.add(fd, EpollEvent::new(EpollFlags::EPOLLIN, 0)))?;
-        set.alarm.ring();
-        Ok(Descriptor { epoll, set })
-    }
-}
-
 /// All of it is made at its first use, so a program that only polls pays nothing.
-#[derive(Default)]
 pub(super) struct WaitSets {
+    /// Each link's descriptor shows a waiting datagram at all times, and not only after a read that found none.
+    are_links_exact: bool,
     spare: Mutex<Vec<WaitSet>>,
-    descriptor: OnceLock<Descriptor>,
+    descriptor: OnceLock<WaitSet>,
+}
+
+impl WaitSets {
+    pub fn new(are_links_exact: bool) -> WaitSets {
+        WaitSets { are_links_exact, spare: Mutex::default(), descriptor: OnceLock::new() }
+    }
 }
 
 fn cannot_wait(error: io::Error) -> Error {
@@ -111,24 +106,25 @@ impl<T> Runtime<T> {
     /// Makes progress until it has made upcalls, and returns their number. Returns 0 when [`sleep`](Self::sleep) says so.
     pub fn wait(&self, deadline: Nanos, mut upcall: impl FnMut(Upcall<'_, T>)) -> Result<usize, Error> {
         loop {
+            let goes_on = self.sleep(deadline)?;
             let count = self.poll_as_waiter(&mut upcall)?;
-            if count > 0 || !self.sleep(deadline)? {
+            if count > 0 || !goes_on {
                 return Ok(count);
             }
         }
     }
 
-    /// Sleeps until a poll has work, and returns true. Returns false instead at `deadline`, after a signal, or if
+    /// Sleeps until a poll may have work, and returns true. Returns false instead at `deadline`, after a signal, or if
     /// there is news for the calling thread. It makes no upcalls.
     pub fn sleep(&self, deadline: Nanos) -> Result<bool, Error> {
         let spare = self.wait_sets.spare.lock().pop();
         let set = spare.map_or_else(|| WaitSet::new(&self.wait_fds()?).map_err(cannot_wait), Ok)?;
-        let has_work = match self.begin_sleep(&set.alarm)? {
+        let has_work = match self.begin_sleep(set.alarm.clone(), self.wait_sets.are_links_exact)? {
             Next::Return => Ok(false),
             Next::Poll => Ok(true),
             next => {
                 let outcome = set.sleep(next == Next::SleepOnLinks, deadline);
-                self.end_sleep(&set.alarm)?;
+                self.end_sleep(&*set.alarm)?;
                 outcome
             }
         };
@@ -141,7 +137,9 @@ impl<T> Runtime<T> {
         let descriptor = match self.wait_sets.descriptor.get() {
             Some(descriptor) => descriptor,
             None => {
-                let made = Descriptor::new(&self.wait_fds()?).map_err(cannot_wait)?;
+                let made = WaitSet::new(&self.wait_fds()?).map_err(cannot_wait)?;
+                // So that its first use arms it.
+                made.alarm.ring();
                 self.wait_sets.descriptor.get_or_init(|| made)
             }
         };
@@ -150,22 +148,22 @@ impl<T> Runtime<T> {
 
     /// Makes the descriptor unreadable, unless a poll has work. Returns whether it has. It makes no upcalls.
     pub fn arm_descriptor(&self) -> Result<bool, Error> {
-        let Some(Descriptor { set, .. }) = self.wait_sets.descriptor.get() else { return Ok(false) };
-        self.watch(&set.alarm, true)
+        let Some(set) = self.wait_sets.descriptor.get() else { return Ok(false) };
+        self.watch(set.alarm.clone(), true)
     }
 
     /// A bounded amount of progress, which leaves the descriptor readable only if there is more.
     pub fn serve_descriptor(&self, mut upcall: impl FnMut(Upcall<'_, T>)) -> Result<usize, Error> {
-        let Some(Descriptor { set, .. }) = self.wait_sets.descriptor.get() else {
+        let Some(set) = self.wait_sets.descriptor.get() else {
             return self.wait(0, upcall);
         };
-        self.unwatch(&set.alarm)?;
+        self.unwatch(&*set.alarm)?;
         let count = self.poll_as_waiter(&mut upcall)?;
-        if self.watch(&set.alarm, false)? {
+        if self.watch(set.alarm.clone(), false)? {
             return Ok(count);
         }
         // Only a read that finds nothing shows that the links are empty.
         let count = count + self.poll_as_waiter(upcall)?;
-        self.watch(&set.alarm, true).map(|_| count)
+        self.watch(set.alarm.clone(), true).map(|_| count)
     }
 }
