@@ -1,5 +1,7 @@
 //! `seqlane info`: what seqlane finds on this host, and beside each problem the command that mends it.
 
+mod devices;
+mod ethtool;
 mod network;
 mod open_mpi;
 mod settings;
@@ -13,7 +15,7 @@ use self::network::Network;
 pub use self::network::mtu;
 use self::open_mpi::OpenMpi;
 use self::settings::Setting;
-use crate::output::{Output, printable};
+use crate::output::{Output, printable, quoted};
 
 #[derive(Serialize)]
 struct Problem {
@@ -27,8 +29,12 @@ struct Problem {
 struct Problems(Vec<Problem>);
 
 impl Problems {
+    /// Once, however many addresses and interfaces share the cause.
     fn warn(&mut self, what: impl Display, mend: impl Display) {
-        self.0.push(Problem { fatal: false, what: what.to_string(), mend: mend.to_string() });
+        let what = what.to_string();
+        if self.0.iter().all(|known| known.what != what) {
+            self.0.push(Problem { fatal: false, what, mend: mend.to_string() });
+        }
     }
 
     fn fail(&mut self, what: impl Display, mend: impl Display) {
@@ -78,9 +84,4 @@ impl Display for Report {
             writeln!(f, "  {severity}: {}\n    $ {}", printable(what), printable(mend))
         })
     }
-}
-
-/// `word` as it must be typed in a shell.
-fn quoted(word: &str) -> String {
-    shlex::try_quote(word).unwrap_or_default().into_owned()
 }
