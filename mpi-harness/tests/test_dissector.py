@@ -1,0 +1,139 @@
+"""The Wireshark dissector, under tshark: on captures of the testbed, and on packets that were spoilt."""
+
+import json
+import struct
+from collections import Counter
+from contextlib import contextmanager
+
+import pytest
+
+from harness import mpi, stats
+from harness.paths import STAGE
+from harness.process import run
+
+SEGMENT, HELLO, CLOSE = "0", "3", "4"
+FRAGMENT, GET, OFFER = "0", "3", "10"
+VERSION = 5
+LAST_PORT = 9
+
+
+@contextmanager
+def capturing(bed, host, file, *options):
+    """Captures a host's UDP. A last datagram shows when dumpcap has written all the others."""
+    marker = f"the last of {file.name}"
+    dumpcap = ["dumpcap", "-q", "-i", "eth0", "-f", "udp", "-B", 64, "-w", file, *options]
+    with bed.start(host, *dumpcap) as capture:
+        capture.wait_for("File:")
+        yield
+        other = bed.address("h1" if host == "h2" else "h2")
+        bed.run(host, "bash", "-c", f'echo "$0" >/dev/udp/{other}/{LAST_PORT}', marker)
+        capture.wait_until(lambda: marker.encode() in file.read_bytes()[-4096:], "the marker was captured")
+
+
+def dissect(file, *fields, options=()):
+    """Each datagram's values of these fields. Nothing but the dissector under test is loaded from a home folder."""
+    script = ["-X", f"lua_script:{STAGE}/lib/wireshark/plugins/seqlane.lua", "-o", "udp.try_heuristic_first:TRUE"]
+    names = ["_ws.lua.error", *(name if name.startswith(("_ws", "ip.")) else f"seqlane.{name}" for name in fields)]
+    query = ["-Y", f"udp.dstport != {LAST_PORT}", "-T", "json", *(word for name in names for word in ("-e", name))]
+    result = run("tshark", "-n", "-r", file, *script, *options, *query, env={"HOME": str(file.parent)})
+    rows = [row["_source"]["layers"] for row in json.loads(result.stdout)]
+    assert "Lua" not in result.stderr
+    assert not [row for row in rows if "_ws.lua.error" in row]
+    return [{name.removeprefix("seqlane."): values for name, values in row.items()} for row in rows]
+
+
+def values(rows, field):
+    return [value for row in rows for value in row.get(field, [])]
+
+
+def test_merged_runs_agree_with_the_senders_counters(testbed, tmp_path):
+    bed, file = testbed(profile="offload"), tmp_path / "capture"
+    with capturing(bed, "h1", file):
+        result = mpi.run(bed, mpi.seqlane(checksum="on"), "traffic", "star", 1 << 19, 1)
+    fields = ["ip.src", "kind", "chunk.length", "bulk_offset", "checksum", "bad_checksum", "malformed", "frame"]
+    rows = dissect(file, *fields, "address.label", "address.ipv4", "sender", "receiver", options=["-2"])
+    assert all("kind" in row for row in rows)
+    assert len(values(rows, "checksum")) == len(values(rows, "kind"))
+    assert values(rows, "malformed") == values(rows, "bad_checksum") == []
+    assert max(len(row.get("bulk_offset", [])) for row in rows) > 10
+    assert {SEGMENT, HELLO, CLOSE} <= set(values(rows, "kind"))
+    assert {FRAGMENT, GET, OFFER} <= set(values(rows, "frame"))
+    assert {"10.77.0.1", "10.77.0.2"} <= set(values(rows, "address.ipv4"))
+
+    sent = [row for row in rows if row["ip.src"] == ["10.77.0.1"]]
+    lengths, counters = values(sent, "chunk.length"), stats.totals(result)[0]
+    assert (len(lengths), sum(map(int, lengths))) == (counters["segments_sent"], counters["bytes_sent"])
+    assert (set(values(sent, "sender")), set(values(sent, "receiver"))) == ({"rank 0 on h1"}, {"rank 1 on h2"})
+
+
+def test_frames_are_followed_through_loss(testbed, tmp_path):
+    bed, file, size, count = testbed(), tmp_path / "capture", 3000, 150
+    with capturing(bed, "h2", file):
+        bed("loss", 5)
+        mpi.run(bed, mpi.seqlane(), "traffic", "star", size, count)
+        bed("mend")
+    assert bed.struck("loss") > 10
+    fields = ["ip.src", "frame.length", "malformed", "late", "gap", "ack.missing"]
+    rows = dissect(file, *fields, options=["-2"])
+    assert values(rows, "malformed") == []
+    assert values(rows, "late")
+    assert values(rows, "gap")
+    assert any(int(missing) > 0 for missing in values(rows, "ack.missing"))
+    # Each message is a fragment with a header of Open MPI's. A few frame headers are cut in two, or sent twice.
+    arrived = [row for row in rows if row["ip.src"] == ["10.77.0.1"]]
+    [(length, seen)] = Counter(values(arrived, "frame.length")).most_common(1)
+    assert size < int(length) < size + 64
+    assert seen == pytest.approx(count, rel=0.1)
+
+
+def packet(body=b"", kind=0, flags=0, offset=0, version=VERSION, excess=0):
+    return struct.pack("<BBHIQQH", version << 4 | kind, flags, 0, 7, 99, offset, 26 + len(body) + excess) + body
+
+
+def write_capture(file, datagrams):
+    """A pcap file of raw IPv4, all to one port."""
+    records = [struct.pack("<IHHIIII", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 101)]
+    for data in datagrams:
+        ip = struct.pack(">BBHIBBH8B", 0x45, 0, 28 + len(data), 0, 64, 17, 0, 10, 77, 0, 1, 10, 77, 0, 2)
+        whole = ip + struct.pack(">4H", 50001, 50002, 8 + len(data), 0) + data
+        records.append(struct.pack("<4I", 0, 0, len(whole), len(whole)) + whole)
+    file.write_bytes(b"".join(records))
+    return file
+
+
+def test_each_flaw_is_named(tmp_path):
+    ack = struct.pack("<IHIIQIIHBB", 20, 0, 0, 0, 0, 0, 0, 0, 0, 2) + struct.pack("<4H", 0, 3, 2, 5)
+    cases = [
+        (b"not seqlane's, and longer than its header", None),
+        (packet(version=4), "Wire version 4, and this dissector reads 5"),
+        (packet(ack, kind=1, flags=0x10), "The ACK shows a gap"),
+        (packet(ack[:-1], kind=1, flags=0x10), "Malformed packet: it ends inside the field ack.count"),
+        (packet(excess=1), "Malformed packet: it has 26 bytes, and says 27"),
+        (packet(kind=9), "Malformed packet: it is of the unknown kind 9"),
+        (packet()[:9], "Malformed packet: it ends inside the field key"),
+        (packet(bytes(4), flags=0x80), "Wrong checksum"),
+        (packet(b"\x0c"), "Malformed packet: a frame is of the unknown kind 12"),
+    ]
+    rows = dissect(write_capture(tmp_path / "capture", [data for data, _ in cases]), "version", "_ws.expert.message")
+    assert [row.get("_ws.expert.message", [None]) for row in rows] == [[message] for _, message in cases]
+    assert ["version" in row for row in rows] == [message is not None for _, message in cases]
+
+
+def test_a_frame_is_found_behind_a_cut_header_and_a_late_chunk(tmp_path):
+    stream = b"".join(struct.pack("<BBH", 0, tag, 10) + bytes(10) for tag in (1, 2, 3, 4))
+    chunks = [packet(stream[start:stop], offset=start) for start, stop in [(0, 16), (30, 56), (16, 30)]]
+    rows = dissect(write_capture(tmp_path / "capture", chunks), "frame", "frame.tag", options=["-2"])
+    assert [row.get("frame.tag") for row in rows] == [["1"], ["4"], None]
+    assert [len(row["frame"]) for row in rows] == [2, 1, 1]
+
+
+def test_no_truncation_or_flipped_bit_breaks_the_dissector(testbed, tmp_path):
+    bed, file = testbed(), tmp_path / "capture"
+    with capturing(bed, "h1", file):
+        mpi.run(bed, mpi.seqlane(), "traffic", "star", 100_000, 1)
+    for index, damage in enumerate([("-E", 0.02, "--seed", 1, "-o", 42), ("-s", 75), ("-s", 130)]):
+        damaged = tmp_path / f"damaged{index}"
+        run("editcap", *damage, file, damaged)
+        rows = dissect(damaged, "malformed", "cut_short")
+        assert values(rows, "malformed" if index == 0 else "cut_short")
+        assert index == 0 or not values(rows, "malformed")
