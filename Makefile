@@ -11,6 +11,7 @@ LIBDIR ?= $(PREFIX)/lib
 BUILD ?= build
 CARGO ?= $(or $(shell command -v cargo),$(wildcard $(HOME)/.cargo/bin/cargo))
 CFLAGS ?= -O2 -g
+ARCH ?= $(shell uname -m)
 MPICH ?= $(BUILD)/mpich
 OPENMPI5 ?= $(BUILD)/openmpi5/prefix
 ifeq ($(origin MPICC),undefined)
@@ -29,12 +30,16 @@ LINK_PLUGIN = $(CC) -shared -fPIC $(WARNINGS) -Iinclude $(CPPFLAGS) $(CFLAGS) $(
 
 # What is installed, by its path under PREFIX.
 COMPONENT := lib/openmpi/mca_btl_seqlane.so
-PRODUCTS := bin/seqlane include/seqlane.h lib/$(SONAME) lib/libseqlane.so lib/pkgconfig/seqlane.pc lib/libfabric/libseqlane-fi.so
+PRODUCTS := bin/seqlane include/seqlane.h lib/$(SONAME) lib/libseqlane.so lib/pkgconfig/seqlane.pc lib/libfabric/libseqlane-fi.so \
+	lib/wireshark/plugins/seqlane.lua
 BUILT := $(PRODUCTS) $(if $(MPICC),$(COMPONENT))
+# The command writes these itself. scripts/install expands the pattern.
+MANUAL := 'share/man/man1/seqlane*.1' share/bash-completion/completions/seqlane share/zsh/site-functions/_seqlane \
+	share/fish/vendor_completions.d/seqlane.fish
 
 .PHONY: all demo test test-long test-mpich test-openmpi5 test-vm lint bench install uninstall deb clean help programs mpich-programs cargo-build FORCE
 
-all: $(addprefix $(STAGE)/,$(BUILT)) ## Build everything into build/stage, laid out as it is installed
+all: $(addprefix $(STAGE)/,$(BUILT) share/man/man1/seqlane.1) ## Build everything into build/stage, laid out as it is installed
 ifeq ($(MPICC),)
 	@echo "Built without the Open MPI component. For it, install libopenmpi-dev or set MPICC to Open MPI's mpicc."
 endif
@@ -52,6 +57,13 @@ $(RELEASE)/%: cargo-build ;
 
 $(STAGE)/bin/seqlane: $(RELEASE)/seqlane
 	install -D $< $@
+
+$(STAGE)/share/man/man1/seqlane.1: $(STAGE)/bin/seqlane
+	rm -rf $(STAGE)/share
+	$(EMULATOR) $< generate $(STAGE)
+
+$(STAGE)/lib/wireshark/plugins/seqlane.lua: packaging/wireshark/seqlane.lua
+	install -D -m 644 $< $@
 
 $(STAGE)/include/seqlane.h: include/seqlane.h
 	install -D -m 644 $< $@
@@ -114,7 +126,7 @@ test-mpich: ## Run the MPI programs under MPICH, on the libfabric provider
 
 test-openmpi5: ## Run the MPI tests under Open MPI 5.0
 	@scripts/setup test
-	@$(MAKE) run-openmpi5 MARKS='not long and not mpich and not vm'
+	@$(MAKE) run-openmpi5 MARKS='not long and not mpich and not vm and not packages'
 
 $(BUILD)/openmpi5/prefix/bin/mpicc:
 	scripts/get-openmpi5 $(BUILD)/openmpi5/prefix
@@ -146,6 +158,7 @@ run-lint:
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
 	shellcheck .ci/run mpi-harness/testbed mpi-harness/vm mpi-harness/tests/*.sh scripts/*
+	luacheck --quiet --no-global packaging/wireshark
 	$(VENV)/ruff format --check .
 	$(VENV)/ruff check .
 	$(VENV)/mypy
@@ -185,19 +198,31 @@ AS_BUILDER := $(and $(IS_ROOT),$(filter $(SUDO_USER),$(shell stat -c %U .)),runu
 
 install: ## Install under PREFIX, and link the component where Open MPI finds it
 	@$(AS_BUILDER) $(MAKE) all
-	@MPICC='$(MPICC)' scripts/install add $(STAGE) $(BUILT)
+	@MPICC='$(MPICC)' scripts/install add $(STAGE) $(BUILT) $(MANUAL)
 
 uninstall: ## Remove what `make install` with the same variables installed
-	@MPICC='$(MPICC)' scripts/install remove $(STAGE) $(PRODUCTS) $(COMPONENT)
+	@MPICC='$(MPICC)' scripts/install remove $(STAGE) $(PRODUCTS) $(COMPONENT) $(MANUAL)
 
 deb: all ## Build a Debian package in build/
-	@MPICC='$(MPICC)' scripts/deb $(VERSION) $(BUILD) $(BUILT)
+	@MPICC='$(MPICC)' scripts/deb $(VERSION) $(BUILD) $(BUILT) $(MANUAL)
+
+rpm: ## Build rpm packages in build/ (ARGS go to rpmbuild)
+	@MPICC='$(MPICC)' scripts/rpm $(VERSION) $(BUILD) $(ARGS)
+
+dist: ## Build an archive in build/ that runs from any folder, on glibc 2.28 and later (ARCH=x86_64 or aarch64)
+	+@MPICC='$(MPICC)' scripts/dist $(VERSION) $(BUILD) $(ARCH)
+
+test-packages: ## Build and test the archives, for aarch64 under QEMU too, and the rpm packages
+	@scripts/setup packages
+	@$(MAKE) run-pytest MARKS=packages
+
+.PHONY: rpm dist test-packages
 
 clean: ## Remove everything that was built
 	rm -rf $(BUILD) target
 
 help: ## Show this list
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo "  PREFIX=$(PREFIX)  LIBDIR=PREFIX/lib  DESTDIR=  BUILD=$(BUILD)"
 	@echo "  MPICC=$(MPICC) (the Open MPI to build for; empty for none)"

@@ -17,7 +17,8 @@ AS_USER = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] if IS_
 COMPONENT = "lib/openmpi/mca_btl_seqlane.so"
 LAYOUT = {
     *("include/seqlane.h", "lib/libseqlane.so", "lib/libseqlane.so.0", "lib/pkgconfig/seqlane.pc"),
-    *("bin/seqlane", "lib/libfabric/libseqlane-fi.so", COMPONENT),
+    *("bin/seqlane", "lib/libfabric/libseqlane-fi.so", "lib/wireshark/plugins/seqlane.lua", COMPONENT),
+    *("share/man/man1/seqlane.1", "share/man/man1/seqlane-info.1", "share/bash-completion/completions/seqlane"),
 }
 # No flag names seqlane: the variables only keep it off the launcher's network and make it print its counters.
 PLAIN_MPIRUN = mpi.Transport(env={"SEQLANE_STATS": "on", "SEQLANE_IF_EXCLUDE": "mgmt"})
@@ -103,7 +104,10 @@ def test_user_install_needs_no_flag(machine, testbed, tmp_path, monkeypatch):
     prefix = machine.home / ".local"
     assert files_under(prefix) == files_under(STAGE) >= LAYOUT
     assert_c_program_builds_with_pkg_config(prefix, tmp_path)
+    manual = run("man", "seqlane-info", env={"PATH": f"{prefix}/bin:/usr/bin:/bin", "MANPATH": ":"})
+    assert "--json" in manual.stdout
     monkeypatch.setenv("HOME", str(machine.home))
+    assert f"{prefix}/lib/wireshark/plugins/seqlane.lua" in run(*AS_USER, "tshark", "-G", "plugins").stdout
     assert_seqlane_carries_a_plain_job(testbed())
 
 

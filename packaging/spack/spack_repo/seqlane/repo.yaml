@@ -1,0 +1,3 @@
+repo:
+  namespace: seqlane
+  api: v2.0
