@@ -62,7 +62,8 @@ typedef uint64_t seqlane_peer_t;
 /* Says that nothing more will pass to or from `peer`: `status` is SEQLANE_ERR_PEER_CLOSED for an
  * orderly end. `report` names both ends, the addresses tried and the likely cause, and lives for the
  * call. The peer's pending operations fail next. A peer that has been talked to is checked on while it is
- * idle, until it is removed, so its death is reported even if we only wait for it. */
+ * idle, until it is removed, so its death is reported even if we only wait for it. One that has
+ * exited is reported within a second of the next packet to it, if its host says so. */
 typedef void (*seqlane_peer_end_fn)(void *arg, seqlane_peer_t peer, int status, const char *report);
 
 /* Says that `peer` has kept us waiting for `milliseconds`: after about a second, and then a few times a

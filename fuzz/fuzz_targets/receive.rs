@@ -147,7 +147,8 @@ fn address(key: u64) -> Address {
         max_datagram: MAX_DATAGRAM,
         name: RailName::Socket(([10, interface, 0, key as u8], 7000).into()),
     };
-    Address { key, host: key, rank: 0, checksum: false, label: String::new(), rails: vec![rail(0), rail(1)] }
+    let (label, rails) = (String::new(), vec![rail(0), rail(1)]);
+    Address { key, host: key, rank: 0, checksum: false, label, release: None, exit_port: None, rails }
 }
 
 struct Run {

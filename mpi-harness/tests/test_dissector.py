@@ -1,6 +1,7 @@
 """The Wireshark dissector, under tshark: on captures of the testbed, and on packets that were spoilt."""
 
 import json
+import re
 import struct
 from collections import Counter
 from contextlib import contextmanager
@@ -51,19 +52,22 @@ def test_merged_runs_agree_with_the_senders_counters(testbed, tmp_path):
     with capturing(bed, "h1", file):
         result = mpi.run(bed, mpi.seqlane(checksum="on"), "traffic", "star", 1 << 19, 1)
     fields = ["ip.src", "kind", "chunk.length", "bulk_offset", "checksum", "bad_checksum", "malformed", "frame"]
-    rows = dissect(file, *fields, "address.label", "address.ipv4", "sender", "receiver", options=["-2"])
+    rows = dissect(file, *fields, "address.release", "address.ipv4", "sender", "receiver", options=["-2"])
     assert all("kind" in row for row in rows)
     assert len(values(rows, "checksum")) == len(values(rows, "kind"))
     assert values(rows, "malformed") == values(rows, "bad_checksum") == []
     assert max(len(row.get("bulk_offset", [])) for row in rows) > 10
     assert {SEGMENT, HELLO, CLOSE} <= set(values(rows, "kind"))
     assert {FRAGMENT, GET, OFFER} <= set(values(rows, "frame"))
-    assert {"10.77.0.1", "10.77.0.2"} <= set(values(rows, "address.ipv4"))
+    for hello in (row for row in rows if HELLO in row["kind"]):
+        assert hello["ip.src"][0] in hello["address.ipv4"]
+        assert hello["address.release"] == [re.search(r"[\d.]+", run(STAGE / "bin/seqlane", "--version").stdout)[0]]
 
     sent = [row for row in rows if row["ip.src"] == ["10.77.0.1"]]
     lengths, counters = values(sent, "chunk.length"), stats.totals(result)[0]
     assert (len(lengths), sum(map(int, lengths))) == (counters["segments_sent"], counters["bytes_sent"])
-    assert (set(values(sent, "sender")), set(values(sent, "receiver"))) == ({"rank 0 on h1"}, {"rank 1 on h2"})
+    answers = [row for row in rows if row not in sent]
+    assert set(values(sent, "sender")) == set(values(answers, "receiver")) == {"rank 0 on h1"}
 
 
 def test_frames_are_followed_through_loss(testbed, tmp_path):
@@ -81,8 +85,8 @@ def test_frames_are_followed_through_loss(testbed, tmp_path):
     assert any(int(missing) > 0 for missing in values(rows, "ack.missing"))
     # Each message is a fragment with a header of Open MPI's. A few frame headers are cut in two, or sent twice.
     arrived = [row for row in rows if row["ip.src"] == ["10.77.0.1"]]
-    [(length, seen)] = Counter(values(arrived, "frame.length")).most_common(1)
-    assert size < int(length) < size + 64
+    [(length, seen)] = Counter(int(length) for length in values(arrived, "frame.length") if int(length) > size).items()
+    assert length < size + 64
     assert seen == pytest.approx(count, rel=0.1)
 
 

@@ -5,6 +5,7 @@ import platform
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -39,7 +40,8 @@ class Archive:
         self.arch, self.folder, tools = arch, folder, BUILD / "dist" / arch / "tools"
         self.compiler = tools / f"bin/{arch}-conda-linux-gnu-gcc"
         old = tools / f"{arch}-conda-linux-gnu/sysroot/lib64"
-        libraries = f"{old}:{tools}/{arch}-conda-linux-gnu/lib:{self.prefix}/lib"
+        libgcc = Path(run(self.compiler, "-print-file-name=libgcc_s.so.1").stdout.strip())
+        libraries = f"{old}:{libgcc.parent}:{self.prefix}/lib"
         emulator = [] if arch == NATIVE else [f"qemu-{arch}"]
         self.loader = [*emulator, old / "ld-2.28.so", "--inhibit-cache", "--library-path", libraries]
 

@@ -3,6 +3,7 @@
 local VERSION = 5
 local HEADER_LEN, LENGTH_AT, CHECKSUM_LEN = 26, 24, 4
 local HAS_ACK, HAS_CHECKSUM, HAS_BULK = 0x10, 0x80, 0x80
+local HAS_RELEASE, HAS_EXIT_PORT = 0x02, 0x04
 local SEGMENT, HELLO = 0, 3
 local KINDS = { [0] = "Segment", "Ack", "Padding", "Hello", "Close" }
 local REASONS = { "unknown region", "forbidden", "out of bounds", "misaligned" }
@@ -73,7 +74,9 @@ for _, field in ipairs({
     { "address.key", "uint64", "Key", base.HEX },
     { "address.host", "uint64", "Host", base.HEX },
     { "address.rank", "uint32", "Rank" },
-    { "address.checksum", "bool", "Wants checksums" },
+    { "address.checksum", "bool", "Wants checksums", 8, nil, 0x01 },
+    { "address.release", "string", "Release" },
+    { "address.exit_port", "uint16", "Exit port" },
     { "address.label", "string", "Label" },
     { "address.rail", "none", "Rail" },
     { "address.interface", "uint8", "Interface" },
@@ -98,7 +101,7 @@ for _, field in ipairs({
 end
 seqlane.fields = fields
 
-local experts = {}
+local experts, titles = {}, {}
 for name, note in pairs({
     malformed = { "Malformed packet", expert.group.MALFORMED, expert.severity.ERROR },
     bad_checksum = { "Wrong checksum", expert.group.CHECKSUM, expert.severity.ERROR },
@@ -107,7 +110,7 @@ for name, note in pairs({
     late = { "Resent, or overtaken by a later chunk", expert.group.SEQUENCE, expert.severity.NOTE },
     gap = { "The ACK shows a gap", expert.group.SEQUENCE, expert.severity.NOTE },
 }) do
-    experts[name] = ProtoExpert.new("seqlane." .. name, note[1], note[2], note[3])
+    experts[name], titles[name] = ProtoExpert.new("seqlane." .. name, note[1], note[2], note[3]), note[1]
 end
 seqlane.experts = experts
 
@@ -196,12 +199,12 @@ local Packet = {}
 Packet.__index = Packet
 
 local function malformed(why)
-    error({ expert = experts.malformed, text = "Malformed packet: " .. why })
+    error({ expert = "malformed", text = "Malformed packet: " .. why })
 end
 
 function Packet:take(len, what)
     if self.at + len > self.stop then malformed("it ends inside the field " .. what) end
-    if self.at + len > self.tvb:len() then error({ expert = experts.cut_short }) end
+    if self.at + len > self.tvb:len() then error({ expert = "cut_short" }) end
     self.at = self.at + len
     return self.tvb(self.at - len, len)
 end
@@ -274,10 +277,15 @@ local function show_address(packet, tree)
     local sender = packet:show(tree, 8, "address.key"):le_uint64()
     packet:show(tree, 8, "address.host")
     packet:show(tree, 4, "address.rank")
-    packet:show(tree, 1, "address.checksum")
+    local flags = packet:show(tree, 1, "address.checksum"):uint()
     local range = packet:take(packet:take(1, "address.label"):uint(), "address.label")
     local label = range:string(ENC_UTF_8)
     tree:add(fields["address.label"], range, label)
+    if bit.band(flags, HAS_RELEASE) ~= 0 then
+        range = packet:take(3, "address.release")
+        tree:add(fields["address.release"], range, string.format("%d.%d.%d", range:raw():byte(1, 3)))
+    end
+    if bit.band(flags, HAS_EXIT_PORT) ~= 0 then packet:show(tree, 2, "address.exit_port") end
     for _ = 1, packet:take(1, "address.rail"):uint() do packet:group(tree, "address.rail", show_rail) end
     packet:say("from " .. label)
 
@@ -342,7 +350,7 @@ local function show_checksum(packet, tree)
     local stated = packet:show(tree, CHECKSUM_LEN, "checksum")
     local rest = packet:rest()
     if packet.stop <= packet.tvb:len() and stated:le_uint() ~= crc32c(header .. (rest and rest:raw() or "")) then
-        error({ expert = experts.bad_checksum })
+        error({ expert = "bad_checksum" })
     end
 end
 
@@ -355,7 +363,7 @@ function Packet:dissect(tree)
     local version, kind = first:bitfield(0, 4), first:bitfield(4, 4)
     if version ~= VERSION then
         local text = string.format("Wire version %d, and this dissector reads %d", version, VERSION)
-        error({ expert = experts.other_version, text = text })
+        error({ expert = "other_version", text = text })
     end
     tree:add(fields.kind, first)
     local flags = self:show(tree, 1, "rail", "has_ack", "ack_now", "backlog", "has_checksum"):uint()
@@ -388,9 +396,12 @@ local function dissect_packet(tvb, pinfo, root, start, stop)
     local packet = setmetatable({ tvb = tvb, pinfo = pinfo, at = start, stop = stop, summary = {}, frames = 0 }, Packet)
     local tree = root:add(seqlane, tvb(start, math.min(stop, tvb:len()) - start))
     local is_sound, problem = pcall(packet.dissect, packet, tree)
-    if not is_sound and type(problem) ~= "table" then error(problem) end
-    if not is_sound then tree:add_proto_expert_info(problem.expert, problem.text) end
-    if not is_sound and problem.expert ~= experts.cut_short then packet:say(problem.text or "Wrong checksum") end
+    if not is_sound then
+        if type(problem) ~= "table" then error(problem) end
+        local text = problem.text or titles[problem.expert]
+        tree:add_proto_expert_info(experts[problem.expert], text)
+        if problem.expert ~= "cut_short" then packet:say(text) end
+    end
     for _, role in ipairs({ "sender", "receiver" }) do
         local label = packet.key and labels[(ends[packet.key:tohex()] or {})[role] or ""]
         if label then tree:add(fields[role], label):set_generated() end

@@ -67,6 +67,8 @@ impl Process {
             rank: host as u32,
             checksum: spec.checksum,
             label: format!("rank {host} on {name:.20}"),
+            release: None,
+            exit_port: None,
         };
         let settings = Settings {
             peer_timeout: Duration::from_nanos(spec.peer_timeout.unwrap_or(0)),

@@ -61,9 +61,9 @@ pub fn failure_code(failure: Failure) -> c_int {
 impl Fault {
     fn code(&self) -> c_int {
         match self {
-            Fault::Null(_) | Fault::Argument(_) | Fault::Engine(Error::Address(_) | Error::Handover(_)) => {
-                ERR_ARGUMENT
-            }
+            Fault::Null(_)
+            | Fault::Argument(_)
+            | Fault::Engine(Error::Address(_) | Error::OtherVersion(_) | Error::Handover(_)) => ERR_ARGUMENT,
             Fault::Stale | Fault::Engine(Error::UnknownRegion) => ERR_STALE,
             Fault::NoHandler(_) => ERR_NO_HANDLER,
             Fault::Engine(Error::Setting(_)) => ERR_SETTING,

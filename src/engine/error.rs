@@ -10,6 +10,8 @@ pub enum Error {
     System(String),
     #[error("the peer's address cannot be used: {0}")]
     Address(#[from] wire::Error),
+    #[error("{0}")]
+    OtherVersion(String),
     /// No rail of ours could exchange packets with any of the peer's.
     #[error("{0}")]
     NoCommonNetwork(String),

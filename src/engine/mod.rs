@@ -43,8 +43,8 @@ use self::waiting::Locked;
 pub use self::waiting::{Alarm, Next};
 use crate::link::{Features, Link};
 use crate::protocol::time::Nanos;
-use crate::protocol::{Config, Counters, Failure, Peer, Pressure, Transport};
-use crate::wire::Address;
+use crate::protocol::{AskHost, Config, Counters, Failure, Peer, Pressure, Transport};
+use crate::wire::{Address, explain_other_version};
 
 /// How often an idle peer is checked on, so that a rank that only waits for it learns of its death.
 const KEEP_ALIVES_IN_A_TIMEOUT: u64 = 4;
@@ -140,8 +140,11 @@ impl<P: Platform> Engine<P> {
 
     /// Sends nothing. The same address always gives the same peer. Padding after it is ignored.
     pub fn add_peer(&self, address: &[u8]) -> Result<Peer, Error> {
-        let theirs = Address::parse(address)?;
         let transport = &mut self.lock()?.transport;
+        let theirs = Address::parse(address).map_err(|error| {
+            explain_other_version(address, &transport.address().label)
+                .map_or(error.into(), Error::OtherVersion)
+        })?;
         transport.add_peer(theirs.clone()).map_err(|failure| {
             let describe = |address: &Address| {
                 let names: Vec<_> = address.rails.iter().map(|rail| rail.name.to_string()).collect();
@@ -166,6 +169,12 @@ impl<P: Platform> Engine<P> {
         // This frees the peer, if it can go.
         state.transmit(&self.platform);
         self.note_work();
+        Ok(())
+    }
+
+    /// Has the hosts of silent peers asked whether those have exited.
+    pub fn detect_exits(&self, ask: AskHost) -> Result<(), Error> {
+        self.lock()?.transport.detect_exits(ask);
         Ok(())
     }
 

@@ -70,6 +70,8 @@ settings! {
         "The socket buffer to ask for on each rail, from 16KiB to 1GiB; net.core.rmem_max caps it";
     peer_timeout: Duration = "60", duration,
         "How long a peer may stay silent before it counts as dead, in seconds or with a unit; 0 waits for ever";
+    detect_exits: bool = "on", switch,
+        "Hold a TCP port by which peers learn at once that this process has exited, and ask after theirs; never under MPI";
     close_timeout: Duration = "10", duration,
         "How long closing waits for peers to acknowledge what was sent, in seconds or with a unit; 0 does not wait";
     path_policy: PathPolicy = "adaptive", path_policy,

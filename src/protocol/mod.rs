@@ -42,7 +42,7 @@ pub use application::{Application, Arrival, Event, Failure, Links, Memory, Peer}
 pub use assembler::footprint;
 pub use bundle::{Bundle, LARGEST_BUNDLED};
 pub use counters::Counters;
-pub use endpoint::{BATCH_BYTES, HandoverError};
+pub use endpoint::{AskHost, BATCH_BYTES, HandoverError, Question};
 pub use hotel::FIRST_NUMBER;
 pub use mtu::{LARGEST_PACKET, SMALLEST_PACKET};
 pub use operations::{Backlog, Loans, Operation, SendQueue, Sent, Target};

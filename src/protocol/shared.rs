@@ -8,6 +8,7 @@ use super::application::{Application, Event, Peer};
 use super::budget::ProbeBudget;
 use super::counters::Counters;
 use super::credit::Credits;
+use super::endpoint::AskHost;
 use super::gets::ReadAhead;
 use super::pool::Pool;
 use super::regions::Regions;
@@ -93,6 +94,7 @@ pub struct Shared<A: Application> {
     pub warnings: Vec<String>,
     /// Peers whose silence is yet to be reported; `None` if the engine has not asked.
     pub silent: Option<FxHashSet<Peer>>,
+    pub ask_host: Option<AskHost>,
     /// The packet being built.
     pub head: HeadWriter,
     pub budget: ProbeBudget,
@@ -138,6 +140,7 @@ impl<A: Application> Shared<A> {
             events: VecDeque::new(),
             warnings: Vec::new(),
             silent: None,
+            ask_host: None,
             head: HeadWriter::default(),
             budget: ProbeBudget::default(),
             scheduling_delay: 0,

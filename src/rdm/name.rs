@@ -9,15 +9,12 @@ use crate::ofi::domain::{NAME_LEN, NameFormat, OpaqueName};
 use crate::ofi::object::Result;
 use crate::wire::{self, Address};
 
-/// A packet has four bits for the version, so a name that starts with more is just garbage.
-const LAST_VERSION: u8 = 15;
-
 pub const FORMAT: NameFormat = NameFormat {
     peer: |bytes| Address::peek_key(RdmName::parse(bytes)?.as_bytes()).ok(),
     text: |bytes| Some(RdmName::parse(bytes)?.to_string()),
 };
 
-/// An engine's address, padded. Its label is left out unless there is room for it.
+/// An engine's address, padded. Its label and then its release are left out unless there is room for them.
 #[derive(Clone, Copy)]
 pub struct RdmName(OpaqueName);
 
@@ -25,7 +22,8 @@ impl RdmName {
     /// `None` if the rails do not fit.
     pub fn of(address: &Address) -> Option<RdmName> {
         let unlabelled = Address { label: String::new(), ..address.clone() };
-        let mut bytes = [address, &unlabelled]
+        let bare = Address { release: None, ..unlabelled.clone() };
+        let mut bytes = [address, &unlabelled, &bare]
             .map(Address::to_bytes)
             .into_iter()
             .find(|bytes| bytes.len() <= NAME_LEN)?;
@@ -36,9 +34,11 @@ impl RdmName {
     pub fn parse(bytes: &[u8]) -> Option<RdmName> {
         let address = Address::parse(bytes);
         // libfabric's error code cannot say this.
-        if let Err(error @ wire::Error::Version(1..=LAST_VERSION)) = address {
+        if address.is_err()
+            && let Some(mismatch) = wire::explain_other_version(bytes, "this process")
+        {
             static WARNED: Once = Once::new();
-            WARNED.call_once(|| log::warn!("a peer's address cannot be used: {error}"));
+            WARNED.call_once(|| log::warn!("{mismatch}"));
         }
         address.ok().and(bytes.try_into().ok()).map(RdmName)
     }

@@ -2,6 +2,7 @@
 //! The C ABI, the tool and the tagged endpoint are all thin fronts on a [`Runtime`].
 
 mod doorbell;
+mod exit_port;
 mod linux;
 mod logger;
 mod reach;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::doorbell::UringDoorbell;
+use self::exit_port::ExitPort;
 pub use self::linux::{Linux, clock};
 pub use self::logger::print_line;
 pub use self::report::RailReport;
@@ -49,6 +51,8 @@ pub struct Runtime<T> {
     thread: Thread,
     wait_sets: WaitSets,
     engine: Arc<Engine<Linux<T>>>,
+    /// It outlives the links, so a host never says that we have gone while we still answer.
+    _exit_port: Option<ExitPort>,
     /// For each rail.
     interfaces: Vec<String>,
     address: Vec<u8>,
@@ -69,7 +73,12 @@ impl<T: Send + 'static> Runtime<T> {
         logger::install(settings.log);
         let label = setup::label(&identity);
         let rails = setup::open_rails(&settings, &label)?;
-        let address = setup::address(&rails, label, identity.rank, &settings)?;
+        let mut address = setup::address(&rails, label, identity.rank, &settings)?;
+        let detects_exits = settings.detect_exits && !identity.keeps_silent_peers;
+        let explain = |error: &_| log::info!("peers will not learn at once if this process exits: {error}");
+        let exit_port =
+            detects_exits.then(|| ExitPort::open(&address.rails).inspect_err(explain).ok()).flatten();
+        address.exit_port = exit_port.as_ref().map(|port| port.number);
         setup::announce(&rails, &address, &settings);
 
         let no_thread = |error| Error::System(format!("cannot start the background thread: {error}"));
@@ -81,8 +90,19 @@ impl<T: Send + 'static> Runtime<T> {
         let doorbell = unsafe { UringDoorbell::new(if settings.io_uring { &wait_fds } else { &[] }) };
         let (platform, bytes) = (Linux::new(doorbell).map_err(no_thread)?, address.to_bytes());
         let engine = Arc::new(Engine::new(platform, links, address, &settings, identity.keeps_silent_peers));
+        if detects_exits {
+            engine.detect_exits(exit_port::asker())?;
+        }
         let thread = Thread::spawn(engine.clone(), wait_fds).map_err(no_thread)?;
-        Ok(Runtime { thread, wait_sets, engine, interfaces, address: bytes, prints_stats: settings.stats })
+        Ok(Runtime {
+            thread,
+            wait_sets,
+            engine,
+            _exit_port: exit_port,
+            interfaces,
+            address: bytes,
+            prints_stats: settings.stats,
+        })
     }
 }
 

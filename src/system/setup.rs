@@ -11,7 +11,7 @@ use crate::engine::{Error, Settings};
 use crate::fabric::{self, FabricLink, LinkOptions, Provider, RailSpec, SocketOptions};
 use crate::link::{Link, RailName};
 use crate::protocol::{LARGEST_PACKET, SMALLEST_PACKET};
-use crate::wire::{Address, MAX_LABEL, MAX_RAIL_NAME, MAX_RAILS, RailAddress};
+use crate::wire::{Address, MAX_LABEL, MAX_RAIL_NAME, MAX_RAILS, RailAddress, Release};
 
 const OWN_PROVIDER: &str = "seqlane";
 /// Below this a socket buffer limits bandwidth.
@@ -184,7 +184,8 @@ pub fn address(rails: &[OpenRail], label: String, rank: u32, settings: &Settings
         name: link.name(),
     };
     let (host, checksum) = (host_id().unwrap_or(key), settings.checksum);
-    Ok(Address { key, host, rank, checksum, label, rails: rails.iter().map(describe).collect() })
+    let rails = rails.iter().map(describe).collect();
+    Ok(Address { key, host, rank, checksum, label, release: Some(Release::OURS), exit_port: None, rails })
 }
 
 /// Tells a user who asks that seqlane is in use, and how.

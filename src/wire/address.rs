@@ -4,12 +4,16 @@ use std::net::IpAddr;
 
 use bytes::{Buf, BufMut};
 
-use super::{Error, VERSION};
+use super::{Error, Release, VERSION};
 use crate::link::RailName;
 
 pub const MAX_RAILS: usize = 16;
 pub const MAX_LABEL: usize = 96;
 pub const MAX_RAIL_NAME: usize = 56;
+
+const WANTS_CHECKSUM: u8 = 1;
+pub(super) const HAS_RELEASE: u8 = 2;
+const HAS_EXIT_PORT: u8 = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
@@ -23,6 +27,9 @@ pub struct Address {
     pub checksum: bool,
     /// How messages name the process, such as "rank 3 on node7".
     pub label: String,
+    pub release: Option<Release>,
+    /// A TCP port, for which the host resets connections once the process has gone.
+    pub exit_port: Option<u16>,
     pub rails: Vec<RailAddress>,
 }
 
@@ -32,6 +39,15 @@ pub struct RailAddress {
     pub interface: u8,
     pub max_datagram: u16,
     pub name: RailName,
+}
+
+fn get_counted<'a>(input: &mut &'a [u8], most: usize) -> Result<&'a [u8], Error> {
+    let len = usize::from(input.try_get_u8()?);
+    input.split_off(..len).filter(|_| len <= most).ok_or(Error::Malformed)
+}
+
+pub(super) fn get_label<'a>(input: &mut &'a [u8]) -> Result<&'a str, Error> {
+    str::from_utf8(get_counted(input, MAX_LABEL)?).map_err(|_| Error::Malformed)
 }
 
 impl Address {
@@ -44,8 +60,13 @@ impl Address {
         out.put_u64_le(self.key);
         out.put_u64_le(self.host);
         out.put_u32_le(self.rank);
-        out.put_u8(self.checksum.into());
+        let checksum = if self.checksum { WANTS_CHECKSUM } else { 0 };
+        out.put_u8(
+            checksum | self.release.map_or(0, |_| HAS_RELEASE) | self.exit_port.map_or(0, |_| HAS_EXIT_PORT),
+        );
         put_counted(&mut out, self.label.as_bytes());
+        self.release.inspect(|release| out.put_slice(&release.0));
+        self.exit_port.inspect(|&port| out.put_u16_le(port));
         out.put_u8(self.rails.len() as u8);
         for rail in &self.rails {
             out.put_u8(rail.interface);
@@ -77,15 +98,13 @@ impl Address {
 
     /// Bytes after the address are ignored, so that a carrier may pad it.
     pub fn parse(input: &[u8]) -> Result<Self, Error> {
-        fn get_counted<'a>(input: &mut &'a [u8], most: usize) -> Result<&'a [u8], Error> {
-            let len = usize::from(input.try_get_u8()?);
-            input.split_off(..len).filter(|_| len <= most).ok_or(Error::Malformed)
-        }
         let key = Self::peek_key(input)?;
         let input = &mut &input[1 + size_of::<u64>()..];
-        let (host, rank, checksum) =
-            (input.try_get_u64_le()?, input.try_get_u32_le()?, input.try_get_u8()? != 0);
-        let label = str::from_utf8(get_counted(input, MAX_LABEL)?).map_err(|_| Error::Malformed)?.to_owned();
+        let (host, rank, flags) = (input.try_get_u64_le()?, input.try_get_u32_le()?, input.try_get_u8()?);
+        let (checksum, label) = (flags & WANTS_CHECKSUM != 0, get_label(input)?.to_owned());
+        let mut release = (flags & HAS_RELEASE != 0).then_some(Release([0; 3]));
+        release.iter_mut().try_for_each(|release| input.try_copy_to_slice(&mut release.0))?;
+        let exit_port = (flags & HAS_EXIT_PORT != 0).then(|| input.try_get_u16_le()).transpose()?;
         let count = usize::from(input.try_get_u8()?);
         if key == 0 || !(1..=MAX_RAILS).contains(&count) {
             return Err(Error::Malformed);
@@ -101,6 +120,6 @@ impl Address {
             };
             rails.push(RailAddress { interface, max_datagram, name });
         }
-        Ok(Address { key, host, rank, checksum, label, rails })
+        Ok(Address { key, host, rank, checksum, label, release, exit_port, rails })
     }
 }

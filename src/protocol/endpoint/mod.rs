@@ -1,5 +1,6 @@
 //! An endpoint: our state for one peer. One stream runs each way, over one or more paths.
 
+mod exit;
 mod handover;
 mod paths;
 mod receive;
@@ -22,6 +23,8 @@ use super::silence::Silence;
 use super::time::{NEVER, Nanos};
 use crate::wire::Address;
 
+use exit::ExitCheck;
+pub use exit::{AskHost, Question};
 pub use handover::HandoverError;
 pub use transmit::BATCH_BYTES;
 
@@ -58,6 +61,7 @@ pub struct Endpoint<A: Application> {
     /// It has ended, but the peer's stream goes on in pieces that the application brings.
     is_handed_over: bool,
     silence: Silence,
+    exit_check: ExitCheck,
     heard_at: Nanos,
     /// Where the peer's stream, and its bulk data, last had nothing behind it.
     backlog_ended_at: [u64; 2],
@@ -92,6 +96,7 @@ impl<A: Application> Endpoint<A> {
             has_sent_close: false,
             is_handed_over: false,
             silence: Silence::default(),
+            exit_check: ExitCheck::default(),
             heard_at: 0,
             backlog_ended_at: [0; 2],
             is_bulk_next: false,
@@ -208,6 +213,7 @@ impl<A: Application> Endpoint<A> {
         shared.abandoned_data |= lost_something && self.phase == Phase::Closing;
         shared.live_endpoints -= 1;
         self.phase = Phase::Ended(failure);
+        self.exit_check.stop();
         self.pending.fail_all(failure, &mut shared.events);
         shared.unread -= self.assembler.release(u64::MAX);
         (self.reorder, self.assembler) = Default::default();

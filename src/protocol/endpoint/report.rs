@@ -53,7 +53,12 @@ impl<A: Application> Endpoint<A> {
             (&shared.address.label, &self.address.label, seconds(self.silence.length()));
         let tried: Vec<_> = self.paths.iter().map(|path| self.describe(path, shared)).collect();
         let tried = tried.join(", ");
-        if self.paths.iter().any(|path| path.chosen && path.mtu.is_black_holed()) {
+        if self.exit_check.has_exited() {
+            format!(
+                "{us} cannot reach {them}, which has exited or restarted without closing: its host says that the \
+                 process is gone. Paths tried: {tried}."
+            )
+        } else if self.paths.iter().any(|path| path.chosen && path.mtu.is_black_holed()) {
             format!(
                 "{us} has got no data through to {them} for {silence}, although small probes pass. Paths: \
                  {tried}. A firewall or a faulty link is probably dropping larger UDP packets."

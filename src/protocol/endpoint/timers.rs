@@ -110,7 +110,7 @@ impl<A: Application> Endpoint<A> {
         if of_paths != NEVER {
             self.shrink_at = now + SHRINK_AFTER;
         }
-        of_paths.min(self.shrink_at).min(count_at).min(self.check_at(config))
+        of_paths.min(self.shrink_at).min(count_at).min(self.check_at(config)).min(self.exit_check.due_at())
     }
 
     pub fn on_timer(&mut self, now: Nanos, shared: &mut Shared<A>) {
@@ -156,6 +156,7 @@ impl<A: Application> Endpoint<A> {
             self.shrink();
         }
         self.count_silence(now, shared);
+        self.check_for_exit(now, shared);
     }
 
     /// If the budget cannot pay, the probe is put off: for as long again as it has waited, so that

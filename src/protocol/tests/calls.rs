@@ -84,7 +84,16 @@ fn warm_pair(max_datagram: u16, server_buffer: usize, checksum: bool) -> [Side; 
     let address = |key: u64| {
         let name = RailName::Socket(([192, 0, 2, key as u8], 9).into());
         let rails = vec![RailAddress { interface: 0, max_datagram, name }];
-        Address { key, host: key, rank: 0, checksum, label: String::new(), rails }
+        Address {
+            key,
+            host: key,
+            rank: 0,
+            checksum,
+            label: String::new(),
+            release: None,
+            exit_port: None,
+            rails,
+        }
     };
     let [mut client, mut server] = [(1, 4 << 20), (2, server_buffer)].map(|(key, buffer)| {
         let link = Capabilities {

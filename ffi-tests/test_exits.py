@@ -1,0 +1,122 @@
+"""A peer that has exited is reported as such, and no firewall makes a live one look so.
+
+`peer_timeout` is 0 throughout, so no report can come from a timeout.
+"""
+
+import signal
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).with_name("helpers") / "echo.c"
+EXITED = "which has exited or restarted"
+# Twice the time in which an exit is reported.
+LONG_ENOUGH = 1.6
+
+
+class Pair:
+    """A server on h2, and a client on h1 that keeps sending to it."""
+
+    def __init__(self, bed, program, folder):
+        self.bed, self.program, self.address = bed, program, folder / "address"
+        self.env = {"SEQLANE_IF_EXCLUDE": "mgmt", "SEQLANE_PEER_TIMEOUT": "0"}
+
+    @contextmanager
+    def server(self, address=None):
+        with self.bed.start("h2", self.program, "serve", address or self.address, env=self.env, timeout=30) as server:
+            server.wait_for("pid")
+            self.pid = int(server.so_far().figures()["pid"])
+            yield server
+
+    @contextmanager
+    def client(self):
+        with self.bed.start("h1", self.program, "call", self.address, env=self.env, timeout=30) as client:
+            yield client
+
+    def signal_server(self, number):
+        self.bed.run("h2", "kill", f"-{number.value}", self.pid)
+
+    def firewall(self, *rules):
+        """Replaces h2's rules for what comes in."""
+        chain = "add table inet test; add chain inet test in { type filter hook input priority 0; }"
+        rules = [f'add rule inet test in iifname != "mgmt" {rule}' for rule in rules]
+        self.bed.run("h2", "nft", "; ".join([chain, "flush chain inet test in", *rules]))
+
+
+@pytest.fixture
+def pair(build, testbed, tmp_path):
+    return Pair(testbed(rails=2), build(SOURCE), tmp_path)
+
+
+def await_echoes(client):
+    before = len(client.so_far().stdout)
+    client.wait_until(lambda: len(client.so_far().stdout) > before + 2, "more echoes came")
+
+
+def assert_exit_is_reported(client):
+    report = client.finish(check=False).stderr
+    assert "the client on h1 cannot reach the server on h2, " + EXITED in report
+    assert "firewall" not in report
+
+
+@pytest.mark.parametrize("family", [4, 6])
+def test_a_killed_peer(pair, family):
+    for host in pair.bed.hosts:
+        pair.bed("family", host, family)
+    with pair.server(), pair.client() as client:
+        await_echoes(client)
+        pair.signal_server(signal.SIGKILL)
+        assert_exit_is_reported(client)
+
+
+def test_a_peer_that_restarted_on_its_port_before_it_was_first_called(pair, tmp_path):
+    pair.env["SEQLANE_PORT_RANGE"] = "47000-47000"
+    with pair.server():
+        pass
+    with pair.server(tmp_path / "new address"), pair.client() as client:
+        assert_exit_is_reported(client)
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        pytest.param(["meta l4proto udp reject"], id="udp"),
+        pytest.param(["meta l4proto { tcp, udp } reject"], id="all"),
+        pytest.param(['iifname "eth0" meta l4proto tcp reject with tcp reset', "meta l4proto udp reject"], id="a_rail"),
+    ],
+)
+def test_a_firewall_that_begins_to_reject_ends_no_peer(pair, rules):
+    # Or the probes would use up the ICMP errors that the host may send.
+    pair.bed.run("h2", "sysctl", "-w", "net.ipv4.icmp_ratemask=0")
+    with pair.server(), pair.client() as client:
+        await_echoes(client)
+        pair.firewall(*rules)
+        time.sleep(LONG_ENOUGH)
+        pair.firewall()
+        await_echoes(client)
+
+
+def test_a_stopped_peer_behind_a_firewall_that_resets_is_kept(pair):
+    pair.firewall("meta l4proto tcp reject with tcp reset")
+    pair.env["SEQLANE_LOG"] = "info"
+    with pair.server(), pair.client() as client:
+        client.wait_for("although its host resets connections")
+        pair.signal_server(signal.SIGSTOP)
+        time.sleep(LONG_ENOUGH)
+        pair.signal_server(signal.SIGCONT)
+        await_echoes(client)
+
+
+def test_the_port_takes_no_connection_and_the_setting_closes_it(pair):
+    def listening():
+        return [line.split()[3] for line in pair.bed.run("h2", "ss", "-Hltn4").stdout.splitlines()]
+
+    with pair.server():
+        ip, port = max(listening(), key=lambda name: name.startswith("10.77.0.")).split(":")
+        connect = ["timeout", 0.3, "bash", "-c", f"exec 3<>/dev/tcp/{ip}/{port}"]
+        assert pair.bed.run("h1", *connect, check=False).status == 124
+    pair.env["SEQLANE_DETECT_EXITS"] = "off"
+    with pair.server():
+        assert listening() == []
