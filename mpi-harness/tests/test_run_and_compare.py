@@ -22,7 +22,9 @@ class Cluster:
 
     def __init__(self, bed, seqlane, folder):
         self.bed, self.seqlane, self.rsh = bed, seqlane, folder / "rsh"
-        self.rsh.write_text(f'#!/bin/sh\nexec env -i PATH="$PATH" TESTBED_INSIDE=1 {shlex.quote(str(SCRIPT))} rsh "$@"\n')
+        self.rsh.write_text(
+            f'#!/bin/sh\nexec env -i PATH="$PATH" TESTBED_INSIDE=1 {shlex.quote(str(SCRIPT))} rsh "$@"\n'
+        )
         self.rsh.chmod(0o755)
         self.env = {
             "HOME": str(folder),
