@@ -188,7 +188,8 @@ int seqlane_progress(seqlane_t *context);
  *   - another thread ran callbacks;
  *   - packets moved after a call that may now succeed: a seqlane_send that met its 8 MiB limit, or a
  *     seqlane_probe that was pending.
- * One-sided operations of peers are served meanwhile, and do not end it. */
+ * One-sided operations of peers are served meanwhile, and do not end it. Wake a thread that is
+ * in this call; never cancel it. */
 int seqlane_wait(seqlane_t *context, int64_t microseconds);
 
 /* Ends the seqlane_wait of every thread, or its next one, and makes the descriptor readable. It takes
