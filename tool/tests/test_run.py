@@ -1,4 +1,4 @@
-"""`seqlane run` with mock launchers. mpi-harness/tests/test_run_and_compare.py has the real ones."""
+"""`seqlane run` with mock launchers. mpi-harness/tests/test_launched.py has the real ones."""
 
 import json
 import os
@@ -76,6 +76,15 @@ def test_a_job_without_seqlane_is_told_so_and_json_stays_apart(seqlane, launcher
     assert json.loads(result.stdout).items() >= {"mpi": "MPICH 4.0.2", "carrier": "unknown", "status": 0}.items()
     assert "hello\n" in result.stderr
     assert "used TCP after all" in result.stderr
+
+
+def test_inside_a_launcher_each_rank_speaks_only_of_trouble(seqlane, launcher, tmp_path):
+    launcher().rename(tmp_path / "mpirun")
+    env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "PMI_RANK": "1", "PMI_SIZE": "2"}
+    summary = "echo $FI_PROVIDER; echo 'seqlane: rank 1 on b: total: bytes_sent=0' >&2"
+    result = run(seqlane, "run", "--", "sh", "-c", summary, env=env)
+    assert (result.stdout, result.stderr) == ("seqlane\n", "")
+    assert "used TCP after all" in run(seqlane, "run", "--", "true", env=env).stderr
 
 
 @pytest.mark.parametrize("device", ["ch4:ucx", "ch3:nemesis"])

@@ -5,14 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::link::{Leg, ROUTED};
+use super::speed::{Doubt, Good, Way, gbits, latency, way_of};
 
 /// A packet or two may be in flight while the counters are read.
 const FEWEST_LOST: u64 = 5;
 const LEAST_LOSS: f64 = 0.003;
-/// How far a leg must fall behind the better quarter of its network. Hosts differ by less for harmless reasons.
-const SLOW_FACTOR: f64 = 3.0;
-const LATE_FACTOR: f64 = 5.0;
-const LATE_MARGIN_US: f64 = 200.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -44,22 +41,14 @@ pub struct Fault {
     pub network: Option<String>,
     pub symptom: Symptom,
     pub what: String,
+    #[serde(skip)]
+    pub doubt: Option<Doubt>,
 }
 
-/// The legs of one network, and what a good one of them does.
 struct Network<'a> {
     legs: Vec<&'a Leg>,
-    good_gbits: Option<f64>,
-    good_latency: Option<f64>,
-}
-
-/// The better transport's figure is the link's.
-fn gbits(leg: &Leg) -> Option<f64> {
-    leg.seqlane.gbit_per_second.into_iter().chain(leg.tcp.gbit_per_second).reduce(f64::max)
-}
-
-fn latency(leg: &Leg) -> Option<f64> {
-    leg.seqlane.latency_us.into_iter().chain(leg.tcp.latency_us).reduce(f64::min)
+    good: Good,
+    excused: &'a BTreeSet<Way>,
 }
 
 pub fn quantile(values: impl Iterator<Item = f64>, share: f64) -> Option<f64> {
@@ -74,28 +63,17 @@ pub fn loss_percent<'a>(legs: impl Iterator<Item = &'a Leg>) -> Option<f64> {
     (sent > 0).then(|| 100.0 * lost as f64 / sent as f64)
 }
 
-fn networks(legs: &[Leg]) -> impl Iterator<Item = Network<'_>> {
-    BTreeSet::from_iter(legs.iter().map(|leg| &leg.network)).into_iter().map(|name| {
+fn networks<'a>(legs: &'a [Leg], excused: &'a BTreeSet<Way>) -> impl Iterator<Item = Network<'a>> {
+    BTreeSet::from_iter(legs.iter().map(|leg| &leg.network)).into_iter().map(move |name| {
         let legs: Vec<_> = legs.iter().filter(|leg| leg.network == *name).collect();
-        let good_gbits = quantile(legs.iter().copied().filter_map(gbits), 0.75);
-        let good_latency = quantile(legs.iter().copied().filter_map(latency), 0.25);
-        Network { legs, good_gbits, good_latency }
+        Network { good: Good::among(&legs), legs, excused }
     })
 }
 
-/// The legs that are only slow or late, as they might be for sharing an uplink with others in their round.
-pub fn doubtful(legs: &[Leg]) -> Vec<&Leg> {
-    let of = |network: Network<'_>| {
-        let is_doubtful = |leg| matches!(network.symptom(leg), Some(Symptom::Slow | Symptom::Late));
-        let is_here = |leg: &Leg| leg.network == network.legs[0].network;
-        legs.iter().filter(|leg| is_here(leg) && is_doubtful(leg)).collect::<Vec<_>>()
-    };
-    networks(legs).flat_map(of).collect()
-}
-
-pub fn find(legs: &[Leg]) -> Vec<Fault> {
+/// The `excused` legs do not count as slow or late.
+pub fn find(legs: &[Leg], excused: &BTreeSet<Way>) -> Vec<Fault> {
     let mut faults = Vec::new();
-    for network in networks(legs) {
+    for network in networks(legs, excused) {
         let mut bad = BTreeMap::<_, Vec<_>>::new();
         for &leg in &network.legs {
             if let Some(symptom) = network.symptom(leg) {
@@ -120,17 +98,15 @@ impl Network<'_> {
     fn symptom(&self, leg: &Leg) -> Option<Symptom> {
         let is_lossy = leg.packets_lost >= FEWEST_LOST
             && leg.packets_lost as f64 >= LEAST_LOSS * leg.packets_sent as f64;
-        let is_slow = gbits(leg).zip(self.good_gbits).is_some_and(|(own, good)| own * SLOW_FACTOR < good);
-        let is_late = (latency(leg).zip(self.good_latency))
-            .is_some_and(|(own, good)| own > (good * LATE_FACTOR).max(good + LATE_MARGIN_US));
+        let shows = |symptom| self.good.shows(symptom, leg) && !self.excused.contains(&way_of(leg));
         let checks = [
             (leg.seqlane.error.is_some(), Symptom::Failed),
             (!leg.seqlane.reached && !leg.tcp.reached, Symptom::Unreachable),
             (!leg.seqlane.reached, Symptom::UdpBlocked),
             (leg.packet_size < leg.packet_limit, Symptom::SmallPackets),
             (is_lossy, Symptom::Loss),
-            (is_slow, Symptom::Slow),
-            (is_late, Symptom::Late),
+            (shows(Symptom::Slow), Symptom::Slow),
+            (shows(Symptom::Late), Symptom::Late),
         ];
         checks.into_iter().find_map(|(holds, symptom)| holds.then_some(symptom))
     }
@@ -182,7 +158,14 @@ impl Network<'_> {
         };
         let what = format!("{place}: {}", self.describe(symptom, &legs, &way));
         let hosts = hosts.iter().map(|&host| host.into()).collect();
-        Fault { scope, hosts, network: Some(network.clone()), symptom, what }
+        Fault {
+            scope,
+            hosts,
+            network: Some(network.clone()),
+            symptom,
+            what,
+            doubt: self.good.doubt(symptom, &legs),
+        }
     }
 
     fn describe(&self, symptom: Symptom, legs: &[&Leg], way: &str) -> String {
@@ -211,12 +194,12 @@ impl Network<'_> {
             Symptom::Slow => format!(
                 "the bandwidth{way} is {:.2} Gbit/s, where others have {:.2}. Look at link speeds and other load",
                 or_zero(median(gbits)),
-                or_zero(self.good_gbits)
+                self.good.gbits
             ),
             Symptom::Late => format!(
                 "the latency is {:.0} µs, where others have {:.0}. Run `seqlane info` there, and look at other load",
                 or_zero(median(latency)),
-                or_zero(self.good_latency)
+                self.good.latency
             ),
         }
     }
@@ -238,7 +221,7 @@ mod tests {
             spoil(&name, &mut leg);
             legs.push(leg);
         }
-        find(&legs)
+        find(&legs, &BTreeSet::new())
             .iter()
             .map(|it| format!("{:?} {:?} {}", it.symptom, it.scope, it.hosts.concat()))
             .collect()

@@ -1,17 +1,16 @@
 //! Measures pairs of hosts in rounds, in each of which a host has one partner at most.
 
-use std::collections::BTreeSet;
 use std::thread;
 use std::time::Duration;
 
+use super::faults::Fault;
 use super::host::Host;
 use super::link::{self, Leg};
+use super::speed::{self, MOST_RETRIES};
 use crate::output::Progress;
 
-pub type Round = Vec<[usize; 2]>;
-
 /// Every pair once, in the fewest rounds: a round-robin tournament.
-pub fn all_pairs(hosts: usize) -> Vec<Round> {
+fn all_pairs(hosts: usize) -> Vec<Vec<[usize; 2]>> {
     // In round r, a meets the b for which a + b = r, modulo an odd number. The one who would meet itself
     // meets the odd one out, if there is one.
     let odd = (hosts - 1) | 1;
@@ -22,36 +21,44 @@ pub fn all_pairs(hosts: usize) -> Vec<Round> {
     (0..odd).map(round).collect()
 }
 
-/// `rounds` with only the pairs that hold one of `legs`.
-pub fn narrowed(rounds: &[Round], hosts: &[Host], legs: &[&Leg]) -> Vec<Round> {
-    let wanted =
-        BTreeSet::from_iter(legs.iter().flat_map(|leg| [[&leg.from, &leg.to], [&leg.to, &leg.from]]));
-    let keep = |round: &Round| {
-        Vec::from_iter(
-            round.iter().copied().filter(|pair| wanted.contains(&pair.map(|end| &hosts[end].name))),
-        )
-    };
-    rounds.iter().map(keep).filter(|round| !round.is_empty()).collect()
-}
-
-pub fn play(title: &str, rounds: &[Round], hosts: &mut [Host], length: Duration) -> Vec<Leg> {
-    let (progress, mut legs) = (Progress::new(title), Vec::new());
+pub fn measure_all(hosts: &mut [Host], length: Duration) -> Vec<Leg> {
+    let (progress, mut legs) = (Progress::new("measuring"), Vec::new());
+    let rounds = all_pairs(hosts.len());
     for (number, round) in rounds.iter().enumerate() {
         let mut idle: Vec<_> =
             hosts.iter_mut().map(|host| Some(host).filter(|it| it.failure().is_none())).collect();
         thread::scope(|scope| {
             let pairs = round.iter().filter_map(|&[a, b]| Some([idle[a].take()?, idle[b].take()?]));
             let running: Vec<_> =
-                pairs.map(|pair| scope.spawn(move || link::measure_all(pair, length))).collect();
+                pairs.map(|pair| scope.spawn(move || link::measure(pair, None, length))).collect();
             progress.follow(&running, |share| (number as f64 + share) / rounds.len() as f64);
             legs.extend(running.into_iter().flat_map(|pair| pair.join().expect("measuring does not panic")));
         });
     }
+    legs.sort_by_cached_key(|leg| [&leg.from, &leg.to].map(|name| place(hosts, name)));
     legs
+}
+
+fn place(hosts: &[Host], name: &str) -> usize {
+    hosts.iter().position(|host| host.name == name).expect("a leg's ends are among the hosts")
+}
+
+pub fn judge(legs: &[Leg], hosts: &mut [Host], length: Duration) -> Vec<Fault> {
+    let (progress, mut retries) = (Progress::new("measuring again"), 0);
+    speed::confirmed_faults(legs, |leg| {
+        progress.show(f64::from(retries) / MOST_RETRIES as f64);
+        retries += 1;
+        let ends = [&leg.from, &leg.to].map(|name| place(hosts, name));
+        link::measure(hosts.get_disjoint_mut(ends).ok()?, Some(&leg.from_interface), length)
+            .into_iter()
+            .next()
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     #[test]

@@ -1,4 +1,4 @@
-"""`seqlane run` and `seqlane compare` under real MPIs. tool/tests/test_run.py has what a mock launcher can show."""
+"""`seqlane run`, `compare` and `check` under real MPIs. tool/tests has what a mock launcher can show."""
 
 import json
 import shlex
@@ -8,6 +8,7 @@ import pytest
 
 from harness import mpi, stats
 from harness.ofi import MPICH, MPICH_PROGRAMS
+from harness.one_way import lose_towards
 from harness.paths import PROGRAMS, open_mpi_tool
 from harness.testbed import SCRIPT
 
@@ -22,9 +23,8 @@ class Cluster:
 
     def __init__(self, bed, seqlane, folder):
         self.bed, self.seqlane, self.rsh = bed, seqlane, folder / "rsh"
-        self.rsh.write_text(
-            f'#!/bin/sh\nexec env -i PATH="$PATH" TESTBED_INSIDE=1 {shlex.quote(str(SCRIPT))} rsh "$@"\n'
-        )
+        login = 'env -i HOME="$HOME" PATH="$PATH" TESTBED_INSIDE=1'
+        self.rsh.write_text(f'#!/bin/sh\nexec {login} {shlex.quote(str(SCRIPT))} rsh "$@"\n')
         self.rsh.chmod(0o755)
         self.env = {
             "HOME": str(folder),
@@ -36,9 +36,9 @@ class Cluster:
             "OMPI_MCA_odls_base_sigkill_timeout": "0",
         }
 
-    def mpirun(self, *words):
+    def mpirun(self, *words, hosts="h1,h2"):
         flags = ["--allow-run-as-root", "--bind-to", "none", "--mca", "btl_tcp_if_include", "eth0"]
-        return [open_mpi_tool("mpirun"), *flags, "-H", "h1,h2", *words]
+        return [open_mpi_tool("mpirun"), *flags, "-H", hosts, *words]
 
     def hydra(self, *words):
         flags = ["-launcher", "rsh", "-launcher-exec", self.rsh, "-iface", "mgmt", "-genv", "FI_TCP_IFACE", "eth0"]
@@ -68,6 +68,7 @@ def test_the_btl_is_picked_and_settings_reach_every_host(cluster):
     assert report["bytes_sent"] == stats.total(result, "bytes_sent") >= SIZE * ROUNDS
     assert report["segments_resent"] > 0
     assert "rail eth0 10.77.0.2:7100" in result.stderr
+    assert "pmix_mca" not in result.stderr
     assert "leaving out `--mca btl self,tcp`" in result.stderr
 
 
@@ -81,6 +82,10 @@ def test_an_open_mpi_without_the_component_gets_the_provider(cluster, stage, tmp
     assert "total:" not in result.stderr
     assert "running" in result.stdout
     assert cluster.bed.received_bytes("h2") >= SIZE * ROUNDS
+    # There the provider also carries what TCP would leave to shared memory.
+    alone = cluster.run("compare", "--", *cluster.mpirun(*LOAD, hosts="h1:2"), check=False)
+    assert alone.status == 1
+    assert "all ranks were on one host" in alone.stderr
 
 
 def test_the_dry_run_is_a_command_that_works(cluster):
@@ -132,3 +137,26 @@ def test_the_launcher_of_another_mpi_is_refused(cluster):
     assert result.status == 1
     assert "linked with MPICH" in result.stderr
     assert "the launcher is that of Open MPI" in result.stderr
+
+
+def assert_checked(cluster, launch):
+    lose_towards(cluster.bed, "h2", 5)
+    job = launch(cluster.seqlane, "check", "--json", "-D", 0.01)
+    result = cluster.bed.run("h1", *job, env=cluster.env, timeout=80, check=False)
+    assert result.status == 1
+    # A busy machine can make any link slow.
+    [fault] = (fault for fault in json.loads(result.stdout)["faults"] if fault["symptom"] != "slow")
+    assert (fault["symptom"], fault["hosts"], fault["network"]) == ("loss", ["h1", "h2"], "10.77.0.0/24")
+    assert "towards h2" in fault["what"]
+
+
+@pytest.mark.short
+def test_check_under_open_mpi(cluster):
+    # With no home folder, the ranks can meet only through PMIx.
+    assert_checked(cluster, lambda *words: cluster.mpirun("env", "HOME=/nowhere", *words))
+
+
+@pytest.mark.mpich
+@pytest.mark.short
+def test_check_under_mpich(cluster):
+    assert_checked(cluster, cluster.hydra)
