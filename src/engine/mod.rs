@@ -18,7 +18,9 @@ mod rails;
 mod reads;
 mod sending;
 mod settings;
+mod slack;
 mod state;
+mod waiting;
 
 use std::cell::RefCell;
 use std::os::fd::RawFd;
@@ -37,10 +39,12 @@ pub use self::progress::Upcall;
 pub use self::sending::Urgency;
 pub use self::settings::{Description, Settings};
 use self::state::State;
+use self::waiting::Locked;
+pub use self::waiting::{Alarm, Next};
 use crate::link::{Features, Link};
 use crate::protocol::time::Nanos;
-use crate::protocol::{Config, Counters, Failure, Peer, Pressure, Transport};
-use crate::wire::Address;
+use crate::protocol::{AskHost, Config, Counters, Failure, Peer, Pressure, Transport};
+use crate::wire::{Address, explain_other_version};
 
 /// How often an idle peer is checked on, so that a rank that only waits for it learns of its death.
 const KEEP_ALIVES_IN_A_TIMEOUT: u64 = 4;
@@ -85,14 +89,14 @@ impl<P: Platform> Engine<P> {
     }
 
     #[inline(always)]
-    fn lock(&self) -> Result<MutexGuard<'_, State<P>>, Error> {
+    fn lock(&self) -> Result<Locked<'_, P>, Error> {
         let state = match self.state.try_lock() {
             Ok(state) => Ok(state),
             Err(TryLockError::Poisoned(_)) => Err(Error::Poisoned),
             Err(TryLockError::WouldBlock) => self.wait_for_lock(),
         };
         self.idle.end();
-        state
+        state.map(Locked)
     }
 
     #[cold]
@@ -136,8 +140,11 @@ impl<P: Platform> Engine<P> {
 
     /// Sends nothing. The same address always gives the same peer. Padding after it is ignored.
     pub fn add_peer(&self, address: &[u8]) -> Result<Peer, Error> {
-        let theirs = Address::parse(address)?;
         let transport = &mut self.lock()?.transport;
+        let theirs = Address::parse(address).map_err(|error| {
+            explain_other_version(address, &transport.address().label)
+                .map_or(error.into(), Error::OtherVersion)
+        })?;
         transport.add_peer(theirs.clone()).map_err(|failure| {
             let describe = |address: &Address| {
                 let names: Vec<_> = address.rails.iter().map(|rail| rail.name.to_string()).collect();
@@ -165,6 +172,12 @@ impl<P: Platform> Engine<P> {
         Ok(())
     }
 
+    /// Has the hosts of silent peers asked whether those have exited.
+    pub fn detect_exits(&self, ask: AskHost) -> Result<(), Error> {
+        self.lock()?.transport.detect_exits(ask);
+        Ok(())
+    }
+
     /// Makes the peer answer once, or be reported, although nothing is sent to it.
     pub fn check_on(&self, peer: Peer) -> Result<(), Error> {
         let mut state = self.lock()?;
@@ -182,6 +195,9 @@ impl<P: Platform> Engine<P> {
             state.transport.check_on(peer)?;
         }
         state.transmit(&self.platform);
+        if !has_answered {
+            state.note_refusal();
+        }
         self.note_work();
         Ok(has_answered)
     }

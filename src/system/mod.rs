@@ -2,6 +2,7 @@
 //! The C ABI, the tool and the tagged endpoint are all thin fronts on a [`Runtime`].
 
 mod doorbell;
+mod exit_port;
 mod linux;
 mod logger;
 mod reach;
@@ -11,19 +12,23 @@ mod span;
 mod stack;
 mod starvation;
 mod thread;
+mod wait;
 
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::doorbell::UringDoorbell;
+use self::exit_port::ExitPort;
 pub use self::linux::{Linux, clock};
 pub use self::logger::print_line;
 pub use self::report::RailReport;
 pub use self::setup::{open_provider, select as select_rails};
 pub use self::span::Span;
 use self::thread::{Sleeper, StandIn, Thread};
+use self::wait::WaitSets;
 use crate::engine::{Engine, Error, Settings, Upcall};
+use crate::fabric::FabricLink;
 use crate::link::Link;
 
 /// How often a deregistration looks at the gets that it waits for.
@@ -44,7 +49,10 @@ pub struct Identity<'a> {
 /// Dropping it without `close` drains nothing, and leaves peers to time out.
 pub struct Runtime<T> {
     thread: Thread,
+    wait_sets: WaitSets,
     engine: Arc<Engine<Linux<T>>>,
+    /// It outlives the links, so a host never says that we have gone while we still answer.
+    _exit_port: Option<ExitPort>,
     /// For each rail.
     interfaces: Vec<String>,
     address: Vec<u8>,
@@ -65,19 +73,36 @@ impl<T: Send + 'static> Runtime<T> {
         logger::install(settings.log);
         let label = setup::label(&identity);
         let rails = setup::open_rails(&settings, &label)?;
-        let address = setup::address(&rails, label, identity.rank, &settings)?;
+        let mut address = setup::address(&rails, label, identity.rank, &settings)?;
+        let detects_exits = settings.detect_exits && !identity.keeps_silent_peers;
+        let explain = |error: &_| log::info!("peers will not learn at once if this process exits: {error}");
+        let exit_port =
+            detects_exits.then(|| ExitPort::open(&address.rails).inspect_err(explain).ok()).flatten();
+        address.exit_port = exit_port.as_ref().map(|port| port.number);
         setup::announce(&rails, &address, &settings);
 
         let no_thread = |error| Error::System(format!("cannot start the background thread: {error}"));
         let (interfaces, links): (_, Vec<_>) =
             rails.into_iter().map(|rail| (rail.interface, rail.link)).unzip();
         let wait_fds: Vec<_> = links.iter().map(Link::wait_fd).collect();
+        let wait_sets = WaitSets::new(links.iter().all(FabricLink::is_tunable));
         // SAFETY: only the engine arms it, and the engine owns the links.
         let doorbell = unsafe { UringDoorbell::new(if settings.io_uring { &wait_fds } else { &[] }) };
         let (platform, bytes) = (Linux::new(doorbell).map_err(no_thread)?, address.to_bytes());
         let engine = Arc::new(Engine::new(platform, links, address, &settings, identity.keeps_silent_peers));
+        if detects_exits {
+            engine.detect_exits(exit_port::asker())?;
+        }
         let thread = Thread::spawn(engine.clone(), wait_fds).map_err(no_thread)?;
-        Ok(Runtime { thread, engine, interfaces, address: bytes, prints_stats: settings.stats })
+        Ok(Runtime {
+            thread,
+            wait_sets,
+            engine,
+            _exit_port: exit_port,
+            interfaces,
+            address: bytes,
+            prints_stats: settings.stats,
+        })
     }
 }
 
@@ -138,6 +163,18 @@ mod tests {
             std::panic::catch_unwind(std::panic::AssertUnwindSafe(poison)).unwrap_err();
             finished.send(runtime.progress(|_| {}))
         });
+        assert!(matches!(outcome.recv_timeout(Duration::from_secs(10)), Ok(Err(Error::Poisoned))));
+    }
+
+    #[test]
+    fn a_panic_wakes_those_who_wait() {
+        let settings = Settings::gather([("if_include", "lo")]).unwrap();
+        let runtime = Arc::new(Runtime::<()>::open(Identity::default(), settings).unwrap());
+        let (waiter, (finished, outcome)) = (runtime.clone(), std::sync::mpsc::channel());
+        std::thread::spawn(move || finished.send(waiter.wait(u64::MAX, |_| {})));
+        std::thread::sleep(Duration::from_millis(50));
+        let poison = || runtime.inspect(|_| panic!("a test of poisoning"));
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(poison)).unwrap_err();
         assert!(matches!(outcome.recv_timeout(Duration::from_secs(10)), Ok(Err(Error::Poisoned))));
     }
 }
