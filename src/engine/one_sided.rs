@@ -3,7 +3,7 @@
 use super::{Engine, Error, Platform};
 use crate::protocol::time::{MILLISECOND, Nanos};
 use crate::protocol::{Access, Loans, Operation, Peer, Target, Transport};
-use crate::wire::Atomic;
+use crate::wire::{Atomic, Update};
 
 /// How long the gets that a deregistration waits for may stand still.
 const LONGEST_STALL: Nanos = 250 * MILLISECOND;
@@ -23,6 +23,17 @@ impl<P: Platform> Engine<P> {
         let key = self.free_key(transport);
         transport.register(key, memory, access);
         Ok(key)
+    }
+
+    /// As `register`, under an unguessable key of the caller's, and peers name the first byte `base`.
+    /// Returns false, and does nothing, if the key is taken.
+    pub fn register_as(&self, key: u64, base: u64, memory: P::Memory, access: Access) -> Result<bool, Error> {
+        let transport = &mut self.lock()?.transport;
+        let is_free = !transport.has_region(key);
+        if is_free {
+            transport.register_at(key, base, memory, access);
+        }
+        Ok(is_free)
     }
 
     /// Registers `memory` for a get by `peer`, which may read it ahead. It must not change until it is deregistered.
@@ -84,5 +95,9 @@ impl<P: Platform> Engine<P> {
 
     pub fn atomic(&self, target: Target, operation: Atomic, token: P::Token) -> Result<(), Error> {
         self.request(target, Operation::Atomic(operation), token)
+    }
+
+    pub fn update(&self, target: Target, update: Update, token: P::Token) -> Result<(), Error> {
+        self.request(target, Operation::Update(update), token)
     }
 }

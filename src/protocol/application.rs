@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use bytes::{Buf, BufMut};
+
 use super::bundle::Bundle;
 use super::time::Nanos;
 use crate::link::{Handling, RailName, Route};
@@ -25,6 +27,22 @@ pub trait Memory: Sized {
     fn view(&self, range: Range<usize>) -> Self;
     /// Applies `operation` to the word at `at`, and returns its old value. `None` if it is misaligned.
     fn update(&mut self, at: usize, operation: Atomic) -> Option<u64>;
+    /// Replaces the number in `range`, of 1, 2, 4 or 8 bytes, with what `change` makes of it. Returns the old one.
+    /// Memory that other threads may touch must do this atomically.
+    fn modify(&mut self, range: Range<usize>, change: impl Fn(u64) -> u64) -> u64 {
+        modify_plainly(self, range, change)
+    }
+}
+
+/// [`Memory::modify`] as a read, and a write if the number changes.
+pub fn modify_plainly(memory: &mut impl Memory, range: Range<usize>, change: impl Fn(u64) -> u64) -> u64 {
+    let old = memory.read(range.clone()).get_uint_ne(range.len());
+    let (new, mut bytes) = (change(old), [0; 8]);
+    if new != old {
+        bytes.as_mut_slice().put_uint_ne(new, range.len());
+        memory.write(range.start, &bytes[..range.len()]);
+    }
+    old
 }
 
 /// Where packets go.

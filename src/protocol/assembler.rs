@@ -11,7 +11,7 @@ use super::pending::Pending;
 use super::pool::Pool;
 use super::regions::{Access, Regions};
 use super::reorder::WINDOW;
-use crate::wire::{Frame, MAX_FRAME_HEADER, Refusal};
+use crate::wire::{Frame, MAX_FRAME_HEADER, Operator, Refusal, Update};
 
 /// The window counts bytes of the stream, and a tiny fragment outside a bundle takes many times its
 /// bytes once unpacked. Past this much memory the stream is therefore kept as it came.
@@ -222,7 +222,7 @@ impl Assembler {
                 match effects.regions.check(*key, Access::PUT, *offset, payload.len() as u64) {
                     Ok((region, range)) => {
                         region.memory.write(range.start, payload);
-                        *offset = range.end as u64;
+                        *offset += range.len() as u64;
                     }
                     Err(refusal) => self.reading = ParseState::Refused(refusal),
                 }
@@ -263,6 +263,7 @@ impl<A: Application> Effects<'_, A> {
                 });
                 self.answer(old.map_or_else(Frame::Refused, |value| Frame::Done { value }));
             }
+            Frame::Update { key, offset, update } => self.serve_update(key, offset, update),
             Frame::Done { value } => self.on_answer(Ok(value))?,
             Frame::Refused(refusal) => self.on_answer(Err(refusal.into()))?,
             // Its get failed at the handover.
@@ -277,6 +278,19 @@ impl<A: Application> Effects<'_, A> {
 
     fn answer(&mut self, frame: Frame) {
         self.outbound.stream.push_frame(frame, self.pool);
+    }
+
+    /// An update needs the rights of the get and the put that it stands for.
+    fn serve_update(&mut self, key: u64, offset: u64, update: Update) {
+        let wanted = match (update.operator, update.fetches) {
+            (Operator::Read, _) => Access::GET,
+            (_, false) => Access::PUT,
+            (_, true) => Access(Access::GET.0 | Access::PUT.0),
+        };
+        let number = self.regions.check(key, wanted, offset, update.datatype.size() as u64);
+        let old = number.map(|(region, range)| region.memory.modify(range, |old| update.apply(old)));
+        let done = |old| Frame::Done { value: if update.fetches { old } else { 0 } };
+        self.answer(old.map_or_else(Frame::Refused, done));
     }
 
     fn serve_get(&mut self, key: u64, offset: u64, len: u64, is_ahead: bool) -> Result<(), Failure> {

@@ -33,7 +33,7 @@ mod silence;
 pub mod time;
 mod transport;
 
-pub use application::{Application, Arrival, Event, Failure, Links, Memory, Peer};
+pub use application::{Application, Arrival, Event, Failure, Links, Memory, Peer, modify_plainly};
 pub use assembler::footprint;
 pub use bundle::{Bundle, LARGEST_BUNDLED};
 pub use counters::Counters;

@@ -10,7 +10,7 @@ use super::pending::Request;
 use super::regions::{Access, Readers};
 use super::time::Nanos;
 use super::transport::Transport;
-use crate::wire::{Atomic, Frame, Refusal};
+use crate::wire::{Atomic, Frame, Refusal, Update};
 
 /// A fragment this short is copied into the queue, even where it could be lent.
 const LARGEST_COPY: u64 = 16 << 10;
@@ -43,6 +43,7 @@ pub enum Operation<M> {
     Put(M),
     Get(M),
     Atomic(Atomic),
+    Update(Update),
 }
 
 /// The queue of a peer to which something has just been added. What is not sent from here leaves with a
@@ -211,7 +212,12 @@ impl<A: Application> Transport<A> {
 
     /// `key` must be free, and unguessable.
     pub fn register(&mut self, key: u64, memory: A::Memory, access: Access) {
-        self.shared.regions.insert(key, memory, access, None);
+        self.register_at(key, 0, memory, access);
+    }
+
+    /// As `register`, but peers name the first byte `base`.
+    pub fn register_at(&mut self, key: u64, base: u64, memory: A::Memory, access: Access) {
+        self.shared.regions.insert(key, base, memory, access, None);
     }
 
     /// Registers `memory` for gets, and tells `peer` that it may read it ahead. That leaves with the next send.
@@ -220,7 +226,7 @@ impl<A: Application> Transport<A> {
         self.endpoints[index]
             .outbound
             .advise(Frame::Offer { key, len: memory.len() as u64 }, &mut self.shared.pool);
-        self.shared.regions.insert(key, memory, Access::GET, Some(peer));
+        self.shared.regions.insert(key, 0, memory, Access::GET, Some(peer));
         self.mark_dirty(index);
         Ok(())
     }
@@ -305,6 +311,10 @@ impl<A: Application> Transport<A> {
             Operation::Get(destination) => effects.get(key, offset, destination, token)?,
             Operation::Atomic(operation) => {
                 stream.push_frame(Frame::Atomic { key, offset, operation }, effects.pool);
+                effects.pending.requests.push_back(Request::new(stream.end(), None, token));
+            }
+            Operation::Update(update) => {
+                stream.push_frame(Frame::Update { key, offset, update }, effects.pool);
                 effects.pending.requests.push_back(Request::new(stream.end(), None, token));
             }
         }

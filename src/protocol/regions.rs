@@ -24,6 +24,8 @@ pub type Readers = SmallVec<[(Peer, u64); 2]>;
 
 pub struct Region<M> {
     pub memory: M,
+    /// The offset by which peers name its first byte.
+    base: u64,
     access: Access,
     pub readers: Readers,
     /// The peer that has been offered the region, until its get comes.
@@ -47,10 +49,11 @@ impl<M: Memory> Regions<M> {
         self.by_key.contains_key(&key)
     }
 
-    pub fn insert(&mut self, key: u64, memory: M, access: Access, offered_to: Option<Peer>) {
+    pub fn insert(&mut self, key: u64, base: u64, memory: M, access: Access, offered_to: Option<Peer>) {
         let is_offer = offered_to.is_some();
         self.offers += usize::from(is_offer);
-        self.by_key.insert(key, Region { memory, access, readers: SmallVec::new(), offered_to, is_offer });
+        self.by_key
+            .insert(key, Region { memory, base, access, readers: SmallVec::new(), offered_to, is_offer });
     }
 
     pub fn remove(&mut self, key: u64) -> Option<Region<M>> {
@@ -66,7 +69,7 @@ impl<M: Memory> Regions<M> {
         self.offers > 0
     }
 
-    /// The only way to a region's memory: checks the key, the right and the bounds.
+    /// The only way to a region's memory: checks the key, the rights and the bounds.
     #[inline]
     pub fn check(
         &mut self,
@@ -76,9 +79,10 @@ impl<M: Memory> Regions<M> {
         len: u64,
     ) -> Result<(&mut Region<M>, Range<usize>), Refusal> {
         let region = self.by_key.get_mut(&key).ok_or(Refusal::UnknownRegion)?;
-        if region.access.0 & wanted.0 == 0 {
+        if region.access.0 & wanted.0 != wanted.0 {
             return Err(Refusal::Forbidden);
         }
+        let offset = offset.checked_sub(region.base).ok_or(Refusal::OutOfBounds)?;
         match offset.checked_add(len) {
             Some(end) if end <= region.memory.len() as u64 => Ok((region, offset as usize..end as usize)),
             _ => Err(Refusal::OutOfBounds),

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::{Mutex, PoisonError};
 
 use crate::fabric::prefetch_beyond;
-use crate::protocol::Memory;
+use crate::protocol::{Memory, modify_plainly};
 use crate::wire::Atomic;
 
 /// Laid out as an `iovec`.
@@ -78,5 +79,29 @@ impl Memory for Span {
                 word.compare_exchange(compare, value, SeqCst, SeqCst).unwrap_or_else(|old| old)
             }
         })
+    }
+
+    fn modify(&mut self, range: Range<usize>, change: impl Fn(u64) -> u64) -> u64 {
+        let number = self.pointer_to(&range);
+        macro_rules! atomically {
+            ($atomic:ty, $integer:ty) => {{
+                // SAFETY: in bounds and aligned. It is written only if it changes, which takes the right to put.
+                let number = unsafe { number.cast::<$atomic>().as_ref() };
+                let changed = |old: $integer| Some(change(old.into()) as $integer).filter(|&new| new != old);
+                number.fetch_update(SeqCst, SeqCst, changed).unwrap_or_else(|old| old).into()
+            }};
+        }
+        match (range.len(), number.addr().get() % range.len()) {
+            (1, 0) => atomically!(AtomicU8, u8),
+            (2, 0) => atomically!(AtomicU16, u16),
+            (4, 0) => atomically!(AtomicU32, u32),
+            (8, 0) => atomically!(AtomicU64, u64),
+            _ => {
+                // Several engines may share the region, and the processor has no such atomic.
+                static MISALIGNED: Mutex<()> = Mutex::new(());
+                let _lock = MISALIGNED.lock().unwrap_or_else(PoisonError::into_inner);
+                modify_plainly(self, range, change)
+            }
+        }
     }
 }

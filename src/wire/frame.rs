@@ -2,9 +2,9 @@
 
 use bytes::{Buf, BufMut};
 
-use super::Error;
+use super::{Error, Update};
 
-pub const MAX_FRAME_HEADER: usize = 33;
+pub const MAX_FRAME_HEADER: usize = 35;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Atomic {
@@ -51,6 +51,12 @@ pub enum Frame {
         key: u64,
         offset: u64,
         operation: Atomic,
+    },
+    /// Answered by `Done`, with the old value if it fetches, or `Refused`.
+    Update {
+        key: u64,
+        offset: u64,
+        update: Update,
     },
     Done {
         value: u64,
@@ -127,6 +133,10 @@ impl Frame {
             Frame::Refused(refusal) => put(&[8, refusal as u8], &[]),
             Frame::Offer { key, len } => put(&[10], &[key, len]),
             Frame::Retract { key } => put(&[11], &[key]),
+            Frame::Update { key, offset, update } => {
+                let [datatype, operator] = update.codes();
+                put(&[12, datatype, operator], &[key, offset, update.operand, update.compare])
+            }
         }
         let len = MAX_FRAME_HEADER - out.len();
         &buffer[..len]
@@ -135,7 +145,7 @@ impl Frame {
     /// The frame at the start of `input` and the length of its header, or `None` if more must come.
     #[inline(always)]
     pub fn parse(input: &[u8]) -> Result<Option<(Frame, usize)>, Error> {
-        const HEADER_LENS: [usize; 12] = [4, 10, 25, 25, 25, 33, 9, 18, 2, 25, 17, 9];
+        const HEADER_LENS: [usize; 13] = [4, 10, 25, 25, 25, 33, 9, 18, 2, 25, 17, 9, 35];
         let Some(&kind) = input.first() else { return Ok(None) };
         let header_len = *HEADER_LENS.get(usize::from(kind)).ok_or(Error::Malformed)?;
         let Some(mut fields) = input.get(1..header_len) else { return Ok(None) };
@@ -159,7 +169,12 @@ impl Frame {
             }
             8 => Frame::Refused(Refusal::parse(fields.get_u8())?),
             10 => Frame::Offer { key: fields.get_u64_le(), len: fields.get_u64_le() },
-            _ => Frame::Retract { key: fields.get_u64_le() },
+            11 => Frame::Retract { key: fields.get_u64_le() },
+            _ => {
+                let codes = [fields.get_u8(), fields.get_u8()];
+                let [key, offset, operand, compare] = [(); 4].map(|()| fields.get_u64_le());
+                Frame::Update { key, offset, update: Update::parse(codes, operand, compare)? }
+            }
         };
         Ok(Some((frame, header_len)))
     }

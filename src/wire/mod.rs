@@ -6,11 +6,13 @@ mod ack;
 mod address;
 mod frame;
 mod packet;
+mod update;
 
 pub use ack::{Ack, MAX_ACK_RANGES};
 pub use address::{Address, MAX_LABEL, MAX_RAIL_NAME, MAX_RAILS, RailAddress};
 pub use frame::{Atomic, Frame, MAX_FRAME_HEADER, Refusal};
 pub use packet::{HeadWriter, Header, Kind, Packet, pair_key, sender_key};
+pub use update::{Datatype, Operator, Update};
 
 pub use crate::link::RailName;
 
