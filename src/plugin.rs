@@ -2,7 +2,7 @@
 
 use std::sync::Once;
 
-use libfabric_sys::{Core, fi_provider};
+use libfabric_sys::{Core, fi_provider, log_info};
 
 use crate::ofi::domain::EndpointType;
 use crate::ofi::provider::{EndpointTypes, entry};
@@ -12,15 +12,21 @@ struct Plugin;
 
 impl EndpointTypes for Plugin {
     const ALL: &[&EndpointType] = &[&rdm::ENDPOINT_TYPE, &udp::ENDPOINT_TYPE];
+
+    fn report_refusal(reason: &str) {
+        // SAFETY: only a caller that has the entry gets here.
+        unsafe { log_info(&raw const PROVIDER, c"fi_getinfo", reason) }
+    }
 }
+
+/// It is mutable because the core writes `context`.
+static mut PROVIDER: fi_provider = entry::<Plugin>();
 
 // For plugin.c alone: rustc would export the symbol from libseqlane.so.
 std::arch::global_asm!(".hidden seqlane_fi_provider");
 
 #[unsafe(no_mangle)]
 pub extern "C" fn seqlane_fi_provider() -> *mut fi_provider {
-    // It is mutable because the core writes `context`.
-    static mut PROVIDER: fi_provider = entry::<Plugin>();
     static VERSIONED: Once = Once::new();
     VERSIONED.call_once(|| {
         // The core skips a provider that claims less than the application asks for, which may be

@@ -5,6 +5,7 @@
 
 mod info;
 mod library;
+mod logging;
 mod socket_name;
 
 #[allow(non_camel_case_types, non_upper_case_globals, unsafe_op_in_unsafe_fn)]
@@ -19,6 +20,7 @@ use std::ffi::c_void;
 pub use bindings::*;
 pub use info::{InfoList, data_progress, malloc_copy};
 pub use library::Core;
+pub use logging::{Flags, log_info};
 pub use socket_name::SocketName;
 
 // Macros with casts or arguments, which bindgen leaves out.

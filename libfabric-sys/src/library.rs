@@ -47,3 +47,17 @@ impl Core {
         }
     }
 }
+
+/// One more function of the library, if this process already holds it.
+///
+/// # Safety
+/// `F` is the function's type.
+pub(crate) unsafe fn loaded_function<F: Copy>(name: &str) -> Option<F> {
+    // SAFETY: the caller's promise, and the library is never closed.
+    unsafe {
+        let library = Library::open(Some(SONAME), RTLD_NOW | RTLD_LOCAL | libc::RTLD_NOLOAD).ok()?;
+        let function = library.get::<F>(name).ok().map(|symbol| *symbol);
+        library.into_raw();
+        function
+    }
+}

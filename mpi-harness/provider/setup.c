@@ -16,7 +16,7 @@ static struct fi_info *info;
     } while (0)
 
 CASE(hints_that_cannot_be_met_find_nothing) {
-    const uint64_t caps[] = {FI_ATOMIC, FI_HMEM, FI_SOURCE, FI_TRIGGER, FI_COLLECTIVE, FI_FENCE, FI_RMA | FI_RMA_EVENT};
+    const uint64_t caps[] = {FI_HMEM, FI_SOURCE, FI_TRIGGER, FI_COLLECTIVE, FI_FENCE, FI_RMA | FI_RMA_EVENT};
     for (size_t i = 0; i < COUNT(caps); i++) ASK(caps |= caps[i], -FI_ENODATA);
     ASK(caps |= FI_RMA; hints->domain_attr->mr_mode = 0, -FI_ENODATA);
     ASK(ep_attr->type = FI_EP_MSG, -FI_ENODATA);
@@ -87,7 +87,7 @@ CASE(misuse_gets_an_error_code) {
     EQUAL(send_with(a, 1, A, 0, 0, FI_FENCE), -FI_EBADFLAGS);
     EQUAL(receive_with(a, 1, A, 0, 0, FI_DISCARD), -FI_EBADFLAGS);
     EQUAL(receive_with(a, 1, A, 0, 0, FI_MULTI_RECV), -FI_EBADFLAGS);
-    EQUAL(fi_inject_atomic(a->ep, out, 1, A, 0, 0, FI_UINT8, FI_SUM), -FI_ENOSYS);
+    EQUAL(fi_inject_atomic(a->ep, out, 1, A, 0, 0, FI_LONG_DOUBLE, FI_SUM), -FI_EOPNOTSUPP);
     EQUAL(fi_av_insertsvc(a->av, "127.0.0.1", "4000", NULL, 0, NULL), -FI_ENOSYS);
     EQUAL(fi_cq_open(a->domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_FD}, &cq, NULL), -FI_ENOSYS);
     EQUAL(fi_close(&a->counter->fid), -FI_EBUSY);

@@ -1,6 +1,8 @@
 //! The fabric and domain objects, and what an endpoint type tells them of itself.
 
-use std::ffi::c_void;
+use std::any::Any;
+use std::cell::OnceCell;
+use std::ffi::{c_int, c_void};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 
 use libfabric_sys::*;
@@ -17,12 +19,16 @@ pub struct EndpointType {
     /// Absent if its names are socket addresses.
     pub name_format: Option<NameFormat>,
     pub mr_ops: Option<&'static fi_ops_mr>,
+    pub query_atomic: Option<QueryAtomic>,
     pub has_counters: bool,
     /// Whether its queues can have `FI_WAIT_FD`.
     pub has_wait_fd: bool,
     /// Whether a thread of its own completes operations, which is `FI_PROGRESS_AUTO`.
     pub has_thread: bool,
 }
+
+/// `fi_query_atomic`, with its flags last.
+pub type QueryAtomic = fn(fi_datatype, fi_op, u64) -> Result<fi_atomic_attr>;
 
 /// libfabric's `FI_NAME_MAX`.
 pub const NAME_LEN: usize = 64;
@@ -51,7 +57,9 @@ pub struct Domain {
     /// Absent under `FI_THREAD_DOMAIN`, where the application serialises its calls, unless its endpoints have threads.
     pub(super) lock: Option<Mutex<()>>,
     pub address_format: u32,
+    pub mr_mode: c_int,
     pub endpoint_type: &'static EndpointType,
+    pub(super) shared: OnceCell<Box<dyn Any>>,
     pub name: Option<String>,
     pub(super) _fabric: Arc<Object<Fabric>>,
 }
@@ -62,6 +70,11 @@ impl ObjectState for Domain {
 }
 
 impl Domain {
+    /// What the objects of its endpoint type share. They must all ask for the same `T`, under the lock.
+    pub fn shared<T: Any + Default>(&self) -> &T {
+        self.shared.get_or_init(|| Box::new(T::default())).downcast_ref().expect("a domain shares one type")
+    }
+
     /// Must be held while any object of the domain is read or changed.
     #[inline]
     pub fn lock(&self) -> Option<MutexGuard<'_, ()>> {

@@ -1,5 +1,6 @@
 //! What every endpoint type needs to answer `fi_getinfo`.
 
+use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int};
 use std::net::SocketAddr;
 use std::{iter, mem, ptr};
@@ -18,9 +19,18 @@ pub struct Query<'a> {
     pub flags: u64,
     pub hints: Option<&'a fi_info>,
     pub interfaces: Vec<Interface>,
+    /// Why entries were left out, each reason once.
+    pub refusals: RefCell<Vec<String>>,
 }
 
 impl Query<'_> {
+    pub fn refuse(&self, reason: String) {
+        let refusals = &mut self.refusals.borrow_mut();
+        if !refusals.contains(&reason) {
+            refusals.push(reason);
+        }
+    }
+
     /// What the node and the service name, if either is given.
     pub unsafe fn named(&self) -> Option<Vec<SocketAddr>> {
         let is_given = !self.node.is_null() || !self.service.is_null();
@@ -42,11 +52,11 @@ impl Query<'_> {
             let info = &mut *candidate.push_front();
             describe(info, domain);
             fill(info);
-            let suits = self.hints.is_none_or(|hints| hints::apply(hints, info, send_flags));
-            if suits {
-                info.next = mem::replace(list, candidate).into_raw();
-            }
-            suits
+            let verdict = self.hints.map_or(Ok(()), |hints| hints::apply(hints, info, send_flags));
+            verdict
+                .map(|()| info.next = mem::replace(list, candidate).into_raw())
+                .map_err(|reason| self.refuse(reason))
+                .is_ok()
         }
     }
 }

@@ -1,5 +1,6 @@
 //! A provider's entry, and the calls that open its fabrics, domains and endpoints.
 
+use std::cell::{OnceCell, RefCell};
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem;
 use std::sync::Mutex;
@@ -24,6 +25,9 @@ const ANY_API: u32 = 0;
 pub trait EndpointTypes {
     /// In the order that `fi_getinfo` lists them. A domain that asks for none of them gets the last.
     const ALL: &[&EndpointType];
+
+    /// Tells the user why `fi_getinfo` has found nothing.
+    fn report_refusal(_reason: &str) {}
 }
 
 pub const fn entry<T: EndpointTypes>() -> fi_provider {
@@ -51,17 +55,56 @@ unsafe extern "C" fn getinfo<T: EndpointTypes>(
 ) -> c_int {
     // SAFETY: the contract of fi_getinfo(3).
     status_of(|| unsafe {
-        require(
-            (api == ANY_API || api >= OLDEST_API) && flags & FROM_LAYERING_PROVIDER == 0,
-            Errno::NO_DATA,
-        )?;
-        let query = Query { node, service, flags, hints: hints.as_ref(), interfaces: interfaces::list()? };
-        let mut list = InfoList::default();
-        T::ALL.iter().rev().for_each(|endpoint_type| (endpoint_type.list)(&query, &mut list));
-        require(list.iter().next().is_some(), Errno::NO_DATA)?;
+        require(flags & FROM_LAYERING_PROVIDER == 0, Errno::NO_DATA)?;
+        let (hints, interfaces) = (hints.as_ref(), interfaces::list()?);
+        let query = Query { node, service, flags, hints, interfaces, refusals: RefCell::default() };
+        let list = entries(T::ALL, api, &query).map_err(|reasons| {
+            reasons.iter().for_each(|reason| T::report_refusal(reason));
+            Errno::NO_DATA
+        })?;
         out.write(list.into_raw());
         Ok(())
     })
+}
+
+/// The entries that suit the query, or why there are none.
+///
+/// # Safety
+/// The pointers of `query` are null or valid.
+unsafe fn entries(types: &[&EndpointType], api: u32, query: &Query<'_>) -> Result<InfoList, Vec<String>> {
+    if api != ANY_API && api < OLDEST_API {
+        return Err(vec![format!(
+            "the API version is {}.{}, and the oldest on offer is 1.5",
+            api >> 16,
+            api as u16
+        )]);
+    }
+    // SAFETY: the caller's promise.
+    let asked =
+        query.hints.and_then(|hints| unsafe { hints.ep_attr.as_ref() }).map_or(FI_EP_UNSPEC, |ep| ep.type_);
+    let (mut list, mut reasons) = (InfoList::default(), Vec::new());
+    for endpoint_type in types.iter().rev().filter(|each| asked == FI_EP_UNSPEC || asked == each.ep_type) {
+        // SAFETY: as above.
+        unsafe { (endpoint_type.list)(query, &mut list) };
+        let mut refusals = query.refusals.take();
+        if refusals.is_empty() {
+            refusals.push("no interface suits the node, the service, src_addr and dest_addr".to_owned());
+        }
+        reasons.extend(refusals.iter().map(|why| format!("no {}: {why}", type_name(endpoint_type.ep_type))));
+    }
+    if reasons.is_empty() {
+        reasons.push(format!("ep_attr->type asks for {}, which is not on offer", type_name(asked)));
+    }
+    if list.iter().next().is_some() { Ok(list) } else { Err(reasons) }
+}
+
+fn type_name(ep_type: fi_ep_type) -> &'static str {
+    match ep_type {
+        FI_EP_MSG => "FI_EP_MSG",
+        FI_EP_DGRAM => "FI_EP_DGRAM",
+        FI_EP_RDM => "FI_EP_RDM",
+        _ => "an unknown type",
+    }
 }
 
 static FABRIC_FID_OPS: fi_ops = fi_ops { close: Some(Object::<Fabric>::close), ..unsupported() };
@@ -103,6 +146,7 @@ static DOMAIN_OPS: fi_ops_domain = fi_ops_domain {
     cq_open: Some(cq::open),
     cntr_open: Some(counter::open),
     endpoint: Some(open_endpoint),
+    query_atomic: Some(query_atomic),
     ..unsupported()
 };
 
@@ -124,7 +168,9 @@ unsafe extern "C" fn open_domain(
         let domain = Domain {
             lock: (!serialised || endpoint_type.has_thread).then(Mutex::default),
             address_format: info.addr_format,
+            mr_mode: info.domain_attr.as_ref().map_or(0, |attr| attr.mr_mode),
             endpoint_type,
+            shared: OnceCell::new(),
             name: name.map(|name| CStr::from_ptr(name).to_string_lossy().into()),
             _fabric: fabric,
         };
@@ -147,6 +193,21 @@ unsafe extern "C" fn open_endpoint(
         let domain = Object::<Domain>::share(domain)?;
         require(asks_for(info, domain.endpoint_type), Errno::INVALID)?;
         out.write((domain.endpoint_type.open)(domain, info, context)?);
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn query_atomic(
+    domain: *mut fid_domain,
+    datatype: fi_datatype,
+    op: fi_op,
+    attr: *mut fi_atomic_attr,
+    flags: u64,
+) -> c_int {
+    // SAFETY: the contract of fi_atomic(3).
+    status_of(|| unsafe {
+        let query = Object::<Domain>::of(domain).endpoint_type.query_atomic.ok_or(Errno::UNSUPPORTED)?;
+        *attr.as_mut().ok_or(Errno::INVALID)? = query(datatype, op, flags)?;
         Ok(())
     })
 }

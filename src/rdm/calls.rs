@@ -15,23 +15,26 @@ use super::send::SendRequest;
 use crate::ofi::endpoint::enter;
 use crate::ofi::object::array;
 
-type FiAddr = fi_addr_t;
-type OpContext = *mut c_void;
+pub type FiAddr = fi_addr_t;
+pub type OpContext = *mut c_void;
 /// Local memory needs no registration, so descriptors are ignored.
-type Desc = *mut c_void;
+pub type Desc = *mut c_void;
 
 /// Defines a table and its functions. Each takes the endpoint first, under the name given to the table's.
+/// Entries of another shape follow `with`.
 macro_rules! calls {
-    ($table:ident: $type:ident for $ep:ident { $($name:ident($($arg:ident: $of:ty),*) => $body:expr;)* }) => {
+    ($table:ident: $type:ident for $ep:ident { $($name:ident($($arg:ident: $of:ty),*) => $body:expr;)* }
+     $(with { $($entry:ident: $value:expr,)* })?) => {
         pub static $table: $type = {
             $(unsafe extern "C" fn $name($ep: *mut fid_ep, $($arg: $of),*) -> isize {
                 // SAFETY: the contract of the call's man page.
                 unsafe { $body }
             })*
-            $type { size: size_of::<$type>(), $($name: Some($name)),* }
+            $type { size: size_of::<$type>(), $($name: Some($name),)* $($($entry: $value,)*)? }
         };
     };
 }
+pub(super) use calls;
 
 calls!(MSG_OPS: fi_ops_msg for ep {
     recv(buffer: *mut c_void, len: usize, _desc: Desc, from: FiAddr, context: OpContext) =>

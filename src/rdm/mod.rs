@@ -1,14 +1,17 @@
-//! The `FI_EP_RDM` endpoint: libfabric's messages, tags and RMA, as a front on the engine.
+//! The `FI_EP_RDM` endpoint: libfabric's messages, tags, RMA and atomics, as a front on the engine.
 //!
 //! A short message is one fragment. A long one is registered and offered, and its receiver gets it
 //! straight into the matching buffer. A receipt ends that, and any send that asks for delivery.
 //! A short one is offered too once its receiver holds enough, which `windows` and `budget` decide.
 
+mod atomic;
+mod atomic_calls;
 mod background;
 mod budget;
 mod buffer;
 mod busy_poll;
 mod calls;
+mod domain_regions;
 mod info;
 mod matching;
 mod message;
@@ -33,6 +36,7 @@ use libfabric_sys::*;
 use slab::Slab;
 
 use self::busy_poll::BusyPoll;
+use self::domain_regions::DomainRegions;
 use self::message::{MessageBody, Payload, RAISE};
 use self::name::RdmName;
 use self::peers::Housekeeping;
@@ -67,6 +71,7 @@ pub const ENDPOINT_TYPE: EndpointType = EndpointType {
     open,
     name_format: Some(name::FORMAT),
     mr_ops: Some(&region::MR_OPS),
+    query_atomic: Some(atomic::query),
     has_counters: true,
     has_wait_fd: false,
     has_thread: true,
@@ -80,7 +85,7 @@ enum Token {
     Send(usize),
     /// A slot among the large receives.
     Fetch(usize),
-    /// A slot among the reads and writes.
+    /// A slot among the reads, writes and atomics.
     Transfer(usize),
     /// The reading of an offer that no receive has taken.
     Buffering,
@@ -177,6 +182,8 @@ impl AnyEndpoint for RdmEndpoint {
     fn on_enabled(&self) {
         // SAFETY: an endpoint lives in its `Object`, and detaches itself when dropped.
         let _ = self.av().map(|av| unsafe { av.attach(self) });
+        // SAFETY: as above.
+        unsafe { self.domain.shared::<DomainRegions>().attach(self) };
         self.start_background_progress();
     }
 
@@ -252,9 +259,7 @@ impl RdmEndpoint {
             Upcall::Completed { token, result } => match token {
                 Token::Nothing => {}
                 Token::Send(slot) => self.on_sent(slot, result.err().map(Errno::from)),
-                Token::Transfer(slot) => {
-                    self.end_part(&mut self.transfers.borrow_mut(), slot, result.err().map(Errno::from))
-                }
+                Token::Transfer(slot) => self.on_transferred(slot, result.map_err(Errno::from)),
                 Token::Fetch(slot) => self.on_fetched(slot, result.err().map(Errno::from)),
                 Token::Buffering => self.end_buffering_get(&mut self.receives.borrow_mut(), result.is_err()),
             },
@@ -331,6 +336,10 @@ impl Drop for RdmEndpoint {
     fn drop(&mut self) {
         self.detach(self);
         self.av().inspect(|av| av.detach(self)).ok();
+        if self.is_enabled() {
+            let _lock = self.domain.lock();
+            self.domain.shared::<DomainRegions>().detach(self);
+        }
         if !self.await_copies(self.close_timeout) {
             log::warn!("closed before every peer had received the messages injected for it");
         }

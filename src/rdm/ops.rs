@@ -1,10 +1,10 @@
-//! The tagged endpoint's C tables. The data calls are in `calls`.
+//! The tagged endpoint's C tables. The data calls are in `calls` and `atomic_calls`.
 
 use std::ffi::c_void;
 
 use libfabric_sys::*;
 
-use super::{RdmEndpoint, background, calls};
+use super::{RdmEndpoint, atomic_calls, background, calls};
 use crate::ofi::endpoint::{cm_ops, ep_ops, fid_ops};
 use crate::ofi::object::{Object, UNSUPPORTED, table};
 
@@ -13,7 +13,6 @@ static EP_OPS: fi_ops_ep = ep_ops::<RdmEndpoint>();
 static CM_OPS: fi_ops_cm = cm_ops::<RdmEndpoint>();
 
 pub fn header(context: *mut c_void) -> fid_ep {
-    let none = table(&UNSUPPORTED);
     fid_ep {
         fid: Object::<RdmEndpoint>::fid(&FID_OPS, context),
         ops: table(&EP_OPS),
@@ -21,8 +20,8 @@ pub fn header(context: *mut c_void) -> fid_ep {
         msg: table(&calls::MSG_OPS),
         rma: table(&calls::RMA_OPS),
         tagged: table(&calls::TAGGED_OPS),
-        atomic: none.cast(),
-        collective: none.cast(),
+        atomic: table(&atomic_calls::ATOMIC_OPS),
+        collective: table(&UNSUPPORTED).cast(),
     }
 }
 

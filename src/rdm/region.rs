@@ -1,4 +1,4 @@
-//! Memory regions. Each belongs to one endpoint's engine, which also chooses its key.
+//! Memory regions. Under `FI_MR_ENDPOINT` each belongs to one endpoint's engine, and otherwise to the domain.
 
 use std::cell::{Cell, OnceCell};
 use std::ffi::{c_int, c_void};
@@ -8,13 +8,26 @@ use libc::iovec;
 use libfabric_sys::*;
 
 use super::RdmEndpoint;
+use super::domain_regions::{DomainRegions, Exposure};
 use crate::ofi::domain::Domain;
 use crate::ofi::object::{Errno, Object, ObjectState, array, require, status_of, unsupported};
 use crate::protocol::Access;
 use crate::system::Span;
 
-/// What an application must accept to have `FI_RMA`.
-pub const MR_MODE: c_int = FI_MR_ENDPOINT | FI_MR_PROV_KEY | FI_MR_ALLOCATED;
+/// What an application must accept to have `FI_RMA` or `FI_ATOMIC`. A key that it chose could be guessed.
+pub const LEAST_MR_MODE: c_int = FI_MR_PROV_KEY | FI_MR_ALLOCATED;
+/// `FI_MR_BASIC`, which is no flag, and stands for that with `FI_MR_VIRT_ADDR`.
+const BASIC: c_int = 1;
+
+/// Our `mr_mode` for an application that accepts these bits.
+pub fn choose_mr_mode(accepted: c_int) -> Option<c_int> {
+    let modes = [FI_MR_ENDPOINT, FI_MR_VIRT_ADDR, 0].map(|addition| LEAST_MR_MODE | addition);
+    modes.into_iter().find(|&mode| accepted & mode == mode).or((accepted == BASIC).then_some(BASIC))
+}
+
+fn is_domain_wide(mr_mode: c_int) -> bool {
+    choose_mr_mode(mr_mode).is_some_and(|mode| mode & FI_MR_ENDPOINT == 0)
+}
 
 struct MemoryRegion {
     domain: Arc<Object<Domain>>,
@@ -31,7 +44,11 @@ impl ObjectState for MemoryRegion {
 
 impl Drop for MemoryRegion {
     fn drop(&mut self) {
-        if let Some((endpoint, key)) = self.endpoint.get().zip(self.key.get()) {
+        let Some(key) = self.key.get() else { return };
+        if is_domain_wide(self.domain.mr_mode) {
+            let _lock = self.domain.lock();
+            self.domain.shared::<DomainRegions>().remove(key);
+        } else if let Some(endpoint) = self.endpoint.get() {
             // An engine that refuses has stopped, and touches nothing any more.
             let _ = endpoint.engine.deregister(key);
         }
@@ -94,18 +111,18 @@ unsafe extern "C" fn regv(
         require(flags == 0, Errno::BAD_FLAGS)?;
         let right = |flag: u64, right: Access| if access & flag != 0 { right.0 } else { 0 };
         let access = Access(right(FI_REMOTE_READ, Access::GET) | right(FI_REMOTE_WRITE, Access::PUT));
-        let region = MemoryRegion {
-            domain: Object::share(domain)?,
-            memory,
-            access,
-            endpoint: OnceCell::new(),
-            key: Cell::new(None),
+        let domain = Object::<Domain>::share(domain)?;
+        let add_to_domain = || {
+            let is_virtual = domain.mr_mode & (FI_MR_VIRT_ADDR | BASIC) != 0;
+            let base = if is_virtual { memory.iov_base.addr() as u64 } else { 0 };
+            let _lock = domain.lock();
+            domain.shared::<DomainRegions>().add(Exposure { memory, access, base })
         };
+        let key = is_domain_wide(domain.mr_mode).then(add_to_domain).transpose()?;
         let fid = Object::<MemoryRegion>::fid(&FID_OPS, context);
-        out.write(Object::publish(
-            fid_mr { fid, mem_desc: std::ptr::null_mut(), key: FI_KEY_NOTAVAIL },
-            region,
-        ));
+        let header = fid_mr { fid, mem_desc: std::ptr::null_mut(), key: key.unwrap_or(FI_KEY_NOTAVAIL) };
+        let region = MemoryRegion { domain, memory, access, endpoint: OnceCell::new(), key: Cell::new(key) };
+        out.write(Object::publish(header, region));
         Ok(())
     })
 }
@@ -129,8 +146,8 @@ unsafe extern "C" fn control(handle: *mut fid, command: c_int, _argument: *mut c
         require(command as u32 == FI_ENABLE, Errno::UNSUPPORTED)?;
         let region = Object::<MemoryRegion>::of(handle);
         let _lock = region.domain.lock();
-        let endpoint = region.endpoint.get().ok_or(Errno::BAD_STATE)?;
         if region.key.get().is_none() {
+            let endpoint = region.endpoint.get().ok_or(Errno::BAD_STATE)?;
             let memory = Span::new(region.memory.iov_base.cast(), region.memory.iov_len);
             let key = endpoint.engine.register(memory, region.access)?;
             region.key.set(Some(key));

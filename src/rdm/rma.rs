@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use libc::iovec;
 use libfabric_sys::*;
 
+use super::atomic::Results;
 use super::buffer::Buffer;
 use super::message::WRITTEN;
 use super::{INJECT_SIZE, IOV_LIMIT, RdmEndpoint, SEND_FLAGS, Token};
@@ -12,8 +13,8 @@ use crate::engine::Urgency;
 use crate::ofi::object::{Errno, Result, require};
 use crate::protocol::{Memory, Peer, Target};
 
-/// Injected writes are refused while this many operations are unfinished, which bounds their copies.
-const MOST_INJECTED: usize = 1024;
+/// Injected writes and atomics are refused while this many operations are unfinished, which bounds their copies.
+pub const MOST_INJECTED: usize = 1024;
 
 /// A read or a write as the application posts it. `flags` are final.
 #[derive(Clone, Copy)]
@@ -28,17 +29,34 @@ pub struct RmaRequest<'a> {
     pub flags: u64,
 }
 
-/// A read or a write that is not complete.
+/// A read, a write or an atomic that is not complete.
 pub struct Transfer {
     pub peer: Peer,
     entry: fi_cq_tagged_entry,
     is_reported: bool,
-    pieces_left: usize,
+    pub pieces_left: usize,
+    pub results: Option<Results>,
     /// What to tell the target once it has taken the whole of a write.
     notice: Option<[u64; 2]>,
     error: Option<Errno>,
     /// The bytes of an injected write.
     _copy: Vec<u8>,
+}
+
+impl Transfer {
+    /// Posting counts as a piece, so that a transfer with no others ends too.
+    pub fn new(peer: Peer, kind: u64, context: *mut c_void, flags: u64) -> Transfer {
+        Transfer {
+            peer,
+            entry: fi_cq_tagged_entry { op_context: context, flags: kind, ..Default::default() },
+            is_reported: flags & FI_COMPLETION != 0,
+            pieces_left: 1,
+            results: None,
+            notice: None,
+            error: None,
+            _copy: Vec::new(),
+        }
+    }
 }
 
 impl RdmEndpoint {
@@ -64,20 +82,9 @@ impl RdmEndpoint {
                 unsafe { Buffer::new(&[iovec { iov_base: copy.as_mut_ptr().cast(), iov_len: copy.len() }]) }?;
         }
         let peer = Peer(av.peer(request.peer)?);
-        let entry =
-            fi_cq_tagged_entry { op_context: request.context, flags: FI_RMA | kind, ..Default::default() };
         let notice = request.data.filter(|_| kind == FI_WRITE).map(|data| [data, remote_len as u64]);
-        let is_reported = flags & FI_COMPLETION != 0;
-        // The loop below counts as a piece, so that a transfer with no others ends too.
-        let slot = transfers.insert(Transfer {
-            peer,
-            entry,
-            is_reported,
-            pieces_left: 1,
-            notice,
-            error: None,
-            _copy: copy,
-        });
+        let transfer = Transfer::new(peer, FI_RMA | kind, request.context, flags);
+        let slot = transfers.insert(Transfer { notice, _copy: copy, ..transfer });
         let mut error = None;
         for part in remote {
             let mut done = 0;
@@ -94,6 +101,17 @@ impl RdmEndpoint {
         }
         self.end_part(transfers, slot, error);
         Ok(())
+    }
+
+    /// `result` holds an atomic's old value.
+    pub(super) fn on_transferred(&self, slot: usize, result: Result<u64>) {
+        let transfers = &mut *self.transfers.borrow_mut();
+        if let (Transfer { results: Some(results), error: None, .. }, Ok(value)) =
+            (&mut transfers[slot], result)
+        {
+            results.push(value);
+        }
+        self.end_part(transfers, slot, result.err());
     }
 
     pub(super) fn end_part(&self, transfers: &mut slab::Slab<Transfer>, slot: usize, error: Option<Errno>) {

@@ -39,6 +39,7 @@ pub const ENDPOINT_TYPE: EndpointType = EndpointType {
     open,
     name_format: None,
     mr_ops: None,
+    query_atomic: None,
     has_counters: false,
     has_wait_fd: true,
     has_thread: false,
