@@ -16,6 +16,7 @@ mod info;
 mod matching;
 mod message;
 mod name;
+mod open_mpi;
 mod ops;
 mod peers;
 mod receive;

@@ -106,12 +106,11 @@ impl RdmEndpoint {
     /// `result` holds an atomic's old value.
     pub(super) fn on_transferred(&self, slot: usize, result: Result<u64>) {
         let transfers = &mut *self.transfers.borrow_mut();
-        if let (Transfer { results: Some(results), error: None, .. }, Ok(value)) =
-            (&mut transfers[slot], result)
-        {
-            results.push(value);
-        }
-        self.end_part(transfers, slot, result.err());
+        let outcome = result.and_then(|value| match &mut transfers[slot] {
+            Transfer { results: Some(results), error: None, .. } => results.push(value),
+            _ => Ok(()),
+        });
+        self.end_part(transfers, slot, outcome.err());
     }
 
     pub(super) fn end_part(&self, transfers: &mut slab::Slab<Transfer>, slot: usize, error: Option<Errno>) {
