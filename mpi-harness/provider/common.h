@@ -57,6 +57,7 @@ static inline void refill(void) {
 #define ARRIVED(size) CHECK(!memcmp(in, out, size) && !in[size])
 
 struct node {
+    struct fi_info *info;
     struct fid_fabric *fabric;
     struct fid_domain *domain;
     struct fid_av *av;
@@ -70,12 +71,14 @@ struct node {
 static struct node nodes[3], *const a = &nodes[0], *const b = &nodes[1], *const c = &nodes[2];
 enum { A, B, C };
 
+static int mr_mode = FI_MR_ENDPOINT | FI_MR_PROV_KEY | FI_MR_ALLOCATED;
+
 static inline struct fi_info *hints_for(uint64_t caps) {
     struct fi_info *hints = fi_allocinfo();
     hints->caps = caps;
     hints->ep_attr->type = FI_EP_RDM;
     hints->fabric_attr->prov_name = strdup("seqlane");
-    hints->domain_attr->mr_mode = FI_MR_ENDPOINT | FI_MR_PROV_KEY | FI_MR_ALLOCATED;
+    hints->domain_attr->mr_mode = mr_mode;
     return hints;
 }
 
@@ -96,7 +99,7 @@ static inline void open_node(struct node *node, uint64_t caps, uint64_t binding)
     OK(fi_enable(node->ep));
     OK(fi_getname(&node->ep->fid, node->name, &(size_t){sizeof node->name}));
     fi_freeinfo(hints);
-    fi_freeinfo(info);
+    node->info = info;
 }
 
 static inline void introduce(struct node *node, const struct node *other) {
@@ -113,6 +116,7 @@ static inline void close_node(struct node *node) {
     struct fid *objects[] = {&node->ep->fid, &node->counter->fid, &node->cq->fid,
                              &node->av->fid, &node->domain->fid,  &node->fabric->fid};
     for (size_t i = 0; i < COUNT(objects); i++) OK(fi_close(objects[i]));
+    fi_freeinfo(node->info);
     node->ep = NULL;
 }
 

@@ -82,3 +82,61 @@ CASE(an_access_outside_the_rights_or_the_bounds_touches_nothing) {
     EXPECT(a, ACCESS, FI_EACCES);
     CHECK(!memcmp(in, (char[101]){0}, 101));
 }
+
+CASE(without_fi_mr_endpoint_a_region_needs_no_binding) {
+    const int least = FI_MR_PROV_KEY | FI_MR_ALLOCATED, modes[] = {least | FI_MR_VIRT_ADDR, FI_MR_BASIC, least};
+    for (size_t i = 0; i < COUNT(modes); i++) {
+        struct fid_mr *region;
+        mr_mode = modes[i];
+        open_nodes(2, ALL_CAPS, 0);
+        EQUAL(b->info->domain_attr->mr_mode, mr_mode);
+        OK(fi_mr_reg(b->domain, in, MIB, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 0, 0, &region, NULL));
+        const uint64_t key = fi_mr_key(region), base = mr_mode == least ? 0 : (uintptr_t)in;
+        OK(fi_write(a->ep, out, MIB, NULL, B, base, key, ID(ACCESS)));
+        await(FI_WRITE);
+        ARRIVED(MIB);
+        OK(fi_read(a->ep, out + MIB, MIB - 7, NULL, B, base + 7, key, ID(ACCESS)));
+        await(FI_READ);
+        CHECK(!memcmp(out + MIB, out + 7, MIB - 7));
+        refill();
+        const uint64_t outside[] = {base - 1, base + MIB - 1, base ? 0 : (uintptr_t)in};
+        for (size_t at = 0; at < COUNT(outside); at++) {
+            OK(fi_write(a->ep, out, 2, NULL, B, outside[at], key, ID(ACCESS)));
+            EXPECT(a, ACCESS, FI_EACCES);
+        }
+        OK(fi_close(&region->fid));
+        OK(fi_write(a->ep, out, 2, NULL, B, base, key, ID(ACCESS)));
+        EXPECT(a, ACCESS, FI_EACCES);
+        CHECK(!in[0] && !in[MIB - 1]);
+        close_node(a), close_node(b);
+    }
+}
+
+CASE(every_endpoint_of_the_domain_serves_such_a_region) {
+    struct fid_mr *early, *late;
+    struct fid_ep *second;
+    mr_mode = FI_MR_PROV_KEY | FI_MR_ALLOCATED;
+    open_nodes(2, ALL_CAPS, 0);
+    OK(fi_mr_reg(b->domain, in, 50, FI_REMOTE_WRITE, 0, 0, 0, &early, NULL));
+    OK(fi_endpoint(b->domain, b->info, &second, NULL));
+    OK(fi_ep_bind(second, &b->av->fid, 0) || fi_ep_bind(second, &b->cq->fid, FI_SEND | FI_RECV) || fi_enable(second));
+    OK(fi_getname(&second->fid, c->name, &(size_t){sizeof c->name}));
+    introduce(a, c);
+    OK(fi_mr_reg(b->domain, in + 50, 50, FI_REMOTE_WRITE, 0, 0, 0, &late, NULL));
+    for (fi_addr_t to = B; to <= C; to++) {
+        refill();
+        for (int half = 0; half < 2; half++) {
+            OK(fi_write(a->ep, out + 50 * half, 50, NULL, to, 0, fi_mr_key(half ? late : early), ID(ACCESS)));
+            await(FI_WRITE);
+        }
+        ARRIVED(100);
+    }
+    const uint64_t closed = fi_mr_key(early);
+    OK(fi_close(&early->fid));
+    OK(fi_write(a->ep, out, 1, NULL, C, 0, closed, ID(ACCESS)));
+    EXPECT(a, ACCESS, FI_EACCES);
+    OK(fi_close(&second->fid));
+    OK(fi_write(a->ep, out, 1, NULL, B, 0, fi_mr_key(late), ID(ACCESS)));
+    await(FI_WRITE);
+    OK(fi_close(&late->fid));
+}

@@ -53,7 +53,8 @@ CASE(version_zero_lists_all_that_later_versions_get) {
     OK(fi_getinfo(0, NULL, NULL, 0, NULL, &listed));
     CHECK(!strcmp(listed->fabric_attr->prov_name, "seqlane"));
     EQUAL(listed->ep_attr->type, FI_EP_RDM);
-    EQUAL(listed->caps & ALL_CAPS, ALL_CAPS);
+    /* It would take atomics too if it saw them, and mix them with its own. */
+    EQUAL(listed->caps & (ALL_CAPS | FI_ATOMIC), ALL_CAPS);
     OK(fi_getinfo(FI_VERSION(1, 5), NULL, NULL, 0, hints_for(listed->caps), &info));
     EQUAL(info->caps, listed->caps);
     /* Its error entries are shorter than those that we write. */
