@@ -83,6 +83,7 @@ impl<P: Platform> Engine<P> {
         token: Option<P::Token>,
     ) -> Result<Sent, Error> {
         if token.is_none() && state.transport.backlog(peer)?.unacknowledged >= MOST_UNACKNOWLEDGED {
+            state.note_refusal();
             return Err(Error::Again);
         }
         let departure = self.decide(state, peer, urgency, token.is_some())?;
@@ -153,6 +154,10 @@ impl<P: Platform> Engine<P> {
         if state.rails.is_read_overdue() {
             state.catch_up(&self.platform);
             self.activity.note_poll(state.rails.polled_at, &self.platform);
+        }
+        // This only sets timers, which is not worth waking a waiter for.
+        if !state.waiters.is_empty() && state.transport.can_rest(departure.now) {
+            state.transmit(&self.platform);
         }
         if let Some(ruling) = departure.ruling {
             let took_time = state.rails.active_at >= departure.now;
