@@ -71,6 +71,8 @@ struct node {
 static struct node nodes[3], *const a = &nodes[0], *const b = &nodes[1], *const c = &nodes[2];
 enum { A, B, C };
 
+/* A case may change these before it opens its nodes. */
+static enum fi_wait_obj wait_object = FI_WAIT_UNSPEC;
 static int mr_mode = FI_MR_ENDPOINT | FI_MR_PROV_KEY | FI_MR_ALLOCATED;
 
 static inline struct fi_info *hints_for(uint64_t caps) {
@@ -85,7 +87,7 @@ static inline struct fi_info *hints_for(uint64_t caps) {
 /* One queue and one counter serve everything. `binding` may be FI_SELECTIVE_COMPLETION. */
 static inline void open_node(struct node *node, uint64_t caps, uint64_t binding) {
     struct fi_info *hints = hints_for(caps), *info;
-    struct fi_cq_attr queue = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC};
+    struct fi_cq_attr queue = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = wait_object};
     OK(fi_getinfo(API, NULL, NULL, 0, hints, &info));
     OK(fi_fabric(info->fabric_attr, &node->fabric, NULL));
     OK(fi_domain(node->fabric, info, &node->domain, NULL));

@@ -1,5 +1,6 @@
 /* What a completion promises, and what happens when a peer is gone. */
 #include "common.h"
+#include <pthread.h>
 #include <signal.h>
 
 enum { SEND = 1, RECEIVE, OTHER, TAG = 7 };
@@ -123,6 +124,29 @@ CASE(a_dead_peer_fails_all_that_waits_for_it) {
     OK(send_with(a, 9, B, TAG, SEND, 0));
     EXPECT(a, SEND, FI_EHOSTUNREACH);
     EQUAL(fi_tinject(a->ep, out, 9, B, TAG), -FI_EHOSTUNREACH);
+}
+
+static void *send_and_kill(void *victim) {
+    usleep(100000);
+    OK(send_with(a, 9, B, TAG, SEND, FI_MATCH_COMPLETE));
+    usleep(100000);
+    end(*(pid_t *)victim);
+    return NULL;
+}
+
+/* The send is acknowledged, so nothing but a timer can notice the death. */
+CASE(a_dead_peer_wakes_a_thread_that_fell_asleep_before_the_send) {
+    pthread_t sender;
+    wait_object = FI_WAIT_FD;
+    pid_t victim = open_with_victim();
+    OK(receive_with(a, MIB, B, MIB, RECEIVE, 0));
+    EXPECT(a, RECEIVE, 0);
+    OK(pthread_create(&sender, NULL, send_and_kill, &victim));
+    const double began = now();
+    EQUAL(fi_cq_sread(a->cq, &got, 1, NULL, 10000), -FI_EAVAIL);
+    CHECK(now() - began < 8);
+    EXPECT(a, SEND, FI_EHOSTUNREACH);
+    OK(pthread_join(sender, NULL));
 }
 
 CASE(a_dead_peer_fails_a_receive_in_progress) {

@@ -90,7 +90,7 @@ CASE(misuse_gets_an_error_code) {
     EQUAL(receive_with(a, 1, A, 0, 0, FI_MULTI_RECV), -FI_EBADFLAGS);
     EQUAL(fi_inject_atomic(a->ep, out, 1, A, 0, 0, FI_LONG_DOUBLE, FI_SUM), -FI_EOPNOTSUPP);
     EQUAL(fi_av_insertsvc(a->av, "127.0.0.1", "4000", NULL, 0, NULL), -FI_ENOSYS);
-    EQUAL(fi_cq_open(a->domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_FD}, &cq, NULL), -FI_ENOSYS);
+    EQUAL(fi_cq_open(a->domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_MUTEX_COND}, &cq, NULL), -FI_ENOSYS);
     EQUAL(fi_close(&a->counter->fid), -FI_EBUSY);
     ASK(caps = ALL_CAPS, 0);
     EQUAL(fi_scalable_ep(a->domain, info, &ep, NULL), -FI_ENOSYS);

@@ -18,7 +18,7 @@ LIBRARIES = [
 
 # What each line of a program's standard error must hold.
 COMPLAINTS = {
-    "completions": ["127.0.0.1"] * 4,
+    "completions": ["127.0.0.1"] * 5,
     "peers": ["stopped answering"],
     "setup": ['peer_timeout = "soon"', "wire version 2"],
 }

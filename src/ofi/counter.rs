@@ -1,15 +1,14 @@
 //! Completion counters. Like a queue, reading one drives the endpoints bound to it.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
-use std::ptr;
 use std::sync::Arc;
 
 use libfabric_sys::*;
 
-use super::cq::ProgressSource;
 use super::domain::Domain;
 use super::object::{Errno, Object, ObjectState, require, status_of, table, unsupported};
+use super::sources::Sources;
 use super::wait::BlockingWait;
 
 pub struct Counter {
@@ -17,7 +16,7 @@ pub struct Counter {
     successes: Cell<u64>,
     errors: Cell<u64>,
     can_wait: bool,
-    sources: RefCell<Vec<*const dyn ProgressSource>>,
+    pub(super) sources: Sources,
 }
 
 impl ObjectState for Counter {
@@ -27,21 +26,16 @@ impl ObjectState for Counter {
 
 impl Counter {
     pub fn count_success(&self) {
-        self.successes.set(self.successes.get().wrapping_add(1));
+        self.change(false, |old| old.wrapping_add(1));
     }
 
     pub fn count_error(&self) {
-        self.errors.set(self.errors.get().wrapping_add(1));
+        self.change(true, |old| old.wrapping_add(1));
     }
 
-    /// # Safety
-    /// `source` stays where it is until it is detached.
-    pub unsafe fn attach(&self, source: *const dyn ProgressSource) {
-        self.sources.borrow_mut().push(source);
-    }
-
-    pub fn detach(&self, source: *const dyn ProgressSource) {
-        self.sources.borrow_mut().retain(|&bound| !ptr::addr_eq(bound, source));
+    fn change(&self, errors: bool, change: impl FnOnce(u64) -> u64) {
+        if errors { &self.errors } else { &self.successes }.update(change);
+        self.sources.notify();
     }
 
     /// The successes and the errors.
@@ -49,15 +43,10 @@ impl Counter {
         let _lock = self.domain.lock();
         // A panic shows in the endpoint's next call, as these calls cannot return an error.
         status_of(|| {
-            // SAFETY: promised to `attach`.
-            self.sources.borrow().iter().for_each(|&source| unsafe { &*source }.progress(0));
+            self.sources.each(|source, directions| source.progress(directions));
             Ok(())
         });
         (self.successes.get(), self.errors.get())
-    }
-
-    fn tally(&self, errors: bool) -> &Cell<u64> {
-        if errors { &self.errors } else { &self.successes }
     }
 }
 
@@ -110,7 +99,7 @@ unsafe extern "C" fn add<const ERRORS: bool>(counter: *mut fid_cntr, value: u64)
     // SAFETY: the contract of fi_cntr(3).
     let counter = unsafe { Object::<Counter>::of(counter) };
     let _lock = counter.domain.lock();
-    counter.tally(ERRORS).update(|old| old.wrapping_add(value));
+    counter.change(ERRORS, |old| old.wrapping_add(value));
     0
 }
 
@@ -118,7 +107,7 @@ unsafe extern "C" fn set<const ERRORS: bool>(counter: *mut fid_cntr, value: u64)
     // SAFETY: the contract of fi_cntr(3).
     let counter = unsafe { Object::<Counter>::of(counter) };
     let _lock = counter.domain.lock();
-    counter.tally(ERRORS).set(value);
+    counter.change(ERRORS, |_| value);
     0
 }
 
@@ -131,7 +120,7 @@ unsafe extern "C" fn wait(counter: *mut fid_cntr, threshold: u64, timeout_ms: c_
             let _lock = counter.domain.lock();
             counter.errors.get()
         };
-        let wait = BlockingWait::begin(timeout_ms);
+        let wait = BlockingWait::begin(timeout_ms, FI_WAIT_UNSPEC);
         loop {
             let (successes, errors) = counter.read();
             if successes >= threshold {
@@ -139,7 +128,8 @@ unsafe extern "C" fn wait(counter: *mut fid_cntr, threshold: u64, timeout_ms: c_
             }
             require(errors == errors_before, Errno(FI_EAVAIL as c_int))?;
             require(!wait.is_over(), Errno(FI_ETIMEDOUT))?;
-            wait.pause(&mut []);
+            let has_changed = || (counter.successes.get(), counter.errors.get()) != (successes, errors);
+            counter.sources.pause(&counter.domain, &wait, has_changed)?;
         }
     })
 }

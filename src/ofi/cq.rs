@@ -3,10 +3,9 @@
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
-use std::os::fd::RawFd;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use libfabric_sys::*;
 
@@ -14,25 +13,11 @@ use super::domain::Domain;
 use super::object::{
     Errno, Object, ObjectState, Result, count_of, require, status_of, strerror, table, unsupported,
 };
+pub use super::sources::ProgressSource;
+use super::sources::Sources;
 use super::wait::BlockingWait;
 
 const DEFAULT_SIZE: usize = 1024;
-
-/// An endpoint, as a queue that it is bound to sees it. The domain's lock is held in each call.
-pub trait ProgressSource {
-    /// Moves what it can without blocking. `directions` holds `FI_SEND`, `FI_RECV` or both, and for a
-    /// counter neither.
-    fn progress(&self, directions: u64);
-    /// Readable when `progress` has something to receive. Negative if there is none.
-    fn descriptor(&self) -> RawFd;
-    /// Whether it has work that the descriptor will not announce.
-    fn needs_polling(&self) -> bool;
-}
-
-struct Binding {
-    source: *const dyn ProgressSource,
-    directions: u64,
-}
 
 struct ErrorEntry {
     entry: fi_cq_tagged_entry,
@@ -95,9 +80,12 @@ pub struct Cq {
     wait: fi_wait_obj,
     size: usize,
     completions: RefCell<Completions>,
-    bindings: RefCell<Vec<Binding>>,
-    descriptor_given: Cell<bool>,
-    signalled: AtomicBool,
+    pub(super) sources: Sources,
+    is_socket_given: Cell<bool>,
+    /// Each ends the waits that have begun.
+    signals: AtomicUsize,
+    /// No wait has ended for the last signal, so the next one will.
+    is_signal_unheard: AtomicBool,
 }
 
 impl ObjectState for Cq {
@@ -130,34 +118,26 @@ impl Cq {
     /// `source` stays where it is until it is detached.
     pub unsafe fn attach(&self, source: *const dyn ProgressSource, directions: u64) -> Result {
         // The descriptor that the application sleeps on would miss a second receiver.
-        require(directions & FI_RECV == 0 || !self.descriptor_given.get(), Errno(FI_EBUSY))?;
-        self.bindings.borrow_mut().push(Binding { source, directions });
-        Ok(())
-    }
-
-    pub fn detach(&self, source: *const dyn ProgressSource) {
-        self.bindings.borrow_mut().retain(|binding| !ptr::addr_eq(binding.source, source));
+        require(directions & FI_RECV == 0 || !self.is_socket_given.get(), Errno(FI_EBUSY))?;
+        // SAFETY: the caller's promise.
+        unsafe { self.sources.attach(source, directions) }
     }
 
     /// `fi_trywait`.
-    pub fn may_sleep(&self) -> bool {
+    pub fn may_sleep(&self) -> Result<bool> {
         let _lock = self.domain.lock();
-        let mut idle = self.is_empty();
-        self.each_source(|source, _| idle &= !source.needs_polling());
-        idle
-    }
-
-    #[inline]
-    fn each_source(&self, mut visit: impl FnMut(&dyn ProgressSource, u64)) {
-        for binding in self.bindings.borrow().iter() {
-            // SAFETY: promised to `attach`.
-            visit(unsafe { &*binding.source }, binding.directions);
+        let mut is_idle = self.is_empty();
+        if !self.domain.endpoint_type.has_thread {
+            self.sources.each(|source, _| is_idle &= !source.needs_polling());
+            return Ok(is_idle);
         }
+        is_idle &= self.wait == FI_WAIT_FD;
+        Ok(is_idle && self.sources.arm()? && self.is_empty() && !self.is_signal_unheard.swap(false, SeqCst))
     }
 
     fn receivers(&self) -> Vec<libc::pollfd> {
         let mut receivers = Vec::new();
-        self.each_source(|source, directions| {
+        self.sources.each(|source, directions| {
             if directions & FI_RECV != 0 {
                 receivers.push(libc::pollfd { fd: source.descriptor(), events: libc::POLLIN, revents: 0 });
             }
@@ -170,25 +150,37 @@ impl Cq {
     #[inline]
     unsafe fn read(&self, out: *mut c_void, count: usize) -> Result<usize> {
         let _lock = self.domain.lock();
-        self.each_source(|source, directions| source.progress(directions));
-        let mut completions = self.completions();
-        // SAFETY: the caller's promise.
-        unsafe {
-            match self.format {
-                FI_CQ_FORMAT_DATA => completions.take::<fi_cq_data_entry>(out, count),
-                FI_CQ_FORMAT_TAGGED => completions.take::<fi_cq_tagged_entry>(out, count),
-                FI_CQ_FORMAT_MSG => completions.take::<fi_cq_msg_entry>(out, count),
-                _ => completions.take::<fi_cq_entry>(out, count),
-            }
-        }
+        self.sources.quietly(|| {
+            self.sources.each(|source, directions| source.progress(directions));
+            let mut completions = self.completions();
+            // SAFETY: the caller's promise.
+            let outcome = unsafe {
+                match self.format {
+                    FI_CQ_FORMAT_DATA => completions.take::<fi_cq_data_entry>(out, count),
+                    FI_CQ_FORMAT_TAGGED => completions.take::<fi_cq_tagged_entry>(out, count),
+                    FI_CQ_FORMAT_MSG => completions.take::<fi_cq_msg_entry>(out, count),
+                    _ => completions.take::<fi_cq_entry>(out, count),
+                }
+            };
+            (outcome, completions.len() > 0)
+        })
     }
 
-    fn pause(&self, wait: &BlockingWait) {
+    /// `signals` is their number when the wait began.
+    fn is_signalled(&self, signals: usize) -> bool {
+        self.is_signal_unheard.load(SeqCst) || self.signals.load(SeqCst) != signals
+    }
+
+    fn pause(&self, wait: &BlockingWait, signals: usize) -> Result {
+        if self.domain.endpoint_type.has_thread {
+            return self.sources.pause(&self.domain, wait, || !self.is_empty() || self.is_signalled(signals));
+        }
         let mut receivers = {
             let _lock = self.domain.lock();
             self.receivers()
         };
-        wait.pause(&mut receivers);
+        wait.nap(&mut receivers);
+        Ok(())
     }
 }
 
@@ -214,8 +206,7 @@ pub unsafe extern "C" fn open(
     status_of(|| unsafe {
         let attr = attr.as_mut().ok_or(Errno::INVALID)?;
         let domain = Object::<Domain>::share(domain)?;
-        let can_wait = matches!(attr.wait_obj, FI_WAIT_NONE | FI_WAIT_UNSPEC | FI_WAIT_YIELD)
-            || (attr.wait_obj == FI_WAIT_FD && domain.endpoint_type.has_wait_fd);
+        let can_wait = matches!(attr.wait_obj, FI_WAIT_NONE | FI_WAIT_UNSPEC | FI_WAIT_YIELD | FI_WAIT_FD);
         require(can_wait && attr.format <= FI_CQ_FORMAT_TAGGED, Errno::UNSUPPORTED)?;
         if attr.format == FI_CQ_FORMAT_UNSPEC {
             attr.format = FI_CQ_FORMAT_CONTEXT;
@@ -226,9 +217,10 @@ pub unsafe extern "C" fn open(
             wait: attr.wait_obj,
             size: if attr.size == 0 { DEFAULT_SIZE } else { attr.size },
             completions: RefCell::default(),
-            bindings: RefCell::default(),
-            descriptor_given: Cell::new(false),
-            signalled: AtomicBool::new(false),
+            sources: Sources::default(),
+            is_socket_given: Cell::new(false),
+            signals: AtomicUsize::new(0),
+            is_signal_unheard: AtomicBool::new(false),
         };
         out.write(Object::publish(
             fid_cq { fid: Object::<Cq>::fid(&FID_OPS, context), ops: table(&OPS) },
@@ -238,16 +230,19 @@ pub unsafe extern "C" fn open(
     })
 }
 
-/// `FI_GETWAIT` gives the socket itself. An epoll set around it would cost the sender's softirq a
-/// callback for each packet, even while nobody sleeps.
+/// For an endpoint without a thread, `FI_GETWAIT` gives the socket itself. An epoll set around it would cost the
+/// sender's softirq a callback for each packet, even while nobody sleeps.
 unsafe extern "C" fn control(cq: *mut fid, command: c_int, argument: *mut c_void) -> c_int {
     // SAFETY: the contract of fi_cq(3): the argument of FI_GETWAIT is an `int *`.
     status_of(|| unsafe {
         let cq = Object::<Cq>::of(cq);
         require(command as u32 == FI_GETWAIT && cq.wait == FI_WAIT_FD, Errno::UNSUPPORTED)?;
         let _lock = cq.domain.lock();
+        if cq.domain.endpoint_type.has_thread {
+            return cq.sources.descriptor().map(|fd| argument.cast::<c_int>().write(fd));
+        }
         let [receiver] = cq.receivers()[..] else { return Err(Errno::BAD_STATE) };
-        cq.descriptor_given.set(true);
+        cq.is_socket_given.set(true);
         argument.cast::<c_int>().write(receiver.fd);
         Ok(())
     })
@@ -269,12 +264,14 @@ unsafe extern "C" fn sread(
     count_of(|| unsafe {
         let cq = Object::<Cq>::of(cq);
         require(cq.wait != FI_WAIT_NONE, Errno::UNSUPPORTED)?;
-        let wait = BlockingWait::begin(timeout_ms);
+        let (wait, signals) = (BlockingWait::begin(timeout_ms, cq.wait), cq.signals.load(SeqCst));
         loop {
             match cq.read(out, count) {
-                Err(Errno::AGAIN) if !wait.is_over() && !cq.signalled.swap(false, Ordering::AcqRel) => {
-                    cq.pause(&wait)
+                Err(Errno::AGAIN) if cq.is_signalled(signals) => {
+                    cq.is_signal_unheard.store(false, SeqCst);
+                    return Err(Errno::AGAIN);
                 }
+                Err(Errno::AGAIN) if !wait.is_over() => cq.pause(&wait, signals)?,
                 outcome => return outcome,
             }
         }
@@ -335,6 +332,9 @@ unsafe extern "C" fn readerr(cq: *mut fid_cq, out: *mut fi_cq_err_entry, _flags:
 
 unsafe extern "C" fn signal(cq: *mut fid_cq) -> c_int {
     // SAFETY: the contract of fi_cq(3).
-    unsafe { Object::<Cq>::of(cq) }.signalled.store(true, Ordering::Release);
+    let cq = unsafe { Object::<Cq>::of(cq) };
+    cq.is_signal_unheard.store(true, SeqCst);
+    cq.signals.fetch_add(1, SeqCst);
+    cq.sources.ring();
     0
 }

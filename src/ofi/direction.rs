@@ -69,6 +69,7 @@ impl Direction {
     pub fn report(&self, entry: fi_cq_tagged_entry) {
         if let Some(cq) = self.cq.get() {
             cq.completions().succeed(entry);
+            cq.sources.notify();
         }
     }
 
@@ -76,13 +77,14 @@ impl Direction {
     pub fn fail(&self, entry: fi_cq_tagged_entry, errno: Errno, overflow: usize) {
         if let Some(cq) = self.cq.get() {
             cq.completions().fail(entry, errno, overflow);
+            cq.sources.notify();
         }
         self.count(entry.flags, Counter::count_error);
     }
 
     pub fn detach(&self, source: *const dyn ProgressSource) {
-        self.cq.get().inspect(|cq| cq.detach(source));
-        self.counters.borrow().iter().for_each(|(_, counter)| counter.detach(source));
+        self.cq.get().inspect(|cq| cq.sources.detach(source));
+        self.counters.borrow().iter().for_each(|(_, counter)| counter.sources.detach(source));
     }
 }
 
@@ -128,11 +130,11 @@ pub unsafe fn bind_counter(
     let operations = [FI_SEND | FI_READ | FI_WRITE, FI_RECV];
     require(flags & !(operations[0] | operations[1]) == 0, Errno::BAD_FLAGS)?;
     require(both.iter().all(|direction| direction.counted.get() & flags == 0), Errno::INVALID)?;
+    // SAFETY: the caller's promise.
+    unsafe { counter.sources.attach(source, 0) }?;
     for (direction, operations) in both.into_iter().zip(operations) {
         direction.counters.borrow_mut().push((flags & operations, counter.clone()));
         direction.counted.set(direction.counted.get() | (flags & operations));
     }
-    // SAFETY: the caller's promise.
-    unsafe { counter.attach(source) };
     Ok(())
 }

@@ -21,8 +21,6 @@ pub struct EndpointType {
     pub mr_ops: Option<&'static fi_ops_mr>,
     pub query_atomic: Option<QueryAtomic>,
     pub has_counters: bool,
-    /// Whether its queues can have `FI_WAIT_FD`.
-    pub has_wait_fd: bool,
     /// Whether a thread of its own completes operations, which is `FI_PROGRESS_AUTO`.
     pub has_thread: bool,
 }

@@ -17,4 +17,5 @@ pub mod info;
 pub mod interfaces;
 pub mod object;
 pub mod provider;
+mod sources;
 mod wait;

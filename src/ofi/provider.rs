@@ -135,7 +135,7 @@ unsafe extern "C" fn trywait(_fabric: *mut fid_fabric, queues: *mut *mut fid, co
         // SAFETY: `queues` holds `count` open objects.
         unsafe { array(queues, count) }.iter().try_for_each(|&queue| {
             // SAFETY: as above.
-            require(unsafe { Object::<Cq>::share(queue) }?.may_sleep(), Errno::AGAIN)
+            require(unsafe { Object::<Cq>::share(queue) }?.may_sleep()?, Errno::AGAIN)
         })
     })
 }

@@ -21,8 +21,10 @@ impl RdmEndpoint {
     /// Returns whether it has done what was due.
     fn stand_in(&self) -> bool {
         let Some(_lock) = self.domain.try_lock() else { return false };
-        self.receive.cq().map_or(0, |cq| cq.unread()) < MOST_UNREAD
-            && self.engine.deliver(|upcall| self.on_upcall(upcall)).unwrap_or(false)
+        let has_delivered = self.receive.cq().map_or(0, |cq| cq.unread()) < MOST_UNREAD
+            && self.engine.deliver(|upcall| self.on_upcall(upcall)).unwrap_or(false);
+        self.schedule_chores();
+        has_delivered
     }
 }
 

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::windows::SMALLEST_WINDOW;
 use crate::protocol::Peer;
-use crate::protocol::time::{MILLISECOND, Nanos, SECOND};
+use crate::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
 
 pub const BUDGET: usize = 8 << 20;
 /// How fast a limit gives way, in bytes a second, where it may be all that holds a program up.
@@ -97,6 +97,10 @@ impl BlockedSenders {
     #[inline]
     pub fn note_progress(&mut self) {
         self.has_progressed = true;
+    }
+
+    pub fn next_answer(&self) -> Nanos {
+        if self.is_empty() { NEVER } else { self.since.map_or(0, |since| since + RAISE_INTERVAL) }
     }
 
     /// Shares out `GIVE_RATE` after each interval in which the application was stuck.

@@ -24,6 +24,7 @@ mod region;
 mod rma;
 mod send;
 mod setup;
+mod waiting;
 mod windows;
 
 use std::cell::{Cell, RefCell};
@@ -44,6 +45,7 @@ use self::peers::Housekeeping;
 use self::receive::Receives;
 use self::rma::Transfer;
 use self::send::Sends;
+use self::waiting::Waiting;
 use crate::engine::{self, Upcall};
 use crate::ofi::av::Av;
 use crate::ofi::cq::ProgressSource;
@@ -74,7 +76,6 @@ pub const ENDPOINT_TYPE: EndpointType = EndpointType {
     mr_ops: Some(&region::MR_OPS),
     query_atomic: Some(atomic::query),
     has_counters: true,
-    has_wait_fd: false,
     has_thread: true,
 };
 
@@ -136,6 +137,7 @@ unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void
         is_broken: Cell::new(false),
         close_timeout: settings.close_timeout.as_nanos() as Nanos,
         busy_poll: Cell::default(),
+        waiting: Waiting::default(),
         housekeeping: RefCell::new(Housekeeping::new(settings.peer_timeout.as_nanos() as Nanos)),
         sends: RefCell::default(),
         receives: RefCell::default(),
@@ -155,6 +157,7 @@ struct RdmEndpoint {
     is_broken: Cell<bool>,
     close_timeout: Nanos,
     busy_poll: Cell<BusyPoll>,
+    waiting: Waiting,
     housekeeping: RefCell<Housekeeping>,
     sends: RefCell<Sends>,
     receives: RefCell<Receives>,
@@ -289,6 +292,7 @@ impl RdmEndpoint {
     #[cold]
     fn poll(&self) {
         let _ = self.engine.progress(|upcall| self.on_upcall(upcall));
+        self.schedule_chores();
     }
 
     /// What was lost belongs to no operation any more, so the entry has no context.
@@ -311,24 +315,28 @@ impl ProgressSource for RdmEndpoint {
             || self.receives.borrow().is_fetching()
             || !self.transfers.borrow().is_empty();
         let poll = |_| self.engine.progress(|upcall| self.on_upcall(upcall));
-        match (0..busy_poll.polls(has_transfers, clock)).map(poll).find(|upcalls| !matches!(upcalls, Ok(0))) {
+        let is_eventful = |upcalls: &std::result::Result<_, _>| !matches!(upcalls, Ok(0));
+        let outcome = match self.waiting.take_sleepers_poll() {
+            true => Some(self.poll_as_sleeper()).filter(is_eventful),
+            false => (0..busy_poll.polls(has_transfers, clock)).map(poll).find(is_eventful),
+        };
+        match outcome {
             None => {
                 let now = clock();
                 self.busy_poll.set(busy_poll.after_empty_read(now));
                 self.use_idle_time(now);
             }
             Some(Err(error)) if !self.is_broken.replace(true) => self.fail_completed_sends(error.into()),
-            Some(_) => {}
+            Some(_) => self.schedule_chores(),
         }
     }
 
-    /// There is none: the engine's thread may take a packet first.
-    fn descriptor(&self) -> RawFd {
-        -1
+    fn wait_fds(&self) -> Result<Vec<RawFd>> {
+        self.descriptors()
     }
 
-    fn needs_polling(&self) -> bool {
-        true
+    fn arm(&self) -> Result<bool> {
+        self.prepare_to_sleep()
     }
 }
 

@@ -6,7 +6,7 @@ use super::RdmEndpoint;
 use super::message::ASK;
 use super::setup::launched_rank;
 use crate::ofi::av::{AvUser, remove_and_trim};
-use crate::protocol::time::{Nanos, SECOND};
+use crate::protocol::time::{NEVER, Nanos, SECOND};
 use crate::protocol::{Failure, Peer};
 
 const LONGEST_INTERVAL: Nanos = SECOND;
@@ -38,6 +38,10 @@ impl Housekeeping {
     #[inline]
     pub fn is_due(&self, now: Nanos) -> bool {
         now >= self.next_at
+    }
+
+    pub fn next_work(&self, has_sends: bool) -> Nanos {
+        if has_sends || !self.leaving.is_empty() { self.next_at } else { NEVER }
     }
 }
 
@@ -103,9 +107,9 @@ impl AvUser for RdmEndpoint {
         if self.is_enabled() {
             // What has arrived may need an answer, which the engine takes only for a peer that it knows.
             self.poll();
-            let leaving = &mut self.housekeeping.borrow_mut().leaving;
-            leaving.extend(peers.iter().copied().map(Peer));
-            self.forget_unused(leaving);
+            self.housekeeping.borrow_mut().leaving.extend(peers.iter().copied().map(Peer));
+            self.forget_unused(&mut self.housekeeping.borrow_mut().leaving);
+            self.schedule_chores();
         }
     }
 }

@@ -120,7 +120,10 @@ impl RdmEndpoint {
         };
         require(protocol != SendProtocol::Refused, Errno::AGAIN)?;
         // SAFETY: the caller's promise.
-        match self.with_peer(av, request.to, || unsafe { self.start(av, peer, request, len, protocol) }) {
+        let started =
+            self.with_peer(av, request.to, || unsafe { self.start(av, peer, request, len, protocol) });
+        self.schedule_chores();
+        match started {
             Err(errno) if errno != Errno::AGAIN && flags & (FI_INJECT | FI_COMPLETION) != FI_INJECT => {
                 self.transmit.fail(request.entry(), errno, 0);
                 Ok(())

@@ -41,7 +41,6 @@ pub const ENDPOINT_TYPE: EndpointType = EndpointType {
     mr_ops: None,
     query_atomic: None,
     has_counters: false,
-    has_wait_fd: true,
     has_thread: false,
 };
 

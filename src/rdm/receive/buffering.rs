@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::Receives;
 use crate::protocol::Peer;
-use crate::protocol::time::{MILLISECOND, Nanos, SECOND};
+use crate::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
 use crate::rdm::budget::{BUDGET, GIVE_RATE};
 use crate::rdm::buffer::Buffer;
 use crate::rdm::message::MessageBody;
@@ -71,6 +71,10 @@ impl Buffering {
     #[inline]
     pub fn has_work(&self) -> bool {
         self.offers > 0
+    }
+
+    pub fn next_look(&self) -> Nanos {
+        if self.has_work() { self.waiting_since.map_or(0, |_| self.look_at) } else { NEVER }
     }
 
     pub fn is_reading(&self) -> bool {
