@@ -72,7 +72,7 @@ static void *exchange(void *argument) {
     for (int round = 0, number = -1; round < ROUNDS; round++) {
         OK(fi_trecv(node->ep, &number, sizeof number, NULL, ANY, TAG, 0, ID(RECEIVE)));
         for (int turn = 0; turn < 2; turn++) {
-            if (turn != node - nodes) EQUAL(await(node, node->cq, round & 1), ID(RECEIVE));
+            if (turn != node - nodes) EQUAL(await(node, node->cq, round > ROUNDS / 2 && round % 2), ID(RECEIVE));
             else {
                 for (double end = now() + (round % 97 ? round % 41 * 1e-6 : round * 5e-6); now() < end;) continue;
                 OK(fi_tinject(node->ep, &round, sizeof round, node == a ? B : A, TAG));

@@ -43,6 +43,9 @@ pub trait ProgressSource {
     fn arm(&self) -> Result<bool> {
         Ok(!self.needs_polling())
     }
+
+    /// This queue or counter has no sleeper until the next `arm`.
+    fn disarm(&self) {}
 }
 
 struct Binding {
@@ -93,6 +96,8 @@ pub struct Sources {
     /// Somebody may be asleep, so a change must ring the bell.
     is_armed: Cell<bool>,
     is_rung: AtomicBool,
+    /// The application may sleep on the descriptor at any time.
+    is_given: Cell<bool>,
     /// How many threads are in `sleep`.
     sleepers: Cell<usize>,
 }
@@ -140,6 +145,7 @@ impl Sources {
 
     /// For `FI_GETWAIT`.
     pub fn descriptor(&self) -> Result<RawFd> {
+        self.is_given.set(true);
         Ok(self.wait_set()?.epoll.0.as_raw_fd())
     }
 
@@ -215,5 +221,9 @@ impl Sources {
         let _ = wait_set.epoll.wait(&mut [EpollEvent::empty()], timeout_ms);
         let _lock = domain.lock();
         self.sleepers.update(|count| count - 1);
+        if self.sleepers.get() == 0 && !self.is_given.get() {
+            self.is_armed.set(false);
+            self.each(|source, _| source.disarm());
+        }
     }
 }

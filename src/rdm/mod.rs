@@ -338,6 +338,10 @@ impl ProgressSource for RdmEndpoint {
     fn arm(&self) -> Result<bool> {
         self.prepare_to_sleep()
     }
+
+    fn disarm(&self) {
+        self.end_sleep();
+    }
 }
 
 /// Waits until peers have what was sent. Unfinished operations get no completion, as fi_endpoint(3) says.

@@ -41,6 +41,8 @@ impl ChoreTimer {
 pub struct Waiting {
     /// Made for the first sleep.
     timer: OnceCell<ChoreTimer>,
+    /// How often the descriptors have been handed out.
+    users: Cell<usize>,
     /// How many more polls count as a sleeper's.
     polls_left: Cell<u8>,
 }
@@ -63,6 +65,7 @@ impl RdmEndpoint {
                 self.waiting.timer.get_or_init(|| ChoreTimer { fd, set_for: Cell::new(NEVER) })
             }
         };
+        self.waiting.users.update(|count| count + 1);
         Ok(vec![self.engine.descriptor()?, timer.fd.as_fd().as_raw_fd()])
     }
 
@@ -81,6 +84,13 @@ impl RdmEndpoint {
         self.schedule_chores();
         Ok(self.engine.arm_descriptor()?
             || (self.poll_as_sleeper().is_ok() && self.engine.arm_descriptor()?))
+    }
+
+    pub(super) fn end_sleep(&self) {
+        // Another queue's sleeper would rely on the descriptor. An error shows in the next poll.
+        if self.waiting.users.get() == 1 {
+            let _ = self.engine.disarm_descriptor();
+        }
     }
 
     pub(super) fn poll_as_sleeper(&self) -> std::result::Result<usize, Error> {

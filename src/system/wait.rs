@@ -152,6 +152,11 @@ impl<T> Runtime<T> {
         self.watch(set.alarm.clone(), true)
     }
 
+    /// Spares the descriptor's upkeep while nobody sleeps on it. It then tells of nothing until it is armed again.
+    pub fn disarm_descriptor(&self) -> Result<(), Error> {
+        self.wait_sets.descriptor.get().map_or(Ok(()), |set| self.unwatch(&*set.alarm))
+    }
+
     /// A bounded amount of progress, which leaves the descriptor readable only if there is more.
     pub fn serve_descriptor(&self, mut upcall: impl FnMut(Upcall<'_, T>)) -> Result<usize, Error> {
         let Some(set) = self.wait_sets.descriptor.get() else {
