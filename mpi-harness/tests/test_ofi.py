@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import mpi, ofi, stats
+from harness import mpi, ofi, stats, support
 
 KIB, MIB = 1 << 10, 1 << 20
 TWO_BY_TWO = ["h1", "h1", "h2", "h2"]
@@ -117,3 +117,13 @@ def test_windows_under_mpich(testbed, loss):
     assert result.passed() == WINDOWS
     assert_carried_by_seqlane(result, 2)
     assert (bed.struck("loss") > 0) == bool(loss)
+
+
+@pytest.mark.short
+def test_windows_under_open_mpi_take_btl_ofi_only_where_it_works(testbed):
+    """4.1 must keep them on osc/pt2pt, which sends messages, since its osc/rdma deadlocks on dynamic ones."""
+    transport = ofi.seqlane().with_mca(btl="self,ofi", osc="^ucx", osc_rdma_acc_use_amo=0, mpi_yield_when_idle=1)
+    result = mpi.run(testbed(), transport, "windows", timeout=60)
+    assert result.passed() == WINDOWS
+    assert result.stderr.count(": total: ") == (2 if mpi.series() == "4.1" else 4)
+    assert support.summed(result, "bytes_received").total() > 6 * MIB

@@ -9,7 +9,7 @@ use libfabric_sys::*;
 use super::name::RdmName;
 use super::region::{LEAST_MR_MODE, choose_mr_mode};
 use super::setup::EVERY_INTERFACE;
-use super::{INJECT_SIZE, IOV_LIMIT, SEND_FLAGS, atomic};
+use super::{INJECT_SIZE, IOV_LIMIT, SEND_FLAGS, atomic, open_mpi};
 use crate::ofi::domain::NAME_LEN;
 use crate::ofi::info::Query;
 use crate::ofi::object::array;
@@ -43,6 +43,10 @@ pub unsafe fn list(query: &Query<'_>, list: &mut InfoList) {
             return query.refuse(
                 "a node or a service cannot name a peer, only with FI_SOURCE an interface".to_owned(),
             );
+        }
+        if hints.caps & FI_ATOMIC != 0 && open_mpi::is_too_old_for_atomics() {
+            return query
+                .refuse("caps asks for FI_ATOMIC, which Open MPI gets only from version 5.0".to_owned());
         }
         let accepted = hints.domain_attr.as_ref().map_or(!0, |attr| attr.mr_mode);
         let mr_mode = choose_mr_mode(accepted);

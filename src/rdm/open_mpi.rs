@@ -1,8 +1,4 @@
-//! A guard against wrong results under Open MPI, whose btl/ofi calls every integer unsigned.
-//!
-//! Its `MPI_MIN` and `MPI_MAX` are therefore wrong between a negative and a positive number. We cannot know the
-//! true type, so where the sign bits differ the operation fails aloud. With `osc_rdma_acc_use_amo` off, Open MPI
-//! does the arithmetic itself.
+//! Guards against what goes wrong once Open MPI's btl/ofi has atomics, and so takes windows unasked.
 
 use std::sync::LazyLock;
 
@@ -12,14 +8,21 @@ use crate::ofi::object::{Errno, Result};
 use crate::system::print_line;
 use crate::wire::{Datatype, Operator};
 
+/// btl/ofi calls every integer unsigned, so its `MPI_MIN` and `MPI_MAX` are wrong between a negative and a positive
+/// number. With `osc_rdma_acc_use_amo` off, Open MPI does the arithmetic itself.
 static MAY_HIDE_SIGNS: LazyLock<bool> = LazyLock::new(|| {
     let setting = std::env::var("OMPI_MCA_osc_rdma_acc_use_amo").unwrap_or_default();
-    !matches!(setting.as_str(), "0" | "f" | "false" | "no" | "disabled") && is_open_mpi()
+    !matches!(setting.as_str(), "0" | "f" | "false" | "no" | "disabled") && has_library("libopen-pal.")
 });
 
 /// By its file, since Python and Julia keep Open MPI's symbols private.
-fn is_open_mpi() -> bool {
-    std::fs::read_to_string("/proc/self/maps").is_ok_and(|maps| maps.contains("/libopen-pal."))
+fn has_library(name: &str) -> bool {
+    std::fs::read("/proc/self/maps").is_ok_and(|maps| String::from_utf8_lossy(&maps).contains(name))
+}
+
+/// Before 5.0, atomics would move windows from osc/pt2pt to an osc/rdma that deadlocks on dynamic ones.
+pub fn is_too_old_for_atomics() -> bool {
+    has_library("libopen-pal.so.40")
 }
 
 /// Whether the old value of a lone element must be fetched, and given to [`check_signs`].
@@ -28,6 +31,7 @@ pub fn is_doubtful(datatype: Datatype, operator: Operator) -> bool {
         && *MAY_HIDE_SIGNS
 }
 
+/// We cannot know the true type, so where it matters the operation fails aloud.
 pub fn check_signs(operand: u64, old: u64, size: usize) -> Result {
     if (operand ^ old) >> (8 * size - 1) == 0 {
         return Ok(());
