@@ -147,7 +147,8 @@ fn address(key: u64) -> Address {
         max_datagram: MAX_DATAGRAM,
         name: RailName::Socket(([10, interface, 0, key as u8], 7000).into()),
     };
-    Address { key, host: key, rank: 0, checksum: false, label: String::new(), rails: vec![rail(0), rail(1)] }
+    let (label, rails) = (String::new(), vec![rail(0), rail(1)]);
+    Address { key, host: key, rank: 0, checksum: false, label, release: None, exit_port: None, rails }
 }
 
 struct Run {
@@ -284,6 +285,7 @@ impl Run {
         head.add_ack(
             &Ack {
                 largest,
+                latest_below: marks % 4,
                 delay,
                 arrived_at: credit,
                 received,
@@ -360,7 +362,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
         ..Config::default()
     };
     let (max_datagram, features, cost) = (MAX_DATAGRAM.into(), config.features, BufferCost::LINUX_SOCKET);
-    let link = Capabilities { max_datagram, features, receive_capacity: 312 << 10, cost };
+    let link = Capabilities { max_datagram, features, source_ports: 4, receive_capacity: 312 << 10, cost };
     let mut transport = Transport::new(config, address(US), &[link; 2]);
     transport.register(OPEN_REGION, Span { len: 40_000, is_writable: true }, Access::ALL);
     transport.register(READ_ONLY_REGION, Span { len: 40_000, is_writable: false }, Access::GET);

@@ -27,12 +27,21 @@ pub struct Cable {
     pub ecn_bytes: Option<u64>,
     /// The largest IP packet. A switch drops larger ones silently.
     pub mtu: u16,
+    /// Each flow has its own queue, and they take turns, as with Linux's fq_codel.
+    pub is_fair: bool,
 }
 
 impl Cable {
     pub const fn gigabits(rate: u64) -> Self {
         let bits_per_second = rate * 1_000_000_000;
-        Cable { bits_per_second, delay: MICROSECOND, queue_bytes: 512 << 10, ecn_bytes: None, mtu: 1500 }
+        Cable {
+            bits_per_second,
+            delay: MICROSECOND,
+            queue_bytes: 512 << 10,
+            ecn_bytes: None,
+            mtu: 1500,
+            is_fair: false,
+        }
     }
 }
 
@@ -107,6 +116,24 @@ impl Net {
             for host in 0..hosts {
                 net.connect(port(host.into(), rail.into()), port(switch, host.into()), cable);
             }
+        }
+        net
+    }
+
+    /// `hosts` on each of two switches, which `legs` join: the even ranks on one, and the odd on the other.
+    /// The switches are the last two nodes, and the legs take their first ports.
+    pub fn bundle(hosts: u8, access: Cable, legs: &[Cable]) -> Net {
+        let (mut net, each) = (Net::default(), usize::from(hosts));
+        for host in 0..2 * each {
+            net.add_node(format!("host{host}"), NodeKind::Host, 1);
+        }
+        let switches =
+            ["left", "right"].map(|name| net.add_node(name, NodeKind::Switch, hosts + legs.len() as u8));
+        for (index, &leg) in legs.iter().enumerate() {
+            net.connect(port(switches[0], index), port(switches[1], index), leg);
+        }
+        for host in 0..2 * each {
+            net.connect(port(host, 0), port(switches[host % 2], legs.len() + host / 2), access);
         }
         net
     }

@@ -18,6 +18,8 @@ pub const IP_HEADERS: u16 = 28;
 const FRAMING: u64 = 38;
 /// What a host's own queue holds before it refuses more, as a socket's send buffer does.
 const HOST_QUEUE: u64 = 256 << 10;
+/// What the kernel takes for each of the packets that one interrupt brings.
+const DRIVER_COST: Nanos = 100;
 const PICOS: u64 = 1000;
 
 /// What a port does to the packets that it receives. Each `f64` is a probability.
@@ -34,8 +36,24 @@ pub struct Faults {
     pub black_hole_above: Option<usize>,
     /// ECN-capable packets vanish.
     pub drops_ect: bool,
+    /// Only packets from a rail's first port pass, as through a firewall that has seen no other.
+    pub drops_further_ports: bool,
     /// Runs of more bytes vanish, as with broken segmentation offload.
     pub longest_run: Option<usize>,
+    /// Each packet is up to this much late, and those behind it wait.
+    pub jitter: Nanos,
+    pub coalescing: Coalescing,
+}
+
+/// How a NIC spares its host interrupts. What has come meanwhile is handed on at the next one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Coalescing {
+    #[default]
+    Off,
+    /// It interrupts this long after the first packet that waits.
+    Timer(Nanos),
+    /// It interrupts at once, but no sooner than this after the last time.
+    Throttle(Nanos),
 }
 
 impl Faults {
@@ -64,12 +82,22 @@ pub struct Packet {
     /// The hosts' ports.
     pub from: usize,
     pub to: usize,
+    pub source_port: u8,
     pub is_ect: bool,
     pub is_marked: bool,
     /// The bytes that the kernel took in one piece with it, its own included.
     pub run_bytes: Rc<Cell<usize>>,
     /// The last port held or copied it, and now lets it in.
     is_released: bool,
+}
+
+/// What switches tell packets apart by.
+type Flow = (usize, usize, u8);
+
+impl Packet {
+    fn flow(&self) -> Flow {
+        (self.from, self.to, self.source_port)
+    }
 }
 
 pub struct Port {
@@ -84,6 +112,11 @@ pub struct Port {
     pub counters: PortCounters,
     /// When the queue will be empty, in picoseconds.
     drained_at: u64,
+    /// The same for each flow that waits in a fair queue.
+    flows: Vec<(Flow, u64)>,
+    /// When the last packet was let in, and the interrupt that it came with.
+    admitted_at: Nanos,
+    interrupt_at: Nanos,
 }
 
 impl Port {
@@ -99,6 +132,43 @@ impl Port {
     /// How many full packets a host may still hand to this port.
     pub fn room(&self, now: Nanos) -> usize {
         (HOST_QUEUE.saturating_sub(self.queued_bytes(now)) / (u64::from(self.cable.mtu) + FRAMING)) as usize
+    }
+
+    /// Queues `bytes`, and returns when they will have left. A fair queue is approximate: a packet's share of
+    /// the cable is settled as it joins.
+    fn queue(&mut self, flow: Flow, bytes: u64, now: Nanos) -> Nanos {
+        let (now, time) = (now * PICOS, self.picos_to_send(bytes));
+        self.drained_at = self.drained_at.max(now) + time;
+        if !self.cable.is_fair {
+            return self.drained_at.div_ceil(PICOS);
+        }
+        self.flows.retain(|&(_, drained_at)| drained_at > now);
+        let own = self
+            .flows
+            .iter()
+            .position(|&(other, _)| other == flow)
+            .map(|index| self.flows.swap_remove(index).1);
+        let left_at = own.unwrap_or(now) + time * (self.flows.len() as u64 + 1);
+        // The cable's rate is kept over any longer time.
+        let left_at = left_at.min(self.drained_at).max(own.map_or(0, |own| own + time));
+        let is_last = self.flows.iter().all(|&(_, other)| other <= left_at);
+        let left_at = if is_last { self.drained_at.max(left_at) } else { left_at };
+        self.flows.push((flow, left_at));
+        left_at.div_ceil(PICOS)
+    }
+
+    /// When a packet that comes `now` is let in, given its share of the jitter.
+    fn admit(&mut self, now: Nanos, lateness: Nanos) -> Nanos {
+        let comes_at = now + lateness;
+        if comes_at > self.interrupt_at {
+            self.interrupt_at = match self.faults.coalescing {
+                Coalescing::Off => comes_at,
+                Coalescing::Timer(delay) => comes_at + delay,
+                Coalescing::Throttle(interval) => comes_at.max(self.interrupt_at + interval),
+            };
+        }
+        self.admitted_at = self.interrupt_at.max(self.admitted_at + DRIVER_COST);
+        self.admitted_at
     }
 
     /// Sends nothing more before `until`.
@@ -144,6 +214,9 @@ impl Network {
                     faults,
                     counters,
                     drained_at: 0,
+                    flows: Vec::new(),
+                    admitted_at: 0,
+                    interrupt_at: 0,
                 });
             }
         }
@@ -219,8 +292,8 @@ impl Network {
         }
         port.counters.packets_sent += 1;
         port.counters.bytes_sent += size;
-        port.drained_at = port.drained_at.max(now * PICOS) + port.picos_to_send(size + FRAMING);
-        self.agenda.add(port.drained_at.div_ceil(PICOS) + port.cable.delay, Due::Arrival(port.far, packet));
+        let left_at = port.queue(packet.flow(), size + FRAMING, now);
+        self.agenda.add(left_at + port.cable.delay, Due::Arrival(port.far, packet));
     }
 
     pub fn discard(&mut self, port: usize, packet: Box<Packet>) {
@@ -250,6 +323,7 @@ impl Network {
             return Some(packet);
         }
         let vanishes = faults.black_hole_above.is_some_and(|most| packet.bytes.len() > most)
+            || (faults.drops_further_ports && packet.source_port > 0)
             || (faults.drops_ect && packet.is_ect)
             || faults.longest_run.is_some_and(|most| packet.run_bytes.get() > most.max(packet.bytes.len()));
         if !*is_up || vanishes {
@@ -279,10 +353,16 @@ impl Network {
             hold(rng, packet);
             return None;
         }
+        if faults.jitter > 0 || faults.coalescing != Coalescing::Off {
+            let lateness = rng.u64(..=faults.jitter);
+            packet.is_released = true;
+            self.agenda.add(self.ports[index].admit(self.agenda.now, lateness), Due::Arrival(index, packet));
+            return None;
+        }
         Some(packet)
     }
 
-    /// A flow keeps to one of the shortest paths, as with ECMP. Hosts do not forward.
+    /// A hash of addresses and ports picks one of the shortest paths, as with ECMP. Hosts do not forward.
     fn next_hop(&mut self, entry: usize, packet: &Packet) -> Option<usize> {
         let last = self.ports[packet.to].far;
         let (here, edge) = (self.ports[entry].id.node, self.ports[last].id.node);
@@ -293,7 +373,7 @@ impl Network {
             return Some(last);
         }
         let exits = self.routes.toward(here, edge, &self.ports, &self.node_ports);
-        let flow = rustc_hash::FxBuildHasher.hash_one((self.salt, here, packet.from, packet.to));
+        let flow = rustc_hash::FxBuildHasher.hash_one((self.salt, here, packet.flow()));
         exits.get(Rng::with_seed(flow).usize(..exits.len().max(1))).copied()
     }
 }

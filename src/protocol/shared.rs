@@ -8,18 +8,19 @@ use super::application::{Application, Event, Peer};
 use super::budget::ProbeBudget;
 use super::counters::Counters;
 use super::credit::Credits;
+use super::endpoint::AskHost;
 use super::gets::ReadAhead;
 use super::pool::Pool;
 use super::regions::Regions;
 use super::reorder::{MOST_UNREAD, WINDOW};
 use super::time::{MILLISECOND, Nanos};
-use crate::link::{BufferCost, Capabilities, Features};
+use crate::link::{BufferCost, Capabilities, Features, MOST_SOURCE_PORTS};
 use crate::wire::{Address, HeadWriter, RailAddress};
 
 /// How traffic to a peer is spread over the paths that work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum PathPolicy {
-    /// Each batch takes the least loaded path.
+    /// Each batch takes the path and the source port on which it would arrive first.
     #[default]
     Adaptive,
     /// One path, picked by our rank.
@@ -53,6 +54,7 @@ pub struct RailState {
     /// The error number with which the link refused the latest sends, for reports.
     pub send_error: Option<i32>,
     pub(super) cost: BufferCost,
+    pub(super) source_ports: u8,
     /// Those that are allowed, and that the link has.
     pub(super) features: Features,
     pub(super) credits: Credits,
@@ -92,6 +94,7 @@ pub struct Shared<A: Application> {
     pub warnings: Vec<String>,
     /// Peers whose silence is yet to be reported; `None` if the engine has not asked.
     pub silent: Option<FxHashSet<Peer>>,
+    pub ask_host: Option<AskHost>,
     /// The packet being built.
     pub head: HeadWriter,
     pub budget: ProbeBudget,
@@ -117,6 +120,7 @@ impl<A: Application> Shared<A> {
             packet_size: rail.max_datagram,
             send_error: None,
             cost: link.cost,
+            source_ports: link.source_ports.clamp(1, MOST_SOURCE_PORTS),
             features: Features {
                 ecn: config.features.ecn && link.features.ecn,
                 gso: config.features.gso && link.features.gso,
@@ -136,6 +140,7 @@ impl<A: Application> Shared<A> {
             events: VecDeque::new(),
             warnings: Vec::new(),
             silent: None,
+            ask_host: None,
             head: HeadWriter::default(),
             budget: ProbeBudget::default(),
             scheduling_delay: 0,

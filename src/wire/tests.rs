@@ -24,9 +24,9 @@ prop_compose! {
         (largest, delay, received, window, credit, marks, reordered) in any::<(u32, u32, u64, u32, u32, u16, bool)>(),
         crowd in 0..128u8,
         bulk_received: Option<u64>,
-        arrived_at: u32,
+        (arrived_at, latest_below) in any::<(u32, u16)>(),
     ) -> Ack<'static> {
-        Ack { largest, delay, arrived_at, received, bulk_received, window, credit, marks, reordered, crowd, encoded_ranges: &[] }
+        Ack { largest, latest_below, delay, arrived_at, received, bulk_received, window, credit, marks, reordered, crowd, encoded_ranges: &[] }
     }
 }
 
@@ -75,10 +75,11 @@ prop_compose! {
     fn address()(
         key in 1u64..,
         (host, rank, checksum) in any::<(u64, u32, bool)>(),
+        (release, exit_port) in any::<(Option<[u8; 3]>, Option<u16>)>(),
         label in "\\PC{0,24}",
         rails in vec(rail(), 1..=MAX_RAILS),
     ) -> Address {
-        Address { key, host, rank, checksum, label, rails }
+        Address { key, host, rank, checksum, label, release: release.map(Release), exit_port, rails }
     }
 }
 

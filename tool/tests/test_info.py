@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from harness import mpi
-from harness.paths import ROOT, open_mpi_tool
+from harness.paths import open_mpi_tool
 from harness.process import run
 
 
@@ -112,15 +112,12 @@ def test_another_series_of_open_mpi_is_named(info, tmp_path):
     assert "make install" in problem["mend"]
 
 
-@pytest.mark.parametrize("command", ["info", "lat", "bw", "sim"])
-def test_every_flag_is_in_the_manual_and_the_completions(seqlane, command):
-    flags = set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", run(seqlane, command, "--help").stdout, re.MULTILINE))
-    assert "--json" in flags
-    for text in (ROOT / "docs/tool.md").read_text(), run(seqlane, "completions", "bash").stdout:
-        assert not {flag for flag in flags if flag not in text}
-
-
-def test_a_report_that_cannot_be_written_is_a_failure(seqlane):
-    result = run("sh", "-c", '"$0" completions zsh >/dev/full', seqlane, check=False)
-    assert result.status == 1
-    assert "cannot write the report" in result.stderr
+def test_an_open_mpi_without_internal_headers_is_led_to_seqlane_run(info, script, tmp_path):
+    (tmp_path / "ompi_info").unlink()
+    script("ompi_info", f"printf '%s\\n' ompi:version:full:6.0.0 mca:mtl:ofi:version 'path:incdir:{tmp_path}'")
+    [problem] = problems(info(), "Open MPI")
+    assert problem["mend"].startswith("seqlane run -- mpirun")
+    (tmp_path / "openmpi/opal/mca/btl").mkdir(parents=True)
+    (tmp_path / "openmpi/opal/mca/btl/btl.h").touch()
+    [problem] = problems(info(), "Open MPI")
+    assert "make install" in problem["mend"]

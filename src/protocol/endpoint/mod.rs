@@ -1,9 +1,11 @@
 //! An endpoint: our state for one peer. One stream runs each way, over one or more paths.
 
+mod exit;
 mod handover;
 mod paths;
 mod receive;
 mod report;
+mod scheduler;
 mod timers;
 mod transmit;
 
@@ -21,6 +23,8 @@ use super::silence::Silence;
 use super::time::{NEVER, Nanos};
 use crate::wire::Address;
 
+use exit::ExitCheck;
+pub use exit::{AskHost, Question};
 pub use handover::HandoverError;
 pub use transmit::BATCH_BYTES;
 
@@ -43,6 +47,7 @@ pub struct Endpoint<A: Application> {
     pub pending: Pending<A>,
     pub gets: Option<Box<Gets>>,
     pub paths: Vec<Path>,
+    pub tally: super::Tally,
     pub is_dirty: bool,
     pub is_ready: bool,
     /// The times of this endpoint's entries among the timers, latest first. A distant one, such as a
@@ -56,6 +61,7 @@ pub struct Endpoint<A: Application> {
     /// It has ended, but the peer's stream goes on in pieces that the application brings.
     is_handed_over: bool,
     silence: Silence,
+    exit_check: ExitCheck,
     heard_at: Nanos,
     /// Where the peer's stream, and its bulk data, last had nothing behind it.
     backlog_ended_at: [u64; 2],
@@ -79,6 +85,7 @@ impl<A: Application> Endpoint<A> {
             pending: Pending::default(),
             gets: None,
             paths: Vec::new(),
+            tally: Default::default(),
             is_dirty: false,
             is_ready: false,
             armed_at: SmallVec::new(),
@@ -89,6 +96,7 @@ impl<A: Application> Endpoint<A> {
             has_sent_close: false,
             is_handed_over: false,
             silence: Silence::default(),
+            exit_check: ExitCheck::default(),
             heard_at: 0,
             backlog_ended_at: [0; 2],
             is_bulk_next: false,
@@ -205,6 +213,7 @@ impl<A: Application> Endpoint<A> {
         shared.abandoned_data |= lost_something && self.phase == Phase::Closing;
         shared.live_endpoints -= 1;
         self.phase = Phase::Ended(failure);
+        self.exit_check.stop();
         self.pending.fail_all(failure, &mut shared.events);
         shared.unread -= self.assembler.release(u64::MAX);
         (self.reorder, self.assembler) = Default::default();
@@ -230,9 +239,6 @@ impl<A: Application> Endpoint<A> {
         self.pending.shrink();
         self.gets.iter_mut().for_each(|gets| gets.shrink());
         self.reorder.shrink();
-        for path in &mut self.paths {
-            path.hotel.shrink();
-            path.acks.shrink();
-        }
+        self.paths.iter_mut().for_each(Path::shrink);
     }
 }
