@@ -116,7 +116,7 @@ def test_each_flaw_is_named(tmp_path):
         (packet(kind=9), "Malformed packet: it is of the unknown kind 9"),
         (packet()[:9], "Malformed packet: it ends inside the field key"),
         (packet(bytes(4), flags=0x80), "Wrong checksum"),
-        (packet(b"\x0c"), "Malformed packet: a frame is of the unknown kind 12"),
+        (packet(b"\x0d"), "Malformed packet: a frame is of the unknown kind 13"),
     ]
     rows = dissect(write_capture(tmp_path / "capture", [data for data, _ in cases]), "version", "_ws.expert.message")
     assert [row.get("_ws.expert.message", [None]) for row in rows] == [[message] for _, message in cases]
@@ -141,3 +141,9 @@ def test_no_truncation_or_flipped_bit_breaks_the_dissector(testbed, tmp_path):
         rows = dissect(damaged, "malformed", "cut_short")
         assert values(rows, "malformed" if index == 0 else "cut_short")
         assert index == 0 or not values(rows, "malformed")
+
+
+def test_update_is_read_to_its_end(tmp_path):
+    update, done = struct.pack("<3B4Q", 12, 5, 130, 1, 2, 3, 4), struct.pack("<BQ", 6, 9)
+    (row,) = dissect(write_capture(tmp_path / "capture", [packet(update + done)]), "frame", "frame.value")
+    assert [row["frame"], row["frame.value"]] == [["12", "6"], ["3", "9"]]

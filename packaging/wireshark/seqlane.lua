@@ -22,6 +22,7 @@ local FRAMES = {
     { "read-ahead", { "region", 8 }, { "offset", 8 }, { "length", 8 } },
     { "offer", { "region", 8 }, { "length", 8 } },
     { "retract", { "region", 8 } },
+    { "update", { "type", 1 }, { "operator", 1 }, { "region", 8 }, { "offset", 8 }, { "value", 8 }, { "compare", 8 } },
 }
 local FRAME_NAMES = {}
 for kind, frame in pairs(FRAMES) do
@@ -90,6 +91,8 @@ for _, field in ipairs({
     { "frame.length", "uint64", "Length" },
     { "frame.region", "uint64", "Region key", base.HEX },
     { "frame.offset", "uint64", "Offset" },
+    { "frame.type", "uint8", "Type" },
+    { "frame.operator", "uint8", "Operator", base.HEX },
     { "frame.compare", "uint64", "Compare" },
     { "frame.value", "uint64", "Value" },
     { "frame.reason", "uint8", "Reason", base.DEC, REASONS },
