@@ -57,6 +57,7 @@ static inline void refill(void) {
 #define ARRIVED(size) CHECK(!memcmp(in, out, size) && !in[size])
 
 struct node {
+    struct fi_info *info;
     struct fid_fabric *fabric;
     struct fid_domain *domain;
     struct fid_av *av;
@@ -70,19 +71,23 @@ struct node {
 static struct node nodes[3], *const a = &nodes[0], *const b = &nodes[1], *const c = &nodes[2];
 enum { A, B, C };
 
+/* A case may change these before it opens its nodes. */
+static enum fi_wait_obj wait_object = FI_WAIT_UNSPEC;
+static int mr_mode = FI_MR_ENDPOINT | FI_MR_PROV_KEY | FI_MR_ALLOCATED;
+
 static inline struct fi_info *hints_for(uint64_t caps) {
     struct fi_info *hints = fi_allocinfo();
     hints->caps = caps;
     hints->ep_attr->type = FI_EP_RDM;
     hints->fabric_attr->prov_name = strdup("seqlane");
-    hints->domain_attr->mr_mode = FI_MR_ENDPOINT | FI_MR_PROV_KEY | FI_MR_ALLOCATED;
+    hints->domain_attr->mr_mode = mr_mode;
     return hints;
 }
 
 /* One queue and one counter serve everything. `binding` may be FI_SELECTIVE_COMPLETION. */
 static inline void open_node(struct node *node, uint64_t caps, uint64_t binding) {
     struct fi_info *hints = hints_for(caps), *info;
-    struct fi_cq_attr queue = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC};
+    struct fi_cq_attr queue = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = wait_object};
     OK(fi_getinfo(API, NULL, NULL, 0, hints, &info));
     OK(fi_fabric(info->fabric_attr, &node->fabric, NULL));
     OK(fi_domain(node->fabric, info, &node->domain, NULL));
@@ -96,7 +101,7 @@ static inline void open_node(struct node *node, uint64_t caps, uint64_t binding)
     OK(fi_enable(node->ep));
     OK(fi_getname(&node->ep->fid, node->name, &(size_t){sizeof node->name}));
     fi_freeinfo(hints);
-    fi_freeinfo(info);
+    node->info = info;
 }
 
 static inline void introduce(struct node *node, const struct node *other) {
@@ -113,6 +118,7 @@ static inline void close_node(struct node *node) {
     struct fid *objects[] = {&node->ep->fid, &node->counter->fid, &node->cq->fid,
                              &node->av->fid, &node->domain->fid,  &node->fabric->fid};
     for (size_t i = 0; i < COUNT(objects); i++) OK(fi_close(objects[i]));
+    fi_freeinfo(node->info);
     node->ep = NULL;
 }
 

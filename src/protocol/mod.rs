@@ -38,7 +38,7 @@ pub mod time;
 mod transport;
 mod worst_peer;
 
-pub use application::{Application, Arrival, Event, Failure, Links, Memory, Peer};
+pub use application::{Application, Arrival, Event, Failure, Links, Memory, Peer, modify_plainly};
 pub use assembler::footprint;
 pub use bundle::{Bundle, LARGEST_BUNDLED};
 pub use counters::Counters;

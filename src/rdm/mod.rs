@@ -1,18 +1,22 @@
-//! The `FI_EP_RDM` endpoint: libfabric's messages, tags and RMA, as a front on the engine.
+//! The `FI_EP_RDM` endpoint: libfabric's messages, tags, RMA and atomics, as a front on the engine.
 //!
 //! A short message is one fragment. A long one is registered and offered, and its receiver gets it
 //! straight into the matching buffer. A receipt ends that, and any send that asks for delivery.
 //! A short one is offered too once its receiver holds enough, which `windows` and `budget` decide.
 
+mod atomic;
+mod atomic_calls;
 mod background;
 mod budget;
 mod buffer;
 mod busy_poll;
 mod calls;
+mod domain_regions;
 mod info;
 mod matching;
 mod message;
 mod name;
+mod open_mpi;
 mod ops;
 mod peers;
 mod receive;
@@ -20,6 +24,7 @@ mod region;
 mod rma;
 mod send;
 mod setup;
+mod waiting;
 mod windows;
 
 use std::cell::{Cell, RefCell};
@@ -33,12 +38,14 @@ use libfabric_sys::*;
 use slab::Slab;
 
 use self::busy_poll::BusyPoll;
+use self::domain_regions::DomainRegions;
 use self::message::{MessageBody, Payload, RAISE};
 use self::name::RdmName;
 use self::peers::Housekeeping;
 use self::receive::Receives;
 use self::rma::Transfer;
 use self::send::Sends;
+use self::waiting::Waiting;
 use crate::engine::{self, Upcall};
 use crate::ofi::av::Av;
 use crate::ofi::cq::ProgressSource;
@@ -67,8 +74,8 @@ pub const ENDPOINT_TYPE: EndpointType = EndpointType {
     open,
     name_format: Some(name::FORMAT),
     mr_ops: Some(&region::MR_OPS),
+    query_atomic: Some(atomic::query),
     has_counters: true,
-    has_wait_fd: false,
     has_thread: true,
 };
 
@@ -80,7 +87,7 @@ enum Token {
     Send(usize),
     /// A slot among the large receives.
     Fetch(usize),
-    /// A slot among the reads and writes.
+    /// A slot among the reads, writes and atomics.
     Transfer(usize),
     /// The reading of an offer that no receive has taken.
     Buffering,
@@ -130,6 +137,7 @@ unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void
         is_broken: Cell::new(false),
         close_timeout: settings.close_timeout.as_nanos() as Nanos,
         busy_poll: Cell::default(),
+        waiting: Waiting::default(),
         housekeeping: RefCell::new(Housekeeping::new(settings.peer_timeout.as_nanos() as Nanos)),
         sends: RefCell::default(),
         receives: RefCell::default(),
@@ -149,6 +157,7 @@ struct RdmEndpoint {
     is_broken: Cell<bool>,
     close_timeout: Nanos,
     busy_poll: Cell<BusyPoll>,
+    waiting: Waiting,
     housekeeping: RefCell<Housekeeping>,
     sends: RefCell<Sends>,
     receives: RefCell<Receives>,
@@ -177,6 +186,8 @@ impl AnyEndpoint for RdmEndpoint {
     fn on_enabled(&self) {
         // SAFETY: an endpoint lives in its `Object`, and detaches itself when dropped.
         let _ = self.av().map(|av| unsafe { av.attach(self) });
+        // SAFETY: as above.
+        unsafe { self.domain.shared::<DomainRegions>().attach(self) };
         self.start_background_progress();
     }
 
@@ -252,9 +263,7 @@ impl RdmEndpoint {
             Upcall::Completed { token, result } => match token {
                 Token::Nothing => {}
                 Token::Send(slot) => self.on_sent(slot, result.err().map(Errno::from)),
-                Token::Transfer(slot) => {
-                    self.end_part(&mut self.transfers.borrow_mut(), slot, result.err().map(Errno::from))
-                }
+                Token::Transfer(slot) => self.on_transferred(slot, result.map_err(Errno::from)),
                 Token::Fetch(slot) => self.on_fetched(slot, result.err().map(Errno::from)),
                 Token::Buffering => self.end_buffering_get(&mut self.receives.borrow_mut(), result.is_err()),
             },
@@ -283,6 +292,7 @@ impl RdmEndpoint {
     #[cold]
     fn poll(&self) {
         let _ = self.engine.progress(|upcall| self.on_upcall(upcall));
+        self.schedule_chores();
     }
 
     /// What was lost belongs to no operation any more, so the entry has no context.
@@ -305,24 +315,32 @@ impl ProgressSource for RdmEndpoint {
             || self.receives.borrow().is_fetching()
             || !self.transfers.borrow().is_empty();
         let poll = |_| self.engine.progress(|upcall| self.on_upcall(upcall));
-        match (0..busy_poll.polls(has_transfers, clock)).map(poll).find(|upcalls| !matches!(upcalls, Ok(0))) {
+        let is_eventful = |upcalls: &std::result::Result<_, _>| !matches!(upcalls, Ok(0));
+        let outcome = match self.waiting.take_sleepers_poll() {
+            true => Some(self.poll_as_sleeper()).filter(is_eventful),
+            false => (0..busy_poll.polls(has_transfers, clock)).map(poll).find(is_eventful),
+        };
+        match outcome {
             None => {
                 let now = clock();
                 self.busy_poll.set(busy_poll.after_empty_read(now));
                 self.use_idle_time(now);
             }
             Some(Err(error)) if !self.is_broken.replace(true) => self.fail_completed_sends(error.into()),
-            Some(_) => {}
+            Some(_) => self.schedule_chores(),
         }
     }
 
-    /// There is none: the engine's thread may take a packet first.
-    fn descriptor(&self) -> RawFd {
-        -1
+    fn wait_fds(&self) -> Result<Vec<RawFd>> {
+        self.descriptors()
     }
 
-    fn needs_polling(&self) -> bool {
-        true
+    fn arm(&self) -> Result<bool> {
+        self.prepare_to_sleep()
+    }
+
+    fn disarm(&self) {
+        self.end_sleep();
     }
 }
 
@@ -331,6 +349,10 @@ impl Drop for RdmEndpoint {
     fn drop(&mut self) {
         self.detach(self);
         self.av().inspect(|av| av.detach(self)).ok();
+        if self.is_enabled() {
+            let _lock = self.domain.lock();
+            self.domain.shared::<DomainRegions>().detach(self);
+        }
         if !self.await_copies(self.close_timeout) {
             log::warn!("closed before every peer had received the messages injected for it");
         }

@@ -40,8 +40,8 @@ pub const ENDPOINT_TYPE: EndpointType = EndpointType {
     open,
     name_format: None,
     mr_ops: None,
+    query_atomic: None,
     has_counters: false,
-    has_wait_fd: true,
     has_thread: false,
 };
 
