@@ -37,7 +37,7 @@ BUILT := $(PRODUCTS) $(if $(MPICC),$(COMPONENT))
 MANUAL := 'share/man/man1/seqlane*.1' share/bash-completion/completions/seqlane share/zsh/site-functions/_seqlane \
 	share/fish/vendor_completions.d/seqlane.fish
 
-.PHONY: all demo test test-long test-mpich test-openmpi5 test-vm lint bench install uninstall deb clean help programs mpich-programs cargo-build FORCE
+.PHONY: all demo test test-long test-mpich test-openmpi5 test-support test-vm lint bench install uninstall deb clean help programs mpich-programs cargo-build FORCE
 
 all: $(addprefix $(STAGE)/,$(BUILT) share/man/man1/seqlane.1) ## Build everything into build/stage, laid out as it is installed
 ifeq ($(MPICC),)
@@ -126,12 +126,18 @@ test-mpich: ## Run the MPI programs under MPICH, on the libfabric provider
 
 test-openmpi5: ## Run the MPI tests under Open MPI 5.0
 	@scripts/setup test
-	@$(MAKE) run-openmpi5 MARKS='not long and not mpich and not vm and not packages'
+	@$(MAKE) run-openmpi5 MARKS='not long and not mpich and not support and not vm and not packages'
 
 $(BUILD)/openmpi5/prefix/bin/mpicc:
 	scripts/get-openmpi5 $(BUILD)/openmpi5/prefix
 
-test-vm: ## Run the tests that need Debian's kernel, in QEMU: verbs on soft RoCE, and a NIC's driver
+test-support: ## Test every MPI in the README's table; installs them in build/mpis
+	@scripts/setup test
+	@scripts/get-mpis $(BUILD)/mpis
+	@$(MAKE) run-pytest MARKS=support
+	@$(MAKE) run-openmpi5 MARKS=support ARGS='-k btl $(FORBID_SKIPS)'
+
+test-vm: ## Run the tests that need Debian's kernel, in QEMU: verbs on soft RoCE, a NIC's driver, and a bond
 	@scripts/setup vm
 	@$(MAKE) run-pytest MARKS=vm
 
