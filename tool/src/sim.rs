@@ -68,6 +68,7 @@ fn host_spec() -> Result<HostSpec> {
     let is_set = |name| std::env::var_os(Settings::variable(name)).is_some_and(|value| !value.is_empty());
     let mut spec =
         HostSpec { path_policy: settings.path_policy, checksum: settings.checksum, ..HostSpec::default() };
+    spec.source_ports = settings.ports_on_a_rail();
     if is_set("peer_timeout") {
         spec.peer_timeout = Some(settings.peer_timeout.as_nanos() as u64).filter(|&timeout| timeout > 0);
     }
