@@ -1,5 +1,6 @@
 """The archives of `make dist`, on a real glibc 2.28 and under QEMU, and the packages of `make rpm`."""
 
+import json
 import os
 import platform
 import re
@@ -10,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from harness import mpi, stats
-from harness.paths import BUILD, ROOT, STAGE, open_mpi_tool
+from harness.paths import BUILD, PROGRAMS, ROOT, STAGE, open_mpi_tool
 from harness.process import Process, run
+from harness.testbed import SCRIPT
 
 pytestmark = [pytest.mark.packages, pytest.mark.timeout(1800)]
 
@@ -102,8 +104,14 @@ def assert_plugins_work(libdir, bed):
 
 
 @pytest.mark.parametrize("archive", [NATIVE], indirect=True)
-def test_the_archive_carries_an_mpi_job(archive, testbed):
-    assert_plugins_work(archive.prefix / "lib", testbed())
+def test_the_archive_carries_an_mpi_job(archive, testbed, tmp_path):
+    bed, mpirun = testbed(), tmp_path / "mpirun"
+    assert_plugins_work(archive.prefix / "lib", bed)
+    mpirun.write_text(f'#!/bin/sh\nexec {archive.prefix}/bin/seqlane run --json -- {open_mpi_tool("mpirun")} "$@"\n')
+    mpirun.chmod(0o755)
+    job = [SCRIPT, "mpirun", "-H", "h1,h2", PROGRAMS / "traffic", "star", 1 << 20, 2]
+    report = json.loads(run(*job, env={**bed.env, "MPIRUN": str(mpirun)}).stdout)
+    assert (report["plugin"], report["carrier"]) == ("btl", "seqlane")
 
 
 def test_the_rpm_packages_hold_what_is_installed(testbed, tmp_path):
