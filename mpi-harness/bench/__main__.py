@@ -21,7 +21,11 @@ GROUPS = {
     "sweep": ["sizes", "losses"],
     "targets": list(comparison.TARGETS),
     "properties": [name for name in MEASUREMENTS if not name.startswith("mpich")],
-    "mpich": [*comparison.MPICH_TARGETS, "mpich_bundle", *(f"mpich_apps_{network}" for network in applications.NETWORKS)],
+    "mpich": [
+        *comparison.MPICH_TARGETS,
+        "mpich_bundle",
+        *(f"mpich_apps_{network}" for network in applications.NETWORKS),
+    ],
 }
 GROUPS["all"] = [name for names in GROUPS.values() for name in names]
 

@@ -110,7 +110,8 @@ impl Socket {
         // Linux reports twice what it was given.
         socket.set_send_buffer_size(self.socket.send_buffer_size()? / 2)?;
         let copy = Socket { socket, name, is_ect: self.is_ect.clone(), class: self.class.clone() };
-        copy.set_class(self.class.get() | if self.is_ect() { ECT_0 } else { 0 })?;
+        let class = if self.name.is_ipv4() { self.socket.tos_v4()? } else { self.socket.tclass_v6()? };
+        copy.set_class(class as c_int)?;
         copy.never_fragment()?;
         Ok(copy)
     }
