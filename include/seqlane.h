@@ -179,7 +179,8 @@ int seqlane_progress(seqlane_t *context);
 /* ---- Sleeping ----
  *
  * `while (!condition) seqlane_wait(context, -1);` loses no wake-up, in any number of threads, if the
- * condition is made true by a callback, or by a thread that then calls seqlane_wake. */
+ * condition is made true by a callback, or by a thread that then calls seqlane_wake. Others learn of
+ * a callback's work when it returns or waits; one that spins instead must call seqlane_wake. */
 
 /* As seqlane_progress, but sleeps until it has run a callback, for `microseconds` at most, or without
  * limit if that is negative. It returns 0 early for a signal, and if any of these has happened since
@@ -198,8 +199,9 @@ int seqlane_wake(seqlane_t *context);
 
 /* A descriptor for poll, select or epoll, edge-triggered too. It is readable when seqlane_wait would
  * have work or would return. Then call seqlane_wait(context, 0), which makes it unreadable unless
- * there is more, and check your own conditions after that call. It belongs to the context: never read
- * or close it, and stop watching it before seqlane_close. */
+ * there is more, and check your own conditions after that call. Only the thread that watches it may
+ * make that call; others poll with seqlane_progress. It belongs to the context: never read or close
+ * it, and stop watching it before seqlane_close. */
 int seqlane_wait_fd(seqlane_t *context, int *fd);
 
 /* ---- One-sided operations ----

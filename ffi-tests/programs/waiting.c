@@ -249,6 +249,34 @@ CASE(a_handler_may_wait_while_other_threads_do) {
     stop_sleeper(&server);
 }
 
+static atomic_bool is_asked, is_answered;
+
+static void ask_another_thread(void *arg, seqlane_peer_t peer, uint8_t tag, const void *data, size_t length) {
+    (void)arg, (void)peer, (void)tag, (void)data, (void)length;
+    /* By then the other thread sleeps. */
+    usleep(100 * MILLISECOND);
+    is_asked = true;
+    while (!is_answered) wait_in(alice, FOR_EVER);
+}
+
+static void *answer_the_handler(void *arg) {
+    usleep(50 * MILLISECOND);
+    while (!is_asked) wait_in(alice, FOR_EVER);
+    is_answered = true;
+    OK(seqlane_wake(alice->lane));
+    return arg;
+}
+
+CASE(a_handler_that_waits_wakes_those_who_wait_for_it) {
+    connect_pair(NULL);
+    OK(seqlane_set_handler(alice->lane, ECHO, ask_another_thread, NULL));
+    OK(seqlane_send(bob->lane, bob->peer, ECHO, NULL, 0, 0));
+    usleep(200 * MILLISECOND);
+    pthread_t other = start(answer_the_handler, NULL);
+    while (!is_answered) wait_in(alice, FOR_EVER);
+    CHECK(!pthread_join(other, NULL));
+}
+
 CASE(the_descriptor_is_readable_from_an_event_until_it_is_served) {
     connect_pair(NULL);
     int fd = descriptor_of(alice);

@@ -24,6 +24,12 @@ def rails(result: Result, rank: int) -> dict[str, Counters]:
     return dict(sorted(found, key=lambda rail: rail[1]["bytes_sent"]))
 
 
+def warnings(result: Result) -> list[str]:
+    """What seqlane printed besides the summary."""
+    lines = (line for line in result.stderr.splitlines() if "seqlane:" in line)
+    return [line for line in lines if "segments_sent=" not in line and ": worst peer: " not in line]
+
+
 def total(result: Result, counter: str) -> int:
     """One counter, summed over the ranks."""
     ranks = totals(result)

@@ -66,6 +66,8 @@ static void receiver(double seconds) {
 static void killed(void) {
     MPI_Barrier(WORLD);
     if (rank == 1) raise(SIGSTOP);
+    /* If it acknowledged a send first, it would owe nothing. */
+    usleep(300000);
     for (int i = 0; i < 100; i++) send_pattern(1 << 20, i, 1, 0, WORLD);
     REQUIRE(0, "sends to a dead rank succeeded");
 }

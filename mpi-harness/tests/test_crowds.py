@@ -10,6 +10,5 @@ def test_sixty_four_ranks_do_not_bury_each_other(testbed, pattern, size, buffer)
     bed = testbed(hosts=8, profile="offload")
     result = mpi.run(bed, mpi.seqlane(socket_buffer=buffer), "traffic", pattern, size, 10, hosts=bed.hosts * 8)
     assert result.figures()["rounds"] == 10
-    # The launcher has warnings of its own.
-    assert [line for line in result.stderr.splitlines() if "seqlane" in line and "segments_sent=" not in line] == []
+    assert stats.warnings(result) == []
     assert stats.total(result, "probes_sent") < stats.total(result, "segments_sent") / 2

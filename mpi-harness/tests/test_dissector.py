@@ -67,7 +67,13 @@ def test_merged_runs_agree_with_the_senders_counters(testbed, tmp_path):
     lengths, counters = values(sent, "chunk.length"), stats.totals(result)[0]
     assert (len(lengths), sum(map(int, lengths))) == (counters["segments_sent"], counters["bytes_sent"])
     answers = [row for row in rows if row not in sent]
-    assert set(values(sent, "sender")) == set(values(answers, "receiver")) == {"rank 0 on h1"}
+    # Only a Hello names a process, and one that is greeted first may send none.
+    first, second = (
+        {*values(own, "sender"), *values(other, "receiver")} for own, other in [(sent, answers), (answers, sent)]
+    )
+    assert first <= {"rank 0 on h1"}
+    assert second <= {"rank 1 on h2"}
+    assert first or second
 
 
 def test_frames_are_followed_through_loss(testbed, tmp_path):

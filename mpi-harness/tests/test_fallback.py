@@ -233,5 +233,6 @@ def test_pause_does_no_harm_where_only_udp_passes(testbed, tmp_path):
     chain = "add table inet t; add chain inet t c { type filter hook input priority 0; }"
     bed.run("h2", "nft", f"{chain}; add rule inet t c iifname eth0 meta l4proto tcp reject with tcp reset")
     result = run_with_a_pause(bed, tmp_path)
-    assert "failed to TCP connect" in result.stderr
+    # Open MPI 4.1 now and then fails to print its own message, and says that instead.
+    assert "failed to TCP connect" in result.stderr or "show_help.c" in result.stderr
     assert not warned(result)

@@ -7,15 +7,11 @@ import pytest
 
 from harness import mpi, stats
 from harness.paths import PROGRAMS
+from harness.stats import warnings
 from harness.traffic import Traffic
 
 MIB = 1 << 20
 FAULTS = {"gso": ("gso", 1600), "ecn": ("ect",)}
-
-
-def warnings(result):
-    lines = [line for line in result.stderr.splitlines() if line.startswith("seqlane:")]
-    return [line for line in lines if "segments_sent=" not in line]
 
 
 @pytest.mark.parametrize("broken", [["gso"], ["ecn"], ["ecn", "gso"]], ids="+".join)

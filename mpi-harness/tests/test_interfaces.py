@@ -53,7 +53,7 @@ def assert_carried(result, interface):
 
 
 def warnings(result):
-    return [line for line in result.stderr.splitlines() if "seqlane:" in line and not re.search(r"\w=\d", line)]
+    return [line for line in stats.warnings(result) if not re.search(r"\w=\d", line)]
 
 
 @pytest.mark.parametrize(("run", "seqlane", "bridges", "kind"), CROWDS)

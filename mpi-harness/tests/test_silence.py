@@ -15,7 +15,7 @@ IMPATIENT = mpi.seqlane(peer_timeout=PATIENCE, close_timeout=PATIENCE)
 
 def messages(result):
     """What seqlane printed, other than its counters."""
-    return [line for line in result.stderr.splitlines() if "seqlane:" in line and "segments_sent=" not in line]
+    return stats.warnings(result)
 
 
 def await_stop(job):

@@ -199,6 +199,10 @@ impl<P: Platform> Engine<P> {
     pub fn begin_sleep(&self, alarm: Arc<dyn Alarm>, are_links_exact: bool) -> Result<Next, Error> {
         let mut state = self.lock()?;
         state.announce_retry();
+        // Others may wait for what this callback has done so far, and it for them.
+        if self.is_delivering() {
+            state.waiters.announce(Some(this_thread()));
+        }
         if state.waiters.take_news(this_thread()) {
             return Ok(Next::Return);
         }

@@ -48,6 +48,10 @@ pub unsafe fn list(query: &Query<'_>, list: &mut InfoList) {
             return query
                 .refuse("caps asks for FI_ATOMIC, which Open MPI gets only from version 5.0".to_owned());
         }
+        if hints.caps & FI_ATOMIC != 0 && open_mpi::would_take_atomics_unasked() {
+            return query
+                .refuse("caps asks for FI_ATOMIC, which needs --mca osc_rdma_acc_use_amo 0".to_owned());
+        }
         let accepted = hints.domain_attr.as_ref().map_or(!0, |attr| attr.mr_mode);
         let mr_mode = choose_mr_mode(accepted);
         if hints.caps & ONE_SIDED != 0 && mr_mode.is_none() {

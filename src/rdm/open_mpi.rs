@@ -25,6 +25,12 @@ pub fn is_too_old_for_atomics() -> bool {
     has_library("libopen-pal.so.40")
 }
 
+/// A job that neither names btl/ofi nor guards against it keeps its windows where they give right results.
+pub fn would_take_atomics_unasked() -> bool {
+    let btls = std::env::var("OMPI_MCA_btl").unwrap_or_default();
+    *MAY_HIDE_SIGNS && (btls.starts_with('^') || !btls.split(',').any(|btl| btl.trim() == "ofi"))
+}
+
 /// Whether the old value of a lone element must be fetched, and given to [`check_signs`].
 pub fn is_doubtful(datatype: Datatype, operator: Operator) -> bool {
     matches!((datatype, operator), (Datatype::U32 | Datatype::U64, Operator::Min | Operator::Max))

@@ -21,6 +21,8 @@ const ANSWER_TIME: Nanos = 100 * MILLISECOND;
 /// How long the peer has to show that a reset was wrong.
 const LAST_CHANCE: Nanos = 400 * MILLISECOND;
 const LEAST_PROBES: u8 = 3;
+/// A peer that has answered is asked about this often, since one reset could be lost.
+const CALIBRATIONS: u8 = 3;
 
 /// Starts a connection from each local address to its exit port, and never waits. `None` if it cannot just now.
 pub type AskHost = Box<dyn Fn(&[(SocketAddr, SocketAddr)]) -> Option<Box<dyn Question>> + Send>;
@@ -46,8 +48,8 @@ enum Stage {
 pub struct ExitCheck {
     stage: Stage,
     since: Nanos,
-    /// The peer was asked about while it was answering.
-    is_calibrated: bool,
+    /// How often the peer has been asked about since it first answered.
+    questions: u8,
 }
 
 impl ExitCheck {
@@ -70,27 +72,38 @@ impl ExitCheck {
 }
 
 impl<A: Application> Endpoint<A> {
+    /// The peer has answered for the first time, so a reset now would be a firewall's.
+    pub(super) fn calibrate_exit_check(&mut self, shared: &Shared<A>) {
+        let is_watched = self.address.exit_port.is_some() && shared.ask_host.is_some();
+        if is_watched && matches!(self.exit_check.stage, Stage::Quiet | Stage::Asked(_)) {
+            (self.exit_check.stage, self.exit_check.since) = (Stage::Postponed, 0);
+        }
+    }
+
     /// Call at each timer, after the silence has been counted.
     pub(super) fn check_for_exit(&mut self, now: Nanos, shared: &mut Shared<A>) {
         let (Some(port), Some(ask)) = (self.address.exit_port, &shared.ask_host) else { return };
         let silence = self.silence.length().min(now.saturating_sub(self.heard_at));
-        let ExitCheck { stage, since, is_calibrated } = &self.exit_check;
+        let ExitCheck { stage, since, questions } = &self.exit_check;
         let is_suspect = silence >= SUSPICIOUS && now >= since + ANSWER_TIME.max(silence / 8);
         let was_probed = self.paths.iter().any(|path| path.probes >= LEAST_PROBES);
         let stage = match stage {
             _ if self.has_ended() => return,
-            Stage::Quiet if is_suspect || (!is_calibrated && self.has_answered()) => None,
+            Stage::Quiet if is_suspect => None,
             _ if now < self.exit_check.due_at() => return,
             Stage::Postponed => None,
             Stage::Asked(question) if question.is_reset() => Some(Stage::Reset),
+            Stage::Asked(_) if (1..CALIBRATIONS).contains(questions) => None,
             Stage::Reset if self.heard_at > *since => Some(Stage::Disbelieved),
             // The peer has had no chance if we were stopped ourselves, or no longer wait for it.
             Stage::Reset if silence >= SUSPICIOUS && was_probed => Some(Stage::Exited),
             _ => Some(Stage::Quiet),
         };
         let stage = stage.unwrap_or_else(|| {
-            self.exit_check.is_calibrated |= self.has_answered();
-            ask(&self.exit_ports(port, shared)).map_or(Stage::Postponed, Stage::Asked)
+            let question = ask(&self.exit_ports(port, shared));
+            let counts = question.is_some() && self.has_answered();
+            self.exit_check.questions = self.exit_check.questions.saturating_add(counts.into());
+            question.map_or(Stage::Postponed, Stage::Asked)
         });
         match stage {
             Stage::Reset => self.is_checking |= self.phase == Phase::Open && !self.removed,

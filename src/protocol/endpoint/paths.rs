@@ -44,6 +44,9 @@ impl<A: Application> Endpoint<A> {
 
     pub(super) fn mark_up(&mut self, index: usize, shared: &Shared<A>) {
         if self.paths[index].health != Health::Up {
+            if !self.has_answered() {
+                self.calibrate_exit_check(shared);
+            }
             self.paths[index].health = Health::Up;
             self.choose_paths(shared);
         }
