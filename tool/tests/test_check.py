@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 
@@ -13,6 +14,24 @@ pytestmark = pytest.mark.timeout(90)
 
 RSH = ROOT / "scripts/testbed-rsh"
 LOOPBACK = {"SEQLANE_IF_INCLUDE": "lo"}
+# Crowds rank 0's port, and prints its threads. Then tells whether it outlives that port.
+CROWD = """
+import os, socket, subprocess, time
+def port():
+    return subprocess.check_output(["ss", "-Hltnp"], text=True)
+while "seqlane" not in (listed := port()):
+    time.sleep(0.01)
+address, tasks = listed.split()[3], f"/proc/{listed.split('pid=')[1].split(',')[0]}/task"
+crowd = [socket.socket() for _ in range(200)]
+for caller in crowd:
+    caller.connect(("127.0.0.1", int(address.split(":")[-1])))
+    time.sleep(0.002)
+print("threads", len(os.listdir(tasks)), flush=True)
+while address in port():
+    time.sleep(0.01)
+time.sleep(0.3)
+print("threads_later", len(os.listdir(tasks)))
+"""
 
 
 @pytest.fixture
@@ -98,7 +117,7 @@ def test_sixteen_hosts_take_under_a_minute(seqlane, testbed):
 
 def test_names_are_text_and_settings_go_along(seqlane, script, tmp_path):
     program = shutil.copy(seqlane, tmp_path / "odd $(name)")
-    ssh = f'shift 2; echo "$1" >>{tmp_path}/names; echo Welcome; shift; exec env -i sh -c "$*"'
+    ssh = f'shift 2; echo "$1" >>{tmp_path}/names; echo Welcome; printf unfinished; shift; exec env -i sh -c "$*"'
     names = ["a b", f"$(touch {tmp_path}/struck);x"]
     env = {**LOOPBACK, "PATH": f"{script('ssh', ssh).parent}:/usr/bin:/bin"}
     result = run(program, "check", "--json", "-D", 0.01, "--hosts", ",".join(names), env=env, check=False)
@@ -156,3 +175,19 @@ def test_ranks_of_a_plain_srun_meet_in_the_home_folder(seqlane, testbed, tmp_pat
     assert json.loads(first.stdout)["hosts"] == ["h1", "h2"]
     assert not any(rank.output or rank.status for rank in others)
     assert not list(tmp_path.iterdir())
+
+
+def test_rank_0_bears_a_crowd_and_closes_its_port_once_all_have_come(seqlane, testbed, tmp_path):
+    bed = testbed()
+    slurm = {"HOME": str(tmp_path), "SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2"}
+    words = [seqlane, "check", "--json", "-D", 0.2]
+    with (
+        bed.start("h1", sys.executable, "-c", CROWD) as crowd,
+        bed.start("h1", *words, env={**slurm, "SLURM_PROCID": "0"}) as first,
+    ):
+        crowd.wait_for("threads")
+        bed.run("h2", *words, env={**slurm, "SLURM_PROCID": "1"})
+        assert not faults(first.finish(check=False))
+        figures = crowd.finish().figures()
+    assert figures["threads"] < 140
+    assert 1 < figures["threads_later"] < 12

@@ -62,6 +62,8 @@ fn parse_duration(text: &str) -> Result<Duration, &'static str> {
 
 /// The hidden `seqlane agent`, which a remote shell runs.
 pub fn serve() -> Result<()> {
+    // A login may have left a line unfinished.
+    crate::output::print("\n")?;
     agent::serve(Channel::new(io::stdin(), io::stdout()))
 }
 

@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use std::env;
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -23,6 +22,10 @@ use crate::output;
 /// How long the ranks have to find rank 0.
 const PATIENCE: Duration = Duration::from_secs(20);
 const DIAL_PATIENCE: Duration = Duration::from_millis(1500);
+/// Anyone can connect. So only this many callers are heard at once, and each has this long to give the secret.
+const MOST_CALLERS: usize = 128;
+const CALLER_PATIENCE: Duration = Duration::from_secs(3);
+const NAP: Duration = Duration::from_millis(1);
 /// So many fit in the 1,024 bytes of a PMI value.
 const MOST_ADDRESSES: usize = 16;
 
@@ -156,30 +159,30 @@ fn attend(invitation: &Invitation, rank: u32) -> Result<()> {
 }
 
 /// The first rank to come from each host stays. The ranks that never come are one absent host each.
+/// The port closes on return.
 fn admit(listener: TcpListener, secret: u64, size: u32) -> Result<Vec<Host>> {
-    let (sender, arrivals) = mpsc::channel();
-    thread::spawn(move || {
-        for (stream, sender) in listener.incoming().flatten().zip(std::iter::repeat(sender)) {
-            thread::spawn(move || {
-                let mut channel = channel(stream).ok()?;
-                let arrival: Arrival = channel.receive(PATIENCE).ok()?.ok()?;
-                (arrival.secret == secret).then(|| sender.send((arrival, channel)).ok())
-            });
-        }
-    });
+    listener.set_nonblocking(true)?;
     let ((from_agent, to_us), (from_us, to_agent)) = (io::pipe()?, io::pipe()?);
     thread::spawn(|| agent::serve(Channel::new(from_us, to_us)));
     let mut ranks =
         BTreeMap::from([(0, Some(Host::new(host_name()?, Ok(Channel::new(from_agent, to_agent)))))]);
 
-    let deadline = Instant::now() + PATIENCE;
-    while ranks.len() < size as usize
-        && let Ok((Arrival { rank, host, .. }, mut channel)) =
-            arrivals.recv_timeout(deadline.saturating_duration_since(Instant::now()))
-    {
-        let is_needed = ranks.values().flatten().all(|known| known.name != host);
-        if channel.send(Ok(is_needed)).is_ok() {
-            ranks.insert(rank, is_needed.then(|| Host::new(host, Ok(channel))));
+    let (deadline, mut callers) = (Instant::now() + PATIENCE, Vec::new());
+    while ranks.len() < size as usize && Instant::now() < deadline {
+        let streams = listener.incoming().map_while(Result::ok).take(MOST_CALLERS - callers.len());
+        callers.extend(streams.filter_map(|stream| Some((channel(stream).ok()?, Instant::now()))));
+        thread::sleep(NAP);
+        for (mut channel, since) in std::mem::take(&mut callers) {
+            match channel.receive(Duration::ZERO) {
+                Ok(Ok(Arrival { secret: given, rank, host })) if given == secret => {
+                    let is_needed = ranks.values().flatten().all(|known| known.name != host);
+                    if channel.send(Ok(is_needed)).is_ok() {
+                        ranks.insert(rank, is_needed.then(|| Host::new(host, Ok(channel))));
+                    }
+                }
+                Err(_) if since.elapsed() < CALLER_PATIENCE => callers.push((channel, since)),
+                _ => {}
+            }
         }
     }
     let absent =
