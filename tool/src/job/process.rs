@@ -1,11 +1,11 @@
 //! Runs a job, passes signals on to it, and hands over what it writes to a pipe.
 
-use std::fs::File;
-use std::io::{PipeReader, Read};
-use std::os::fd::AsFd;
+use std::io::{self, IsTerminal, PipeReader, Read};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus};
+use std::process::{self, Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
+use std::{mem, ptr, thread};
 
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, poll};
@@ -16,9 +16,11 @@ use nix::unistd::Pid;
 
 const ENDING: [Signal; 4] = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
 const OTHERS: [Signal; 4] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGALRM, Signal::SIGCHLD];
-const TICK_MS: u8 = 100;
+const TICK_MS: u16 = 100;
 /// A process that the job has left behind may write for ever.
 const LONGEST_DRAIN: Duration = Duration::from_secs(1);
+/// How long output that nobody reads may hold up an ending that was asked for.
+const LONGEST_STALL_MS: u16 = 2000;
 
 pub struct Ending {
     pub status: ExitStatus,
@@ -36,26 +38,57 @@ impl Ending {
 /// `hear` gets each piece that comes through `pipe`, and an empty one after each quiet tenth of a second.
 /// The caller has no other thread, which would take the signals.
 pub fn supervise(mut command: Command, pipe: PipeReader, mut hear: impl FnMut(&[u8])) -> Result<Ending> {
-    let watched: SigSet = ENDING.into_iter().chain(OTHERS).collect();
+    let watched: SigSet = ENDING.into_iter().chain(OTHERS).filter(|&it| !is_ignored(it)).collect();
     let before = watched.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     // Launchers take a second signal to mean "quit without cleaning up", so each must arrive once. A job that
-    // may read the terminal has to share our group. Any other gets its own, and its signals only through us.
-    let has_own_group = File::open("/dev/tty").is_err();
+    // reads the terminal has to share our group. Any other gets its own, and its signals only through us.
+    let has_own_group = !io::stdin().is_terminal();
     if has_own_group {
         command.process_group(0);
     }
     // SAFETY: both calls are bare system calls, which is allowed between fork and exec.
     unsafe { command.pre_exec(move || Ok(set_pdeathsig(Signal::SIGTERM).and(before.thread_set_mask())?)) };
-    let mut child = command.spawn().with_context(|| format!("cannot start {:?}", command.get_program()))?;
+    let ((job_ended, job_runs), (relay_ended, relay_runs)) = (io::pipe()?, io::pipe()?);
+    let child = command.spawn().with_context(|| format!("cannot start {:?}", command.get_program()))?;
     // It holds the pipe's other end.
     drop(command);
 
-    let (pid, mut pipe, mut was_interrupted) = (Pid::from_raw(child.id() as i32), Some(pipe), false);
-    let status = loop {
-        if !read_some(&mut pipe, Some(&signals), TICK_MS, &mut hear)? {
-            hear(&[]);
+    // `hear` may block, so the signals have a thread of their own.
+    let watcher = thread::spawn(move || {
+        let mut ending = wait(child, &signals, has_own_group)?;
+        drop(job_runs);
+        while ready([relay_ended.as_fd()], LONGEST_STALL_MS)? == [false] {
+            while let Some(info) = signals.read_signal()? {
+                ending.was_interrupted |= ENDING.contains(&Signal::try_from(info.ssi_signo as i32)?);
+            }
+            if ending.was_interrupted {
+                process::exit(ending.code().max(1).into());
+            }
         }
+        Ok(ending)
+    });
+    relay(pipe, &job_ended, &mut hear)?;
+    drop(relay_runs);
+    let ending = watcher.join().expect("the watcher does not panic");
+    before.thread_set_mask()?;
+    ending
+}
+
+/// As under nohup. Once blocked, such a signal would be queued all the same.
+fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: all zeros are a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal as i32, ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Passes signals on until the job ends.
+fn wait(mut child: Child, signals: &SignalFd, has_own_group: bool) -> Result<Ending> {
+    let (pid, mut was_interrupted) = (Pid::from_raw(child.id() as i32), false);
+    loop {
+        ready([signals.as_fd()], TICK_MS)?;
         while let Some(info) = signals.read_signal()? {
             let signal = Signal::try_from(info.ssi_signo as i32)?;
             was_interrupted |= ENDING.contains(&signal);
@@ -69,42 +102,37 @@ pub fn supervise(mut command: Command, pipe: PipeReader, mut hear: impl FnMut(&[
             };
         }
         if let Some(status) = child.try_wait()? {
-            break status;
+            return Ok(Ending { status, was_interrupted });
         }
-    };
-    drain(&mut pipe, &mut hear)?;
-    before.thread_set_mask()?;
-    Ok(Ending { status, was_interrupted })
+    }
 }
 
-/// Takes what is left, without waiting for the pipe's end: a daemon may hold it open.
-fn drain(pipe: &mut Option<PipeReader>, hear: &mut impl FnMut(&[u8])) -> Result<()> {
-    let mut deadline = None;
-    while read_some(pipe, None, 0, hear)? {
-        // The first read empties the pipe of what the job itself wrote, however long `hear` takes over it.
-        if Instant::now() > *deadline.get_or_insert_with(|| Instant::now() + LONGEST_DRAIN) {
+/// Once the job has ended it takes what is left, without waiting for the pipe's end: a daemon may hold it open.
+fn relay(mut pipe: PipeReader, job_ended: &PipeReader, hear: &mut impl FnMut(&[u8])) -> Result<()> {
+    let (mut buffer, mut deadline) = ([0; 64 << 10], None);
+    while deadline.is_none_or(|deadline| Instant::now() < deadline) {
+        // In this order, what the job wrote last is seen with its end.
+        let [has_ended, has_output] = ready([job_ended.as_fd(), pipe.as_fd()], TICK_MS)?;
+        let len = if has_output { pipe.read(&mut buffer)? } else { 0 };
+        if len == 0 && (has_ended || has_output) {
             break;
         }
+        hear(&buffer[..len]);
+        if has_ended {
+            // The first read empties the pipe of what the job itself wrote, however long `hear` takes over it.
+            deadline.get_or_insert_with(|| Instant::now() + LONGEST_DRAIN);
+        }
+    }
+    // The job may close the pipe early.
+    while ready([job_ended.as_fd()], TICK_MS)? == [false] {
+        hear(&[]);
     }
     Ok(())
 }
 
-/// Waits for the pipe or a signal. Returns whether it read anything.
-fn read_some(
-    pipe: &mut Option<PipeReader>,
-    signals: Option<&SignalFd>,
-    milliseconds: u8,
-    hear: &mut impl FnMut(&[u8]),
-) -> Result<bool> {
-    let watched = pipe.iter().map(AsFd::as_fd).chain(signals.map(AsFd::as_fd));
-    let mut watched: Vec<_> = watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-    poll(&mut watched, milliseconds)?;
-    let is_ready = watched.first().and_then(PollFd::any) == Some(true);
-    let Some(reader) = pipe.as_mut().filter(|_| is_ready) else { return Ok(false) };
-    let mut buffer = [0; 64 << 10];
-    match reader.read(&mut buffer)? {
-        0 => *pipe = None,
-        len => hear(&buffer[..len]),
-    }
-    Ok(pipe.is_some())
+/// Waits until one of `fds` can be read, or has been closed.
+fn ready<const N: usize>(fds: [BorrowedFd<'_>; N], milliseconds: u16) -> Result<[bool; N]> {
+    let mut fds = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+    poll(&mut fds, milliseconds)?;
+    Ok(fds.map(|fd| fd.any() == Some(true)))
 }
