@@ -88,6 +88,15 @@ def test_an_open_mpi_without_the_component_gets_the_provider(cluster, stage, tmp
     assert "all ranks were on one host" in alone.stderr
 
 
+@pytest.mark.parametrize("plugin", ["btl", "provider"])
+def test_an_appfile_is_carried(cluster, stage, tmp_path, plugin):
+    left_out = shutil.ignore_patterns("openmpi") if plugin == "provider" else None
+    cluster.seqlane = shutil.copytree(stage, tmp_path / "prefix", symlinks=True, ignore=left_out) / "bin/seqlane"
+    (tmp_path / "appfile").write_text("".join(f"-H {host} -n 1 {' '.join(map(str, LOAD))}\n" for host in ("h1", "h2")))
+    report = json.loads(cluster.run("run", "--json", "--", *cluster.mpirun("--app", tmp_path / "appfile")).stdout)
+    assert report.items() >= {"plugin": plugin, "carrier": "seqlane", "ranks": 2, "hosts": 2}.items()
+
+
 def test_the_dry_run_is_a_command_that_works(cluster):
     plain = cluster.run("run", "--dry-run", "--", *cluster.mpirun(*LOAD), SEQLANE_STATS="on").stdout
     assert cluster.bed.received_bytes("h2") < SIZE

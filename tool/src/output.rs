@@ -3,11 +3,13 @@
 use std::cell::{Cell, OnceCell};
 use std::fmt::{self, Display, Formatter};
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::Serialize;
 
 pub struct Output {
@@ -58,7 +60,23 @@ pub fn print(text: impl Display) -> Result<()> {
 }
 
 pub fn note(text: impl Display) {
-    let _ = writeln!(io::stderr(), "seqlane: {}", printable(&text.to_string()));
+    let _ = write_stderr(format!("seqlane: {}\n", printable(&text.to_string())).as_bytes());
+}
+
+/// Waits for room, as a process that shares the stream may have made it non-blocking. Its reader may go.
+pub fn write_stderr(mut bytes: &[u8]) -> io::Result<()> {
+    let mut stderr = io::stderr().lock();
+    while !bytes.is_empty() {
+        match stderr.write(bytes) {
+            Ok(len) => bytes = &bytes[len..],
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                poll(&mut [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE)?;
+            }
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
 }
 
 /// Text from a peer or a file must not steer the terminal.

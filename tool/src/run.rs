@@ -1,15 +1,15 @@
 //! `seqlane run`: starts a job on seqlane, and says what carried it.
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, ValueHint};
 use serde::Serialize;
 
 use crate::check::Place;
-use crate::job::{self, Carrier, Job, Launch, Lines, Listener, Setup, Traffic};
+use crate::job::{self, Carrier, Job, Launch, Lines, Setup, Traffic};
 use crate::output::{self, Output};
 
 #[derive(Args)]
@@ -60,18 +60,22 @@ fn watch(job: &Job, launch: &Launch, output: &Output) -> Result<Outcome> {
     if output.is_json() {
         command.stdout(io::stderr());
     }
-    let (mut lines, mut listener, shows_stats) = (Lines::default(), Listener::default(), job.wants_stats());
+    let (mut lines, mut listener, shows_stats) = (Lines::default(), job.listener(), job.wants_stats());
+    let mut failure = None;
     let mut pass_on = |piece: &[u8]| {
         let mut kept = Vec::new();
         lines.feed(piece, |line| {
             let own = listener.hear(line);
             kept.extend(if shows_stats { line } else { own });
         });
-        // A reader that has gone is no reason to stop the job.
-        let _ = io::stderr().write_all(&kept);
+        // It is no reason to stop the job.
+        failure = output::write_stderr(&kept).err().or(failure.take());
     };
     let ending = job::supervise(command, reader, &mut pass_on)?;
     pass_on(&[]);
+    if let Some(error) = failure.filter(|_| ending.status.success()) {
+        return Err(error).context("cannot write the job's standard error");
+    }
 
     let traffic = listener.conclude();
     // A job that fails has not reached its summaries, and has its own last words.

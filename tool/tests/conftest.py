@@ -28,3 +28,14 @@ def launcher(script):
         return script("mpiexec", f'{version}\nwhile [[ $1 == -genv ]]; do export "$2=$3"; shift 3; done\n{body}')
 
     return write
+
+
+@pytest.fixture
+def open_mpi(script):
+    """Writes an `mpirun` that claims to be Open MPI's, with or without our component. It runs `body`."""
+
+    def write(version="4.1.4", component="btl:seqlane", body=":"):
+        script("ompi_info", f"echo; echo mca:{component}:version")
+        return script("mpirun", f"[[ $1 != --version ]] || {{ echo 'mpirun (Open MPI) {version}'; exit; }}\n{body}")
+
+    return write

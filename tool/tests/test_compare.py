@@ -75,3 +75,26 @@ def test_the_whole_command_is_timed_and_a_terminal_sees_progress(seqlane, launch
     shown = run("script", "--quiet", "--return", "--command", command, "/dev/null", env={"TERM": "xterm"}).stdout
     assert "4 runs" in shown
     assert json.loads(shown[shown.index("{") :])["tcp"]["min"] >= 0.4
+
+
+def test_a_time_in_several_parts_is_refused(compare):
+    assert "as one plain number" in compare(["1:02:03"] * 2, ["1m59.0"] * 2).stderr
+
+
+def test_an_interface_that_only_seqlane_is_held_to_is_noted(seqlane, launcher, open_mpi):
+    def said(*job, **env):
+        return run(seqlane, "compare", "--", *job, env=env, check=False).stderr
+
+    assert "Set FI_TCP_IFACE" in said(launcher(":"), SEQLANE_IF_INCLUDE="lo")
+    assert "another network" not in said(launcher(":"), SEQLANE_IF_INCLUDE="lo", FI_TCP_IFACE="lo")
+    assert "another network" not in said(launcher(":"))
+    job = [open_mpi(), "--mca", "btl_seqlane_if_exclude", "mgmt"]
+    assert "Set btl_tcp_if_include" in said(*job)
+    assert "another network" not in said(*job, "--mca", "btl_tcp_if_exclude", "mgmt")
+
+
+def test_both_transports_do_without_open_mpi_5s_emulated_atomics(seqlane, open_mpi):
+    body = f'echo "took 1$OMPI_MCA_osc_rdma_acc_use_amo"; [[ $OMPI_MCA_btl != *seqlane* ]] || {SUMMARY}'
+    words = ["compare", "--json", "--rounds", 2, "--time-after", "took", "--", open_mpi("5.0.8", body=body)]
+    report = json.loads(run(seqlane, *words, env={"OMPI_MCA_btl": "self,tcp"}).stdout)
+    assert [run["time"] for run in report["runs"]] == [10] * 4

@@ -1,12 +1,15 @@
 """`seqlane run` with mock launchers. mpi-harness/tests/test_launched.py has the real ones."""
 
+import contextlib
 import json
 import os
 import pty
+import select
 import shlex
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -53,7 +56,9 @@ def test_a_job_that_a_signal_kills_has_a_shells_status(seqlane, launcher):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
 def test_a_signal_to_the_group_arrives_once(seqlane, launcher, number):
-    with Process([seqlane, "run", "--", launcher(), sys.executable, "-c", NOTE_SIGNALS]) as job:
+    with Process(
+        ["env", "--default-signal", seqlane, "run", "--", launcher(), sys.executable, "-c", NOTE_SIGNALS]
+    ) as job:
         job.wait_for("\n")
         os.killpg(int(job.so_far().stdout.split()[1]), number)
         result = job.finish(check=False)
@@ -69,6 +74,69 @@ def test_control_c_arrives_once(seqlane, launcher):
         assert (job.stdout.read(), job.wait()) == (f"got {signal.SIGINT:d}\n", 7)
     for end in ours, theirs:
         os.close(end)
+
+
+def test_a_signal_to_the_group_arrives_once_beside_a_terminal_that_is_not_the_input(seqlane, launcher):
+    ours, theirs = pty.openpty()
+    job = [seqlane, "run", "--", launcher(), sys.executable, "-c", NOTE_SIGNALS]
+    command = ["setsid", "--ctty", "sh", "-c", 'exec "$@" </dev/null', "sh", *job]
+    with subprocess.Popen(command, stdin=theirs, stdout=subprocess.PIPE, text=True) as job:
+        group = int(job.stdout.readline().split()[1])
+        # Stopped, it cannot send its copy so soon that the two merge.
+        os.kill(group, signal.SIGSTOP)
+        os.killpg(group, signal.SIGTERM)
+        time.sleep(0.05)
+        os.kill(group, signal.SIGCONT)
+        assert (job.stdout.read(), job.wait()) == (f"got {signal.SIGTERM:d}\n", 7)
+    for end in ours, theirs:
+        os.close(end)
+
+
+def test_a_signal_that_nohup_ignores_is_not_passed_on(seqlane, launcher):
+    with Process(["nohup", seqlane, "run", "--", launcher(), sys.executable, "-c", NOTE_SIGNALS]) as job:
+        job.wait_for("\n")
+        for number in signal.SIGHUP, signal.SIGTERM:
+            os.kill(int(job.so_far().stdout.split()[1]), number)
+        assert job.finish(check=False).stdout.splitlines()[1:] == [f"got {signal.SIGTERM:d}"]
+
+
+@contextlib.contextmanager
+def unread(command, blocking):
+    """Runs `command` until its standard error is full, and gives it with the pipe's reading end."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, blocking)
+    with subprocess.Popen(command, stderr=writer) as job, os.fdopen(reader, "rb") as errors:
+        while select.select([], [writer], [], 0)[1]:
+            time.sleep(0.01)
+        os.close(writer)
+        time.sleep(0.2)
+        yield job, errors
+
+
+def test_a_non_blocking_standard_error_loses_nothing(seqlane, launcher):
+    with unread([seqlane, "run", "--", launcher("seq 100000 >&2; exit 3")], blocking=False) as (job, errors):
+        assert (errors.read().decode(), job.wait()) == (run("seq", 100000).stdout, 3)
+
+
+def test_a_full_standard_error_does_not_hold_up_a_signal(seqlane, launcher):
+    with unread([seqlane, "run", "--", launcher("exec yes >&2")], blocking=True) as (job, _):
+        job.terminate()
+        assert job.wait(10) == 128 + signal.SIGTERM
+
+
+def test_standard_error_may_lose_its_reader_but_not_its_disk(seqlane, launcher):
+    command = [seqlane, "run", "--", launcher("seq 100000 >&2")]
+    with unread(command, blocking=True) as (job, errors):
+        errors.close()
+        assert job.wait() == 0
+    assert run("sh", "-c", '"$@" 2>/dev/full', "sh", *command, check=False).status == 1
+
+
+def test_only_the_btl_falls_back_on_tcp(seqlane, open_mpi):
+    warn = "echo 'seqlane: rank 0 on a: an address is of another wire version' >&2; exit 1"
+    for component, falls_back in ("btl:seqlane", True), ("mtl:ofi", False):
+        result = run(seqlane, "run", "--", open_mpi(component=component, body=warn), check=False)
+        assert ("used TCP after all" in result.stderr) == falls_back
 
 
 def test_a_job_without_seqlane_is_told_so_and_json_stays_apart(seqlane, launcher):
@@ -117,3 +185,61 @@ def test_srun_gets_the_programs_mpi_and_exports_the_settings(seqlane, script, fl
     exported = report["command"][len(flags)].removeprefix("--export=").split(",")
     assert set(exported) == {*report["environment"], *flags[1:]}
     assert report["command"][-1] == "--export=NONE"
+
+
+@pytest.fixture
+def plan(seqlane):
+    """The environment of a job's plain command, and its words as one text."""
+
+    def read(launcher, line, **env):
+        report = json.loads(run(seqlane, "run", "--dry-run", "--json", "--", launcher, *line.split(), env=env).stdout)
+        return report["environment"], " ".join(report["command"][1:])
+
+    return read
+
+
+@pytest.mark.parametrize("flag", ["--app", "-app"])
+def test_an_appfile_gets_its_variables_from_the_environment(plan, open_mpi, flag):
+    environment, words = plan(open_mpi(component="mtl:ofi"), f"{flag} file")
+    assert words == f"{flag} file"
+    assert {"FI_PROVIDER", "FI_PROVIDER_PATH"} <= set(environment["OMPI_MCA_mca_base_env_list"].split(";"))
+
+
+def test_each_known_program_gets_the_component_path_by_env(plan, open_mpi, stage):
+    search = f"OMPI_MCA_mca_base_component_path={stage}/lib/openmpi:SYSTEM_DEFAULT"
+    parts = plan(open_mpi(), "-n 1 true a : /bin/false : absent")[1].split(" : ")
+    assert parts == [
+        f"-x {search} {rest}" for rest in (f"-n 1 env {search} true a", f"env {search} /bin/false", "absent")
+    ]
+    assert plan(open_mpi(), "--path /opt true")[1] == f"-x {search} --path /opt true"
+
+
+def test_each_program_keeps_its_own_settings(plan, launcher, open_mpi):
+    line = "-env SEQLANE_IF_INCLUDE eth0 app : -env SEQLANE_IF_INCLUDE ens5 app"
+    words = plan(launcher(), line, SEQLANE_CHECKSUM="on")[1]
+    assert words.endswith(line)
+    assert "-genv SEQLANE_IF_INCLUDE" not in words
+    assert "-genv SEQLANE_CHECKSUM on" in words
+    for flag in "-x SEQLANE_IF_INCLUDE=", "--mca btl_seqlane_if_include ":
+        environment, words = plan(open_mpi(), f"{flag}eth0 app : {flag}ens5 app", SEQLANE_IF_INCLUDE="lo")
+        assert f"{flag}eth0 app" in words
+        assert f"{flag}ens5 app" in words
+        assert "OMPI_MCA_btl_seqlane_if_include" not in environment
+
+
+@pytest.mark.parametrize("flags", ["--output-filename test", "-H true", "--unknown 4", "--wdir /opt --oversubscribe"])
+def test_a_flags_value_is_no_program_and_a_programs_arguments_stay(plan, open_mpi, flags):
+    program = "absent --mca btl tcp -x OMPI_MCA_pml=ucx"
+    assert plan(open_mpi(), f"{flags} --mca btl self,tcp {program}")[1].endswith(f" {flags} {program}")
+
+
+def test_a_value_of_sruns_is_no_program(plan, script):
+    words = plan(script("srun", "exit 1"), f"-p test -l --export=NONE {PROGRAMS / 'sizes'}")[1]
+    assert words.startswith("-p test -l --export=OMPI_MCA_")
+
+
+def test_open_mpi_5_does_without_emulated_atomics_unless_asked(plan, open_mpi):
+    name = "OMPI_MCA_osc_rdma_acc_use_amo"
+    assert name not in plan(open_mpi("4.1.4"), "app")[0]
+    assert plan(open_mpi("5.0.8"), "app")[0][name] == "0"
+    assert plan(open_mpi("5.0.8"), "--mca osc_rdma_acc_use_amo 1 app")[0][name] == "1"

@@ -17,7 +17,7 @@ use clap::{Args, ValueHint, value_parser};
 use serde::Serialize;
 
 use self::statistics::{SpeedUp, Times};
-use crate::job::{self, Carrier, Job, Launch, Lines, Listener, Setup, Traffic};
+use crate::job::{self, Carrier, Job, Launch, Lines, Setup, Traffic};
 use crate::output::{self, Output, Progress, Table};
 
 /// How much of a failed run's output is shown.
@@ -60,12 +60,18 @@ pub fn run(options: Options, output: &Output) -> Result<()> {
     let job = Job::new(options.command)?;
     let mut turns = [(Carrier::Seqlane, job.over_seqlane(true)), (Carrier::Tcp, job.over_tcp())];
     turns[0].1.overruled.iter().for_each(|flag| output::note(format_args!("leaving out `{flag}`")));
+    if let Some(name) = job.missing_tcp_interface() {
+        output::note(format_args!(
+            "TCP may take another network, as it does not heed if_include or if_exclude. Set {name}, which \
+             both follow, in their place"
+        ));
+    }
     let (progress, mut runs) = (Progress::new(format_args!("{} runs", 2 * options.rounds)), Vec::new());
     for round in 1..=options.rounds {
         for (carrier, launch) in &turns {
             let tick = || progress.show(runs.len() as f64 / f64::from(2 * options.rounds));
             let name = if *carrier == Carrier::Tcp { "TCP" } else { "seqlane" };
-            let (time, traffic) = take_turn(*carrier, launch, options.time_after.as_deref(), tick)
+            let (time, traffic) = take_turn(&job, *carrier, launch, options.time_after.as_deref(), tick)
                 .with_context(|| format!("in round {round}, over {name}"))?;
             ensure!(
                 traffic.hosts != 1 || !job.shares_memory_beside_tcp(),
@@ -92,6 +98,7 @@ pub fn run(options: Options, output: &Output) -> Result<()> {
 
 /// Fails unless the job succeeds, and `carrier` alone carries it.
 fn take_turn(
+    job: &Job,
     carrier: Carrier,
     launch: &Launch,
     label: Option<&str>,
@@ -99,7 +106,7 @@ fn take_turn(
 ) -> Result<(f64, Traffic)> {
     let (mut command, (reader, writer)) = (launch.command(), io::pipe()?);
     command.stdin(input()?).stdout(writer.try_clone()?).stderr(writer);
-    let (mut lines, mut listener) = (Lines::default(), Listener::default());
+    let (mut lines, mut listener) = (Lines::default(), job.listener());
     let (mut last_lines, mut printed) = (VecDeque::new(), None);
     let mut take = |line: &[u8]| {
         let own = String::from_utf8_lossy(listener.hear(line)).into_owned();
@@ -129,8 +136,9 @@ fn take_turn(
     }
     ensure!(traffic.carrier == carrier, "there is nothing to compare: {traffic}");
     let Some(label) = label else { return Ok((elapsed, traffic)) };
-    let time =
-        printed.with_context(|| format!("the job printed no time after {label:?}. {}", ended_with()))?;
+    let time = printed.with_context(|| {
+        format!("the job printed no time after {label:?}, as one plain number. {}", ended_with())
+    })?;
     Ok((time, traffic))
 }
 
@@ -149,6 +157,11 @@ fn number_after(label: &str, line: &str) -> Option<f64> {
     let len = line[start..].find(|c: char| !c.is_ascii_digit() && !".eE+-".contains(c));
     let number =
         line[start..][..len.unwrap_or(line.len() - start)].trim_end_matches(|c: char| !c.is_ascii_digit());
+    // The start of 1:02:03, 1m59.0s or 1,234.5 is not the time.
+    let more = line[start + number.len()..].strip_prefix([':', ',', 'm', 'h']);
+    if more.is_some_and(|more| more.starts_with(|c: char| c.is_ascii_digit())) {
+        return None;
+    }
     number.parse().ok().filter(|time: &f64| time.is_normal())
 }
 
@@ -205,6 +218,12 @@ mod tests {
             ("step 7: time=2.5e-3s\n", Some(0.0025)),
             ("time (s): .5", Some(0.5)),
             ("time ....12sec.", Some(12.0)),
+            ("time 12ms", Some(12.0)),
+            ("time 1.5, 3 steps", Some(1.5)),
+            ("time 1:02:03", None),
+            ("time 1m59.0s", None),
+            ("time 1h05", None),
+            ("time 1,234.5", None),
             ("time 0.0", None),
             ("3 is no time", None),
         ] {

@@ -54,7 +54,8 @@ impl Launch {
             (_, Family::OpenMpi) => {
                 let foreign = || variables.iter().filter(|(name, _)| !is_passed_unasked(name));
                 let listed = line.given(OPEN_MPI_EXPORTS);
-                if launcher.is_some() && listed.is_none() {
+                // Beside an appfile, -x is ignored.
+                if launcher.is_some() && listed.is_none() && !line.has_flag(&["app"]) {
                     let flags = foreign().flat_map(|(name, value)| ["-x".into(), format!("{name}={value}")]);
                     let flags: Vec<_> = flags.collect();
                     line.flag_starts().into_iter().for_each(|start| add_flags(start, &flags));
@@ -64,6 +65,12 @@ impl Launch {
                     let names: Vec<_> =
                         listed.into_iter().chain(foreign().map(|(name, _)| name.clone())).collect();
                     environment.insert(OPEN_MPI_EXPORTS.into(), names.join(";"));
+                }
+                // Debian 13's PMIx configuration overwrites what the launcher passes.
+                if let Some(search) = variables.get(COMPONENT_PATH) {
+                    for at in line.plain_programs() {
+                        places[at].splice(..0, ["env".into(), format!("{COMPONENT_PATH}={search}").into()]);
+                    }
                 }
             }
             // As flags they survive -genvnone, and the scripts that Intel's mpirun sources.

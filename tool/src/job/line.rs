@@ -9,6 +9,22 @@ use super::library;
 /// Debian and others add suffixes, as in `mpiexec.hydra`.
 const MPI_LAUNCHERS: [&str; 4] = ["mpirun", "mpiexec", "orterun", "prterun"];
 const MCA_FLAGS: [&str; 4] = ["--mca", "-mca", "--gmca", "-gmca"];
+/// The flags of Open MPI, Hydra and Intel MPI that take one value, without their dashes.
+const MPI_VALUED: &str = "H N c f n x am app bind-to binding bootstrap bootstrap-exec bootstrap-exec-args \
+    cf configfile cpu-list cpu-set cpus-per-proc cpus-per-rank debugger default-hostfile demux display \
+    envlist errfile-pattern genvlist gpus-per-proc gtool gwdir host hostfile hosts iface launch-agent \
+    launcher launcher-exec localhost machine machinefile map-by max-restarts membind nameserver np npernode \
+    npersocket ompi-server outfile-pattern output output-filename path perhost personality ppn prefix \
+    preload-files prepend-pattern rank-by rankfile rankmap report-pid report-uri rf rmk runtime-options \
+    stdin timeout topolib tune usize wd wdir xml-file xterm";
+/// Likewise srun's, whose letters mean other things.
+const SRUN_VALUED: &str = "A B C D F G J L M N S T W c d e i m n o p q r t w x account chdir clusters \
+    comment constraint cores-per-socket cpu-bind cpu-freq cpu_bind cpus-per-gpu cpus-per-task dependency \
+    distribution epilog error exclude export gpu-bind gpus gpus-per-node gpus-per-task gres het-group hint \
+    input job-name jobid licenses mail-type mail-user mem mem-bind mem-per-cpu mem-per-gpu mpi network \
+    nodefile nodelist nodes ntasks ntasks-per-core ntasks-per-gpu ntasks-per-node ntasks-per-socket \
+    open-mode output partition prolog qos relative reservation signal sockets-per-node switches \
+    task-epilog task-prolog threads-per-core time time-min tmp wait";
 
 #[derive(Clone)]
 pub struct Launcher {
@@ -70,34 +86,58 @@ impl Line {
         (at..self.words.len()).filter(|&i| i == at || self.words[i] == ":").map(|i| i + 1).collect()
     }
 
-    /// The places of the launcher's own flags. They end at the first executable that is no flag's value.
-    pub fn flags(&self) -> Vec<usize> {
+    /// The places of the flags from `at` on, and of the first bare word that is no flag's value.
+    fn part(&self, mut at: usize) -> (Vec<usize>, usize) {
         let mut flags = Vec::new();
-        for mut at in self.flag_starts() {
-            while let Some(word) = self.words.get(at).filter(|&word| word != ":") {
-                let text = word.to_string_lossy();
-                if text.starts_with('-') {
-                    flags.push(at);
-                } else if executable(word).is_some() {
-                    break;
-                }
-                at += 1 + self.known_values(at);
+        while let Some(word) = self.words.get(at).and_then(|word| word.to_str()) {
+            if word.starts_with('-') {
+                flags.push(at);
+                at += self.known_values(at);
+            } else if word.parse::<u64>().is_err() {
+                // A number is the value of a flag that we do not know. Any other word may be the program.
+                break;
             }
+            at += 1;
         }
-        flags
+        (flags, at)
     }
 
-    /// How many words belong to the flag at `at`, if they might be mistaken for the program.
+    /// The places of the launcher's own flags.
+    pub fn flags(&self) -> Vec<usize> {
+        self.flag_starts().into_iter().flat_map(|start| self.part(start).0).collect()
+    }
+
+    /// `names` have no dashes, as launchers take one or two.
+    pub fn has_flag(&self, names: &[&str]) -> bool {
+        let name = |at: usize| self.words[at].to_str()?.trim_start_matches('-').split('=').next();
+        self.flags().into_iter().filter_map(name).any(|name| names.contains(&name))
+    }
+
+    /// The places of the programs that `env` would start just as Open MPI's launcher does.
+    pub fn plain_programs(&self) -> Vec<usize> {
+        if self.has_flag(&["path", "s", "preload-binary"]) {
+            return Vec::new();
+        }
+        // The launcher adds to the arguments of java.
+        let is_plain = |word: &OsString| {
+            !word.as_encoded_bytes().contains(&b'=')
+                && which::which(word).is_ok_and(|it| !it.ends_with("java"))
+        };
+        let ends = self.flag_starts().into_iter().map(|start| self.part(start).1);
+        ends.filter(|&at| self.words.get(at).is_some_and(is_plain)).collect()
+    }
+
+    /// How many words belong to the flag at `at`.
     fn known_values(&self, at: usize) -> usize {
         let flag = self.words[at].to_string_lossy();
         let has_equals =
             || self.words.get(at + 1).is_some_and(|next| next.as_encoded_bytes().contains(&b'='));
-        match &*flag {
-            "-genv" | "-env" if has_equals() => 1,
-            "-genv" | "-env" | "--prtemca" | "--pmixmca" => 2,
-            flag if MCA_FLAGS.contains(&flag) => 2,
-            flag if flag.starts_with("-launcher") || flag.starts_with("-bootstrap") => 1,
-            _ => 0,
+        let is_srun = self.launcher.as_ref().is_some_and(Launcher::is_srun);
+        let valued = if is_srun { SRUN_VALUED } else { MPI_VALUED };
+        match flag.trim_start_matches('-') {
+            "genv" | "env" if has_equals() => 1,
+            "genv" | "env" | "mca" | "gmca" | "omca" | "prtemca" | "pmixmca" | "gpmixmca" => 2,
+            name => valued.split(' ').any(|known| known == name).into(),
         }
     }
 
@@ -115,6 +155,15 @@ impl Line {
             Some(Assignment { words: at..at + count, name, value: value.into() })
         };
         self.flags().into_iter().filter_map(read).collect()
+    }
+
+    pub fn assigns(&self, name: &str) -> bool {
+        self.assignments().iter().any(|assignment| assignment.name == name)
+    }
+
+    /// A variable of our environment, unless a flag gives it: that may be meant for one program of several.
+    pub fn inherited(&self, name: &str) -> Option<String> {
+        self.given(name).filter(|_| !self.assigns(name))
     }
 
     /// A variable's value as the job would have it: from the launcher's flags, or else from our environment.

@@ -67,6 +67,15 @@ impl Job {
         self.recipe.tcp.get("OMPI_MCA_btl").is_some_and(|btls| btls != "self,tcp")
     }
 
+    /// The name of TCP's choice of interface, if the user has made only seqlane's.
+    pub fn missing_tcp_interface(&self) -> Option<&'static str> {
+        self.recipe.plugin.missing_tcp_interface(self.mpi.family, &self.line)
+    }
+
+    pub fn listener(&self) -> Listener {
+        Listener::new(self.recipe.plugin == Plugin::Btl)
+    }
+
     /// Whether the user has turned the `stats` setting on.
     pub fn wants_stats(&self) -> bool {
         let given =
@@ -79,8 +88,11 @@ impl Job {
     /// `reports`: the ranks print what a [`Listener`] needs.
     pub fn over_seqlane(&self, reports: bool) -> Launch {
         let mut variables = self.recipe.seqlane.clone();
-        if reports && !self.wants_stats() {
-            variables.insert(self.recipe.plugin.variable("stats"), "on".into());
+        if reports {
+            // Every rank must report, also where a flag asks it of one program only.
+            let name = self.recipe.plugin.variable("stats");
+            let value = self.line.given(&name).filter(|_| self.wants_stats());
+            variables.insert(name, value.unwrap_or("on".into()));
         }
         Launch::new(&self.line, self.mpi.family, variables)
     }

@@ -16,6 +16,9 @@ use crate::installed;
 pub type Variables = BTreeMap<String, String>;
 
 pub const COMPONENT_PATH: &str = "OMPI_MCA_mca_base_component_path";
+const USE_ATOMICS: &str = "OMPI_MCA_osc_rdma_acc_use_amo";
+const TCP_INTERFACE: &str = "FI_TCP_IFACE";
+const INTERFACE_LISTS: [&str; 2] = ["if_include", "if_exclude"];
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -40,9 +43,9 @@ fn folder_before(file: &Path, rest: Option<String>) -> Result<String> {
     Ok(rest.map_or(folder.into(), |rest| format!("{folder}:{rest}")))
 }
 
-/// The `SEQLANE_*` variables that are set, by their settings' names.
+/// The `SEQLANE_*` variables to pass on from our environment, by their settings' names.
 fn settings(line: &Line) -> impl Iterator<Item = (&'static str, String)> {
-    crate::setting_names().filter_map(|name| Some((name, line.given(&Settings::variable(name))?)))
+    crate::setting_names().filter_map(|name| Some((name, line.inherited(&Settings::variable(name))?)))
 }
 
 impl Recipe {
@@ -64,6 +67,7 @@ impl Recipe {
         }
         let (mut seqlane, mut tcp) = (provider_variables(line)?, naming("tcp"));
         seqlane.extend(naming("seqlane"));
+        tcp.extend(seqlane.get(TCP_INTERFACE).map(|interface| (TCP_INTERFACE.into(), interface.clone())));
         // Intel's tcp provider is a plug-in too, which only an activated environment names.
         if let Some(plugin) = intel_tcp_provider(mpi) {
             tcp.insert("FI_PROVIDER_PATH".into(), folder_before(&plugin, line.given("FI_PROVIDER_PATH"))?);
@@ -81,11 +85,16 @@ impl Recipe {
             .with_context(|| format!("{} fails", ompi_info.display()))?;
         let has = |component: &str| listing.contains(&format!("\nmca:{component}:"));
 
+        let is_before_5 = mpi.version.starts_with(['3', '4']);
         let local = local_btls(line, if has("btl:vader") { "vader" } else { "sm" });
         let choosing = |pml, btls: &str| {
             let mut chosen = variables([("OMPI_MCA_pml", pml), ("OMPI_MCA_btl", &format!("{local},{btls}"))]);
             // UCX would take windows to a TCP of its own. This also lets Debian's 4.1 use osc/pt2pt.
             chosen.insert("OMPI_MCA_osc".into(), line.given("OMPI_MCA_osc").unwrap_or("^ucx".into()));
+            if !is_before_5 {
+                // osc/rdma's emulation of atomics over sends drops an MPI_LAND.
+                chosen.insert(USE_ATOMICS.into(), line.given(USE_ATOMICS).unwrap_or("0".into()));
+            }
             chosen
         };
         let tcp = choosing("ob1", "tcp");
@@ -94,7 +103,9 @@ impl Recipe {
             seqlane.extend(search);
             for (name, value) in settings(line) {
                 let parameter = Plugin::Btl.variable(name);
-                seqlane.insert(parameter.clone(), line.given(&parameter).unwrap_or(value));
+                if !line.assigns(&parameter) {
+                    seqlane.insert(parameter.clone(), line.given(&parameter).unwrap_or(value));
+                }
             }
             return Ok(Recipe { plugin: Plugin::Btl, seqlane, tcp });
         }
@@ -106,7 +117,7 @@ impl Recipe {
         );
         let mut seqlane = provider_variables(line)?;
         // Before 5.0 btl/ofi serves no windows of ours, and TCP is better than none.
-        let has_windows = has("btl:ofi") && !mpi.version.starts_with(['3', '4']);
+        let has_windows = has("btl:ofi") && !is_before_5;
         seqlane.extend(choosing("cm", if has_windows { "ofi" } else { "tcp" }));
         seqlane.extend(variables([
             ("FI_PROVIDER", "seqlane"),
@@ -114,7 +125,7 @@ impl Recipe {
             ("OMPI_MCA_opal_common_ofi_provider_include", "seqlane"),
             ("OMPI_MCA_mtl_ofi_provider_include", "seqlane"),
             // btl/ofi would take the minimum of signed integers as if they were unsigned.
-            ("OMPI_MCA_osc_rdma_acc_use_amo", "0"),
+            (USE_ATOMICS, "0"),
         ]));
         inherit_interfaces(line, &mut seqlane);
         Ok(Recipe { plugin: Plugin::Provider, seqlane, tcp })
@@ -129,6 +140,22 @@ impl Plugin {
             Plugin::Provider => Settings::variable(setting),
         }
     }
+
+    fn has_interface_list(self, line: &Line) -> bool {
+        let mut names =
+            INTERFACE_LISTS.iter().flat_map(|list| [self.variable(list), Settings::variable(list)]);
+        names.any(|name| line.given(&name).is_some())
+    }
+
+    /// What would hold TCP to an interface, if only seqlane is held to any.
+    pub fn missing_tcp_interface(self, family: Family, line: &Line) -> Option<&'static str> {
+        let names: &[_] = match family {
+            Family::OpenMpi => &["OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_btl_tcp_if_exclude"],
+            _ => &[TCP_INTERFACE],
+        };
+        let is_missing = self.has_interface_list(line) && names.iter().all(|name| line.given(name).is_none());
+        is_missing.then(|| names[0].trim_start_matches("OMPI_MCA_"))
+    }
 }
 
 fn provider_variables(line: &Line) -> Result<Variables> {
@@ -137,7 +164,7 @@ fn provider_variables(line: &Line) -> Result<Variables> {
     let mut found =
         variables([("FI_PROVIDER_PATH", &folder_before(&plugin, line.given("FI_PROVIDER_PATH"))?)]);
     found.extend(settings(line).map(|(name, value)| (Settings::variable(name), value)));
-    found.extend(line.given("FI_TCP_IFACE").map(|interface| ("FI_TCP_IFACE".into(), interface)));
+    found.extend(line.inherited(TCP_INTERFACE).map(|interface| (TCP_INTERFACE.into(), interface)));
     Ok(found)
 }
 
@@ -158,10 +185,9 @@ fn local_btls(line: &Line, shared_memory: &str) -> String {
 
 /// The provider cannot read btl/tcp's lists, as the BTL does.
 fn inherit_interfaces(line: &Line, variables: &mut Variables) {
-    let lists = ["if_include", "if_exclude"];
-    if lists.iter().all(|list| !variables.contains_key(&Settings::variable(list))) {
+    if !Plugin::Provider.has_interface_list(line) {
         let inherited =
             |list| Some((Settings::variable(list), line.given(&format!("OMPI_MCA_btl_tcp_{list}"))?));
-        variables.extend(lists.into_iter().find_map(inherited));
+        variables.extend(INTERFACE_LISTS.into_iter().find_map(inherited));
     }
 }

@@ -35,6 +35,8 @@ pub enum Carrier {
 
 #[derive(Default)]
 pub struct Listener {
+    /// The provider gives some of the same warnings, but has nothing to fall back on.
+    can_fall_back: bool,
     /// Such as "rank 3 on node7". A rank may have several endpoints.
     labels: BTreeSet<String>,
     bytes_sent: u64,
@@ -56,6 +58,10 @@ pub struct Traffic {
 }
 
 impl Listener {
+    pub fn new(can_fall_back: bool) -> Listener {
+        Listener { can_fall_back, ..Listener::default() }
+    }
+
     /// Returns what is the job's own in `line`: all of it, unless it ends with a part of the `stats` summary.
     pub fn hear<'a>(&mut self, line: &'a [u8]) -> &'a [u8] {
         let Some(at) = line.windows(MARK.len()).position(|bytes| bytes == MARK.as_bytes()) else {
@@ -74,7 +80,7 @@ impl Listener {
         } else if !(self.labels.contains(label)
             && ["rail ", "worst peer"].iter().any(|it| rest.starts_with(it)))
         {
-            if FALLBACKS.iter().any(|sign| said.contains(sign)) {
+            if self.can_fall_back && FALLBACKS.iter().any(|sign| said.contains(sign)) {
                 self.fallback
                     .get_or_insert_with(|| said.split(". ").next().unwrap_or_default().trim().into());
             }
@@ -88,7 +94,7 @@ impl Listener {
     }
 
     pub fn conclude(self) -> Traffic {
-        let Listener { labels, bytes_sent, segments_sent, segments_resent, fallback } = self;
+        let Listener { labels, bytes_sent, segments_sent, segments_resent, fallback, .. } = self;
         let parts = || labels.iter().filter_map(|label| label.split_once(" on "));
         let hosts = parts().map(|(_, host)| host).collect::<BTreeSet<_>>().len();
         let carrier = match (fallback.is_some(), bytes_sent > 0) {
@@ -160,7 +166,7 @@ mod tests {
     use super::*;
 
     fn listen(pieces: &[&str]) -> (String, Traffic) {
-        let (mut lines, mut listener, mut kept) = (Lines::default(), Listener::default(), Vec::new());
+        let (mut lines, mut listener, mut kept) = (Lines::default(), Listener::new(true), Vec::new());
         for piece in pieces.iter().chain([&""]) {
             lines.feed(piece.as_bytes(), |line| kept.extend(listener.hear(line)));
         }
