@@ -73,6 +73,18 @@ impl<P: Platform> Engine<P> {
         Ok(now <= deregistration.moved_at + LONGEST_STALL)
     }
 
+    /// Returns whether the gets still need the memory. A peer that is given up needs nothing.
+    pub fn await_gets(&self, deregistration: &Deregistration) -> Result<bool, Error> {
+        let mut state = self.lock()?;
+        if !state.transport.is_lent(&deregistration.loans) {
+            return Ok(false);
+        }
+        state.poll(true, &self.platform);
+        state.transmit(&self.platform);
+        self.note_work();
+        Ok(true)
+    }
+
     /// Copies what the gets still need, up to a limit, and refuses the others. The memory is then free.
     pub fn end_deregistration(&self, deregistration: Deregistration) -> Result<(), Error> {
         let transport = &mut self.lock()?.transport;

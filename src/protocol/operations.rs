@@ -271,6 +271,11 @@ impl<A: Application> Transport<A> {
         self.endpoints[self.index_of(peer)?].outbound.bulk.as_deref()
     }
 
+    /// Some of those answers have yet to be acknowledged.
+    pub fn is_lent(&self, loans: &Loans) -> bool {
+        loans.readers.iter().any(|&(peer, end)| self.bulk_for(peer).is_some_and(|bulk| bulk.acked() < end))
+    }
+
     /// How much of those answers `recall` would have to refuse now.
     pub fn excess(&self, loans: &Loans) -> u64 {
         let lanes = loans.readers.iter().filter_map(|&(reader, _)| self.bulk_for(reader));

@@ -79,7 +79,7 @@ fn expose(endpoint: &RdmEndpoint, key: u64, Exposure { memory, access, base }: E
 
 fn withdraw(endpoints: &[*const RdmEndpoint], key: u64) {
     for &endpoint in endpoints {
-        // SAFETY: promised to `attach`. An engine that refuses has stopped, and touches nothing any more.
-        let _ = unsafe { &*endpoint }.engine.deregister(key);
+        // SAFETY: promised to `attach`.
+        super::region::withdraw(unsafe { &*endpoint }, key);
     }
 }

@@ -12,8 +12,16 @@ use crate::wire::{Datatype, Operator};
 /// number. With `osc_rdma_acc_use_amo` off, Open MPI does the arithmetic itself.
 static MAY_HIDE_SIGNS: LazyLock<bool> = LazyLock::new(|| {
     let setting = std::env::var("OMPI_MCA_osc_rdma_acc_use_amo").unwrap_or_default();
-    !matches!(setting.as_str(), "0" | "f" | "false" | "no" | "disabled") && has_library("libopen-pal.")
+    !matches!(setting.as_str(), "0" | "f" | "false" | "no" | "disabled") && *IS_LOADED
 });
+
+static IS_LOADED: LazyLock<bool> = LazyLock::new(|| has_library("libopen-pal."));
+
+/// Open MPI caches registrations, and closes one only some time after its memory was freed. Every read of it
+/// is complete by then, but its ACK may still be on the way.
+pub fn may_close_freed_regions() -> bool {
+    *IS_LOADED
+}
 
 /// By its file, since Python and Julia keep Open MPI's symbols private.
 fn has_library(name: &str) -> bool {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use libc::iovec;
 use libfabric_sys::*;
 
-use super::RdmEndpoint;
 use super::domain_regions::{DomainRegions, Exposure};
+use super::{RdmEndpoint, open_mpi};
 use crate::ofi::domain::Domain;
 use crate::ofi::object::{Errno, Object, ObjectState, array, require, status_of, unsupported};
 use crate::protocol::Access;
@@ -49,10 +49,19 @@ impl Drop for MemoryRegion {
             let _lock = self.domain.lock();
             self.domain.shared::<DomainRegions>().remove(key);
         } else if let Some(endpoint) = self.endpoint.get() {
-            // An engine that refuses has stopped, and touches nothing any more.
-            let _ = endpoint.engine.deregister(key);
+            withdraw(endpoint, key);
         }
     }
+}
+
+/// An engine that refuses has stopped, and touches nothing any more.
+pub(super) fn withdraw(endpoint: &RdmEndpoint, key: u64) {
+    let engine = &endpoint.engine;
+    let _ = if open_mpi::may_close_freed_regions() {
+        engine.deregister_freed(key)
+    } else {
+        engine.deregister(key)
+    };
 }
 
 pub static MR_OPS: fi_ops_mr =

@@ -127,6 +127,15 @@ impl<T> Runtime<T> {
         self.end_deregistration(deregistration)
     }
 
+    /// As `deregister`, for memory that may be unmapped already. It waits for the gets' ACKs, and so copies nothing.
+    pub fn deregister_freed(&self, key: u64) -> Result<(), Error> {
+        let deregistration = self.begin_deregistration(key)?;
+        while self.await_gets(&deregistration)? {
+            std::thread::yield_now();
+        }
+        self.end_deregistration(deregistration)
+    }
+
     /// Waits, for `close_timeout` at most, until peers have acknowledged everything. Every pending
     /// operation is completed or failed. Fragments that no handler has seen are dropped.
     pub fn close(mut self, mut upcall: impl FnMut(Upcall<'_, T>)) -> Result<(), Error> {
