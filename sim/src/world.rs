@@ -101,12 +101,22 @@ impl World {
 
     /// Runs until only keep-alives are left, which must be within `patience`, and checks the promise.
     pub fn settle(&mut self, patience: Nanos) -> Result<(), Violation> {
+        if !self.come_to_rest(patience) {
+            self.ledger.violate(format!("the hosts are still busy after {} s", patience / SECOND));
+        }
+        self.audit()
+    }
+
+    /// Returns whether only keep-alives were left within `patience`.
+    pub fn come_to_rest(&mut self, patience: Nanos) -> bool {
         let limit = self.now() + patience;
         self.run_until_idle(limit);
         self.run_for(SHRINKING_TIME);
-        if !self.run_until_idle(limit) {
-            self.ledger.violate(format!("the hosts are still busy after {} s", patience / SECOND));
-        }
+        self.run_until_idle(limit)
+    }
+
+    /// Checks the promise as at the end: all that was sent has arrived, or has been reported.
+    pub fn audit(&mut self) -> Result<(), Violation> {
         self.ledger.audit()
     }
 

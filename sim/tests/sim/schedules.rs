@@ -90,14 +90,22 @@ impl Schedule {
             let longest = pick(&mut self.rng, &[0, 20 * MICROSECOND, 300 * MICROSECOND, 30 * MILLISECOND]);
             self.world.run_for(self.rng.u64(..=longest));
         }
-        if !self.is_fatal || self.rng.bool() {
+        let is_healed = !self.is_fatal || self.rng.bool();
+        if is_healed {
             self.heal();
         }
         let all_close = self.is_fatal && self.rng.bool();
         if all_close {
             (0..self.world.hosts()).for_each(|host| self.world.close(host));
         }
-        self.world.settle(5 * PATIENCE)?;
+        let is_at_rest = self.world.come_to_rest(5 * PATIENCE);
+        self.world.audit()?;
+        if !is_at_rest {
+            // Under faults that last, some keep-alive may always be in doubt.
+            assert!(!is_healed, "the hosts are still busy");
+            self.heal();
+            self.world.settle(5 * PATIENCE)?;
+        }
         if let Some(ending) = self.world.endings().first().filter(|_| !self.is_fatal) {
             return Err(Violation(format!("a fault that passed was taken for a failure: {}", ending.report)));
         }
