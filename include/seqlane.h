@@ -97,11 +97,12 @@ enum {
  * A process may have 256 contexts open. */
 int seqlane_open(const struct seqlane_options *options, seqlane_t **context);
 
-/* Waits until peers have acknowledged all that was sent, for the close_timeout setting at most, and
- * frees the context. Every pending completion runs before it returns, and finds the context stale
- * already. Fragments that no handler has seen yet are dropped. SEQLANE_ERR_UNREACHABLE means that it
- * gave up on some data, which may not have arrived; the context is closed all the same. A peer that
- * ended earlier was reported then, and does not count. */
+/* Waits until peers have acknowledged all that was sent, and frees the context. It waits for as long as
+ * a peer is alive, unless the close_timeout setting is given. Every pending completion runs before it
+ * returns, and finds the context stale already. Fragments that no handler has seen yet are dropped.
+ * SEQLANE_ERR_UNREACHABLE means that it gave up on some data, which may not have arrived; the context is
+ * closed all the same. A peer that has closed too does not count, nor does one that ended earlier and
+ * was reported then. */
 int seqlane_close(seqlane_t *context);
 
 /* No address is longer. */

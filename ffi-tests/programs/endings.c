@@ -2,6 +2,7 @@
 #include "common.h"
 
 #include <dirent.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -183,6 +184,58 @@ CASE(without_a_callback_a_failure_is_logged) {
     REPEAT_UNTIL (seqlane_progress(lane), completion.calls);
     EQUAL(completion.status, SEQLANE_ERR_UNREACHABLE);
     OK(seqlane_close(lane));
+}
+
+CASE(a_blocked_standard_error_stops_no_traffic) {
+    uint8_t address[SEQLANE_ADDRESS_MAX] = {0};
+    pid_t child = start_victim(address);
+    strike(child, SIGSTOP);
+    int channel[2], terminal = dup(STDERR_FILENO);
+    CHECK(pipe2(channel, O_NONBLOCK) == 0);
+    while (write(channel[1], large, 4 * KIB) > 0) {}
+    CHECK(fcntl(channel[1], F_SETFL, 0) == 0);
+    /* Alice warns of the stopped victim, which she has kept, while she has a peer that works. */
+    seqlane_t *lane;
+    seqlane_peer_t victim, working;
+    OK(seqlane_open(&(struct seqlane_options){.size = sizeof(struct seqlane_options),
+                                              .settings = SETTINGS("peer_timeout", "200ms"),
+                                              .flags = SEQLANE_KEEP_SILENT_PEERS},
+                    &lane));
+    bob = open_node("bob", NULL);
+    const void *own;
+    size_t length;
+    OK(seqlane_address(bob->lane, &own, &length));
+    OK(seqlane_add_peer(lane, own, length, &working));
+    OK(seqlane_add_peer(lane, address, sizeof address, &victim));
+    dup2(channel[1], STDERR_FILENO);
+    alarm(20);
+    seqlane_probe(lane, victim);
+    for (size_t sent = 0; sent < 100; sent++) {
+        fill(large, 8, sent);
+        OK(seqlane_send(lane, working, TAG, large, 8, 0));
+        REPEAT_UNTIL ((seqlane_progress(lane), poll_node(bob)), bob->received > sent);
+        usleep(10000);
+    }
+    char text[4 * KIB + 1] = {0};
+    REPEAT_UNTIL (usleep(100), read(channel[0], text, 4 * KIB) > 0 && strstr(text, "victim"));
+    dup2(terminal, STDERR_FILENO);
+    strike(child, SIGKILL);
+}
+
+static void *read_late(void *arg) {
+    sleep(1);
+    REPEAT_UNTIL (poll_node(bob), bob->ends);
+    return arg;
+}
+
+CASE(close_waits_for_a_peer_that_reads_late) {
+    connect_pair(SETTINGS("peer_timeout", "200ms"));
+    for (int index = 0; index < 1000 && send_next(alice, 64 * KIB, 0) == SEQLANE_OK; index++) usleep(200);
+    pthread_t reader;
+    CHECK(!pthread_create(&reader, NULL, read_late, NULL));
+    OK(seqlane_close(alice->lane));
+    CHECK(!pthread_join(reader, NULL));
+    EQUAL(bob->received, alice->sent);
 }
 
 static void receive_before_the_end(void *arg, seqlane_peer_t peer, uint8_t tag, const void *data, size_t length) {

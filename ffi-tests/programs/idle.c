@@ -86,15 +86,24 @@ CASE(a_port_is_free_as_soon_as_its_idle_context_has_closed) {
     }
 }
 
-/* As a container does. It lasts for the process, so this case comes last. */
-CASE(where_io_uring_is_forbidden_reads_are_thinned) {
+/* As a container does. It lasts for the process, so these cases come last. */
+static void forbid_io_uring(unsigned action) {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, action),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
     struct sock_fprog filter = {COUNT(rules), rules};
     CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
+}
+
+CASE(where_io_uring_is_refused_reads_are_thinned) {
+    forbid_io_uring(SECCOMP_RET_ERRNO | EPERM);
+    check_thinning(SETTINGS("io_uring", "on"));
+}
+
+CASE(a_filter_that_kills_for_io_uring_is_not_provoked) {
+    forbid_io_uring(SECCOMP_RET_KILL_PROCESS);
     check_thinning(NULL);
 }

@@ -72,7 +72,7 @@ impl Process {
         };
         let settings = Settings {
             peer_timeout: Duration::from_nanos(spec.peer_timeout.unwrap_or(0)),
-            close_timeout: Duration::from_nanos(spec.close_timeout),
+            close_timeout: Some(Duration::from_nanos(spec.close_timeout)),
             path_policy: spec.path_policy,
             ..Settings::default()
         };

@@ -14,11 +14,11 @@ impl<P: Platform> Engine<P> {
     /// Refuses new work. What is queued is still sent, and then each peer is told.
     pub fn begin_close(&self) -> Result<Closing, Error> {
         self.lock()?.transport.begin_close();
-        Ok(Closing { deadline: self.platform.now() + self.close_timeout })
+        Ok(Closing { deadline: self.platform.now().saturating_add(self.close_timeout) })
     }
 
     /// Makes progress. Returns when to call again if no packet comes first, or `None` once every peer
-    /// has acknowledged everything or `close_timeout` has passed.
+    /// has acknowledged everything, closed or been given up, or `close_timeout` has passed.
     pub fn drain(
         &self,
         closing: &Closing,

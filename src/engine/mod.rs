@@ -42,7 +42,7 @@ use self::state::State;
 use self::waiting::Locked;
 pub use self::waiting::{Alarm, Next};
 use crate::link::{Features, Link};
-use crate::protocol::time::Nanos;
+use crate::protocol::time::{NEVER, Nanos};
 use crate::protocol::{AskHost, Config, Counters, Failure, Peer, Pressure, Transport};
 use crate::wire::{Address, explain_other_version};
 
@@ -84,7 +84,7 @@ impl<P: Platform> Engine<P> {
             activity: Activity::default(),
             idle: Idle::default(),
             platform,
-            close_timeout: settings.close_timeout.as_nanos() as Nanos,
+            close_timeout: settings.close_timeout.map_or(NEVER, |timeout| timeout.as_nanos() as Nanos),
         }
     }
 

@@ -72,8 +72,8 @@ settings! {
         "How long a peer may stay silent before it counts as dead, in seconds or with a unit; 0 waits for ever";
     detect_exits: bool = "on", switch,
         "Hold a TCP port by which peers learn at once that this process has exited, and ask after theirs; never under MPI";
-    close_timeout: Duration = "10", duration,
-        "How long closing waits for peers to acknowledge what was sent, in seconds or with a unit; 0 does not wait";
+    close_timeout: Option<Duration> = "", optional_duration,
+        "A limit on how long closing waits for peers that are alive, in seconds or with a unit; past it their data is lost";
     path_policy: PathPolicy = "adaptive", path_policy,
         "How traffic is spread over rails: adaptive, source, destination or first";
     checksum: bool = "off", switch,
@@ -86,8 +86,8 @@ settings! {
         "Hand the kernel runs of packets to cut up (UDP segmentation offload), where that works";
     ecn: bool = "on", switch,
         "Send packets that switches can mark as congested, where the network passes them";
-    io_uring: bool = "on", switch,
-        "Let idle polls watch a flag of io_uring's in place of the sockets, where the kernel allows it";
+    io_uring: Option<bool> = "auto", switch_or_auto,
+        "Let idle polls watch a flag of io_uring's in place of the sockets; auto does so unless a seccomp filter is in force";
     read_ahead: usize = "8MiB", size,
         "The most memory that large messages may fill while their receiver computes; 0 makes them wait for it";
     source_ports: Option<u8> = "auto", source_ports,
@@ -236,6 +236,10 @@ fn duration(text: &str) -> Parsed<Duration> {
         .ok_or_else(|| "expected seconds, or a time such as 500ms, up to a year".into())
 }
 
+fn optional_duration(text: &str) -> Parsed<Option<Duration>> {
+    (!text.is_empty()).then(|| duration(text)).transpose()
+}
+
 fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
     let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
     let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
@@ -253,6 +257,11 @@ fn path_policy(text: &str) -> Parsed<PathPolicy> {
 fn switch(text: &str) -> Parsed<bool> {
     let pairs = [["on", "off"], ["1", "0"], ["true", "false"], ["yes", "no"]];
     one_of(text, pairs.map(|[on, off]| [(on, true), (off, false)]).as_flattened())
+}
+
+fn switch_or_auto(text: &str) -> Parsed<Option<bool>> {
+    let chosen = (!text.eq_ignore_ascii_case("auto")).then(|| switch(text)).transpose();
+    chosen.map_err(|expected| format!("{expected}, auto"))
 }
 
 fn log_level(text: &str) -> Parsed<LevelFilter> {

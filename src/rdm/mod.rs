@@ -135,7 +135,7 @@ unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void
         is_directed: info.caps & FI_DIRECTED_RECV != 0,
         was_called: Cell::new(false),
         is_broken: Cell::new(false),
-        close_timeout: settings.close_timeout.as_nanos() as Nanos,
+        close_timeout: settings.close_timeout.map_or(Nanos::MAX / 2, |limit| limit.as_nanos() as Nanos),
         busy_poll: Cell::default(),
         waiting: Waiting::default(),
         housekeeping: RefCell::new(Housekeeping::new(settings.peer_timeout.as_nanos() as Nanos)),

@@ -21,9 +21,17 @@ thread_local! {
     static THREAD: Pid = gettid();
 }
 
+/// Filters belong to threads. It asks no `prctl`, which a filter could forbid too.
+fn is_unfiltered() -> bool {
+    let is_filter = |line: &str| line.strip_prefix("Seccomp:").is_some_and(|mode| mode.trim() != "0");
+    std::fs::read_to_string("/proc/thread-self/status").is_ok_and(|status| !status.lines().any(is_filter))
+}
+
 pub struct UringDoorbell {
     /// Empty if there is to be no ring.
     links: Vec<RawFd>,
+    /// The user has asked for a ring, so it is tried under a seccomp filter too.
+    is_demanded: bool,
     /// Made by the first thread that falls idle, which is likely to be the one that polls.
     ring: OnceLock<Option<Ring>>,
     /// A datagram was there already, so the kernel had no work to defer.
@@ -49,12 +57,18 @@ impl UringDoorbell {
     ///
     /// # Safety
     /// The descriptors stay open for as long as `arm` or `rest` is called.
-    pub unsafe fn new(links: &[Option<RawFd>]) -> Self {
-        let links = links.iter().copied().collect::<Option<_>>().unwrap_or_default();
-        UringDoorbell { links, ring: OnceLock::new(), has_rung_at_once: false.into() }
+    pub unsafe fn new(links: &[Option<RawFd>], setting: Option<bool>) -> Self {
+        let links = links.iter().copied().collect::<Option<_>>().filter(|_| setting != Some(false));
+        let (links, is_demanded) = (links.unwrap_or_default(), setting == Some(true));
+        UringDoorbell { links, is_demanded, ring: OnceLock::new(), has_rung_at_once: false.into() }
     }
 
     fn make_ring(&self) -> io::Result<Ring> {
+        if !self.is_demanded && !is_unfiltered() {
+            return Err(io::Error::other(
+                "a seccomp filter is in force, and might end the process for trying",
+            ));
+        }
         let uring = IoUring::builder()
             .dontfork()
             .setup_single_issuer()
@@ -118,8 +132,7 @@ impl Ring {
 impl Doorbell for UringDoorbell {
     fn arm(&self) -> bool {
         let make = || {
-            let explain =
-                |error: &_| log::info!("idle polls are thinned by time, as io_uring is refused: {error}");
+            let explain = |error: &_| log::info!("idle polls are thinned by time, without io_uring: {error}");
             (!self.links.is_empty()).then(|| self.make_ring().inspect_err(explain).ok()).flatten()
         };
         let ring = self.ring.get_or_init(make).as_ref().filter(|ring| ring.owner == THREAD.with(Pid::clone));

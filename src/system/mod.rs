@@ -87,7 +87,7 @@ impl<T: Send + 'static> Runtime<T> {
         let wait_fds: Vec<_> = links.iter().map(Link::wait_fd).collect();
         let wait_sets = WaitSets::new(links.iter().all(FabricLink::is_tunable));
         // SAFETY: only the engine arms it, and the engine owns the links.
-        let doorbell = unsafe { UringDoorbell::new(if settings.io_uring { &wait_fds } else { &[] }) };
+        let doorbell = unsafe { UringDoorbell::new(&wait_fds, settings.io_uring) };
         let (platform, bytes) = (Linux::new(doorbell).map_err(no_thread)?, address.to_bytes());
         let engine = Arc::new(Engine::new(platform, links, address, &settings, identity.keeps_silent_peers));
         if detects_exits {
@@ -136,7 +136,7 @@ impl<T> Runtime<T> {
         self.end_deregistration(deregistration)
     }
 
-    /// Waits, for `close_timeout` at most, until peers have acknowledged everything. Every pending
+    /// Waits until each peer has acknowledged everything, has closed or is given up. Every pending
     /// operation is completed or failed. Fragments that no handler has seen are dropped.
     pub fn close(mut self, mut upcall: impl FnMut(Upcall<'_, T>)) -> Result<(), Error> {
         self.thread.stop();
@@ -151,6 +151,7 @@ impl<T> Runtime<T> {
             sleeper.sleep_on_links(again_at);
         }
         let outcome = self.end_close(closing, all_but_fragments);
+        log::logger().flush();
         if self.prints_stats {
             self.print_summary()?;
         }

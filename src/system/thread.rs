@@ -21,6 +21,14 @@ const POLLING_INTERVAL: Nanos = 5 * MILLISECOND;
 /// See [`Background::step`].
 pub type StandIn = Box<dyn Fn() -> bool + Send>;
 
+/// Every signal is blocked in the new thread, so that the application's handlers never run on it.
+pub fn spawn_without_signals(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let handle = std::thread::Builder::new().name(name.into()).spawn(body);
+    mask.thread_set_mask()?;
+    handle
+}
+
 pub struct Thread {
     handle: Option<JoinHandle<()>>,
     must_stop: Arc<AtomicBool>,
@@ -29,7 +37,6 @@ pub struct Thread {
 }
 
 impl Thread {
-    /// Starts the thread with every signal blocked, so that the application's handlers never run on it.
     pub fn spawn<T: Send + 'static>(
         engine: Arc<Engine<Linux<T>>>,
         links: Vec<Option<RawFd>>,
@@ -53,11 +60,8 @@ impl Thread {
                 }
             }
         };
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let handle = std::thread::Builder::new().name("seqlane".into()).spawn(body);
-        let thread = handle.map(|handle| Thread { handle: Some(handle), must_stop, stand_in, timers });
-        mask.thread_set_mask()?;
-        thread
+        let handle = Some(spawn_without_signals("seqlane", body)?);
+        Ok(Thread { handle, must_stop, stand_in, timers })
     }
 
     /// Waits for any call of the old one to end.

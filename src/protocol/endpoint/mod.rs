@@ -210,7 +210,9 @@ impl<A: Application> Endpoint<A> {
             }
             shared.events.push_back(Event::PeerEnded { peer: self.peer(), failure, report: report.into() });
         }
-        shared.abandoned_data |= lost_something && self.phase == Phase::Closing;
+        // A peer that closes drops what it has not read in any case.
+        shared.abandoned_data |=
+            lost_something && self.phase == Phase::Closing && failure != Failure::PeerClosed;
         shared.live_endpoints -= 1;
         self.phase = Phase::Ended(failure);
         self.exit_check.stop();

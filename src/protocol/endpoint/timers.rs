@@ -17,6 +17,8 @@ const FALLBACK_PROBES: u8 = 8;
 const CLOSE_ATTEMPTS: u8 = 6;
 /// Long, because a peer that computes while its window is full does nothing wrong.
 const WARN_OF_BLOCK_AFTER: Nanos = 120 * SECOND;
+/// A process that cannot end for that reason says so sooner.
+const WARN_OF_BLOCKED_CLOSE_AFTER: Nanos = 20 * SECOND;
 const SHRINK_AFTER: Nanos = SECOND;
 
 impl<A: Application> Endpoint<A> {
@@ -122,7 +124,9 @@ impl<A: Application> Endpoint<A> {
                 .filter(|path| path.hotel.is_empty())
                 .for_each(|path| path.timer_start = now);
         }
-        if now.saturating_sub(self.blocked_since) >= WARN_OF_BLOCK_AFTER
+        let patience =
+            if self.phase == Phase::Closing { WARN_OF_BLOCKED_CLOSE_AFTER } else { WARN_OF_BLOCK_AFTER };
+        if now.saturating_sub(self.blocked_since) >= patience
             && !std::mem::replace(&mut self.has_warned_of_block, true)
         {
             let warning = format!("{} Still waiting.", self.explain_block(shared));
