@@ -1,4 +1,4 @@
-/* seqlane: reliable, ordered messages and one-sided operations over datagrams.
+/* seqlane: reliable, ordered messages and one-sided operations over UDP and TCP.
  *
  * A process opens a context, hands its address to its peers by any means, adds theirs, and sends
  * fragments: runs of bytes with a tag from 0 to 255. Each fragment is delivered once, whole, and in
@@ -60,16 +60,16 @@ typedef struct seqlane seqlane_t;
 typedef uint64_t seqlane_peer_t;
 
 /* Says that nothing more will pass to or from `peer`: `status` is SEQLANE_ERR_PEER_CLOSED for an
- * orderly end. `report` names both ends, the addresses tried and the likely cause, and lives for the
+ * orderly end. `report` names both ends, the addresses tried and what was seen, and lives for the
  * call. The peer's pending operations fail next. A peer that has been talked to is checked on while it is
  * idle, until it is removed, so its death is reported even if we only wait for it. One that has
- * exited is reported within a second of the next packet to it, if its host says so. */
+ * exited is reported within a second of the next packet to it, if its host says so. Otherwise a
+ * peer is given up once it and its host have been silent for the peer_timeout setting. */
 typedef void (*seqlane_peer_end_fn)(void *arg, seqlane_peer_t peer, int status, const char *report);
 
 /* Says that `peer` has kept us waiting for `milliseconds`: after about a second, and then a few times a
- * second until it answers or ends; every 5 s for a kept peer. With this callback, a peer that has been
- * warned of is given up only while seqlane_progress is being called, so there is always a chance to hand
- * it over. */
+ * second until it answers or ends; every 5 s for a kept peer. A process that is stopped is waited for
+ * without limit, unless the caller answers this with seqlane_give_up. */
 typedef void (*seqlane_silence_fn)(void *arg, seqlane_peer_t peer, uint64_t milliseconds);
 
 /* Zero it, set `size` to its sizeof, and fill in what you need. Later versions may add fields. */
@@ -86,14 +86,14 @@ struct seqlane_options {
 
 enum {
     /* A silent peer to which nothing is owed gets one warning in the log, and is not given up. For
-     * programs whose launcher watches over the peers, so that one may be held at a breakpoint. */
+     * programs whose launcher watches over the peers. */
     SEQLANE_KEEP_SILENT_PEERS = 1,
     /* The caller promises that no other thread is in a call on the context when it is closed. That
      * spares each call a lock, which is most of the cost of an idle seqlane_progress. */
     SEQLANE_CLOSED_ALONE = 2
 };
 
-/* Opens one port on each rail, and starts the background thread. `options` may be NULL.
+/* Opens one port on each rail, for UDP and TCP, and starts the background thread. `options` may be NULL.
  * A process may have 256 contexts open. */
 int seqlane_open(const struct seqlane_options *options, seqlane_t **context);
 
@@ -125,6 +125,11 @@ int seqlane_probe(seqlane_t *context, seqlane_peer_t peer);
  * once it has closed or failed, or at once if it was never talked to.
  * Adding it again, or a fragment from it, makes it valid again. */
 int seqlane_remove_peer(seqlane_t *context, seqlane_peer_t peer);
+
+/* Ends all traffic with a peer that is known to be dead, or that is not worth waiting for, with no call of
+ * on_peer_end and no wait at close. All that is pending fails with SEQLANE_ERR_UNREACHABLE, as do later
+ * operations and a second call. */
+int seqlane_give_up(seqlane_t *context, seqlane_peer_t peer);
 
 /* ---- Messages ---- */
 
@@ -242,29 +247,6 @@ int seqlane_fetch_add(seqlane_t *context, seqlane_peer_t peer, uint64_t key, uin
                       uint64_t *old, seqlane_done_fn done, void *arg);
 int seqlane_compare_swap(seqlane_t *context, seqlane_peer_t peer, uint64_t key, uint64_t offset,
                          uint64_t compare, uint64_t value, uint64_t *old, seqlane_done_fn done, void *arg);
-
-/* ---- Handing a peer over ----
- *
- * Where datagrams have stopped passing, a caller with another way to the peer can finish what is in
- * flight over that. Each end hands the other over, and takes the other's pieces. Every fragment is
- * still delivered once, whole and in order. */
-
-/* `piece` is opaque, at most 32 KiB long, and lives for the call. It is as secret as an address. */
-typedef void (*seqlane_carry_fn)(void *arg, const void *piece, size_t length);
-
-/* Ends all datagrams to and from `peer` for good, with no call of on_peer_end and no wait at close.
- * Before it returns, it passes all that the peer has not acknowledged to `carry`, in one piece or more.
- * Pending sends then complete. Later ones fail with SEQLANE_ERR_UNREACHABLE, as does a second call.
- * Pending gets fail so too. It fails with SEQLANE_ERR_ARGUMENT while a put or an atomic of ours on the
- * peer is pending.
- *
- * With a NULL `carry` it gives up on a peer that is known to be dead: all that is pending fails. */
-int seqlane_hand_over(seqlane_t *context, seqlane_peer_t peer, seqlane_carry_fn carry, void *arg);
-
-/* Takes the next piece from `peer`, which must have been handed over here too. Its fragments are
- * delivered by seqlane_progress. Fails with SEQLANE_ERR_ARGUMENT for another pair's piece, or one that
- * comes too early; and with SEQLANE_ERR_CORRUPT, for good, if its contents make no sense. */
-int seqlane_take_piece(seqlane_t *context, seqlane_peer_t peer, const void *piece, size_t length);
 
 /* ---- Settings and counters ---- */
 

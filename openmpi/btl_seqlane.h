@@ -47,7 +47,6 @@ static inline int free_list_init(opal_free_list_t *list, size_t item_size, int g
 
 /* failures.c. check takes one of our statuses, and unless that ends the job returns one of Open MPI's. */
 extern bool btl_seqlane_tolerates_faults;
-extern mca_btl_base_module_error_cb_fn_t btl_seqlane_report_to_pml;
 void btl_seqlane_failures_init(void);
 int btl_seqlane_register_error(mca_btl_base_module_t *btl, mca_btl_base_module_error_cb_fn_t callback);
 void btl_seqlane_complain(const char *cause);
@@ -64,39 +63,7 @@ void btl_seqlane_peers_finalize(void);
 int btl_seqlane_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, endpoint_t **endpoints,
                           opal_bitmap_t *reachable);
 int btl_seqlane_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, endpoint_t **endpoints);
-endpoint_t *btl_seqlane_add_proc(opal_proc_t *proc);
-void btl_seqlane_stop_asking(opal_proc_t *proc, seqlane_peer_t peer);
 opal_proc_t *btl_seqlane_proc_of(seqlane_peer_t peer);
-
-/* reach.c. prove may wait for seconds, and gives a detour to each of the endpoints that needs one. */
-int btl_seqlane_reach_init(void);
-void btl_seqlane_reach_finalize(void);
-void btl_seqlane_prove(size_t count, opal_proc_t **procs, endpoint_t **endpoints);
-bool btl_seqlane_may_detour(const opal_proc_t *proc);
-void btl_seqlane_warn_of_detour(const opal_proc_t *proc);
-
-/* handover.c */
-int btl_seqlane_handover_init(void);
-void btl_seqlane_handover_finalize(void);
-void btl_seqlane_on_silence(void *arg, seqlane_peer_t peer, uint64_t silent_ms);
-void btl_seqlane_on_note(const void *data, size_t length);
-
-/* detour.c. Call prepare before accepting any process of another host, which may take a detour to us.
- * send_by_detour returns what btl_send does. Notes are copied, and reach on_note in order. */
-typedef struct detour detour_t;
-extern bool btl_seqlane_has_detours;
-int btl_seqlane_detours_init(void);
-void btl_seqlane_detours_prepare(void);
-void btl_seqlane_detours_finalize(void);
-void btl_seqlane_add_detour(opal_proc_t *proc, endpoint_t *endpoint);
-const detour_t *btl_seqlane_find_detour(endpoint_t *endpoint);
-int btl_seqlane_send_by_detour(const detour_t *detour, mca_btl_base_descriptor_t *descriptor, mca_btl_base_tag_t tag);
-void btl_seqlane_intercept_tcp_errors(mca_btl_base_module_error_cb_fn_t callback);
-bool btl_seqlane_send_note(opal_proc_t *proc, const void *head, size_t head_length, const void *body, size_t length);
-
-static inline const detour_t *btl_seqlane_detour_to(endpoint_t *endpoint) {
-    return OPAL_UNLIKELY(btl_seqlane_has_detours) ? btl_seqlane_find_detour(endpoint) : NULL;
-}
 
 /* neighbours.c. The BTLs are known only after init. find_param gives a parameter's storage, or NULL. */
 #define FOR_EACH_BTL(item) OPAL_LIST_FOREACH (item, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t)
@@ -128,7 +95,7 @@ void *btl_seqlane_fetch_address(opal_proc_t *proc, size_t *length);
 /* params.c */
 typedef enum { OFF, ON, AUTO } choice_t;
 extern struct btl_seqlane_choices {
-    choice_t one_sided, tcp_fallback, direct;
+    choice_t one_sided, direct;
 } btl_seqlane_choices;
 int btl_seqlane_register_params(void);
 void btl_seqlane_read_choices(void);
@@ -140,8 +107,6 @@ void btl_seqlane_messages_attach(mca_btl_base_module_t *btl);
 int btl_seqlane_messages_init(void);
 void btl_seqlane_messages_finalize(void);
 int btl_seqlane_progress(void);
-void btl_seqlane_finish(mca_btl_base_descriptor_t *descriptor, bool calls_back, int outcome);
-void btl_seqlane_deliver(endpoint_t *endpoint, mca_btl_base_tag_t tag, const void *data, size_t length);
 
 /* rendezvous.c. The handle stands for any receive buffer, and so marks the gets that are ob1's. */
 extern handle_t btl_seqlane_receive_handle;
@@ -154,8 +119,6 @@ int btl_seqlane_get_message(endpoint_t *endpoint, void *destination, uint64_t re
 void btl_seqlane_one_sided_attach(mca_btl_base_module_t *btl);
 int btl_seqlane_one_sided_init(void);
 void btl_seqlane_one_sided_finalize(void);
-bool btl_seqlane_may_serve_window(void);
-_Noreturn void btl_seqlane_abort_window(void);
 
 /* region_lock.c. see_add returns the bits to clear in the value that the addition fetches. */
 extern bool btl_seqlane_follows_region_lock;

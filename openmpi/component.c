@@ -16,9 +16,6 @@ static int close_component(void) {
     btl_seqlane_messages_finalize();
     btl_seqlane_one_sided_finalize();
     btl_seqlane_peers_finalize();
-    btl_seqlane_reach_finalize();
-    btl_seqlane_detours_finalize();
-    btl_seqlane_handover_finalize();
     return OPAL_SUCCESS;
 }
 
@@ -39,7 +36,6 @@ static int open_on(const char *interfaces, seqlane_t **context) {
         .rank = OPAL_PROC_MY_NAME.vpid,
         /* A rank may sit at a breakpoint. One that dies is the launcher's to notice. */
         .flags = SEQLANE_KEEP_SILENT_PEERS | SEQLANE_CLOSED_ALONE,
-        .on_silence = btl_seqlane_on_silence,
     };
     int status = seqlane_open(&options, context);
     free(settings);
@@ -77,8 +73,7 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
         return NULL;
     }
     if (btl_seqlane_messages_init() != OPAL_SUCCESS || btl_seqlane_one_sided_init() != OPAL_SUCCESS ||
-        btl_seqlane_peers_init() != OPAL_SUCCESS || btl_seqlane_reach_init() != OPAL_SUCCESS ||
-        btl_seqlane_detours_init() != OPAL_SUCCESS || btl_seqlane_handover_init() != OPAL_SUCCESS)
+        btl_seqlane_peers_init() != OPAL_SUCCESS)
         btl_seqlane_abort("out of memory");
 
     const void *address;

@@ -7,7 +7,7 @@
 
 bool btl_seqlane_tolerates_faults;
 
-mca_btl_base_module_error_cb_fn_t btl_seqlane_report_to_pml;
+static mca_btl_base_module_error_cb_fn_t report_to_pml;
 
 /* Open MPI 4.1 takes the text as a format. */
 static char see_above[] = "the seqlane BTL (see its message above)";
@@ -19,7 +19,7 @@ void btl_seqlane_failures_init(void) {
 
 int btl_seqlane_register_error(mca_btl_base_module_t *btl, mca_btl_base_module_error_cb_fn_t callback) {
     (void)btl;
-    btl_seqlane_report_to_pml = callback;
+    report_to_pml = callback;
     return OPAL_SUCCESS;
 }
 
@@ -31,8 +31,8 @@ void btl_seqlane_complain(const char *cause) {
 
 static _Noreturn void end_job(void) {
     /* Open MPI 5.0 may return. */
-    if (btl_seqlane_report_to_pml)
-        btl_seqlane_report_to_pml(&btl_seqlane_module, MCA_BTL_ERROR_FLAGS_FATAL, NULL, see_above);
+    if (report_to_pml)
+        report_to_pml(&btl_seqlane_module, MCA_BTL_ERROR_FLAGS_FATAL, NULL, see_above);
     _exit(EXIT_FAILURE);
 }
 
@@ -75,7 +75,7 @@ void btl_seqlane_on_peer_end(void *arg, seqlane_peer_t peer, int status, const c
     fprintf(stderr, "seqlane: %s\n", report);
     if (!btl_seqlane_context) return;
     if (btl_seqlane_is_tolerated(status)) {
-        if (proc && btl_seqlane_report_to_pml) btl_seqlane_report_to_pml(&btl_seqlane_module, MCA_BTL_ERROR_FLAGS_NONFATAL, proc, see_above);
+        if (proc && report_to_pml) report_to_pml(&btl_seqlane_module, MCA_BTL_ERROR_FLAGS_NONFATAL, proc, see_above);
         return;
     }
     /* Nobody tells a BTL of MPI_Comm_disconnect, and another job may have gone before it acknowledged our last

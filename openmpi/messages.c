@@ -26,7 +26,7 @@ static struct {
 /* The endpoint whose last send is being held. Only a hint, to skip a sendi that would fail. */
 static endpoint_t *volatile waiting;
 
-static bool has_descriptors, is_polled_first;
+static bool is_polled_first;
 
 static bool is_readable_in_place(const opal_convertor_t *convertor) {
     return !opal_convertor_need_buffers(convertor) && !(convertor->flags & CONVERTS_ON_DEVICE);
@@ -82,9 +82,7 @@ static mca_btl_base_descriptor_t *prepare_src(mca_btl_base_module_t *btl, endpoi
     return &fragment->base;
 }
 
-void btl_seqlane_finish(mca_btl_base_descriptor_t *descriptor, bool calls_back, int outcome) {
-    /* btl/tcp may outlive us, and our descriptors. */
-    if (!has_descriptors) return;
+static void finish(mca_btl_base_descriptor_t *descriptor, bool calls_back, int outcome) {
     fragment_t *fragment = (fragment_t *)descriptor;
     /* Read first, because a callback that owns the descriptor may free or reuse it. */
     bool is_ours = descriptor->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP;
@@ -98,7 +96,7 @@ void btl_seqlane_finish(mca_btl_base_descriptor_t *descriptor, bool calls_back, 
 
 static void on_sent(void *fragment, int status) {
     /* In finalize the layers above are already gone. */
-    btl_seqlane_finish(fragment, btl_seqlane_context != NULL, btl_seqlane_check(status));
+    finish(fragment, btl_seqlane_context != NULL, btl_seqlane_check(status));
 }
 
 static int send_descriptor(mca_btl_base_module_t *btl, endpoint_t *endpoint, mca_btl_base_descriptor_t *descriptor,
@@ -106,8 +104,6 @@ static int send_descriptor(mca_btl_base_module_t *btl, endpoint_t *endpoint, mca
     (void)btl;
     fragment_t *fragment = (fragment_t *)descriptor;
     fragment->endpoint = endpoint;
-    const detour_t *detour = btl_seqlane_detour_to(endpoint);
-    if (detour) return btl_seqlane_send_by_detour(detour, descriptor, tag);
     struct iovec parts[2];
     size_t count = descriptor->des_segment_count;
     for (size_t i = 0; i < count; i++)
@@ -118,11 +114,8 @@ static int send_descriptor(mca_btl_base_module_t *btl, endpoint_t *endpoint, mca
         waiting = endpoint;
         return OPAL_SUCCESS;
     }
-    /* Another thread has just handed the peer over. */
-    if (status < 0 && (detour = btl_seqlane_find_detour(endpoint)))
-        return btl_seqlane_send_by_detour(detour, descriptor, tag);
     if (status < 0 && (status = btl_seqlane_check(status)) != OPAL_SUCCESS) return status;
-    btl_seqlane_finish(descriptor, descriptor->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK, OPAL_SUCCESS);
+    finish(descriptor, descriptor->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK, OPAL_SUCCESS);
     return 1;
 }
 
@@ -130,8 +123,7 @@ static int send_descriptor(mca_btl_base_module_t *btl, endpoint_t *endpoint, mca
 static int send_at_once(mca_btl_base_module_t *btl, endpoint_t *endpoint, opal_convertor_t *convertor, void *header,
                         size_t header_size, size_t payload_size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
                         mca_btl_base_descriptor_t **descriptor) {
-    if (endpoint != waiting && !btl_seqlane_detour_to(endpoint) &&
-        (payload_size == 0 || is_readable_in_place(convertor))) {
+    if (endpoint != waiting && (payload_size == 0 || is_readable_in_place(convertor))) {
         struct iovec parts[2] = {{header, header_size}, {NULL, payload_size}};
         if (payload_size > 0) opal_convertor_get_current_pointer(convertor, &parts[1].iov_base);
         btl_seqlane_in_use = true;
@@ -142,14 +134,16 @@ static int send_at_once(mca_btl_base_module_t *btl, endpoint_t *endpoint, opal_c
     return OPAL_ERR_OUT_OF_RESOURCE;
 }
 
-void btl_seqlane_deliver(endpoint_t *endpoint, mca_btl_base_tag_t tag, const void *data, size_t length) {
+static void on_fragment(void *arg, seqlane_peer_t peer, uint8_t tag, const void *data, size_t length) {
+    (void)arg;
+    btl_seqlane_in_use = true;
     const mca_btl_active_message_callback_t *trigger = &mca_btl_base_active_message_trigger[tag];
     /* One segment, because with more ob1 misses MPI_ERR_TRUNCATE. */
     mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)data, .seg_len = length};
     if (!trigger->cbfunc) btl_seqlane_abort("a message arrived for a component that this rank has not loaded");
 #if OPAL_MAJOR_VERSION >= 5
     mca_btl_base_receive_descriptor_t descriptor = {
-        .endpoint = endpoint,
+        .endpoint = endpoint_of(peer),
         .des_segments = &segment,
         .des_segment_count = 1,
         .tag = tag,
@@ -157,18 +151,12 @@ void btl_seqlane_deliver(endpoint_t *endpoint, mca_btl_base_tag_t tag, const voi
     };
     trigger->cbfunc(&btl_seqlane_module, &descriptor);
 #else
-    (void)endpoint;
+    (void)peer;
     mca_btl_base_descriptor_t descriptor;
     descriptor.des_segments = &segment;
     descriptor.des_segment_count = 1;
     trigger->cbfunc(&btl_seqlane_module, tag, &descriptor, trigger->cbdata);
 #endif
-}
-
-static void on_fragment(void *arg, seqlane_peer_t peer, uint8_t tag, const void *data, size_t length) {
-    (void)arg;
-    btl_seqlane_in_use = true;
-    btl_seqlane_deliver(endpoint_of(peer), tag, data, length);
 }
 
 /* Until it has traffic of its own, the BTL is polled once a kernel tick, to spare a job on shared memory.
@@ -207,7 +195,6 @@ int btl_seqlane_messages_init(void) {
     size_t largest = btl->btl_eager_limit > btl->btl_max_send_size ? btl->btl_eager_limit : btl->btl_max_send_size;
     const size_t sizes[SIZE_CLASSES] = {256, 8 << 10, largest > 8 << 10 ? largest : 8 << 10};
     const int growth[SIZE_CLASSES] = {64, 8, 1};
-    has_descriptors = true;
     is_polled_first = false;
     for (int class = 0; class < SIZE_CLASSES; class++) {
         classes[class].size = sizes[class];
@@ -220,6 +207,5 @@ int btl_seqlane_messages_init(void) {
 }
 
 void btl_seqlane_messages_finalize(void) {
-    has_descriptors = false;
     for (int class = 0; class < SIZE_CLASSES; class++) OBJ_DESTRUCT(&classes[class].list);
 }

@@ -8,7 +8,6 @@
 typedef struct {
     opal_free_list_item_t super;
     handle_t handle;
-    bool is_message;
 } registration_t;
 
 typedef struct {
@@ -26,19 +25,6 @@ typedef struct {
 } operation_t;
 
 static opal_free_list_t registrations, operations;
-static size_t region_count;
-static bool has_operated;
-
-/* osc/rdma may register a window on only one rank of each host, and does not tell the others when it is freed. */
-bool btl_seqlane_may_serve_window(void) {
-    return __atomic_load_n(&region_count, __ATOMIC_RELAXED) > 0 || __atomic_load_n(&has_operated, __ATOMIC_RELAXED);
-}
-
-void btl_seqlane_abort_window(void) {
-    btl_seqlane_abort("a window includes a host that does not answer over UDP, and osc/rdma cannot use TCP "
-                      "for it. Allow UDP, or leave windows to Open MPI: --mca btl_seqlane_one_sided off, with "
-                      "--mca osc pt2pt under 4.1.");
-}
 
 static bool register_region(void *base, size_t size, uint32_t flags, uint64_t *key) {
     if (size > 0 && is_on_device(base)) {
@@ -65,8 +51,6 @@ static handle_t *register_mem(mca_btl_base_module_t *btl, endpoint_t *endpoint, 
     registration_t *registration = (registration_t *)opal_free_list_get(&registrations);
     if (!registration) btl_seqlane_abort("out of memory");
     registration->handle = handle;
-    registration->is_message = is_message;
-    if (!is_message) __atomic_add_fetch(&region_count, 1, __ATOMIC_RELAXED);
     return &registration->handle;
 }
 
@@ -75,14 +59,12 @@ static int deregister_mem(mca_btl_base_module_t *btl, handle_t *handle) {
     if (!btl_seqlane_context || handle == &btl_seqlane_receive_handle) return OPAL_SUCCESS;
     registration_t *registration = (registration_t *)((char *)handle - offsetof(registration_t, handle));
     btl_seqlane_check(seqlane_deregister(btl_seqlane_context, handle->key));
-    if (!registration->is_message) __atomic_sub_fetch(&region_count, 1, __ATOMIC_RELAXED);
     opal_free_list_return(&registrations, &registration->super);
     return OPAL_SUCCESS;
 }
 
 static operation_t *begin(endpoint_t *endpoint, void *local_address, handle_t *local_handle,
                           mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
-    if (btl_seqlane_detour_to(endpoint)) btl_seqlane_abort_window();
     operation_t *operation = (operation_t *)opal_free_list_get(&operations);
     if (!operation) btl_seqlane_abort("out of memory");
     operation->endpoint = endpoint;
@@ -94,7 +76,6 @@ static operation_t *begin(endpoint_t *endpoint, void *local_address, handle_t *l
     operation->hidden_bits = 0;
     operation->stand_in = NULL;
     operation->fetched = 0;
-    __atomic_store_n(&has_operated, true, __ATOMIC_RELAXED);
     btl_seqlane_in_use = true;
     return operation;
 }
@@ -152,9 +133,7 @@ static int done_in_place(operation_t *operation) {
 static int put(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local_address, uint64_t remote_address,
                handle_t *local_handle, handle_t *remote, size_t size, int flags, int order,
                mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
-    (void)flags, (void)order;
-    /* ob1, which puts only if this limit has been lowered, then sends the data. */
-    if (btl->btl_min_rdma_pipeline_size < NO_PIPELINE && btl_seqlane_detour_to(endpoint)) return OPAL_ERR_NOT_AVAILABLE;
+    (void)btl, (void)flags, (void)order;
     operation_t *operation = begin(endpoint, local_address, local_handle, callback, context, data);
     void *source = reachable_buffer(operation, size);
     if (operation->stand_in) copy_with_device(source, local_address, size);
@@ -236,8 +215,6 @@ void btl_seqlane_one_sided_attach(mca_btl_base_module_t *btl) {
 
 int btl_seqlane_one_sided_init(void) {
     btl_seqlane_region_lock_init();
-    region_count = 0;
-    has_operated = false;
     int status = free_list_init(&registrations, sizeof(registration_t), 64);
     return status != OPAL_SUCCESS ? status : free_list_init(&operations, sizeof(operation_t), 64);
 }

@@ -28,8 +28,6 @@ static struct {
      "Run windows on seqlane's own one-sided operations, through osc/rdma: on, off, or auto for only where Open MPI "
      "would not serve them over sends or by other means",
      &btl_seqlane_choices.one_sided, NULL},
-    {"tcp_fallback", "on", "Reach a host that does not answer over UDP by btl/tcp, if that is loaded: on or off",
-     &btl_seqlane_choices.tcp_fallback, NULL},
     {"direct", "on",
      "Let the receiver of a large message get it straight from the sender's buffer: on, or off to send it in fragments",
      &btl_seqlane_choices.direct, NULL},

@@ -27,7 +27,7 @@ opal_proc_t *btl_seqlane_proc_of(seqlane_peer_t peer) {
 }
 
 /* NULL where the process has no seqlane, or no network in common with us: another BTL may serve it. */
-endpoint_t *btl_seqlane_add_proc(opal_proc_t *proc) {
+static endpoint_t *add_proc(opal_proc_t *proc) {
     size_t length = 0;
     void *address = btl_seqlane_fetch_address(proc, &length);
     if (!address) return NULL;
@@ -35,12 +35,6 @@ endpoint_t *btl_seqlane_add_proc(opal_proc_t *proc) {
     if (seqlane_add_peer(btl_seqlane_context, address, length, &peer) < 0) btl_seqlane_complain(seqlane_last_error());
     free(address);
     return endpoint_of(peer);
-}
-
-/* Only removal ends seqlane_probe's asking, and the peer has to stay valid. */
-void btl_seqlane_stop_asking(opal_proc_t *proc, seqlane_peer_t peer) {
-    seqlane_remove_peer(btl_seqlane_context, peer);
-    btl_seqlane_add_proc(proc);
 }
 
 /* Our own process and its neighbours are added too. Faster BTLs send to them, but osc/rdma needs one
@@ -51,9 +45,8 @@ int btl_seqlane_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t 
     /* The other components are not all loaded at init. */
     btl_seqlane_windows_decide();
     btl_seqlane_rendezvous_decide();
-    for (size_t i = 0; i < count; i++) endpoints[i] = btl_seqlane_add_proc(procs[i]);
-    btl_seqlane_prove(count, procs, endpoints);
     for (size_t i = 0; i < count; i++) {
+        endpoints[i] = add_proc(procs[i]);
         if (!endpoints[i]) continue;
         note_proc(peer_of(endpoints[i]), procs[i]);
         if (reachable) opal_bitmap_set_bit(reachable, (int)i);
@@ -65,7 +58,7 @@ int btl_seqlane_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t 
     (void)btl;
     for (size_t i = 0; i < count; i++) {
         btl_seqlane_has_lost_peer |= btl_seqlane_has_failed(procs[i]);
-        if (btl_seqlane_has_failed(procs[i])) seqlane_hand_over(btl_seqlane_context, peer_of(endpoints[i]), NULL, NULL);
+        if (btl_seqlane_has_failed(procs[i])) seqlane_give_up(btl_seqlane_context, peer_of(endpoints[i]));
         note_proc(peer_of(endpoints[i]), NULL);
         seqlane_remove_peer(btl_seqlane_context, peer_of(endpoints[i]));
     }

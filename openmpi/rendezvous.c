@@ -57,7 +57,7 @@ void btl_seqlane_rendezvous_decide(void) {
 }
 
 bool btl_seqlane_offer(endpoint_t *endpoint, void *base, size_t size, uint64_t *key) {
-    return uses_gets && !btl_seqlane_detour_to(endpoint) && !is_on_device(base) &&
+    return uses_gets && !is_on_device(base) &&
            seqlane_offer(btl_seqlane_context, peer_of(endpoint), base, size, key) == SEQLANE_OK;
 }
 
@@ -95,12 +95,10 @@ static void finish(transfer_t *transfer, int outcome) {
 
 static void on_got(void *arg, int status) {
     transfer_t *transfer = arg;
-    /* A handover fails the gets, and their data then takes the detour. */
-    bool is_moved = status < 0 && btl_seqlane_context && btl_seqlane_find_detour(transfer->endpoint);
     if (status == SEQLANE_ERR_PEER_CLOSED && btl_seqlane_context)
         btl_seqlane_abort("a large message cannot be received, because its sender called MPI_Finalize before the send "
                           "was complete");
-    finish(transfer, is_moved ? OPAL_ERR_UNREACH : btl_seqlane_check(status));
+    finish(transfer, btl_seqlane_check(status));
 }
 
 /* Failures go through the callback: 5.0 retries a get that is refused for ever. */

@@ -22,8 +22,7 @@ static bool has_rival(bool within_host) {
 
 static bool are_served_without_us(void) {
     if (has_rival(false)) return true;
-    /* osc/rdma emulates over sends. Unlike our operations that keeps a one-host window on shared memory, and
-     * can take a detour. */
+    /* osc/rdma emulates over sends. Unlike our operations that keeps a one-host window on shared memory. */
     if (OPAL_MAJOR_VERSION >= 5) return btl_seqlane_has_tcp();
     /* A component's parameters exist only while it is loaded. osc/pt2pt refuses MPI_THREAD_MULTIPLE. */
     return btl_seqlane_find_param("osc_ucx_priority", NULL) ||

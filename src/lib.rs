@@ -17,6 +17,7 @@ pub mod protocol;
 mod rdm;
 #[doc(hidden)]
 pub mod system;
+mod tcp;
 mod udp;
 #[doc(hidden)]
 pub mod wire;

@@ -56,6 +56,7 @@ impl Memory for Span {
 struct Victim;
 
 impl Application for Victim {
+    type Connector = seqlane::link::NoConnector;
     type Memory = Span;
     type Token = usize;
 }
@@ -148,7 +149,16 @@ fn address(key: u64) -> Address {
         name: RailName::Socket(([10, interface, 0, key as u8], 7000).into()),
     };
     let (label, rails) = (String::new(), vec![rail(0), rail(1)]);
-    Address { key, host: key, rank: 0, checksum: false, label, release: None, exit_port: None, rails }
+    Address {
+        key,
+        host: key,
+        rank: 0,
+        checksum: false,
+        label,
+        release: None,
+        links: seqlane::link::LinkKinds::UDP,
+        rails,
+    }
 }
 
 struct Run {
@@ -363,7 +373,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
     };
     let (max_datagram, features, cost) = (MAX_DATAGRAM.into(), config.features, BufferCost::LINUX_SOCKET);
     let link = Capabilities { max_datagram, features, source_ports: 4, receive_capacity: 312 << 10, cost };
-    let mut transport = Transport::new(config, address(US), &[link; 2]);
+    let mut transport = Transport::new(config, address(US), &[link; 2], None);
     transport.register(OPEN_REGION, Span { len: 40_000, is_writable: true }, Access::ALL);
     transport.register(READ_ONLY_REGION, Span { len: 40_000, is_writable: false }, Access::GET);
     let (tap, is_pending) = Default::default();

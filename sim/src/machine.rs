@@ -107,6 +107,7 @@ pub struct Simulated(pub Rc<Machine>);
 impl Application for Simulated {
     type Memory = Buffer;
     type Token = u64;
+    type Connector = seqlane::link::NoConnector;
 }
 
 impl Clock for Simulated {

@@ -68,7 +68,7 @@ impl Process {
             checksum: spec.checksum,
             label: format!("rank {host} on {name:.20}"),
             release: None,
-            exit_port: None,
+            links: seqlane::link::LinkKinds::UDP,
         };
         let settings = Settings {
             peer_timeout: Duration::from_nanos(spec.peer_timeout.unwrap_or(0)),
@@ -78,7 +78,7 @@ impl Process {
         };
         let platform = Simulated(machine.clone());
         Process {
-            engine: Engine::new(platform, links, address.clone(), &settings, spec.keeps_silent_peers),
+            engine: Engine::new(platform, links, None, address.clone(), &settings, spec.keeps_silent_peers),
             host,
             address,
             machine,

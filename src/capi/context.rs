@@ -239,6 +239,11 @@ pub extern "C" fn seqlane_remove_peer(context: Handle, peer: u64) -> c_int {
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn seqlane_give_up(context: Handle, peer: u64) -> c_int {
+    context.enter(|context| Ok(context.engine.give_up(Peer(peer)).map(|()| OK)?))
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn seqlane_probe(context: Handle, peer: u64) -> c_int {
     context.enter(|context| Ok(if context.engine.probe(Peer(peer))? { OK } else { PENDING }))
 }

@@ -8,7 +8,7 @@ use std::mem::offset_of;
 use libc::iovec;
 
 use super::handles::Handle;
-use super::{context::*, describe::*, handover::*, messages::*, one_sided::*, status::*, waiting::*};
+use super::{context::*, describe::*, messages::*, one_sided::*, status::*, waiting::*};
 
 const ALLOW_GET: u32 = crate::protocol::Access::GET.0;
 const ALLOW_PUT: u32 = crate::protocol::Access::PUT.0;

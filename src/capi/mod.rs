@@ -4,7 +4,6 @@ mod context;
 mod describe;
 mod handlers;
 mod handles;
-mod handover;
 #[cfg(test)]
 mod header_check;
 mod messages;

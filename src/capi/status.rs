@@ -63,7 +63,7 @@ impl Fault {
         match self {
             Fault::Null(_)
             | Fault::Argument(_)
-            | Fault::Engine(Error::Address(_) | Error::OtherVersion(_) | Error::Handover(_)) => ERR_ARGUMENT,
+            | Fault::Engine(Error::Address(_) | Error::OtherVersion(_)) => ERR_ARGUMENT,
             Fault::Stale | Fault::Engine(Error::UnknownRegion) => ERR_STALE,
             Fault::NoHandler(_) => ERR_NO_HANDLER,
             Fault::Engine(Error::Setting(_)) => ERR_SETTING,

@@ -1,4 +1,4 @@
-use crate::protocol::{Failure, HandoverError};
+use crate::protocol::Failure;
 use crate::wire;
 
 #[derive(Debug, thiserror::Error)]
@@ -17,8 +17,6 @@ pub enum Error {
     NoCommonNetwork(String),
     #[error(transparent)]
     Failure(#[from] Failure),
-    #[error(transparent)]
-    Handover(HandoverError),
     #[error("the send would have to wait; make progress, then try again")]
     Again,
     #[error("no such region")]

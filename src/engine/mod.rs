@@ -8,8 +8,8 @@ mod activity;
 mod background;
 mod closing;
 mod coalescing;
+mod connections;
 mod error;
-mod handover;
 mod idle;
 mod one_sided;
 mod platform;
@@ -41,9 +41,9 @@ pub use self::settings::{Description, Settings};
 use self::state::State;
 use self::waiting::Locked;
 pub use self::waiting::{Alarm, Next};
-use crate::link::{Features, Link};
+use crate::link::{Connector, Features, Link};
 use crate::protocol::time::{NEVER, Nanos};
-use crate::protocol::{AskHost, Config, Counters, Failure, Peer, Pressure, Transport};
+use crate::protocol::{Config, Counters, Failure, Peer, Pressure, Transport};
 use crate::wire::{Address, explain_other_version};
 
 /// How often an idle peer is checked on, so that a rank that only waits for it learns of its death.
@@ -60,10 +60,11 @@ pub struct Engine<P: Platform> {
 }
 
 impl<P: Platform> Engine<P> {
-    /// `links` are those of the rails of `address`.
+    /// `links` are those of the rails of `address`. There is a connector if that uses TCP.
     pub fn new(
         platform: P,
         links: Vec<P::Link>,
+        connector: Option<P::Connector>,
         address: Address,
         settings: &Settings,
         keeps_silent_peers: bool,
@@ -73,13 +74,14 @@ impl<P: Platform> Engine<P> {
             peer_timeout,
             keep_alive: peer_timeout.map(|timeout| timeout / KEEP_ALIVES_IN_A_TIMEOUT),
             keeps_silent_peers,
+            detects_exits: settings.detect_exits && !keeps_silent_peers,
             path_policy: settings.path_policy,
             features: Features { ecn: settings.ecn, gso: settings.gso },
             read_ahead: settings.read_ahead,
         };
         let capabilities: Vec<_> = links.iter().map(Link::capabilities).collect();
         Engine {
-            state: Mutex::new(State::new(Transport::new(config, address, &capabilities), links)),
+            state: Mutex::new(State::new(Transport::new(config, address, &capabilities, connector), links)),
             deliveries: ReentrantMutex::default(),
             activity: Activity::default(),
             idle: Idle::default(),
@@ -133,9 +135,14 @@ impl<P: Platform> Engine<P> {
         self.inspect(|transport| transport.rails().iter().map(|rail| rail.counters).sum())
     }
 
-    /// Each link's [`Link::wait_fd`].
+    /// Each rail's [`Link::wait_fd`], and the connector's.
     pub fn wait_fds(&self) -> Result<Vec<Option<RawFd>>, Error> {
-        Ok(self.lock()?.rails.links().map(|link| link.wait_fd()).collect())
+        let State { rails, transport, .. } = &mut *self.lock()?;
+        Ok(rails
+            .links()
+            .map(|link| link.wait_fd())
+            .chain(transport.connector().map(Connector::wait_fd))
+            .collect())
     }
 
     /// Sends nothing. The same address always gives the same peer. Padding after it is ignored.
@@ -152,8 +159,8 @@ impl<P: Platform> Engine<P> {
             };
             match failure {
                 Failure::Unreachable => Error::NoCommonNetwork(format!(
-                    "{} cannot reach {}: they have no kind of address in common. Check if_include, \
-                     if_exclude and provider on both.",
+                    "{} cannot reach {}: they have no link, or no kind of address, in common. Check links, \
+                     if_include, if_exclude and provider on both.",
                     describe(transport.address()),
                     describe(&theirs),
                 )),
@@ -172,9 +179,14 @@ impl<P: Platform> Engine<P> {
         Ok(())
     }
 
-    /// Has the hosts of silent peers asked whether those have exited.
-    pub fn detect_exits(&self, ask: AskHost) -> Result<(), Error> {
-        self.lock()?.transport.detect_exits(ask);
+    /// Ends all traffic with the peer, with no report. All that is pending fails.
+    pub fn give_up(&self, peer: Peer) -> Result<(), Error> {
+        Ok(self.lock()?.transport.give_up(peer)?)
+    }
+
+    /// Asks for [`Upcall::Silent`].
+    pub fn watch_silences(&self) -> Result<(), Error> {
+        self.lock()?.transport.watch_silences();
         Ok(())
     }
 

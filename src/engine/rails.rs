@@ -1,5 +1,6 @@
 //! The rails' links, and when each was last busy.
 
+use super::connections::Connections;
 use super::{Clock, reads};
 use crate::link::{Handling, Link, Metadata, RailName, Route};
 use crate::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
@@ -29,6 +30,8 @@ struct Rail<L> {
 
 pub struct Rails<L> {
     rails: Vec<Rail<L>>,
+    connections: Connections,
+    has_written: bool,
     /// When they were last read.
     pub polled_at: Nanos,
     /// When a packet last came or went.
@@ -40,14 +43,21 @@ pub struct Rails<L> {
 impl<L: Link> Rails<L> {
     pub fn new(links: Vec<L>) -> Self {
         let rail = |link| Rail { link, has_posted: false, active_at: 0, read_at: 0, empty_at: 0, reads: 0 };
-        Rails { rails: links.into_iter().map(rail).collect(), polled_at: 0, active_at: 0, sending_time: 0 }
+        Rails {
+            rails: links.into_iter().map(rail).collect(),
+            connections: Connections::default(),
+            has_written: false,
+            polled_at: 0,
+            active_at: 0,
+            sending_time: 0,
+        }
     }
 
     pub fn links(&mut self) -> impl Iterator<Item = &mut L> {
         self.rails.iter_mut().map(|rail| &mut rail.link)
     }
 
-    /// Reads a bounded amount from each rail into `transport`. Returns whether anything came.
+    /// Reads a bounded amount from each rail and connection into `transport`. Returns whether anything came.
     #[inline]
     pub fn receive<A: Application>(
         &mut self,
@@ -76,6 +86,10 @@ impl<L: Link> Rails<L> {
                 Some(at) => (rail.active_at, self.active_at, self.polled_at, has_read) = (at, at, at, true),
                 None => rail.empty_at = began,
             }
+        }
+        if self.connections.receive(all_rails, has_read, transport, self.polled_at) {
+            let now = clock.now();
+            (self.active_at, self.polled_at, has_read) = (now, now, true);
         }
         has_read
     }
@@ -107,6 +121,9 @@ impl<L: Link> Rails<L> {
             for rail in self.rails.iter_mut().filter(|rail| rail.has_posted) {
                 rail.link.flush();
                 (rail.has_posted, rail.active_at, self.active_at) = (false, now, now);
+            }
+            if std::mem::take(&mut self.has_written) {
+                (self.connections.active_at, self.active_at) = (now, now);
             }
             let before = std::mem::replace(&mut now, clock.now());
             self.sending_time += now - before;
@@ -146,5 +163,10 @@ impl<L: Link> Links for Rails<L> {
 
     fn forget(&mut self, rail: usize, route: Route) {
         self.rails[rail].link.forget(route);
+    }
+
+    #[inline]
+    fn note_write(&mut self) {
+        self.has_written = true;
     }
 }

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use log::LevelFilter;
 
 use super::Error;
-use crate::link::MOST_SOURCE_PORTS;
+use crate::link::{LinkKinds, MOST_SOURCE_PORTS};
 use crate::protocol::PathPolicy;
 
 /// With this many, one pair of hosts in 2,500 misses a link of four.
@@ -60,24 +60,26 @@ macro_rules! settings {
 settings! {
     provider: String = "seqlane", provider,
         "The libfabric provider whose datagram endpoints carry the traffic";
+    links: LinkKinds = "auto", links,
+        "Which links carry the traffic: auto uses both and picks the faster, and udp or tcp only that one";
     if_include: Interfaces = "", interfaces,
         "Use only these interfaces: names, addresses or CIDR blocks, comma-separated";
     if_exclude: Interfaces = "", interfaces,
         "Use all but these interfaces; not together with if_include";
     port_range: Option<RangeInclusive<u16>> = "", port_range,
-        "The UDP ports to use, as FIRST-LAST; each process takes one on each rail, or up to source_ports";
+        "The ports to use, as FIRST-LAST; each process takes one on each rail for both UDP and TCP, or up to source_ports";
     socket_buffer: usize = "4MiB", socket_buffer,
         "The socket buffer to ask for on each rail, from 16KiB to 1GiB; net.core.rmem_max caps it";
     peer_timeout: Duration = "60", duration,
-        "How long a peer may stay silent before it counts as dead, in seconds or with a unit; 0 waits for ever";
+        "How long a peer and its host may stay silent before it counts as dead, in seconds or with a unit; 0 waits for ever";
     detect_exits: bool = "on", switch,
-        "Hold a TCP port by which peers learn at once that this process has exited, and ask after theirs; never under MPI";
+        "Give a silent peer up at once if its host refuses TCP connections for it; never under MPI";
     close_timeout: Option<Duration> = "", optional_duration,
         "A limit on how long closing waits for peers that are alive, in seconds or with a unit; past it their data is lost";
     path_policy: PathPolicy = "adaptive", path_policy,
         "How traffic is spread over rails: adaptive, source, destination or first";
     checksum: bool = "off", switch,
-        "Protect each packet to and from this process with a CRC32C, beside UDP's own checksum";
+        "Protect all that goes to and from this process with a CRC32C, beside UDP's and TCP's own checksums";
     stats: bool = "off", switch,
         "Print the counters to standard error at close";
     log: LevelFilter = "warn", log_level,
@@ -246,6 +248,10 @@ fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
     choice.map(|(_, value)| *value).ok_or_else(|| format!("expected one of {}", names()))
 }
 
+fn links(text: &str) -> Parsed<LinkKinds> {
+    one_of(text, &[("auto", LinkKinds::BOTH), ("udp", LinkKinds::UDP), ("tcp", LinkKinds::TCP)])
+}
+
 fn path_policy(text: &str) -> Parsed<PathPolicy> {
     use PathPolicy::{Adaptive, Destination, First, Source};
     one_of(
@@ -288,6 +294,7 @@ mod tests {
             ("peer_timeout", "120", "2 min"),
             ("path_policy", "first", "First"),
             ("checksum", "on", "TRUE"),
+            ("links", "tcp", " TCP\r\n"),
             ("source_ports", "4", " 4\r\n"),
             ("dscp", "34", "Af41"),
             ("dscp", "24", "CS3"),

@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut};
 
 use super::bundle::Bundle;
 use super::time::Nanos;
-use crate::link::{Handling, RailName, Route};
+use crate::link::{Connector, Handling, RailName, Route};
 use crate::wire::{Atomic, Refusal};
 
 /// The types that the protocol holds on behalf of the application.
@@ -14,6 +14,7 @@ pub trait Application {
     type Memory: Memory;
     /// Comes back in [`Event::Completed`].
     type Token;
+    type Connector: Connector<Self::Memory>;
 }
 
 /// Bytes that belong to the application. The protocol keeps every access within `len()`.
@@ -52,6 +53,8 @@ pub trait Links {
     fn room(&mut self, rail: usize) -> usize;
     fn post(&mut self, rail: usize, route: Route, handling: Handling, head: &[u8], body: &[&[u8]]);
     fn forget(&mut self, _rail: usize, _route: Route) {}
+    /// A connection has taken bytes.
+    fn note_write(&mut self) {}
 }
 
 pub trait Datagrams<'a>: Iterator<Item = &'a [u8]> + Clone {}

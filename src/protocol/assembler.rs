@@ -10,8 +10,9 @@ use super::outbound::Outbound;
 use super::pending::Pending;
 use super::pool::Pool;
 use super::regions::{Access, Regions};
-use super::reorder::WINDOW;
-use crate::wire::{Frame, MAX_FRAME_HEADER, Operator, Refusal, Update};
+use super::reorder::{Reorder, Verdict, WINDOW};
+use crate::link::Place;
+use crate::wire::{BULK_START, Frame, MAX_FRAME_HEADER, Operator, Refusal, Update};
 
 /// The window counts bytes of the stream, and a tiny fragment outside a bundle takes many times its
 /// bytes once unpacked. Past this much memory the stream is therefore kept as it came.
@@ -30,7 +31,6 @@ pub struct Effects<'a, A: Application> {
     pub pending: &'a mut Pending<A>,
     pub gets: &'a mut Option<Box<Gets>>,
     pub read_ahead: &'a mut ReadAhead,
-    pub is_handed_over: bool,
 }
 
 impl<A: Application> AsMut<Pool> for Effects<'_, A> {
@@ -113,6 +113,41 @@ impl Assembler {
             return Ok(());
         }
         self.unpack(input, effects)
+    }
+
+    /// Where the stream's next bytes belong, up to `most` of them, if they are a payload.
+    #[inline]
+    pub fn place_for<'a, M: Memory>(
+        &'a mut self,
+        most: usize,
+        regions: &'a mut Regions<M>,
+    ) -> Option<Place<'a, M>> {
+        let len = self.remaining.min(most as u64) as usize;
+        match &mut self.reading {
+            _ if !self.packed.is_empty() => None,
+            ParseState::Fragment { data, .. } => {
+                data.try_reserve(len).ok().map(|()| Place::Append(data, len))
+            }
+            ParseState::Put { key, offset } => {
+                let (region, range) = regions.check(*key, Access::PUT, *offset, len as u64).ok()?;
+                Some(Place::Memory(&mut region.memory, range))
+            }
+            ParseState::Header { .. } | ParseState::Refused(_) => None,
+        }
+    }
+
+    /// `len` bytes have been read into what `place_for` gave.
+    #[inline]
+    pub fn note_placed<A: Application>(
+        &mut self,
+        len: u64,
+        effects: &mut Effects<'_, A>,
+    ) -> Result<(), Failure> {
+        self.remaining -= len;
+        if let ParseState::Put { offset, .. } = &mut self.reading {
+            *offset += len;
+        }
+        if self.remaining == 0 { self.finish(effects) } else { Ok(()) }
     }
 
     /// Unpacks what was kept back: as much as there is room for, or `all`.
@@ -251,6 +286,25 @@ impl Assembler {
 }
 
 impl<A: Application> Effects<'_, A> {
+    /// Takes a chunk of either lane, from either link. `finish_fetches` must follow.
+    #[inline(always)]
+    pub fn on_chunk(
+        &mut self,
+        offset: u64,
+        chunk: &[u8],
+        reorder: &mut Reorder,
+        assembler: &mut Assembler,
+    ) -> Result<Verdict, Failure> {
+        if offset >= BULK_START {
+            return Ok(self.on_bulk_chunk(offset, chunk));
+        }
+        let mut result = Ok(());
+        let verdict = reorder.accept(offset, chunk, self, |bytes, effects| {
+            result = result.and_then(|()| assembler.consume(bytes, effects));
+        });
+        result.map(|()| verdict)
+    }
+
     /// Acts on a frame that has no payload.
     #[inline(never)]
     fn apply(&mut self, frame: Frame) -> Result<(), Failure> {
@@ -266,8 +320,6 @@ impl<A: Application> Effects<'_, A> {
             Frame::Update { key, offset, update } => self.serve_update(key, offset, update),
             Frame::Done { value } => self.on_answer(Ok(value))?,
             Frame::Refused(refusal) => self.on_answer(Err(refusal.into()))?,
-            // Its get failed at the handover.
-            Frame::Withheld { .. } if self.is_handed_over => {}
             Frame::Withheld { start, end, refusal } => self.on_withheld(start..end, refusal)?,
             Frame::Offer { key, len } => self.on_offer(key, len)?,
             Frame::Retract { key } => _ = self.end_offer(key, None),

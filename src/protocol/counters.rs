@@ -1,5 +1,7 @@
 //! The counters. Summaries, the C ABI, MPI_T and the docs all derive from this list.
 
+use crate::wire;
+
 macro_rules! counters {
     ($($name:ident: $help:literal,)*) => {
         /// What one rail has done.
@@ -49,9 +51,23 @@ counters! {
     ports_added: "Times that a path spread its data over one more source port",
     ports_dropped: "Times that a path left a source port for its silence or its losses",
     cuts_undone: "Window cuts that were taken back, because the packets were only late",
+    tcp_bytes_sent: "The part of bytes_sent that went by TCP",
+    tcp_bytes_received: "The part of bytes_received that came by TCP",
+    tcp_connections: "Connections to peers that were opened, by either end",
+    tcp_stalls: "Times that a connection stood still, and its data went again in datagrams",
+    tcp_strays: "Connections closed for not showing the key of a live peer in time",
 }
 
 impl Counters {
+    #[cold]
+    pub(super) fn count_unsound(&mut self, error: wire::Error) {
+        *match error {
+            wire::Error::Checksum => &mut self.dropped_checksum,
+            wire::Error::Version(_) => &mut self.dropped_version,
+            wire::Error::Malformed => &mut self.dropped_malformed,
+        } += 1;
+    }
+
     /// Each counter's name and value.
     pub fn named(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
         Self::DESCRIPTIONS.iter().map(|(name, _)| name.trim_end_matches('\0')).zip(self.values())

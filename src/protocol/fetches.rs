@@ -99,6 +99,15 @@ impl Fetches {
         Verdict::New
     }
 
+    /// The sink of the byte at `offset`, and the positions in its fetch from there on. `None` unless it is awaited.
+    #[inline]
+    pub fn sink_at(&mut self, offset: u64) -> Option<(&mut Sink, Range<usize>)> {
+        let index =
+            Some(self.index_of(offset)).filter(|_| offset >= self.received && self.runs.len() < MOST_RUNS)?;
+        let Fetch { offsets, sink, .. } = self.queue.get_mut(index)?;
+        Some((sink, (offset - offsets.start) as usize..(offsets.end - offsets.start) as usize))
+    }
+
     /// The peer will not send these offsets, which must be the rest of one fetch.
     pub fn refuse(&mut self, offsets: Range<u64>, refusal: Refusal) -> Result<(), Failure> {
         let index = self.index_of(offsets.start);
@@ -122,7 +131,7 @@ impl Fetches {
 
     /// Returns whether any of `offsets` is new. None is below `received`.
     #[inline(always)]
-    fn note_arrival(&mut self, offsets: Range<u64>) -> bool {
+    pub fn note_arrival(&mut self, offsets: Range<u64>) -> bool {
         if offsets.start == self.received && self.runs.is_empty() {
             self.received = offsets.end;
             return true;

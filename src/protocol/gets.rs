@@ -10,9 +10,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::application::{Application, Failure, Memory, Peer};
 use super::assembler::Effects;
 use super::fetches::{Fetches, Sink};
-use super::pending::Request;
+use super::pending::{Pending, Request};
 use super::pool::Pool;
 use super::reorder::Verdict;
+use crate::link::Place;
 use crate::wire::{Frame, Refusal};
 
 /// Offers are read in parts, and few at a time, since a get that the application makes waits behind them.
@@ -57,6 +58,28 @@ impl Gets {
         self.unread.retain(|key| self.offers.contains_key(key));
         self.unread.shrink_to_fit();
         self.offers.shrink_to_fit();
+    }
+
+    /// Where the bulk data from `offset` on belongs, up to `most` bytes of it.
+    #[inline]
+    pub fn place_for<'a, A: Application>(
+        &'a mut self,
+        offset: u64,
+        most: usize,
+        pending: &'a mut Pending<A>,
+    ) -> Option<Place<'a, A::Memory>> {
+        let (sink, rest) = self.fetches.sink_at(offset)?;
+        let part = rest.start..rest.end.min(rest.start + most);
+        match sink {
+            Sink::Request { serial, at, .. } => {
+                let (destination, part) =
+                    (pending.request(*serial).destination.as_mut()?, *at + part.start..*at + part.end);
+                // A get may be shorter than the offer that it has taken over.
+                (part.end <= destination.len()).then_some(Place::Memory(destination, part))
+            }
+            Sink::ReadAhead { bytes, .. } => Some(Place::Bytes(&mut bytes[part])),
+            Sink::Nowhere => None,
+        }
     }
 
     /// The memory that reading ahead has taken.
@@ -181,6 +204,13 @@ impl<A: Application> Effects<'_, A> {
             Sink::ReadAhead { bytes, .. } => bytes[within..][..part.len()].copy_from_slice(part),
             Sink::Nowhere => {}
         })
+    }
+
+    /// These offsets have been read into what `place_for` gave.
+    #[inline]
+    pub fn on_bulk_placed(&mut self, offsets: std::ops::Range<u64>) {
+        self.gets.iter_mut().for_each(|gets| _ = gets.fetches.note_arrival(offsets.clone()));
+        self.finish_fetches();
     }
 
     pub fn on_withheld(&mut self, offsets: std::ops::Range<u64>, refusal: Refusal) -> Result<(), Failure> {

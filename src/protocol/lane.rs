@@ -125,6 +125,12 @@ impl<M: Memory> Lane<M> {
         lent.filter(|_| !self.has_lost()).map_or(0, |extent| self.sendable().min(extent.end() - self.posted))
     }
 
+    /// How much may leave now, for the first time or again.
+    #[inline]
+    pub fn due(&self) -> u64 {
+        self.sendable() + self.lost.front().map_or(0, |lost| lost.end - lost.start)
+    }
+
     pub fn has_lost(&self) -> bool {
         !self.lost.is_empty()
     }

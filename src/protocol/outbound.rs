@@ -8,7 +8,7 @@ use super::application::Memory;
 use super::lane::Lane;
 use super::pool::Pool;
 use super::reorder::WINDOW;
-use crate::wire::{BULK_START, Frame};
+use crate::wire::{BULK_START, Frame, Receipt};
 
 pub struct Outbound<M> {
     pub stream: Lane<M>,
@@ -72,6 +72,35 @@ impl<M: Memory> Outbound<M> {
     #[inline(always)]
     pub fn is_bulk_acked(&self) -> bool {
         self.bulk.as_ref().is_none_or(|bulk| bulk.is_acked())
+    }
+
+    /// Each lane's first offset that is not acknowledged.
+    #[inline]
+    pub fn acked(&self) -> [u64; 2] {
+        [self.stream.acked(), self.bulk.as_ref().map_or(BULK_START, |bulk| bulk.acked())]
+    }
+
+    #[inline]
+    pub fn total_acked(&self) -> u64 {
+        let [stream, bulk] = self.acked();
+        stream + (bulk - BULK_START)
+    }
+
+    /// Bytes of both lanes that are yet to be acknowledged, sent or not. Those past the window do not count.
+    #[inline]
+    pub fn unacked(&self) -> u64 {
+        let of = |lane: &Lane<M>| lane.posted() + lane.sendable() - lane.acked();
+        of(&self.stream) + self.bulk.as_deref().map_or(0, of)
+    }
+
+    pub fn is_posted_acked(&self) -> bool {
+        self.stream.acked() == self.stream.posted() && self.is_bulk_acked()
+    }
+
+    #[inline]
+    pub fn could_have_sent(&self, receipt: &Receipt) -> bool {
+        let bulk_posted = self.bulk.as_ref().map_or(BULK_START, |bulk| bulk.posted());
+        receipt.received <= self.stream.posted() && receipt.bulk_received <= Some(bulk_posted)
     }
 
     /// How much the stream holds past `offset`, or 0 if that is all advice.

@@ -1,6 +1,7 @@
 //! Puts a peer's chunks back in order, drops what was seen before, and sets the peer's window.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::pool::Pool;
 
@@ -74,6 +75,24 @@ impl Reorder {
             return self.keep(offset, chunk, pool.as_mut());
         }
         consume(&chunk[(self.received - offset) as usize..], pool);
+        self.advance(end, pool, consume);
+        Verdict::New
+    }
+
+    /// All of `chunk` would be taken, and in order.
+    #[inline]
+    pub fn is_next(&self, chunk: &Range<u64>) -> bool {
+        chunk.start == self.received && chunk.end <= self.limit
+    }
+
+    /// The bytes up to `end` have been consumed. Passes on those that came early, and now follow.
+    #[inline(always)]
+    pub fn advance<P: AsMut<Pool>>(
+        &mut self,
+        end: u64,
+        pool: &mut P,
+        mut consume: impl FnMut(&[u8], &mut P),
+    ) {
         self.received = end;
         while self.early.front().is_some_and(|run| run.start <= self.received) {
             let Some(run) = self.early.pop_front() else { break };
@@ -83,7 +102,6 @@ impl Reorder {
             }
             pool.as_mut().give(run.bytes);
         }
-        Verdict::New
     }
 
     /// Stores the parts of an early chunk that no run holds yet.

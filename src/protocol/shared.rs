@@ -6,9 +6,9 @@ use rustc_hash::FxHashSet;
 
 use super::application::{Application, Event, Peer};
 use super::budget::ProbeBudget;
+use super::connection::TcpLink;
 use super::counters::Counters;
 use super::credit::Credits;
-use super::endpoint::AskHost;
 use super::gets::ReadAhead;
 use super::pool::Pool;
 use super::regions::Regions;
@@ -38,6 +38,8 @@ pub struct Config {
     pub keep_alive: Option<Nanos>,
     /// A silent peer to which nothing is owed gets one warning, and is not given up.
     pub keeps_silent_peers: bool,
+    /// A silent peer whose host keeps refusing connections is given up at once.
+    pub detects_exits: bool,
     pub path_policy: PathPolicy,
     /// What a path may use, for as long as it works there.
     pub features: Features,
@@ -94,7 +96,7 @@ pub struct Shared<A: Application> {
     pub warnings: Vec<String>,
     /// Peers whose silence is yet to be reported; `None` if the engine has not asked.
     pub silent: Option<FxHashSet<Peer>>,
-    pub ask_host: Option<AskHost>,
+    pub tcp: Option<TcpLink<A>>,
     /// The packet being built.
     pub head: HeadWriter,
     pub budget: ProbeBudget,
@@ -113,7 +115,12 @@ pub struct Shared<A: Application> {
 }
 
 impl<A: Application> Shared<A> {
-    pub fn new(config: Config, address: Address, links: &[Capabilities]) -> Self {
+    pub fn new(
+        config: Config,
+        address: Address,
+        links: &[Capabilities],
+        connector: Option<A::Connector>,
+    ) -> Self {
         let rail = |(link, rail): (&Capabilities, &RailAddress)| RailState {
             counters: Counters::default(),
             rtt: 0,
@@ -140,7 +147,7 @@ impl<A: Application> Shared<A> {
             events: VecDeque::new(),
             warnings: Vec::new(),
             silent: None,
-            ask_host: None,
+            tcp: connector.map(TcpLink::new),
             head: HeadWriter::default(),
             budget: ProbeBudget::default(),
             scheduling_delay: 0,

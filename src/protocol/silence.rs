@@ -27,6 +27,8 @@ pub struct Silence {
     wait: Wait,
     /// Not counting our own absences.
     length: Nanos,
+    /// How much of that does not count towards giving up, since the peer's host showed it to be there.
+    excused: Nanos,
     counted_at: Nanos,
     has_warned: bool,
 }
@@ -47,12 +49,14 @@ impl Silence {
         *self = Silence::default();
     }
 
-    /// Leaves the time up to `now` uncounted, if the user has been told why we wait. Returns whether it did.
-    pub fn skip(&mut self, now: Nanos) -> bool {
-        if self.has_warned {
-            self.counted_at = now;
-        }
-        self.has_warned
+    /// The peer's host has shown that the process was there at `at`.
+    pub fn excuse(&mut self, at: Nanos) {
+        self.excused = self.excused.max(self.length.saturating_sub(self.counted_at.saturating_sub(at)));
+    }
+
+    /// The peer's host has lately shown that.
+    pub fn is_excused(&self) -> bool {
+        self.excused > self.length / 2
     }
 
     /// Starts the count over if the wait is of a new kind, and returns when to call `count`.
@@ -64,7 +68,7 @@ impl Silence {
         if wait == Wait::Nothing || self.is_accepted() {
             return NEVER;
         }
-        let patience = timeout.map_or(NEVER, |timeout| timeout.saturating_sub(self.length));
+        let patience = timeout.map_or(NEVER, |timeout| timeout.saturating_sub(self.length - self.excused));
         self.counted_at + patience.min(COUNT_INTERVAL)
     }
 
@@ -77,11 +81,10 @@ impl Silence {
         self.length +=
             if gap > 2 * COUNT_INTERVAL { COUNT_INTERVAL.min(timeout.unwrap_or(NEVER) / 8) } else { gap };
         self.counted_at = now;
-        let has_timed_out = timeout.is_some_and(|timeout| self.length >= timeout);
-        if has_timed_out && wait == Wait::Answer {
+        if wait == Wait::Answer && timeout.is_some_and(|timeout| self.length - self.excused >= timeout) {
             return Some(Alarm::GiveUp);
         }
-        let is_long = has_timed_out || self.length >= WARN_AFTER;
+        let is_long = self.length >= WARN_AFTER.min(timeout.unwrap_or(NEVER));
         (is_long && !std::mem::replace(&mut self.has_warned, true)).then_some(Alarm::Warn)
     }
 }

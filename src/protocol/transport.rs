@@ -12,7 +12,7 @@ use super::pairing;
 use super::shared::{Config, Pressure, RailState, Shared};
 use super::time::{MILLISECOND, NEVER, Nanos, SECOND};
 use crate::link::Capabilities;
-use crate::wire::{self, Address, Kind, Packet, sender_key};
+use crate::wire::{Address, Header, Kind, Packet, sender_key};
 
 /// How many endpoints one call serves, so that a poll's work is bounded.
 const ENDPOINTS_IN_A_CALL: usize = 32;
@@ -20,6 +20,12 @@ const ENDPOINTS_IN_A_CALL: usize = 32;
 const DEPARTED_REMEMBERED: usize = 1024;
 const PACKET_LIFETIME: Nanos = SECOND;
 const DELAY_MEMORY: Nanos = 250 * MILLISECOND;
+
+pub(super) enum Stranger {
+    Unknown,
+    Departed,
+    Malformed,
+}
 
 /// One process's end of the protocol. The engine loops over [`receive`](Self::receive),
 /// [`on_timers`](Self::on_timers), [`events`](Self::events) and [`transmit`](Self::transmit), in that
@@ -43,11 +49,17 @@ pub struct Transport<A: Application> {
 }
 
 impl<A: Application> Transport<A> {
-    /// `links` describe the rails of `address`.
-    pub fn new(config: Config, address: Address, links: &[Capabilities]) -> Self {
+    /// `links` describe the rails of `address`. There is a connector if that uses TCP.
+    pub fn new(
+        config: Config,
+        address: Address,
+        links: &[Capabilities],
+        connector: Option<A::Connector>,
+    ) -> Self {
+        assert_eq!(address.links.tcp, connector.is_some());
         assert_eq!(address.rails.len(), links.len());
         Transport {
-            shared: Shared::new(config, address, links),
+            shared: Shared::new(config, address, links, connector),
             endpoints: Slab::new(),
             by_key: FxHashMap::default(),
             departed: VecDeque::new(),
@@ -106,7 +118,9 @@ impl<A: Application> Transport<A> {
     pub fn add_peer(&mut self, address: Address) -> Result<Peer, Failure> {
         let index = match self.by_key.get(&address.key) {
             Some(known) => known.ok_or(Failure::PeerClosed)?,
-            None if pairing::candidates(self.address(), &address).is_empty() => {
+            None if !address.links.overlaps(self.address().links)
+                || pairing::candidates(self.address(), &address).is_empty() =>
+            {
                 return Err(Failure::Unreachable);
             }
             None => self.insert(address),
@@ -160,9 +174,8 @@ impl<A: Application> Transport<A> {
                 Ok(packet) if packet.checksummed || !self.shared.address.checksum => {
                     self.on_packet(&packet, &mut datagrams, arrival, now)
                 }
-                Ok(_) | Err(wire::Error::Checksum) => counters.dropped_checksum += 1,
-                Err(wire::Error::Version(_)) => counters.dropped_version += 1,
-                Err(wire::Error::Malformed) => counters.dropped_malformed += 1,
+                Ok(_) => counters.dropped_checksum += 1,
+                Err(error) => counters.count_unsound(error),
             }
         }
     }
@@ -175,32 +188,34 @@ impl<A: Application> Transport<A> {
         arrival: Arrival,
         now: Nanos,
     ) {
-        let key = sender_key(packet.header.key, self.shared.address.key);
+        let Header { kind, key, offset, .. } = packet.header;
         // One who has had an answer from us before is a peer that we have forgotten, not a new one.
-        let is_greeting = || {
-            packet.header.kind == Kind::Hello
-                && packet.header.offset == 0
-                && Address::peek_key(packet.body) == Ok(key)
-        };
-        let index = match self.index_of(Peer(key)) {
-            Some(index) => index,
-            None if is_greeting() && !self.is_closing && !self.by_key.contains_key(&key) => {
-                match Address::parse(packet.body) {
-                    Ok(address) => self.insert(address),
-                    Err(_) => return self.shared.rails[arrival.rail].counters.dropped_malformed += 1,
-                }
-            }
+        let index = match self.find_or_meet(key, (kind == Kind::Hello && offset == 0).then_some(packet.body))
+        {
+            Ok(index) => index,
             // The last words of a peer that has left are nothing to alarm a user with.
-            None if matches!(packet.header.kind, Kind::Ack | Kind::Close)
-                && self.by_key.contains_key(&key) =>
-            {
-                return;
+            Err(Stranger::Departed) if matches!(kind, Kind::Ack | Kind::Close) => return,
+            Err(Stranger::Malformed) => {
+                return self.shared.rails[arrival.rail].counters.dropped_malformed += 1;
             }
-            None => return self.shared.rails[arrival.rail].counters.dropped_stray += 1,
+            Err(_) => return self.shared.rails[arrival.rail].counters.dropped_stray += 1,
         };
         self.endpoints[index].on_packet(packet, rest, arrival, now, &mut self.shared);
         self.mark_dirty(index);
         self.fill_turns(arrival.rail, now);
+    }
+
+    /// The endpoint of whoever sent the pair's `key`. A newcomer gets one if its `address` agrees with that.
+    #[inline]
+    pub(super) fn find_or_meet(&mut self, key: u64, address: Option<&[u8]>) -> Result<usize, Stranger> {
+        let key = sender_key(key, self.shared.address.key);
+        match (self.by_key.get(&key), address) {
+            (Some(known), _) => known.ok_or(Stranger::Departed),
+            (None, Some(address)) if !self.is_closing && Address::peek_key(address) == Ok(key) => {
+                Ok(self.insert(Address::parse(address).map_err(|_| Stranger::Malformed)?))
+            }
+            (None, _) => Err(Stranger::Unknown),
+        }
     }
 
     #[inline(always)]
@@ -236,7 +251,7 @@ impl<A: Application> Transport<A> {
     /// [`wants_to_transmit`](Self::wants_to_transmit) is false.
     #[inline]
     pub fn next_deadline(&self) -> Nanos {
-        self.timers.peek().map_or(NEVER, |Reverse((at, _))| *at)
+        self.timers.peek().map_or(NEVER, |Reverse((at, _))| *at).min(self.lobby_due_at())
     }
 
     /// Makes [`next_deadline`](Self::next_deadline) exact if it is past `after`, for a caller that is to sleep.
@@ -276,6 +291,9 @@ impl<A: Application> Transport<A> {
             }
         }
         (0..self.shared.rails.len()).for_each(|rail| self.fill_turns(rail, now));
+        if now >= self.lobby_due_at() {
+            self.serve_lobby(now);
+        }
     }
 
     /// Nothing is owed to any peer, or awaited from one. Only keep-alives are still to come.
@@ -338,6 +356,7 @@ impl<A: Application> Transport<A> {
         } else if endpoint.is_disposable() {
             self.dispose(index, now, links);
         }
+        self.make_room(now);
         sent
     }
 

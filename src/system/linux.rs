@@ -16,6 +16,7 @@ use crate::engine::{Clock, Doorbell, Platform};
 use crate::fabric::FabricLink;
 use crate::protocol::Application;
 use crate::protocol::time::{Nanos, SECOND};
+use crate::tcp::TcpConnector;
 
 /// Calls libc itself, because the wrappers are not inlined, and every poll and send reads the clock.
 #[inline(always)]
@@ -89,6 +90,7 @@ impl<T> Linux<T> {
 impl<T> Application for Linux<T> {
     type Memory = Span;
     type Token = T;
+    type Connector = TcpConnector;
 }
 
 impl<T> Clock for Linux<T> {

@@ -2,7 +2,6 @@
 //! The C ABI, the tool and the tagged endpoint are all thin fronts on a [`Runtime`].
 
 mod doorbell;
-mod exit_port;
 mod linux;
 mod logger;
 mod reach;
@@ -19,7 +18,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::doorbell::UringDoorbell;
-use self::exit_port::ExitPort;
 pub use self::linux::{Linux, clock};
 pub use self::logger::print_line;
 pub use self::report::RailReport;
@@ -29,7 +27,7 @@ use self::thread::{Sleeper, StandIn, Thread};
 use self::wait::WaitSets;
 use crate::engine::{Engine, Error, Settings, Upcall};
 use crate::fabric::FabricLink;
-use crate::link::Link;
+use crate::link::{Link, LinkKinds};
 
 /// How often a deregistration looks at the gets that it waits for.
 const DEREGISTRATION_INTERVAL: Duration = Duration::from_millis(5);
@@ -51,8 +49,6 @@ pub struct Runtime<T> {
     thread: Thread,
     wait_sets: WaitSets,
     engine: Arc<Engine<Linux<T>>>,
-    /// It outlives the links, so a host never says that we have gone while we still answer.
-    _exit_port: Option<ExitPort>,
     /// For each rail.
     interfaces: Vec<String>,
     address: Vec<u8>,
@@ -72,37 +68,31 @@ impl<T: Send + 'static> Runtime<T> {
     pub fn open(identity: Identity<'_>, settings: Settings) -> Result<Self, Error> {
         logger::install(settings.log);
         let label = setup::label(&identity);
-        let rails = setup::open_rails(&settings, &label)?;
-        let mut address = setup::address(&rails, label, identity.rank, &settings)?;
-        let detects_exits = settings.detect_exits && !identity.keeps_silent_peers;
-        let explain = |error: &_| log::info!("peers will not learn at once if this process exits: {error}");
-        let exit_port =
-            detects_exits.then(|| ExitPort::open(&address.rails).inspect_err(explain).ok()).flatten();
-        address.exit_port = exit_port.as_ref().map(|port| port.number);
+        let mut rails = setup::open_rails(&settings, &label)?;
+        let connector = setup::connector(&mut rails, &settings)?;
+        let links = LinkKinds { tcp: connector.is_some(), ..settings.links };
+        let address = setup::address(&rails, links, label, identity.rank, &settings)?;
         setup::announce(&rails, &address, &settings);
 
         let no_thread = |error| Error::System(format!("cannot start the background thread: {error}"));
         let (interfaces, links): (_, Vec<_>) =
             rails.into_iter().map(|rail| (rail.interface, rail.link)).unzip();
-        let wait_fds: Vec<_> = links.iter().map(Link::wait_fd).collect();
+        let wait_fds: Vec<_> =
+            links.iter().map(Link::wait_fd).chain(connector.as_ref().map(|it| Some(it.fd()))).collect();
         let wait_sets = WaitSets::new(links.iter().all(FabricLink::is_tunable));
         // SAFETY: only the engine arms it, and the engine owns the links.
         let doorbell = unsafe { UringDoorbell::new(&wait_fds, settings.io_uring) };
         let (platform, bytes) = (Linux::new(doorbell).map_err(no_thread)?, address.to_bytes());
-        let engine = Arc::new(Engine::new(platform, links, address, &settings, identity.keeps_silent_peers));
-        if detects_exits {
-            engine.detect_exits(exit_port::asker())?;
-        }
+        let engine = Arc::new(Engine::new(
+            platform,
+            links,
+            connector,
+            address,
+            &settings,
+            identity.keeps_silent_peers,
+        ));
         let thread = Thread::spawn(engine.clone(), wait_fds).map_err(no_thread)?;
-        Ok(Runtime {
-            thread,
-            wait_sets,
-            engine,
-            _exit_port: exit_port,
-            interfaces,
-            address: bytes,
-            prints_stats: settings.stats,
-        })
+        Ok(Runtime { thread, wait_sets, engine, interfaces, address: bytes, prints_stats: settings.stats })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Picks this host's interfaces, opens a rail on each, and makes the address that names them.
 
+use std::io;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
 
@@ -9,17 +10,21 @@ use super::Identity;
 use super::reach::{Reach, Survey};
 use crate::engine::{Error, Settings};
 use crate::fabric::{self, FabricLink, LinkOptions, Provider, RailSpec, SocketOptions};
-use crate::link::{Link, RailName};
+use crate::link::{Link, LinkKinds, RailName};
 use crate::protocol::{LARGEST_PACKET, SMALLEST_PACKET};
+use crate::tcp::{Listener, TcpConnector};
 use crate::wire::{Address, MAX_LABEL, MAX_RAIL_NAME, MAX_RAILS, RailAddress, Release};
 
 const OWN_PROVIDER: &str = "seqlane";
+/// A port that the kernel picks for UDP may be taken for TCP.
+const PORTS_TRIED: usize = 64;
 /// Below this a socket buffer limits bandwidth.
 const AMPLE_BUFFER: usize = 1 << 20;
 
 pub struct OpenRail {
     pub interface: String,
     pub link: FabricLink,
+    listener: Option<Listener>,
 }
 
 fn list(specs: &[RailSpec]) -> String {
@@ -83,25 +88,59 @@ pub fn open_provider(name: &str) -> Result<Provider, fabric::Error> {
     }
 }
 
-/// The outer error is the user's to mend. The inner one says only that this address will not do.
-fn open_link(spec: &RailSpec, settings: &Settings) -> Result<Result<FabricLink, fabric::Error>, Error> {
+#[derive(Debug, thiserror::Error)]
+enum RailError {
+    #[error(transparent)]
+    Datagrams(#[from] fabric::Error),
+    #[error("cannot listen for TCP: {0}")]
+    Tcp(io::Error),
+}
+
+impl RailError {
+    fn is_port_taken(&self) -> bool {
+        match self {
+            RailError::Datagrams(error) => error.is_address_in_use(),
+            RailError::Tcp(error) => error.kind() == io::ErrorKind::AddrInUse,
+        }
+    }
+}
+
+/// Both links get the same port, so that an address need name only one, and a firewall open only one.
+fn open_on_port(spec: &RailSpec, port: u16, settings: &Settings) -> Result<OpenRail, RailError> {
     let Settings { socket_buffer, ecn, dscp, busy_poll, .. } = *settings;
     let (first_port, last_port) = settings.port_range.clone().map_or((0, 0), RangeInclusive::into_inner);
     let (socket, source_ports) =
         (SocketOptions { dscp, busy_poll, first_port, last_port }, settings.ports_on_a_rail());
-    let open = |port| FabricLink::open(spec, &LinkOptions { port, socket_buffer, ecn, source_ports, socket });
-    let Some(ports) = settings.port_range.clone() else { return Ok(open(0)) };
-    let range = format!("port_range = {}-{}", ports.start(), ports.end());
-    for port in ports {
-        match open(port) {
-            Err(error) if error.is_address_in_use() => {}
-            opened => {
-                return opened
-                    .map(Ok)
-                    .map_err(|error| Error::Setting(format!("{range}: port {port}: {error}")));
+    let link = FabricLink::open(spec, &LinkOptions { port, socket_buffer, ecn, source_ports, socket })?;
+    let listener = match link.name() {
+        RailName::Socket(address) if settings.links.tcp => match Listener::open(address, dscp) {
+            Ok(listener) => Some(listener),
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse || !settings.links.udp => {
+                return Err(RailError::Tcp(error));
             }
-        }
+            Err(error) => {
+                log::info!("going on without TCP, since {address} cannot listen: {error}");
+                None
+            }
+        },
+        _ => None,
+    };
+    Ok(OpenRail { interface: spec.interface.clone(), link, listener })
+}
+
+/// The outer error is the user's to mend. The inner one says only that this address will not do.
+fn open_rail(spec: &RailSpec, settings: &Settings) -> Result<Result<OpenRail, RailError>, Error> {
+    let open = |port| open_on_port(spec, port, settings);
+    let is_settled = |opened: &Result<_, RailError>| !opened.as_ref().is_err_and(RailError::is_port_taken);
+    let Some(ports) = settings.port_range.clone() else {
+        return Ok((1..PORTS_TRIED).map(|_| open(0)).find(is_settled).unwrap_or_else(|| open(0)));
+    };
+    let range = format!("port_range = {}-{}", ports.start(), ports.end());
+    if let Some((port, opened)) = ports.map(|port| (port, open(port))).find(|(_, opened)| is_settled(opened))
+    {
+        return opened.map(Ok).map_err(|error| Error::Setting(format!("{range}: port {port}: {error}")));
     }
+    let source_ports = settings.ports_on_a_rail();
     let interface = list(std::slice::from_ref(spec));
     let needs =
         if source_ports > 1 { format!("{source_ports} ports (source_ports)") } else { "a free port".into() };
@@ -124,11 +163,11 @@ pub fn open_rails(settings: &Settings, label: &str) -> Result<Vec<OpenRail>, Err
     while rails.len() < MAX_RAILS
         && let Some(spec) = specs.next()
     {
-        match open_link(spec, settings)? {
-            Ok(link) if matches!(link.name(), RailName::Opaque(name) if name.len() > MAX_RAIL_NAME) => {
+        match open_rail(spec, settings)? {
+            Ok(rail) if matches!(rail.link.name(), RailName::Opaque(name) if name.len() > MAX_RAIL_NAME) => {
                 refusal = Some(format!("the provider's addresses are over {MAX_RAIL_NAME} bytes"));
             }
-            Ok(link) => rails.push(OpenRail { interface: spec.interface.clone(), link }),
+            Ok(rail) => rails.push(rail),
             // An address can be listed and yet unusable, as IPv6 ones are just after an interface comes up.
             Err(error) => {
                 log::info!("{label}: not using {}: {error}", list(std::slice::from_ref(spec)));
@@ -138,6 +177,19 @@ pub fn open_rails(settings: &Settings, label: &str) -> Result<Vec<OpenRail>, Err
     }
     report_left_out(specs.as_slice(), &rails, label);
     refusal.filter(|_| rails.is_empty()).map_or(Ok(rails), |why| Err(Error::System(why)))
+}
+
+/// The TCP link, if every rail listens.
+pub fn connector(rails: &mut [OpenRail], settings: &Settings) -> Result<Option<TcpConnector>, Error> {
+    match rails.iter_mut().map(|rail| rail.listener.take()).collect() {
+        Some(listeners) => TcpConnector::new(listeners, settings.dscp)
+            .map(Some)
+            .map_err(|error| Error::System(format!("cannot watch TCP's ports: {error}"))),
+        None if settings.links.udp => Ok(None),
+        None => {
+            Err(Error::Setting(format!("links = tcp: provider {} has no IP addresses", settings.provider)))
+        }
+    }
 }
 
 /// Warns only if a whole interface is lost that could reach other hosts.
@@ -174,18 +226,24 @@ pub fn label(identity: &Identity<'_>) -> String {
     label
 }
 
-pub fn address(rails: &[OpenRail], label: String, rank: u32, settings: &Settings) -> Result<Address, Error> {
+pub fn address(
+    rails: &[OpenRail],
+    links: LinkKinds,
+    label: String,
+    rank: u32,
+    settings: &Settings,
+) -> Result<Address, Error> {
     let random = getrandom::u64().map_err(|error| Error::System(format!("no random numbers: {error}")))?;
     // Neither 0 nor all ones, which callers like to keep for "no peer" and "any peer".
     let key = random.clamp(1, u64::MAX - 1);
-    let describe = |OpenRail { interface, link }: &OpenRail| RailAddress {
+    let describe = |OpenRail { interface, link, .. }: &OpenRail| RailAddress {
         interface: rails.iter().take_while(|other| other.interface != *interface).count() as u8,
         max_datagram: link.capabilities().max_datagram.min(LARGEST_PACKET.into()) as u16,
         name: link.name(),
     };
     let (host, checksum) = (host_id().unwrap_or(key), settings.checksum);
     let rails = rails.iter().map(describe).collect();
-    Ok(Address { key, host, rank, checksum, label, release: Some(Release::OURS), exit_port: None, rails })
+    Ok(Address { key, host, rank, checksum, label, release: Some(Release::OURS), links, rails })
 }
 
 /// Tells a user who asks that seqlane is in use, and how.

@@ -7,6 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 use crate::fabric::prefetch_beyond;
 use crate::protocol::{Memory, modify_plainly};
+use crate::tcp::RawMemory;
 use crate::wire::Atomic;
 
 /// Laid out as an `iovec`.
@@ -40,6 +41,14 @@ impl Span {
         assert!(range.start <= range.end && range.end <= self.len);
         // SAFETY: the offset is within the span.
         unsafe { NonNull::new(self.start).unwrap_or(NonNull::dangling()).add(range.start) }
+    }
+}
+
+// SAFETY: `pointer_to` checks the range, and the protocol places bytes only where `new` requires writable memory.
+unsafe impl RawMemory for Span {
+    #[inline]
+    fn pointer(&mut self, range: Range<usize>) -> *mut u8 {
+        self.pointer_to(&range).as_ptr()
     }
 }
 

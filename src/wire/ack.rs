@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::Error;
+use super::{Error, Receipt};
 
 pub const MAX_ACK_RANGES: usize = 64;
 const FIXED_LEN: usize = size_of::<RawAck>();
@@ -106,6 +106,11 @@ impl<'a> Ack<'a> {
         };
         fixed.copy_from_slice(raw.as_bytes());
         room - pairs.len()
+    }
+
+    #[inline]
+    pub fn receipt(&self) -> Receipt {
+        Receipt { received: self.received, bulk_received: self.bulk_received, window: self.window }
     }
 
     /// The runs of numbers received, newest first, given `largest` expanded to 64 bits.

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use bytes::{Buf, BufMut};
 
 use super::{Error, Release, VERSION};
-use crate::link::RailName;
+use crate::link::{LinkKinds, RailName};
 
 pub const MAX_RAILS: usize = 16;
 pub const MAX_LABEL: usize = 96;
@@ -13,7 +13,8 @@ pub const MAX_RAIL_NAME: usize = 56;
 
 const WANTS_CHECKSUM: u8 = 1;
 pub(super) const HAS_RELEASE: u8 = 2;
-const HAS_EXIT_PORT: u8 = 4;
+const USES_UDP: u8 = 4;
+const USES_TCP: u8 = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
@@ -28,8 +29,8 @@ pub struct Address {
     /// How messages name the process, such as "rank 3 on node7".
     pub label: String,
     pub release: Option<Release>,
-    /// A TCP port, for which the host resets connections once the process has gone.
-    pub exit_port: Option<u16>,
+    /// With TCP, each rail listens on the address and the port that take its datagrams.
+    pub links: LinkKinds,
     pub rails: Vec<RailAddress>,
 }
 
@@ -60,13 +61,15 @@ impl Address {
         out.put_u64_le(self.key);
         out.put_u64_le(self.host);
         out.put_u32_le(self.rank);
-        let checksum = if self.checksum { WANTS_CHECKSUM } else { 0 };
-        out.put_u8(
-            checksum | self.release.map_or(0, |_| HAS_RELEASE) | self.exit_port.map_or(0, |_| HAS_EXIT_PORT),
-        );
+        let flags = [
+            (self.checksum, WANTS_CHECKSUM),
+            (self.release.is_some(), HAS_RELEASE),
+            (self.links.udp, USES_UDP),
+            (self.links.tcp, USES_TCP),
+        ];
+        out.put_u8(flags.iter().map(|&(is_set, bit)| u8::from(is_set) * bit).sum());
         put_counted(&mut out, self.label.as_bytes());
         self.release.inspect(|release| out.put_slice(&release.0));
-        self.exit_port.inspect(|&port| out.put_u16_le(port));
         out.put_u8(self.rails.len() as u8);
         for rail in &self.rails {
             out.put_u8(rail.interface);
@@ -104,7 +107,7 @@ impl Address {
         let (checksum, label) = (flags & WANTS_CHECKSUM != 0, get_label(input)?.to_owned());
         let mut release = (flags & HAS_RELEASE != 0).then_some(Release([0; 3]));
         release.iter_mut().try_for_each(|release| input.try_copy_to_slice(&mut release.0))?;
-        let exit_port = (flags & HAS_EXIT_PORT != 0).then(|| input.try_get_u16_le()).transpose()?;
+        let links = LinkKinds { udp: flags & USES_UDP != 0, tcp: flags & USES_TCP != 0 };
         let count = usize::from(input.try_get_u8()?);
         if key == 0 || !(1..=MAX_RAILS).contains(&count) {
             return Err(Error::Malformed);
@@ -120,6 +123,6 @@ impl Address {
             };
             rails.push(RailAddress { interface, max_datagram, name });
         }
-        Ok(Address { key, host, rank, checksum, label, release, exit_port, rails })
+        Ok(Address { key, host, rank, checksum, label, release, links, rails })
     }
 }

@@ -162,6 +162,11 @@ impl HeadWriter {
         self.len
     }
 
+    /// The ACK alone; empty if there is none.
+    pub fn ack_bytes(&self) -> &[u8] {
+        &self.bytes[self.plain_size()..self.len]
+    }
+
     /// What `size` is for a packet without an ACK.
     #[inline]
     pub fn plain_size(&self) -> usize {

@@ -75,11 +75,11 @@ prop_compose! {
     fn address()(
         key in 1u64..,
         (host, rank, checksum) in any::<(u64, u32, bool)>(),
-        (release, exit_port) in any::<(Option<[u8; 3]>, Option<u16>)>(),
+        (release, udp, tcp) in any::<(Option<[u8; 3]>, bool, bool)>(),
         label in "\\PC{0,24}",
         rails in vec(rail(), 1..=MAX_RAILS),
     ) -> Address {
-        Address { key, host, rank, checksum, label, release: release.map(Release), exit_port, rails }
+        Address { key, host, rank, checksum, label, release: release.map(Release), links: LinkKinds { udp, tcp }, rails }
     }
 }
 

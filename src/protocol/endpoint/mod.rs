@@ -1,11 +1,10 @@
 //! An endpoint: our state for one peer. One stream runs each way, over one or more paths.
 
-mod exit;
-mod handover;
 mod paths;
 mod receive;
 mod report;
 mod scheduler;
+mod tcp;
 mod timers;
 mod transmit;
 
@@ -23,9 +22,7 @@ use super::silence::Silence;
 use super::time::{NEVER, Nanos};
 use crate::wire::Address;
 
-use exit::ExitCheck;
-pub use exit::{AskHost, Question};
-pub use handover::HandoverError;
+use tcp::Tcp;
 pub use transmit::BATCH_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,10 +55,10 @@ pub struct Endpoint<A: Application> {
     has_begun_search: bool,
     has_tried_fallbacks: bool,
     has_sent_close: bool,
-    /// It has ended, but the peer's stream goes on in pieces that the application brings.
-    is_handed_over: bool,
-    silence: Silence,
-    exit_check: ExitCheck,
+    pub silence: Silence,
+    tcp: Option<Box<Tcp<A>>>,
+    /// How many batches would have gone by a connection, since the last was closed.
+    demand: u8,
     heard_at: Nanos,
     /// Where the peer's stream, and its bulk data, last had nothing behind it.
     backlog_ended_at: [u64; 2],
@@ -94,9 +91,9 @@ impl<A: Application> Endpoint<A> {
             has_begun_search: false,
             has_tried_fallbacks: false,
             has_sent_close: false,
-            is_handed_over: false,
             silence: Silence::default(),
-            exit_check: ExitCheck::default(),
+            tcp: None,
+            demand: 0,
             heard_at: 0,
             backlog_ended_at: [0; 2],
             is_bulk_next: false,
@@ -117,12 +114,35 @@ impl<A: Application> Endpoint<A> {
     /// Nobody needs this state any more: the peer is removed, and has ended or was never talked to.
     #[inline]
     pub fn is_disposable(&self) -> bool {
-        self.removed && (self.has_ended() || self.paths.is_empty()) && !self.is_dirty && !self.is_ready
+        self.removed
+            && (self.has_ended() || (self.paths.is_empty() && self.tcp.is_none()))
+            && !self.is_dirty
+            && !self.is_ready
     }
 
-    /// Packets have passed both ways, on some path and at some time.
+    /// Packets have passed both ways, on some path or connection and at some time.
     pub fn has_answered(&self) -> bool {
-        self.paths.iter().any(|path| path.health != Health::Unproven)
+        self.paths.iter().any(|path| path.health != Health::Unproven) || self.has_connected()
+    }
+
+    /// Datagrams pass, as far as is known.
+    #[inline]
+    fn has_path(&self) -> bool {
+        self.paths.iter().any(|path| path.chosen)
+    }
+
+    fn shares_udp(&self, shared: &Shared<A>) -> bool {
+        self.address.links.udp && shared.address.links.udp
+    }
+
+    #[inline(always)]
+    fn is_checksummed(&self, shared: &Shared<A>) -> bool {
+        shared.address.checksum || self.address.checksum
+    }
+
+    /// New data has come from a peer that was removed. Its handler is about to be given the peer, which must then be usable.
+    fn stays_removed(&self) -> bool {
+        self.phase != Phase::Open || self.assembler.undelivered() == 0
     }
 
     /// Everything sent has been acknowledged, and every request answered.
@@ -142,21 +162,9 @@ impl<A: Application> Endpoint<A> {
         shared: &'a mut Shared<A>,
     ) -> (Effects<'a, A>, &'a mut Reorder, &'a mut Assembler) {
         let (peer, Shared { pool, regions, events, unread, read_ahead, .. }) = (self.peer(), shared);
-        let is_handed_over = self.is_handed_over;
         let Endpoint { outbound, pending, gets, reorder, assembler, .. } = self;
         (
-            Effects {
-                peer,
-                pool,
-                regions,
-                events,
-                unread,
-                outbound,
-                pending,
-                gets,
-                read_ahead,
-                is_handed_over,
-            },
+            Effects { peer, pool, regions, events, unread, outbound, pending, gets, read_ahead },
             reorder,
             assembler,
         )
@@ -184,6 +192,7 @@ impl<A: Application> Endpoint<A> {
             && !self.has_ended();
         if reopens {
             self.paths.iter_mut().for_each(|path| path.acks.ack_at_once());
+            self.open_connection().into_iter().for_each(|connection| connection.receipt_due_at = 0);
         }
         reopens || resumes
     }
@@ -210,12 +219,19 @@ impl<A: Application> Endpoint<A> {
             }
             shared.events.push_back(Event::PeerEnded { peer: self.peer(), failure, report: report.into() });
         }
+        self.note_last_probes(shared);
         // A peer that closes drops what it has not read in any case.
         shared.abandoned_data |=
             lost_something && self.phase == Phase::Closing && failure != Failure::PeerClosed;
+        self.end_unreported(failure, shared);
+    }
+
+    pub fn end_unreported(&mut self, failure: Failure, shared: &mut Shared<A>) {
+        // The peer is past caring whether its stream made sense.
+        let _ = self.unpack_backlog(true, shared);
         shared.live_endpoints -= 1;
         self.phase = Phase::Ended(failure);
-        self.exit_check.stop();
+        self.drop_connection(shared);
         self.pending.fail_all(failure, &mut shared.events);
         shared.unread -= self.assembler.release(u64::MAX);
         (self.reorder, self.assembler) = Default::default();

@@ -24,6 +24,9 @@ impl<A: Application> Endpoint<A> {
     /// Tries the likeliest pair for each interface.
     pub(super) fn begin_search(&mut self, shared: &Shared<A>) {
         self.has_begun_search = true;
+        if !self.shares_udp(shared) {
+            return;
+        }
         let likely = pairing::likely(&shared.address, &self.address).into_iter();
         for pair in pairing::disjoint(&shared.address, &self.address, likely) {
             let index = self.path_index(pair, shared);
@@ -42,11 +45,9 @@ impl<A: Application> Endpoint<A> {
         }
     }
 
-    pub(super) fn mark_up(&mut self, index: usize, shared: &Shared<A>) {
+    pub(super) fn mark_up(&mut self, index: usize, shared: &mut Shared<A>) {
         if self.paths[index].health != Health::Up {
-            if !self.has_answered() {
-                self.calibrate_exit_check(shared);
-            }
+            self.note_working_path(shared);
             self.paths[index].health = Health::Up;
             self.choose_paths(shared);
         }

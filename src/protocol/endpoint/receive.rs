@@ -1,10 +1,11 @@
 //! What an endpoint does with a packet from its peer.
 
+use super::Endpoint;
 use super::transmit::LARGEST_PROBE_CHUNK;
-use super::{Endpoint, Phase};
 use crate::link::Features;
 use crate::protocol::application::{Application, Arrival, Datagrams, Failure};
 use crate::protocol::assembler::Effects;
+use crate::protocol::lane::Lane;
 use crate::protocol::mtu::SMALLEST_PACKET;
 use crate::protocol::outbound::Outbound;
 use crate::protocol::pairing::Pair;
@@ -12,7 +13,7 @@ use crate::protocol::path::{Health, Outcome};
 use crate::protocol::reorder::Verdict;
 use crate::protocol::shared::{Pressure, Shared};
 use crate::protocol::time::{MILLISECOND, Nanos};
-use crate::wire::{Ack, BULK_START, Header, Kind, Packet};
+use crate::wire::{Ack, BULK_START, Header, Kind, Packet, Receipt};
 
 /// A sender with fewer bytes in flight, and none waiting, has no window worth cutting.
 const HEAVY_FLIGHT: usize = 12_000;
@@ -94,9 +95,8 @@ impl<A: Application> Endpoint<A> {
     }
 
     /// Returns false if the ACK tells of something that was never sent.
-    fn on_ack(&mut self, index: usize, ack: &Ack<'_>, at: Nanos, shared: &mut Shared<A>) -> bool {
-        let bulk_posted = self.outbound.bulk.as_ref().map_or(BULK_START, |bulk| bulk.posted());
-        if ack.received > self.outbound.stream.posted() || ack.bulk_received > Some(bulk_posted) {
+    pub(super) fn on_ack(&mut self, index: usize, ack: &Ack<'_>, at: Nanos, shared: &mut Shared<A>) -> bool {
+        if !self.outbound.could_have_sent(&ack.receipt()) {
             return false;
         }
         let Some(outcome) =
@@ -105,30 +105,46 @@ impl<A: Application> Endpoint<A> {
             return false;
         };
         let was_sending_close = self.is_sending_close() && self.has_sent_close;
-        let Outbound { stream, bulk, .. } = &mut self.outbound;
-        let advanced = ack.received > stream.acked();
-        stream.acknowledge(ack.received, &mut shared.pool);
-        stream.set_window(ack.received, ack.window.into());
-        let mut is_data_out = stream.acked() < stream.posted();
-        if let Some(bulk) = bulk {
-            bulk.acknowledge(ack.bulk_received.unwrap_or(0), &mut shared.pool);
-            // The peer may have all of it, and yet be short of a refusal that waits for the window.
-            is_data_out |= bulk.has_lost() || (!bulk.is_acked() && !self.paths[index].hotel.is_empty());
-        }
-        self.complete_sends(shared);
+        let advanced = self.on_receipt(&ack.receipt(), at, shared);
+        self.judge_flight(at, shared);
+        let Outbound { stream, bulk, .. } = &self.outbound;
+        // The peer may have all the bulk data, and yet be short of a refusal that waits for the window.
+        let is_out =
+            |bulk: &Lane<_>| bulk.has_lost() || (!bulk.is_acked() && !self.paths[index].hotel.is_empty());
+        let is_data_out = stream.acked() < stream.posted() || bulk.as_deref().is_some_and(is_out);
         if outcome.answered {
             self.mark_up(index, shared);
         }
         // Answered probes are not enough while data is out: a path may pass only those.
         if advanced || outcome.delivered_data || (outcome.answered && !is_data_out) {
-            self.silence.end();
-            self.is_checking = false;
+            self.note_progress();
         }
         self.note_outcome(index, &outcome, shared);
         if was_sending_close && outcome.answered && self.paths[index].hotel.is_empty() {
             self.end(Failure::Cancelled, shared);
         }
         true
+    }
+
+    /// Returns whether it tells of bytes that had not been acknowledged.
+    #[inline]
+    pub(super) fn on_receipt(&mut self, receipt: &Receipt, at: Nanos, shared: &mut Shared<A>) -> bool {
+        let before = self.outbound.acked();
+        let Outbound { stream, bulk, .. } = &mut self.outbound;
+        stream.acknowledge(receipt.received, &mut shared.pool);
+        stream.set_window(receipt.received, receipt.window.into());
+        if let Some(bulk) = bulk {
+            bulk.acknowledge(receipt.bulk_received.unwrap_or(0), &mut shared.pool);
+        }
+        self.complete_sends(shared);
+        self.follow_lanes(at);
+        self.outbound.acked() != before
+    }
+
+    #[inline]
+    pub(super) fn note_progress(&mut self) {
+        self.silence.end();
+        self.is_checking = false;
     }
 
     pub(super) fn note_outcome(&mut self, index: usize, outcome: &Outcome, shared: &mut Shared<A>) {
@@ -179,35 +195,23 @@ impl<A: Application> Endpoint<A> {
             pending: &mut self.pending,
             gets: &mut self.gets,
             read_ahead,
-            is_handed_over: false,
         };
         rail.credits.note_data(&mut path.claim, now);
         let received_before = rail.counters.bytes_received;
-        let (mut header, mut chunk, mut result) = (first.header, first.body, Ok(()));
+        let (mut header, mut chunk, mut has_news) = (first.header, first.body, false);
         loop {
-            let verdict = if header.offset >= BULK_START {
-                *bulk_bytes += chunk.len() as u64;
-                effects.on_bulk_chunk(header.offset, chunk)
-            } else {
-                self.reorder.accept(header.offset, chunk, &mut effects, |bytes, effects| {
-                    if result.is_ok() {
-                        result = self.assembler.consume(bytes, effects);
-                    }
-                })
-            };
+            *bulk_bytes += if header.offset >= BULK_START { chunk.len() as u64 } else { 0 };
             rail.counters.segments_received += 1;
             rail.counters.bytes_received += chunk.len() as u64;
+            let verdict = match effects.on_chunk(header.offset, chunk, &mut self.reorder, &mut self.assembler)
+            {
+                Ok(verdict) => verdict,
+                Err(failure) => return self.end(failure, shared),
+            };
             match verdict {
-                // Its handler is about to be given the peer, which must then be usable.
-                Verdict::New if self.removed => {
-                    self.removed = self.phase != Phase::Open || self.assembler.undelivered() == 0
-                }
-                Verdict::New => {}
+                Verdict::New => has_news = true,
                 Verdict::Duplicate => rail.counters.duplicates += 1,
                 Verdict::NoRoom => rail.counters.dropped_window += 1,
-            }
-            if let Err(failure) = result {
-                return self.end(failure, shared);
             }
             if verdict != Verdict::NoRoom {
                 let is_out_of_turn = path.acks.record(&header, arrival.at, arrival.congested, ack_by);
@@ -218,6 +222,8 @@ impl<A: Application> Endpoint<A> {
             rail.counters.ecn_marks += u64::from(arrival.congested);
         }
         effects.finish_fetches();
+        self.removed = self.removed && (!has_news || self.stays_removed());
+        let path = &mut self.paths[index];
         path.note_peer_flight(header.behind);
         // On a lossy path a probe may carry a short tail.
         if header.ack_now && chunk.len() as u64 <= LARGEST_PROBE_CHUNK {

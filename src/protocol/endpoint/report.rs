@@ -1,8 +1,10 @@
-//! What a user is told about a peer: who, where, and the likely cause.
+//! What a user is told about a peer: who, where, and what was seen. A cause is named only on evidence.
 
 use super::{Endpoint, Phase};
-use crate::link::Features;
+use crate::link::{Ending, Features};
 use crate::protocol::application::{Application, Failure};
+use crate::protocol::connection::Outcome;
+use crate::protocol::pairing::{self, Pair};
 use crate::protocol::path::Path;
 use crate::protocol::shared::Shared;
 use crate::protocol::silence::Wait;
@@ -37,6 +39,7 @@ impl<A: Application> Endpoint<A> {
     pub(super) fn explain_wait(&self, wait: Wait, shared: &Shared<A>) -> String {
         let outlook = match shared.config.peer_timeout {
             _ if wait == Wait::SignOfLife => "Nothing is on its way there, so this is no error yet.".into(),
+            _ if self.silence.is_excused() => "Still waiting, for as long as it is there.".into(),
             Some(timeout) => format!("Still trying, for {} at most (peer_timeout).", seconds(timeout)),
             None => "Still trying, and for ever, because peer_timeout is 0.".into(),
         };
@@ -51,35 +54,83 @@ impl<A: Application> Endpoint<A> {
     fn explain_silence(&self, shared: &Shared<A>) -> String {
         let (us, them, silence) =
             (&shared.address.label, &self.address.label, seconds(self.silence.length()));
-        let tried: Vec<_> = self.paths.iter().map(|path| self.describe(path, shared)).collect();
-        let tried = tried.join(", ");
-        if self.exit_check.has_exited() {
+        let (tried, tcp) = (self.describe_paths(shared), self.describe_tcp());
+        if self.has_exited(shared) {
             format!(
                 "{us} cannot reach {them}, which has exited or restarted without closing: its host says that the \
                  process is gone. Paths tried: {tried}."
             )
+        } else if self.silence.is_excused() {
+            format!(
+                "{us} has waited {silence} for {them}, which stopped answering. Its host still takes TCP for it, \
+                 as it does for a process that is stopped or at a breakpoint."
+            )
         } else if self.paths.iter().any(|path| path.chosen && path.mtu.is_black_holed()) {
             format!(
                 "{us} has got no data through to {them} for {silence}, although small probes pass. Paths: \
-                 {tried}. A firewall or a faulty link is probably dropping larger UDP packets."
+                 {tried}.{tcp} Something on the way drops larger UDP packets."
             )
         } else if self.has_answered() {
             format!(
-                "{us} has waited {silence} for {them}, which stopped answering. Paths tried: {tried}. The \
-                 process was probably killed or stopped, or its host or link went down, or a firewall \
-                 began to drop UDP."
+                "{us} has waited {silence} for {them}, which stopped answering. Paths tried: {tried}.{tcp} \
+                 Check the process, its host, and the links and firewalls between the two."
             )
         } else {
-            let cause = if self.paths.iter().any(|path| !path.acks.is_empty()) {
-                "Its packets arrive here, so a firewall probably blocks UDP towards it."
+            let is_heard = self.paths.iter().any(|path| !path.acks.is_empty());
+            let evidence = if is_heard {
+                " Its packets arrive here, so the fault is on the way towards it."
             } else {
-                "A firewall probably blocks UDP in one or both directions, unless there is no route or the \
-                 process has exited."
+                ""
             };
             format!(
-                "{us} cannot reach {them}: no answer in {silence}. Paths tried: {tried}. {cause} Allow UDP \
-                 on these ports (port_range confines them), or pick other interfaces with if_include."
+                "{us} cannot reach {them}: no answer in {silence}. Paths tried: {tried}.{tcp}{evidence} Check \
+                 that the process runs, and that a firewall allows these ports (port_range confines them), or \
+                 pick other interfaces with if_include."
             )
+        }
+    }
+
+    fn describe_paths(&self, shared: &Shared<A>) -> String {
+        let pairs = match self.paths.is_empty() {
+            true => pairing::likely(&shared.address, &self.address),
+            false => self.paths.iter().map(|path| (path.local, path.remote)).collect(),
+        };
+        pairs.into_iter().map(|pair| self.describe(pair, shared)).collect::<Vec<_>>().join(", ")
+    }
+
+    /// A sentence with a space before it, or nothing.
+    fn describe_tcp(&self) -> String {
+        match self.tcp.as_ref().and_then(|tcp| tcp.dialler.last_outcome) {
+            Some(Outcome::Unanswered) => " TCP gets no answer there.".into(),
+            Some(Outcome::Ended(Ending::Refused)) => " TCP is refused there.".into(),
+            Some(Outcome::Ended(Ending::Failed(number))) => {
+                format!(" TCP fails there: {}.", std::io::Error::from_raw_os_error(number))
+            }
+            Some(Outcome::Disowned) => " What answers TCP there does not know this process.".into(),
+            _ => String::new(),
+        }
+    }
+
+    /// Once, however many peers it holds for.
+    pub(super) fn warn_of_blocked_udp(&self, shared: &mut Shared<A>) {
+        if shared.tcp.as_mut().is_some_and(|link| !std::mem::replace(&mut link.warned_of.udp, true)) {
+            let (us, them, tried) = (&shared.address.label, &self.address.label, self.describe_paths(shared));
+            shared.warnings.push(format!(
+                "{us} gets no answer from {them} over UDP, and goes on over TCP, which is slower for small \
+                 messages. Paths tried: {tried}. Allow UDP on these ports (port_range confines them), or set \
+                 `links` to tcp."
+            ));
+        }
+    }
+
+    pub(super) fn warn_of_blocked_tcp(&self, shared: &mut Shared<A>) {
+        if shared.tcp.as_mut().is_some_and(|link| !std::mem::replace(&mut link.warned_of.tcp, true)) {
+            let (us, them, tried) = (&shared.address.label, &self.address.label, self.describe_paths(shared));
+            shared.warnings.push(format!(
+                "{us} cannot connect to {them}, and goes on over UDP, which can be slower for large messages. \
+                 Paths tried: {tried}.{} Allow TCP on these ports (port_range confines them), or set `links` to udp.",
+                self.describe_tcp()
+            ));
         }
     }
 
@@ -87,7 +138,7 @@ impl<A: Application> Endpoint<A> {
         format!(
             "the path {} from {} to {} carries packets of only {} bytes, although both ends allow {}. Using \
              the smaller size. Check the MTU of the switches and routers between them.",
-            self.describe(path, shared),
+            self.describe((path.local, path.remote), shared),
             shared.address.label,
             self.address.label,
             path.mtu.size(),
@@ -99,7 +150,8 @@ impl<A: Application> Endpoint<A> {
     #[cold]
     pub(super) fn warn_of_features(&self, path: &Path, dropped: Features, shared: &mut Shared<A>) {
         let (us, them) = (&shared.address.label, &self.address.label);
-        let path = format!("the path {} from {us} to {them}", self.describe(path, shared));
+        let path =
+            format!("the path {} from {us} to {them}", self.describe((path.local, path.remote), shared));
         if dropped.ecn && !std::mem::replace(&mut shared.failed_features.ecn, true) {
             shared.warnings.push(format!(
                 "{path} drops UDP packets that are ECN-capable. Going on without ECN there. Check the \
@@ -108,14 +160,14 @@ impl<A: Application> Endpoint<A> {
         }
         if dropped.gso && !std::mem::replace(&mut shared.failed_features.gso, true) {
             shared.warnings.push(format!(
-                "{path} drops packets that are sent with UDP segmentation offload. Going on without GSO \
-                 there, which is slower. Update the kernel or the NIC's driver, or turn the `gso` setting off."
+                "{path} keeps losing long runs of UDP packets, and passes them one by one. Going on without GSO \
+                 there, which is slower."
             ));
         }
     }
 
-    fn describe(&self, path: &Path, shared: &Shared<A>) -> String {
-        let (local, remote) = (usize::from(path.local), usize::from(path.remote));
+    fn describe(&self, (local, remote): Pair, shared: &Shared<A>) -> String {
+        let (local, remote) = (usize::from(local), usize::from(remote));
         let refusal = shared.rails[local].send_error.map(std::io::Error::from_raw_os_error);
         let refusal =
             refusal.map(|error| format!(" [this host refuses to send: {error}]")).unwrap_or_default();

@@ -107,6 +107,8 @@ impl<A: Application> Endpoint<A> {
         let fits = |path: &Path| path.allowance(now) as u64 * u64::from(path.mtu.size() / 2) > len;
         self.outbound.stream.unposted() == 0
             && self.outbound.stream.has_window_for(len + 16)
-            && self.paths.iter().any(|path| path.chosen && fits(path))
+            && self
+                .could_write(len, now)
+                .unwrap_or_else(|| self.paths.iter().any(|path| path.chosen && fits(path)))
     }
 }

@@ -6,6 +6,7 @@ use crate::protocol::path::{Health, Path, SLOWEST_PROBES};
 use crate::protocol::shared::{Config, Shared};
 use crate::protocol::silence::{Alarm, Wait};
 use crate::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use crate::protocol::watch::REPORT_AFTER;
 
 /// How often to ask whether a closed window has opened, in case the news was lost.
 const WINDOW_PROBES: Nanos = 10 * MILLISECOND;
@@ -47,9 +48,13 @@ impl<A: Application> Endpoint<A> {
 
     fn check_at(&self, config: &Config) -> Nanos {
         let is_watched = !self.is_waiting() && self.phase == Phase::Open && !self.removed;
-        let watch = config.keep_alive.filter(|_| is_watched).zip(self.paths.iter().find(|path| path.chosen));
+        let Some(interval) = config.keep_alive.filter(|_| is_watched) else { return NEVER };
         // A little early, so that peers that fell quiet together are not checked together.
-        watch.map_or(NEVER, |(interval, path)| self.heard_at + interval / 4 * 3 + path.jittered(interval / 4))
+        match self.paths.iter().find(|path| path.chosen) {
+            Some(path) => self.heard_at + interval / 4 * 3 + path.jittered(interval / 4),
+            None if self.has_connected() => self.heard_at + interval - self.address.key % (interval / 4 + 1),
+            None => NEVER,
+        }
     }
 
     fn has_working_path(&self, now: Nanos) -> bool {
@@ -91,7 +96,9 @@ impl<A: Application> Endpoint<A> {
         let is_done = |path: &Path| !path.acks.owes_ack() && self.probe_at(path, 0) == NEVER;
         self.has_ended()
             || self.silence.is_accepted()
-            || (!self.is_waiting() && self.paths.iter().all(is_done))
+            || (!self.is_waiting()
+                && self.paths.iter().all(is_done)
+                && self.connection().is_none_or(|it| it.receipt_due_at == NEVER && it.writer.is_empty()))
     }
 
     /// Call after anything that may have moved the deadline.
@@ -109,10 +116,16 @@ impl<A: Application> Endpoint<A> {
             self.probe_at(path, now).min(path.loss_at()).min(ack).min(pacing).min(path.claim.expires_at())
         };
         let of_paths = self.paths.iter().map(deadline).min().unwrap_or(NEVER);
-        if of_paths != NEVER {
+        if of_paths != NEVER
+            || self.connection().is_some_and(|it| !it.is_settled() || it.receipt_due_at != NEVER)
+        {
             self.shrink_at = now + SHRINK_AFTER;
         }
-        of_paths.min(self.shrink_at).min(count_at).min(self.check_at(config)).min(self.exit_check.due_at())
+        of_paths
+            .min(self.shrink_at)
+            .min(count_at)
+            .min(self.check_at(config))
+            .min(self.tcp.as_ref().map_or(NEVER, |tcp| tcp.due_at))
     }
 
     pub fn on_timer(&mut self, now: Nanos, shared: &mut Shared<A>) {
@@ -144,7 +157,7 @@ impl<A: Application> Endpoint<A> {
             }
             if self.probe_at(&self.paths[index], now) <= now && self.pay_for_probe(index, now, shared) {
                 if self.has_sent_close && self.paths[index].probes >= CLOSE_ATTEMPTS {
-                    return self.end(Failure::Cancelled, shared);
+                    return self.close_by_connection(now, shared);
                 }
                 // A probe that a jammed rail has not taken is as good as lost.
                 if self.paths[index].probe_due {
@@ -160,7 +173,7 @@ impl<A: Application> Endpoint<A> {
             self.shrink();
         }
         self.count_silence(now, shared);
-        self.check_for_exit(now, shared);
+        self.follow_lanes(now);
     }
 
     /// If the budget cannot pay, the probe is put off: for as long again as it has waited, so that
@@ -176,12 +189,16 @@ impl<A: Application> Endpoint<A> {
         waited >= SLOWEST_PROBES
     }
 
-    /// Moves a silent path's traffic once another path has answered. Without that proof the peer
+    /// Moves a silent path's traffic once another path or the connection has answered. Without that proof the peer
     /// may only be paused, and resending everything elsewhere would be a waste.
     fn look_past_outage(&mut self, index: usize, now: Nanos, shared: &mut Shared<A>) {
         let Some(since) = self.paths[index].outage_since(now) else { return };
         let is_up = self.paths[index].health == Health::Up;
-        if is_up && self.paths.iter().any(|other| other.health == Health::Up && other.answered_at > since) {
+        if index == 0 {
+            self.note_ignored_probe(shared);
+        }
+        let has_answered = |other: &Path| other.health == Health::Up && other.answered_at > since;
+        if is_up && (self.paths.iter().any(has_answered) || self.is_outrun_by_connection(index, since)) {
             let path = &mut self.paths[index];
             path.mark_down(|chunk| self.outbound.mark_lost(chunk));
             shared.rails[usize::from(path.local)].counters.path_failures += 1;
@@ -201,8 +218,8 @@ impl<A: Application> Endpoint<A> {
 
     fn count_silence(&mut self, now: Nanos, shared: &mut Shared<A>) {
         let wait = self.wait(&shared.config);
-        if self.awaits_application(wait, now, shared) {
-            return;
+        if let Some(silent) = shared.silent.as_mut().filter(|_| self.silence.length() >= REPORT_AFTER) {
+            silent.insert(self.peer());
         }
         match self.silence.count(wait, shared.config.peer_timeout, now) {
             Some(Alarm::GiveUp) => self.end(Failure::Unreachable, shared),
@@ -215,8 +232,12 @@ impl<A: Application> Endpoint<A> {
     }
 
     /// Sends a Close on every path that the peer has used, as it may be waiting for an ACK on any.
-    pub(super) fn begin_sending_close(&mut self, shared: &mut Shared<A>) {
+    pub(super) fn begin_sending_close(&mut self, now: Nanos, shared: &mut Shared<A>) {
         self.has_sent_close = true;
+        self.connection_mut().into_iter().for_each(|connection| connection.owes_close = true);
+        if self.has_connected() && !self.has_path() {
+            return self.close_by_connection(now, shared);
+        }
         // One without an ACK could arrive first, and make delivered data look lost.
         let has_heard = self.paths.iter().any(|path| !path.acks.is_empty());
         for path in &mut self.paths {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Endpoint;
+use super::tcp::Way;
 use crate::link::{Features, Handling};
 use crate::protocol::application::{Application, Links};
 use crate::protocol::hotel::{Load, SentPacket};
@@ -10,8 +11,8 @@ use crate::protocol::lane::Gather;
 use crate::protocol::mtu::{ETHERNET_PACKET, LARGEST_PACKET, SMALLEST_PACKET};
 use crate::protocol::path::{Health, Path};
 use crate::protocol::shared::{Pressure, Shared};
-use crate::protocol::time::Nanos;
-use crate::wire::{Ack, BULK_START, HeadWriter, Header, Kind, pair_key};
+use crate::protocol::time::{NEVER, Nanos};
+use crate::wire::{Ack, BULK_START, HeadWriter, Header, Kind, Receipt, pair_key};
 
 /// With each frame's headers this stays within 64 KiB, which is what a segmentation offload takes
 /// whole, and a traffic shaper's usual burst. A shaper cuts a larger batch up, at a timer a frame.
@@ -55,17 +56,55 @@ enum Acking {
 }
 
 impl<A: Application> Endpoint<A> {
-    pub fn can_send_data(&self, now: Nanos) -> bool {
-        self.outbound.has_work() && self.pick_path(now, |_| true).is_some()
+    pub fn can_send_data(&mut self, now: Nanos) -> bool {
+        let has_open_path =
+            |this: &mut Self| this.outbound.has_work() && this.pick_path(now, |_| true).is_some();
+        self.outbound.has_work()
+            && match self.way(now) {
+                Way::Datagrams => has_open_path(self),
+                Way::Connection => self.can_write(),
+                Way::Both => self.can_write() || self.without_bulk(has_open_path),
+            }
     }
 
     #[inline]
     pub fn can_rest(&self, now: Nanos) -> bool {
-        !self.outbound.has_work() && self.paths.iter().all(|path| !path.probe_due && path.acks.due_at() > now)
+        !self.outbound.has_work()
+            && self.paths.iter().all(|path| !path.probe_due && path.acks.due_at() > now)
+            && self
+                .connection()
+                .is_none_or(|connection| !connection.owes_record(now) && connection.writer.is_empty())
     }
 
-    /// Sends one batch on one path. Returns the number of packets.
+    /// Sends one batch, on one path or on the connection. Returns about how many packets that is.
+    #[inline]
     pub fn send_data(&mut self, now: Nanos, shared: &mut Shared<A>, links: &mut impl Links) -> usize {
+        if !self.outbound.has_work() {
+            return 0;
+        }
+        self.follow_lanes(now);
+        match self.way(now) {
+            Way::Datagrams => {
+                self.note_demand();
+                self.send_batch(now, shared, links)
+            }
+            Way::Connection => self.write_data(Way::Connection, now, shared, links),
+            Way::Both => match self.without_bulk(|this| this.send_batch(now, shared, links)) {
+                0 => self.write_data(Way::Both, now, shared, links),
+                sent => sent,
+            },
+        }
+    }
+
+    /// Hides the bulk data from `work`, since that is the connection's.
+    fn without_bulk<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
+        let bulk = self.outbound.bulk.take();
+        let outcome = work(self);
+        self.outbound.bulk = bulk;
+        outcome
+    }
+
+    fn send_batch(&mut self, now: Nanos, shared: &mut Shared<A>, links: &mut impl Links) -> usize {
         if !self.outbound.has_work() {
             return 0;
         }
@@ -175,8 +214,9 @@ impl<A: Application> Endpoint<A> {
             self.begin_search(shared);
         }
         if self.is_sending_close() && !self.has_sent_close {
-            self.begin_sending_close(shared);
+            self.begin_sending_close(now, shared);
         }
+        self.tend_connection(now, shared, links);
         let mut is_done = true;
         for index in 0..self.paths.len() {
             let path = &self.paths[index];
@@ -251,20 +291,31 @@ impl<A: Application> Endpoint<A> {
 
     #[inline(always)]
     fn begin_packet(&mut self, index: usize, acking: Acking, now: Nanos, shared: &mut Shared<A>) {
-        shared.head.begin(shared.address.checksum || self.address.checksum);
+        shared.head.begin(self.is_checksummed(shared));
+        let is_owed = || {
+            self.paths[index].acks.owes_ack()
+                || self.connection().is_some_and(|it| it.receipt_due_at != NEVER)
+        };
+        if (acking == Acking::Always || (acking == Acking::IfOwed && is_owed()))
+            && !self.paths[index].acks.is_empty()
+        {
+            self.add_ack(index, now, shared);
+        }
+    }
+
+    /// Its receipt speaks for the connection too.
+    #[inline(always)]
+    pub(super) fn add_ack(&mut self, index: usize, now: Nanos, shared: &mut Shared<A>) {
+        let Receipt { received, bulk_received, window } = self.receipt(shared);
         let path = &mut self.paths[index];
-        if acking == Acking::Always || (acking == Acking::IfOwed && path.acks.owes_ack()) {
-            let full_window = shared.full_window();
-            let credits = &mut shared.rails[usize::from(path.local)].credits;
-            let stream = Ack {
-                received: self.reorder.received(),
-                bulk_received: self.gets.as_ref().map(|gets| gets.fetches.received()),
-                window: self.reorder.advertise(full_window, self.assembler.undelivered()),
-                credit: credits.grant(&path.claim, now),
-                crowd: credits.crowd(),
-                ..Ack::default()
-            };
-            path.acks.write_ack(stream, &mut shared.head, now);
+        let credits = &mut shared.rails[usize::from(path.local)].credits;
+        let (credit, crowd) = (credits.grant(&path.claim, now), credits.crowd());
+        let ack = Ack { received, bulk_received, window, credit, crowd, ..Ack::default() };
+        path.acks.write_ack(ack, &mut shared.head, now);
+        if path.chosen
+            && let Some(connection) = self.connection_mut()
+        {
+            connection.receipt_due_at = NEVER;
         }
     }
 

@@ -22,7 +22,7 @@ pub use probing::SLOWEST_PROBES;
 pub use recovery::Outcome;
 
 /// A header and an ACK.
-const USUAL_HEAD: u64 = 74;
+pub const USUAL_HEAD: u64 = 74;
 /// A path that carries nothing is timed this many times at first, and then once in the interval.
 const FIRST_TIMINGS: u8 = 3;
 const TIMING_INTERVAL: Nanos = SECOND;
@@ -294,6 +294,11 @@ impl Path {
     /// When the peer was last heard here.
     pub fn heard_at(&self) -> Nanos {
         self.answered_at.max(self.acks.latest_arrived_at())
+    }
+
+    /// That packet or a later one.
+    pub fn has_acked(&self, number: u64) -> bool {
+        self.largest_acked >= number
     }
 
     pub fn is_lossy(&self, now: Nanos) -> bool {

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::link::{BufferCost, Capabilities, Features, Handling, Route, linux_socket_capacity};
+use crate::link::{
+    BufferCost, Capabilities, Features, Handling, LinkKinds, NoConnector, Route, linux_socket_capacity,
+};
 use crate::protocol::time::{MICROSECOND, Nanos, SECOND};
 use crate::protocol::{Application, Arrival, Config, Event, Links, Memory, Peer, Transport, footprint};
 use crate::wire::{Address, Atomic, Packet, RailAddress, RailName};
@@ -12,6 +14,7 @@ struct Zeros(usize);
 impl Application for Zeros {
     type Memory = Zeros;
     type Token = ();
+    type Connector = NoConnector;
 }
 
 impl Memory for Zeros {
@@ -91,7 +94,7 @@ fn warm_pair(max_datagram: u16, server_buffer: usize, checksum: bool) -> [Side; 
             checksum,
             label: String::new(),
             release: None,
-            exit_port: None,
+            links: LinkKinds::UDP,
             rails,
         }
     };
@@ -103,7 +106,7 @@ fn warm_pair(max_datagram: u16, server_buffer: usize, checksum: bool) -> [Side; 
             receive_capacity: linux_socket_capacity(buffer),
             cost: BufferCost::LINUX_SOCKET,
         };
-        let mut transport = Transport::new(Config::default(), address(key), &[link]);
+        let mut transport = Transport::new(Config::default(), address(key), &[link], None);
         let peer = transport.add_peer(address(3 - key)).unwrap();
         transport.send(peer, 0, &[Zeros(300_000)], None, |_| {}).unwrap();
         Side { transport, peer, sent: Vec::new() }

@@ -1,10 +1,34 @@
-//! A link carries one rail's datagrams. It says what it can do, and knows nothing of the protocol.
+//! The two links, as traits: each rail's datagrams, and TCP's connections. They know nothing of the protocol.
 #![forbid(unsafe_code)]
+
+mod connector;
 
 use std::fmt;
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 
+pub use self::connector::{
+    Connector, Ending, NO_OWNER, NoConnector, NoDescriptor, Place, Ready, Room, Socket, Status,
+};
+
+/// Which links a process uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LinkKinds {
+    pub udp: bool,
+    pub tcp: bool,
+}
+
+impl LinkKinds {
+    pub const BOTH: LinkKinds = LinkKinds { udp: true, tcp: true };
+    pub const UDP: LinkKinds = LinkKinds { udp: true, tcp: false };
+    pub const TCP: LinkKinds = LinkKinds { udp: false, tcp: true };
+
+    pub fn overlaps(self, other: LinkKinds) -> bool {
+        (self.udp && other.udp) || (self.tcp && other.tcp)
+    }
+}
+
+/// Carries one rail's datagrams, and says what it can do.
 pub trait Link {
     fn capabilities(&self) -> Capabilities;
 

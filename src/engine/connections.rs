@@ -1,0 +1,58 @@
+//! When a poll looks at the TCP link. Each look is a system call, which delays the datagram that the poll may be for.
+
+use crate::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
+use crate::protocol::{Application, Transport};
+
+/// Every poll looks for this long after a connection was used.
+const BUSY_FOR: Nanos = MILLISECOND;
+/// Later, polls look this often.
+const QUIET_INTERVAL: Nanos = 4 * MICROSECOND;
+/// A poll that has read datagrams does not look, unless none has for this long.
+const BUSY_RAILS_INTERVAL: Nanos = 50 * MICROSECOND;
+/// How often polls look for new connections, if they have no other reason to ask what is ready.
+const ACCEPT_INTERVAL: Nanos = 500 * MICROSECOND;
+
+#[derive(Default)]
+pub struct Connections {
+    pub active_at: Nanos,
+    looked_at: Nanos,
+    /// The last look that took in the listening ports.
+    surveyed_at: Nanos,
+}
+
+impl Connections {
+    /// Returns whether anything came. `was_woken`: a descriptor may have said that something waits.
+    #[inline]
+    pub fn receive<A: Application>(
+        &mut self,
+        was_woken: bool,
+        has_datagrams: bool,
+        transport: &mut Transport<A>,
+        now: Nanos,
+    ) -> bool {
+        let Some(count) = transport.connection_count() else { return false };
+        let is_busy = count > 0 && now < self.active_at + BUSY_FOR;
+        let interval = match (count, has_datagrams) {
+            (_, false) if was_woken || is_busy => 0,
+            (0, _) => ACCEPT_INTERVAL,
+            (_, false) => QUIET_INTERVAL,
+            (_, true) => BUSY_RAILS_INTERVAL,
+        };
+        if now < self.looked_at + interval {
+            return false;
+        }
+        self.looked_at = now;
+        let may_skip_survey = is_busy && now < self.surveyed_at + ACCEPT_INTERVAL;
+        let has_read = match may_skip_survey.then(|| transport.read_only_connection(now)).flatten() {
+            Some(has_read) if has_read || !was_woken => has_read,
+            _ => {
+                self.surveyed_at = now;
+                transport.poll_connections(now)
+            }
+        };
+        if has_read {
+            self.active_at = now;
+        }
+        has_read
+    }
+}

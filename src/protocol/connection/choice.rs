@@ -1,0 +1,159 @@
+//! Which link takes what is more than a packet, while both work.
+//!
+//! TCP does, since it costs the processor less. Once it keeps meeting losses or queues, the network is the limit, and
+//! datagrams get a term. They lose it at once if they fall behind the rate that TCP had, and TCP gets a term instead.
+
+use crate::link::Status;
+use crate::protocol::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
+
+/// TCP loses the traffic at this much trouble. Each sign adds one unit, and each byte that it carries takes one off.
+const TROUBLE_UNIT: u64 = 8 << 20;
+const MOST_TROUBLE: u64 = 2 * TROUBLE_UNIT;
+/// Each term that follows closely on another is four times as long.
+const TERMS: (Nanos, Nanos) = (200 * MILLISECOND, 20 * SECOND);
+const STATUS_INTERVAL: Nanos = MILLISECOND;
+/// A smaller flight's round trip is mostly the peer's wait for a reply to carry its ACK.
+const QUEUE_FLIGHT: u64 = 128 << 10;
+const QUEUE_THRESHOLD: Nanos = 300 * MICROSECOND;
+/// Rates are measured while this much is unacknowledged.
+const BUSY_FLIGHT: u64 = 32 << 10;
+/// A longer wait for an ACK is the peer's absence, and counts as only this.
+const LONGEST_WAIT: Nanos = 2 * MILLISECOND;
+/// The rate is that of about this much time.
+const RATE_MEMORY: Nanos = 20 * MILLISECOND;
+/// Datagrams may be slower by a fifth, since they spare the network's queues. They may fall this far behind that.
+const LEEWAY: u64 = 2 << 20;
+
+pub struct Choice {
+    trouble: u64,
+    term: Nanos,
+    term_ends_at: Nanos,
+    is_datagrams_term: bool,
+    status_at: Nanos,
+    losses: u32,
+    /// TCP's rate, as two fading sums.
+    tcp_bytes: u64,
+    tcp_time: Nanos,
+    shortfall: u64,
+    /// How much had been acknowledged at the last measurement, and when, if the link was busy then.
+    acked: u64,
+    busy_at: Nanos,
+}
+
+impl Default for Choice {
+    fn default() -> Self {
+        let (trouble, term, term_ends_at, is_datagrams_term, status_at, losses) = Default::default();
+        let (tcp_bytes, tcp_time, shortfall, acked) = Default::default();
+        Choice {
+            trouble,
+            term,
+            term_ends_at,
+            is_datagrams_term,
+            status_at,
+            losses,
+            tcp_bytes,
+            tcp_time,
+            shortfall,
+            acked,
+            busy_at: NEVER,
+        }
+    }
+}
+
+impl Choice {
+    #[inline]
+    pub fn prefers_datagrams(&self, now: Nanos) -> bool {
+        self.is_datagrams_term && now < self.term_ends_at
+    }
+
+    /// The kernel's counts start over with each connection.
+    pub fn note_new_connection(&mut self) {
+        self.losses = 0;
+    }
+
+    /// TCP has taken `len` more bytes. `status` is asked now and then.
+    #[inline]
+    pub fn note_chunk(&mut self, len: u64, status: impl FnOnce() -> Status, now: Nanos) {
+        self.trouble = self.trouble.saturating_sub(len);
+        if self.trouble == 0 && now >= self.term_ends_at {
+            self.term = 0;
+        }
+        if now >= self.status_at + STATUS_INTERVAL {
+            let Status { losses, queueing, undelivered, .. } = status();
+            if losses > self.losses || (undelivered >= QUEUE_FLIGHT && queueing >= QUEUE_THRESHOLD) {
+                self.note_trouble(now);
+            }
+            (self.status_at, self.losses) = (now, losses.max(self.losses));
+        }
+    }
+
+    pub fn note_trouble(&mut self, now: Nanos) {
+        if now < self.term_ends_at {
+            return;
+        }
+        self.trouble += TROUBLE_UNIT;
+        if self.trouble > MOST_TROUBLE {
+            self.term = (4 * self.term).clamp(TERMS.0, TERMS.1);
+            (self.term_ends_at, self.is_datagrams_term) = (now + self.term, true);
+            (self.trouble, self.shortfall) = (MOST_TROUBLE, 0);
+        }
+    }
+
+    /// Call whenever either count may have changed. `acked` is all that the peer has ever acknowledged.
+    #[inline]
+    pub fn measure(&mut self, acked: u64, unacked: u64, now: Nanos) {
+        let bytes = acked - std::mem::replace(&mut self.acked, acked);
+        if self.busy_at != NEVER {
+            self.sample(bytes, now.saturating_sub(self.busy_at).min(LONGEST_WAIT), now);
+        }
+        self.busy_at = if unacked >= BUSY_FLIGHT { now } else { NEVER };
+    }
+
+    fn sample(&mut self, bytes: u64, time: Nanos, now: Nanos) {
+        if !self.prefers_datagrams(now) {
+            (self.tcp_bytes, self.tcp_time) = (self.tcp_bytes + bytes, self.tcp_time + time);
+            if self.tcp_time > RATE_MEMORY {
+                (self.tcp_bytes, self.tcp_time) = (self.tcp_bytes / 2, self.tcp_time / 2);
+            }
+            return;
+        }
+        let expected = self.tcp_bytes.saturating_mul(time) / self.tcp_time.max(LONGEST_WAIT) * 4 / 5;
+        self.shortfall = (self.shortfall + expected).saturating_sub(bytes);
+        if self.shortfall > LEEWAY {
+            (self.term_ends_at, self.is_datagrams_term) = (now + self.term, false);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Streams for 10 s at each link's rate, in bytes a microsecond. Returns the datagrams' share of the time.
+    fn datagrams_share(tcp_rate: u64, udp_rate: u64, bytes_between_losses: u64) -> f64 {
+        let (mut choice, mut acked, mut by_tcp, mut steps) = (Choice::default(), 0, 0, 0);
+        for now in (1..=100_000).map(|step| step * 100 * MICROSECOND) {
+            if choice.prefers_datagrams(now) {
+                (acked, steps) = (acked + 100 * udp_rate, steps + 1);
+            } else {
+                (acked, by_tcp) = (acked + 100 * tcp_rate, by_tcp + 100 * tcp_rate);
+                let status =
+                    || Status { losses: (by_tcp / bytes_between_losses) as u32, ..Status::default() };
+                choice.note_chunk(100 * tcp_rate, status, now);
+            }
+            choice.measure(acked, BUSY_FLIGHT, now);
+        }
+        f64::from(steps) / 100_000.0
+    }
+
+    #[test]
+    fn rare_losses_leave_the_traffic_with_tcp() {
+        assert_eq!(datagrams_share(1000, 1000, 50 << 20), 0.0);
+    }
+
+    #[test]
+    fn datagrams_take_a_lossy_network_unless_they_are_much_slower() {
+        assert!(datagrams_share(1000, 900, 1 << 20) > 0.99);
+        assert!(datagrams_share(1000, 400, 1 << 20) < 0.01);
+    }
+}

@@ -1,0 +1,105 @@
+//! When to connect to a peer again, and what the failures say of it.
+
+use crate::link::Ending;
+use crate::protocol::time::{MILLISECOND, Nanos, SECOND};
+
+/// The first and the longest pause after a failure. It doubles each time.
+const NEEDED_PAUSES: (Nanos, Nanos) = (5 * MILLISECOND, 250 * MILLISECOND);
+const SPARE_PAUSES: (Nanos, Nanos) = (50 * MILLISECOND, 30 * SECOND);
+/// How long the peer's host has to accept. The kernel would repeat a lost opening only after a second.
+const CONNECT_TIMES: (Nanos, Nanos) = (100 * MILLISECOND, 1500 * MILLISECOND);
+const LIKELY_TRIES: u32 = 4;
+/// A process's last packets may be this far behind the first sign that it has gone.
+const LAST_WORDS: Nanos = 100 * MILLISECOND;
+/// How long the peer has to show that those signs were wrong.
+const LAST_CHANCE: Nanos = 500 * MILLISECOND;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// Datagrams would do, though more slowly.
+    Spare,
+    /// Datagrams do not pass, or the peer is silent.
+    Needed,
+}
+
+/// Why an attempt or a connection ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Ended(Ending),
+    Unanswered,
+    /// The peer closed it, after it had been open.
+    Closed,
+    /// Something accepted the connection, and closed it on reading whom it was for.
+    Disowned,
+    /// One of the two processes has no room for it, or it has served its purpose.
+    Unwanted,
+}
+
+#[derive(Default)]
+pub struct Dialler {
+    /// That of the pair's latest connection.
+    pub generation: u64,
+    /// A connection has been open, whichever end made it.
+    pub has_connected: bool,
+    /// One of ours has been.
+    pub has_reached: bool,
+    /// Since a connection last proved itself.
+    pub failures: u32,
+    pub failed_at: Nanos,
+    pub last_outcome: Option<Outcome>,
+    /// The likeliest pairs of rails have all been silent, so every pair is tried.
+    pub tries_all: bool,
+    /// How many attempts in a row have found the process gone, and since when.
+    signs_of_exit: usize,
+    signs_since: Nanos,
+    /// The peer has been heard after such a sign, so they are a firewall's.
+    is_firewalled: bool,
+}
+
+impl Dialler {
+    fn backed_off(&self, (first, longest): (Nanos, Nanos)) -> Nanos {
+        (first << self.failures.min(16)).min(longest)
+    }
+
+    pub fn retry_at(&self, need: Need) -> Nanos {
+        let pauses = if need == Need::Needed { NEEDED_PAUSES } else { SPARE_PAUSES };
+        if self.failures == 0 { 0 } else { self.failed_at + self.backed_off(pauses) }
+    }
+
+    pub fn connect_time(&self) -> Nanos {
+        self.backed_off(CONNECT_TIMES)
+    }
+
+    pub fn note_open(&mut self, is_ours: bool) {
+        (self.has_connected, self.signs_of_exit, self.last_outcome) = (true, 0, None);
+        if is_ours {
+            (self.has_reached, self.is_firewalled) = (true, false);
+        }
+    }
+
+    /// The peer was last heard at `heard_at`.
+    pub fn note_failure(&mut self, outcome: Outcome, heard_at: Nanos, now: Nanos) {
+        (self.failures, self.failed_at) = (self.failures.saturating_add(1), now);
+        self.last_outcome = Some(outcome);
+        let is_silent = matches!(outcome, Outcome::Unanswered | Outcome::Ended(Ending::Failed(_)));
+        self.tries_all |= is_silent && !self.has_connected && self.failures >= LIKELY_TRIES;
+        if self.signs_of_exit > 0 && heard_at > self.signs_since + LAST_WORDS {
+            (self.is_firewalled, self.signs_of_exit) = (true, 0);
+        }
+        // Firewalls refuse too, so that counts only where connections have passed.
+        let is_refused =
+            outcome == Outcome::Ended(Ending::Refused) && self.has_connected && !self.is_firewalled;
+        if !is_refused && outcome != Outcome::Disowned {
+            self.signs_of_exit = 0;
+        } else if self.signs_of_exit == 0 {
+            (self.signs_of_exit, self.signs_since) = (1, now);
+        } else {
+            self.signs_of_exit += 1;
+        }
+    }
+
+    /// The peer's host has said so on each of the `ways` to it, and has kept saying so.
+    pub fn shows_exit(&self, ways: usize) -> bool {
+        self.signs_of_exit > ways && self.failed_at >= self.signs_since + LAST_CHANCE
+    }
+}

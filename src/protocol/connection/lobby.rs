@@ -1,0 +1,104 @@
+//! Connections that have been accepted, and have yet to say whose they are. They are sent nothing.
+
+use std::collections::VecDeque;
+
+use crate::link::{Connector, NoDescriptor, Socket};
+use crate::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use crate::wire::{Record, RecordKind};
+
+/// A peer's Hello nearly always comes with its connection, so few need to wait. The oldest makes way.
+const MOST_WAITING: usize = 16;
+const PATIENCE: Nanos = 2 * SECOND;
+const LONGEST_HELLO: usize = 2048;
+/// So that a poll's work is bounded.
+const ACCEPTS_IN_A_CALL: usize = 32;
+/// How soon to accept again after descriptors have run out.
+const SHORTAGE_PAUSE: Nanos = 20 * MILLISECOND;
+
+pub struct Caller<S> {
+    pub socket: S,
+    pub rail: usize,
+    pub hello: Vec<u8>,
+    came_at: Nanos,
+}
+
+impl<S> Caller<S> {
+    /// Reads no further than the first record. Returns whether that is whole, or `None` if it is no Hello.
+    fn read<M>(&mut self) -> Option<bool>
+    where
+        S: Socket<M>,
+    {
+        loop {
+            let (held, needed) = (self.hello.len(), Record::needed(&self.hello).ok()?);
+            if held == needed {
+                return (Record::parse(&self.hello).ok()?.header.kind == RecordKind::Hello).then_some(true);
+            }
+            let mut bytes = [0; LONGEST_HELLO];
+            match self.socket.read(None, bytes.get_mut(held..needed)?).ok()? {
+                0 => return Some(false),
+                len => self.hello.extend_from_slice(&bytes[held..held + len]),
+            }
+        }
+    }
+}
+
+pub struct Lobby<S> {
+    waiting: VecDeque<Caller<S>>,
+    resumes_at: Nanos,
+}
+
+impl<S> Default for Lobby<S> {
+    fn default() -> Self {
+        Lobby { waiting: VecDeque::new(), resumes_at: NEVER }
+    }
+}
+
+impl<S> Lobby<S> {
+    /// When `serve` has work although nothing has come.
+    #[inline]
+    pub fn due_at(&self) -> Nanos {
+        self.resumes_at.min(self.waiting.front().map_or(NEVER, |caller| caller.came_at + PATIENCE))
+    }
+
+    pub fn lacks_descriptors(&self) -> bool {
+        self.resumes_at != NEVER
+    }
+
+    /// Returns those whose Hello has come. `turned_away` is given the rail of each that is closed.
+    pub fn serve<M>(
+        &mut self,
+        connector: &mut impl Connector<M, Socket = S>,
+        now: Nanos,
+        mut turned_away: impl FnMut(usize),
+    ) -> Vec<Caller<S>>
+    where
+        S: Socket<M>,
+    {
+        let (mut greeted, mut earlier, mut accepts) = (Vec::new(), std::mem::take(self).waiting, 0);
+        loop {
+            let mut caller = match earlier.pop_front() {
+                Some(caller) => caller,
+                None if accepts == ACCEPTS_IN_A_CALL => break,
+                None => match connector.accept() {
+                    Ok(Some((socket, rail))) => {
+                        accepts += 1;
+                        Caller { socket, rail, hello: Vec::new(), came_at: now }
+                    }
+                    Ok(None) => break,
+                    Err(NoDescriptor) => {
+                        self.resumes_at = now + SHORTAGE_PAUSE;
+                        break;
+                    }
+                },
+            };
+            match caller.read() {
+                Some(true) => greeted.push(caller),
+                Some(false) if now < caller.came_at + PATIENCE => self.waiting.push_back(caller),
+                _ => turned_away(caller.rail),
+            }
+            let excess = self.waiting.len().saturating_sub(MOST_WAITING);
+            self.waiting.drain(..excess).for_each(|oldest| turned_away(oldest.rail));
+        }
+        greeted
+    }
+}

@@ -1,0 +1,68 @@
+//! Writes records to a socket that may take any part of one.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use crate::link::{Ending, Socket};
+use crate::protocol::application::Memory;
+use crate::protocol::outbound::Outbound;
+use crate::wire::{BULK_START, PathAck, RecordBody, RecordHeader};
+
+static FILLER: [u8; 16 << 10] = [0; 16 << 10];
+
+#[derive(Default)]
+pub struct Writer {
+    /// What is yet to be written: these bytes, and then this much of a lane.
+    bytes: Vec<u8>,
+    chunk: Range<u64>,
+    /// The socket takes nothing until it is reported ready.
+    pub is_blocked: bool,
+}
+
+impl Writer {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty() && self.chunk.is_empty()
+    }
+
+    /// Only while no chunk is unfinished.
+    #[inline]
+    pub fn push(&mut self, header: &RecordHeader, path_ack: Option<PathAck<&[u8]>>, body: RecordBody<'_>) {
+        debug_assert!(self.chunk.is_empty());
+        if let RecordBody::Streamed(len) = body {
+            self.chunk = header.offset..header.offset + u64::from(len);
+        }
+        header.write(path_ack, body, &mut self.bytes);
+    }
+
+    /// Returns whether the socket took anything.
+    #[inline]
+    pub fn flush<M: Memory>(
+        &mut self,
+        socket: &mut impl Socket<M>,
+        outbound: &mut Outbound<M>,
+    ) -> Result<bool, Ending> {
+        if self.is_blocked || self.is_empty() {
+            return Ok(false);
+        }
+        let mut parts = SmallVec::<[&[u8]; 8]>::from_slice(&[&self.bytes]);
+        if !self.chunk.is_empty() {
+            // The lane has let go of what datagrams have delivered meanwhile. The peer skips those offsets too.
+            let lane = outbound.lane(self.chunk.start >= BULK_START);
+            let kept = lane.acked().clamp(self.chunk.start, self.chunk.end)..self.chunk.end;
+            let skipped = (self.chunk.start..kept.start).step_by(FILLER.len());
+            parts.extend(skipped.map(|at| &FILLER[..FILLER.len().min((kept.start - at) as usize)]));
+            if !kept.is_empty() {
+                parts.extend(lane.gather(kept));
+            }
+        }
+        let written = socket.write(&parts)?;
+        drop(parts);
+        let of_bytes = written.min(self.bytes.len());
+        self.bytes.drain(..of_bytes);
+        self.chunk.start += (written - of_bytes) as u64;
+        self.is_blocked = !self.is_empty();
+        Ok(written > 0)
+    }
+}

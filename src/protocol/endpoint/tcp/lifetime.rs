@@ -1,0 +1,356 @@
+//! Making, accepting, checking and closing an endpoint's connection.
+//!
+//! It is also how a stopped process is told from a dead one. The kernel of a stopped process still accepts a
+//! connection and acknowledges its bytes. That of an exited one refuses it, and a dead host says nothing.
+
+use super::Tcp;
+use crate::link::{Connector, Ending, RailName, Socket};
+use crate::protocol::application::{Application, Failure, Links};
+use crate::protocol::connection::{Caller, Connection, Need, Outcome, SocketOf, Stage};
+use crate::protocol::endpoint::{Endpoint, Phase};
+use crate::protocol::pairing::{self, Pairs};
+use crate::protocol::path::Health;
+use crate::protocol::shared::Shared;
+use crate::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use crate::wire::{Greeting, RecordBody, RecordHeader, RecordKind, pair_key};
+
+/// Datagrams get this long to bring an answer, and longer on a host whose processes wait for cores.
+const HEAD_START: Nanos = 40 * MILLISECOND;
+/// How often the kernel is asked whether the peer's host answers, while we wait for the peer.
+const CHECK_INTERVAL: Nanos = 250 * MILLISECOND;
+const CHECKS_OF_ACCEPTED_SILENCE: Nanos = 5 * SECOND;
+/// A new connection is then quicker than the kernel's next resend, and may take another rail.
+const TIMEOUTS_TO_DROP: u8 = 3;
+/// A connection that has lasted so long has proved itself.
+const PROOF_TIME: Nanos = SECOND;
+const IDLE_TIME: Nanos = 5 * SECOND;
+/// A Close only repeats our last ACK, so it is not worth a long wait.
+const CLOSE_TIME: Nanos = SECOND;
+const CLOSE_CHECKS: Nanos = 2 * MILLISECOND;
+/// A refusal is believed as a sign of an exit only where a connection has passed, so one is tried this often.
+const CALIBRATIONS: u32 = 3;
+/// After so many failures in a row a user is told. Openings get lost by chance, and refusals do not.
+const REFUSALS_TO_WARN: u32 = 2;
+const FAILURES_TO_WARN: u32 = 4;
+
+fn within_timeout<A: Application>(time: Nanos, shared: &Shared<A>) -> Nanos {
+    time.min(shared.config.peer_timeout.unwrap_or(NEVER) / 4)
+}
+
+impl<A: Application> Endpoint<A> {
+    #[inline]
+    fn need(&self, shared: &Shared<A>) -> Option<Need> {
+        let link = shared.tcp.as_ref().filter(|_| self.address.links.tcp && !self.has_ended())?;
+        let is_silent = || {
+            let length = self.silence.length();
+            length > 0 && length >= within_timeout(HEAD_START + 2 * shared.scheduling_delay, shared)
+        };
+        let is_only_way = || {
+            !self.has_path() && (!self.shares_udp(shared) || self.has_connected() || link.suspects_firewall)
+        };
+        if self.is_closing_by_connection() || (self.is_waiting() && (is_silent() || is_only_way())) {
+            return Some(Need::Needed);
+        }
+        let is_uncalibrated = || {
+            let is_tried = |tcp: &Tcp<A>| tcp.dialler.has_reached || tcp.dialler.failures >= CALIBRATIONS;
+            !self.removed && self.has_answered() && !self.tcp.as_deref().is_some_and(is_tried)
+        };
+        let is_wanted = self.has_demand() || (shared.config.detects_exits && is_uncalibrated());
+        (is_wanted && self.phase == Phase::Open).then_some(Need::Spare)
+    }
+
+    /// Does all that is due on the TCP link, but for sending data.
+    #[inline]
+    pub(in crate::protocol::endpoint) fn tend_connection(
+        &mut self,
+        now: Nanos,
+        shared: &mut Shared<A>,
+        links: &mut impl Links,
+    ) {
+        let need = self.need(shared);
+        if need.is_some() || self.tcp.is_some() {
+            self.tend(need, now, shared, links);
+        }
+    }
+
+    #[inline(never)]
+    fn tend(&mut self, need: Option<Need>, now: Nanos, shared: &mut Shared<A>, links: &mut impl Links) {
+        let tcp = self.tcp.get_or_insert_default();
+        if let Some(need) = need.filter(|&need| tcp.connection.is_none() && now >= tcp.dialler.retry_at(need))
+        {
+            self.dial(need, now, shared);
+        }
+        let check_at = self.check_connection(need, now, shared, links);
+        let inquire_at = self.inquire_after_flight(now, shared);
+        self.write_control(now, shared, links);
+        let close_at = self.check_close(now, shared);
+        let need = if self.connection().is_some() { need } else { self.need(shared) };
+        let Some(tcp) = &mut self.tcp else { return };
+        tcp.due_at = close_at.min(match &tcp.connection {
+            // A receipt that is overdue waits for the socket, not for time to pass.
+            Some(it) if it.receipt_due_at <= now => check_at.min(inquire_at),
+            Some(it) => check_at.min(inquire_at).min(it.receipt_due_at),
+            None => need.map_or(NEVER, |need| tcp.dialler.retry_at(need)),
+        });
+    }
+
+    /// The pairs of rails to connect by, best first. They are tried in turn.
+    fn ways(&self, shared: &Shared<A>) -> Pairs {
+        let (ours, theirs) = (&shared.address, &self.address);
+        let mut proven: Vec<_> = self.paths.iter().filter(|path| path.health != Health::Unproven).collect();
+        proven.sort_by_key(|path| !path.chosen);
+        if !proven.is_empty() {
+            proven.iter().map(|path| (path.local, path.remote)).collect()
+        } else if self.tcp.as_ref().is_some_and(|tcp| tcp.dialler.tries_all) {
+            pairing::candidates(ours, theirs)
+        } else {
+            pairing::disjoint(ours, theirs, pairing::likely(ours, theirs).into_iter())
+        }
+    }
+
+    #[cold]
+    fn dial(&mut self, need: Need, now: Nanos, shared: &mut Shared<A>) {
+        self.warn_if_unconnectable(shared);
+        let (ways, was_answered, is_closing) = (self.ways(shared), self.has_answered(), self.has_sent_close);
+        let Some((tcp, link)) = self.tcp.as_mut().zip(shared.tcp.as_mut()) else { return };
+        let way = ways.get(tcp.dialler.failures as usize % ways.len().max(1));
+        let to = |&(rail, remote): &(u8, u8)| match self.address.rails[usize::from(remote)].name {
+            RailName::Socket(to) => Some((rail, to)),
+            RailName::Opaque(_) => None,
+        };
+        let Some((rail, to)) = way.and_then(to).filter(|_| link.admits(need)) else {
+            return self.note_failure(Outcome::Unwanted, now, shared);
+        };
+        let socket = match link.connector.connect(rail.into(), to, self.address.key) {
+            Ok(socket) => socket,
+            Err(ending) => return self.note_failure(Outcome::Ended(ending), now, shared),
+        };
+        tcp.dialler.generation += 1;
+        let generation = tcp.dialler.generation;
+        self.install(Connection::new(socket, rail, generation, Stage::Connecting, now), shared);
+        let key = pair_key(shared.address.key, self.address.key);
+        let greeting =
+            Greeting { key, was_answered, is_needed: need == Need::Needed, address: &shared.address_bytes };
+        self.push_record(RecordKind::Hello, generation, &greeting.to_bytes(), shared);
+        self.connection_mut().into_iter().for_each(|connection| connection.owes_close = is_closing);
+    }
+
+    fn install(&mut self, connection: Connection<SocketOf<A>>, shared: &mut Shared<A>) {
+        self.drop_connection(shared);
+        shared.tcp.iter_mut().for_each(|link| link.peers.push(self.peer()));
+        let tcp = self.tcp.get_or_insert_default();
+        tcp.choice.note_new_connection();
+        tcp.connection = Some(Box::new(connection));
+    }
+
+    /// Takes a connection whose Hello has shown it to be this peer's, unless we have a better one or no room.
+    pub fn accept(
+        &mut self,
+        mut caller: Caller<SocketOf<A>>,
+        generation: u64,
+        need: Need,
+        now: Nanos,
+        shared: &mut Shared<A>,
+    ) {
+        let (key, is_own) =
+            (pair_key(shared.address.key, self.address.key), self.address.key == shared.address.key);
+        // When both ends connect at once, each must keep the same one.
+        let is_welcome = match self.connection() {
+            Some(ours) if is_own => ours.generation == generation && ours.stage != Stage::Open,
+            Some(ours) => {
+                ours.stage == Stage::Connecting
+                    || (generation, shared.address.key) > (ours.generation, self.address.key)
+            }
+            None => !is_own && shared.tcp.as_mut().is_some_and(|link| link.admits(need)),
+        };
+        if !is_welcome {
+            let (mut record, checksummed) = (Vec::new(), self.is_checksummed(shared));
+            let header = RecordHeader { kind: RecordKind::Decline, ..RecordHeader::default() };
+            header.write(None, RecordBody::Whole { parts: &[], checksummed }, &mut record);
+            // If this is lost, the peer only tries again later.
+            let _ = caller.socket.write(&[&record]);
+            return;
+        }
+        caller.socket.set_owner(self.address.key);
+        if let Some(ours) = self.connection_mut().filter(|_| is_own) {
+            ours.other_end = Some(caller.socket);
+            ours.owes_ping = true;
+        } else {
+            self.install(
+                Connection::new(caller.socket, caller.rail as u8, generation, Stage::Open, now),
+                shared,
+            );
+            self.push_record(RecordKind::Welcome, 0, &key.to_le_bytes(), shared);
+        }
+        let is_closing = self.has_sent_close;
+        if let Some(Tcp { connection: Some(connection), dialler, .. }) = self.tcp.as_deref_mut() {
+            (connection.owes_close, dialler.generation) = (is_closing, generation.max(dialler.generation));
+        }
+        self.heard_at = now;
+        self.note_open(is_own, shared);
+    }
+
+    pub(super) fn note_open(&mut self, is_ours: bool, shared: &mut Shared<A>) {
+        let has_no_path = self.has_begun_search && !self.has_path() && self.shares_udp(shared);
+        let Some(Tcp { connection: Some(connection), dialler, .. }) = self.tcp.as_deref_mut() else { return };
+        connection.stage = Stage::Open;
+        dialler.note_open(is_ours);
+        shared.rails[usize::from(connection.rail)].counters.tcp_connections += 1;
+        shared.tcp.iter_mut().for_each(|link| link.suspects_firewall |= has_no_path);
+    }
+
+    /// Drops a connection that is dead or idle. Returns when to call again.
+    #[inline]
+    fn check_connection(
+        &mut self,
+        need: Option<Need>,
+        now: Nanos,
+        shared: &mut Shared<A>,
+        links: &mut impl Links,
+    ) -> Nanos {
+        let (has_path, is_needed) = (self.has_path(), need == Some(Need::Needed));
+        let Some(Tcp { connection: Some(connection), dialler, vouched_at, .. }) = self.tcp.as_deref_mut()
+        else {
+            return NEVER;
+        };
+        if connection.stage == Stage::Connecting {
+            let gives_up_at = connection.made_at + dialler.connect_time();
+            if now >= gives_up_at {
+                // We may have been too busy to hear that it was accepted.
+                connection.writer.is_blocked = false;
+                self.write_control(now, shared, links);
+                if self.connection().is_some_and(|connection| connection.stage == Stage::Connecting) {
+                    self.lose_connection(Outcome::Unanswered, now, shared);
+                }
+            }
+            return gives_up_at;
+        }
+        let is_open = connection.stage == Stage::Open;
+        connection.owes_ping |= is_open && self.is_checking && !has_path && !connection.is_pinged;
+        if is_open && connection.is_settled() && !is_needed {
+            if now >= connection.made_at + PROOF_TIME {
+                dialler.failures = 0;
+            }
+            // Where it is the only way, it would soon be made again.
+            let closes_at = if has_path || self.removed { connection.used_at + IDLE_TIME } else { NEVER };
+            if now >= closes_at {
+                self.demand = 0;
+                self.drop_connection(shared);
+            }
+            return closes_at;
+        }
+        let interval = if self.silence.is_accepted() {
+            CHECKS_OF_ACCEPTED_SILENCE
+        } else {
+            within_timeout(CHECK_INTERVAL, shared)
+        };
+        if now < connection.checked_at + interval {
+            return connection.checked_at + interval;
+        }
+        let status = connection.socket.status();
+        if status.timeouts >= TIMEOUTS_TO_DROP {
+            self.lose_connection(Outcome::Unanswered, now, shared);
+            return NEVER;
+        }
+        *vouched_at = now.saturating_sub(status.unanswered_for).max(*vouched_at);
+        self.silence.excuse(*vouched_at);
+        // This gives the peer's kernel something to acknowledge.
+        connection.owes_ping |= is_needed;
+        connection.checked_at = now;
+        now + interval
+    }
+
+    /// What it had in flight is sent again.
+    pub(in crate::protocol) fn drop_connection(&mut self, shared: &mut Shared<A>) -> Option<Stage> {
+        let mut connection = self.tcp.as_mut()?.connection.take()?;
+        connection.flight.evict(&mut self.outbound);
+        shared.tcp.as_mut()?.peers.retain(|&peer| peer != self.peer());
+        Some(connection.stage)
+    }
+
+    #[cold]
+    pub(in crate::protocol) fn lose_connection(
+        &mut self,
+        outcome: Outcome,
+        now: Nanos,
+        shared: &mut Shared<A>,
+    ) {
+        let outcome = match (self.drop_connection(shared), outcome) {
+            (None, _) => return,
+            (Some(Stage::Open), Outcome::Ended(Ending::Closed)) => {
+                // The peer may have found it idle.
+                self.demand = 0;
+                Outcome::Closed
+            }
+            (_, Outcome::Ended(Ending::Closed)) => Outcome::Disowned,
+            (_, other) => other,
+        };
+        self.note_failure(outcome, now, shared);
+    }
+
+    fn note_failure(&mut self, outcome: Outcome, now: Nanos, shared: &mut Shared<A>) {
+        let ways = self.ways(shared).len();
+        let dialler = &mut self.tcp.get_or_insert_default().dialler;
+        dialler.note_failure(outcome, self.heard_at, now);
+        let has_exited = dialler.shows_exit(ways) && shared.config.detects_exits && self.silence.length() > 0;
+        let has_ended =
+            matches!(outcome, Outcome::Closed | Outcome::Disowned | Outcome::Ended(Ending::Refused));
+        if has_ended && self.is_closing_by_connection() {
+            self.end(Failure::Cancelled, shared);
+        } else if has_exited {
+            self.end(Failure::Unreachable, shared);
+        }
+    }
+
+    pub(in crate::protocol::endpoint) fn has_exited(&self, shared: &Shared<A>) -> bool {
+        self.tcp.as_ref().is_some_and(|tcp| tcp.dialler.shows_exit(self.ways(shared).len()))
+    }
+
+    fn warn_if_unconnectable(&self, shared: &mut Shared<A>) {
+        let Some(Tcp { dialler, .. }) = self.tcp.as_deref() else { return };
+        let enough = match dialler.last_outcome {
+            Some(Outcome::Ended(Ending::Refused)) => REFUSALS_TO_WARN,
+            Some(Outcome::Ended(_) | Outcome::Unanswered) => FAILURES_TO_WARN,
+            _ => return,
+        };
+        if dialler.failures >= enough
+            && self.has_demand()
+            && self.heard_at > dialler.failed_at
+            && self.has_path()
+        {
+            self.warn_of_blocked_tcp(shared);
+        }
+    }
+
+    #[inline]
+    pub(in crate::protocol::endpoint) fn is_closing_by_connection(&self) -> bool {
+        self.tcp.as_ref().is_some_and(|tcp| tcp.closes_at != NEVER)
+    }
+
+    /// Datagrams have not delivered our Close. The peer may be short of its last ACK, and would then fail.
+    pub(in crate::protocol::endpoint) fn close_by_connection(&mut self, now: Nanos, shared: &mut Shared<A>) {
+        let may_be_waiting = self.reorder.received() > 0 || self.has_connected();
+        if !may_be_waiting || shared.tcp.is_none() || !self.address.links.tcp {
+            return self.end(Failure::Cancelled, shared);
+        }
+        for path in &mut self.paths {
+            path.evict(u16::MAX, |_| {});
+            path.probe_due = false;
+        }
+        let tcp = self.tcp.get_or_insert_default();
+        (tcp.closes_at, tcp.dialler.failed_at) = (now + CLOSE_TIME, 0);
+    }
+
+    /// Ends the endpoint once the peer's host has our Close. Returns when to call again.
+    #[inline]
+    fn check_close(&mut self, now: Nanos, shared: &mut Shared<A>) -> Nanos {
+        let Some(tcp) = self.tcp.as_ref().filter(|tcp| tcp.closes_at != NEVER) else { return NEVER };
+        let has_arrived = |it: &Connection<SocketOf<A>>| {
+            !it.owes_close && it.writer.is_empty() && it.socket.status().undelivered == 0
+        };
+        if now >= tcp.closes_at || tcp.connection.as_deref().is_some_and(has_arrived) {
+            self.end(Failure::Cancelled, shared);
+        }
+        now + CLOSE_CHECKS
+    }
+}

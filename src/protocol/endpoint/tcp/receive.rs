@@ -1,0 +1,216 @@
+//! What an endpoint does with the bytes that its connection brings.
+
+use std::ops::Range;
+
+use crate::link::{Place, Socket};
+use crate::protocol::application::{Application, Failure};
+use crate::protocol::connection::{Outcome, Part, Stage};
+use crate::protocol::endpoint::Endpoint;
+use crate::protocol::reorder::Verdict;
+use crate::protocol::shared::Shared;
+use crate::protocol::time::{MICROSECOND, Nanos};
+use crate::wire::{self, Ack, BULK_START, PathAck, Record, RecordKind, pair_key};
+
+/// How far a read goes into records whose places are not known yet. Copying this much costs about a system call.
+const BLIND_READ: usize = 32 << 10;
+const LARGEST_READ: usize = 128 << 10;
+/// So that a poll's work is bounded.
+const READS_IN_A_CALL: usize = 4;
+/// How long a receipt that nobody waits for may wait for data to travel with. TCP needs none to keep going.
+pub const RECEIPT_DELAY: Nanos = 300 * MICROSECOND;
+
+/// Why a connection is read no further.
+enum Fault {
+    Wire(wire::Error),
+    Connection(Outcome),
+    Endpoint(Failure),
+}
+
+impl<A: Application> Endpoint<A> {
+    /// Returns whether anything came.
+    pub fn read_connection(&mut self, now: Nanos, shared: &mut Shared<A>) -> bool {
+        let Some(link) = &mut shared.tcp else { return false };
+        let (mut scratch, mut has_read) = (std::mem::take(&mut link.scratch), false);
+        scratch.resize(LARGEST_READ, 0);
+        for _ in 0..READS_IN_A_CALL {
+            let outcome = self.read_once(&mut scratch, now, shared);
+            has_read |= !matches!(outcome, Ok(None));
+            match outcome {
+                Ok(Some(true)) => continue,
+                Ok(_) => {}
+                Err(Fault::Endpoint(failure)) => self.end(failure, shared),
+                Err(Fault::Connection(outcome)) => self.lose_connection(outcome, now, shared),
+                Err(Fault::Wire(error)) => {
+                    let rail = self.connection().map_or(0, |connection| connection.rail);
+                    shared.rails[usize::from(rail)].counters.count_unsound(error);
+                    self.lose_connection(Outcome::Unwanted, now, shared);
+                }
+            }
+            break;
+        }
+        if let Some(link) = &mut shared.tcp {
+            link.scratch = scratch;
+        }
+        has_read
+    }
+
+    /// Returns whether more may be waiting, or `None` if nothing came.
+    #[inline]
+    fn read_once(
+        &mut self,
+        scratch: &mut [u8],
+        now: Nanos,
+        shared: &mut Shared<A>,
+    ) -> Result<Option<bool>, Fault> {
+        let Some(mut connection) = self.tcp.as_mut().and_then(|tcp| tcp.connection.take()) else {
+            return Ok(None);
+        };
+        let chunk = connection.reader.chunk();
+        let place = self.place_for(&chunk, shared);
+        let room = place.as_ref().map_or(0, Place::size);
+        let scratch =
+            &mut scratch[..LARGEST_READ.min((chunk.end - chunk.start) as usize - room + BLIND_READ)];
+        let outcome = connection.other_end.as_mut().unwrap_or(&mut connection.socket).read(place, scratch);
+        let connection = self.tcp.get_or_insert_default().connection.insert(connection);
+        let len @ 1.. = outcome.map_err(|ending| Fault::Connection(Outcome::Ended(ending)))? else {
+            return Ok(None);
+        };
+        let mut reader = std::mem::take(&mut connection.reader);
+        (connection.used_at, self.heard_at) = (now, now);
+
+        let (placed, mut result) = (len.min(room), Ok(()));
+        if placed > 0 {
+            self.on_placed(chunk.start..chunk.start + placed as u64, now, shared)?;
+            if reader.advance(placed) {
+                self.on_part(Part::AckNow, now, shared)?;
+            }
+        }
+        let take = |part: Part<'_>| {
+            result = self.on_part(part, now, shared);
+            result.is_ok() && !self.has_ended()
+        };
+        reader.feed(&scratch[..len - placed], take).map_err(Fault::Wire)?;
+        if let Some(connection) = self.connection_mut() {
+            connection.reader = reader;
+        }
+        result.map(|()| Some(len == room + scratch.len()))
+    }
+
+    /// Where the start of `chunk` belongs, if it can be read straight there.
+    #[inline]
+    fn place_for<'a>(
+        &'a mut self,
+        chunk: &Range<u64>,
+        shared: &'a mut Shared<A>,
+    ) -> Option<Place<'a, A::Memory>> {
+        let len @ 1.. = (chunk.end - chunk.start) as usize else { return None };
+        if chunk.start >= BULK_START {
+            self.gets.as_mut()?.place_for(chunk.start, len, &mut self.pending)
+        } else if self.reorder.is_next(chunk) {
+            self.assembler.place_for(len, &mut shared.regions)
+        } else {
+            None
+        }
+    }
+
+    fn on_placed(&mut self, chunk: Range<u64>, now: Nanos, shared: &mut Shared<A>) -> Result<(), Fault> {
+        let ((mut effects, reorder, assembler), mut result) = (self.effects(shared), Ok(()));
+        if chunk.start >= BULK_START {
+            effects.on_bulk_placed(chunk.clone());
+        } else {
+            result = assembler.note_placed(chunk.end - chunk.start, &mut effects);
+            reorder.advance(chunk.end, &mut effects, |bytes, effects| {
+                result = result.and_then(|()| assembler.consume(bytes, effects));
+            });
+        }
+        result.map_err(Fault::Endpoint)?;
+        self.note_chunk(chunk, Verdict::New, now, shared)
+    }
+
+    #[inline]
+    fn on_part(&mut self, part: Part<'_>, now: Nanos, shared: &mut Shared<A>) -> Result<(), Fault> {
+        match part {
+            Part::Record(record) => self.on_record(record, now, shared),
+            Part::Chunk { offset, bytes } => {
+                let had_bulk = self.outbound.has_bulk_work();
+                let (mut effects, reorder, assembler) = self.effects(shared);
+                let verdict = effects.on_chunk(offset, bytes, reorder, assembler).map_err(Fault::Endpoint)?;
+                effects.finish_fetches();
+                shared.has_new_bulk |= !had_bulk && self.outbound.has_bulk_work();
+                self.note_chunk(offset..offset + bytes.len() as u64, verdict, now, shared)
+            }
+            Part::AckNow => {
+                self.connection_mut().into_iter().for_each(|connection| connection.receipt_due_at = 0);
+                Ok(())
+            }
+        }
+    }
+
+    #[inline]
+    fn note_chunk(
+        &mut self,
+        chunk: Range<u64>,
+        verdict: Verdict,
+        now: Nanos,
+        shared: &mut Shared<A>,
+    ) -> Result<(), Fault> {
+        self.removed = self.removed && (verdict != Verdict::New || self.stays_removed());
+        let Some(connection) = self.connection_mut() else { return Ok(()) };
+        let (counters, len) =
+            (&mut shared.rails[usize::from(connection.rail)].counters, chunk.end - chunk.start);
+        counters.bytes_received += len;
+        counters.tcp_bytes_received += len;
+        shared.bulk_bytes += if chunk.start >= BULK_START { len } else { 0 };
+        connection.receipt_due_at =
+            connection.receipt_due_at.min(shared.budget.ack_by(now).max(now + RECEIPT_DELAY));
+        // Only the end of its connection has a chunk sent again.
+        if verdict == Verdict::NoRoom {
+            counters.dropped_window += 1;
+            return Err(Fault::Connection(Outcome::Unwanted));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn on_record(&mut self, record: &Record<'_>, now: Nanos, shared: &mut Shared<A>) -> Result<(), Fault> {
+        const MALFORMED: Fault = Fault::Wire(wire::Error::Malformed);
+        let (header, key) = (&record.header, pair_key(self.address.key, shared.address.key));
+        if self.is_checksummed(shared) && !record.checksummed {
+            return Err(Fault::Wire(wire::Error::Checksum));
+        }
+        let Some(connection) = self.connection_mut() else { return Ok(()) };
+        connection.owes_pong |= header.ping;
+        match (header.kind, connection.stage == Stage::Open) {
+            (RecordKind::Chunk, true) => {
+                let has_data = record.streamed_len > 0 || !record.body.is_empty();
+                shared.rails[usize::from(connection.rail)].counters.segments_received += u64::from(has_data);
+            }
+            (RecordKind::Close, true) => {}
+            (RecordKind::Welcome, false) if record.body == key.to_le_bytes() => self.note_open(true, shared),
+            (RecordKind::Decline, false) => return Err(Fault::Connection(Outcome::Unwanted)),
+            _ => return Err(MALFORMED),
+        }
+        if let Some(PathAck { senders_rail, receivers_rail, ack }) = record.path_ack {
+            let path =
+                self.paths.iter().position(|it| (it.local, it.remote) == (receivers_rail, senders_rail));
+            // It may have waited behind the connection's data, and so says nothing of the path's round trip.
+            if !path.is_some_and(|index| self.on_ack(index, &Ack { delay: u32::MAX, ..ack }, now, shared)) {
+                return Err(MALFORMED);
+            }
+        }
+        if !self.outbound.could_have_sent(&header.receipt) {
+            return Err(MALFORMED);
+        }
+        let is_answer = header.pong || header.kind == RecordKind::Welcome;
+        let has_advanced = self.on_receipt(&header.receipt, now, shared);
+        if is_answer {
+            self.note_answer(now);
+        }
+        // A pong shows that all has arrived that went before it, but nothing of what datagrams carry.
+        if has_advanced || (header.pong && !self.has_path()) || (is_answer && self.outbound.is_posted_acked())
+        {
+            self.note_progress();
+        }
+        if header.kind == RecordKind::Close { Err(Fault::Endpoint(Failure::PeerClosed)) } else { Ok(()) }
+    }
+}

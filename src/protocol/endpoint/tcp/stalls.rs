@@ -1,0 +1,111 @@
+//! Noticing that one link has stopped while the other works. Silence on both says nothing: the peer may only be busy.
+
+use super::Tcp;
+use super::receive::RECEIPT_DELAY;
+use crate::protocol::application::Application;
+use crate::protocol::endpoint::Endpoint;
+use crate::protocol::path::SLOWEST_PROBES;
+use crate::protocol::shared::Shared;
+use crate::protocol::time::{NEVER, Nanos};
+
+/// One answer that shows no movement may have raced with the data.
+const STRIKES_TO_STALL: u8 = 2;
+/// Chance does not lose so many probes in a row.
+const PROBES_TO_WARN: u8 = 8;
+/// An inquiry that has been put off so often is made whatever the budget says.
+const UNAFFORDABLE_INQUIRIES: u8 = 8;
+
+impl<A: Application> Endpoint<A> {
+    /// Has a probe ask after chunks that the connection is slow to deliver. Returns when to call again.
+    #[inline]
+    pub(super) fn inquire_after_flight(&mut self, now: Nanos, shared: &mut Shared<A>) -> Nanos {
+        let Some(Tcp { connection: Some(connection), .. }) = self.tcp.as_deref_mut() else { return NEVER };
+        let flight = &mut connection.flight;
+        // A path repeats an unanswered probe by itself.
+        if flight.is_empty() || flight.inquiry.is_some_and(|(index, _)| self.paths[index].chosen) {
+            return NEVER;
+        }
+        let paths = self.paths.iter_mut().enumerate().filter(|(_, path)| path.chosen);
+        let Some((index, path)) = paths.min_by_key(|(_, path)| path.probes) else { return NEVER };
+        let first = RECEIPT_DELAY + 2 * path.rtt.probe_timeout();
+        let patience = |inquiries: u8| path.spaced((first << inquiries.min(16)).min(SLOWEST_PROBES));
+        if now >= flight.inquired_at + patience(flight.inquiries) {
+            (flight.inquiries, flight.inquired_at) = (flight.inquiries.saturating_add(1), now);
+            if shared.budget.spend(now).is_ok() || flight.inquiries >= UNAFFORDABLE_INQUIRIES {
+                (flight.inquiry, path.probe_due) = (Some((index, path.hotel.next_number())), true);
+                return NEVER;
+            }
+        }
+        flight.inquired_at + patience(flight.inquiries)
+    }
+
+    /// Call after an ACK. One that answers an inquiry would have told of the chunks, had they arrived.
+    #[inline]
+    pub(in crate::protocol::endpoint) fn judge_flight(&mut self, now: Nanos, shared: &mut Shared<A>) {
+        let Some(Tcp { connection: Some(connection), choice, .. }) = self.tcp.as_deref_mut() else { return };
+        let flight = &mut connection.flight;
+        let inquiry = flight.inquiry.take_if(|(index, number)| self.paths[*index].has_acked(*number));
+        if inquiry.is_none() || !flight.holds_up(&self.outbound) {
+            return;
+        }
+        (flight.strikes, flight.inquiries, flight.inquired_at) = (flight.strikes + 1, 0, now);
+        if flight.strikes >= STRIKES_TO_STALL {
+            flight.evict(&mut self.outbound);
+            // The ping also shows the kernel what it has lost, without its timeout.
+            (connection.is_stalled, connection.owes_ping) = (true, true);
+            choice.note_trouble(now);
+            shared.budget.note_ack(false, true);
+            shared.rails[usize::from(connection.rail)].counters.tcp_stalls += 1;
+        }
+    }
+
+    /// A Hello or a ping has been answered. Silent paths get one more chance to show that the peer was only busy.
+    pub(super) fn note_answer(&mut self, now: Nanos) {
+        let Some(Tcp { connection: Some(connection), answered_at, .. }) = self.tcp.as_deref_mut() else {
+            return;
+        };
+        (connection.is_stalled, connection.is_pinged, *answered_at) = (false, false, now);
+        for path in &mut self.paths {
+            path.probe_due |= path.chosen && path.outage_since(now).is_some();
+        }
+    }
+
+    /// Whether the path, in an outage since `since`, has ignored a probe that left after the connection's answer.
+    pub(in crate::protocol::endpoint) fn is_outrun_by_connection(
+        &mut self,
+        index: usize,
+        since: Nanos,
+    ) -> bool {
+        let Some(Tcp { connection: Some(connection), answered_at, .. }) = self.tcp.as_deref_mut() else {
+            return false;
+        };
+        connection.owes_ping |= *answered_at <= since && !connection.is_pinged;
+        (since + 1..=self.paths[index].timer_start).contains(answered_at)
+    }
+
+    /// The likeliest path has ignored another probe.
+    pub(in crate::protocol::endpoint) fn note_ignored_probe(&mut self, shared: &mut Shared<A>) {
+        let is_evidence = !self.has_path() && self.heard_at >= self.paths[0].timer_start;
+        let Some(tcp) = self.tcp.as_mut().filter(|tcp| tcp.dialler.has_connected && is_evidence) else {
+            return;
+        };
+        tcp.ignored_probes = tcp.ignored_probes.saturating_add(1);
+        if tcp.ignored_probes == PROBES_TO_WARN {
+            self.warn_of_blocked_udp(shared);
+        }
+    }
+
+    /// A short job ends before `note_ignored_probe` has seen enough.
+    pub(in crate::protocol::endpoint) fn note_last_probes(&mut self, shared: &mut Shared<A>) {
+        let has_ignored = self.paths.iter().any(|path| path.probes >= PROBES_TO_WARN / 2);
+        if self.has_connected() && !self.has_path() && has_ignored && self.silence.length() == 0 {
+            self.warn_of_blocked_udp(shared);
+        }
+    }
+
+    pub(in crate::protocol::endpoint) fn note_working_path(&mut self, shared: &mut Shared<A>) {
+        if let Some((tcp, link)) = self.tcp.as_mut().zip(shared.tcp.as_mut()) {
+            (tcp.ignored_probes, link.suspects_firewall) = (0, false);
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! What goes by the connection, and the records that carry it.
+
+use super::Tcp;
+use crate::link::{Ending, Socket};
+use crate::protocol::application::{Application, Links};
+use crate::protocol::connection::{Outcome, Stage};
+use crate::protocol::endpoint::{BATCH_BYTES, Endpoint};
+use crate::protocol::mtu::ETHERNET_PACKET;
+use crate::protocol::path::USUAL_HEAD;
+use crate::protocol::shared::{Pressure, Shared};
+use crate::protocol::time::{NEVER, Nanos};
+use crate::wire::{LARGEST_WHOLE_BODY, PathAck, Receipt, RecordBody, RecordHeader, RecordKind};
+
+/// A system call for less would show in the bandwidth. More would hold up the other lane, and our reads.
+const LARGEST_CHUNK: usize = 256 << 10;
+/// A peer gets a connection once this many batches would have gone by one, or as many bytes as they hold.
+const BATCHES_TO_CONNECT: u8 = 4;
+
+/// Which link takes the data that waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    Datagrams,
+    Connection,
+    /// The connection takes the bulk data, and the stream passes it in datagrams.
+    Both,
+}
+
+impl<A: Application> Endpoint<A> {
+    /// The most that one datagram could carry. `None` if no path works.
+    #[inline]
+    fn packet_payload(&self) -> Option<u64> {
+        self.paths.iter().find(|path| path.chosen).map(|path| u64::from(path.mtu.ceiling()) - USUAL_HEAD)
+    }
+
+    #[inline]
+    pub(in crate::protocol::endpoint) fn way(&self, now: Nanos) -> Way {
+        let bulk_due = || self.outbound.bulk.as_ref().map_or(0, |bulk| bulk.due());
+        self.way_for(self.outbound.stream.due(), bulk_due, now)
+    }
+
+    #[inline]
+    fn way_for(&self, stream_due: u64, bulk_due: impl FnOnce() -> u64, now: Nanos) -> Way {
+        let Some(Tcp { connection: Some(connection), choice, .. }) = self.tcp.as_deref() else {
+            return Way::Datagrams;
+        };
+        let packet = match self.packet_payload() {
+            _ if connection.stage != Stage::Open => return Way::Datagrams,
+            None => return Way::Connection,
+            Some(_) if connection.is_stalled || choice.prefers_datagrams(now) => return Way::Datagrams,
+            Some(packet) => packet,
+        };
+        let has_bulk = connection.flight.has_bulk();
+        if stream_due > packet && !(has_bulk && connection.writer.is_blocked) {
+            Way::Connection
+        } else if bulk_due() > if has_bulk { 0 } else { packet } {
+            Way::Both
+        } else {
+            Way::Datagrams
+        }
+    }
+
+    /// The connection would take a fragment of `len` bytes at once. `None` if that is for datagrams.
+    pub(in crate::protocol::endpoint) fn could_write(&self, len: u64, now: Nanos) -> Option<bool> {
+        let has_room = || self.can_write() && self.outbound.unacked() + len <= BATCH_BYTES as u64;
+        (self.way_for(len, || 0, now) == Way::Connection).then(has_room)
+    }
+
+    #[inline]
+    pub fn can_write(&self) -> bool {
+        self.connection().is_some_and(|connection| !connection.writer.is_blocked)
+    }
+
+    pub fn unblock_connection(&mut self) {
+        self.connection_mut().into_iter().for_each(|connection| connection.writer.is_blocked = false);
+    }
+
+    /// Datagrams are about to take a batch, which may be one that a connection would have had.
+    #[inline]
+    pub(in crate::protocol::endpoint) fn note_demand(&mut self) {
+        let waiting = self.outbound.unposted();
+        if waiting > u64::from(ETHERNET_PACKET)
+            && self.packet_payload().is_some_and(|packet| waiting > packet)
+        {
+            let batches = u8::try_from(1 + waiting / BATCH_BYTES as u64).unwrap_or(u8::MAX);
+            self.demand = self.demand.saturating_add(batches);
+        }
+    }
+
+    pub(super) fn has_demand(&self) -> bool {
+        self.demand >= BATCHES_TO_CONNECT
+    }
+
+    /// Writes one chunk, and returns about how many packets that is worth.
+    pub(in crate::protocol::endpoint) fn write_data(
+        &mut self,
+        way: Way,
+        now: Nanos,
+        shared: &mut Shared<A>,
+        links: &mut impl Links,
+    ) -> usize {
+        if !self.flush(now, shared, links) {
+            return 0;
+        }
+        let has_bulk = self.outbound.has_bulk_work();
+        let is_bulk = has_bulk && (way == Way::Both || self.is_bulk_next || !self.outbound.stream.has_work());
+        self.is_bulk_next = has_bulk && !is_bulk;
+        let checksummed = self.is_checksummed(shared);
+        let lane = self.outbound.lane(is_bulk);
+        let (chunk, is_resend) = lane.cut(if checksummed { LARGEST_WHOLE_BODY } else { LARGEST_CHUNK });
+        let len = chunk.end - chunk.start;
+        let is_awaited = is_bulk || is_resend || !self.pending.lent.is_empty() || lane.unposted() > 0;
+        let ack_now = is_awaited && !lane.has_work();
+        let header = RecordHeader { ack_now, ..self.record_header(RecordKind::Chunk, chunk.start, shared) };
+        let path = self.encode_path_ack(now, shared);
+        let Some(Tcp { connection: Some(connection), choice, .. }) = self.tcp.as_deref_mut() else {
+            return 0;
+        };
+        let path_ack = path.map(|(senders_rail, receivers_rail)| PathAck {
+            senders_rail,
+            receivers_rail,
+            ack: shared.head.ack_bytes(),
+        });
+        if checksummed {
+            let parts = self.outbound.lane(is_bulk).gather(chunk.clone());
+            connection.writer.push(&header, path_ack, RecordBody::Whole { parts: &parts, checksummed });
+        } else {
+            connection.writer.push(&header, path_ack, RecordBody::Streamed(len as u32));
+        }
+        connection.flight.check_in(chunk, now);
+        choice.note_chunk(len, || connection.socket.status(), now);
+
+        self.tally.count(1, is_resend);
+        let counters = &mut shared.rails[usize::from(connection.rail)].counters;
+        counters.segments_sent += 1;
+        counters.segments_resent += u64::from(is_resend);
+        counters.bytes_sent += len;
+        counters.tcp_bytes_sent += len;
+        shared.bulk_bytes += if is_bulk { len } else { 0 };
+        let is_written = self.flush(now, shared, links);
+        shared.pressure.raise_if(!is_written || self.outbound.unposted() > 0, Pressure::Passing);
+        self.paths.iter_mut().for_each(|path| path.has_backlog = false);
+        self.follow_lanes(now);
+        self.complete_sends(shared);
+        len.div_ceil(ETHERNET_PACKET.into()) as usize
+    }
+
+    /// Writes what is left over, and a record without data if one is owed.
+    pub(super) fn write_control(&mut self, now: Nanos, shared: &mut Shared<A>, links: &mut impl Links) {
+        let owes_record = self.connection().is_some_and(|connection| connection.owes_record(now));
+        if self.flush(now, shared, links) && owes_record {
+            let is_close = self.connection_mut().is_some_and(|it| std::mem::take(&mut it.owes_close));
+            self.push_record(if is_close { RecordKind::Close } else { RecordKind::Chunk }, 0, &[], shared);
+            self.flush(now, shared, links);
+        }
+    }
+
+    pub(super) fn push_record(&mut self, kind: RecordKind, offset: u64, body: &[u8], shared: &Shared<A>) {
+        let (header, checksummed) = (self.record_header(kind, offset, shared), self.is_checksummed(shared));
+        if let Some(connection) = self.connection_mut() {
+            connection.writer.push(&header, None, RecordBody::Whole { parts: &[body], checksummed });
+        }
+    }
+
+    /// Returns whether the connection has taken everything, and so may be given more.
+    #[inline]
+    fn flush(&mut self, now: Nanos, shared: &mut Shared<A>, links: &mut impl Links) -> bool {
+        let Some(Tcp { connection: Some(connection), .. }) = self.tcp.as_deref_mut() else { return false };
+        match connection.writer.flush(&mut connection.socket, &mut self.outbound) {
+            Ok(false) => {}
+            Ok(true) => {
+                links.note_write();
+                connection.used_at = now;
+                if connection.stage == Stage::Connecting {
+                    connection.stage = Stage::Greeted;
+                }
+            }
+            Err(ending) => {
+                // What the peer wrote before that may be its Close. A refusal is reported only once.
+                while ending == Ending::Closed && self.read_connection(now, shared) {}
+                self.lose_connection(Outcome::Ended(ending), now, shared);
+                return false;
+            }
+        }
+        connection.writer.is_empty()
+    }
+
+    /// It pays what the connection owes, but for a Close.
+    #[inline]
+    fn record_header(&mut self, kind: RecordKind, offset: u64, shared: &Shared<A>) -> RecordHeader {
+        let receipt = self.receipt(shared);
+        let (ping, pong) = self.connection_mut().map_or((false, false), |connection| {
+            connection.receipt_due_at = NEVER;
+            connection.is_pinged |= connection.owes_ping;
+            (std::mem::take(&mut connection.owes_ping), std::mem::take(&mut connection.owes_pong))
+        });
+        RecordHeader { kind, ack_now: false, ping, pong, offset, receipt }
+    }
+
+    #[inline(always)]
+    pub(in crate::protocol::endpoint) fn receipt(&mut self, shared: &Shared<A>) -> Receipt {
+        Receipt {
+            received: self.reorder.received(),
+            bulk_received: self.gets.as_ref().map(|gets| gets.fetches.received()),
+            window: self.reorder.advertise(shared.full_window(), self.assembler.undelivered()),
+        }
+    }
+
+    /// Puts into `shared.head` an ACK that only waits for data to travel with, and returns its path's rails.
+    #[inline]
+    fn encode_path_ack(&mut self, now: Nanos, shared: &mut Shared<A>) -> Option<(u8, u8)> {
+        let index =
+            self.paths.iter().position(|path| path.chosen && (1..NEVER).contains(&path.acks.due_at()))?;
+        shared.head.begin(false);
+        self.add_ack(index, now, shared);
+        Some((self.paths[index].local, self.paths[index].remote))
+            .filter(|_| !shared.head.ack_bytes().is_empty())
+    }
+}

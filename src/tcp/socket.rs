@@ -1,0 +1,135 @@
+//! One connection's socket.
+
+use std::ffi::c_int;
+use std::io::{self, IoSlice};
+use std::net::Shutdown;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+
+use libc::iovec;
+use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
+use smallvec::SmallVec;
+
+use super::status::TcpInfo;
+use crate::link::{Ending, Place, Socket, Status};
+
+/// Bytes that wait in the kernel can no longer be overtaken, or moved to the other link.
+const MOST_UNSENT: c_int = 512 << 10;
+
+/// Memory that the kernel can write to.
+///
+/// # Safety
+/// `pointer` checks the range, and returns the address of that many writable bytes.
+pub unsafe trait RawMemory {
+    fn pointer(&mut self, range: Range<usize>) -> *mut u8;
+}
+
+pub(super) fn set_option(
+    socket: &socket2::Socket,
+    level: c_int,
+    name: c_int,
+    value: c_int,
+) -> io::Result<()> {
+    // SAFETY: the kernel reads one integer.
+    let status = unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const value).cast(), 4) };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+pub struct TcpSocket {
+    socket: socket2::Socket,
+    epoll: Arc<Epoll>,
+    owner: u64,
+    awaits_room: bool,
+}
+
+impl TcpSocket {
+    pub(super) fn new(socket: socket2::Socket, epoll: Arc<Epoll>, owner: u64) -> io::Result<TcpSocket> {
+        let _ = set_option(&socket, libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, MOST_UNSENT);
+        epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, owner))?;
+        Ok(TcpSocket { socket, epoll, owner, awaits_room: false })
+    }
+
+    fn update_watch(&self) {
+        let room = if self.awaits_room { EpollFlags::EPOLLOUT } else { EpollFlags::empty() };
+        // It allocates nothing, and so cannot fail.
+        let _ = self.epoll.modify(&self.socket, &mut EpollEvent::new(EpollFlags::EPOLLIN | room, self.owner));
+    }
+
+    /// A call that failed has moved no bytes, if it only could not just now.
+    #[inline]
+    fn judge(&self, error: io::Error) -> Result<usize, Ending> {
+        match error.raw_os_error().unwrap_or(0) {
+            libc::EAGAIN | libc::EINTR => Ok(0),
+            libc::ECONNRESET | libc::EPIPE => Err(Ending::Closed),
+            // An ICMP error gives the same number as a reset, but is no segment.
+            libc::ECONNREFUSED if TcpInfo::of(&self.socket).segments_received() > 0 => Err(Ending::Refused),
+            other => Err(Ending::Failed(other)),
+        }
+    }
+}
+
+impl<M: RawMemory> Socket<M> for TcpSocket {
+    fn set_owner(&mut self, owner: u64) {
+        self.owner = owner;
+        self.update_watch();
+    }
+
+    #[inline]
+    fn write(&mut self, parts: &[&[u8]]) -> Result<usize, Ending> {
+        let slices = parts.iter().take(libc::UIO_MAXIOV as usize).map(|part| IoSlice::new(part));
+        let slices: SmallVec<[_; 8]> = slices.collect();
+        let written =
+            self.socket.send_vectored_with_flags(&slices, libc::MSG_NOSIGNAL).or_else(|it| self.judge(it))?;
+        let is_short = written < parts.iter().map(|part| part.len()).sum();
+        if std::mem::replace(&mut self.awaits_room, is_short) != is_short {
+            self.update_watch();
+        }
+        Ok(written)
+    }
+
+    #[inline]
+    fn read(&mut self, mut place: Option<Place<'_, M>>, rest: &mut [u8]) -> Result<usize, Ending> {
+        let start = place.as_mut().map(|place| match place {
+            Place::Memory(memory, range) => memory.pointer(range.clone()),
+            Place::Bytes(bytes) => bytes.as_mut_ptr(),
+            Place::Append(bytes, len) => bytes.spare_capacity_mut()[..*len].as_mut_ptr().cast(),
+        });
+        let (fd, room) = (self.socket.as_raw_fd(), place.as_ref().map_or(0, Place::size));
+        let rest = iovec { iov_base: rest.as_mut_ptr().cast(), iov_len: rest.len() };
+        // SAFETY: `room` bytes at `start` are writable, as `rest` is, and all zeroes is a valid message header.
+        let count = unsafe {
+            match start {
+                None => libc::recv(fd, rest.iov_base, rest.iov_len, 0),
+                Some(start) => {
+                    let mut parts = [iovec { iov_base: start.cast(), iov_len: room }, rest];
+                    let mut message: libc::msghdr = std::mem::zeroed();
+                    (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr(), 2);
+                    libc::recvmsg(fd, &mut message, 0)
+                }
+            }
+        };
+        let count = match usize::try_from(count) {
+            Ok(0) => return Err(Ending::Closed),
+            Ok(count) => count,
+            Err(_) => return self.judge(io::Error::last_os_error()),
+        };
+        if let Some(Place::Append(bytes, _)) = place {
+            // SAFETY: the kernel has written that much of the spare capacity.
+            unsafe { bytes.set_len(bytes.len() + count.min(room)) };
+        }
+        Ok(count)
+    }
+
+    fn status(&self) -> Status {
+        TcpInfo::of(&self.socket).status()
+    }
+}
+
+impl Drop for TcpSocket {
+    /// Closing alone would do neither while a forked child has a copy.
+    fn drop(&mut self) {
+        let _ = self.epoll.delete(&self.socket);
+        let _ = self.socket.shutdown(Shutdown::Write);
+    }
+}
