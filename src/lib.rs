@@ -1,9 +1,10 @@
-//! seqlane carries tagged fragments reliably over datagrams. Its interface is `include/seqlane.h`.
+//! seqlane carries tagged fragments reliably over UDP and TCP. Its interface is `include/seqlane.h`.
 //!
 //! The Rust modules are visible only so that the project's own tool, simulator and fuzzers can use
 //! them. They are not a stable interface.
 
 mod capi;
+mod descriptors;
 #[doc(hidden)]
 pub mod engine;
 #[doc(hidden)]

@@ -3,7 +3,7 @@
 use super::connections::Connections;
 use super::{Clock, reads};
 use crate::link::{Handling, Link, Metadata, RailName, Route};
-use crate::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
+use crate::protocol::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
 use crate::protocol::{Application, Arrival, Links, RailState, Transport};
 
 /// Sending stops for a read after this many batches, or after this long.
@@ -16,6 +16,11 @@ const QUIET_RAIL_INTERVAL: Nanos = 50 * MICROSECOND;
 const FRESH_FOR: Nanos = 10 * MICROSECOND;
 /// Many light senders can fill a switch together, so one read in this many always looks for ECN marks.
 const READS_BETWEEN_LOOKS: u32 = 8;
+
+/// A link's further sockets are closed after one to two of these without use.
+const SWEEP_INTERVAL: Nanos = SECOND;
+/// Fewer packets open none, unless they ask for another port. So keep-alives bring on no sweeps.
+const POSTS_TO_SWEEP: u32 = 64;
 
 struct Rail<L> {
     link: L,
@@ -32,6 +37,8 @@ pub struct Rails<L> {
     rails: Vec<Rail<L>>,
     connections: Connections,
     has_written: bool,
+    posts_since_sweep: u32,
+    pub sweeps_at: Nanos,
     /// When they were last read.
     pub polled_at: Nanos,
     /// When a packet last came or went.
@@ -47,6 +54,8 @@ impl<L: Link> Rails<L> {
             rails: links.into_iter().map(rail).collect(),
             connections: Connections::default(),
             has_written: false,
+            posts_since_sweep: 0,
+            sweeps_at: NEVER,
             polled_at: 0,
             active_at: 0,
             sending_time: 0,
@@ -67,6 +76,9 @@ impl<L: Link> Rails<L> {
     ) -> bool {
         let (began, mut has_read) = (clock.now(), false);
         (self.polled_at, self.sending_time) = (began, 0);
+        if began >= self.sweeps_at {
+            self.sweep(began);
+        }
         for (index, rail) in self.rails.iter_mut().enumerate() {
             let is_quiet = began > rail.active_at + QUIET_AFTER;
             if is_quiet && !all_rails && began < rail.read_at + QUIET_RAIL_INTERVAL {
@@ -92,6 +104,12 @@ impl<L: Link> Rails<L> {
             (self.active_at, self.polled_at, has_read) = (now, now, true);
         }
         has_read
+    }
+
+    #[cold]
+    fn sweep(&mut self, now: Nanos) {
+        let has_more = self.links().fold(false, |has_more, link| link.close_idle_sockets() || has_more);
+        (self.posts_since_sweep, self.sweeps_at) = (0, if has_more { now + SWEEP_INTERVAL } else { NEVER });
     }
 
     /// Nothing had come by `at`.
@@ -158,6 +176,12 @@ impl<L: Link> Links for Rails<L> {
     fn post(&mut self, rail: usize, route: Route, handling: Handling, head: &[u8], body: &[&[u8]]) {
         let rail = &mut self.rails[rail];
         rail.has_posted = true;
+        if self.sweeps_at == NEVER {
+            self.posts_since_sweep += 1;
+            if self.posts_since_sweep >= POSTS_TO_SWEEP || handling.source_port > 0 {
+                self.sweeps_at = self.polled_at + SWEEP_INTERVAL;
+            }
+        }
         rail.link.post(route, handling, head, body);
     }
 

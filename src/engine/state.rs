@@ -96,7 +96,7 @@ impl<P: Platform> State<P> {
         } else if self.transport.wants_to_transmit() {
             0
         } else {
-            self.transport.next_deadline()
+            self.transport.next_deadline().min(self.rails.sweeps_at)
         }
     }
 }

@@ -210,6 +210,11 @@ impl Link for FabricLink {
         self.read(on_read)
     }
 
+    fn close_idle_sockets(&mut self) -> bool {
+        // SAFETY: the table came from this endpoint.
+        self.endpoint.extension.is_some_and(|extension| unsafe { (extension.sweep)(self.endpoint.ep) } != 0)
+    }
+
     fn wait_fd(&self) -> Option<RawFd> {
         self.wait_fd
     }

@@ -60,6 +60,11 @@ pub trait Link {
     /// Without `needs_metadata` the link may leave the metadata blank, if that is faster.
     fn receive(&mut self, needs_metadata: bool, on_read: impl FnMut(&[u8], Metadata)) -> usize;
 
+    /// Closes what it opened for sending, and has not used since the last call. Returns whether anything is left.
+    fn close_idle_sockets(&mut self) -> bool {
+        false
+    }
+
     /// Once `receive` has returned 0, this is readable when a datagram waits. `None` if the link must be polled.
     fn wait_fd(&self) -> Option<RawFd>;
 }

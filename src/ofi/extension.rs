@@ -85,4 +85,6 @@ pub struct Ops {
     pub describe_arrivals: unsafe extern "C" fn(*mut fid_ep) -> c_int,
     /// Call it before the first send, and before `sense_congestion`.
     pub set_options: unsafe extern "C" fn(*mut fid_ep, SocketOptions) -> c_int,
+    /// Closes the further sockets that have not sent since the last call. `-FI_EAGAIN` says that some are left.
+    pub sweep: unsafe extern "C" fn(*mut fid_ep) -> c_int,
 }

@@ -9,11 +9,11 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-use nix::sys::resource::{Resource, getrlimit};
 use socket2::{Domain, Socket, Type};
 
 use self::socket::set_option;
 pub use self::socket::{RawMemory, TcpSocket};
+use crate::descriptors;
 use crate::link::{Connector, Ending, NO_OWNER, NoDescriptor, Ready, Room};
 
 /// A stopped process keeps one connection from each peer that waits for it. The kernel caps this at `somaxconn`.
@@ -21,8 +21,6 @@ const BACKLOG: i32 = 4096;
 /// The kernel keeps a connection that has sent nothing to itself for this many seconds.
 const DEFERRAL: i32 = 1;
 const READY_IN_A_POLL: usize = 64;
-/// So many descriptors are left for the application, or an eighth of its limit if that is less.
-const RESERVE: u64 = 64;
 
 fn stream_socket(address: SocketAddr, dscp: u8) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
@@ -110,14 +108,8 @@ impl TcpConnector {
 impl<M: RawMemory> Connector<M> for TcpConnector {
     type Socket = TcpSocket;
 
-    /// The kernel gives out the lowest free number, so that tells about how many are in use.
     fn room(&mut self) -> Room {
-        let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
-        match self.epoll.0.try_clone().map_or(limit, |copy| copy.as_raw_fd() as u64) {
-            used if used < limit / 2 => Room::Ample,
-            used if used < limit - RESERVE.min(limit / 8) => Room::Scarce,
-            _ => Room::None,
-        }
+        self.epoll.0.try_clone().map_or(Room::None, |copy| descriptors::room_for(copy.as_raw_fd()))
     }
 
     fn connect(&mut self, rail: usize, to: SocketAddr, owner: u64) -> Result<TcpSocket, Ending> {

@@ -16,6 +16,7 @@ const SENDS_BEFORE_OPENING: u64 = 256;
 struct Destination {
     name: Option<SocketName>,
     sends: u64,
+    sends_at_sweep: u64,
     socket: Option<Socket>,
 }
 
@@ -46,6 +47,16 @@ impl ConnectedSockets {
         if destination.sends == SENDS_BEFORE_OPENING {
             destination.socket = open(to, own);
         }
+    }
+
+    /// Closes those that have not been used since the last call. Returns whether any is left.
+    pub fn sweep(&mut self) -> bool {
+        for destination in &mut self.0 {
+            if std::mem::replace(&mut destination.sends_at_sweep, destination.sends) == destination.sends {
+                *destination = Destination::default();
+            }
+        }
+        self.0.iter().any(|destination| destination.socket.is_some())
     }
 }
 

@@ -34,6 +34,7 @@ static EXTENSION: extension::Ops = extension::Ops {
     status,
     describe_arrivals,
     set_options,
+    sweep,
 };
 
 pub fn header(context: *mut c_void) -> fid_ep {
@@ -165,6 +166,11 @@ unsafe extern "C" fn set_socket_buffer(ep: *mut fid_ep, bytes: usize) -> c_int {
             Ok(())
         })
     }
+}
+
+unsafe extern "C" fn sweep(ep: *mut fid_ep) -> c_int {
+    // SAFETY: `ep` is the endpoint that gave out this table.
+    unsafe { enter(ep, |ep: &DgramEndpoint| require(!ep.sender.borrow_mut().sweep(), Errno::AGAIN)) }
 }
 
 unsafe extern "C" fn set_options(ep: *mut fid_ep, options: SocketOptions) -> c_int {

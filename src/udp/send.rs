@@ -131,6 +131,11 @@ impl Sender {
         self.gso
     }
 
+    /// Closes the sockets that have not been used since the last call. Returns whether the next call may have work.
+    pub fn sweep(&mut self) -> bool {
+        !self.is_idle() || self.sources.sweep() | self.connected.sweep()
+    }
+
     #[inline]
     pub fn is_idle(&self) -> bool {
         self.posted.is_empty()

@@ -13,6 +13,7 @@ use nix::sys::socket::{SetSockOpt, setsockopt, sockopt};
 use nix::{setsockopt_impl, sockopt_impl};
 use socket2::{Domain, Type};
 
+use crate::descriptors;
 use crate::ofi::object::{Errno, Result};
 
 const ECT_0: c_int = 0b10;
@@ -102,11 +103,15 @@ impl Socket {
         let socket = datagram_socket(address)?;
         socket.bind(&address.into())?;
         socket.set_recv_buffer_size(0)?;
-        self.like_this(socket, address.into())
+        let name = socket.local_addr()?.as_socket().unwrap_or(address).into();
+        self.like_this(socket, name)
     }
 
-    /// Gives `socket` the options of this one that bear on sending.
+    /// Gives `socket` the options of this one that bear on sending. The endpoint can do without it.
     fn like_this(&self, socket: socket2::Socket, name: SocketName) -> io::Result<Socket> {
+        if !descriptors::can_spare(socket.as_raw_fd()) {
+            return Err(io::Error::other("the process is short of descriptors"));
+        }
         // Linux reports twice what it was given.
         socket.set_send_buffer_size(self.socket.send_buffer_size()? / 2)?;
         let copy = Socket { socket, name, is_ect: self.is_ect.clone(), class: self.class.clone() };
