@@ -10,7 +10,7 @@ from .paths import ROOT
 from .process import CommandError, Process, Result, run
 
 SCRIPT = ROOT / "mpi-harness" / "testbed"
-Profile = Literal["offload", "wire"]
+Profile = Literal["offload", "tso", "wire"]
 _serial = itertools.count()
 
 

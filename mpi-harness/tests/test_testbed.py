@@ -20,6 +20,29 @@ for count in range(2000):
     time.sleep(0.1 if count == 0 else 0)
 """
 
+# Prints what becomes of a connection to each address.
+CONNECT = """
+import socket, sys
+for address in sys.argv[1:]:
+    try:
+        socket.create_connection((address, 7000), timeout=0.5).close()
+        print("connected")
+    except OSError as error:
+        print(type(error).__name__)
+"""
+LISTEN = """
+import socket, time
+listener = socket.create_server(("", 7000))
+print("listening", flush=True)
+time.sleep(60)
+"""
+FLOOD = """
+import socket, time
+sender, end = socket.socket(socket.AF_INET, socket.SOCK_DGRAM), time.monotonic() + 1
+while time.monotonic() < end:
+    sender.sendto(bytes(1400), ("10.77.0.2", 9))
+"""
+
 
 def is_running(pattern):
     return run("pgrep", "-f", pattern, check=False).status == 0
@@ -40,6 +63,43 @@ def test_faults_strike_as_told_and_only_their_own_cluster(testbed):
     assert 350 < lossy.struck("loss") < 650
     assert clean.struck("loss") == 0
     assert lossy.received_bytes("h2") < 1_800_000 < 2_000_000 < clean.received_bytes("h2")
+
+
+@pytest.mark.parametrize(
+    ("fault", "outcome"), [("tcp-firewall", "TimeoutError"), ("tcp-reset", "ConnectionRefusedError")]
+)
+def test_tcp_is_stopped_on_the_rails_alone_until_mended(testbed, fault, outcome):
+    bed = testbed(hosts=3, profile="tso")
+
+    def connect(host):
+        return bed.run(host, sys.executable, "-c", CONNECT, bed.address("h2"), "h2").stdout.split()
+
+    with bed.start("h2", sys.executable, "-c", LISTEN) as listener:
+        listener.wait_for("listening")
+        bed(fault, "h1")
+        assert (connect("h1"), connect("h3")) == ([outcome, "connected"], ["connected"] * 2)
+        for hosts in "h2", "all":
+            bed(fault, hosts)
+            assert connect("h3") == [outcome, "connected"]
+        bed("mend", fault)
+        assert connect("h1") == ["connected"] * 2
+    assert bed.struck(fault) >= 3
+
+
+@pytest.mark.parametrize("protocols", ["udp", "all"])
+def test_a_policer_passes_its_rate_and_a_burst(testbed, protocols):
+    bed = testbed()
+    bed("police", "2mbit", protocols)
+    bed.run("h1", sys.executable, "-c", FLOOD)
+    assert 400_000 < bed.received_bytes("h2") < 600_000
+    assert bed.struck("police") > 0
+
+
+def test_cubic_holds_on_every_rail(testbed):
+    bed = testbed(rails=2)
+    bed("cubic")
+    for rail in 0, 1:
+        assert "congctl cubic" in bed.run("h1", "ip", "route", "get", bed.address("h2", rail)).stdout
 
 
 def test_no_host_has_a_way_out(testbed):
