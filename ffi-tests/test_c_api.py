@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import user
 from harness.paths import ROOT
 from harness.process import run
 
@@ -46,7 +47,9 @@ def test_across_a_switch_that_drops_a_tenth(build, testbed, program, provider):
     bed = testbed()
     bed("loss", 10)
     env = {"NAMESPACES": "/run/netns", "SEQLANE_IF_INCLUDE": "eth0,lo", "SEQLANE_PROVIDER": provider}
-    assert bed.run("h1", build(SOURCES[program]), env=env).passed() == cases(program)
+    # One process has its contexts on both hosts, and may enter them only with this capability.
+    command = [*user.keeping("sys_admin"), build(SOURCES[program])]
+    assert bed.run("h1", *command, env=env, root=True).passed() == cases(program)
     assert bed.struck("loss") > 100
 
 

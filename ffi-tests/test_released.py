@@ -41,7 +41,9 @@ def test_the_copy_is_the_releases():
         for path in sorted((RELEASED / folder).iterdir())
     }
     git = ["git", "-C", ROOT]
-    listing = run(*git, "ls-tree", "-r", "--name-only", COMMIT, *ORIGINS.values(), check=False)
+    listing = run(*git, "ls-tree", "-r", "--name-only", COMMIT, *ORIGINS.values(), check=False, root=True)
     if listing.status == 0:
-        assert copy == {name: run(*git, "show", f"{COMMIT}:{name}").stdout for name in listing.stdout.split()}
+        assert copy == {
+            name: run(*git, "show", f"{COMMIT}:{name}", root=True).stdout for name in listing.stdout.split()
+        }
     assert hashlib.sha256("".join(copy.values()).encode()).hexdigest() == DIGEST

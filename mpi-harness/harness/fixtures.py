@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from . import user
 from .paths import STAGE
 from .testbed import NamespacesUnavailableError, Testbed
 
@@ -20,6 +21,12 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
     if report.skipped and not hasattr(report, "wasxfail") and item.config.getoption("--forbid-skips"):
         report.outcome = "failed"
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtestloop() -> Generator[None, object, object]:
+    with user.ordinary():
+        return (yield)
 
 
 def _skip_without_namespaces() -> Generator[None, None, None]:

@@ -77,8 +77,7 @@ def start(
         env = {"OMPI_MCA_oob_tcp_if_include": "lo"}
         if series() != "4.1":
             # Its launcher keeps to loopback only where there is no other interface.
-            alone = 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"'
-            launcher = ["unshare", "--net", "--map-root-user", "sh", "-c", alone, "sh", *launcher]
+            launcher = [SCRIPT, "alone", *launcher]
     placement = ["-H", ",".join(f"{host}:{slots}" for host, slots in Counter(hosts).items()), "-np", len(hosts)]
     # Through `env`, since some builds of Open MPI 5 overwrite a component path given with -x.
     variables = [f"{name}={value}" for name, value in transport.env.items()]

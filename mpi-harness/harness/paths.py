@@ -7,6 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("SEQLANE_TEST_BUILD", ROOT / "build"))
 STAGE = BUILD / "stage"
+TESTBED = ROOT / "mpi-harness" / "testbed"
 PROGRAMS = BUILD / "programs"
 
 

@@ -11,6 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO
 
+from . import user
+from .paths import TESTBED
+
 
 class CommandError(Exception):
     """A command failed or ran out of time. The message holds its output."""
@@ -49,10 +52,17 @@ def _contents(file: IO[bytes]) -> str:
 
 
 class Process:
-    """A running command. Leaving its `with` block ends it."""
+    """A running command. Leaving its `with` block ends it.
 
-    def __init__(self, command: Sequence[object], env: Mapping[str, str] | None = None, timeout: float = 120) -> None:
+    It has root, if the run began with that, only where `root` says so. The testbed's script always has, and itself
+    gives it up for the commands that it runs.
+    """
+
+    def __init__(
+        self, command: Sequence[object], env: Mapping[str, str] | None = None, timeout: float = 120, root: bool = False
+    ) -> None:
         words = [str(word) for word in command]
+        self._promote = user.be_as_started if root else user.regain_root if words[0] == str(TESTBED) else None
         self._command = shlex.join(words)
         self._deadline = time.monotonic() + timeout
         # Files, because a pipe blocks a talkative job and stays open for as long as any daemon it started.
@@ -62,7 +72,8 @@ class Process:
             stdin=subprocess.DEVNULL,
             stdout=self._stdout,
             stderr=self._stderr,
-            env={**os.environ, **(env or {})},
+            env={**os.environ, **(user.ROOTS_VARIABLES if root else {}), **(env or {})},
+            preexec_fn=self._promote,
             start_new_session=True,
         )
 
@@ -73,7 +84,8 @@ class Process:
         # SIGTERM first lets mpirun end its ranks.
         for blow in signal.SIGTERM, signal.SIGKILL:
             if self._child.poll() is None:
-                os.killpg(self._child.pid, blow)
+                kill = ["kill", "-s", blow.name, "--", f"-{self._child.pid}"]
+                subprocess.run(kill, preexec_fn=self._promote, check=False)
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._child.wait(3)
         self._stdout.close()
@@ -104,6 +116,8 @@ class Process:
         return result
 
 
-def run(*command: object, env: Mapping[str, str] | None = None, timeout: float = 120, check: bool = True) -> Result:
-    with Process(command, env, timeout) as process:
+def run(
+    *command: object, env: Mapping[str, str] | None = None, timeout: float = 120, check: bool = True, root: bool = False
+) -> Result:
+    with Process(command, env, timeout, root) as process:
         return process.finish(check)

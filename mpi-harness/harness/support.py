@@ -39,10 +39,11 @@ class Mpi:
         binary, source = BUILD / "support-programs" / self.name / program, SOURCES / f"{program}.c"
         inputs = [source, *SOURCES.glob("*.h"), self.prefix / "include"]
         if not binary.exists() or any(each.stat().st_mtime > binary.stat().st_mtime for each in inputs):
-            binary.parent.mkdir(parents=True, exist_ok=True)
+            # The build folder is of whoever started the run.
+            run("mkdir", "-p", binary.parent, root=True)
             flags = ["-std=gnu11", "-O2", "-pthread", "-Wall", "-Wextra", "-Werror"]
             library = [f"-L{self.prefix}/lib", f"-Wl,-rpath,{self.prefix}/lib", "-lmpi"]
-            run("cc", *flags, "-isystem", self.prefix / "include", "-o", binary, source, *library)
+            run("cc", *flags, "-isystem", self.prefix / "include", "-o", binary, source, *library, root=True)
         return binary
 
     def run(self, bed: Testbed, program: str | Path, *args: object, hosts: Sequence[str], check: bool = True) -> Result:

@@ -6,10 +6,13 @@ import subprocess
 from collections.abc import Mapping
 from typing import Literal
 
-from .paths import ROOT
+from . import user
+from .paths import TESTBED
 from .process import CommandError, Process, Result, run
 
-SCRIPT = ROOT / "mpi-harness" / "testbed"
+SCRIPT = TESTBED
+# These change or probe a host's network, which is root's work.
+ADMINISTRATION = {"ethtool", "ip", "mount", "nft", "ping", "sysctl", "tc"}
 Profile = Literal["offload", "tso", "wire"]
 _serial = itertools.count()
 
@@ -33,6 +36,7 @@ class Testbed:
             stderr=subprocess.PIPE,
             env={**os.environ, **self.env},
             text=True,
+            preexec_fn=user.regain_root,
         )
         assert self._holder.stdout
         if self._holder.stdout.readline() != "up\n":
@@ -50,12 +54,21 @@ class Testbed:
         try:
             return run(SCRIPT, *words, env=self.env)
         except CommandError as error:
-            if os.geteuid() != 0 and words[0] in ("corrupt", "congest") and "not permitted" in str(error):
+            if not user.has_root() and words[0] in ("corrupt", "congest") and "not permitted" in str(error):
                 raise NamespacesUnavailableError("this kernel lets only root rewrite packets") from error
             raise
 
-    def start(self, host: str, *command: object, env: Mapping[str, str] | None = None, timeout: float = 120) -> Process:
-        return Process([SCRIPT, "exec", host, *command], {**self.env, **(env or {})}, timeout)
+    def start(
+        self,
+        host: str,
+        *command: object,
+        env: Mapping[str, str] | None = None,
+        timeout: float = 120,
+        root: bool = False,
+    ) -> Process:
+        """As the ordinary user, unless it is on the switch, in ADMINISTRATION, or asks for the cluster's `root`."""
+        verb = "sudo" if root or command[0] in ADMINISTRATION else "exec"
+        return Process([SCRIPT, verb, host, *command], {**self.env, **(env or {})}, timeout)
 
     def run(
         self,
@@ -64,8 +77,9 @@ class Testbed:
         env: Mapping[str, str] | None = None,
         timeout: float = 120,
         check: bool = True,
+        root: bool = False,
     ) -> Result:
-        with self.start(host, *command, env=env, timeout=timeout) as process:
+        with self.start(host, *command, env=env, timeout=timeout, root=root) as process:
             return process.finish(check)
 
     def struck(self, fault: str) -> int:

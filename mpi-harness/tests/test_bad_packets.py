@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import mpi, stats
+from harness import mpi, stats, user
 from harness.traffic import Traffic
 
 STRAYS = [sys.executable, Path(__file__).with_name("strays.py")]
@@ -15,7 +15,7 @@ def test_strays_are_counted_and_dropped(testbed, tmp_path):
     bed = testbed()
     transport = mpi.seqlane(port_range="5000-5000")
     recording = tmp_path / "earlier-job"
-    with bed.start("h1", *STRAYS, "record", recording) as recorder:
+    with bed.start("h1", *user.keeping("net_raw"), *STRAYS, "record", recording, root=True) as recorder:
         recorder.wait_for("recording")
         mpi.run(bed, transport, "traffic", "star", 1000, 50)
         recorder.finish()

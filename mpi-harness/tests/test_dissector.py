@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from harness import mpi, stats
+from harness import mpi, stats, user
 from harness.paths import STAGE
 from harness.process import run
 
@@ -23,7 +23,7 @@ def capturing(bed, host, file, *options):
     """Captures a host's UDP. A last datagram shows when dumpcap has written all the others."""
     marker = f"the last of {file.name}"
     dumpcap = ["dumpcap", "-q", "-i", "eth0", "-f", "udp", "-B", 64, "-w", file, *options]
-    with bed.start(host, *dumpcap) as capture:
+    with bed.start(host, *user.keeping("net_raw", "net_admin"), *dumpcap, root=True) as capture:
         capture.wait_for("File:")
         yield
         other = bed.address("h1" if host == "h2" else "h2")

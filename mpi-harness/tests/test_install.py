@@ -8,12 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import mpi, stats
+from harness import mpi, stats, user
 from harness.paths import ROOT, STAGE, open_mpi_tool
 from harness.process import run
 
-IS_ROOT = os.geteuid() == 0
-AS_USER = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] if IS_ROOT else []
 COMPONENT = "lib/openmpi/mca_btl_seqlane.so"
 LAYOUT = {
     *("include/seqlane.h", "lib/libseqlane.so", "lib/libseqlane.so.0", "lib/pkgconfig/seqlane.pc"),
@@ -38,7 +36,8 @@ class Machine:
     def __init__(self, folder):
         self.home = folder / "home"
         self.checkout = self.home / "checkout"
-        listed = run("git", "-C", ROOT, "ls-files", "--cached", "--others", "--exclude-standard").stdout.splitlines()
+        git = ["git", "-C", ROOT, "ls-files", "--cached", "--others", "--exclude-standard"]
+        listed = run(*git, root=True).stdout.splitlines()
         release = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"), "release")
         copies = {name: ROOT / name for name in listed}
         copies |= {f"target/release/{path.name}": path for path in release.glob("*seqlane*")}
@@ -46,13 +45,11 @@ class Machine:
             if source.is_file():
                 (self.checkout / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(source, self.checkout / name)
-        if IS_ROOT:
-            run("chown", "-R", "65534:65534", folder)
 
-    def make(self, *args, who=AS_USER, check=True):
+    def make(self, *args, root=False, check=True):
         clean = ["env", "-i", f"HOME={self.home}", "PATH=/usr/sbin:/usr/bin:/sbin:/bin"]
         choices = ["CARGO=", f"MPICC={open_mpi_tool('mpicc')}", f"CPPFLAGS={os.environ.get('CPPFLAGS', '')}"]
-        return run(*who, *clean, "make", "-j2", "-C", self.checkout, *choices, *args, check=check)
+        return run(*clean, "make", "-j2", "-C", self.checkout, *choices, *args, check=check, root=root)
 
     def delete_checkout(self):
         shutil.rmtree(self.checkout)
@@ -60,7 +57,6 @@ class Machine:
 
 @pytest.fixture
 def machine(stage):
-    # Not tmp_path, which another user cannot enter.
     with tempfile.TemporaryDirectory() as folder:
         yield Machine(Path(folder))
 
@@ -107,7 +103,7 @@ def test_user_install_needs_no_flag(machine, testbed, tmp_path, monkeypatch):
     manual = run("man", "seqlane-info", env={"PATH": f"{prefix}/bin:/usr/bin:/bin", "MANPATH": ":"})
     assert "--json" in manual.stdout
     monkeypatch.setenv("HOME", str(machine.home))
-    assert f"{prefix}/lib/wireshark/plugins/seqlane.lua" in run(*AS_USER, "tshark", "-G", "plugins").stdout
+    assert f"{prefix}/lib/wireshark/plugins/seqlane.lua" in run("tshark", "-G", "plugins").stdout
     assert_seqlane_carries_a_plain_job(testbed())
 
 
@@ -134,9 +130,10 @@ def test_destdir_holds_everything(machine):
     assert files_under(destdir) == set()
 
 
-@pytest.mark.skipif(not IS_ROOT, reason="NOT TESTED: installing as root needs root")
+@pytest.mark.skipif(not user.has_root(), reason="NOT TESTED: installing as root needs root")
 def test_sudo_install_builds_as_the_user(machine, tmp_path):
-    machine.make("install", "SUDO_USER=nobody", f"DESTDIR={tmp_path}", who=[])
+    machine.make("install", "SUDO_USER=nobody", f"DESTDIR={tmp_path}", root=True)
+    run("chown", "-hR", os.getuid(), tmp_path, root=True)
     assert files_under(tmp_path / "usr/local") >= LAYOUT
     [link] = (path for path in tmp_path.rglob("mca_btl_*") if path.is_symlink())
     assert link.readlink() == Path("/usr/local", COMPONENT)
@@ -181,9 +178,11 @@ def test_deb_makes_plain_mpirun_use_seqlane(machine, testbed, tmp_path):
 @pytest.mark.timeout(900)
 def test_install_from_a_fresh_clone(testbed, tmp_path, monkeypatch):
     checkout, home = tmp_path / "checkout", tmp_path / "home"
-    run("git", "clone", ROOT.as_uri(), checkout)
+    # Rust belongs to whoever started the run.
+    run("git", "clone", ROOT.as_uri(), checkout, root=True)
     folders = [f"PREFIX={home}/.local", f"MCA_DIR={home}/.openmpi/components"]
-    run("env", "-u", "MAKEFLAGS", "make", "-C", checkout, "install", *folders, timeout=800)
+    run("env", "-u", "MAKEFLAGS", "make", "-C", checkout, "install", *folders, timeout=800, root=True)
+    run("chown", "-hR", os.getuid(), tmp_path, root=True)
     shutil.rmtree(checkout)
     assert_c_program_builds_with_pkg_config(home / ".local", tmp_path)
     monkeypatch.setenv("HOME", str(home))

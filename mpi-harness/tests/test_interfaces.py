@@ -16,7 +16,7 @@ CROWDS = [
 
 
 def configure(bed, host, commands):
-    bed.run(host, "sh", "-c", 'echo "$0" | ip -batch -', "\n".join(commands))
+    bed.run(host, "sh", "-c", 'echo "$0" | ip -batch -', "\n".join(commands), root=True)
 
 
 def docker_bridges(count):

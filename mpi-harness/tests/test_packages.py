@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import mpi, stats
+from harness import mpi, stats, user
 from harness.paths import BUILD, PROGRAMS, ROOT, STAGE, open_mpi_tool
 from harness.process import Process, run
 from harness.testbed import SCRIPT
@@ -25,7 +25,7 @@ NOT_EMULATED = {"idle_sleepers_wake_less_than_once_a_second"}
 
 def make(*args):
     choices = [f"BUILD={BUILD}", f"MPICC={open_mpi_tool('mpicc')}"]
-    return run("env", "-u", "MAKEFLAGS", "make", "-C", ROOT, *choices, *args, timeout=1700)
+    return run("env", "-u", "MAKEFLAGS", "make", "-C", ROOT, *choices, *args, timeout=1700, root=True)
 
 
 def files_under(folder):
@@ -119,13 +119,14 @@ def test_the_rpm_packages_hold_what_is_installed(testbed, tmp_path):
     output = make("rpm", "ARGS=--nodeps").stdout
     packages = [path for path in re.findall(r"^wrote (\S+)", output, re.MULTILINE) if not path.endswith(".src.rpm")]
     assert len(packages) == 2
-    as_root = [] if os.geteuid() == 0 else ["unshare", "--map-root-user"]
+    as_root = [] if user.has_root() else ["unshare", "--map-root-user"]
     rpm = [*as_root, "rpm", "--root", tmp_path, "--dbpath", "/db"]
-    run(*rpm, "--install", "--nodeps", *packages)
+    run(*rpm, "--install", "--nodeps", *packages, root=True)
     [library] = tmp_path.rglob("libseqlane.so.0")
     installed = {re.sub(r"^lib64/|^lib/", "lib/", name.removesuffix(".gz")) for name in files_under(tmp_path / "usr")}
     assert installed >= files_under(STAGE)
     assert "seqlane" in run(tmp_path / "usr/bin/seqlane", "--version").stdout
     assert_plugins_work(library.parent, testbed())
-    run(*rpm, "--erase", "--nodeps", "seqlane", "seqlane-devel")
+    run(*rpm, "--erase", "--nodeps", "seqlane", "seqlane-devel", root=True)
+    run("chown", "-hR", os.getuid(), tmp_path, root=True)
     assert files_under(tmp_path / "usr") == set()

@@ -116,12 +116,11 @@ def test_bad_commands_are_refused(testbed, words):
 
 
 def test_without_root_and_without_traces():
-    """As root, runs a copy of the script as `nobody`."""
-    nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] if os.geteuid() == 0 else []
+    """The harness gives no root to a copy of the script."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder).chmod(0o755)
+        shutil.copy(f"{SCRIPT}-login", folder)
         name = f"traces{os.getpid()}"
-        script = [*nobody, "env", f"--chdir={folder}", f"TESTBED={name}", shutil.copy(SCRIPT, folder)]
+        script = ["env", f"--chdir={folder}", f"TESTBED={name}", shutil.copy(SCRIPT, folder)]
         before = Path("/etc/hosts").read_text()
         up = run(*script, "up", check=False)
         if up.status == 77:
@@ -129,6 +128,8 @@ def test_without_root_and_without_traces():
         try:
             assert up.status == 0, up
             assert run(*script, "exec", "h2", "getent", "hosts", "h1").stdout.split() == ["10.77.99.1", "h1"]
+            remote = run(*script, "exec", "h1", script[-1], "rsh", "h2", "hostname; grep CapEff /proc/self/status")
+            assert remote.stdout.split() == ["h2", "CapEff:", "0" * 16]
             run(*script, "exec", "h2", "setsid", "--fork", "bash", "-c", f"exec -a straggler-{name} sleep 60")
             assert comes_to(lambda: is_running(f"^straggler-{name}"))
             assert Path("/etc/hosts").read_text() == before

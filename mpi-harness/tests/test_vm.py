@@ -17,7 +17,16 @@ SIZE, COUNT = 100001, 20
 def out(stage, tmp_path_factory):
     folder, harness = tmp_path_factory.mktemp("vm"), ROOT / "mpi-harness"
     env = {"VM_OUT": str(folder), "VM_CACHE": str(BUILD / "vm")}
-    run(harness / "vm", harness / "tests" / "in_vm.sh", stage / "bin" / "seqlane", SIZE, COUNT, env=env, timeout=650)
+    run(
+        harness / "vm",
+        harness / "tests" / "in_vm.sh",
+        stage / "bin" / "seqlane",
+        SIZE,
+        COUNT,
+        env=env,
+        timeout=650,
+        root=True,
+    )
     return folder
 
 
@@ -58,7 +67,7 @@ def mends(stage, nic, tmp_path_factory):
     """
     folder, harness = tmp_path_factory.mktemp("vm"), ROOT / "mpi-harness"
     env = {"VM_OUT": str(folder), "VM_CACHE": str(BUILD / "vm"), "NIC": nic}
-    run(harness / "vm", harness / "tests" / "info_in_vm.sh", stage / "bin" / "seqlane", env=env, timeout=650)
+    run(harness / "vm", harness / "tests" / "info_in_vm.sh", stage / "bin" / "seqlane", env=env, timeout=650, root=True)
     before, after = (json.loads((folder / f"{name}.json").read_text())["problems"] for name in ("before", "after"))
 
     def find(words):

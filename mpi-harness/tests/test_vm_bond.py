@@ -19,7 +19,7 @@ def transfer(stage, tmp_path_factory):
     out, harness = tmp_path_factory.mktemp("vm"), ROOT / "mpi-harness"
     env = {"VM_OUT": str(out), "VM_CACHE": str(BUILD / "vm")}
     script = harness / "tests" / "bond_in_vm.sh"
-    run(harness / "vm", script, stage / "bin" / "seqlane", SIZE, COUNT, env=env, timeout=650)
+    run(harness / "vm", script, stage / "bin" / "seqlane", SIZE, COUNT, env=env, timeout=650, root=True)
 
     def read(name):
         report, client = json.loads((out / f"{name}.json").read_text()), (out / f"{name}.client").read_text()

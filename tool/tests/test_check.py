@@ -38,7 +38,7 @@ print("threads_later", len(os.listdir(tasks)))
 def check(seqlane):
     def on(bed, *flags, seconds=0.02, **env):
         words = ["check", "-D", seconds, "--rsh", RSH, "--hosts", ",".join(bed.hosts), *flags]
-        return run(seqlane, *words, env={**bed.env, "SEQLANE_IF_EXCLUDE": "mgmt", **env}, timeout=80, check=False)
+        return bed.run("h1", seqlane, *words, env={"SEQLANE_IF_EXCLUDE": "mgmt", **env}, timeout=80, check=False)
 
     return on
 
@@ -110,7 +110,7 @@ def test_sixteen_hosts_take_under_a_minute(seqlane, testbed):
     bed = testbed(hosts=16)
     lose_towards(bed, "h11", 3)
     words = ["check", "--json", "--rsh", RSH, "--hosts", ",".join(bed.hosts)]
-    result = run(seqlane, *words, env={**bed.env, "SEQLANE_IF_INCLUDE": "eth0"}, timeout=60, check=False)
+    result = bed.run("h1", seqlane, *words, env={"SEQLANE_IF_INCLUDE": "eth0"}, timeout=60, check=False)
     assert faults(result, by_speed=True) == [("loss", "host", "h11")]
     assert len(json.loads(result.stdout)["links"]) == 16 * 15
 
