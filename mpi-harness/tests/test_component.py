@@ -95,10 +95,8 @@ def test_settings_from_the_environment(testbed):
 
 
 def test_capped_socket_buffer_names_the_sysctl(testbed):
-    # Without CAP_NET_ADMIN a rank cannot force its buffer past the cap.
     transport = mpi.seqlane(socket_buffer="512MiB").with_mca(btl_base_verbose=1)
-    unprivileged = ["/usr/bin/setpriv", "--bounding-set", "-net_admin"]
-    assert "net.core.rmem_max" in mpi.run(testbed(), transport, *unprivileged, PROGRAMS / "sizes", MIB).stderr
+    assert "net.core.rmem_max" in mpi.run(testbed(), transport, "sizes", MIB).stderr
 
 
 @pytest.mark.parametrize(
