@@ -1,6 +1,6 @@
 //! The settings. MCA parameters, environment variables, `seqlane info` and the docs derive from this list.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -82,6 +82,8 @@ settings! {
         "Protect all that goes to and from this process with a CRC32C, beside UDP's and TCP's own checksums";
     stats: bool = "off", switch,
         "Print the counters to standard error at close";
+    report_to: Option<(u128, Vec<SocketAddr>)> = "", report_to,
+        "Where to send the counters at close, by TCP; seqlane run and seqlane compare set it";
     log: LevelFilter = "warn", log_level,
         "What to print to standard error: off, warn or info";
     gso: bool = "on", switch,
@@ -191,6 +193,15 @@ fn port_range(text: &str) -> Parsed<Option<RangeInclusive<u16>>> {
         (Ok(first), Ok(last)) if 0 < first && first <= last => Ok(Some(first..=last)),
         _ => Err("expected FIRST-LAST, in rising order, between 1 and 65535".into()),
     }
+}
+
+fn report_to(text: &str) -> Parsed<Option<(u128, Vec<SocketAddr>)>> {
+    let parse = |(key, addresses): (&str, &str)| {
+        let addresses = addresses.split(',').map(|it| it.parse().ok()).collect::<Option<_>>()?;
+        Some((u128::from_str_radix(key, 16).ok()?, addresses))
+    };
+    let parsed = || text.split_once(',').and_then(parse).ok_or("expected KEY,ADDRESS:PORT,...".into());
+    (!text.is_empty()).then(parsed).transpose()
 }
 
 fn source_ports(text: &str) -> Parsed<Option<u8>> {

@@ -1,6 +1,7 @@
 //! The engine on a real machine: Linux's clock, a background thread, and rails on libfabric.
 //! The C ABI, the tool and the tagged endpoint are all thin fronts on a [`Runtime`].
 
+mod collector;
 mod doorbell;
 mod linux;
 mod logger;
@@ -17,6 +18,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::collector::Collector;
 use self::doorbell::UringDoorbell;
 pub use self::linux::{Linux, clock};
 pub use self::logger::print_line;
@@ -53,6 +55,7 @@ pub struct Runtime<T> {
     interfaces: Vec<String>,
     address: Vec<u8>,
     prints_stats: bool,
+    collector: Option<Collector>,
 }
 
 impl<T> Deref for Runtime<T> {
@@ -92,7 +95,15 @@ impl<T: Send + 'static> Runtime<T> {
             identity.keeps_silent_peers,
         ));
         let thread = Thread::spawn(engine.clone(), wait_fds).map_err(no_thread)?;
-        Ok(Runtime { thread, wait_sets, engine, interfaces, address: bytes, prints_stats: settings.stats })
+        Ok(Runtime {
+            thread,
+            wait_sets,
+            engine,
+            interfaces,
+            address: bytes,
+            prints_stats: settings.stats,
+            collector: Collector::new(&settings),
+        })
     }
 }
 
@@ -145,6 +156,7 @@ impl<T> Runtime<T> {
         if self.prints_stats {
             self.print_summary()?;
         }
+        self.report_to_collector()?;
         outcome
     }
 }
