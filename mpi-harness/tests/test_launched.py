@@ -1,8 +1,10 @@
 """`seqlane run`, `compare` and `check` under real MPIs. tool/tests has what a mock launcher can show."""
 
 import json
+import os
 import shlex
 import shutil
+import sys
 
 import pytest
 
@@ -103,9 +105,58 @@ def test_the_dry_run_is_a_command_that_works(cluster):
     assert stats.total(cluster.bed.run("h1", "sh", "-c", plain, env=cluster.env), "bytes_sent") >= SIZE * ROUNDS
 
 
-def test_a_job_that_used_tcp_after_all_is_told_so(cluster):
-    cluster.bed("firewall", "all")
-    assert "the job used TCP after all" in cluster.run("run", "--", *cluster.mpirun(*LOAD)).stderr
+def assert_a_script_that_logs_is_carried(cluster, job, folder):
+    """Its ranks have a firewall before one of the command's addresses."""
+    script, log = folder / "job", folder / "log"
+    script.write_text(f"#!/bin/sh\n{shlex.join(map(str, job))} >{log} 2>&1\n")
+    script.chmod(0o755)
+    cluster.bed.run("h1", "ip", "addr", "add", "10.77.0.201/24", "dev", "eth0")
+    rule = "type filter hook input priority 0; ip daddr 10.77.0.201 meta l4proto tcp drop;"
+    cluster.bed.run("h1", "nft", f"table ip wall {{ chain input {{ {rule} }}; }}")
+    path = f"{job[0].parent}:{os.environ['PATH']}"
+    result = cluster.run("run", "--json", "--", script, PATH=path, SEQLANE_IF_INCLUDE="10.77.0.0/25")
+    assert json.loads(result.stdout).items() >= {"carrier": "seqlane", "ranks": 2, "hosts": 2}.items()
+    assert "seqlane" not in log.read_text()
+
+
+@pytest.mark.short
+def test_a_script_that_logs_is_known_by_its_ranks(cluster, tmp_path):
+    assert_a_script_that_logs_is_carried(cluster, cluster.mpirun(*LOAD), tmp_path)
+
+
+@pytest.mark.mpich
+@pytest.mark.short
+def test_a_script_that_logs_is_known_by_its_ranks_under_mpich(cluster, tmp_path):
+    assert_a_script_that_logs_is_carried(cluster, cluster.hydra(MPICH_PROGRAMS / "collectives"), tmp_path)
+
+
+def test_a_rank_without_seqlane_is_noticed(cluster):
+    without = ["-n", 1, "env", "OMPI_MCA_btl=self,tcp", *LOAD]
+    result = cluster.run("run", "--json", "--", *cluster.mpirun("-n", 1, *LOAD, ":", *without), SEQLANE_LOG="off")
+    assert json.loads(result.stdout)["carrier"] == "tcp"
+    assert "only 1 of its 2 ranks" in result.stderr
+
+
+def test_ranks_that_seqlane_cannot_join_are_noticed(cluster):
+    cluster.bed("family", "h2", 46)
+    cluster.bed("family", "h1", 46)
+    ranks = [["-n", 1, "env", f"SEQLANE_IF_INCLUDE={block}", *LOAD] for block in ("10.77.0.0/24", "fd77::/64")]
+    result = cluster.run("run", "--json", "--", *cluster.mpirun(*ranks[0], ":", *ranks[1]), SEQLANE_LOG="off")
+    report = json.loads(result.stdout)
+    assert (report["carrier"], report["ranks"]) == ("tcp", 2)
+    assert "no kind of address in common" in report["fallback"]
+
+
+def test_a_collector_that_is_gone_or_a_stranger_costs_the_job_nothing(cluster):
+    stranger = (
+        "import socket; server = socket.create_server(('', 7300)); print('up', flush=True);"
+        "rank = server.accept()[0]; rank.send(bytes(8)); print(rank.recv(9))"
+    )
+    with cluster.bed.start("h2", sys.executable, "-c", stranger) as server:
+        server.wait_for("up")
+        transport = mpi.seqlane(report_to=f"{'7' * 32},10.77.0.2:7300,10.77.0.2:7301")
+        assert stats.warnings(mpi.run(cluster.bed, transport, *LOAD)) == []
+        assert server.finish().stdout == "up\nb''\n"
 
 
 def test_a_signal_ends_the_ranks_on_every_host(cluster, tmp_path):

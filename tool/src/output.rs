@@ -64,7 +64,7 @@ pub fn note(text: impl Display) {
 }
 
 /// Waits for room, as a process that shares the stream may have made it non-blocking. Its reader may go.
-pub fn write_stderr(mut bytes: &[u8]) -> io::Result<()> {
+fn write_stderr(mut bytes: &[u8]) -> io::Result<()> {
     let mut stderr = io::stderr().lock();
     while !bytes.is_empty() {
         match stderr.write(bytes) {

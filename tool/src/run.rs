@@ -1,15 +1,14 @@
 //! `seqlane run`: starts a job on seqlane, and says what carried it.
 
-use std::ffi::OsString;
 use std::io;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use clap::{Args, ValueHint};
+use anyhow::Result;
+use clap::Args;
 use serde::Serialize;
 
 use crate::check::Place;
-use crate::job::{self, Carrier, Job, Launch, Lines, Setup, Traffic};
+use crate::job::{self, Carrier, Collector, Job, Launch, Setup, Traffic};
 use crate::output::{self, Output};
 
 #[derive(Args)]
@@ -17,9 +16,8 @@ pub struct Options {
     /// Print the plain command that would be run, and run nothing
     #[arg(long)]
     dry_run: bool,
-    /// The job, such as: mpirun -n 8 ./app
-    #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
-    command: Vec<OsString>,
+    #[command(flatten)]
+    job: job::Options,
 }
 
 #[derive(Serialize)]
@@ -40,53 +38,33 @@ struct Outcome {
 }
 
 pub fn run(options: Options, output: &Output) -> Result<ExitCode> {
-    let job = Job::new(options.command)?;
-    let launch = job.over_seqlane(!options.dry_run);
+    let job = Job::new(options.job)?;
+    let collector = (!options.dry_run).then(|| job.collector()).transpose()?;
+    let launch = job.over_seqlane(collector.as_ref());
     launch.overruled.iter().for_each(|flag| output::note(format_args!("leaving out `{flag}`")));
-    let outcome = if options.dry_run {
+    if options.dry_run {
         output.text(&launch)?;
-        None
-    } else {
-        Some(watch(&job, &launch, output)?)
-    };
+    }
+    let outcome = collector.map(|collector| watch(&job, &launch, collector, output)).transpose()?;
     let status = outcome.as_ref().map_or(0, |outcome| outcome.status);
     output.json(&Report { setup: job.setup(), launch: &launch, outcome })?;
     Ok(status.into())
 }
 
-fn watch(job: &Job, launch: &Launch, output: &Output) -> Result<Outcome> {
-    let (mut command, (reader, writer)) = (launch.command(), io::pipe()?);
-    command.stderr(writer);
+fn watch(job: &Job, launch: &Launch, collector: Collector, output: &Output) -> Result<Outcome> {
+    let mut command = launch.command();
     if output.is_json() {
         command.stdout(io::stderr());
     }
-    let (mut lines, mut listener, shows_stats) = (Lines::default(), job.listener(), job.wants_stats());
-    let mut failure = None;
-    let mut pass_on = |piece: &[u8]| {
-        let mut kept = Vec::new();
-        lines.feed(piece, |line| {
-            let own = listener.hear(line);
-            kept.extend(if shows_stats { line } else { own });
-        });
-        // It is no reason to stop the job.
-        failure = output::write_stderr(&kept).err().or(failure.take());
-    };
-    let ending = job::supervise(command, reader, &mut pass_on)?;
-    pass_on(&[]);
-    if let Some(error) = failure.filter(|_| ending.status.success()) {
-        return Err(error).context("cannot write the job's standard error");
-    }
-
-    let traffic = listener.conclude();
-    // A job that fails has not reached its summaries, and has its own last words.
+    let ending = job::supervise(command, None, |_| {})?;
+    // A job that fails has not made all its reports, and has its own last words.
     let has_finished = ending.status.success() && !ending.was_interrupted;
+    // Started by the launcher, as in a container, we see only one rank of many.
+    let is_whole_job = job.has_launcher() || Place::find().is_none();
+    let traffic = collector.conclude(has_finished && is_whole_job)?;
     let is_news = match traffic.carrier {
-        Carrier::Tcp | Carrier::Both => true,
-        Carrier::Unknown => has_finished,
-        // Started by the launcher, as in a container, we see only one rank of many.
-        Carrier::Seqlane | Carrier::Nothing => {
-            has_finished && (job.has_launcher() || Place::find().is_none())
-        }
+        Carrier::Tcp | Carrier::Both | Carrier::Unknown => has_finished,
+        Carrier::Seqlane | Carrier::Nothing => has_finished && is_whole_job,
     };
     if is_news {
         output::note(format_args!("{}: {traffic}", job.setup()));

@@ -1,9 +1,18 @@
+import sys
+from pathlib import Path
+
 import pytest
 
 
 @pytest.fixture(scope="session")
 def seqlane(stage):
     return stage / "bin" / "seqlane"
+
+
+@pytest.fixture(scope="session")
+def rank():
+    """A shell command that reports the counters after it, as a rank does."""
+    return f"{sys.executable} -IS {Path(__file__).with_name('mock_rank.py')}"
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """`seqlane compare` with a mock launcher, whose times are known."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -8,19 +9,25 @@ from harness.process import run
 
 pytestmark = pytest.mark.timeout(30)
 
-SUMMARY = "echo 'seqlane: rank 0 on a: total: segments_sent=200 segments_resent=3 bytes_sent=1024' >&2"
+# The launcher finds `$RANK` in its environment.
+SUMMARY = "$RANK segments_sent=200 segments_resent=3 bytes_sent=1024"
+
+
+@pytest.fixture(autouse=True)
+def _rank(monkeypatch, rank):
+    monkeypatch.setenv("RANK", rank)
 
 
 @pytest.fixture
 def compare(seqlane, launcher, tmp_path):
-    """Compares a job that prints the next of each transport's times."""
+    """Compares a job that prints the next of each transport's times, or lines."""
 
-    def start(tcp, ours, *flags, summary=f"[[ $FI_PROVIDER != seqlane ]] || {SUMMARY}"):
+    def start(tcp, ours, *flags, summary=f"[[ $FI_PROVIDER != seqlane ]] || {SUMMARY}", by=("--time-after", "took")):
         for name, times in ("tcp", tcp), ("seqlane", ours):
-            (tmp_path / name).write_text("".join(f"took {time} s\n" for time in times))
+            lines = (time if isinstance(time, str) else f"took {time} s" for time in times)
+            (tmp_path / name).write_text("".join(f"{line}\n" for line in lines))
         job = launcher(f'head -n 1 "$1/$FI_PROVIDER"; sed -i 1d "$1/$FI_PROVIDER"; {summary}')
-        flags = ["--rounds", len(tcp), "--time-after", "took", *flags]
-        return run(seqlane, "compare", *flags, "--", job, tmp_path, check=False)
+        return run(seqlane, "compare", "--rounds", len(tcp), *by, *flags, "--", job, tmp_path, check=False)
 
     return start
 
@@ -58,7 +65,7 @@ def test_a_run_that_is_not_what_it_should_be_stops_it(compare, summary, cause):
 
 
 def test_a_missing_time_and_a_single_round_are_refused(compare):
-    assert 'printed no time after "took"' in compare([1, 1], ["ages", 1]).stderr
+    assert 'printed no time after "took"' in compare([1, 1], ["took ages", 1]).stderr
     assert compare([1], [1]).status == 2
 
 
@@ -77,8 +84,74 @@ def test_the_whole_command_is_timed_and_a_terminal_sees_progress(seqlane, launch
     assert json.loads(shown[shown.index("{") :])["tcp"]["min"] >= 0.4
 
 
-def test_a_time_in_several_parts_is_refused(compare):
-    assert "as one plain number" in compare(["1:02:03"] * 2, ["1m59.0"] * 2).stderr
+def test_units_are_honoured(compare):
+    report = json.loads(compare(["took 1.9 s", "took 1m54.0s"], ["took 950 ms", "took 57 sec"], "--json").stdout)
+    assert [run["time"] for run in report["runs"]] == pytest.approx([0.95, 1.9, 114, 57])
+    assert (report["unit"], report["speed_up"]["factor"]) == ("s", pytest.approx(2))
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("took 1:02:03", "not one plain number"),
+        ("took 300 iterations", '"iterations" is not a unit of time'),
+        ("took 2", 'its unit is "", and the first run\'s was "s"'),
+        ("took 0 s", "not above zero"),
+    ],
+)
+def test_what_is_no_time_is_refused(compare, line, cause):
+    result = compare([line] * 2, [1, 1])
+    assert (result.status, result.stdout) == (1, "")
+    assert cause in result.stderr
+
+
+def test_a_rate_counts_only_where_the_user_says_so(compare):
+    tcp, ours = ([f"Performance: {rate} ns/day, 2.4 hours/ns"] * 2 for rate in (10, 20))
+    assert "use --rate-after" in compare(tcp, ours, by=["--time-after", "Performance:"]).stderr
+    text = compare(tcp, ours, by=["--rate-after", "Performance:"]).stdout
+    assert "Speed-up: 2.00" in text
+    assert "seqlane is faster" in text
+    report = json.loads(compare(["got 2 GB/s"] * 2, ["got 500 MB/s"] * 2, "--json", by=["--rate-after", "got"]).stdout)
+    assert ([run["rate"] for run in report["runs"]], report["unit"]) == ([500, 2000, 2000, 500], "MB/s")
+    assert "Use --time-after" in compare([1, 1], [1, 1], by=["--rate-after", "took"]).stderr
+
+
+def test_a_bare_number_needs_its_unit(compare):
+    lines, by = ["result 250"] * 2, ["--time-after", "result"]
+    assert "--time-unit" in compare(lines, lines, by=by).stderr
+    assert json.loads(compare(lines, lines, "--json", "--time-unit", "ms", by=by).stdout)["tcp"]["mean"] == 0.25
+
+
+@pytest.mark.parametrize(
+    ("source", "reader", "time"),
+    [
+        ("echo 50", "cat", 50),
+        ("seq 300000", "wc -l", 300000),
+        ("yes 7", "head -n 100000 | tail -n 1", 7),
+        ("echo 3; exec sleep 20", "head -n 1", 3),
+        ("exec sleep 20", "echo 4", 4),
+    ],
+    ids=["short", "long", "endless", "left_open", "silent"],
+)
+def test_every_run_gets_what_comes_by_a_pipe(seqlane, launcher, source, reader, time):
+    job = launcher(f'echo "took $({reader})"; [[ $FI_PROVIDER == tcp ]] || {SUMMARY}')
+    command = [seqlane, "compare", "--json", "--rounds", "2", "--time-after", "took", "--", job]
+    with subprocess.Popen(["sh", "-c", source], stdout=subprocess.PIPE) as producer:
+        printed = subprocess.check_output(command, stdin=producer.stdout, timeout=15)
+        producer.kill()
+    assert [run["time"] for run in json.loads(printed)["runs"]] == [time] * 4
+
+
+def test_the_wait_for_late_input_counts_against_no_transport(seqlane, launcher):
+    job = launcher(f"[[ $(cat) == 50 ]] || exit; [[ $FI_PROVIDER == tcp ]] || {SUMMARY}")
+    result = run("sh", "-c", '(sleep 2; echo 50) | "$0" compare --json --rounds 2 -- "$1"', seqlane, job)
+    assert json.loads(result.stdout)["seqlane"]["max"] < 1.5
+
+
+def test_a_job_that_misses_the_terminal_is_told_so(seqlane, launcher):
+    command = f"{seqlane} compare -- {launcher('read -r answer')}"
+    shown = run("script", "--quiet", "--return", "--command", command, "/dev/null", check=False).stdout
+    assert "give it by a pipe or a file" in shown
 
 
 def test_an_interface_that_only_seqlane_is_held_to_is_noted(seqlane, launcher, open_mpi):

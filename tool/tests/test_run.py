@@ -1,12 +1,11 @@
 """`seqlane run` with mock launchers. mpi-harness/tests/test_launched.py has the real ones."""
 
-import contextlib
 import json
 import os
 import pty
-import select
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -76,18 +75,30 @@ def test_control_c_arrives_once(seqlane, launcher):
         os.close(end)
 
 
-def test_a_signal_to_the_group_arrives_once_beside_a_terminal_that_is_not_the_input(seqlane, launcher):
+@pytest.mark.parametrize("redirection", ["", "</dev/null"], ids=["as_input", "beside"])
+@pytest.mark.parametrize("send", [os.killpg, os.kill], ids=["to_the_group", "to_the_command"])
+def test_a_signal_arrives_once_on_a_terminal(seqlane, launcher, redirection, send):
     ours, theirs = pty.openpty()
     job = [seqlane, "run", "--", launcher(), sys.executable, "-c", NOTE_SIGNALS]
-    command = ["setsid", "--ctty", "sh", "-c", 'exec "$@" </dev/null', "sh", *job]
+    command = ["setsid", "--ctty", "sh", "-c", f'exec "$@" {redirection}', "sh", *job]
     with subprocess.Popen(command, stdin=theirs, stdout=subprocess.PIPE, text=True) as job:
         group = int(job.stdout.readline().split()[1])
         # Stopped, it cannot send its copy so soon that the two merge.
         os.kill(group, signal.SIGSTOP)
-        os.killpg(group, signal.SIGTERM)
+        send(group, signal.SIGTERM)
         time.sleep(0.05)
         os.kill(group, signal.SIGCONT)
         assert (job.stdout.read(), job.wait()) == (f"got {signal.SIGTERM:d}\n", 7)
+    for end in ours, theirs:
+        os.close(end)
+
+
+def test_a_job_whose_input_is_a_file_can_ask_at_the_terminal_as_ssh_does(seqlane, launcher):
+    ours, theirs = pty.openpty()
+    job = [seqlane, "run", "--", launcher('read -r answer </dev/tty; echo "$answer"')]
+    os.write(ours, b"yes\n")
+    command = ["setsid", "--ctty", "sh", "-c", 'exec "$@" </dev/null', "sh", *job]
+    assert subprocess.check_output(command, stdin=theirs, timeout=10) == b"yes\n"
     for end in ours, theirs:
         os.close(end)
 
@@ -100,59 +111,52 @@ def test_a_signal_that_nohup_ignores_is_not_passed_on(seqlane, launcher):
         assert job.finish(check=False).stdout.splitlines()[1:] == [f"got {signal.SIGTERM:d}"]
 
 
-@contextlib.contextmanager
-def unread(command, blocking):
-    """Runs `command` until its standard error is full, and gives it with the pipe's reading end."""
-    reader, writer = os.pipe()
-    os.set_blocking(writer, blocking)
-    with subprocess.Popen(command, stderr=writer) as job, os.fdopen(reader, "rb") as errors:
-        while select.select([], [writer], [], 0)[1]:
-            time.sleep(0.01)
-        os.close(writer)
-        time.sleep(0.2)
-        yield job, errors
+def test_the_job_has_our_very_files(seqlane, launcher):
+    """So nothing that it writes can be lost, reordered or held up on the way."""
+    show = "readlink /proc/$$/fd/[012]"
+    result = run("bash", "-c", f'{show}; "$@"', "bash", seqlane, "run", "--", launcher(show))
+    assert result.stdout.splitlines()[:3] * 2 == result.stdout.splitlines()
 
 
-def test_a_non_blocking_standard_error_loses_nothing(seqlane, launcher):
-    with unread([seqlane, "run", "--", launcher("seq 100000 >&2; exit 3")], blocking=False) as (job, errors):
-        assert (errors.read().decode(), job.wait()) == (run("seq", 100000).stdout, 3)
+def test_what_a_job_prints_says_nothing_of_its_carrier(seqlane, open_mpi, rank):
+    lines = "seqlane: rank 0 on a: total: bytes_sent=7\nseqlane: rank 0 on a: staying off\n"
+    for report, expected in (":", ("unknown", 0)), (f"{rank} bytes_sent=8 tcp_bytes_sent=6", ("seqlane", 8)):
+        result = run(seqlane, "run", "--json", "--", open_mpi(body=f"printf '{lines}' >&2; {report}"))
+        assert tuple(json.loads(result.stdout)[name] for name in ("carrier", "bytes_sent")) == expected
+        assert result.stderr.startswith(lines)
+    assert "75% of it on its TCP link" in result.stderr
 
 
-def test_a_full_standard_error_does_not_hold_up_a_signal(seqlane, launcher):
-    with unread([seqlane, "run", "--", launcher("exec yes >&2")], blocking=True) as (job, _):
-        job.terminate()
-        assert job.wait(10) == 128 + signal.SIGTERM
+def test_callers_without_the_key_neither_count_nor_hold_up_a_rank(seqlane, launcher, rank):
+    call = "exec {fd}<>/dev/tcp/127.0.0.1/${SEQLANE_REPORT_TO##*:}"
+    forge = f"{call}; printf '1\\nrank 9 on z\\n\\nbytes_sent=1\\n\\n' >&$fd; head -c 8 <&$fd >&2; exec {{fd}}>&-"
+    job = launcher(f"{forge}; for _ in {{1..600}}; do {call}; done; {rank} bytes_sent=8")
+    report = json.loads(run(seqlane, "run", "--json", "--", job).stdout)
+    assert (report["ranks"], report["bytes_sent"]) == (1, 8)
 
 
-def test_standard_error_may_lose_its_reader_but_not_its_disk(seqlane, launcher):
-    command = [seqlane, "run", "--", launcher("seq 100000 >&2")]
-    with unread(command, blocking=True) as (job, errors):
-        errors.close()
-        assert job.wait() == 0
-    assert run("sh", "-c", '"$@" 2>/dev/full', "sh", *command, check=False).status == 1
-
-
-def test_only_the_btl_falls_back_on_tcp(seqlane, open_mpi):
-    warn = "echo 'seqlane: rank 0 on a: an address is of another wire version' >&2; exit 1"
-    for component, falls_back in ("btl:seqlane", True), ("mtl:ofi", False):
-        result = run(seqlane, "run", "--", open_mpi(component=component, body=warn), check=False)
-        assert ("used TCP after all" in result.stderr) == falls_back
+def test_the_port_for_reports_can_be_chosen_and_a_busy_one_is_named(seqlane, launcher):
+    job = launcher('echo "${SEQLANE_REPORT_TO##*:}"')
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        port = holder.getsockname()[1]
+        assert f"on TCP port {port}" in run(seqlane, "run", "--report-port", port, "--", job, check=False).stderr
+    assert run(seqlane, "run", "--report-port", port, "--", job).stdout == f"{port}\n"
 
 
 def test_a_job_without_seqlane_is_told_so_and_json_stays_apart(seqlane, launcher):
     result = run(seqlane, "run", "--json", "--", launcher("echo hello"))
     assert json.loads(result.stdout).items() >= {"mpi": "MPICH 4.0.2", "carrier": "unknown", "status": 0}.items()
     assert "hello\n" in result.stderr
-    assert "used TCP after all" in result.stderr
+    assert "ran without seqlane" in result.stderr
 
 
-def test_inside_a_launcher_each_rank_speaks_only_of_trouble(seqlane, launcher, tmp_path):
+def test_inside_a_launcher_each_rank_speaks_only_of_trouble(seqlane, launcher, rank, tmp_path):
     launcher().rename(tmp_path / "mpirun")
     env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "PMI_RANK": "1", "PMI_SIZE": "2"}
-    summary = "echo $FI_PROVIDER; echo 'seqlane: rank 1 on b: total: bytes_sent=0' >&2"
+    summary = f"echo $FI_PROVIDER; {rank} bytes_sent=0"
     result = run(seqlane, "run", "--", "sh", "-c", summary, env=env)
     assert (result.stdout, result.stderr) == ("seqlane\n", "")
-    assert "used TCP after all" in run(seqlane, "run", "--", "true", env=env).stderr
+    assert "ran without seqlane" in run(seqlane, "run", "--", "true", env=env).stderr
 
 
 @pytest.mark.parametrize("device", ["ch4:ucx", "ch3:nemesis"])

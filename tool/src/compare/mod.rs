@@ -1,23 +1,26 @@
 //! `seqlane compare`: a job over TCP and over seqlane by turns.
 
+mod figure;
+mod input;
+mod lines;
 mod statistics;
 
 use std::collections::VecDeque;
-use std::ffi::OsString;
 use std::fmt::{self, Display, Formatter};
-use std::fs::File;
-use std::io::{self, Seek};
-use std::os::fd::AsFd;
+use std::io;
 use std::process::Stdio;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
-use clap::{Args, ValueHint, value_parser};
+use clap::{Args, value_parser};
 use serde::Serialize;
 
+use self::figure::{Figure, Kind};
+use self::input::Input;
+use self::lines::Lines;
 use self::statistics::{SpeedUp, Times};
-use crate::job::{self, Carrier, Job, Launch, Lines, Setup, Traffic};
+use crate::job::{self, Carrier, Job, Setup, Traffic};
 use crate::output::{self, Output, Progress, Table};
 
 /// How much of a failed run's output is shown.
@@ -31,15 +34,39 @@ pub struct Options {
     /// Take the time that the job prints after this text, in place of the whole command's
     #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     time_after: Option<String>,
-    /// The job, such as: mpirun -n 8 ./app
-    #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
-    command: Vec<OsString>,
+    /// The unit of that time, such as s or ms, where the job prints none
+    #[arg(long, value_name = "UNIT", requires = "time_after", value_parser = time_unit)]
+    time_unit: Option<f64>,
+    /// Take the rate that the job prints after this text: a figure of which more is better
+    #[arg(long, value_name = "TEXT", conflicts_with = "time_after", value_parser = NonEmptyStringValueParser::new())]
+    rate_after: Option<String>,
+    #[command(flatten)]
+    job: job::Options,
+}
+
+fn time_unit(text: &str) -> Result<f64, &'static str> {
+    figure::seconds_in(text).ok_or("expected one of ns, us, ms, s, min and h")
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Score {
+    Time(f64),
+    Rate(f64),
+}
+
+impl Score {
+    fn value(self) -> f64 {
+        let (Score::Time(value) | Score::Rate(value)) = self;
+        value
+    }
 }
 
 #[derive(Serialize)]
 struct Run {
     round: u16,
-    time: f64,
+    #[serde(flatten)]
+    score: Score,
     #[serde(flatten)]
     traffic: Traffic,
 }
@@ -49,6 +76,9 @@ struct Report {
     #[serde(flatten)]
     setup: Setup,
     time_after: Option<String>,
+    rate_after: Option<String>,
+    /// Empty if the job names none.
+    unit: String,
     /// In the order in which they ran.
     runs: Vec<Run>,
     tcp: Times,
@@ -56,133 +86,163 @@ struct Report {
     speed_up: SpeedUp,
 }
 
+/// What the runs share.
+struct Contest<'a> {
+    job: &'a Job,
+    /// The text that the job's figure follows.
+    label: Option<(&'a str, Kind)>,
+    input: Input,
+    /// The first run's, whose unit holds for all.
+    first: Option<Figure>,
+}
+
 pub fn run(options: Options, output: &Output) -> Result<()> {
-    let job = Job::new(options.command)?;
-    let mut turns = [(Carrier::Seqlane, job.over_seqlane(true)), (Carrier::Tcp, job.over_tcp())];
-    turns[0].1.overruled.iter().for_each(|flag| output::note(format_args!("leaving out `{flag}`")));
+    let Options { rounds, time_after, time_unit, rate_after, job } = options;
+    let job = Job::new(job)?;
+    job.over_seqlane(None)
+        .overruled
+        .iter()
+        .for_each(|flag| output::note(format_args!("leaving out `{flag}`")));
     if let Some(name) = job.missing_tcp_interface() {
         output::note(format_args!(
             "TCP may take another network, as it does not heed if_include or if_exclude. Set {name}, which \
              both follow, in their place"
         ));
     }
-    let (progress, mut runs) = (Progress::new(format_args!("{} runs", 2 * options.rounds)), Vec::new());
-    for round in 1..=options.rounds {
-        for (carrier, launch) in &turns {
-            let tick = || progress.show(runs.len() as f64 / f64::from(2 * options.rounds));
-            let name = if *carrier == Carrier::Tcp { "TCP" } else { "seqlane" };
-            let (time, traffic) = take_turn(&job, *carrier, launch, options.time_after.as_deref(), tick)
-                .with_context(|| format!("in round {round}, over {name}"))?;
+    let label = time_after.as_deref().zip(Some(Kind::Time(time_unit)));
+    let label = label.or(rate_after.as_deref().zip(Some(Kind::Rate)));
+    let mut contest = Contest { job: &job, label, input: Input::open()?, first: None };
+    let (progress, mut runs) = (Progress::new(format_args!("{} runs", 2 * rounds)), Vec::new());
+    let mut turns = [(Carrier::Seqlane, "seqlane"), (Carrier::Tcp, "TCP")];
+    for round in 1..=rounds {
+        for (carrier, name) in turns {
+            let tick = || progress.show(runs.len() as f64 / f64::from(2 * rounds));
+            let turn = contest.take_turn(carrier, &tick);
+            let (value, traffic) = turn.with_context(|| format!("in round {round}, over {name}"))?;
             ensure!(
                 traffic.hosts != 1 || !job.shares_memory_beside_tcp(),
                 "there is nothing to compare: all ranks were on one host, where they would not use TCP"
             );
-            runs.push(Run { round, time, traffic });
+            let score = if rate_after.is_some() { Score::Rate(value) } else { Score::Time(value) };
+            runs.push(Run { round, score, traffic });
         }
         // Neither always inherits the other's warm caches.
         turns.reverse();
     }
     drop(progress);
     let [tcp, seqlane] = [Carrier::Tcp, Carrier::Seqlane].map(|carrier| {
-        runs.iter().filter(|run| run.traffic.carrier == carrier).map(|run| run.time).collect::<Vec<_>>()
+        runs.iter()
+            .filter(|run| run.traffic.carrier == carrier)
+            .map(|run| run.score.value())
+            .collect::<Vec<_>>()
     });
     output.report(&Report {
         setup: job.setup(),
-        time_after: options.time_after,
+        unit: contest.first.map(|first| first.unit).unwrap_or_default(),
+        speed_up: if rate_after.is_some() {
+            SpeedUp::of(&seqlane, &tcp)
+        } else {
+            SpeedUp::of(&tcp, &seqlane)
+        },
+        time_after,
+        rate_after,
         runs,
-        speed_up: SpeedUp::of(&tcp, &seqlane),
         tcp: Times::of(&tcp),
         seqlane: Times::of(&seqlane),
     })
 }
 
+impl Contest<'_> {
+    fn take_turn(&mut self, carrier: Carrier, tick: &dyn Fn()) -> Result<(f64, Traffic)> {
+        let (job, label, has_input) = (self.job, self.label, !matches!(self.input, Input::Terminal));
+        let run = |input| run_once(job, carrier, has_input.then_some(input), label, tick);
+        let (mut figure, mut traffic) = self.input.replay(run)?;
+        // The others will find that input ready.
+        if self.input.was_late() {
+            (figure, traffic) = self.input.replay(run)?;
+        }
+        Ok((figure.in_unit_of(self.first.get_or_insert_with(|| figure.clone()))?, traffic))
+    }
+}
+
 /// Fails unless the job succeeds, and `carrier` alone carries it.
-fn take_turn(
+fn run_once(
     job: &Job,
     carrier: Carrier,
-    launch: &Launch,
-    label: Option<&str>,
-    tick: impl Fn(),
-) -> Result<(f64, Traffic)> {
+    input: Option<Stdio>,
+    label: Option<(&str, Kind)>,
+    tick: &dyn Fn(),
+) -> Result<(Figure, Traffic)> {
+    let collector = job.collector()?;
+    let launch =
+        if carrier == Carrier::Tcp { job.over_tcp(&collector) } else { job.over_seqlane(Some(&collector)) };
     let (mut command, (reader, writer)) = (launch.command(), io::pipe()?);
-    command.stdin(input()?).stdout(writer.try_clone()?).stderr(writer);
-    let (mut lines, mut listener) = (Lines::default(), job.listener());
-    let (mut last_lines, mut printed) = (VecDeque::new(), None);
+    let hint = if input.is_some() {
+        ""
+    } else {
+        "It got no input, as that is a terminal: give it by a pipe or a file. "
+    };
+    command.stdin(input.unwrap_or_else(Stdio::null)).stdout(writer.try_clone()?).stderr(writer);
+    let (mut lines, mut last_lines, mut printed) = (Lines::default(), VecDeque::new(), None);
     let mut take = |line: &[u8]| {
-        let own = String::from_utf8_lossy(listener.hear(line)).into_owned();
-        printed = label.and_then(|label| number_after(label, &own)).or(printed);
-        last_lines.extend(Some(own).filter(|own| !own.is_empty()));
+        let line = String::from_utf8_lossy(line).into_owned();
+        if let Some(start) = label.and_then(|(label, _)| figure::find(label, &line)) {
+            printed = Some((line.clone(), start));
+        }
+        last_lines.push_back(line);
         last_lines.drain(..last_lines.len().saturating_sub(LAST_LINES));
     };
     let start = Instant::now();
-    let ending = job::supervise(command, reader, |piece| {
-        // Nobody waits for an unfinished line here, and its number may be still to come.
-        if !piece.is_empty() {
-            lines.feed(piece, &mut take);
-        }
+    let ending = job::supervise(command, Some(reader), |piece| {
+        lines.feed(piece, &mut take);
         tick();
     })?;
     let elapsed = start.elapsed().as_secs_f64();
-    lines.feed(&[], &mut take);
+    take(lines.rest());
 
-    let ended_with =
-        || format!("Its output ended with:\n{}", String::from_iter(last_lines.clone()).trim_end());
+    let ended_with = format!("{hint}Its output ended with:\n{}", String::from_iter(last_lines).trim_end());
     ensure!(!ending.was_interrupted, "interrupted");
-    ensure!(ending.status.success(), "the job failed with status {}. {}", ending.code(), ended_with());
-    let mut traffic = listener.conclude();
+    ensure!(ending.status.success(), "the job failed with status {}. {ended_with}", ending.code());
+    let mut traffic = collector.conclude(true)?;
     if carrier == Carrier::Tcp {
         ensure!(traffic.bytes_sent == 0, "the job chose for itself, and {traffic}");
         traffic.carrier = Carrier::Tcp;
     }
     ensure!(traffic.carrier == carrier, "there is nothing to compare: {traffic}");
-    let Some(label) = label else { return Ok((elapsed, traffic)) };
-    let time = printed.with_context(|| {
-        format!("the job printed no time after {label:?}, as one plain number. {}", ended_with())
-    })?;
-    Ok((time, traffic))
-}
-
-/// Every run gets the whole of an input file. A pipe or a terminal could feed only the first.
-fn input() -> io::Result<Stdio> {
-    let mut file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    if file.metadata()?.is_file() { file.rewind().map(|()| file.into()) } else { Ok(Stdio::null()) }
-}
-
-/// The first number after `label`, if it can be a time.
-fn number_after(label: &str, line: &str) -> Option<f64> {
-    let rest = line.split_once(label)?.1;
-    let rest = &rest[rest.find(|c: char| c.is_ascii_digit())?..];
-    let start = line.len() - rest.len();
-    let start = start - usize::from(line[..start].ends_with(" ."));
-    let len = line[start..].find(|c: char| !c.is_ascii_digit() && !".eE+-".contains(c));
-    let number =
-        line[start..][..len.unwrap_or(line.len() - start)].trim_end_matches(|c: char| !c.is_ascii_digit());
-    // The start of 1:02:03, 1m59.0s or 1,234.5 is not the time.
-    let more = line[start + number.len()..].strip_prefix([':', ',', 'm', 'h']);
-    if more.is_some_and(|more| more.starts_with(|c: char| c.is_ascii_digit())) {
-        return None;
-    }
-    number.parse().ok().filter(|time: &f64| time.is_normal())
+    let Some((label, kind)) = label else {
+        return Ok((Figure { value: elapsed, unit: "s".into() }, traffic));
+    };
+    let what = if matches!(kind, Kind::Rate) { "rate" } else { "time" };
+    let (line, start) =
+        printed.with_context(|| format!("the job printed no {what} after {label:?}. {ended_with}"))?;
+    let figure = figure::read(kind, &line, start)
+        .with_context(|| format!("the number after {label:?} in {:?} cannot be the {what}", line.trim()))?;
+    Ok((figure, traffic))
 }
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let what = match &self.time_after {
-            Some(label) => format!("The times are those that the job printed after {label:?}"),
-            None => "The times are in seconds, for the whole command".into(),
+        let unit = if self.unit.is_empty() { String::new() } else { format!(", in {}", self.unit) };
+        let what = match (&self.time_after, &self.rate_after) {
+            (Some(label), _) => format!("The times are those that the job printed after {label:?}{unit}"),
+            (_, Some(label)) => format!("The rates are those that the job printed after {label:?}{unit}"),
+            _ => "The times are in seconds, for the whole command".into(),
         };
         writeln!(f, "{}. {what}.", self.setup)?;
         writeln!(f, "The ranks' counters confirm that seqlane carried its own runs, and none of TCP's.\n")?;
         // Four significant digits, whatever the job's unit.
         let digits = (3.0 - self.tcp.mean.min(self.seqlane.mean).log10().floor()).clamp(0.0, 12.0) as usize;
         let time = |time: f64| format!("{time:.digits$}");
-        let mut rounds = Table::new(["round", "TCP", "seqlane", "seqlane carried", "segments resent"]);
+        let mut rounds =
+            Table::new(["round", "TCP", "seqlane", "seqlane carried", "on its TCP link", "segments resent"]);
         for pair in self.runs.chunks(2) {
             let is_tcp_first = pair[0].traffic.carrier == Carrier::Tcp;
             let (tcp, ours) = (&pair[usize::from(!is_tcp_first)], &pair[usize::from(is_tcp_first)]);
             let carried = bytesize::ByteSize(ours.traffic.bytes_sent).to_string();
             let resent = format!("{} ({:.2}%)", ours.traffic.segments_resent, ours.traffic.resent_percent());
-            rounds.push([tcp.round.to_string(), time(tcp.time), time(ours.time), carried, resent]);
+            let on_link = format!("{:.0}%", ours.traffic.tcp_link_percent());
+            let [theirs, ours] = [tcp, ours].map(|run| time(run.score.value()));
+            rounds.push([tcp.round.to_string(), theirs, ours, carried, on_link, resent]);
         }
         let mut summary = Table::new(["", "mean", "stdev", "min", "max"]);
         for (name, times) in [("TCP", &self.tcp), ("seqlane", &self.seqlane)] {
@@ -203,31 +263,6 @@ impl Display for Report {
             (true, _) => writeln!(f, "The difference is within the noise. More --rounds would narrow it."),
             (false, true) => writeln!(f, "seqlane is faster for this job."),
             (false, false) => writeln!(f, "TCP is faster for this job."),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_time_is_read_as_programs_print_it() {
-        for (line, time) in [
-            ("Loop time of 1.25 on 4 procs", Some(1.25)),
-            ("step 7: time=2.5e-3s\n", Some(0.0025)),
-            ("time (s): .5", Some(0.5)),
-            ("time ....12sec.", Some(12.0)),
-            ("time 12ms", Some(12.0)),
-            ("time 1.5, 3 steps", Some(1.5)),
-            ("time 1:02:03", None),
-            ("time 1m59.0s", None),
-            ("time 1h05", None),
-            ("time 1,234.5", None),
-            ("time 0.0", None),
-            ("3 is no time", None),
-        ] {
-            assert_eq!(number_after("time", line), time, "{line}");
         }
     }
 }

@@ -1,5 +1,6 @@
 //! A user's MPI job, as `seqlane run` and `seqlane compare` start it.
 
+mod collector;
 mod launch;
 mod library;
 mod line;
@@ -7,23 +8,38 @@ mod mpi;
 mod process;
 mod recipe;
 mod traffic;
+mod witness;
 
 use std::ffi::OsString;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
+use clap::{Args, ValueHint};
 use seqlane::engine::Settings;
 use serde::Serialize;
 
+pub use self::collector::Collector;
 pub use self::launch::Launch;
 pub use self::library::load_version;
 use self::line::Line;
 use self::mpi::Mpi;
-pub use self::process::supervise;
-use self::recipe::{Plugin, Recipe};
-pub use self::traffic::{Carrier, Lines, Listener, Traffic};
+pub use self::process::{supervise, without_signals};
+use self::recipe::{Plugin, Recipe, Variables};
+pub use self::traffic::{Carrier, Traffic};
+
+#[derive(Args)]
+#[group(id = "job")]
+pub struct Options {
+    /// The TCP port on which the ranks report what they carried; by default any that is free
+    #[arg(long, value_name = "PORT")]
+    report_port: Option<u16>,
+    /// The job, such as: mpirun -n 8 ./app
+    #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
 
 pub struct Job {
+    report_port: u16,
     line: Line,
     mpi: Mpi,
     recipe: Recipe,
@@ -44,14 +60,13 @@ impl std::fmt::Display for Setup {
 }
 
 impl Job {
-    /// `words` is not empty.
-    pub fn new(words: Vec<OsString>) -> Result<Job> {
+    pub fn new(Options { report_port, command: words }: Options) -> Result<Job> {
         // One message here, and not one from each rank.
         Settings::gather([])?;
         which::which(&words[0]).ok().with_context(|| format!("cannot find the program {:?}", words[0]))?;
         let line = Line::read(words);
         let mpi = Mpi::of(&line)?;
-        Ok(Job { recipe: Recipe::new(&mpi, &line)?, line, mpi })
+        Ok(Job { report_port: report_port.unwrap_or(0), recipe: Recipe::new(&mpi, &line)?, line, mpi })
     }
 
     pub fn setup(&self) -> Setup {
@@ -72,35 +87,22 @@ impl Job {
         self.recipe.plugin.missing_tcp_interface(self.mpi.family, &self.line)
     }
 
-    pub fn listener(&self) -> Listener {
-        Listener::new(self.recipe.plugin == Plugin::Btl)
+    /// Each run has its own, so that no late report counts for the next.
+    pub fn collector(&self) -> Result<Collector> {
+        Collector::open(self.report_port)
     }
 
-    /// Whether the user has turned the `stats` setting on.
-    pub fn wants_stats(&self) -> bool {
-        let given =
-            [self.recipe.plugin, Plugin::Provider].map(|plugin| self.line.given(&plugin.variable("stats")));
-        let settings =
-            given.iter().flatten().next().map(|value| Settings::gather([("stats", value.as_str())]));
-        settings.is_some_and(|settings| settings.is_ok_and(|settings| settings.stats))
-    }
-
-    /// `reports`: the ranks print what a [`Listener`] needs.
-    pub fn over_seqlane(&self, reports: bool) -> Launch {
-        let mut variables = self.recipe.seqlane.clone();
-        if reports {
-            // Every rank must report, also where a flag asks it of one program only.
-            let name = self.recipe.plugin.variable("stats");
-            let value = self.line.given(&name).filter(|_| self.wants_stats());
-            variables.insert(name, value.unwrap_or("on".into()));
-        }
-        Launch::new(&self.line, self.mpi.family, variables)
+    pub fn over_seqlane(&self, collector: Option<&Collector>) -> Launch {
+        self.launch(self.recipe.seqlane.clone(), collector)
     }
 
     /// If seqlane slips in all the same, its ranks report it.
-    pub fn over_tcp(&self) -> Launch {
-        let mut variables = self.recipe.tcp.clone();
-        variables.insert(self.recipe.plugin.variable("stats"), "on".into());
+    pub fn over_tcp(&self, collector: &Collector) -> Launch {
+        self.launch(self.recipe.tcp.clone(), Some(collector))
+    }
+
+    fn launch(&self, mut variables: Variables, collector: Option<&Collector>) -> Launch {
+        variables.extend(collector.map(|it| (self.recipe.plugin.variable("report_to"), it.address.clone())));
         Launch::new(&self.line, self.mpi.family, variables)
     }
 }

@@ -1,6 +1,7 @@
 //! Runs a job, passes signals on to it, and hands over what it writes to a pipe.
 
-use std::io::{self, IsTerminal, PipeReader, Read};
+use std::fs::File;
+use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Child, Command, ExitStatus};
@@ -14,9 +15,13 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
+use super::witness::Witness;
+
 const ENDING: [Signal; 4] = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
 const OTHERS: [Signal; 4] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGALRM, Signal::SIGCHLD];
 const TICK_MS: u16 = 100;
+/// `timeout` signals us, and then our group.
+const ECHO: Duration = Duration::from_millis(50);
 /// A process that the job has left behind may write for ever.
 const LONGEST_DRAIN: Duration = Duration::from_secs(1);
 /// How long output that nobody reads may hold up an ending that was asked for.
@@ -35,15 +40,29 @@ impl Ending {
     }
 }
 
+/// For starting a thread, which would otherwise take the signals that are meant for the job.
+pub fn without_signals<T>(spawn: impl FnOnce() -> T) -> Result<T> {
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let thread = spawn();
+    before.thread_set_mask()?;
+    Ok(thread)
+}
+
 /// `hear` gets each piece that comes through `pipe`, and an empty one after each quiet tenth of a second.
-/// The caller has no other thread, which would take the signals.
-pub fn supervise(mut command: Command, pipe: PipeReader, mut hear: impl FnMut(&[u8])) -> Result<Ending> {
+/// The caller's other threads were started [`without_signals`].
+pub fn supervise(
+    mut command: Command,
+    pipe: Option<PipeReader>,
+    mut hear: impl FnMut(&[u8]),
+) -> Result<Ending> {
     let watched: SigSet = ENDING.into_iter().chain(OTHERS).filter(|&it| !is_ignored(it)).collect();
     let before = watched.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-    // Launchers take a second signal to mean "quit without cleaning up", so each must arrive once. A job that
-    // reads the terminal has to share our group. Any other gets its own, and its signals only through us.
-    let has_own_group = !io::stdin().is_terminal();
+    // Launchers take a second signal to mean "quit without cleaning up", so each must arrive once. On a terminal
+    // the job has to share our group, to read it and to be stopped by it. Elsewhere it gets its own group, and its
+    // signals only through us.
+    let has_own_group = File::open("/dev/tty").is_err();
+    let witness = if has_own_group { None } else { Witness::new() };
     if has_own_group {
         command.process_group(0);
     }
@@ -56,19 +75,17 @@ pub fn supervise(mut command: Command, pipe: PipeReader, mut hear: impl FnMut(&[
 
     // `hear` may block, so the signals have a thread of their own.
     let watcher = thread::spawn(move || {
-        let mut ending = wait(child, &signals, has_own_group)?;
+        let mut ending = wait(child, &signals, has_own_group, witness)?;
         drop(job_runs);
         while ready([relay_ended.as_fd()], LONGEST_STALL_MS)? == [false] {
-            while let Some(info) = signals.read_signal()? {
-                ending.was_interrupted |= ENDING.contains(&Signal::try_from(info.ssi_signo as i32)?);
-            }
+            ending.was_interrupted |= take(&signals)?.iter().any(|signal| ENDING.contains(&signal));
             if ending.was_interrupted {
                 process::exit(ending.code().max(1).into());
             }
         }
         Ok(ending)
     });
-    relay(pipe, &job_ended, &mut hear)?;
+    pipe.map_or(Ok(()), |pipe| relay(pipe, &job_ended, &mut hear))?;
     drop(relay_runs);
     let ending = watcher.join().expect("the watcher does not panic");
     before.thread_set_mask()?;
@@ -85,26 +102,51 @@ fn is_ignored(signal: Signal) -> bool {
 }
 
 /// Passes signals on until the job ends.
-fn wait(mut child: Child, signals: &SignalFd, has_own_group: bool) -> Result<Ending> {
+fn wait(
+    mut child: Child,
+    signals: &SignalFd,
+    has_own_group: bool,
+    mut witness: Option<Witness>,
+) -> Result<Ending> {
     let (pid, mut was_interrupted) = (Pid::from_raw(child.id() as i32), false);
     loop {
         ready([signals.as_fd()], TICK_MS)?;
-        while let Some(info) = signals.read_signal()? {
-            let signal = Signal::try_from(info.ssi_signo as i32)?;
+        let mut arrived = take(signals)?;
+        if witness.is_some() && arrived.iter().next().is_some() {
+            thread::sleep(ECHO);
+            arrived.extend(&take(signals)?);
+        }
+        let mut is_witness_spent = false;
+        for signal in &arrived {
             was_interrupted |= ENDING.contains(&signal);
-            let is_from_keyboard = info.ssi_code == libc::SI_KERNEL && signal != Signal::SIGHUP;
+            if witness.as_ref().is_some_and(|witness| witness.has_seen(signal)) {
+                is_witness_spent = true;
+                continue;
+            }
             // The job may have ended meanwhile.
-            let _ = match signal {
-                Signal::SIGCHLD => Ok(()),
-                _ if has_own_group && ENDING.contains(&signal) => killpg(pid, signal),
-                _ if is_from_keyboard => Ok(()),
-                _ => kill(pid, signal),
+            let _ = if has_own_group && ENDING.contains(&signal) {
+                killpg(pid, signal)
+            } else {
+                kill(pid, signal)
             };
+        }
+        if is_witness_spent {
+            witness = Witness::new();
         }
         if let Some(status) = child.try_wait()? {
             return Ok(Ending { status, was_interrupted });
         }
     }
+}
+
+/// The signals that have arrived. SIGCHLD only wakes us.
+fn take(signals: &SignalFd) -> Result<SigSet> {
+    let mut arrived = SigSet::empty();
+    while let Some(info) = signals.read_signal()? {
+        arrived.add(Signal::try_from(info.ssi_signo as i32)?);
+    }
+    arrived.remove(Signal::SIGCHLD);
+    Ok(arrived)
 }
 
 /// Once the job has ended it takes what is left, without waiting for the pipe's end: a daemon may hold it open.

@@ -1,4 +1,4 @@
-//! What carried a job, from the lines that seqlane prints in its ranks.
+//! What carried a job, from its ranks' reports.
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
@@ -8,109 +8,96 @@ use serde::Serialize;
 
 use crate::output::counted;
 
-const MARK: &str = "seqlane: ";
-/// What the BTL says when it leaves a peer, or a whole rank, to btl/tcp.
-const FALLBACKS: [&str; 5] = [
-    "so btl/tcp carries",
-    "staying off",
-    "stays off",
-    "no kind of address in common",
-    "another wire version",
-];
-/// A line that has grown to this is passed on unfinished.
-const LONGEST_LINE: usize = 64 << 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Carrier {
+    /// On either of its links.
     Seqlane,
-    /// Some ranks used seqlane, and some TCP.
+    /// Some ranks used seqlane, and some the MPI's own TCP.
     Both,
     Tcp,
     /// seqlane was ready, and was given nothing.
     Nothing,
-    /// No rank has spoken.
+    /// No rank has reported.
+    #[default]
     Unknown,
 }
 
-#[derive(Default)]
-pub struct Listener {
-    /// The provider gives some of the same warnings, but has nothing to fall back on.
-    can_fall_back: bool,
-    /// Such as "rank 3 on node7". A rank may have several endpoints.
-    labels: BTreeSet<String>,
-    bytes_sent: u64,
-    segments_sent: u64,
-    segments_resent: u64,
-    fallback: Option<String>,
-}
-
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Traffic {
     pub carrier: Carrier,
     pub ranks: usize,
     pub hosts: usize,
     pub bytes_sent: u64,
+    /// The part of `bytes_sent` that took seqlane's TCP link.
+    pub tcp_bytes_sent: u64,
     pub segments_sent: u64,
     pub segments_resent: u64,
-    /// The first sign that TCP took over.
+    /// Why the MPI had to use another transport.
     pub fallback: Option<String>,
 }
 
-impl Listener {
-    pub fn new(can_fall_back: bool) -> Listener {
-        Listener { can_fall_back, ..Listener::default() }
-    }
+#[derive(Default)]
+pub struct Tally {
+    /// Such as "rank 3 on node7". A rank may have several endpoints.
+    labels: BTreeSet<String>,
+    /// As the launcher told the ranks.
+    size: usize,
+    sums: Traffic,
+}
 
-    /// Returns what is the job's own in `line`: all of it, unless it ends with a part of the `stats` summary.
-    pub fn hear<'a>(&mut self, line: &'a [u8]) -> &'a [u8] {
-        let Some(at) = line.windows(MARK.len()).position(|bytes| bytes == MARK.as_bytes()) else {
-            return line;
-        };
-        let said = String::from_utf8_lossy(&line[at + MARK.len()..]);
-        let (label, rest) = said.split_once(": ").unwrap_or_default();
-        if let Some(counters) = rest.strip_prefix("total: ") {
-            let value =
-                |name| counters.split_whitespace().find_map(|pair| pair.strip_prefix(name)?.parse().ok());
-            let add = |sum: &mut u64, name| *sum = sum.saturating_add(value(name).unwrap_or(0));
-            add(&mut self.bytes_sent, "bytes_sent=");
-            add(&mut self.segments_sent, "segments_sent=");
-            add(&mut self.segments_resent, "segments_resent=");
-            self.labels.insert(label.into());
-        } else if !(self.labels.contains(label)
-            && ["rail ", "worst peer"].iter().any(|it| rest.starts_with(it)))
-        {
-            if self.can_fall_back && FALLBACKS.iter().any(|sign| said.contains(sign)) {
-                self.fallback
-                    .get_or_insert_with(|| said.split(". ").next().unwrap_or_default().trim().into());
-            }
-            return line;
+impl Tally {
+    /// `report` is four lines: a label, the job's size, the counters, and why a peer was refused.
+    pub fn add(&mut self, report: &str) {
+        let [label, size, counters, refusal] = report.lines().collect::<Vec<_>>()[..] else { return };
+        self.labels.insert(label.into());
+        self.size = self.size.max(size.parse().unwrap_or(0));
+        for (name, value) in counters.split_whitespace().filter_map(|pair| pair.split_once('=')) {
+            let sum = match name {
+                "bytes_sent" => &mut self.sums.bytes_sent,
+                "tcp_bytes_sent" => &mut self.sums.tcp_bytes_sent,
+                "segments_sent" => &mut self.sums.segments_sent,
+                "segments_resent" => &mut self.sums.segments_resent,
+                _ => continue,
+            };
+            *sum = sum.saturating_add(value.parse().unwrap_or(0));
         }
-        // Before it is a launcher's tag, such as "[1,0]<stderr>:", or a line that the job has not finished.
-        let before = &line[..at];
-        let is_tag = before.trim_ascii_end().last().is_some_and(|last| b":]".contains(last))
-            && before.first().is_some_and(|first| b"[ 0123456789".contains(first));
-        if is_tag { &[] } else { before }
+        if !refusal.is_empty() {
+            self.sums.fallback.get_or_insert_with(|| refusal.into());
+        }
     }
 
-    pub fn conclude(self) -> Traffic {
-        let Listener { labels, bytes_sent, segments_sent, segments_resent, fallback, .. } = self;
-        let parts = || labels.iter().filter_map(|label| label.split_once(" on "));
-        let hosts = parts().map(|(_, host)| host).collect::<BTreeSet<_>>().len();
-        let carrier = match (fallback.is_some(), bytes_sent > 0) {
+    pub fn conclude(self, is_whole_job: bool) -> Traffic {
+        let Tally { labels, size, mut sums } = self;
+        let hosts: BTreeSet<_> =
+            labels.iter().filter_map(|label| Some(label.rsplit_once(" on ")?.1)).collect();
+        let ranks = labels.len();
+        if is_whole_job && ranks < size {
+            sums.fallback.get_or_insert_with(|| {
+                format!(
+                    "only {ranks} of its {size} ranks reported. The others ran without seqlane, unless they \
+                     cannot reach this host by TCP"
+                )
+            });
+        }
+        let carrier = match (sums.fallback.is_some(), sums.bytes_sent > 0) {
             (true, true) => Carrier::Both,
             (true, false) => Carrier::Tcp,
             (false, true) => Carrier::Seqlane,
-            (false, false) if labels.is_empty() => Carrier::Unknown,
+            (false, false) if ranks == 0 => Carrier::Unknown,
             (false, false) => Carrier::Nothing,
         };
-        Traffic { carrier, ranks: labels.len(), hosts, bytes_sent, segments_sent, segments_resent, fallback }
+        Traffic { carrier, ranks, hosts: hosts.len(), ..sums }
     }
 }
 
 impl Traffic {
     pub fn resent_percent(&self) -> f64 {
         100.0 * self.segments_resent as f64 / self.segments_sent.max(1) as f64
+    }
+
+    pub fn tcp_link_percent(&self) -> f64 {
+        100.0 * self.tcp_bytes_sent as f64 / self.bytes_sent.max(1) as f64
     }
 }
 
@@ -121,43 +108,29 @@ impl Display for Traffic {
         match self.carrier {
             Carrier::Seqlane => write!(
                 f,
-                "seqlane carried {} for {} on {}, and resent {:.2}% of its segments",
+                "seqlane carried {} for {} on {}, {:.0}% of it on its TCP link, and resent {:.2}% of its segments",
                 ByteSize(self.bytes_sent),
                 counted(*ranks, "rank"),
                 counted(*hosts, "host"),
+                self.tcp_link_percent(),
                 self.resent_percent()
             ),
-            Carrier::Both => write!(f, "part of the job used TCP after all: {why}"),
-            Carrier::Tcp => write!(f, "the job used TCP after all: {why}"),
+            Carrier::Both => write!(f, "seqlane carried only part of the job: {why}"),
+            Carrier::Tcp => write!(f, "seqlane did not carry the job: {why}"),
             Carrier::Nothing if *hosts == 1 => {
                 write!(f, "seqlane carried nothing: all ranks were on one host, where they share memory")
             }
             Carrier::Nothing => write!(
                 f,
-                "seqlane carried nothing: the job sent no message between its {hosts} hosts, or used TCP after all"
+                "seqlane carried nothing: the job sent no message between its {hosts} hosts, or chose another \
+                 transport"
             ),
             Carrier::Unknown => write!(
                 f,
-                "no rank reported on seqlane, so the job used TCP after all, or another transport; unless it \
-                 did not reach MPI_Finalize, or sends its ranks' standard error elsewhere"
+                "no rank reported, so the job ran without seqlane; unless it did not reach MPI_Finalize, or a \
+                 firewall keeps its ranks from this host. --report-port names a TCP port that is open"
             ),
         }
-    }
-}
-
-/// Cuts a stream into lines.
-#[derive(Default)]
-pub struct Lines(Vec<u8>);
-
-impl Lines {
-    /// An empty `piece` means a pause, which also releases an unfinished line, such as a prompt.
-    pub fn feed(&mut self, piece: &[u8], mut take: impl FnMut(&[u8])) {
-        self.0.extend(piece);
-        let finished = self.0.iter().rposition(|byte| b"\n\r".contains(byte)).map_or(0, |at| at + 1);
-        let is_overdue = piece.is_empty() || self.0.len() - finished >= LONGEST_LINE;
-        let end = if is_overdue { self.0.len() } else { finished };
-        self.0[..end].split_inclusive(|&byte| byte == b'\n').for_each(&mut take);
-        self.0.drain(..end);
     }
 }
 
@@ -165,33 +138,35 @@ impl Lines {
 mod tests {
     use super::*;
 
-    fn listen(pieces: &[&str]) -> (String, Traffic) {
-        let (mut lines, mut listener, mut kept) = (Lines::default(), Listener::new(true), Vec::new());
-        for piece in pieces.iter().chain([&""]) {
-            lines.feed(piece.as_bytes(), |line| kept.extend(listener.hear(line)));
+    fn conclude(reports: &[&str], is_whole_job: bool) -> Traffic {
+        let mut tally = Tally::default();
+        reports.iter().for_each(|report| tally.add(report));
+        tally.conclude(is_whole_job)
+    }
+
+    #[test]
+    fn counters_add_up_over_ranks_and_their_endpoints() {
+        let reports = [
+            "rank 0 on a\n2\ntcp_bytes_sent=8 bytes_sent=10 segments_resent=1\n\n",
+            "rank 1 on b\n2\nbytes_sent=5\n\n",
+            "rank 1 on b\n2\nbytes_sent=1\n\n",
+            "rank 2 on c\n2\nbytes_sent=",
+        ];
+        let Traffic { carrier, ranks, hosts, bytes_sent, tcp_bytes_sent, .. } = conclude(&reports, true);
+        assert_eq!((carrier, ranks, hosts, bytes_sent, tcp_bytes_sent), (Carrier::Seqlane, 2, 2, 16, 8));
+    }
+
+    #[test]
+    fn a_missing_rank_or_a_refused_peer_means_another_transport() {
+        for (reports, is_whole_job, carrier) in [
+            (&[][..], true, Carrier::Unknown),
+            (&["rank 0 on a\n1\nbytes_sent=0\n\n"], true, Carrier::Nothing),
+            (&["rank 0 on a\n2\nbytes_sent=0\n\n"], true, Carrier::Tcp),
+            (&["rank 0 on a\n2\nbytes_sent=9\n\n"], true, Carrier::Both),
+            (&["rank 0 on a\n2\nbytes_sent=9\n\n"], false, Carrier::Seqlane),
+            (&["rank 0 on a\n\nbytes_sent=9\nb is of another version\n"], false, Carrier::Both),
+        ] {
+            assert_eq!(conclude(reports, is_whole_job).carrier, carrier, "{reports:?}");
         }
-        (String::from_utf8(kept).unwrap(), listener.conclude())
-    }
-
-    #[test]
-    fn the_summary_is_taken_out_wherever_it_falls_and_the_rest_is_kept() {
-        let (kept, traffic) = listen(&[
-            "step 1\nworking...seqlane: rank 0 on a: total: segments_sent=7 segm",
-            "ents_resent=1 bytes_sent=10\n[1,1]<stderr>:seqlane: rank 1 on b: total: bytes_sent=5\n",
-            "1: seqlane: rank 1 on b: rail eth0 10.0.0.2:9: bytes_sent=5\nseqlane: rank 1 on b: total: bytes_sent=1\n",
-            "seqlane: rank 0 on a: a warning\nprompt> ",
-        ]);
-        assert_eq!(kept, "step 1\nworking...seqlane: rank 0 on a: a warning\nprompt> ");
-        let Traffic { carrier, ranks, hosts, bytes_sent, segments_resent, .. } = traffic;
-        assert_eq!((carrier, ranks, hosts, bytes_sent, segments_resent), (Carrier::Seqlane, 2, 2, 16, 1));
-    }
-
-    #[test]
-    fn the_carrier_follows_from_the_counters_and_the_warnings() {
-        let [idle, busy] = [0, 9].map(|bytes| format!("seqlane: rank 0 on a: total: bytes_sent={bytes}\n"));
-        let warning = "seqlane: rank 0 on a: b does not answer over UDP, so btl/tcp carries the traffic\n";
-        let found =
-            [&["hello\n"][..], &[&idle], &[warning, &idle], &[warning, &busy]].map(|it| listen(it).1.carrier);
-        assert_eq!(found, [Carrier::Unknown, Carrier::Nothing, Carrier::Tcp, Carrier::Both]);
     }
 }
