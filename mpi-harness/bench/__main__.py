@@ -7,23 +7,27 @@ import re
 import sys
 from pathlib import Path
 
+from harness import user
 from harness.paths import BUILD, open_mpi_tool
 from harness.process import run
 from harness.testbed import NamespacesUnavailableError
 
-from . import application_chart, applications, chart, comparison
+from . import application_chart, applications, chart, comparison, message_times
 from .contenders import SEQLANE, peers, under_mpich
 from .measurements import MEASUREMENTS
 from .report import Runner
 
+SWEEP_SIZES = [8, 64, 512, 4096, 32768, 262144, 1048576]
 GROUPS = {
     "applications": [f"apps_{network}" for network in applications.NETWORKS],
     "sweep": ["sizes", "losses"],
+    "times": [f"times_{profile}" for profile in message_times.PROFILES],
     "targets": list(comparison.TARGETS),
     "properties": [name for name in MEASUREMENTS if not name.startswith("mpich")],
     "mpich": [
         *comparison.MPICH_TARGETS,
         "mpich_bundle",
+        *(f"mpich_times_{profile}" for profile in message_times.PROFILES),
         *(f"mpich_apps_{network}" for network in applications.NETWORKS),
     ],
 }
@@ -38,15 +42,16 @@ def parse_arguments() -> argparse.Namespace:
         epilog=f"A NAME is `all`, a group, or a member of one:\n{groups}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    default = ["applications", "sweep", "bundle", "loaded_latency"]
+    default = ["applications", "times", "sweep", "bundle", "loaded_latency"]
     parser.add_argument("names", nargs="*", metavar="NAME", default=default, help=f"(default: {' '.join(default)})")
     programs = list(applications.APPLICATIONS)
     parser.add_argument("--only", nargs="+", default=programs, choices=programs, help="which applications to run")
     parser.add_argument("--rounds", type=int, default=1, help="times to start each job (default: 1)")
     parser.add_argument("--peers", default="", metavar="TEXT", help="only the peers whose name contains TEXT")
-    sizes = [8, 64, 512, 4096, 32768, 262144, 1048576]
-    parser.add_argument("--sizes", type=int, nargs="+", default=sizes, metavar="BYTES", help="for the sweep")
-    parser.add_argument("--losses", type=float, nargs="+", default=[0, 0.1, 1, 5], metavar="PERCENT", help="likewise")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[], metavar="BYTES", help="for the sweep and the times")
+    parser.add_argument(
+        "--losses", type=float, nargs="+", default=[0, 0.1, 1, 5], metavar="PERCENT", help="for the sweep"
+    )
     parser.add_argument("--out", type=Path, default=BUILD / "bench", metavar="FOLDER", help="(default: build/bench)")
     args = parser.parse_args()
     args.names = list(dict.fromkeys(name for given in args.names for name in GROUPS.get(given, [given])))
@@ -85,24 +90,29 @@ def main() -> int:
 
     for done, name in enumerate(args.names):
         print(f"== {name} ({done + 1} of {len(args.names)})", file=sys.stderr)
-        if name in MEASUREMENTS:
-            sections.append(MEASUREMENTS[name].report(runner))
-        elif "apps_" in name:
-            mpi, _, network = name.partition("apps_")
-            outcome = applications.measure(runner, applications.NETWORKS[network], bool(mpi), args.only)
-            sections.append(outcome.report())
-            outcomes += [] if mpi else [outcome]
-        elif name in comparison.TARGETS:
-            sections.append(comparison.against_targets(runner, contenders, name))
-        elif name in comparison.MPICH_TARGETS:
-            sections.append(comparison.against_targets(runner, under_mpich(), name))
-        else:
-            sweeps.append(
-                comparison.sweep_sizes(runner, contenders, args.sizes)
-                if name == "sizes"
-                else comparison.sweep_losses(runner, contenders, args.losses)
-            )
-            sections += map(comparison.panel_section, sweeps[-1])
+        with user.ordinary():
+            if name in MEASUREMENTS:
+                sections.append(MEASUREMENTS[name].report(runner))
+            elif "apps_" in name:
+                mpi, _, network = name.partition("apps_")
+                outcome = applications.measure(runner, applications.NETWORKS[network], bool(mpi), args.only)
+                sections.append(outcome.report())
+                outcomes += [] if mpi else [outcome]
+            elif "times_" in name:
+                mpi, _, profile = name.partition("times_")
+                sizes = args.sizes or message_times.SIZES
+                sections.append(message_times.report(runner, message_times.PROFILES[profile], bool(mpi), sizes))
+            elif name in comparison.TARGETS:
+                sections.append(comparison.against_targets(runner, contenders, name))
+            elif name in comparison.MPICH_TARGETS:
+                sections.append(comparison.against_targets(runner, under_mpich(), name))
+            else:
+                sweeps.append(
+                    comparison.sweep_sizes(runner, contenders, args.sizes or SWEEP_SIZES)
+                    if name == "sizes"
+                    else comparison.sweep_losses(runner, contenders, args.losses)
+                )
+                sections += map(comparison.panel_section, sweeps[-1])
         # After each measurement, so that an interrupted run keeps what it has.
         failures = [f"Failed runs: {'; '.join(runner.failures)}.\n"] if runner.failures else []
         results.write_text("\n".join(sections + failures))

@@ -1,4 +1,4 @@
-"""Real programs, and the kernels that such programs are made of: over TCP and over seqlane, on four networks.
+"""Real programs, and the kernels that such programs are made of: over TCP and over seqlane, on five networks.
 
 The problems are small, as they are on each rank of a job that has been scaled out.
 """
@@ -15,6 +15,7 @@ from harness import ofi, stats
 from harness.process import CommandError, Result
 from harness.testbed import Profile, Testbed
 
+from .cluster import Cluster
 from .contenders import OVER_TCP, SEQLANE, Contender
 from .report import Figures, Runner, number, section, table
 
@@ -34,7 +35,7 @@ class Network:
 
     @contextmanager
     def build(self) -> Iterator[Testbed]:
-        with Testbed(2, self.profile) as bed:
+        with Cluster(2, self.profile) as bed:
             for host in bed.hosts if self.shape else ():
                 bed("shape", host, *self.shape)
             bed("loss", self.loss_percent)
@@ -43,6 +44,7 @@ class Network:
 
 NETWORKS = {
     "clean": Network("Unlimited, no loss"),
+    "tso": Network("Offload for TCP only", "tso"),
     "10g": Network("10 Gbit/s, 128 KiB queue", shape=("10gbit", "128kb")),
     "1g": Network("1 Gbit/s, 256 KiB queue", shape=("1gbit", "256kb")),
     "loss": Network("0.1% loss", "wire", loss_percent=0.1),
@@ -108,7 +110,7 @@ def kernels(job: Job) -> Figures:
 
 Application = Callable[[Job], Figures]
 APPLICATIONS: dict[str, Application] = {each.__name__: each for each in (lammps, hpcc, kernels)}
-# The first of each list is what the speed-ups are over. TCP is as the system has it.
+# The first of each list is what the speed-ups are over. TCP is as the distributions have it.
 UNDER_OPEN_MPI = [*(Contender(name, name, OVER_TCP[name]) for name in ("btl/tcp", "ucx/tcp")), SEQLANE]
 UNDER_MPICH = [
     Contender("tcp", "tcp", ofi.provider("tcp", FI_TCP_IFACE="eth0"), (), ofi.start_mpich),

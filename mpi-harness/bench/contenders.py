@@ -17,11 +17,15 @@ class Contender:
     transport: mpi.Transport
     sysctls: Sequence[str] = ()
     launch: Callable[..., Process] = mpi.start
+    # TCP's, in place of cubic.
+    algorithm: str | None = None
 
     def start(self, bed: Testbed, program: str, *args: object, timeout: float) -> Process:
         for host in bed.hosts if self.sysctls else ():
             # -e, because tcp_rto_min_us needs Linux 6.11.
             bed.run(host, "sysctl", "-eqw", *self.sysctls)
+        if self.algorithm:
+            bed("congctl", self.algorithm)
         return self.launch(bed, self.transport, program, *args, timeout=timeout)
 
 
@@ -38,16 +42,13 @@ OVER_TCP = {
     ),
     "ofi/tcp": _over_libfabric("tcp;ofi_rxm", "FI_TCP_IFACE"),
 }
+TUNING = ["net.ipv4.tcp_rto_min_us=1000", "net.ipv4.tcp_slow_start_after_idle=0"]
 SEQLANE = Contender("seqlane", "seqlane", mpi.seqlane(if_include="eth0"))
 
 
 def congestion_algorithms() -> list[str]:
-    return Path("/proc/sys/net/ipv4/tcp_allowed_congestion_control").read_text().split()
-
-
-def _tuned(algorithm: str) -> list[str]:
-    settings = [f"congestion_control={algorithm}", "rto_min_us=1000", "slow_start_after_idle=0"]
-    return [f"net.ipv4.tcp_{setting}" for setting in settings]
+    allowed = Path("/proc/sys/net/ipv4/tcp_allowed_congestion_control").read_text().split()
+    return list(dict.fromkeys(["cubic", *allowed]))
 
 
 def peers() -> list[Contender]:
@@ -57,7 +58,8 @@ def peers() -> list[Contender]:
             f"{name} {algorithm}",
             "best tuned TCP",
             transport,
-            _tuned(algorithm),
+            TUNING,
+            algorithm=algorithm,
         )
         for name, transport in OVER_TCP.items()
         for algorithm in congestion_algorithms()
@@ -71,8 +73,9 @@ def peers() -> list[Contender]:
 
 def under_mpich() -> list[Contender]:
     """libfabric's two reliable providers for Ethernet, the TCP one as an expert would tune it, and ours."""
+    tcp = ofi.provider("tcp", FI_TCP_IFACE="eth0")
     return [
-        Contender("tcp reno", "tcp", ofi.provider("tcp", FI_TCP_IFACE="eth0"), _tuned("reno"), ofi.start_mpich),
+        *(Contender(f"tcp {name}", "tcp", tcp, TUNING, ofi.start_mpich, name) for name in ("cubic", "reno")),
         Contender("udp;ofi_rxd", "rxd", ofi.provider("udp;ofi_rxd", FI_UDP_IFACE="eth0"), (), ofi.start_mpich),
         Contender(SEQLANE.name, SEQLANE.family, ofi.seqlane(if_include="eth0"), (), ofi.start_mpich),
     ]

@@ -17,6 +17,7 @@ from harness.process import Result
 from harness.testbed import Profile, Testbed
 from harness.traffic import Traffic
 
+from .cluster import Cluster
 from .contenders import congestion_algorithms
 from .report import Figures, Runner, number, section, table
 
@@ -79,7 +80,7 @@ def small_buffer(transport: mpi.Transport) -> Figures:
     figures: Figures = {}
     profile: Profile
     for profile in "offload", "wire":
-        with Testbed(2, profile) as bed:
+        with Cluster(2, profile) as bed:
             default = _bandwidth(bed, transport)
             capped = mpi.run(bed, transport.with_mca(btl_seqlane_socket_buffer="208KiB"), "yardstick", 1, "bw_1m")
             figures |= {
@@ -95,7 +96,7 @@ def jumbo(transport: mpi.Transport) -> Figures:
     """1 MiB messages on the `wire` profile, at each MTU."""
     figures = {}
     for mtu in 1500, 9000:
-        with Testbed(2, "wire", mtu) as bed:
+        with Cluster(2, "wire", mtu) as bed:
             figures[f"MTU {mtu}, MB/s"] = _bandwidth(bed, transport)
     return figures
 
@@ -103,7 +104,7 @@ def jumbo(transport: mpi.Transport) -> Figures:
 @measurement("at least 90%")
 def both_ways(transport: mpi.Transport) -> Figures:
     """1 MiB messages on the `offload` profile, one way and then both ways at once."""
-    with Testbed(2, "offload") as bed:
+    with Cluster(2, "offload") as bed:
         got = mpi.run(bed, transport, "yardstick", 1, "bw_1m", "bibw_1m").figures()
     return {"one way, MB/s": got["bw_1m"], "both ways summed, % of that": 100 * got["bibw_1m"] / got["bw_1m"]}
 
@@ -111,14 +112,14 @@ def both_ways(transport: mpi.Transport) -> Figures:
 @measurement("under 1%")
 def idle(transport: mpi.Transport) -> Figures:
     """The CPU time of all threads of a rank that has talked to its peer and now sleeps outside MPI."""
-    with Testbed() as bed:
+    with Cluster() as bed:
         return {"% of a core": mpi.run(bed, transport, "overhead", 3).figures()["idle_cpu_percent"]}
 
 
 @measurement("under 20 ms and 16 MiB more than btl/tcp")
 def startup(transport: mpi.Transport) -> Figures:
     """A rank of a two-rank job that trades one message. Medians of nine jobs."""
-    with Testbed() as bed:
+    with Cluster() as bed:
         jobs = [mpi.run(bed, transport, "overhead", 0).figures() for _ in range(9)]
     return {
         "MPI_Init + MPI_Finalize, ms": statistics.median(job["init_finalize_ms"] for job in jobs),
@@ -130,7 +131,7 @@ def startup(transport: mpi.Transport) -> Figures:
 def poll(transport: mpi.Transport) -> Figures:
     """One MPI_Iprobe on a rank that has talked to each of its peers, while they sleep."""
     spinning = transport.with_mca(mpi_yield_when_idle=0)
-    with Testbed() as bed:
+    with Cluster() as bed:
         return {
             f"{peers} idle, ns": mpi.run(bed, spinning, "overhead", 2, hosts=["h1"] + ["h2"] * peers).figures()[
                 "poll_ns"
@@ -144,7 +145,7 @@ def neighbours(transport: mpi.Transport) -> Figures:
     """Latency over shared memory: in a job with a rank on another host, and in one without. Medians of 11 jobs."""
     mixed = transport.with_mca(btl=f"vader,{transport.mca['btl']}", mpi_yield_when_idle=0)
     jobs = [(mixed, ["h1", "h1", "h2"]), (mixed.with_mca(btl="self,vader"), ["h1", "h1"])]
-    with Testbed() as bed:
+    with Cluster() as bed:
         times = [
             mpi.run(bed, each, "neighbours", 0.1, hosts=hosts).figures()["latency_ns"] for each, hosts in jobs * 11
         ]
@@ -154,7 +155,7 @@ def neighbours(transport: mpi.Transport) -> Figures:
 @measurement("under 15 ms")
 def passing(transport: mpi.Transport) -> Figures:
     """Allreduces of 8 bytes while a message of 64 MiB crosses a port of 1 Gbit/s, with a queue of 256 KiB."""
-    with Testbed(2, "offload") as bed:
+    with Cluster(2, "offload") as bed:
         bed("shape", "h2", "1gbit", "256kb")
         return {"the longest, ms": mpi.run(bed, transport, "overlap", "/", "passing").figures()["longest_ms"]}
 
@@ -162,7 +163,7 @@ def passing(transport: mpi.Transport) -> Figures:
 @measurement("under 100 ms", beside_tcp=False)
 def sleeping_sender(transport: mpi.Transport) -> Figures:
     """At 10% loss a rank sends and then stays outside MPI, 100 times. From the send's return to the arrival."""
-    with Testbed() as bed, tempfile.TemporaryDirectory() as folder:
+    with Cluster() as bed, tempfile.TemporaryDirectory() as folder:
         bed("loss", 10)
         return {"longest delay, ms": mpi.run(bed, transport, "absent", "sender", folder).figures()["longest_delay_ms"]}
 
@@ -172,7 +173,7 @@ def two_rails(transport: mpi.Transport) -> Figures:
     """1 MiB messages over one rail and over two, each shaped to 1 Gbit/s."""
     rates = []
     for rails in 1, 2:
-        with Testbed(2, "offload", rails=rails) as bed:
+        with Cluster(2, "offload", rails=rails) as bed:
             for rail in range(rails):
                 bed("shape", "h2", "1gbit", "1mb", rail)
             rates.append(_bandwidth(bed, transport))
@@ -184,7 +185,7 @@ def failover(transport: mpi.Transport) -> Figures:
     """One of two rails dies under a stream of 1 MiB messages. The longest time that a message took."""
     figures = {}
     for rail in 0, 1:
-        with Testbed(2, rails=2) as bed, Traffic(bed, transport, "pair", MIB) as traffic:
+        with Cluster(2, rails=2) as bed, Traffic(bed, transport, "pair", MIB) as traffic:
             time.sleep(0.3)
             bed("cut", rail)
             time.sleep(0.7)
@@ -194,7 +195,7 @@ def failover(transport: mpi.Transport) -> Figures:
 
 
 def _bundle() -> Testbed:
-    bed = Testbed(2, "offload")
+    bed = Cluster(2, "offload")
     bed("legs", 4, "500mbit")
     return bed
 
@@ -236,7 +237,7 @@ def bad_leg(transport: mpi.Transport) -> Figures:
 @measurement("under 1 ms, with the stream at 90% of the link")
 def loaded_latency(transport: mpi.Transport) -> Figures:
     """A third host pings through a port of 1 Gbit/s with a queue of 2 MB, which a stream of 1 MiB messages fills."""
-    with Testbed(3, "offload") as bed:
+    with Cluster(3, "offload") as bed:
         bed("shape", "h2", "1gbit", "2mb")
         with mpi.start(bed, transport, "yardstick", 3, "bw_1m", hosts=["h1", "h2"]) as job:
             job.wait_until(lambda: bed.received_bytes("h2") > 16 * MIB, "the stream began")
@@ -251,7 +252,7 @@ def loaded_latency(transport: mpi.Transport) -> Figures:
 @measurement("goodput above 85%, under 3% resent, and no sender starved")
 def incast(transport: mpi.Transport) -> Figures:
     """Seven ranks send 16 MiB each into one port shaped to 1 Gbit/s, with a queue of 128 KiB."""
-    with Testbed(8) as bed:
+    with Cluster(8) as bed:
         bed("shape", "h1", "1gbit", "128kb")
         result = mpi.run(bed, transport, "incast", 16 * MIB)
         return {
@@ -265,7 +266,7 @@ def incast(transport: mpi.Transport) -> Figures:
 def crowd(transport: mpi.Transport) -> Figures:
     """Ten calls of MPI_Alltoall among 64 ranks on eight `offload` hosts. `socket_buffer` does not affect btl/tcp."""
     figures = {}
-    with Testbed(8, "offload") as bed:
+    with Cluster(8, "offload") as bed:
         for kib, buffer in itertools.product([4, 64], ["4MiB", "208KiB"]):
             capped = transport.with_mca(btl_seqlane_socket_buffer=buffer)
             result = mpi.run(bed, capped, "alltoall", kib << 10, 10, hosts=bed.hosts * 8)
@@ -279,9 +280,9 @@ def tcp_share(transport: mpi.Transport) -> Figures:
     flow = [sys.executable, Path(__file__).with_name("tcp_flow.py")]
     figures = {}
     for algorithm in congestion_algorithms():
-        with Testbed(3) as bed:
+        with Cluster(3) as bed:
             bed("shape", "h1", "1gbit", "128kb")
-            bed.run("h3", "sysctl", "-qw", f"net.ipv4.tcp_congestion_control={algorithm}")
+            bed("congctl", algorithm, "h3")
             with (
                 Traffic(bed, transport.with_mca(mpi_yield_when_idle=1), "incast", 16 * MIB, ["h1", "h2"]) as traffic,
                 bed.start("h1", *flow, "sink", bed.address("h1"), 2) as sink,
@@ -297,7 +298,7 @@ def tcp_share(transport: mpi.Transport) -> Figures:
 @measurement("about one resend for each lost frame")
 def blackout(transport: mpi.Transport) -> Figures:
     """The switch drops everything for a little over 200 ms, in an all-to-all of 1 MiB messages among four hosts."""
-    with Testbed(4) as bed, Traffic(bed, transport, "alltoall", MIB) as traffic:
+    with Cluster(4) as bed, Traffic(bed, transport, "alltoall", MIB) as traffic:
         bed("cut", "all")
         time.sleep(0.2)
         bed("mend")

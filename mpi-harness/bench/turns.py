@@ -17,8 +17,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.process import CommandError, Process
-from harness.testbed import Profile, Testbed
+from harness.testbed import Profile
 
+from .cluster import Cluster
 from .contenders import Contender
 from .report import Figures, Runner
 
@@ -67,7 +68,7 @@ class _Job:
 def _job(contender: Contender, scenario: Scenario) -> Iterator[_Job]:
     """A job on a cluster of its own, asleep until it gets an order."""
     with contextlib.ExitStack() as stack:
-        bed = stack.enter_context(Testbed(2, scenario.profile))
+        bed = stack.enter_context(Cluster(2, scenario.profile))
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         fifos = []
         for name in "orders0", "orders1", "answers":

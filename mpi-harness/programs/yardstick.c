@@ -4,6 +4,7 @@
  *   lat    half a round trip in microseconds: median, mean, 99th and 99.9th percentile
  *   bw     MB/s, 64 messages in flight        bibw   the same both ways at once, summed
  *   rate   million messages a second, 64 in flight
+ *   lone, exchange   microseconds for one message, or for one each way at once: the median of short batches
  * Each rank pins itself to a core of its own.
  *
  * yardstick SECONDS --turns FOLDER: each rank sleeps until it reads a test, or `end`, from the FIFO ordersRANK there.
@@ -86,13 +87,49 @@ static double stream(size_t size, int both_ways) {
     return (round - 1) * WINDOW * (1 + both_ways) / elapsed;
 }
 
+/* Returns the seconds that the slower rank took. Lone messages go each way by turns. */
+static double batch(char *out, char *in, size_t size, int is_exchange, int count) {
+    MPI_Barrier(WORLD);
+    double elapsed = -MPI_Wtime();
+    for (int round = 0; round < count; round++) {
+        int sending = is_exchange || rank == round % 2, receiving = is_exchange || !sending;
+        if (sending) stamp(out, size, round);
+        if (is_exchange)
+            MPI_Sendrecv(out, size, MPI_BYTE, !rank, DATA, in, size, MPI_BYTE, !rank, DATA, WORLD, MPI_STATUS_IGNORE);
+        else if (sending) MPI_Send(out, size, MPI_BYTE, !rank, DATA, WORLD);
+        else MPI_Recv(in, size, MPI_BYTE, !rank, DATA, WORLD, MPI_STATUS_IGNORE);
+        if (receiving) check_stamps(in, size, round);
+    }
+    elapsed += MPI_Wtime();
+    MPI_Allreduce(MPI_IN_PLACE, &elapsed, 1, MPI_DOUBLE, MPI_MAX, WORLD);
+    return elapsed;
+}
+
+static void one_message(const char *name, size_t size, int is_exchange) {
+    enum { BATCHES = 9 };
+    char *out = memset(allocate(size), 1, size), *in = memset(allocate(size), 1, size);
+    double times[BATCHES];
+    int count = 2;
+    batch(out, in, size, is_exchange, count);
+    while (batch(out, in, size, is_exchange, count) < budget / (BATCHES + 1)) count *= 2;
+    for (int i = 0; i < BATCHES; i++) times[i] = batch(out, in, size, is_exchange, count) / count;
+    qsort(times, BATCHES, sizeof *times, ascending);
+    if (rank == 0) printf("%s %.2f\n", name, times[BATCHES / 2] * 1e6);
+    free(out);
+    free(in);
+}
+
 static void measure(const char *name) {
-    char kind[8], unit = 0;
+    char kind[9], unit = 0;
     size_t size;
-    REQUIRE(sscanf(name, "%7[a-z]_%zu%c", kind, &size, &unit) >= 2 && strchr("km", unit), "unknown test %s", name);
+    REQUIRE(sscanf(name, "%8[a-z]_%zu%c", kind, &size, &unit) >= 2 && strchr("km", unit), "unknown test %s", name);
     size <<= unit == 'm' ? 20 : unit == 'k' ? 10 : 0;
     if (!strcmp(kind, "lat")) {
         latency(name, size);
+        return;
+    }
+    if (!strcmp(kind, "lone") || !strcmp(kind, "exchange")) {
+        one_message(name, size, !strcmp(kind, "exchange"));
         return;
     }
     int is_rate = !strcmp(kind, "rate"), both_ways = !strcmp(kind, "bibw");

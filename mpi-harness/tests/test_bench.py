@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 from harness.paths import ROOT
 from harness.process import run
 
+# The benchmarks make testbeds, so they start as `make bench` does, with root if there is any.
 PYTHON = ["env", f"PYTHONPATH={ROOT}/mpi-harness", sys.executable]
 
 
@@ -18,7 +19,7 @@ def test_demo_prints_its_table():
 
 def test_bench_times_the_applications(testbed, tmp_path):
     testbed()
-    run(*PYTHON, "-m", "bench", "apps_loss", "--only", "lammps", "kernels", "--out", tmp_path, timeout=200)
+    run(*PYTHON, "-m", "bench", "apps_loss", "--only", "lammps", "kernels", "--out", tmp_path, timeout=200, root=True)
     results = (tmp_path / "results.md").read_text()
     for row in "LAMMPS melt", "LAMMPS peptide", "poll_1000", "overlap_1m":
         assert re.search(rf"^\| {row} +(\| +[\d.,]+ ){{5}}\|$", results, re.MULTILINE)
@@ -28,8 +29,9 @@ def test_bench_times_the_applications(testbed, tmp_path):
 def test_bench_writes_a_table_and_a_chart(testbed, tmp_path):
     testbed()  # Skips where there can be no cluster.
     narrowed = ["--peers", "stock", "--sizes", 8, 4096, "--losses", 0, "--out", tmp_path]
-    run(*PYTHON, "-m", "bench", "sweep", *narrowed)
+    run(*PYTHON, "-m", "bench", "sweep", "times_tso", *narrowed, root=True)
     results = (tmp_path / "results.md").read_text()
     for row in "btl/tcp stock", "seqlane", "advantage":
         assert len(re.findall(rf"^\| {row} +(\| +[\d.,]+ )+\|$", results, re.MULTILINE)) == 6
+    assert len(re.findall(r"^\| (lone|exchange) (8 B|4 KiB) +(\| +[\d.,]+ ){4}\|$", results, re.MULTILINE)) == 4
     assert ElementTree.parse(tmp_path / "comparison.svg").getroot().tag.endswith("svg")

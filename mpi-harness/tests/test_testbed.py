@@ -97,6 +97,7 @@ def test_a_policer_passes_its_rate_and_a_burst(testbed, protocols):
 
 def test_cubic_holds_on_every_rail(testbed):
     bed = testbed(rails=2)
+    bed("congctl", "reno")
     bed("cubic")
     for rail in 0, 1:
         assert "congctl cubic" in bed.run("h1", "ip", "route", "get", bed.address("h2", rail)).stdout
