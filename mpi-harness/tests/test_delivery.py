@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import mpi, stats
+from harness import mpi, stats, user
 from harness.traffic import Traffic
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -39,7 +39,8 @@ def boundary_sizes():
 def test_a_full_packet_carries_the_payload_that_the_boundaries_assume(testbed, tmp_path):
     bed, recording = testbed(), tmp_path / "packets"
     with Traffic(bed, mpi.seqlane(), "pair", 4 * MIB) as traffic:
-        bed.run("h2", sys.executable, Path(__file__).with_name("strays.py"), "record", recording)
+        recorder = [*user.keeping("net_raw"), sys.executable, Path(__file__).with_name("strays.py")]
+        bed.run("h2", *recorder, "record", recording, root=True)
         traffic.stop()
     # Bytes 16 to 23 of a packet are its offset in the stream.
     offsets = [int.from_bytes(bytes.fromhex(line)[16:24], "little") for line in recording.read_text().split()]
