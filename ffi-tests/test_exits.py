@@ -3,6 +3,7 @@
 `peer_timeout` is 0 throughout, so no report can come from a timeout.
 """
 
+import re
 import signal
 import time
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ SOURCE = Path(__file__).with_name("helpers") / "echo.c"
 EXITED = "which has exited or restarted"
 # Twice the time in which an exit is reported.
 LONG_ENOUGH = 1.6
+
+pytestmark = pytest.mark.links("auto")
 
 
 class Pair:
@@ -100,23 +103,32 @@ def test_a_firewall_that_begins_to_reject_ends_no_peer(pair, rules):
 
 def test_a_stopped_peer_behind_a_firewall_that_resets_is_kept(pair):
     pair.firewall("meta l4proto tcp reject with tcp reset")
-    pair.env["SEQLANE_LOG"] = "info"
     with pair.server(), pair.client() as client:
-        client.wait_for("although its host resets connections")
+        await_echoes(client)
         pair.signal_server(signal.SIGSTOP)
         time.sleep(LONG_ENOUGH)
         pair.signal_server(signal.SIGCONT)
         await_echoes(client)
 
 
-def test_the_port_takes_no_connection_and_the_setting_closes_it(pair):
-    def listening():
-        return [line.split()[3] for line in pair.bed.run("h2", "ss", "-Hltn4").stdout.splitlines()]
+def test_a_stopped_peer_outlasts_the_timeout_and_a_dead_host_does_not(pair):
+    pair.env["SEQLANE_PEER_TIMEOUT"] = "0.5"
+    with pair.server(), pair.client() as client:
+        await_echoes(client)
+        pair.signal_server(signal.SIGSTOP)
+        time.sleep(LONG_ENOUGH)
+        pair.signal_server(signal.SIGCONT)
+        await_echoes(client)
+        pair.signal_server(signal.SIGSTOP)
+        time.sleep(0.5)
+        pair.bed("cut", "h2")
+        assert "Check the process, its host" in client.finish(check=False).stderr
 
-    with pair.server():
-        ip, port = max(listening(), key=lambda name: name.startswith("10.77.0.")).split(":")
-        connect = ["timeout", 0.3, "bash", "-c", f"exec 3<>/dev/tcp/{ip}/{port}"]
-        assert pair.bed.run("h1", *connect, check=False).status == 124
-    pair.env["SEQLANE_DETECT_EXITS"] = "off"
-    with pair.server():
-        assert listening() == []
+
+def test_the_setting_leaves_an_exit_to_the_timeout(pair):
+    pair.env |= {"SEQLANE_DETECT_EXITS": "off", "SEQLANE_PEER_TIMEOUT": str(LONG_ENOUGH)}
+    with pair.server(), pair.client() as client:
+        await_echoes(client)
+        pair.signal_server(signal.SIGKILL)
+        report = client.finish(check=False).stderr
+    assert float(re.findall(r"after (\S+) s", report)[0]) >= LONG_ENOUGH

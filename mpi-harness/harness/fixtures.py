@@ -13,6 +13,28 @@ from .testbed import NamespacesUnavailableError, Testbed
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--forbid-skips", action="store_true", help="fail a test that cannot run on this machine")
+    parser.addoption("--links", choices=["auto", "udp", "tcp"], default="auto", help="the `links` setting of each job")
+
+
+def _links_of(item: pytest.Item) -> str | None:
+    marker = item.get_closest_marker("links")
+    return str(marker.args[0]) if marker else None
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """A test with links of its own would only be repeated."""
+    if config.getoption("--links") != "auto":
+        config.hook.pytest_deselected(items=[item for item in items if _links_of(item)])
+        items[:] = [item for item in items if not _links_of(item)]
+
+
+@pytest.fixture(autouse=True)
+def links(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> str:
+    """The `links` setting, which every process of the test inherits."""
+    value = _links_of(request.node) or str(request.config.getoption("--links"))
+    if value != "auto":
+        monkeypatch.setenv("SEQLANE_LINKS", value)
+    return value
 
 
 @pytest.hookimpl(wrapper=True)

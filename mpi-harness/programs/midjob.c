@@ -1,12 +1,13 @@
-/* midjob MODE FOLDER [SECONDS]: what a job may be doing when UDP stops. Rank 0 prints `ready` once UDP has carried
- * its messages to rank 1, and every rank goes on when the file `go` is in FOLDER.
+/* midjob MODE FOLDER [SECONDS]: what a job may be doing when the network changes. Rank 0 prints `ready` once it has
+ * traded messages with rank 1, and every rank goes on when the file `go` is in FOLDER.
  *
  *   threads    several threads trade messages from the start, until `go`
  *   stranger   rank 0 floods rank 2, which shares a host with rank 1 and has never heard of rank 0
  *   sender     rank 0 sends a short message, and then stays outside MPI for SECONDS
  *   receiver   rank 1 stays outside MPI for SECONDS before it receives
  *   window     each rank puts to the one half the job away, from the start until `go`
- *   stopped    rank 1 prints `stopping PID`, and stops until it is continued */
+ *   stopped    rank 1 prints `stopping PID`, and stops until it is continued
+ *   idle       after one more trade rank 0 prints `idle`, and all wait for the file `done` */
 #include "common.h"
 #include <pthread.h>
 #include <signal.h>
@@ -100,6 +101,10 @@ int main(int argc, char **argv) {
         if (rank == 1 && !strcmp(mode, "receiver")) sleep(seconds);
         if (rank != 1 && !strcmp(mode, "stranger")) flood();
         ask_and_answer(ranks - 1, strcmp(mode, "sender") ? 0 : seconds);
+        if (!strcmp(mode, "idle")) {
+            if (rank == 0) printf("idle\n");
+            await_file("done");
+        }
     }
     if (rank == 0) printf("passed %s\n", mode);
     return MPI_Finalize();

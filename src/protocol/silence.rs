@@ -55,8 +55,8 @@ impl Silence {
     }
 
     /// The peer's host has lately shown that.
-    pub fn is_excused(&self) -> bool {
-        self.excused > self.length / 2
+    pub fn is_excused(&self, timeout: Option<Nanos>) -> bool {
+        self.excused > 0 && self.length - self.excused < timeout.unwrap_or(NEVER).min(WARN_AFTER / 2)
     }
 
     /// Starts the count over if the wait is of a new kind, and returns when to call `count`.

@@ -39,7 +39,9 @@ impl<A: Application> Endpoint<A> {
     pub(super) fn explain_wait(&self, wait: Wait, shared: &Shared<A>) -> String {
         let outlook = match shared.config.peer_timeout {
             _ if wait == Wait::SignOfLife => "Nothing is on its way there, so this is no error yet.".into(),
-            _ if self.silence.is_excused() => "Still waiting, for as long as it is there.".into(),
+            _ if self.silence.is_excused(shared.config.peer_timeout) => {
+                "Still waiting, for as long as it is there.".into()
+            }
             Some(timeout) => format!("Still trying, for {} at most (peer_timeout).", seconds(timeout)),
             None => "Still trying, and for ever, because peer_timeout is 0.".into(),
         };
@@ -60,7 +62,7 @@ impl<A: Application> Endpoint<A> {
                 "{us} cannot reach {them}, which has exited or restarted without closing: its host says that the \
                  process is gone. Paths tried: {tried}."
             )
-        } else if self.silence.is_excused() {
+        } else if self.silence.is_excused(shared.config.peer_timeout) {
             format!(
                 "{us} has waited {silence} for {them}, which stopped answering. Its host still takes TCP for it, \
                  as it does for a process that is stopped or at a breakpoint."
