@@ -234,7 +234,7 @@ impl<'a> Greeting<'a> {
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let flags = u8::from(self.was_answered) * WAS_ANSWERED | u8::from(self.is_needed) * IS_NEEDED;
+        let flags = u8::from(self.was_answered) * WAS_ANSWERED + u8::from(self.is_needed) * IS_NEEDED;
         [&self.key.to_le_bytes()[..], &[flags], self.address].concat()
     }
 }
