@@ -130,6 +130,13 @@ def test_a_script_that_logs_is_known_by_its_ranks_under_mpich(cluster, tmp_path)
     assert_a_script_that_logs_is_carried(cluster, cluster.hydra(MPICH_PROGRAMS / "collectives"), tmp_path)
 
 
+def test_a_job_without_udp_is_carried_on_the_tcp_link(cluster):
+    cluster.bed("firewall", "all")
+    report = json.loads(cluster.run("run", "--json", "--", *cluster.mpirun(*LOAD)).stdout)
+    assert report["carrier"] == "seqlane"
+    assert report["bytes_sent"] >= report["tcp_bytes_sent"] >= SIZE * ROUNDS
+
+
 def test_a_rank_without_seqlane_is_noticed(cluster):
     without = ["-n", 1, "env", "OMPI_MCA_btl=self,tcp", *LOAD]
     result = cluster.run("run", "--json", "--", *cluster.mpirun("-n", 1, *LOAD, ":", *without), SEQLANE_LOG="off")
@@ -144,7 +151,7 @@ def test_ranks_that_seqlane_cannot_join_are_noticed(cluster):
     result = cluster.run("run", "--json", "--", *cluster.mpirun(*ranks[0], ":", *ranks[1]), SEQLANE_LOG="off")
     report = json.loads(result.stdout)
     assert (report["carrier"], report["ranks"]) == ("tcp", 2)
-    assert "no kind of address in common" in report["fallback"]
+    assert "cannot reach rank" in report["fallback"]
 
 
 def test_a_collector_that_is_gone_or_a_stranger_costs_the_job_nothing(cluster):
