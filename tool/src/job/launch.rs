@@ -14,6 +14,7 @@ use super::recipe::{COMPONENT_PATH, Variables};
 use crate::output::quoted;
 
 const OPEN_MPI_EXPORTS: &str = "OMPI_MCA_mca_base_env_list";
+const PMIX_PATH: &str = "PMIX_MCA_mca_base_component_path";
 const SLURM_EXPORTS: &str = "SLURM_EXPORT_ENV";
 
 #[derive(Serialize)]
@@ -95,6 +96,13 @@ impl Launch {
             places[assignment.words].fill(Vec::new());
         }
         Launch { environment, words: places.concat(), overruled }
+    }
+
+    /// Given the component path in its environment, 5.0's mpirun has PMIx search it too, which complains.
+    pub fn keep_pmix_path(&mut self, folder: &str) {
+        if self.environment.contains_key(COMPONENT_PATH) && env::var_os(PMIX_PATH).is_none() {
+            self.environment.insert(PMIX_PATH.into(), folder.into());
+        }
     }
 
     pub fn command(&self) -> Command {

@@ -21,7 +21,7 @@ use serde::Serialize;
 pub use self::collector::Collector;
 pub use self::launch::Launch;
 pub use self::library::load_version;
-use self::line::Line;
+use self::line::{Launcher, Line};
 use self::mpi::Mpi;
 pub use self::process::{supervise, without_signals};
 use self::recipe::{Plugin, Recipe, Variables};
@@ -103,7 +103,12 @@ impl Job {
 
     fn launch(&self, mut variables: Variables, collector: Option<&Collector>) -> Launch {
         variables.extend(collector.map(|it| (self.recipe.plugin.variable("report_to"), it.address.clone())));
-        Launch::new(&self.line, self.mpi.family, variables)
+        let mut launch = Launch::new(&self.line, self.mpi.family, variables);
+        let is_srun = self.line.launcher.as_ref().is_some_and(Launcher::is_srun);
+        if let Some(folder) = self.mpi.pmix_components().filter(|_| !is_srun) {
+            launch.keep_pmix_path(&folder);
+        }
+        launch
     }
 }
 

@@ -110,6 +110,12 @@ impl Mpi {
         beside.into_iter().chain(above).find(|path| path.exists())
     }
 
+    /// The folder of the PMIx that was installed with an Open MPI of 5.0 or later.
+    pub fn pmix_components(&self) -> Option<String> {
+        let folder = self.tool("../lib/pmix").filter(|_| !self.version.starts_with(['3', '4']))?;
+        folder.canonicalize().ok()?.into_os_string().into_string().ok()
+    }
+
     /// Fails for an MPICH that cannot use libfabric. `ch4` alone means its default, which can.
     pub fn check_device(&self) -> Result<()> {
         match self.device.as_deref().filter(|_| self.family == Family::Mpich) {
