@@ -1,4 +1,4 @@
-//! One record on a TCP connection: a header, then an optional ACK for a datagram path, and a body.
+//! One record on a TCP connection: a header, an optional ACK for a datagram path, optional padding, and a body.
 
 use bytes::{Buf, BufMut};
 use zerocopy::little_endian::{U16, U32, U64};
@@ -14,6 +14,13 @@ const ACK_NOW: u8 = 1;
 const PING: u8 = 2;
 const PONG: u8 = 4;
 const HAS_CHECKSUM: u8 = 8;
+const HAS_PATH_ACK: u8 = 16;
+
+/// A long chunk starts this far into its record, and so mostly this far into a page of the kernel's. AMD's processors
+/// copy ten times more slowly to a place 1 to 31 bytes further into its page than the source, and programs' large
+/// buffers mostly start in the first 128 bytes of theirs.
+const PADDED_HEAD: usize = 192;
+const LEAST_PADDED_CHUNK: u32 = 16 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum RecordKind {
@@ -64,7 +71,8 @@ pub struct PathAck<A> {
 struct RawHeader {
     version_and_kind: u8,
     flags: u8,
-    path_ack_len: U16,
+    /// That of the path's ACK and the padding.
+    extra_len: U16,
     body_len: U32,
     offset: U64,
     received: U64,
@@ -116,30 +124,28 @@ impl<'a> Record<'a> {
         if raw.flags & HAS_CHECKSUM != 0 && raw.header_checksum.get() != raw.checksum() {
             return Err(Error::Checksum);
         }
-        let (ack_len, body_len) = (usize::from(raw.path_ack_len.get()), raw.whole_body_len());
+        let (extra_len, body_len) = (usize::from(raw.extra_len.get()), raw.whole_body_len());
         let is_sound = raw.kind().is_ok()
-            && ack_len <= 1 + Ack::MAX_LEN
+            && extra_len <= 1 + Ack::MAX_LEN
             && body_len <= LARGEST_WHOLE_BODY
             && raw.offset.get().checked_add(raw.body_len.get().into()).is_some();
-        if is_sound { Ok(HEADER_LEN + ack_len + body_len) } else { Err(Error::Malformed) }
+        if is_sound { Ok(HEADER_LEN + extra_len + body_len) } else { Err(Error::Malformed) }
     }
 
     /// `bytes` are as many as [`needed`](Self::needed) says.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
         let (raw, rest) = RawHeader::ref_from_prefix(bytes).map_err(|_| Error::Malformed)?;
-        let (mut path_ack, body) =
-            rest.split_at_checked(raw.path_ack_len.get().into()).ok_or(Error::Malformed)?;
+        let (mut extra, body) = rest.split_at_checked(raw.extra_len.get().into()).ok_or(Error::Malformed)?;
         let checksummed = raw.flags & HAS_CHECKSUM != 0;
         if checksummed && raw.rest_checksum.get() != crc32c::crc32c(rest) {
             return Err(Error::Checksum);
         }
-        let path_ack = match path_ack.try_get_u8() {
-            Ok(rails) => {
-                let ack = Ack::parse(&mut path_ack)?;
-                Some(PathAck { senders_rail: rails >> 4, receivers_rail: rails & 0x0f, ack })
-            }
-            Err(_) => None,
+        let path_ack = if raw.flags & HAS_PATH_ACK != 0 {
+            let (rails, ack) = (extra.try_get_u8()?, Ack::parse(&mut extra)?);
+            Some(PathAck { senders_rail: rails >> 4, receivers_rail: rails & 0x0f, ack })
+        } else {
+            None
         };
         let header = RecordHeader {
             kind: raw.kind()?,
@@ -178,11 +184,14 @@ impl RecordHeader {
             out.put_u8(senders_rail << 4 | receivers_rail);
             out.put_slice(ack);
         }
-        let ack_end = out.len();
+        if let RecordBody::Streamed(LEAST_PADDED_CHUNK..) = body {
+            out.resize(out.len().max(start + PADDED_HEAD), 0);
+        }
+        let head_end = out.len();
         let (body_len, checksummed) = match body {
             RecordBody::Whole { parts, checksummed } => {
                 parts.iter().for_each(|part| out.put_slice(part));
-                ((out.len() - ack_end) as u32, checksummed)
+                ((out.len() - head_end) as u32, checksummed)
             }
             RecordBody::Streamed(len) => (len, false),
         };
@@ -193,8 +202,9 @@ impl RecordHeader {
             flags: flag(self.ack_now, ACK_NOW)
                 | flag(self.ping, PING)
                 | flag(self.pong, PONG)
-                | flag(checksummed, HAS_CHECKSUM),
-            path_ack_len: ((ack_end - start - HEADER_LEN) as u16).into(),
+                | flag(checksummed, HAS_CHECKSUM)
+                | flag(path_ack.is_some(), HAS_PATH_ACK),
+            extra_len: ((head_end - start - HEADER_LEN) as u16).into(),
             body_len: body_len.into(),
             offset: self.offset.into(),
             received: self.receipt.received.into(),
