@@ -5,13 +5,35 @@ use std::sync::Once;
 use libfabric_sys::{Core, fi_provider, log_info};
 
 use crate::ofi::domain::EndpointType;
+use crate::ofi::info::PROVIDER_NAME;
 use crate::ofi::provider::{EndpointTypes, entry};
 use crate::{rdm, udp};
+
+/// Lists of providers. The MPIs' own are here because they choose from an answer, and put no name in the hints.
+const NAMING_VARIABLES: [&str; 5] = [
+    "FI_PROVIDER",
+    "I_MPI_OFI_PROVIDER",
+    "OMPI_MCA_mtl_ofi_provider_include",
+    "OMPI_MCA_btl_ofi_provider_include",
+    "OMPI_MCA_opal_common_ofi_provider_include",
+];
+
+/// A list that starts with `^` names those that are not wanted.
+fn is_named_in(list: &str) -> bool {
+    let is_ours = |name: &str| name.trim().as_bytes().eq_ignore_ascii_case(PROVIDER_NAME.to_bytes());
+    !list.starts_with('^') && list.split([',', ';']).any(is_ours)
+}
 
 struct Plugin;
 
 impl EndpointTypes for Plugin {
     const ALL: &[&EndpointType] = &[&rdm::ENDPOINT_TYPE, &udp::ENDPOINT_TYPE];
+
+    /// A program that takes whatever libfabric finds would otherwise change its transport when we are installed.
+    fn is_wanted(provider: &str, fabric: &str) -> bool {
+        let is_named_by = |variable| std::env::var(variable).is_ok_and(|list| is_named_in(&list));
+        is_named_in(provider) || is_named_in(fabric) || NAMING_VARIABLES.into_iter().any(is_named_by)
+    }
 
     fn report_refusal(reason: &str) {
         // SAFETY: only a caller that has the entry gets here.

@@ -26,6 +26,11 @@ pub trait EndpointTypes {
     /// In the order that `fi_getinfo` lists them. A domain that asks for none of them gets the last.
     const ALL: &[&EndpointType];
 
+    /// Whether to answer an `fi_getinfo` that has these names of a provider and a fabric in its hints.
+    fn is_wanted(_provider: &str, _fabric: &str) -> bool {
+        true
+    }
+
     /// Tells the user why `fi_getinfo` has found nothing.
     fn report_refusal(_reason: &str) {}
 }
@@ -56,7 +61,15 @@ unsafe extern "C" fn getinfo<T: EndpointTypes>(
     // SAFETY: the contract of fi_getinfo(3).
     status_of(|| unsafe {
         require(flags & FROM_LAYERING_PROVIDER == 0, Errno::NO_DATA)?;
-        let (hints, interfaces) = (hints.as_ref(), interfaces::list()?);
+        let hints = hints.as_ref();
+        let fabric = hints.and_then(|hints| hints.fabric_attr.as_ref()).copied().unwrap_or_default();
+        let text =
+            |name: *mut c_char| name.as_ref().and_then(|_| CStr::from_ptr(name).to_str().ok()).unwrap_or("");
+        if !T::is_wanted(text(fabric.prov_name), text(fabric.name)) {
+            T::report_refusal("this provider serves only programs that name it, as FI_PROVIDER=seqlane does");
+            return Err(Errno::NO_DATA);
+        }
+        let interfaces = interfaces::list()?;
         let query = Query { node, service, flags, hints, interfaces, refusals: RefCell::default() };
         let list = entries(T::ALL, api, &query).map_err(|reasons| {
             reasons.iter().for_each(|reason| T::report_refusal(reason));
