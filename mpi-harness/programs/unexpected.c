@@ -3,6 +3,8 @@
  *   unexpected probed  CALL SIZE COUNT   the others send to rank 0, which probes for another tag for half a second
  *   unexpected last    CALL SIZE COUNT   likewise, but rank 0 first receives a message that follows all of them
  *   unexpected crossed CALL SIZE COUNT   two ranks send to each other, and receive only then
+ *   unexpected ring    CALL SIZE COUNT   each rank sends to the next, and receives only then
+ *   unexpected waiting send SIZE SECONDS rank 1 sends to rank 0 for that long, while rank 0 waits for rank 2
  *
  * CALL is send or isend. */
 #include "common.h"
@@ -53,6 +55,31 @@ static void crossed(void) {
     receive_all(!rank);
 }
 
+static void ring(void) {
+    send_all((rank + 1) % ranks);
+    receive_all((rank + ranks - 1) % ranks);
+}
+
+static void waiting(double seconds) {
+    REQUIRE(ranks == 3, "needs three ranks");
+    long sent = 0;
+    if (rank == 2) {
+        usleep((seconds + 0.1) * 1e6);
+        send_pattern(8, rank, 0, OTHER, WORLD);
+    } else if (rank == 1) {
+        for (double end = now() + seconds; now() < end; sent++)
+            MPI_Send(payloads + sent % PAYLOADS * size, size, MPI_BYTE, 0, DATA, WORLD);
+        MPI_Send(NULL, 0, MPI_BYTE, 0, OTHER, WORLD);
+        /* The last send returned only once rank 0 was receiving. */
+        printf("messages_held %ld\n", sent - 1);
+    } else {
+        MPI_Status status;
+        receive_pattern(8, 2, 2, OTHER, WORLD);
+        for (; MPI_Recv(inbox, size, MPI_BYTE, 1, MPI_ANY_TAG, WORLD, &status), status.MPI_TAG == DATA; sent++)
+            check(inbox, size, seed_of(1, 0, sent % PAYLOADS));
+    }
+}
+
 int main(int argc, char **argv) {
     start(MPI_THREAD_SINGLE);
     REQUIRE(argc == 5, "needs a mode, a call, a size and a count");
@@ -68,11 +95,14 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "probed")) probed();
     else if (!strcmp(argv[1], "last")) last();
     else if (!strcmp(argv[1], "crossed")) crossed();
+    else if (!strcmp(argv[1], "ring")) ring();
+    else if (!strcmp(argv[1], "waiting")) waiting(atof(argv[4]));
     else REQUIRE(0, "unknown mode");
     for (int i = 0; i < count; i++) MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
 
     long growth = memory_kib("VmHWM") - before, of_sender = rank ? growth : 0, most;
     MPI_Reduce(&of_sender, &most, 1, MPI_LONG, MPI_MAX, 0, WORLD);
+    if (rank == 0) printf("receiver_peak_kib %ld\n", before + growth);
     if (rank == 0) printf("receiver_growth_kib %ld\nsender_growth_kib %ld\nseconds %.2f\n", growth, most, now() - began);
     return MPI_Finalize();
 }

@@ -57,6 +57,11 @@ pub trait ObjectState: Sized {
     /// The `fid_*` struct that the application sees. It starts with a `fid`.
     type Header;
     const CLASS: u32;
+
+    /// The last call before `fi_close` drops the object. It is dropped even if this fails.
+    fn finish(&mut self) -> Result {
+        Ok(())
+    }
 }
 
 /// A libfabric object. The application holds one reference, and each dependent object another.
@@ -108,12 +113,12 @@ impl<T: ObjectState> Object<T> {
     pub unsafe extern "C" fn close(handle: *mut fid) -> c_int {
         status_of(|| {
             // SAFETY: the application gives up its reference, and gets it back if we refuse.
-            let object = unsafe { Arc::from_raw(handle.cast::<Self>()) };
-            if Arc::strong_count(&object) > 1 {
-                std::mem::forget(object);
-                return Err(Errno(FI_EBUSY));
+            let mut object = unsafe { Arc::from_raw(handle.cast::<Self>()) };
+            if let Some(object) = Arc::get_mut(&mut object) {
+                return object.state.finish();
             }
-            Ok(())
+            std::mem::forget(object);
+            Err(Errno(FI_EBUSY))
         })
     }
 }

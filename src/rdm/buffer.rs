@@ -9,6 +9,7 @@ use crate::system::Span;
 const NO_PART: iovec = iovec { iov_base: std::ptr::null_mut(), iov_len: 0 };
 
 /// What is left of an operation's buffer. It is used up from the front.
+#[derive(Clone)]
 pub struct Buffer {
     parts: [iovec; IOV_LIMIT],
     next: usize,

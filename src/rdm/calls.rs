@@ -153,7 +153,12 @@ unsafe fn post_send(
 ) -> isize {
     let request = |flags| SendRequest { parts, to, tag, data, context, flags };
     // SAFETY: the caller's promise.
-    unsafe { enter(ep, |ep: &RdmEndpoint| ep.send(&request(ep.transmit.flags(given)))) as isize }
+    unsafe {
+        enter(ep, |ep: &RdmEndpoint| match given {
+            None if ep.is_under_mpich && tag.is_some() => ep.send_for_mpich(request(ep.transmit.flags(None))),
+            _ => ep.send(&request(ep.transmit.flags(given))),
+        }) as isize
+    }
 }
 
 /// `fields` gives the tag and the data. Being a closure, it gets each call code of its own, which

@@ -9,7 +9,7 @@ use libfabric_sys::*;
 use super::name::RdmName;
 use super::region::{LEAST_MR_MODE, choose_mr_mode};
 use super::setup::EVERY_INTERFACE;
-use super::{INJECT_SIZE, IOV_LIMIT, SEND_FLAGS, atomic, open_mpi};
+use super::{INJECT_SIZE, IOV_LIMIT, SEND_FLAGS, atomic, mpi, open_mpi};
 use crate::ofi::domain::NAME_LEN;
 use crate::ofi::info::Query;
 use crate::ofi::object::array;
@@ -73,6 +73,10 @@ pub unsafe fn list(query: &Query<'_>, list: &mut InfoList) {
             let fill = |info: &mut fi_info| {
                 (info.src_addr, info.src_addrlen) = (malloc_copy(&own), own.len());
                 describe(info, hints.caps, mr_mode);
+                if mpi::may_be_mpich() {
+                    let asked = hints.tx_attr.as_ref().map_or(0, |attr| attr.inject_size);
+                    (*info.tx_attr).inject_size = asked.clamp(mpi::MPICH_INJECT_SIZE, INJECT_SIZE);
+                }
                 if let Some(name) = destination {
                     (info.dest_addr, info.dest_addrlen) = (malloc_copy(name), name.len());
                 }

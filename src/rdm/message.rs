@@ -2,8 +2,8 @@
 //!
 //! A message is `[tag] [data] [receipt]`, then its bytes or, in an offer, `key len` for each region
 //! that holds them. A receipt is the number that its message asked to have back. `data len`
-//! follows a remote write that has CQ data. An ask, the window update that confirms it, and the raise for a
-//! blocked sender each hold an amount of the sender's window. Each field is a little-endian 64-bit word.
+//! follows a remote write that has CQ data. An ask for credit, and a check
+//! on the peer, say nothing more. A grant holds its amount. Each field is a little-endian 64-bit word.
 #![forbid(unsafe_code)]
 
 use std::borrow::Cow;
@@ -19,9 +19,8 @@ const IS_OFFER: u8 = 8;
 pub const RECEIPT: u8 = 16;
 pub const WRITTEN: u8 = 17;
 pub const ASK: u8 = 18;
-pub const WINDOW_UPDATE: u8 = 19;
-pub const BLOCKED: u8 = 20;
-pub const RAISE: u8 = 21;
+pub const GRANT: u8 = 19;
+pub const CHECK: u8 = 20;
 const NEEDS_MATCH: u8 = 32;
 
 /// Part of a large message, registered by its sender.
@@ -45,6 +44,11 @@ pub struct MessageHeader {
 pub enum MessageBody<'a> {
     Bytes(Cow<'a, [u8]>),
     Offer(Vec<RmaIov>),
+    /// An offer that the receiver reads, or has read, into its own memory.
+    Stored {
+        place: usize,
+        len: usize,
+    },
 }
 
 /// A header as it travels, with the regions if it is an offer's.
@@ -98,10 +102,9 @@ pub enum Payload<'a> {
     Offer(MessageHeader, Vec<RmaIov>),
     Receipt(u64),
     Written { data: u64, len: usize },
-    Ask(usize),
-    WindowUpdate(usize),
-    Blocked,
-    Raise(usize),
+    Ask,
+    Grant(u64),
+    Check,
 }
 
 impl Payload<'_> {
@@ -112,10 +115,9 @@ impl Payload<'_> {
             _ if kind & !NEEDS_MATCH < RECEIPT => {}
             RECEIPT => return word().map(Payload::Receipt),
             WRITTEN => return Some(Payload::Written { data: word()?, len: word()? as usize }),
-            ASK => return Some(Payload::Ask(word()? as usize)),
-            WINDOW_UPDATE => return Some(Payload::WindowUpdate(word()? as usize)),
-            BLOCKED => return Some(Payload::Blocked),
-            RAISE => return Some(Payload::Raise(word()? as usize)),
+            ASK => return Some(Payload::Ask),
+            GRANT => return word().map(Payload::Grant),
+            CHECK => return Some(Payload::Check),
             _ => return None,
         }
         let mut field = |bit| if kind & bit == 0 { Some(None) } else { word().map(Some) };
@@ -149,6 +151,7 @@ impl MessageBody<'_> {
         match self {
             MessageBody::Bytes(bytes) => bytes.len(),
             MessageBody::Offer(regions) => regions.iter().map(|region| region.len).sum(),
+            MessageBody::Stored { len, .. } => *len,
         }
     }
 
@@ -156,6 +159,7 @@ impl MessageBody<'_> {
         match self {
             MessageBody::Bytes(bytes) => MessageBody::Bytes(bytes.into_owned().into()),
             MessageBody::Offer(regions) => MessageBody::Offer(regions),
+            MessageBody::Stored { place, len } => MessageBody::Stored { place, len },
         }
     }
 }
@@ -188,6 +192,6 @@ mod tests {
     fn nonsense_is_refused() {
         assert_eq!(Payload::parse(IS_OFFER, &[0xff; 32]), None, "the lengths overflow");
         assert_eq!(Payload::parse(IS_OFFER, &[0; 16 * (IOV_LIMIT + 1)]), None);
-        assert_eq!(Payload::parse(RAISE + 1, &[0; 16]), None);
+        assert_eq!(Payload::parse(CHECK + 1, &[0; 16]), None);
     }
 }

@@ -2,19 +2,21 @@
 //!
 //! A short message is one fragment. A long one is registered and offered, and its receiver gets it
 //! straight into the matching buffer. A receipt ends that, and any send that asks for delivery.
-//! A short one is offered too once its receiver holds enough, which `windows` and `budget` decide.
+//! A short one is offered too while its sender has no `credit`.
 
 mod atomic;
 mod atomic_calls;
 mod background;
-mod budget;
 mod buffer;
 mod busy_poll;
 mod calls;
+mod closing;
+mod credit;
 mod domain_regions;
 mod info;
 mod matching;
 mod message;
+mod mpi;
 mod name;
 mod open_mpi;
 mod ops;
@@ -25,7 +27,6 @@ mod rma;
 mod send;
 mod setup;
 mod waiting;
-mod windows;
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{c_int, c_void};
@@ -39,7 +40,7 @@ use slab::Slab;
 
 use self::busy_poll::BusyPoll;
 use self::domain_regions::DomainRegions;
-use self::message::{MessageBody, Payload, RAISE};
+use self::message::{MessageBody, Payload};
 use self::name::RdmName;
 use self::peers::Housekeeping;
 use self::receive::Receives;
@@ -59,7 +60,6 @@ use crate::protocol::time::Nanos;
 use crate::system::{Runtime, clock};
 
 const IOV_LIMIT: usize = 4;
-/// MPICH asks for delivery on every send that it cannot inject, and so waits for the receiver to poll.
 const INJECT_SIZE: usize = 16 << 10;
 /// The longest message that is sent unasked, and so the most that an unexpected one holds.
 const EAGER_SIZE: usize = 64 << 10;
@@ -89,8 +89,8 @@ enum Token {
     Fetch(usize),
     /// A slot among the reads, writes and atomics.
     Transfer(usize),
-    /// The reading of an offer that no receive has taken.
-    Buffering,
+    /// A place among the stored offers.
+    Store(usize),
 }
 
 impl From<Failure> for Errno {
@@ -135,7 +135,9 @@ unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void
         is_directed: info.caps & FI_DIRECTED_RECV != 0,
         was_called: Cell::new(false),
         is_broken: Cell::new(false),
-        close_timeout: settings.close_timeout.map_or(Nanos::MAX / 2, |limit| limit.as_nanos() as Nanos),
+        is_under_mpi: mpi::is_present(),
+        is_under_mpich: mpi::is_mpich(),
+        close_timeout: settings.close_timeout.map(|limit| limit.as_nanos() as Nanos),
         busy_poll: Cell::default(),
         waiting: Waiting::default(),
         housekeeping: RefCell::new(Housekeeping::new(settings.peer_timeout.as_nanos() as Nanos)),
@@ -155,7 +157,9 @@ struct RdmEndpoint {
     /// The application has posted something since the engine last ran.
     was_called: Cell<bool>,
     is_broken: Cell<bool>,
-    close_timeout: Nanos,
+    is_under_mpi: bool,
+    is_under_mpich: bool,
+    close_timeout: Option<Nanos>,
     busy_poll: Cell<BusyPoll>,
     waiting: Waiting,
     housekeeping: RefCell<Housekeeping>,
@@ -167,6 +171,16 @@ struct RdmEndpoint {
 impl ObjectState for RdmEndpoint {
     type Header = fid_ep;
     const CLASS: u32 = FI_CLASS_EP;
+
+    fn finish(&mut self) -> Result {
+        self.detach(self);
+        self.av().inspect(|av| av.detach(self)).ok();
+        if self.is_enabled() {
+            let _lock = self.domain.lock();
+            self.domain.shared::<DomainRegions>().detach(self);
+        }
+        self.drain_and_close()
+    }
 }
 
 impl Deref for RdmEndpoint {
@@ -184,7 +198,7 @@ impl AnyEndpoint for RdmEndpoint {
     }
 
     fn on_enabled(&self) {
-        // SAFETY: an endpoint lives in its `Object`, and detaches itself when dropped.
+        // SAFETY: an endpoint lives in its `Object`, and detaches itself when closed.
         let _ = self.av().map(|av| unsafe { av.attach(self) });
         // SAFETY: as above.
         unsafe { self.domain.shared::<DomainRegions>().attach(self) };
@@ -250,14 +264,9 @@ impl RdmEndpoint {
                 }
                 Some(Payload::Receipt(number)) => self.on_receipt(peer, number),
                 Some(Payload::Written { data, len }) => self.on_written(data, len),
-                Some(Payload::Ask(amount)) => self.on_ask(peer, amount),
-                Some(Payload::WindowUpdate(amount)) => {
-                    self.on_window_answer(peer, |window| window.confirm(amount))
-                }
-                Some(Payload::Blocked) => self.receives.borrow_mut().blocked.add(peer),
-                Some(Payload::Raise(amount)) => {
-                    self.on_window_answer(peer, |window| window.raise_limit(amount))
-                }
+                Some(Payload::Ask) => self.on_ask(peer),
+                Some(Payload::Grant(amount)) => self.on_grant(peer, amount),
+                Some(Payload::Check) => {}
                 None => log::warn!("dropped a fragment that no libfabric endpoint of this version sent"),
             },
             Upcall::Completed { token, result } => match token {
@@ -265,7 +274,11 @@ impl RdmEndpoint {
                 Token::Send(slot) => self.on_sent(slot, result.err().map(Errno::from)),
                 Token::Transfer(slot) => self.on_transferred(slot, result.map_err(Errno::from)),
                 Token::Fetch(slot) => self.on_fetched(slot, result.err().map(Errno::from)),
-                Token::Buffering => self.end_buffering_get(&mut self.receives.borrow_mut(), result.is_err()),
+                Token::Store(place) => self.end_storing_get(
+                    &mut self.receives.borrow_mut().storing,
+                    place,
+                    result.err().map(Errno::from),
+                ),
             },
             Upcall::PeerEnded { peer, failure, report } => self.on_peer_end(peer, failure, report),
             Upcall::Silent { .. } => {}
@@ -276,11 +289,8 @@ impl RdmEndpoint {
     #[inline]
     fn use_idle_time(&self, now: Nanos) {
         let mut receives = self.receives.borrow_mut();
-        if !receives.blocked.is_empty() && !receives.is_fetching() {
-            receives.blocked.answer(now, |peer, amount| self.send_control(peer, RAISE, amount as u64));
-        }
-        if receives.buffering.has_work() && !receives.is_fetching() {
-            self.buffer_offer(&mut receives, now);
+        if now >= receives.next_look() {
+            self.serve_waiting(&mut receives, now);
         }
         drop(receives);
         if self.housekeeping.borrow().is_due(now) {
@@ -297,6 +307,9 @@ impl RdmEndpoint {
 
     /// What was lost belongs to no operation any more, so the entry has no context.
     fn fail_completed_sends(&self, errno: Errno) {
+        if self.is_under_mpi {
+            mpi::fail_job();
+        }
         self.transmit.fail(fi_cq_tagged_entry { flags: FI_SEND, ..Default::default() }, errno, 0);
     }
 }
@@ -341,24 +354,5 @@ impl ProgressSource for RdmEndpoint {
 
     fn disarm(&self) {
         self.end_sleep();
-    }
-}
-
-/// Waits until peers have what was sent. Unfinished operations get no completion, as fi_endpoint(3) says.
-impl Drop for RdmEndpoint {
-    fn drop(&mut self) {
-        self.detach(self);
-        self.av().inspect(|av| av.detach(self)).ok();
-        if self.is_enabled() {
-            let _lock = self.domain.lock();
-            self.domain.shared::<DomainRegions>().detach(self);
-        }
-        if !self.await_copies(self.close_timeout) {
-            log::warn!("closed before every peer had received the messages injected for it");
-        }
-        // SAFETY: nothing uses the engine after this.
-        if let Err(error) = unsafe { ManuallyDrop::take(&mut self.engine) }.close(|_| {}) {
-            log::warn!("{error}");
-        }
     }
 }

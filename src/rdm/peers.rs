@@ -3,8 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::RdmEndpoint;
-use super::message::ASK;
-use super::setup::launched_rank;
+use super::message::CHECK;
 use crate::ofi::av::{AvUser, remove_and_trim};
 use crate::protocol::time::{NEVER, Nanos, SECOND};
 use crate::protocol::{Failure, Peer};
@@ -16,7 +15,7 @@ const INTERVALS_IN_A_TIMEOUT: Nanos = 4;
 pub struct Housekeeping {
     interval: Nanos,
     next_at: Nanos,
-    /// Those for whose receipts sends were waiting the last time.
+    /// Those for whose receipts or credit sends were waiting the last time.
     awaited: FxHashSet<Peer>,
     /// Those that were removed from the address vector while something of theirs was unfinished.
     leaving: FxHashSet<Peer>,
@@ -51,8 +50,9 @@ impl RdmEndpoint {
         let housekeeping = &mut *self.housekeeping.borrow_mut();
         housekeeping.next_at = now + housekeeping.interval;
         // The engine gives up only on a peer that has something to acknowledge, and it knows nothing of receipts.
-        let awaited: FxHashSet<_> = self.sends.borrow().peers().collect();
-        awaited.intersection(&housekeeping.awaited).for_each(|&peer| self.send_control(peer, ASK, 0));
+        let mut awaited = std::mem::take(&mut self.sends.borrow_mut().starved);
+        awaited.extend(self.sends.borrow().peers());
+        awaited.intersection(&housekeeping.awaited).for_each(|&peer| self.send_control(peer, CHECK, 0));
         housekeeping.awaited = awaited;
         self.forget_unused(&mut housekeeping.leaving);
     }
@@ -64,12 +64,14 @@ impl RdmEndpoint {
         }
         let (mut sends, mut receives) = (self.sends.borrow_mut(), self.receives.borrow_mut());
         let mut needed: FxHashSet<_> = sends.peers().chain(receives.offering_peers()).collect();
-        needed.extend(self.transfers.borrow().iter().map(|(_, transfer)| transfer.peer));
+        let transfers = self.transfers.borrow();
+        needed.extend(transfers.iter().take(transfers.len()).map(|(_, transfer)| transfer.peer));
         for peer in std::mem::take(leaving).into_iter().filter(|&peer| !self.is_in_av(peer)) {
-            if needed.contains(&peer) {
+            if needed.contains(&peer) || receives.ledger.has_messages_of(peer) {
                 leaving.insert(peer);
             } else {
-                sends.windows.forget(peer);
+                remove_and_trim(&mut sends.credits, peer);
+                receives.ledger.forget(peer);
                 remove_and_trim(&mut receives.dead, peer);
                 // The engine does not know a peer that was never used.
                 let _ = self.engine.remove_peer(peer);
@@ -89,9 +91,8 @@ impl RdmEndpoint {
             log::warn!("{report}");
             failed += self.fail_receives(peer, failure.into());
             failed += self.transfers.borrow().iter().filter(|(_, transfer)| transfer.peer == peer).count();
-            // MPI aborts on such an entry, and never says that it has disconnected from a process. One
-            // that stops just after its last receive has yet to acknowledge it.
-            if failed == 0 && is_wanted && launched_rank().is_none() {
+            // Open MPI removes a peer as soon as its last send to it is complete.
+            if failed == 0 && (is_wanted || self.is_under_mpi) {
                 self.fail_completed_sends(failure.into());
             }
         }
@@ -108,7 +109,13 @@ impl AvUser for RdmEndpoint {
             // What has arrived may need an answer, which the engine takes only for a peer that it knows.
             self.poll();
             self.housekeeping.borrow_mut().leaving.extend(peers.iter().copied().map(Peer));
-            self.forget_unused(&mut self.housekeeping.borrow_mut().leaving);
+            // Looking through long queues for each removal would take quadratic time.
+            if !self.sends.borrow().has_unfinished()
+                && !self.receives.borrow().has_messages()
+                && self.transfers.borrow().is_empty()
+            {
+                self.forget_unused(&mut self.housekeeping.borrow_mut().leaving);
+            }
             self.schedule_chores();
         }
     }

@@ -1,6 +1,6 @@
 //! Receives: posting, peeking, claiming and cancelling them, and placing the messages that they match.
 
-mod buffering;
+mod storing;
 
 use std::ffi::{c_int, c_void};
 use std::rc::Rc;
@@ -10,13 +10,12 @@ use libfabric_sys::*;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use self::buffering::Buffering;
-use super::budget::{BlockedSenders, UnexpectedBudget};
+use self::storing::Storing;
 use super::buffer::Buffer;
-use super::matching::{Envelope, Posted, Selector, Unexpected};
-use super::message::{MessageBody, MessageHeader, RmaIov, WINDOW_UPDATE};
-use super::windows::OVERHEAD;
-use super::{IDLE_FLAGS, INJECT_SIZE, RdmEndpoint, Token};
+use super::credit::Ledger;
+use super::matching::{Envelope, Named, Posted, Selector, Unexpected};
+use super::message::{MessageBody, MessageHeader, RmaIov};
+use super::{EAGER_SIZE, IDLE_FLAGS, INJECT_SIZE, RdmEndpoint, Token};
 use crate::ofi::object::{Errno, Result, require};
 use crate::protocol::{Peer, Target};
 
@@ -37,24 +36,6 @@ pub struct Message<'a> {
     pub source: Peer,
     pub head: MessageHeader,
     pub body: MessageBody<'a>,
-    /// It came as an offer, and has been read since.
-    pub is_buffered: bool,
-}
-
-impl Message<'_> {
-    /// What its sender charged to its window.
-    #[inline]
-    fn cost(&self) -> usize {
-        match &self.body {
-            MessageBody::Bytes(bytes) if !self.is_buffered => bytes.len() + OVERHEAD,
-            _ => 0,
-        }
-    }
-
-    #[inline]
-    pub fn may_be_buffered(&self) -> bool {
-        matches!(self.body, MessageBody::Offer(_)) && !self.head.needs_match
-    }
 }
 
 /// How a receive is to be reported.
@@ -88,6 +69,12 @@ struct Receive {
     report: Report,
 }
 
+impl Named for Receive {
+    fn name(&self) -> usize {
+        self.report.context.addr()
+    }
+}
+
 /// A receive that has met its message.
 struct MatchedReceive {
     entry: fi_cq_tagged_entry,
@@ -116,31 +103,29 @@ pub struct Receives {
     /// By the context that claimed them.
     claimed: FxHashMap<*mut c_void, Message<'static>>,
     fetches: Slab<Fetch>,
-    pub budget: UnexpectedBudget,
-    pub blocked: BlockedSenders,
-    pub buffering: Buffering,
+    pub ledger: Ledger,
+    pub storing: Storing,
     pub dead: FxHashMap<Peer, Errno>,
     pub min_multi_recv: usize,
 }
 
 impl Default for Receives {
     fn default() -> Self {
-        let (queues, claimed, fetches, budget, blocked, buffering, dead) = Default::default();
-        Receives { queues, claimed, fetches, budget, blocked, buffering, dead, min_multi_recv: INJECT_SIZE }
+        let (queues, claimed, fetches, ledger, storing, dead) = Default::default();
+        Receives { queues, claimed, fetches, ledger, storing, dead, min_multi_recv: INJECT_SIZE }
     }
 }
 
 impl Receives {
     #[inline]
     pub fn is_fetching(&self) -> bool {
-        !self.fetches.is_empty() || self.buffering.is_reading()
+        !self.fetches.is_empty() || self.storing.reads > 0
     }
 
-    /// The application is not stuck. Very short messages do not show that: a heartbeat goes on regardless.
-    #[inline]
-    fn note_progress(&mut self) {
-        self.blocked.note_progress();
-        self.buffering.note_progress();
+    pub fn has_messages(&self) -> bool {
+        self.is_fetching()
+            || !self.claimed.is_empty()
+            || self.queues.iter().any(|queues| !queues.unexpected.is_empty())
     }
 
     /// Those from which we read, or may have to.
@@ -148,7 +133,8 @@ impl Receives {
         let waiting =
             self.queues.iter().flat_map(|queues| queues.unexpected.iter()).chain(self.claimed.values());
         let offers = waiting.filter(|message| matches!(message.body, MessageBody::Offer(_)));
-        offers.map(|message| message.source).chain(self.fetches.iter().map(|(_, fetch)| fetch.source))
+        let fetches = self.fetches.iter().take(self.fetches.len()).map(|(_, fetch)| fetch.source);
+        offers.map(|message| message.source).chain(fetches).chain(self.storing.sources())
     }
 }
 
@@ -200,12 +186,15 @@ impl RdmEndpoint {
                 let buffer = (probe == FI_CLAIM).then(buffer).transpose()?;
                 let message = receives.claimed.remove(&report.context).ok_or(Errno::INVALID)?;
                 match buffer {
-                    Some(buffer) => {
-                        self.place(&mut receives.fetches, message, &mut Receive { buffer, report })
-                    }
+                    Some(buffer) => self.place(
+                        &mut receives.fetches,
+                        &mut receives.storing,
+                        message,
+                        &mut Receive { buffer, report },
+                    ),
                     None => {
                         self.receive.succeed(report.describe(&message), report.is_reported);
-                        self.send_receipt(message.source, message.head.receipt);
+                        self.discard(receives, message);
                     }
                 }
             }
@@ -223,7 +212,12 @@ impl RdmEndpoint {
             }
             let message = self.take_unexpected(receives, queue, slot);
             let mut part = receive.split(len, receives.min_multi_recv);
-            self.place(&mut receives.fetches, message, part.as_mut().unwrap_or(&mut receive));
+            self.place(
+                &mut receives.fetches,
+                &mut receives.storing,
+                message,
+                part.as_mut().unwrap_or(&mut receive),
+            );
             if part.is_none() {
                 return;
             }
@@ -236,25 +230,40 @@ impl RdmEndpoint {
 
     #[inline]
     fn take_unexpected(&self, receives: &mut Receives, queue: usize, slot: usize) -> Message<'static> {
-        let message = receives.queues[queue].unexpected.remove(slot);
-        if message.is_buffered {
-            receives.buffering.release(message.body.len());
-        } else if message.may_be_buffered() {
-            receives.buffering.remove_offer();
+        let (serial, message) = receives.queues[queue].unexpected.remove(slot);
+        if matches!(message.body, MessageBody::Offer(_)) {
+            let account = receives.ledger.account(message.source);
+            account.offers.remove(&(queue, serial));
+            if account.offers.is_empty() && !account.has_asked {
+                receives.ledger.waiting.remove(&message.source);
+                receives.storing.look_at.take_if(|_| receives.ledger.waiting.is_empty());
+            }
+        } else if receives.ledger.release(message.source, message.body.len()) {
+            self.grant(message.source);
         }
-        if message.body.len() > OVERHEAD || receives.budget.holds_back(message.source) {
-            receives.note_progress();
-        }
-        receives.budget.release(message.source, message.cost(), |peer, amount| self.confirm(peer, amount));
+        receives.storing.look_soon();
         message
     }
 
-    pub(super) fn on_ask(&self, peer: Peer, amount: usize) {
-        self.receives.borrow_mut().budget.on_ask(peer, amount, |peer, amount| self.confirm(peer, amount));
+    fn discard(&self, receives: &mut Receives, message: Message<'_>) {
+        self.send_receipt(message.source, message.head.receipt);
+        if let MessageBody::Stored { place, .. } = message.body {
+            self.take_stored(&mut receives.storing, place, None);
+        }
     }
 
-    fn confirm(&self, peer: Peer, amount: usize) {
-        self.send_control(peer, WINDOW_UPDATE, amount as u64);
+    /// Ends the wait of every peer for a receive or for credit. Nothing can be received after this.
+    pub(super) fn release_senders(&self) {
+        let (_lock, receives) = (self.domain.lock(), self.receives.borrow());
+        for message in receives
+            .queues
+            .iter()
+            .flat_map(|queues| queues.unexpected.iter())
+            .chain(receives.claimed.values())
+        {
+            self.send_receipt(message.source, message.head.receipt);
+        }
+        receives.ledger.askers().for_each(|peer| self.grant(peer));
     }
 
     fn peek(&self, receives: &mut Receives, selector: Selector, report: Report, probe: u64) -> Result {
@@ -271,7 +280,7 @@ impl RdmEndpoint {
             receives.claimed.insert(report.context, message);
         } else if probe & FI_DISCARD != 0 {
             let message = self.take_unexpected(receives, 1, slot);
-            self.send_receipt(message.source, message.head.receipt);
+            self.discard(receives, message);
         }
         Ok(())
     }
@@ -279,7 +288,8 @@ impl RdmEndpoint {
     #[inline(always)]
     pub(super) fn on_message(&self, source: Peer, mut head: MessageHeader, body: MessageBody<'_>) {
         let receives = &mut *self.receives.borrow_mut();
-        let Queues { posted, unexpected } = &mut receives.queues[usize::from(head.tag.is_some())];
+        let queue = usize::from(head.tag.is_some());
+        let Queues { posted, unexpected } = &mut receives.queues[queue];
         let (envelope, len) = (Envelope { source, tag: head.tag.unwrap_or(0) }, body.len());
         while let Some((position, receive)) = posted.find(envelope) {
             if receive.is_too_full_for(len) {
@@ -289,32 +299,43 @@ impl RdmEndpoint {
             let mut part = receive.split(len, receives.min_multi_recv);
             self.place(
                 &mut receives.fetches,
-                Message { source, head, body, is_buffered: false },
+                &mut receives.storing,
+                Message { source, head, body },
                 part.as_mut().unwrap_or(receive),
             );
             if part.is_none() {
                 posted.remove(position);
             }
-            if len > OVERHEAD {
-                receives.note_progress();
-            }
             return;
         }
+        let is_whole = matches!(body, MessageBody::Bytes(_));
         // A message that we hold whole counts as delivered.
-        if matches!(body, MessageBody::Bytes(_)) {
+        if is_whole {
             self.send_receipt(source, head.receipt.take());
+            receives.ledger.hold(source, len);
         }
-        let message = Message { source, head, body: body.into_owned(), is_buffered: false };
-        receives.budget.hold(source, message.cost());
-        if message.may_be_buffered() {
-            receives.buffering.add_offer();
+        let (slot, serial) = unexpected.push(envelope, Message { source, head, body: body.into_owned() });
+        if is_whole || head.needs_match {
+            return;
         }
-        unexpected.push(envelope, message);
+        // A short one is an offer only because its credit came late.
+        if !(len <= EAGER_SIZE && receives.ledger.has_room(len) && self.store(receives, queue, slot)) {
+            receives.ledger.account(source).offers.insert((queue, serial), slot);
+            if receives.ledger.waiting.insert(source) {
+                receives.storing.look_soon();
+            }
+        }
     }
 
     /// Uses `receive` up.
     #[inline(always)]
-    fn place(&self, fetches: &mut Slab<Fetch>, message: Message<'_>, receive: &mut Receive) {
+    fn place(
+        &self,
+        fetches: &mut Slab<Fetch>,
+        storing: &mut Storing,
+        message: Message<'_>,
+        receive: &mut Receive,
+    ) {
         let (buffer, report) =
             (&mut receive.buffer, Report { share: receive.report.share.take(), ..receive.report });
         let whole = report.describe(&message);
@@ -329,6 +350,9 @@ impl RdmEndpoint {
             }
             MessageBody::Offer(regions) => {
                 self.fetch(fetches, Fetch { outcome, source, receipt, gets_left: 0 }, &regions, buffer)
+            }
+            MessageBody::Stored { place, .. } => {
+                self.take_stored(storing, place, Some((buffer.clone(), outcome)))
             }
         }
     }
@@ -370,7 +394,6 @@ impl RdmEndpoint {
 
     pub(super) fn on_fetched(&self, slot: usize, error: Option<Errno>) {
         let receives = &mut *self.receives.borrow_mut();
-        receives.note_progress();
         let fetches = &mut receives.fetches;
         let fetch = &mut fetches[slot];
         (fetch.gets_left, fetch.outcome.error) = (fetch.gets_left - 1, fetch.outcome.error.or(error));
@@ -413,7 +436,7 @@ impl RdmEndpoint {
     /// Only a receive that has not been matched can be cancelled. Anything else completes as it would.
     pub(super) fn cancel_receive(&self, context: *mut c_void) {
         for Queues { posted, .. } in &mut self.receives.borrow_mut().queues {
-            if let Some(&position) = posted.select(|_, receive| receive.report.context == context).first() {
+            if let Some(position) = posted.find_named(context.addr()) {
                 return self.abandon(posted.remove(position).report, Errno(FI_ECANCELED));
             }
         }
@@ -425,7 +448,7 @@ impl RdmEndpoint {
         receives.dead.insert(peer, errno);
         let mut count = receives.fetches.iter().filter(|(_, fetch)| fetch.source == peer).count();
         for Queues { posted, .. } in &mut receives.queues {
-            for position in posted.select(|selector, _| selector.source == Some(peer)) {
+            for position in posted.naming(peer) {
                 self.abandon(posted.remove(position).report, errno);
                 count += 1;
             }

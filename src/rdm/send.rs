@@ -2,23 +2,22 @@
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
-use std::time::Duration;
 
 use libc::iovec;
 use libfabric_sys::*;
+use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::buffer::{Buffer, total_len};
-use super::message::{ASK, BLOCKED, Encoded, MessageHeader, Payload, RECEIPT, RmaIov};
-use super::windows::{EagerWindow, EagerWindows, SendProtocol};
+use super::buffer::total_len;
+use super::credit::Credit;
+use super::message::{ASK, Encoded, MessageHeader, RECEIPT, RmaIov};
+use super::mpi::MPICH_INJECT_SIZE;
 use super::{EAGER_SIZE, IDLE_FLAGS, INJECT_SIZE, IOV_LIMIT, RdmEndpoint, SEND_FLAGS, Token};
-use crate::engine::{Error, Upcall, Urgency};
-use crate::ofi::av::Av;
+use crate::engine::{Error, Urgency};
 use crate::ofi::object::{Errno, Result, require};
-use crate::protocol::time::Nanos;
 use crate::protocol::{Peer, Sent};
-use crate::system::{Span, clock};
+use crate::system::Span;
 
 /// The levels of completion that only the peer can confirm.
 const CONFIRMED: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
@@ -41,25 +40,21 @@ impl SendRequest<'_> {
         fi_cq_tagged_entry { op_context: self.context, flags, ..Default::default() }
     }
 
-    /// Nobody waits for a send that is not reported, so it is treated as an inject.
+    /// Nobody waits for a send that is not reported, so nobody would flush it.
     #[inline]
     fn is_copied(&self, len: usize) -> bool {
-        self.flags & FI_INJECT != 0
-            || (self.flags & (FI_COMPLETION | FI_MATCH_COMPLETE) == 0 && len <= INJECT_SIZE)
+        self.flags & FI_INJECT != 0 || (self.flags & FI_COMPLETION == 0 && len <= INJECT_SIZE)
     }
 }
 
 /// A send that is not complete.
 struct Outgoing {
     peer: Peer,
-    /// Absent if the application has had its completion, and only our copy is left.
-    entry: Option<fi_cq_tagged_entry>,
+    entry: fi_cq_tagged_entry,
     is_reported: bool,
     awaits_engine: bool,
     awaits_receipt: bool,
     regions: Vec<RmaIov>,
-    /// What the regions lie in, if that is not the application's buffer.
-    copy: Option<Vec<u8>>,
     error: Option<Errno>,
 }
 
@@ -67,7 +62,11 @@ struct Outgoing {
 pub struct Sends {
     /// A send's slot is also the number on its receipt.
     outgoing: Slab<Outgoing>,
-    pub windows: EagerWindows,
+    pub credits: FxHashMap<Peer, Credit>,
+    /// The peers for whose credit an inject has waited since the last housekeeping.
+    pub starved: FxHashSet<Peer>,
+    /// A send has ended in an error since this was last cleared.
+    pub has_failed: bool,
 }
 
 impl Sends {
@@ -76,9 +75,18 @@ impl Sends {
         !self.outgoing.is_empty()
     }
 
+    pub fn awaits_peers(&self) -> bool {
+        self.has_unfinished() || !self.starved.is_empty()
+    }
+
+    /// Whether a short inject to `peer` has been refused since the last call.
+    pub fn take_refusal(&mut self, peer: Peer) -> bool {
+        self.credits.get_mut(&peer).is_some_and(|credit| std::mem::take(&mut credit.has_refused))
+    }
+
     /// The peer of each unfinished send.
     pub fn peers(&self) -> impl Iterator<Item = Peer> {
-        self.outgoing.iter().map(|(_, send)| send.peer)
+        self.outgoing.iter().take(self.outgoing.len()).map(|(_, send)| send.peer)
     }
 }
 
@@ -96,11 +104,6 @@ unsafe fn spans(head: &[u8], parts: &[iovec]) -> SmallVec<[Span; IOV_LIMIT + 1]>
     spans
 }
 
-#[inline]
-fn urgency(waits: bool) -> Urgency {
-    if waits { Urgency::More } else { Urgency::Normal }
-}
-
 impl RdmEndpoint {
     /// # Safety
     /// The memory of the request's parts stays readable as fi_msg(3) asks.
@@ -113,61 +116,89 @@ impl RdmEndpoint {
             require(len <= INJECT_SIZE, Errno(FI_EMSGSIZE))?;
         }
         let peer = Peer(av.peer(request.to)?);
-        let protocol = if len > EAGER_SIZE || flags & FI_MATCH_COMPLETE != 0 {
-            SendProtocol::Rendezvous
-        } else {
-            self.choose_protocol(av, peer, len, request.is_copied(len))
-        };
-        require(protocol != SendProtocol::Refused, Errno::AGAIN)?;
+        let is_eager = len <= EAGER_SIZE && flags & FI_MATCH_COMPLETE == 0 && self.has_credit(peer);
+        if !is_eager && request.is_copied(len) && flags & FI_MATCH_COMPLETE == 0 {
+            let sends = &mut *self.sends.borrow_mut();
+            sends.credits.entry(peer).or_default().has_refused |= len <= MPICH_INJECT_SIZE;
+            sends.starved.insert(peer);
+            return Err(Errno::AGAIN);
+        }
         // SAFETY: the caller's promise.
-        let started =
-            self.with_peer(av, request.to, || unsafe { self.start(av, peer, request, len, protocol) });
+        let started = self.with_peer(av, request.to, || unsafe { self.start(peer, request, len, is_eager) });
         self.schedule_chores();
         match started {
+            Err(errno) if self.excuses(errno) => {
+                self.transmit.succeed(request.entry(), flags & FI_COMPLETION != 0)
+            }
             Err(errno) if errno != Errno::AGAIN && flags & (FI_INJECT | FI_COMPLETION) != FI_INJECT => {
-                self.transmit.fail(request.entry(), errno, 0);
-                Ok(())
+                self.transmit.fail(request.entry(), errno, 0)
             }
-            outcome => outcome,
+            outcome => return outcome,
         }
+        Ok(())
     }
 
-    /// For a message that is short enough to be eager.
+    /// MPICH's default flags ask for delivery for the sake of its windows, and it would have injected a short
+    /// message but for `MPICH_INJECT_SIZE`. So while there is credit, that is what becomes of it.
+    ///
+    /// # Safety
+    /// As for `send`.
     #[inline]
-    fn choose_protocol(&self, av: &Av, peer: Peer, len: usize, is_copied: bool) -> SendProtocol {
-        let has_room = || {
-            let windows = &mut self.sends.borrow_mut().windows;
-            let window = windows.of(peer, || av.peer_count());
-            // Before a message and never after the last, or the peer could close with the ask on its way.
-            if window.should_ask() {
-                self.send_control(peer, ASK, window.ask(av.peer_count()) as u64);
+    pub(super) unsafe fn send_for_mpich(&self, request: SendRequest<'_>) -> Result {
+        if let &[part] = request.parts
+            && part.iov_len <= INJECT_SIZE
+            && self.has_credit(Peer(self.av()?.peer(request.to)?))
+        {
+            let head =
+                MessageHeader { tag: request.tag, data: request.data, receipt: None, needs_match: false };
+            let was_called = self.was_called.get();
+            // SAFETY: the caller's promise.
+            if unsafe { self.inject(part.iov_base.cast(), part.iov_len, request.to, head) }.is_ok() {
+                // Reading this entry must not poll, or the messages of a burst would leave one by one.
+                self.was_called.set(was_called);
+                if request.flags & FI_COMPLETION != 0 {
+                    self.transmit.report(request.entry());
+                }
+                return Ok(());
             }
-            window.has_room()
-        };
-        if has_room() {
-            return SendProtocol::Eager;
         }
-        // A run of sends need not have polled, and the window update may be here.
-        self.poll();
-        if has_room() {
-            SendProtocol::Eager
-        } else if is_copied {
-            let is_mutual = self.receives.borrow().budget.holds_back(peer);
-            let (windows, now) = (&mut self.sends.borrow_mut().windows, clock());
-            let window = windows.of(peer, || av.peer_count());
-            let protocol = window.protocol_when_full(len, is_mutual, now);
-            if protocol == SendProtocol::Refused && window.report_blocked(now) {
-                self.send_control(peer, BLOCKED, 0);
+        // SAFETY: as above.
+        unsafe { self.send_out_of_line(&request) }
+    }
+
+    /// Whether a rank finalizes before or after a message that it never receives is chance, and must not decide a job.
+    #[cold]
+    fn excuses(&self, errno: Errno) -> bool {
+        let is_excused = self.is_under_mpi && errno == Errno(FI_ECONNRESET);
+        if is_excused {
+            static WARNING: std::sync::Once = std::sync::Once::new();
+            WARNING.call_once(|| log::warn!("a peer has closed without receiving all that was sent to it"));
+        }
+        is_excused
+    }
+
+    #[inline]
+    fn has_credit(&self, peer: Peer) -> bool {
+        let has_room = || {
+            let credits = &mut self.sends.borrow_mut().credits;
+            let credit = credits.entry(peer).or_default();
+            // Before a message and never after the last, or the peer could close with the ask on its way.
+            if credit.should_ask() {
+                credit.note_ask();
+                self.send_control(peer, ASK, 0);
             }
-            protocol
-        } else {
-            SendProtocol::Rendezvous
+            credit.has_room()
+        };
+        // A run of sends need not have polled, and the grant may be here.
+        has_room() || {
+            self.poll();
+            has_room()
         }
     }
 
-    pub(super) fn on_window_answer(&self, peer: Peer, apply: impl FnOnce(&mut EagerWindow)) {
-        match self.sends.borrow_mut().windows.existing(peer) {
-            Some(window) => apply(window),
+    pub(super) fn on_grant(&self, peer: Peer, amount: u64) {
+        match self.sends.borrow_mut().credits.get_mut(&peer) {
+            Some(credit) => credit.on_grant(amount),
             // This late answer has made the engine take a removed peer back.
             None => self.housekeeping.borrow_mut().add_leaving(peer),
         }
@@ -190,8 +221,8 @@ impl RdmEndpoint {
         let peer = Peer(av.peer(to)?);
         let part = iovec { iov_base: buffer.cast_mut().cast(), iov_len: len };
         let mut sends = self.sends.borrow_mut();
-        let window = sends.windows.of(peer, || av.peer_count());
-        if !window.has_room() || window.should_ask() {
+        let credit = sends.credits.entry(peer).or_default();
+        if !credit.has_room() || credit.should_ask() {
             drop(sends);
             let MessageHeader { tag, data, .. } = head;
             let request =
@@ -203,8 +234,10 @@ impl RdmEndpoint {
         // SAFETY: both are copied before the engine's call returns.
         let spans =
             unsafe { [Span::new(encoded.bytes().as_ptr(), encoded.bytes().len()), Span::new(buffer, len)] };
-        self.with_peer(av, to, || self.engine.send_copy(peer, encoded.kind, &spans, Urgency::Normal))?;
-        window.charge(len);
+        match self.with_peer(av, to, || self.engine.send_copy(peer, encoded.kind, &spans, Urgency::Normal)) {
+            Err(errno) if !self.excuses(errno) => return Err(errno),
+            _ => credit.spend(len),
+        }
         self.transmit.succeed(fi_cq_tagged_entry { flags: FI_SEND, ..Default::default() }, false);
         Ok(())
     }
@@ -224,66 +257,41 @@ impl RdmEndpoint {
     #[inline]
     unsafe fn start(
         &self,
-        av: &Av,
         peer: Peer,
         request: &SendRequest<'_>,
         len: usize,
-        protocol: SendProtocol,
+        is_eager: bool,
     ) -> std::result::Result<(), Error> {
-        let Sends { outgoing, windows } = &mut *self.sends.borrow_mut();
+        let Sends { outgoing, credits, .. } = &mut *self.sends.borrow_mut();
         let (flags, slot) = (request.flags, outgoing.vacant_key());
-        let (is_reported, is_copied) = (flags & FI_COMPLETION != 0, request.is_copied(len));
-        let awaits_receipt = protocol == SendProtocol::Rendezvous || flags & CONFIRMED != 0;
+        let is_reported = flags & FI_COMPLETION != 0;
+        let awaits_receipt = !is_eager || flags & CONFIRMED != 0;
         let head = MessageHeader {
             tag: request.tag,
             data: request.data,
             receipt: awaits_receipt.then_some(slot as u64),
             needs_match: flags & FI_MATCH_COMPLETE != 0,
         };
-        let has_more = flags & FI_MORE != 0;
+        let urgency = if flags & FI_MORE != 0 { Urgency::More } else { Urgency::Normal };
 
-        let (mut regions, mut copy, mut awaits_engine) = (Vec::new(), None, false);
-        // SAFETY: the caller's promise. A copy stays with its send until the regions are withdrawn.
-        unsafe {
-            match (protocol, is_copied) {
-                (SendProtocol::Rendezvous, true) => {
-                    let bytes = copy.insert(Buffer::new(request.parts).map_or(Vec::new(), Buffer::into_vec));
-                    let part = iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
-                    regions = self.offer(peer, head, &[part], urgency(has_more))?;
-                    windows.of(peer, || av.peer_count()).add_copy(len);
-                }
-                (SendProtocol::Rendezvous, false) => {
-                    regions = self.offer(peer, head, request.parts, urgency(has_more))?
-                }
-                (_, true) => {
-                    let head = Encoded::new(head, None);
-                    self.engine.send_copy(
-                        peer,
-                        head.kind,
-                        &spans(head.bytes(), request.parts),
-                        urgency(has_more),
-                    )?
-                }
-                (_, false) => {
-                    let head = Encoded::new(head, None);
-                    let spans = spans(head.bytes(), request.parts);
-                    let sent =
-                        self.engine.send(peer, head.kind, &spans, urgency(has_more), Token::Send(slot))?;
-                    awaits_engine = sent == Sent::Pending;
-                }
+        let (mut regions, mut awaits_engine) = (Vec::new(), false);
+        if is_eager {
+            let head = Encoded::new(head, None);
+            // SAFETY: the caller's promise.
+            let spans = unsafe { spans(head.bytes(), request.parts) };
+            if request.is_copied(len) {
+                self.engine.send_copy(peer, head.kind, &spans, urgency)?;
+            } else {
+                awaits_engine =
+                    self.engine.send(peer, head.kind, &spans, urgency, Token::Send(slot))? == Sent::Pending;
             }
+            credits.entry(peer).or_default().spend(len);
+        } else {
+            // SAFETY: as above.
+            regions = unsafe { self.offer(peer, head, request.parts, urgency) }?;
         }
-        if protocol == SendProtocol::Eager {
-            windows.of(peer, || av.peer_count()).charge(len);
-        }
-
-        let is_complete =
-            if copy.is_some() { flags & CONFIRMED == 0 } else { !awaits_engine && !awaits_receipt };
-        if is_complete {
-            self.transmit.succeed(request.entry(), is_reported);
-        }
+        let entry = request.entry();
         if awaits_engine || awaits_receipt {
-            let entry = (!is_complete).then(|| request.entry());
             outgoing.insert(Outgoing {
                 peer,
                 entry,
@@ -291,9 +299,10 @@ impl RdmEndpoint {
                 awaits_engine,
                 awaits_receipt,
                 regions,
-                copy,
                 error: None,
             });
+        } else {
+            self.transmit.succeed(entry, is_reported);
         }
         Ok(())
     }
@@ -351,39 +360,6 @@ impl RdmEndpoint {
         }
     }
 
-    /// Waits until peers have read the copies on offer, which the application takes for sent.
-    /// Returns whether they all have.
-    pub(super) fn await_copies(&self, timeout: Nanos) -> bool {
-        if self.sends.borrow().outgoing.iter().all(|(_, send)| send.entry.is_some()) {
-            return true;
-        }
-        let deadline = clock() + timeout;
-        // Unfinished operations get no completion.
-        self.sends.borrow_mut().outgoing.retain(|_, send| {
-            if send.entry.is_some() {
-                self.withdraw(&send.regions);
-            }
-            send.entry.is_none()
-        });
-        while self.sends.borrow().has_unfinished() && clock() < deadline {
-            let heard = self.engine.progress(|upcall| match upcall {
-                Upcall::Fragment { peer, tag, data } => {
-                    if let Some(Payload::Receipt(number)) = Payload::parse(tag, data) {
-                        self.on_receipt(peer, number);
-                    }
-                }
-                Upcall::PeerEnded { peer, failure, .. } => _ = self.fail_sends(peer, failure.into()),
-                Upcall::Completed { .. } | Upcall::Silent { .. } => {}
-            });
-            match heard {
-                Ok(0) => std::thread::sleep(Duration::from_micros(100)),
-                Ok(_) => {}
-                Err(_) => break,
-            }
-        }
-        !self.sends.borrow().has_unfinished()
-    }
-
     pub(super) fn on_receipt(&self, peer: Peer, number: u64) {
         let awaits = |send: &Outgoing| send.peer == peer && send.awaits_receipt;
         if self.sends.borrow().outgoing.get(number as usize).is_some_and(awaits) {
@@ -398,39 +374,37 @@ impl RdmEndpoint {
 
     /// Gives up on the peer's receipts, and counts the sends that report it. The engine fails those that it holds.
     pub(super) fn fail_sends(&self, peer: Peer, errno: Errno) -> usize {
-        let slots: Vec<_> = self
-            .sends
-            .borrow()
-            .outgoing
-            .iter()
-            .filter(|(_, send)| send.peer == peer)
-            .map(|(slot, send)| (slot, send.entry.is_some()))
-            .collect();
-        slots
-            .iter()
-            .for_each(|&(slot, _)| self.advance(slot, Some(errno), |send| send.awaits_receipt = false));
-        slots.iter().filter(|(_, is_open)| *is_open).count()
+        let slots: Vec<_> = {
+            let Sends { outgoing, credits, .. } = &mut *self.sends.borrow_mut();
+            // No grant will come, and an inject must get as far as its error.
+            credits.entry(peer).and_modify(|credit| credit.on_grant(u64::MAX));
+            outgoing
+                .iter()
+                .take(outgoing.len())
+                .filter(|(_, send)| send.peer == peer)
+                .map(|(slot, _)| slot)
+                .collect()
+        };
+        slots.iter().for_each(|&slot| self.advance(slot, Some(errno), |send| send.awaits_receipt = false));
+        slots.len()
     }
 
     /// Applies `change`, and completes the send if it awaits nothing more.
     #[inline]
     fn advance(&self, slot: usize, error: Option<Errno>, change: impl FnOnce(&mut Outgoing)) {
-        let Sends { outgoing, windows, .. } = &mut *self.sends.borrow_mut();
+        let Sends { outgoing, has_failed, .. } = &mut *self.sends.borrow_mut();
         let send = &mut outgoing[slot];
         change(send);
         send.error = send.error.or(error);
         if !send.awaits_engine && !send.awaits_receipt {
-            let Outgoing { peer, entry, is_reported, regions, copy, error, .. } = outgoing.remove(slot);
+            let Outgoing { entry, is_reported, regions, error, .. } = outgoing.remove(slot);
             self.withdraw(&regions);
-            if let Some(copy) = copy
-                && let Some(window) = windows.existing(peer)
-            {
-                window.remove_copy(copy.len());
-            }
-            match (entry, error) {
-                (None, _) => {}
-                (Some(entry), None) => self.transmit.succeed(entry, is_reported),
-                (Some(entry), Some(errno)) => self.transmit.fail(entry, errno, 0),
+            match error.filter(|&errno| !self.excuses(errno)) {
+                None => self.transmit.succeed(entry, is_reported),
+                Some(errno) => {
+                    *has_failed = true;
+                    self.transmit.fail(entry, errno, 0)
+                }
             }
         }
     }

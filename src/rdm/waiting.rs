@@ -110,9 +110,7 @@ impl RdmEndpoint {
     /// When `use_idle_time` will next have something to do.
     #[inline(never)]
     fn next_chore(&self) -> Nanos {
-        let (receives, has_sends) = (self.receives.borrow(), self.sends.borrow().has_unfinished());
-        let for_senders = receives.blocked.next_answer().min(receives.buffering.next_look());
-        let housekeeping = self.housekeeping.borrow().next_work(has_sends);
-        housekeeping.min(if receives.is_fetching() { NEVER } else { for_senders })
+        let housekeeping = self.housekeeping.borrow().next_work(self.sends.borrow().awaits_peers());
+        housekeeping.min(self.receives.borrow().next_look())
     }
 }

@@ -76,6 +76,11 @@ struct Entry<K, T> {
     item: T,
 }
 
+/// A receive has a name by which it can be cancelled. Several may share one.
+pub trait Named {
+    fn name(&self) -> usize;
+}
+
 /// Where a posted receive is.
 #[derive(Clone, Copy)]
 pub enum Position {
@@ -98,7 +103,7 @@ impl<T> Default for Posted<T> {
     }
 }
 
-impl<T> Posted<T> {
+impl<T: Named> Posted<T> {
     #[inline]
     pub fn push(&mut self, selector: Selector, item: T) {
         self.line.push_back((selector, item));
@@ -126,11 +131,31 @@ impl<T> Posted<T> {
         }
     }
 
-    /// The receives that `is_wanted` picks, oldest first. It looks at every one, and so passes all over.
-    pub fn select(&mut self, is_wanted: impl Fn(&Selector, &T) -> bool) -> Vec<Position> {
+    /// The oldest receive of that name. It passes all over.
+    pub fn find_named(&mut self, name: usize) -> Option<Position> {
         (0..self.line.len()).for_each(|_| self.pass_over());
-        let wanted = self.passed_over.entries.iter().filter(|(_, entry)| is_wanted(&entry.by, &entry.item));
+        let Hashed { entries, by_name, .. } = &mut self.passed_over;
+        let index = || {
+            let mut chains = Chains::default();
+            oldest_first(in_use(entries))
+                .into_iter()
+                .for_each(|slot| chains.push(entries[slot].item.name(), slot));
+            chains
+        };
+        by_name.get_or_insert_with(index).first(name).map(Position::PassedOver)
+    }
+
+    /// The receives that only `peer` can match, oldest first. It passes all over.
+    pub fn naming(&mut self, peer: Peer) -> Vec<Position> {
+        (0..self.line.len()).for_each(|_| self.pass_over());
+        let wanted = in_use(&self.passed_over.entries).filter(|(_, entry)| entry.by.source == Some(peer));
         oldest_first(wanted).into_iter().map(Position::PassedOver).collect()
+    }
+
+    /// Whether there is any such receive.
+    pub fn names(&self, peer: Peer) -> bool {
+        let passed_over = in_use(&self.passed_over.entries).map(|(_, entry)| &entry.by);
+        passed_over.chain(self.line.iter().map(|(by, _)| by)).any(|by| by.source == Some(peer))
     }
 
     #[inline(never)]
@@ -145,6 +170,8 @@ impl<T> Posted<T> {
 struct Hashed<T> {
     entries: Slab<Entry<Selector, T>>,
     chains: Chains<(Shape, Key)>,
+    /// Kept from the first cancel on, so that a program without any does not pay for it.
+    by_name: Option<Chains<usize>>,
     /// Those in use, each with its number of receives.
     shapes: Vec<(Shape, usize)>,
     serial: u64,
@@ -152,13 +179,20 @@ struct Hashed<T> {
 
 impl<T> Default for Hashed<T> {
     fn default() -> Self {
-        Hashed { entries: Slab::new(), chains: Chains::default(), shapes: Vec::new(), serial: 0 }
+        Hashed {
+            entries: Slab::new(),
+            chains: Chains::default(),
+            by_name: None,
+            shapes: Vec::new(),
+            serial: 0,
+        }
     }
 }
 
-impl<T> Hashed<T> {
+impl<T: Named> Hashed<T> {
     fn push(&mut self, selector: Selector, item: T) {
         self.serial += 1;
+        self.by_name.iter_mut().for_each(|chains| chains.push(item.name(), self.entries.vacant_key()));
         let slot = self.entries.insert(Entry { by: selector, serial: self.serial, item });
         self.chains.push((selector.shape(), selector.key()), slot);
         match self.shapes.iter_mut().find(|(shape, _)| *shape == selector.shape()) {
@@ -180,6 +214,7 @@ impl<T> Hashed<T> {
     fn remove(&mut self, slot: usize) -> T {
         let Entry { by: selector, item, .. } = self.entries.remove(slot);
         self.chains.remove((selector.shape(), selector.key()), slot);
+        self.by_name.iter_mut().for_each(|chains| chains.remove(item.name(), slot));
         if let Some(position) = self.shapes.iter().position(|(shape, _)| *shape == selector.shape()) {
             self.shapes[position].1 -= 1;
             if self.shapes[position].1 == 0 {
@@ -188,6 +223,11 @@ impl<T> Hashed<T> {
         }
         item
     }
+}
+
+/// A slab never shrinks, and its own iterator goes on past the last entry.
+fn in_use<T>(slab: &Slab<T>) -> impl Iterator<Item = (usize, &T)> {
+    slab.iter().take(slab.len())
 }
 
 fn oldest_first<'a, K: 'a, T: 'a>(entries: impl Iterator<Item = (usize, &'a Entry<K, T>)>) -> Vec<usize> {
@@ -211,10 +251,12 @@ impl<T> Default for Unexpected<T> {
 }
 
 impl<T> Unexpected<T> {
-    pub fn push(&mut self, envelope: Envelope, item: T) {
+    /// Returns the slot, and a serial that grows with each message.
+    pub fn push(&mut self, envelope: Envelope, item: T) -> (usize, u64) {
         self.serial += 1;
         let slot = self.entries.insert(Entry { by: envelope, serial: self.serial, item });
         self.indexes.iter_mut().for_each(|(shape, chains)| chains.push(shape.key(envelope), slot));
+        (slot, self.serial)
     }
 
     /// The oldest message that `selector` accepts.
@@ -227,25 +269,23 @@ impl<T> Unexpected<T> {
         Some((slot, &self.entries[slot].item))
     }
 
-    pub fn remove(&mut self, slot: usize) -> T {
-        let Entry { by: envelope, item, .. } = self.entries.remove(slot);
+    /// Also returns the serial.
+    pub fn remove(&mut self, slot: usize) -> (u64, T) {
+        let Entry { by: envelope, item, serial } = self.entries.remove(slot);
         self.indexes.iter_mut().for_each(|(shape, chains)| chains.remove(shape.key(envelope), slot));
-        item
+        (serial, item)
     }
 
-    /// Each message with its slot and its serial, oldest first.
-    pub fn in_order(&self) -> impl Iterator<Item = (usize, u64, &T)> {
-        let describe = |slot| (slot, self.entries[slot].serial, &self.entries[slot].item);
-        oldest_first(self.entries.iter()).into_iter().map(describe)
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.entries.iter().map(|(_, entry)| &entry.item)
+        in_use(&self.entries).map(|(_, entry)| &entry.item)
     }
 
-    /// `None` if that message has been removed.
-    pub fn get_mut(&mut self, slot: usize, serial: u64) -> Option<&mut T> {
-        self.entries.get_mut(slot).filter(|entry| entry.serial == serial).map(|entry| &mut entry.item)
+    pub fn get_mut(&mut self, slot: usize) -> &mut T {
+        &mut self.entries[slot].item
     }
 
     fn index(&mut self, shape: Shape) -> &Chains<Key> {

@@ -1,0 +1,202 @@
+//! Serves the peers that wait for room: grants them credit, and reads their offers into our own memory.
+//!
+//! The tcp provider stores unexpected messages. So programs run on it in which two ranks both send before they
+//! receive, and they must not hang here.
+
+use libc::iovec;
+
+use super::{MatchedReceive, Receives};
+use crate::protocol::Peer;
+use crate::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use crate::rdm::buffer::Buffer;
+use crate::rdm::credit::{TCP_MESSAGES, grant_among};
+use crate::rdm::message::{GRANT, MessageBody};
+use crate::rdm::{Errno, RdmEndpoint, Token};
+
+/// An offer's receive may be about to come, which would save a copy.
+const PATIENCE: Nanos = MILLISECOND;
+/// How often to look again at peers for which there was no room.
+const RETRY: Nanos = 100 * MILLISECOND;
+const WARN_AFTER: Nanos = 60 * SECOND;
+
+/// An offered message in our own memory, or on its way there.
+struct Stored {
+    source: Peer,
+    receipt: Option<u64>,
+    /// The gets fill its spare capacity.
+    bytes: Vec<u8>,
+    len: usize,
+    gets_left: usize,
+    error: Option<Errno>,
+    /// The receive that has matched it.
+    taker: Option<(Buffer, MatchedReceive)>,
+    is_discarded: bool,
+}
+
+#[derive(Default)]
+pub struct Storing {
+    stored: slab::Slab<Stored>,
+    pub reads: usize,
+    pub look_at: Option<Nanos>,
+    /// Since when peers have waited, and nothing has changed.
+    full_since: Option<Nanos>,
+    has_warned: bool,
+}
+
+impl Storing {
+    /// Something has changed, so the next look is not left to `RETRY`.
+    #[inline]
+    pub fn look_soon(&mut self) {
+        if self.full_since.take().is_some() {
+            self.look_at = None;
+        }
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = Peer> {
+        self.stored.iter().take(self.stored.len()).map(|(_, stored)| stored.source)
+    }
+}
+
+impl Receives {
+    #[inline]
+    pub fn next_look(&self) -> Nanos {
+        if self.ledger.waiting.is_empty() || self.is_fetching() {
+            NEVER
+        } else {
+            self.storing.look_at.unwrap_or(0)
+        }
+    }
+}
+
+impl RdmEndpoint {
+    pub fn on_ask(&self, peer: Peer) {
+        let receives = &mut *self.receives.borrow_mut();
+        if receives.ledger.on_ask(peer) { self.grant(peer) } else { receives.storing.look_soon() }
+    }
+
+    pub fn grant(&self, peer: Peer) {
+        self.send_control(peer, GRANT, grant_among(self.av().map_or(0, |av| av.peer_count())) as u64);
+    }
+
+    /// The application polls in vain, and `next_look` has come.
+    #[inline(never)]
+    pub fn serve_waiting(&self, receives: &mut Receives, now: Nanos) {
+        if receives.storing.look_at.take().is_none() {
+            receives.storing.look_at = Some(now + PATIENCE);
+            return;
+        }
+        let (mut waiting, mut has_served) = (std::mem::take(&mut receives.ledger.waiting), false);
+        waiting.retain(|&peer| {
+            has_served |= self.serve(receives, peer);
+            let account = receives.ledger.account(peer);
+            account.has_asked || !account.offers.is_empty()
+        });
+        let storing = &mut receives.storing;
+        if has_served || waiting.is_empty() {
+            storing.full_since = None;
+        } else {
+            storing.look_at = Some(now + RETRY);
+            if now - *storing.full_since.get_or_insert(now) > WARN_AFTER && !storing.has_warned {
+                storing.has_warned = true;
+                log::warn!(
+                    "this process has had no room for more unexpected messages for a minute. \
+                     Their senders wait until it receives some."
+                );
+            }
+        }
+        receives.ledger.waiting = waiting;
+    }
+
+    /// Returns whether the peer got anything.
+    fn serve(&self, receives: &mut Receives, peer: Peer) -> bool {
+        let (mut has_served, mut is_awaited) = (false, None);
+        // If each refuses its injects to the other, neither will get to its receives.
+        if receives.ledger.account(peer).has_asked
+            && (receives.ledger.can_make_room(peer, 0, || false)
+                || self.sends.borrow_mut().take_refusal(peer))
+        {
+            (receives.ledger.account(peer).has_asked, has_served) = (false, true);
+            self.grant(peer);
+        }
+        let offers = receives.ledger.account(peer).offers.iter().take(TCP_MESSAGES);
+        for ((queue, serial), slot) in offers.map(|(&key, &slot)| (key, slot)).collect::<Vec<_>>() {
+            let Receives { ledger, queues, .. } = receives;
+            let len = queues[queue].unexpected.get_mut(slot).body.len();
+            // Our own send may be part of a ring of ranks that all send first.
+            let awaits =
+                || self.sends.borrow().has_unfinished() || queues.iter().any(|it| it.posted.names(peer));
+            if ledger.can_make_room(peer, len, || *is_awaited.get_or_insert_with(awaits))
+                && self.store(receives, queue, slot)
+            {
+                receives.ledger.account(peer).offers.remove(&(queue, serial));
+                has_served = true;
+            }
+        }
+        has_served
+    }
+
+    /// Begins to read the unexpected offer in `slot`. Returns false if there is no memory for it.
+    pub(super) fn store(&self, receives: &mut Receives, queue: usize, slot: usize) -> bool {
+        let message = receives.queues[queue].unexpected.get_mut(slot);
+        let (source, len, mut bytes) = (message.source, message.body.len(), Vec::<u8>::new());
+        let (MessageBody::Offer(regions), Ok(())) = (&message.body, bytes.try_reserve_exact(len)) else {
+            return false;
+        };
+        // SAFETY: `Stored` keeps the bytes, and leaves them alone, until its last get has ended.
+        let buffer = unsafe { Buffer::new(&[iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: len }]) };
+        let Ok(mut buffer) = buffer else { return false };
+        let place = receives.storing.stored.vacant_key();
+        let (gets, error) = self.get_regions(source, regions, &mut buffer, Token::Store(place));
+        let receipt = message.head.receipt.take();
+        message.body = MessageBody::Stored { place, len };
+        // The call below counts as a get, so that a read with no others ends too.
+        let gets_left = gets + 1;
+        let stored =
+            Stored { source, receipt, bytes, len, gets_left, error, taker: None, is_discarded: false };
+        receives.storing.stored.insert(stored);
+        receives.storing.reads += 1;
+        receives.ledger.hold(source, len);
+        self.end_storing_get(&mut receives.storing, place, None);
+        true
+    }
+
+    pub fn end_storing_get(&self, storing: &mut Storing, place: usize, error: Option<Errno>) {
+        let stored = &mut storing.stored[place];
+        (stored.gets_left, stored.error) = (stored.gets_left - 1, stored.error.or(error));
+        if stored.gets_left == 0 {
+            storing.reads -= 1;
+            self.send_receipt(stored.source, stored.receipt);
+            self.hand_over(storing, place);
+        }
+    }
+
+    /// Gives a stored message to a receive, or with `None` discards it.
+    #[inline(never)]
+    pub(super) fn take_stored(
+        &self,
+        storing: &mut Storing,
+        place: usize,
+        taker: Option<(Buffer, MatchedReceive)>,
+    ) {
+        let stored = &mut storing.stored[place];
+        (stored.is_discarded, stored.taker) = (taker.is_none(), taker);
+        self.hand_over(storing, place);
+    }
+
+    /// Does nothing until the message has been both read and taken.
+    fn hand_over(&self, storing: &mut Storing, place: usize) {
+        let stored = &storing.stored[place];
+        if stored.gets_left == 0
+            && (stored.taker.is_some() || stored.is_discarded)
+            && let Stored { mut bytes, len, error, taker: Some((mut buffer, outcome)), .. } =
+                storing.stored.remove(place)
+        {
+            if error.is_none() {
+                // SAFETY: every get has succeeded, so they have written that much.
+                unsafe { bytes.set_len(len) };
+                buffer.fill(&bytes);
+            }
+            self.complete(MatchedReceive { error, ..outcome });
+        }
+    }
+}
