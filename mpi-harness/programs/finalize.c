@@ -8,16 +8,18 @@
  *                                      and finalizes */
 #include "common.h"
 
+static MPI_Comm comm = WORLD;
+
 static void send_all(int is_freed, size_t size, int count) {
     for (int i = 0; i < count; i++) {
         if (is_freed) {
             MPI_Request request;
             void *message = allocate(size);
             fill(message, size, i);
-            MPI_Isend(message, size, MPI_BYTE, !rank, 0, WORLD, &request);
+            MPI_Isend(message, size, MPI_BYTE, !rank, 0, comm, &request);
             MPI_Request_free(&request);
         } else {
-            send_pattern(size, i, !rank, 0, WORLD);
+            send_pattern(size, i, !rank, 0, comm);
         }
     }
 }
@@ -52,6 +54,8 @@ int main(int argc, char **argv) {
         if (rank == 0) send_all(!strcmp(mode, "freed"), size, count);
         if (rank == 1) receive_all(atof(argv[2]), size, count);
     } else if (!strcmp(mode, "unreceived")) {
+        /* MPICH looks for unmatched messages when it frees a communicator, so this one is never freed. */
+        MPI_Comm_dup(WORLD, &comm);
         if (rank < 2) send_all(1, size, count);
     } else if (!strcmp(mode, "gone")) {
         if (rank == 0) usleep(300000), send_all(0, size, count);

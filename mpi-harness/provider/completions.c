@@ -87,7 +87,7 @@ static pid_t open_with_victim(void) {
     introduce(own, a);
     introduce(own, b);
     if (!child) {
-        OK(send_with(b, MIB, A, MIB, SEND, 0));
+        OK(send_with(b, MIB, A, MIB, SEND, FI_MATCH_COMPLETE));
         for (int i = 0; i < 2; i++) OK(fi_tinject(b->ep, out, 9, A, 9));
         sleep(30);
         _exit(1);
@@ -162,22 +162,28 @@ CASE(a_dead_peer_that_loses_only_injects_gives_an_entry_without_context) {
     EXPECT(a, 0, FI_EHOSTUNREACH);
 }
 
-CASE(under_a_launcher_lost_injects_fail_only_what_names_their_peer_later) {
-    setenv("PMI_RANK", "0", 1);
+CASE(a_close_that_loses_an_inject_fails) {
     end(open_with_victim());
     OK(fi_tinject(a->ep, out, 9, B, TAG));
-    for (double began = now(); fi_tinject(a->ep, out, 9, B, TAG) != -FI_EHOSTUNREACH;) {
-        EXPECT_NOTHING(a);
-        CHECK(now() - began < 20);
+    EQUAL(fi_close(&a->ep->fid), -FI_EHOSTUNREACH);
+    a->ep = NULL;
+}
+
+CASE(under_a_launcher_a_lost_inject_ends_the_process) {
+    int status;
+    setenv("PMI_RANK", "0", 1);
+    if (!fork()) {
+        end(open_with_victim());
+        OK(fi_tinject(a->ep, out, 9, B, TAG));
+        fi_cq_sread(a->cq, &got, 1, NULL, 20000);
+        _exit(0);
     }
-    EXPECT_NOTHING(a);
-    OK(receive_with(a, 9, B, TAG, RECEIVE, 0));
-    EXPECT(a, RECEIVE, FI_EHOSTUNREACH);
+    CHECK(wait(&status) > 0 && WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
 }
 
 CASE(a_peer_that_closes_fails_sends_and_leaves_receives_to_be_cancelled) {
     open_nodes(2, ALL_CAPS, 0);
-    OK(send_with(a, MIB, B, TAG, SEND, 0));
+    OK(send_with(a, MIB, B, TAG, SEND, FI_MATCH_COMPLETE));
     OK(receive_with(a, 9, B, TAG, RECEIVE, 0));
     settle(a, b);
     close_node(b);

@@ -185,8 +185,8 @@ CASE(idle_waiters_wake_less_than_once_a_second) {
     CHECK(now() - began < 3);
 }
 
-/* Past its budget of 8 MiB each message must wait 62 ms, and no packet tells when that is over. */
-CASE(a_sleeping_receiver_that_is_stuck_still_reads_long_messages) {
+/* Each message is left a while for its receive, and no packet tells when that is over. */
+CASE(a_sleeping_receiver_still_reads_long_messages) {
     begin(2);
     OK(receive_with(b, 0, ANY, TAG + 1, RECEIVE, 0));
     pthread_t sleeper = spawn(await_receive, b);

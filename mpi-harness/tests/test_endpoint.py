@@ -18,7 +18,7 @@ LIBRARIES = [
 
 # What each line of a program's standard error must hold.
 COMPLAINTS = {
-    "completions": ["127.0.0.1"] * 5,
+    "completions": [*["127.0.0.1"] * 6, "messages that it has sent were lost"],
     "peers": ["stopped answering"],
     "setup": ['peer_timeout = "soon"', "wire version 2"],
 }

@@ -1,5 +1,7 @@
 """The MPI programs on the reliable libfabric endpoint, under Open MPI's mtl/ofi and under MPICH."""
 
+import time
+
 import pytest
 
 from harness import mpi, ofi, stats, support
@@ -17,6 +19,9 @@ SIZES = [*range(3000), *(limit + by for limit in (16 * KIB, 64 * KIB) for by in 
 
 under_each_mpi = pytest.mark.parametrize(
     "run", [pytest.param(mpi.run, id="mtl_ofi"), pytest.param(ofi.run_mpich, id="mpich", marks=pytest.mark.mpich)]
+)
+started_by_each_mpi = pytest.mark.parametrize(
+    "start", [pytest.param(mpi.start, id="mtl_ofi"), pytest.param(ofi.start_mpich, id="mpich", marks=pytest.mark.mpich)]
 )
 
 
@@ -89,6 +94,25 @@ def test_rank_that_only_probes_holds_its_senders_back(testbed, run, call, size):
     assert_carried_by_seqlane(result, 4)
 
 
+@under_each_mpi
+@pytest.mark.parametrize(
+    "size",
+    [
+        8,
+        pytest.param(16000, marks=pytest.mark.short),
+        *(pytest.param(size, marks=pytest.mark.long) for size in (128, 1000, 64 * KIB)),
+        MIB,
+    ],
+)
+def test_flooded_rank_that_waits_for_a_third_stays_under_the_cap(testbed, run, size):
+    result = run(testbed(hosts=3, profile="offload"), ofi.seqlane(), "unexpected", "waiting", "send", size, 2)
+    figures = result.figures()
+    assert 38 * MIB < figures["messages_held"] * (size + 256) < 46 * MIB
+    assert figures["receiver_growth_kib"] < 64 * 1024
+    assert figures["sender_growth_kib"] < 16 * 1024
+    assert_carried_by_seqlane(result, 3)
+
+
 @pytest.mark.mpich
 @pytest.mark.parametrize(
     "words",
@@ -98,6 +122,80 @@ def test_back_pressure_makes_no_deadlock(testbed, words):
     result = ofi.run_mpich(testbed(profile="offload"), ofi.seqlane(), "unexpected", *words.split(), timeout=60)
     assert result.figures()["receiver_growth_kib"] < 96 * 1024
     assert_carried_by_seqlane(result, 2)
+
+
+@under_each_mpi
+@pytest.mark.parametrize(
+    ("ranks", "words"),
+    [
+        pytest.param(3, "ring isend 16000 8000", marks=pytest.mark.short),
+        (2, "crossed isend 8 300000"),
+        (3, "ring send 50000000 2"),
+        (2, "last send 1048576 63"),
+    ],
+)
+def test_what_runs_over_tcp_runs_beyond_the_cap(testbed, run, ranks, words):
+    result = run(testbed(hosts=ranks, profile="offload"), ofi.seqlane(), "unexpected", *words.split(), timeout=60)
+    assert "seconds" in result.figures()
+    assert_carried_by_seqlane(result, ranks)
+
+
+@under_each_mpi
+@pytest.mark.parametrize(
+    "seconds", [pytest.param(2, marks=pytest.mark.short), pytest.param(13, marks=pytest.mark.long)]
+)
+def test_sender_finalizes_long_before_its_receiver_comes(testbed, run, seconds):
+    hosts = ["h1", *["h2"] * 7]
+    result = run(testbed(profile="offload"), ofi.seqlane(), "finalize", "late", seconds, 16000, 1000, hosts=hosts)
+    assert result.figures()["received"] == 1000
+    assert stats.totals(result)[1]["bytes_received"] >= 16000 * 1000
+
+
+@pytest.mark.mpich
+@pytest.mark.parametrize(("size", "count"), [(16000, 4000), (MIB, 4)])
+def test_closing_waits_for_sends_whose_requests_were_freed(testbed, size, count):
+    result = ofi.run_mpich(testbed(profile="offload"), ofi.seqlane(peer_timeout=1), "finalize", "freed", 2, size, count)
+    assert result.figures()["received"] == count
+    assert_carried_by_seqlane(result, 2)
+
+
+@pytest.mark.mpich
+@pytest.mark.parametrize("words", ["unreceived 16000 4000", "unreceived 50000000 1", "gone 8 5", "gone 1048576 2"])
+def test_peer_that_finalizes_without_receiving_neither_hangs_nor_fails_the_job(testbed, words):
+    result = ofi.run_mpich(testbed(profile="offload"), ofi.seqlane(), "finalize", *words.split(), timeout=30)
+    assert_carried_by_seqlane(result, 2)
+
+
+def finalize_in_outage(bed, start, transport, folder, *, polls_for, lasts):
+    with start(bed, transport, "finalize", "outage", folder, polls_for, timeout=45) as job:
+        job.wait_until((folder / "ready").exists, "it was ready")
+        # For the barrier's last packets.
+        time.sleep(0.2)
+        bed("cut", "all")
+        (folder / "go").touch()
+        if lasts:
+            time.sleep(lasts)
+            assert bed.struck("cut") > 0
+            bed("mend")
+        return job.finish(check=False)
+
+
+@started_by_each_mpi
+@pytest.mark.parametrize("seconds", [1, pytest.param(14, marks=pytest.mark.long)])
+def test_last_sends_outlast_an_outage(testbed, start, tmp_path, seconds):
+    result = finalize_in_outage(testbed(), start, ofi.seqlane(), tmp_path, polls_for=0, lasts=seconds)
+    assert (result.status, result.figures()) == (0, {"received": 5}), result
+    assert_carried_by_seqlane(result, 2)
+
+
+@started_by_each_mpi
+@pytest.mark.parametrize("polls_for", [pytest.param(0, marks=pytest.mark.short), 50], ids=["closing", "mid_job"])
+def test_lost_injects_fail_the_job(testbed, start, tmp_path, polls_for):
+    result = finalize_in_outage(
+        testbed(), start, ofi.seqlane(peer_timeout=1), tmp_path, polls_for=polls_for, lasts=None
+    )
+    assert result.status != 0
+    assert "messages that it has sent were lost" in result.stderr
 
 
 def test_more_addresses_than_a_name_holds(testbed):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness import ofi
+from harness import mpi, ofi, stats
 from harness.paths import ROOT
 from harness.process import run
 
@@ -19,6 +19,37 @@ def test_fi_info_lists_it(testbed, provider_path):
     assert "provider: seqlane" in listing
     assert "type: FI_EP_DGRAM" in listing
     assert "domain: eth0" in listing
+
+
+@pytest.mark.parametrize("kind", ["FI_EP_RDM", "FI_EP_DGRAM"])
+def test_only_those_who_name_it_find_it(testbed, provider_path, kind):
+    bed = testbed()
+    for names, is_found in {"": False, "^tcp": False, "^tcp,seqlane": False, "tcp,Seqlane": True}.items():
+        env = provider_path | ({"FI_PROVIDER": names} if names else {})
+        listing = bed.run("h1", "fi_info", "-t", kind, env=env).stdout
+        assert ("provider: seqlane" in listing) == is_found, names
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        pytest.param(mpi.run, id="open_mpi", marks=pytest.mark.short),
+        pytest.param(ofi.run_mpich, id="mpich", marks=pytest.mark.mpich),
+    ],
+)
+def test_a_plain_job_does_not_take_it(testbed, provider_path, run):
+    env = {**provider_path, "SEQLANE_STATS": "1", "MPIR_CVAR_CH4_NETMOD": "ofi"}
+    result = run(testbed(), mpi.Transport(env=env), "sizes", 8, 1 << 20, hosts=["h1", "h1"])
+    assert result.figures()["sizes"] == 2
+    assert "seqlane" not in result.stderr
+
+
+@pytest.mark.short
+def test_open_mpi_may_name_it_by_its_own_parameter(testbed):
+    transport = ofi.seqlane()
+    env = {name: value for name, value in transport.env.items() if name != "FI_PROVIDER"}
+    result = mpi.run(testbed(), mpi.Transport(transport.mca, env), "sizes", 1 << 20)
+    assert stats.total(result, "bytes_received") >= 1 << 20
 
 
 def test_fi_pingpong_runs_on_it(testbed, provider_path):

@@ -21,8 +21,7 @@ const PEER_FLOOR: usize = 8 << 20;
 pub const TCP_MESSAGES: usize = 64;
 /// A grant is an equal share of this, within the limits below.
 const ALL_GRANTS: usize = 16 << 20;
-const LARGEST_GRANT: usize = 4 << 20;
-/// Each sender starts with this.
+const LARGEST_GRANT: usize = 8 << 20;
 const LEAST_GRANT: usize = 256 << 10;
 
 pub fn grant_among(peers: usize) -> usize {
@@ -41,14 +40,13 @@ pub struct Credit {
     pub has_refused: bool,
 }
 
-impl Default for Credit {
-    fn default() -> Self {
-        let limit = LEAST_GRANT as u64;
+impl Credit {
+    /// The first grant is taken for granted, which saves a round trip.
+    pub fn new(peers: usize) -> Credit {
+        let limit = grant_among(peers) as u64;
         Credit { spent: 0, limit, ask_at: limit / 4, asked_at: 0, has_refused: false }
     }
-}
 
-impl Credit {
     #[inline(always)]
     pub fn has_room(&self) -> bool {
         self.spent < self.limit
@@ -160,7 +158,7 @@ mod tests {
 
     /// Sends until the credit is gone for good. Returns how much is then held for the peer.
     fn flood(ledger: &mut Ledger, peer: Peer, is_waiting: bool) -> usize {
-        let mut credit = Credit::default();
+        let mut credit = Credit::new(1000);
         while credit.has_room() {
             if credit.should_ask() {
                 credit.note_ask();

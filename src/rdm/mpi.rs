@@ -41,10 +41,11 @@ pub fn is_present() -> bool {
 }
 
 /// There is no other way to tell an MPI: MPICH ignores what `fi_close` returns, and Open MPI takes the context of
-/// every error entry for a request. The launcher ends the other ranks.
+/// every error entry for a request. MPICH's launcher ends the other ranks only for one that dies of a signal.
 pub fn fail_job() -> ! {
     log::error!("ending this process, because messages that it has sent were lost");
     log::logger().flush();
-    // SAFETY: it has no preconditions. Exit handlers could call the endpoint, in the middle of this call.
-    unsafe { libc::_exit(1) }
+    // SAFETY: the default action is always valid. A library that libfabric loads would turn the signal into an exit.
+    unsafe { libc::signal(libc::SIGABRT, libc::SIG_DFL) };
+    std::process::abort()
 }

@@ -15,6 +15,7 @@ use super::message::{ASK, Encoded, MessageHeader, RECEIPT, RmaIov};
 use super::mpi::MPICH_INJECT_SIZE;
 use super::{EAGER_SIZE, IDLE_FLAGS, INJECT_SIZE, IOV_LIMIT, RdmEndpoint, SEND_FLAGS, Token};
 use crate::engine::{Error, Urgency};
+use crate::ofi::av::Av;
 use crate::ofi::object::{Errno, Result, require};
 use crate::protocol::{Peer, Sent};
 use crate::system::Span;
@@ -75,6 +76,11 @@ impl Sends {
         !self.outgoing.is_empty()
     }
 
+    #[inline(always)]
+    fn credit(&mut self, av: &Av, peer: Peer) -> &mut Credit {
+        self.credits.entry(peer).or_insert_with(|| Credit::new(av.peer_count()))
+    }
+
     pub fn awaits_peers(&self) -> bool {
         self.has_unfinished() || !self.starved.is_empty()
     }
@@ -116,10 +122,10 @@ impl RdmEndpoint {
             require(len <= INJECT_SIZE, Errno(FI_EMSGSIZE))?;
         }
         let peer = Peer(av.peer(request.to)?);
-        let is_eager = len <= EAGER_SIZE && flags & FI_MATCH_COMPLETE == 0 && self.has_credit(peer);
+        let is_eager = len <= EAGER_SIZE && flags & FI_MATCH_COMPLETE == 0 && self.has_credit(av, peer);
         if !is_eager && request.is_copied(len) && flags & FI_MATCH_COMPLETE == 0 {
             let sends = &mut *self.sends.borrow_mut();
-            sends.credits.entry(peer).or_default().has_refused |= len <= MPICH_INJECT_SIZE;
+            sends.credit(av, peer).has_refused |= len <= MPICH_INJECT_SIZE;
             sends.starved.insert(peer);
             return Err(Errno::AGAIN);
         }
@@ -145,9 +151,10 @@ impl RdmEndpoint {
     /// As for `send`.
     #[inline]
     pub(super) unsafe fn send_for_mpich(&self, request: SendRequest<'_>) -> Result {
+        let av = self.av()?;
         if let &[part] = request.parts
             && part.iov_len <= INJECT_SIZE
-            && self.has_credit(Peer(self.av()?.peer(request.to)?))
+            && self.has_credit(av, Peer(av.peer(request.to)?))
         {
             let head =
                 MessageHeader { tag: request.tag, data: request.data, receipt: None, needs_match: false };
@@ -178,10 +185,10 @@ impl RdmEndpoint {
     }
 
     #[inline]
-    fn has_credit(&self, peer: Peer) -> bool {
+    fn has_credit(&self, av: &Av, peer: Peer) -> bool {
         let has_room = || {
-            let credits = &mut self.sends.borrow_mut().credits;
-            let credit = credits.entry(peer).or_default();
+            let sends = &mut self.sends.borrow_mut();
+            let credit = sends.credit(av, peer);
             // Before a message and never after the last, or the peer could close with the ask on its way.
             if credit.should_ask() {
                 credit.note_ask();
@@ -221,7 +228,7 @@ impl RdmEndpoint {
         let peer = Peer(av.peer(to)?);
         let part = iovec { iov_base: buffer.cast_mut().cast(), iov_len: len };
         let mut sends = self.sends.borrow_mut();
-        let credit = sends.credits.entry(peer).or_default();
+        let credit = sends.credit(av, peer);
         if !credit.has_room() || credit.should_ask() {
             drop(sends);
             let MessageHeader { tag, data, .. } = head;
@@ -285,7 +292,7 @@ impl RdmEndpoint {
                 awaits_engine =
                     self.engine.send(peer, head.kind, &spans, urgency, Token::Send(slot))? == Sent::Pending;
             }
-            credits.entry(peer).or_default().spend(len);
+            credits.entry(peer).and_modify(|credit| credit.spend(len));
         } else {
             // SAFETY: as above.
             regions = unsafe { self.offer(peer, head, request.parts, urgency) }?;
