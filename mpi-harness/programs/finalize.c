@@ -2,6 +2,7 @@
  *
  *   finalize late SECONDS SIZE COUNT   0 sends and finalizes; 1 works for that long, and then receives
  *   finalize freed SECONDS SIZE COUNT  likewise, but 0 frees the request of each MPI_Isend
+ *   finalize leaked SECONDS SIZE COUNT as `late`, with a window that is never freed
  *   finalize unreceived SIZE COUNT     both send in that way, and neither receives
  *   finalize gone SIZE COUNT           0 sends to a rank 1 that has finalized
  *   finalize outage FOLDER SECONDS     0 makes the file `ready`, awaits `go`, sends five messages, polls for that long
@@ -50,7 +51,11 @@ int main(int argc, char **argv) {
     int count = atoi(argv[argc - 1]);
     if (rank < 2) MPI_Sendrecv(NULL, 0, MPI_BYTE, !rank, 1, NULL, 0, MPI_BYTE, !rank, 1, WORLD, MPI_STATUS_IGNORE);
     MPI_Barrier(WORLD);
-    if (!strcmp(mode, "late") || !strcmp(mode, "freed")) {
+    if (!strcmp(mode, "leaked")) {
+        MPI_Win window;
+        MPI_Win_create(allocate(64), 64, 1, MPI_INFO_NULL, WORLD, &window);
+    }
+    if (!strcmp(mode, "late") || !strcmp(mode, "leaked") || !strcmp(mode, "freed")) {
         if (rank == 0) send_all(!strcmp(mode, "freed"), size, count);
         if (rank == 1) receive_all(atof(argv[2]), size, count);
     } else if (!strcmp(mode, "unreceived")) {

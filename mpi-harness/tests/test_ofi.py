@@ -129,7 +129,7 @@ def test_back_pressure_makes_no_deadlock(testbed, words):
     ("ranks", "words"),
     [
         pytest.param(3, "ring isend 16000 8000", marks=pytest.mark.short),
-        (2, "crossed isend 8 300000"),
+        (3, "ring isend 8 300000"),
         (3, "ring send 50000000 2"),
         (2, "last send 1048576 63"),
     ],

@@ -17,6 +17,9 @@ pub const OVERHEAD: usize = 256;
 const CAP: usize = 40 << 20;
 /// What is stored for each peer even so, while the application waits. A connection that has not grown holds less.
 const PEER_FLOOR: usize = 8 << 20;
+/// The cap while our own short injects are refused, since a ring of such ranks would never get to its receives.
+/// The tcp provider queues those without limit, but would need over 10 GiB for as many.
+const CAP_WHILE_REFUSED: usize = 8 * CAP;
 /// The tcp provider stores this many messages of each peer, whatever their size.
 pub const TCP_MESSAGES: usize = 64;
 /// A grant is an equal share of this, within the limits below.
@@ -36,15 +39,13 @@ pub struct Credit {
     ask_at: u64,
     /// What it had spent at its last ask. The grant counts from there.
     asked_at: u64,
-    /// An inject has been refused since this was last cleared.
-    pub has_refused: bool,
 }
 
 impl Credit {
     /// The first grant is taken for granted, which saves a round trip.
     pub fn new(peers: usize) -> Credit {
         let limit = grant_among(peers) as u64;
-        Credit { spent: 0, limit, ask_at: limit / 4, asked_at: 0, has_refused: false }
+        Credit { spent: 0, limit, ask_at: limit / 4, asked_at: 0 }
     }
 
     #[inline(always)]
@@ -68,7 +69,7 @@ impl Credit {
 
     pub fn on_grant(&mut self, amount: u64) {
         self.limit = self.asked_at.saturating_add(amount);
-        (self.ask_at, self.has_refused) = (self.asked_at.saturating_add(amount / 4), false);
+        self.ask_at = self.asked_at.saturating_add(amount / 4);
     }
 }
 
@@ -134,6 +135,10 @@ impl Ledger {
         self.has_room(len)
             || len < PEER_FLOOR.saturating_sub(bytes)
             || (messages < TCP_MESSAGES && awaits_peer())
+    }
+
+    pub fn has_room_while_refused(&self) -> bool {
+        self.total < CAP_WHILE_REFUSED
     }
 
     pub fn askers(&self) -> impl Iterator<Item = Peer> {

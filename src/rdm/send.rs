@@ -66,6 +66,8 @@ pub struct Sends {
     pub credits: FxHashMap<Peer, Credit>,
     /// The peers for whose credit an inject has waited since the last housekeeping.
     pub starved: FxHashSet<Peer>,
+    /// A short inject has been refused since this was last cleared.
+    pub has_refused: bool,
     /// A send has ended in an error since this was last cleared.
     pub has_failed: bool,
 }
@@ -83,11 +85,6 @@ impl Sends {
 
     pub fn awaits_peers(&self) -> bool {
         self.has_unfinished() || !self.starved.is_empty()
-    }
-
-    /// Whether a short inject to `peer` has been refused since the last call.
-    pub fn take_refusal(&mut self, peer: Peer) -> bool {
-        self.credits.get_mut(&peer).is_some_and(|credit| std::mem::take(&mut credit.has_refused))
     }
 
     /// The peer of each unfinished send.
@@ -125,7 +122,7 @@ impl RdmEndpoint {
         let is_eager = len <= EAGER_SIZE && flags & FI_MATCH_COMPLETE == 0 && self.has_credit(av, peer);
         if !is_eager && request.is_copied(len) && flags & FI_MATCH_COMPLETE == 0 {
             let sends = &mut *self.sends.borrow_mut();
-            sends.credit(av, peer).has_refused |= len <= MPICH_INJECT_SIZE;
+            sends.has_refused |= len <= MPICH_INJECT_SIZE;
             sends.starved.insert(peer);
             return Err(Errno::AGAIN);
         }

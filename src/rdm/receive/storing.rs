@@ -83,11 +83,13 @@ impl RdmEndpoint {
     pub fn serve_waiting(&self, receives: &mut Receives, now: Nanos) {
         if receives.storing.look_at.take().is_none() {
             receives.storing.look_at = Some(now + PATIENCE);
+            self.sends.borrow_mut().has_refused = false;
             return;
         }
         let (mut waiting, mut has_served) = (std::mem::take(&mut receives.ledger.waiting), false);
+        let is_refused = std::mem::take(&mut self.sends.borrow_mut().has_refused);
         waiting.retain(|&peer| {
-            has_served |= self.serve(receives, peer);
+            has_served |= self.serve(receives, peer, is_refused);
             let account = receives.ledger.account(peer);
             account.has_asked || !account.offers.is_empty()
         });
@@ -108,12 +110,11 @@ impl RdmEndpoint {
     }
 
     /// Returns whether the peer got anything.
-    fn serve(&self, receives: &mut Receives, peer: Peer) -> bool {
+    fn serve(&self, receives: &mut Receives, peer: Peer, is_refused: bool) -> bool {
         let (mut has_served, mut is_awaited) = (false, None);
-        // If each refuses its injects to the other, neither will get to its receives.
         if receives.ledger.account(peer).has_asked
             && (receives.ledger.can_make_room(peer, 0, || false)
-                || self.sends.borrow_mut().take_refusal(peer))
+                || (is_refused && receives.ledger.has_room_while_refused()))
         {
             (receives.ledger.account(peer).has_asked, has_served) = (false, true);
             self.grant(peer);
