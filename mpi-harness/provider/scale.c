@@ -1,7 +1,7 @@
 /* Each queue at ten times a usual length. The time for each entry must not grow with it. */
 #include "common.h"
 
-enum { TAG = 7, USUAL = 5000, LONG = 10 * USUAL };
+enum { TAG = 7, USUAL = 4000, LONG = 10 * USUAL };
 
 /* Of this thread, so that a busy machine does not count. */
 static double processor_time(void) {

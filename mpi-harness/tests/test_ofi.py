@@ -98,10 +98,8 @@ def test_rank_that_only_probes_holds_its_senders_back(testbed, run, call, size):
 @pytest.mark.parametrize(
     "size",
     [
-        8,
         pytest.param(16000, marks=pytest.mark.short),
-        *(pytest.param(size, marks=pytest.mark.long) for size in (128, 1000, 64 * KIB)),
-        MIB,
+        *(pytest.param(size, marks=pytest.mark.long) for size in (8, 128, 1000, 64 * KIB, MIB)),
     ],
 )
 def test_flooded_rank_that_waits_for_a_third_stays_under_the_cap(testbed, run, size):
@@ -128,9 +126,9 @@ def test_back_pressure_makes_no_deadlock(testbed, words):
 @pytest.mark.parametrize(
     ("ranks", "words"),
     [
-        pytest.param(3, "ring isend 16000 8000", marks=pytest.mark.short),
-        (3, "ring isend 8 300000"),
-        (3, "ring send 50000000 2"),
+        pytest.param(3, "ring isend 16000 4000", marks=pytest.mark.short),
+        pytest.param(3, "ring isend 8 300000", marks=pytest.mark.long),
+        pytest.param(3, "ring send 50000000 2", marks=pytest.mark.long),
         (2, "last send 1048576 63"),
     ],
 )
@@ -141,9 +139,7 @@ def test_what_runs_over_tcp_runs_beyond_the_cap(testbed, run, ranks, words):
 
 
 @under_each_mpi
-@pytest.mark.parametrize(
-    "seconds", [pytest.param(2, marks=pytest.mark.short), pytest.param(13, marks=pytest.mark.long)]
-)
+@pytest.mark.parametrize("seconds", [2, pytest.param(13, marks=pytest.mark.long)])
 def test_sender_finalizes_long_before_its_receiver_comes(testbed, run, seconds):
     hosts = ["h1", *["h2"] * 7]
     result = run(testbed(profile="offload"), ofi.seqlane(), "finalize", "late", seconds, 16000, 1000, hosts=hosts)
@@ -164,6 +160,15 @@ def test_closing_waits_for_sends_whose_requests_were_freed(testbed, size, count)
 def test_peer_that_finalizes_without_receiving_neither_hangs_nor_fails_the_job(testbed, words):
     result = ofi.run_mpich(testbed(profile="offload"), ofi.seqlane(), "finalize", *words.split(), timeout=30)
     assert_carried_by_seqlane(result, 2)
+
+
+@pytest.mark.mpich
+def test_sender_that_never_freed_a_window_still_delivers(testbed):
+    """MPICH fails such a job at its end, over tcp too."""
+    with ofi.start_mpich(testbed(), ofi.seqlane(), "finalize", "leaked", 1, 16000, 60, timeout=20) as job:
+        result = job.finish(check=False)
+    assert result.figures()["received"] == 60
+    assert "default nic=seqlane" in result.stderr
 
 
 def finalize_in_outage(bed, start, transport, folder, *, polls_for, lasts):

@@ -21,13 +21,13 @@ def test_fi_info_lists_it(testbed, provider_path):
     assert "domain: eth0" in listing
 
 
-@pytest.mark.parametrize("kind", ["FI_EP_RDM", "FI_EP_DGRAM"])
-def test_only_those_who_name_it_find_it(testbed, provider_path, kind):
+def test_only_those_who_name_it_find_it(testbed, provider_path):
     bed = testbed()
     for names, is_found in {"": False, "^tcp": False, "^tcp,seqlane": False, "tcp,Seqlane": True}.items():
         env = provider_path | ({"FI_PROVIDER": names} if names else {})
-        listing = bed.run("h1", "fi_info", "-t", kind, env=env).stdout
-        assert ("provider: seqlane" in listing) == is_found, names
+        listing = bed.run("h1", "fi_info", env=env).stdout
+        kinds = set(re.findall(r"provider: seqlane\n(?:    .*\n)*?    type: (\w+)", listing))
+        assert kinds == ({"FI_EP_RDM", "FI_EP_DGRAM"} if is_found else set()), names
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use libfabric_sys::*;
 
 use super::RdmEndpoint;
-use crate::ofi::object::Object;
+use crate::ofi::object::{Object, status_of};
 
 /// With this many entries unread the thread leaves the rest in the engine, whose window then holds senders back.
 const MOST_UNREAD: usize = 1 << 16;
@@ -35,6 +35,10 @@ pub unsafe extern "C" fn close(handle: *mut fid) -> c_int {
         Object::<RdmEndpoint>::of(handle).engine.set_stand_in(None);
         let status = Object::<RdmEndpoint>::close(handle);
         if status == -FI_EBUSY && Object::<RdmEndpoint>::of(handle).is_enabled() {
+            status_of(|| {
+                Object::<RdmEndpoint>::of(handle).drain_in_place();
+                Ok(())
+            });
             Object::<RdmEndpoint>::of(handle).start_background_progress();
         }
         status

@@ -30,17 +30,29 @@ impl RdmEndpoint {
         }
     }
 
+    /// A window that was never freed keeps the endpoint open, and MPICH then exits. Its peers would wait for ever.
+    pub(super) fn drain_in_place(&self) {
+        let is_sent = || self.engine.inspect(|transport| transport.is_idle()).unwrap_or(true);
+        if self.is_under_mpich && !self.wait_while(|| self.sends.borrow().has_unfinished() || !is_sent()) {
+            mpi::fail_job();
+        }
+    }
+
     /// A send whose request the program has freed must still arrive, but MPICH does not wait for it.
-    /// Returns whether each has been received, or its peer has closed.
     fn finish_sends(&self) -> bool {
-        if !self.sends.borrow().has_unfinished() {
+        self.wait_while(|| self.sends.borrow().has_unfinished())
+    }
+
+    /// Returns false if a send fails, or time runs out.
+    fn wait_while(&self, is_owing: impl Fn() -> bool) -> bool {
+        if !is_owing() {
             return true;
         }
         self.sends.borrow_mut().has_failed = false;
         let deadline = self.close_timeout.map_or(NEVER, |limit| clock().saturating_add(limit));
         // A peer may be waiting here too. So all that waits for our receives, now or later, is let go.
         self.release_senders();
-        while self.sends.borrow().has_unfinished() {
+        while is_owing() {
             let slept = self.engine.sleep(deadline.min(clock() + SECOND / 4));
             let _lock = self.domain.lock();
             let polled = self.engine.poll_as_waiter(|upcall| self.on_upcall_while_closing(upcall));
