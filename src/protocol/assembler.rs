@@ -361,8 +361,8 @@ impl<A: Application> Effects<'_, A> {
             Ok((region, range)) => {
                 if bulk.lend(region.memory.view(range), Some(key), self.pool) {
                     match region.readers.iter_mut().find(|(peer, _)| *peer == self.peer) {
-                        Some(reader) => reader.1 = end,
-                        None => region.readers.push((self.peer, end)),
+                        Some((_, lent)) => lent.end = end,
+                        None => region.readers.push((self.peer, end - len..end)),
                     }
                 }
             }

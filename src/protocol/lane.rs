@@ -241,43 +241,56 @@ impl<M: Memory> Lane<M> {
         start..end
     }
 
-    /// How many bytes of `region` have yet to be sent for the first time.
-    pub fn unposted_of(&self, region: u64) -> u64 {
-        let lent = self.extents.iter().filter(|extent| extent.is_lent_from(Some(region)));
+    /// The indices of the extents that have some of `offsets`.
+    fn extents_in(&self, offsets: &Range<u64>) -> Range<usize> {
+        let first = self.extents.partition_point(|extent| extent.end() <= offsets.start);
+        first..first.max(self.extents.partition_point(|extent| extent.start < offsets.end))
+    }
+
+    /// How many bytes of `region` have yet to be sent for the first time. Its loans lie within `offsets`.
+    pub fn unposted_of(&self, region: u64, offsets: &Range<u64>) -> u64 {
+        let lent =
+            self.extents.range(self.extents_in(offsets)).filter(|extent| extent.is_lent_from(Some(region)));
         lent.map(|extent| extent.end().saturating_sub(extent.start.max(self.posted))).sum()
     }
 
     /// Keeps the answers from `region` while what is yet to leave of them fits `allowance`. That part of each
     /// later one becomes a gap, which `on_gap` is told of.
-    pub fn break_off(&mut self, region: u64, allowance: &mut u64, mut on_gap: impl FnMut(Range<u64>)) {
-        let first = self.extents.partition_point(|extent| extent.end() <= self.posted);
-        for extent in self.extents.split_off(first) {
+    pub fn break_off(
+        &mut self,
+        region: u64,
+        offsets: &Range<u64>,
+        allowance: &mut u64,
+        mut on_gap: impl FnMut(Range<u64>),
+    ) {
+        let mut begun = None;
+        for index in self.extents_in(&(offsets.start.max(self.posted)..offsets.end)) {
+            let extent = &mut self.extents[index];
             let unposted = extent.start.max(self.posted)..extent.end();
             let len = unposted.end - unposted.start;
-            let is_kept = !extent.is_lent_from(Some(region)) || {
-                let left = std::mem::replace(allowance, allowance.saturating_sub(len));
-                len <= left
-            };
-            if is_kept {
-                self.extents.push_back(extent);
+            if !extent.is_lent_from(Some(region))
+                || len <= std::mem::replace(allowance, allowance.saturating_sub(len))
+            {
                 continue;
             }
-            if let (Bytes::Lent { memory, region }, sent @ 1..) =
-                (extent.bytes, unposted.start - extent.start)
-            {
+            let gap = Extent { start: unposted.start, bytes: Bytes::Gap(len as usize) };
+            let Extent { start, bytes } = std::mem::replace(extent, gap);
+            if let (Bytes::Lent { memory, region }, sent @ 1..) = (bytes, unposted.start - start) {
                 let bytes = Bytes::Lent { memory: memory.view(0..sent as usize), region };
-                self.extents.push_back(Extent { start: extent.start, bytes });
+                begun = Some((index, Extent { start, bytes }));
             }
-            self.extents.push_back(Extent { start: unposted.start, bytes: Bytes::Gap(len as usize) });
             self.gaps += 1;
             on_gap(unposted);
+        }
+        if let Some((index, sent)) = begun {
+            self.extents.insert(index, sent);
         }
         self.pass_gaps();
     }
 
-    /// Ends the loans at or after `from` that lie in `of_region`, by copying what is unacknowledged.
-    pub fn end_loans(&mut self, from: u64, of_region: Option<u64>, pool: &mut Pool) {
-        for extent in self.extents.iter_mut().rev().take_while(|extent| extent.start >= from) {
+    /// Ends the loans within `offsets` that lie in `of_region`, by copying what is unacknowledged.
+    pub fn end_loans(&mut self, offsets: &Range<u64>, of_region: Option<u64>, pool: &mut Pool) {
+        for extent in self.extents.range_mut(self.extents_in(offsets)) {
             if extent.is_lent_from(of_region) {
                 let start = extent.start.max(self.acked);
                 let needed = extent.read(start..extent.end());

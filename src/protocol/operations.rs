@@ -146,7 +146,7 @@ impl<A: Application> Transport<A> {
         let Endpoint { outbound: Outbound { stream, .. }, pending, .. } = &mut self.endpoints[index];
         let has_left = stream.posted() >= end;
         if on_loan && has_left && end - start <= LARGEST_LATE_COPY {
-            stream.end_loans(start, None, &mut self.shared.pool);
+            stream.end_loans(&(start..end), None, &mut self.shared.pool);
             on_loan = false;
         }
         let Some(token) = token.filter(|_| on_loan || !has_left) else { return Ok(Sent::Complete) };
@@ -263,7 +263,7 @@ impl<A: Application> Transport<A> {
             self.endpoints[index].outbound.advise(Frame::Retract { key }, &mut self.shared.pool);
             self.mark_dirty(index);
         }
-        region.readers.retain(|(peer, end)| self.bulk_for(*peer).is_some_and(|bulk| bulk.acked() < *end));
+        region.readers.retain(|(peer, lent)| self.is_unacked(*peer, lent));
         Some(Loans { key, readers: region.readers })
     }
 
@@ -273,27 +273,31 @@ impl<A: Application> Transport<A> {
 
     /// Some of those answers have yet to be acknowledged.
     pub fn is_lent(&self, loans: &Loans) -> bool {
-        loans.readers.iter().any(|&(peer, end)| self.bulk_for(peer).is_some_and(|bulk| bulk.acked() < end))
+        loans.readers.iter().any(|(peer, lent)| self.is_unacked(*peer, lent))
+    }
+
+    fn is_unacked(&self, peer: Peer, offsets: &Range<u64>) -> bool {
+        self.bulk_for(peer).is_some_and(|bulk| bulk.acked() < offsets.end)
     }
 
     /// How much of those answers `recall` would have to refuse now.
     pub fn excess(&self, loans: &Loans) -> u64 {
-        let lanes = loans.readers.iter().filter_map(|&(reader, _)| self.bulk_for(reader));
-        lanes.map(|bulk| bulk.unposted_of(loans.key)).sum::<u64>().saturating_sub(MOST_RECALLED)
+        let unposted = |(peer, lent): &(Peer, _)| Some(self.bulk_for(*peer)?.unposted_of(loans.key, lent));
+        loans.readers.iter().filter_map(unposted).sum::<u64>().saturating_sub(MOST_RECALLED)
     }
 
     /// After this the memory is never touched again.
     pub fn recall(&mut self, loans: Loans) {
         let mut allowance = MOST_RECALLED;
-        for (reader, _) in loans.readers {
+        for (reader, lent) in loans.readers {
             let Some(index) = self.index_of(reader) else { continue };
             let (Outbound { stream, bulk, .. }, pool) =
                 (&mut self.endpoints[index].outbound, &mut self.shared.pool);
             let Some(bulk) = bulk else { continue };
-            bulk.break_off(loans.key, &mut allowance, |Range { start, end }| {
+            bulk.break_off(loans.key, &lent, &mut allowance, |Range { start, end }| {
                 stream.push_frame(Frame::Withheld { start, end, refusal: Refusal::UnknownRegion }, pool)
             });
-            bulk.end_loans(0, Some(loans.key), pool);
+            bulk.end_loans(&lent, Some(loans.key), pool);
             self.mark_dirty(index);
         }
     }

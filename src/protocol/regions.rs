@@ -19,8 +19,8 @@ impl Access {
     pub const ALL: Access = Access(7);
 }
 
-/// Peers whose bulk lanes may still point into a region, each with the offset where its last loan ends.
-pub type Readers = SmallVec<[(Peer, u64); 2]>;
+/// Peers whose bulk lanes may still point into a region, each with the offsets from its first loan to its last.
+pub type Readers = SmallVec<[(Peer, Range<u64>); 2]>;
 
 pub struct Region<M> {
     pub memory: M,
