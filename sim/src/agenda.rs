@@ -6,12 +6,15 @@ use std::collections::BinaryHeap;
 use seqlane::protocol::time::Nanos;
 
 use crate::network::Packet;
+use crate::tcp::EndId;
 
 pub enum Due {
     /// A packet reaches a port.
     Arrival(usize, Box<Packet>),
     /// A host's process looks for work.
     Run(usize),
+    /// A host's kernel looks at a connection's timer.
+    Timeout(usize, EndId),
 }
 
 struct Entry {

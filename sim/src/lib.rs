@@ -19,6 +19,7 @@ mod routes;
 mod script;
 mod socket;
 mod syntax;
+mod tcp;
 mod traffic;
 mod world;
 
@@ -26,7 +27,7 @@ pub use ledger::{Delivery, Ending, Violation};
 pub use machine::HostSpec;
 pub use net::{Cable, Net, NodeKind, PortId};
 pub use net_file::NetFile;
-pub use network::{Coalescing, Faults, PortCounters};
+pub use network::{Coalescing, Faults, Firewall, PortCounters};
 pub use one_sided::Operation;
 pub use report::{Latency, Memory, PortReport, Report};
 pub use script::Script;

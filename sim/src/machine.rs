@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use seqlane::engine::{Clock, Doorbell, Platform, Settings};
+use seqlane::link::LinkKinds;
 use seqlane::protocol::time::{MICROSECOND, NEVER, Nanos, SECOND};
 use seqlane::protocol::{Application, PathPolicy};
 
@@ -11,18 +12,25 @@ use crate::memory::Buffer;
 use crate::meter;
 use crate::network::Network;
 use crate::socket::{ReceiveQueue, Socket};
+use crate::tcp::{Kernel, TcpConnector};
 
 /// How every host is set up.
 #[derive(Clone, Copy, Debug)]
 pub struct HostSpec {
+    pub links: LinkKinds,
     pub peer_timeout: Option<Nanos>,
     pub close_timeout: Nanos,
     pub keeps_silent_peers: bool,
+    pub detect_exits: bool,
     pub path_policy: PathPolicy,
     pub source_ports: u8,
     pub checksum: bool,
     /// As the kernel reports it, which is twice what was asked for.
     pub socket_buffer: usize,
+    /// What a connection holds each way.
+    pub tcp_buffer: usize,
+    /// A read from a connection may stop at any byte.
+    pub cuts_reads: bool,
     /// The processor time that one packet takes.
     pub receive_cost: Nanos,
     pub send_cost: Nanos,
@@ -37,13 +45,17 @@ pub struct HostSpec {
 impl Default for HostSpec {
     fn default() -> Self {
         HostSpec {
+            links: LinkKinds::UDP,
             peer_timeout: Some(10 * SECOND),
             close_timeout: 60 * SECOND,
             keeps_silent_peers: false,
+            detect_exits: Settings::default().detect_exits,
             path_policy: PathPolicy::Adaptive,
             source_ports: Settings::default().ports_on_a_rail(),
             checksum: false,
             socket_buffer: 416 << 10,
+            tcp_buffer: 1 << 20,
+            cuts_reads: false,
             receive_cost: 300,
             send_cost: 250,
             wake_time: MICROSECOND,
@@ -59,6 +71,7 @@ pub struct Machine {
     /// The network's port, and the socket's queue, for each rail.
     pub ports: Vec<usize>,
     pub queues: Vec<RefCell<ReceiveQueue>>,
+    pub kernel: RefCell<Kernel>,
     /// It runs ahead of the world's while the process works.
     pub clock: Cell<Nanos>,
     /// How many have been read or sent.
@@ -72,11 +85,12 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new(node: usize, spec: HostSpec, network: Rc<RefCell<Network>>) -> Self {
+    pub fn new(host: usize, node: usize, spec: HostSpec, network: Rc<RefCell<Network>>) -> Self {
         let ports = network.borrow().node_ports[node].clone();
         let (clock, packets, waited_for_core, is_thread_woken, has_exited, warnings) = Default::default();
         Machine {
             queues: ports.iter().map(|_| ReceiveQueue::new(spec.socket_buffer).into()).collect(),
+            kernel: Kernel::new(host, &spec).into(),
             spec,
             network,
             ports,
@@ -97,8 +111,22 @@ impl Machine {
         self.clock.get()
     }
 
+    /// A system call. `work` is given the process's time.
+    pub fn in_kernel<T>(&self, work: impl FnOnce(&mut Kernel, &mut Network, Nanos) -> T) -> T {
+        let (mut kernel, mut network) = (self.kernel.borrow_mut(), self.network.borrow_mut());
+        let now = self.clock.get().max(network.agenda.now);
+        meter::exempt(|| work(&mut kernel, &mut network, now))
+    }
+
+    /// Returns whether the process was still there.
+    pub fn exit(&self) -> bool {
+        self.in_kernel(Kernel::exit);
+        !self.has_exited.replace(true)
+    }
+
+    /// A datagram waits, or a connection is ready.
     pub fn has_unread(&self) -> bool {
-        self.queues.iter().any(|queue| !queue.borrow().is_empty())
+        self.queues.iter().any(|queue| !queue.borrow().is_empty()) || self.kernel.borrow().has_ready()
     }
 }
 
@@ -107,7 +135,7 @@ pub struct Simulated(pub Rc<Machine>);
 impl Application for Simulated {
     type Memory = Buffer;
     type Token = u64;
-    type Connector = seqlane::link::NoConnector;
+    type Connector = TcpConnector;
 }
 
 impl Clock for Simulated {

@@ -11,6 +11,7 @@ use serde::Serialize;
 use crate::agenda::{Agenda, Due};
 use crate::net::{Cable, Net, PortId};
 use crate::routes::Routes;
+use crate::tcp::Segment;
 
 /// IPv4 and UDP.
 pub const IP_HEADERS: u16 = 28;
@@ -20,6 +21,8 @@ const FRAMING: u64 = 38;
 const HOST_QUEUE: u64 = 256 << 10;
 /// What the kernel takes for each of the packets that one interrupt brings.
 const DRIVER_COST: Nanos = 100;
+/// How long a firewall's reset takes to reach the sender.
+const REFUSAL_TIME: Nanos = 5000;
 const PICOS: u64 = 1000;
 
 /// What a port does to the packets that it receives. Each `f64` is a probability.
@@ -32,17 +35,29 @@ pub struct Faults {
     pub longest_hold: Nanos,
     /// One bit is flipped.
     pub corruption: f64,
-    /// Larger datagrams vanish.
+    /// Larger packets vanish.
     pub black_hole_above: Option<usize>,
     /// ECN-capable packets vanish.
     pub drops_ect: bool,
-    /// Only packets from a rail's first port pass, as through a firewall that has seen no other.
+    /// Only datagrams from a rail's first port pass, as through a firewall that has seen no other.
     pub drops_further_ports: bool,
     /// Runs of more bytes vanish, as with broken segmentation offload.
     pub longest_run: Option<usize>,
     /// Each packet is up to this much late, and those behind it wait.
     pub jitter: Nanos,
     pub coalescing: Coalescing,
+    pub drops_udp: bool,
+    pub tcp: Firewall,
+}
+
+/// What a port does to TCP's segments.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Firewall {
+    #[default]
+    Passes,
+    Drops,
+    /// It answers them with resets.
+    Refuses,
 }
 
 /// How a NIC spares its host interrupts. What has come meanwhile is handed on at the next one.
@@ -59,6 +74,17 @@ pub enum Coalescing {
 impl Faults {
     pub fn loss(loss: f64) -> Self {
         Faults { loss, ..Faults::default() }
+    }
+
+    fn stops(&self, packet: &Packet) -> bool {
+        let stops_datagram = || {
+            self.drops_udp
+                || (self.drops_further_ports && packet.source_port > 0)
+                || (self.drops_ect && packet.is_ect)
+                || self.longest_run.is_some_and(|most| packet.run_bytes.get() > most.max(packet.bytes.len()))
+        };
+        self.black_hole_above.is_some_and(|most| packet.bytes.len() > most)
+            || if packet.segment.is_some() { self.tcp != Firewall::Passes } else { stops_datagram() }
     }
 }
 
@@ -83,6 +109,8 @@ pub struct Packet {
     pub from: usize,
     pub to: usize,
     pub source_port: u8,
+    /// `None` in a datagram.
+    pub segment: Option<Segment>,
     pub is_ect: bool,
     pub is_marked: bool,
     /// The bytes that the kernel took in one piece with it, its own included.
@@ -261,7 +289,8 @@ impl Network {
         parts: impl Iterator<Item = &'a [u8]>,
     ) -> Box<Packet> {
         let mut packet = self.spares.pop().unwrap_or_default();
-        (packet.from, packet.to, packet.is_marked) = (from, to, false);
+        (packet.from, packet.to, packet.segment) = (from, to, None);
+        (packet.is_ect, packet.is_marked) = (false, false);
         packet.bytes.clear();
         parts.for_each(|part| packet.bytes.extend_from_slice(part));
         packet
@@ -322,22 +351,29 @@ impl Network {
         if std::mem::take(&mut packet.is_released) {
             return Some(packet);
         }
-        let vanishes = faults.black_hole_above.is_some_and(|most| packet.bytes.len() > most)
-            || (faults.drops_further_ports && packet.source_port > 0)
-            || (faults.drops_ect && packet.is_ect)
-            || faults.longest_run.is_some_and(|most| packet.run_bytes.get() > most.max(packet.bytes.len()));
-        if !*is_up || vanishes {
+        if let Some(reset) = packet.segment.and_then(Segment::refusal)
+            && faults.tcp == Firewall::Refuses
+            && *is_up
+        {
+            counters.discards += 1;
+            (packet.from, packet.to, packet.segment) = (packet.to, packet.from, Some(reset));
+            packet.is_released = true;
+            self.agenda.add(self.agenda.now + REFUSAL_TIME, Due::Arrival(packet.to, packet));
+            return None;
+        }
+        if !*is_up || faults.stops(&packet) {
             self.discard(index, packet);
             return None;
         }
         let rng = &mut self.rng;
         let strikes = |rng: &mut Rng, chance: f64| chance > 0.0 && rng.f64() < chance;
-        if strikes(rng, faults.loss) {
+        // TCP's own checksum finds the damage.
+        if strikes(rng, faults.loss) || (packet.segment.is_some() && strikes(rng, faults.corruption)) {
             counters.errors += 1;
             self.recycle(packet);
             return None;
         }
-        if strikes(rng, faults.corruption) {
+        if packet.segment.is_none() && strikes(rng, faults.corruption) {
             let at = rng.usize(..packet.bytes.len());
             packet.bytes[at] ^= 1 << rng.u8(..8);
             counters.errors += 1;

@@ -17,10 +17,11 @@ use crate::agenda::Due;
 use crate::ledger::{Ending, Ledger};
 use crate::machine::{Machine, Simulated};
 use crate::meter::{self, Usage};
-use crate::network::Packet;
+use crate::network::{Network, Packet};
 use crate::socket::Socket;
+use crate::tcp::{Kernel, TcpConnector};
 
-/// So many polls in a row that want to run at once and do nothing are a spin.
+/// So many polls in a row that do nothing, although they want to run at once or something waits, are a spin.
 const MOST_IDLE_POLLS: u32 = 10_000;
 const UNPOISONED: &str = "a panic ends the run";
 
@@ -68,17 +69,26 @@ impl Process {
             checksum: spec.checksum,
             label: format!("rank {host} on {name:.20}"),
             release: None,
-            links: seqlane::link::LinkKinds::UDP,
+            links: spec.links,
         };
         let settings = Settings {
             peer_timeout: Duration::from_nanos(spec.peer_timeout.unwrap_or(0)),
             close_timeout: Some(Duration::from_nanos(spec.close_timeout)),
             path_policy: spec.path_policy,
+            detect_exits: spec.detect_exits,
             ..Settings::default()
         };
         let platform = Simulated(machine.clone());
+        let connector = spec.links.tcp.then(|| TcpConnector(machine.clone()));
         Process {
-            engine: Engine::new(platform, links, None, address.clone(), &settings, spec.keeps_silent_peers),
+            engine: Engine::new(
+                platform,
+                links,
+                connector,
+                address.clone(),
+                &settings,
+                spec.keeps_silent_peers,
+            ),
             host,
             address,
             machine,
@@ -146,6 +156,12 @@ impl Process {
     }
 
     pub fn deliver(&mut self, rail: usize, packet: Box<Packet>) {
+        if packet.segment.is_some() {
+            return self.interrupt(|kernel, network| {
+                kernel.receive(&packet, network);
+                network.recycle(packet);
+            });
+        }
         let (machine, now) = (&self.machine, self.now());
         let mut network = machine.network.borrow_mut();
         if machine.has_exited.get() {
@@ -155,9 +171,22 @@ impl Process {
             self.socket_drops += 1;
             return network.discard(machine.ports[rail], packet);
         }
-        let delay = network.rng.u64(machine.spec.wake_time..=2 * machine.spec.wake_time);
         drop(network);
-        self.wake(now + delay);
+        self.notice();
+    }
+
+    /// Work that the kernel does by itself.
+    pub fn interrupt(&mut self, work: impl FnOnce(&mut Kernel, &mut Network)) {
+        self.machine.in_kernel(|kernel, network, _| work(kernel, network));
+        if self.machine.kernel.borrow().has_ready() {
+            self.notice();
+        }
+    }
+
+    fn notice(&mut self) {
+        let wake_time = self.machine.spec.wake_time;
+        let delay = self.machine.network.borrow_mut().rng.u64(wake_time..=2 * wake_time);
+        self.wake(self.now() + delay);
     }
 
     /// One turn on the processor. `hosts` finds a peer's host.
@@ -177,7 +206,7 @@ impl Process {
         } else {
             self.run_application(ledger, hosts)
         };
-        let is_idle = self.machine.packets.get() == packets && next <= now;
+        let is_idle = self.machine.packets.get() == packets && (next <= now || self.machine.has_unread());
         self.idle_polls = if is_idle { self.idle_polls + 1 } else { 0 };
         if self.idle_polls > MOST_IDLE_POLLS {
             return ledger.violate(format!("host {} spins at {now} ns", self.host));
@@ -281,13 +310,13 @@ impl Process {
         if self.call(|engine| engine.end_close(closing, upcall)).is_err() {
             ledger.excused.insert(self.host);
         }
-        self.machine.has_exited.set(true);
+        self.machine.exit();
         NEVER
     }
 
     /// What the engine had acknowledged counts as having arrived.
     pub fn kill(&mut self, ledger: &mut Ledger, hosts: &FxHashMap<Peer, usize>) {
-        if !self.machine.has_exited.replace(true) {
+        if self.machine.exit() {
             let mut upcall = self.upcalls(ledger, hosts);
             while self.call(|engine| engine.progress(&mut upcall)).expect(UNPOISONED) > 0 {}
         }

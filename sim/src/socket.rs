@@ -85,6 +85,13 @@ impl ReceiveQueue {
     }
 }
 
+/// The network's port that has the address.
+pub fn port_at(address: SocketAddr, network: &Network) -> Option<usize> {
+    let SocketAddr::V4(address) = address else { return None };
+    let [_, rail, high, low] = address.ip().octets();
+    network.node_ports.get(usize::from(u16::from_be_bytes([high, low])))?.get(usize::from(rail)).copied()
+}
+
 pub struct Socket {
     machine: Rc<Machine>,
     rail: usize,
@@ -119,10 +126,8 @@ impl Link for Socket {
     }
 
     fn resolve(&mut self, remote: &RailName) -> Option<Route> {
-        let RailName::Socket(SocketAddr::V4(socket)) = remote else { return None };
-        let [_, rail, high, low] = socket.ip().octets();
-        let node = usize::from(u16::from_be_bytes([high, low]));
-        Some(Route(*self.machine.network.borrow().node_ports.get(node)?.get(usize::from(rail))? as u64))
+        let RailName::Socket(address) = remote else { return None };
+        Some(Route(port_at(*address, &self.machine.network.borrow())? as u64))
     }
 
     fn forget(&mut self, _: Route) {}

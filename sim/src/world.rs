@@ -53,7 +53,7 @@ impl World {
         let start = |(host, node): (usize, usize)| {
             let spec = spec_of(host);
             let (machine, core) =
-                (Machine::new(node, spec, network.clone()), &cores[host / spec.hosts_per_core]);
+                (Machine::new(host, node, spec, network.clone()), &cores[host / spec.hosts_per_core]);
             Process::new(host, &net.nodes[node].name, machine, core.clone())
         };
         let processes: Vec<_> = net.host_nodes().enumerate().map(start).collect();
@@ -80,6 +80,9 @@ impl World {
                 self.processes[host].run(&mut self.ledger, &self.hosts);
             }
             Due::Run(_) => {}
+            Due::Timeout(host, end) => {
+                self.processes[host].interrupt(|kernel, network| kernel.on_timeout(end, network))
+            }
         }
         self.ledger.violation.is_none()
     }
@@ -285,6 +288,31 @@ impl World {
         self.ledger.killed(host);
     }
 
+    /// As `kill`, but its kernel says nothing more either.
+    pub fn crash(&mut self, host: usize) {
+        self.processes[host].machine.kernel.borrow_mut().is_dead = true;
+        self.kill(host);
+    }
+
+    /// The segments of its present connections vanish for this long. New connections work.
+    pub fn stall_connections(&mut self, host: usize, duration: Nanos) {
+        let until = self.now().saturating_add(duration);
+        self.processes[host]
+            .interrupt(|kernel, network| kernel.for_each(network, |stream, _| stream.stalled_until = until));
+    }
+
+    pub fn reset_connections(&mut self, host: usize) {
+        let now = self.now();
+        self.processes[host].interrupt(|kernel, network| {
+            kernel.for_each(network, |stream, network| stream.reset(network, now))
+        });
+    }
+
+    /// As `ulimit -n`. It starts at 1,024, and the process holds 16 for other things than connections.
+    pub fn limit_descriptors(&mut self, host: usize, limit: usize) {
+        self.processes[host].machine.kernel.borrow_mut().descriptor_limit = limit;
+    }
+
     pub fn port(&self, host: usize, rail: usize) -> PortId {
         self.network.borrow().ports[self.processes[host].machine.ports[rail]].id
     }
@@ -392,6 +420,16 @@ impl World {
     /// Packets that faults, queues and sockets have dropped or damaged.
     pub fn drops(&self) -> u64 {
         self.ports().map(|(_, counters)| counters.discards + counters.errors).sum()
+    }
+
+    /// How many descriptors its process holds for connections.
+    pub fn connections(&self, host: usize) -> usize {
+        self.processes[host].machine.kernel.borrow().held
+    }
+
+    /// When the kernel of `peer` last took bytes that `host` wrote to a connection, or 0.
+    pub fn tcp_answered_at(&self, host: usize, peer: usize) -> Nanos {
+        self.processes[host].machine.kernel.borrow().answered_at.get(&peer).copied().unwrap_or(0)
     }
 
     pub fn socket_drops(&self, host: usize) -> u64 {

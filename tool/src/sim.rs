@@ -11,8 +11,9 @@ use crate::output::{Output, Progress};
 
 #[derive(Args)]
 #[command(
-    after_help = "SEQLANE_PATH_POLICY, SEQLANE_CHECKSUM, SEQLANE_PEER_TIMEOUT and SEQLANE_SOCKET_BUFFER \
-                        apply to the simulated hosts."
+    after_help = "SEQLANE_LINKS, SEQLANE_PATH_POLICY, SEQLANE_CHECKSUM, SEQLANE_PEER_TIMEOUT and \
+                  SEQLANE_SOCKET_BUFFER apply to the simulated hosts. Without SEQLANE_LINKS they use \
+                  only UDP, unless the script has a fault of one link."
 )]
 pub struct Options {
     /// A net file, in ibsim's format; without it, a fat tree of 25 Gbit/s links
@@ -63,12 +64,15 @@ impl From<Pattern> for seqlane_sim::Pattern {
 }
 
 /// Where no variable is set, the simulator's own default stands: that of a stock host.
-fn host_spec() -> Result<HostSpec> {
+fn host_spec(script: &Script) -> Result<HostSpec> {
     let settings = Settings::gather([])?;
     let is_set = |name| std::env::var_os(Settings::variable(name)).is_some_and(|value| !value.is_empty());
     let mut spec =
         HostSpec { path_policy: settings.path_policy, checksum: settings.checksum, ..HostSpec::default() };
     spec.source_ports = settings.ports_on_a_rail();
+    if is_set("links") || script.tells_links_apart() {
+        spec.links = settings.links;
+    }
     if is_set("peer_timeout") {
         spec.peer_timeout = Some(settings.peer_timeout.as_nanos() as u64).filter(|&timeout| timeout > 0);
     }
@@ -95,7 +99,7 @@ pub fn run(options: Options, output: &Output) -> Result<()> {
     let traffic = Traffic { pattern: pattern.into(), hosts, size: size.try_into()?, rounds };
     let progress = Progress::new("simulating");
     let show = move |delivered: usize, total: usize| progress.show(delivered as f64 / total as f64);
-    let report = simulate(&net, &script, &traffic, host_spec()?, seed, show)?;
+    let report = simulate(&net, &script, &traffic, host_spec(&script)?, seed, show)?;
     output.report(&report)?;
     ensure!(report.is_success(), "not every message was delivered");
     Ok(())

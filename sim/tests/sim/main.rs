@@ -15,6 +15,7 @@ mod one_sided;
 mod paths;
 mod resources;
 mod schedules;
+mod tcp;
 mod traffic;
 
 use seqlane::protocol::time::{Nanos, SECOND};

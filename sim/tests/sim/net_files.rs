@@ -86,7 +86,14 @@ fn a_bad_line_is_reported_with_its_number() {
         ("do Error \"a\" 5 17", "expected the end of the line at `17`"),
         ("do Wait -1", "`-1` is not a number of seconds, or a time such as 20ms"),
         ("do Wait 2h", "a script may wait for an hour in all"),
-        ("do Dump", "`Dump` is not one of Error, Unlink, ReLink and Wait"),
+        ("do UDP \"a\" refuse", "`refuse` is not one of pass, drop"),
+        ("do Reset \"s\"", "\"s\" is not an Hca with a link"),
+        ("do Stall \"a\" long", "`long` is not a number of seconds, or a time such as 20ms"),
+        ("do Descriptors \"a\" -1", "`-1` is not a number of descriptors"),
+        (
+            "do Dump",
+            "`Dump` is not one of Error, Unlink, ReLink, UDP, TCP, Stall, Reset, Descriptors and Wait",
+        ),
     ];
     for (line, problem) in cases {
         assert_eq!(parse(&format!("{PAIR}{line}")).unwrap_err().to_string(), format!("net:10: {problem}"));

@@ -4,15 +4,28 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
 use fastrand::Rng;
+use seqlane::link::LinkKinds;
 use seqlane::protocol::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use seqlane::protocol::{Access, Failure, PathPolicy};
 use seqlane::wire::Atomic;
 use seqlane_sim::Coalescing::{Off, Throttle, Timer};
-use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, Operation, PortId, Violation, World};
+use seqlane_sim::Firewall::{Drops, Passes, Refuses};
+use seqlane_sim::{Cable, Ending, Faults, HostSpec, Mode, Net, Operation, PortId, Violation, World};
 
 use crate::{KIB, MIB, PATIENCE};
 
 const REGION: usize = 48 * KIB;
+
+/// What the faults may do, and so which failures are in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Harm {
+    /// All of them pass in time, so no failure is.
+    Passing,
+    /// They may last, but spare one link. So only a peer that has gone may be given up.
+    SparesUdp,
+    SparesTcp,
+    Any,
+}
 
 struct Schedule {
     rng: Rng,
@@ -20,10 +33,17 @@ struct Schedule {
     rails: usize,
     /// The ends of the links between the switches, if the net is a bundle.
     legs: Vec<PortId>,
-    checksum: bool,
-    /// Hosts may close or die, and faults may last, so failures are in order.
+    spec: HostSpec,
+    harm: Harm,
+    /// Hosts may close or die, and faults may last.
     is_fatal: bool,
     regions: Vec<u64>,
+    /// How many more waits may be long enough for TCP's timers.
+    long_waits: u8,
+    /// The hosts that have been killed, or told to close.
+    gone: Vec<usize>,
+    has_refused: bool,
+    judged_endings: usize,
 }
 
 impl Schedule {
@@ -37,10 +57,20 @@ impl Schedule {
             ..Cable::gigabits(pick(&mut rng, &[1, 10, 100]))
         };
         let policies = [PathPolicy::Source, PathPolicy::Destination, PathPolicy::First];
-        let (rails, checksum, is_fatal) = (rng.u8(1..=3), rng.bool(), rng.bool());
+        let links = pick(&mut rng, &[LinkKinds::UDP, LinkKinds::TCP, LinkKinds::BOTH, LinkKinds::BOTH]);
+        let harm = match rng.u8(..6) {
+            0 if links == LinkKinds::BOTH => Harm::SparesUdp,
+            1 if links.tcp => Harm::SparesTcp,
+            _ => pick(&mut rng, &[Harm::Passing, Harm::Any]),
+        };
+        let (rails, checksum, is_fatal) = (rng.u8(1..=3), rng.bool(), harm != Harm::Passing);
         let is_starved = rng.u8(..4) == 0;
         let spec = HostSpec {
+            links,
             peer_timeout: Some(if is_fatal { SECOND } else { 20 * SECOND }),
+            detect_exits: rng.bool(),
+            tcp_buffer: pick(&mut rng, &[3 * KIB, 64 * KIB, MIB, MIB]),
+            cuts_reads: rng.bool(),
             path_policy: if rng.bool() { PathPolicy::Adaptive } else { pick(&mut rng, &policies) },
             checksum,
             socket_buffer: pick(&mut rng, &[32 * KIB, 416 * KIB, 4 * MIB]),
@@ -67,7 +97,22 @@ impl Schedule {
         let world = World::new(&net, spec, seed);
         let ends = |port| [0, 1].map(|side| PortId { node: world.hosts() + side, port });
         let legs = (1..=leg_count).flat_map(ends).collect();
-        Schedule { rng, world, rails: rails.into(), legs, checksum, is_fatal, regions: Vec::new() }
+        let (long_waits, (regions, gone, has_refused, judged_endings)) = (2, Default::default());
+        let rails = rails.into();
+        Schedule {
+            rng,
+            world,
+            rails,
+            legs,
+            spec,
+            harm,
+            is_fatal,
+            regions,
+            long_waits,
+            gone,
+            has_refused,
+            judged_endings,
+        }
     }
 
     fn run(&mut self) -> Result<(), Violation> {
@@ -87,8 +132,14 @@ impl Schedule {
                 7 => self.rendezvous(),
                 _ => self.disturb(),
             }
-            let longest = pick(&mut self.rng, &[0, 20 * MICROSECOND, 300 * MICROSECOND, 30 * MILLISECOND]);
-            self.world.run_for(self.rng.u64(..=longest));
+            let mut longest =
+                pick(&mut self.rng, &[0, 20 * MICROSECOND, 300 * MICROSECOND, 30 * MILLISECOND]);
+            if self.spec.links.tcp && self.long_waits > 0 && self.rng.u8(..40) == 0 {
+                (longest, self.long_waits) =
+                    (pick(&mut self.rng, &[SECOND, 6 * SECOND]), self.long_waits - 1);
+            }
+            let duration = self.rng.u64(..=longest);
+            self.run_for(duration)?;
         }
         let is_healed = !self.is_fatal || self.rng.bool();
         if is_healed {
@@ -96,8 +147,10 @@ impl Schedule {
         }
         let all_close = self.is_fatal && self.rng.bool();
         if all_close {
-            (0..self.world.hosts()).for_each(|host| self.world.close(host));
+            self.gone.extend(0..self.world.hosts());
+            self.gone.iter().for_each(|&host| self.world.close(host));
         }
+        self.run_for(2 * SECOND)?;
         let is_at_rest = self.world.come_to_rest(5 * PATIENCE);
         self.world.audit()?;
         if !is_at_rest {
@@ -106,20 +159,53 @@ impl Schedule {
             self.heal();
             self.world.settle(5 * PATIENCE)?;
         }
-        if let Some(ending) = self.world.endings().first().filter(|_| !self.is_fatal) {
-            return Err(Violation(format!("a fault that passed was taken for a failure: {}", ending.report)));
+        self.judge_endings()
+    }
+
+    fn run_for(&mut self, duration: Nanos) -> Result<(), Violation> {
+        let until = self.world.now() + duration;
+        while self.world.step(until) {
+            self.judge_endings()?;
         }
-        Ok(())
+        self.world.run_for(until - self.world.now());
+        self.world.verdict_so_far()
+    }
+
+    fn judge_endings(&mut self) -> Result<(), Violation> {
+        let endings = self.world.endings();
+        let new = &endings[std::mem::replace(&mut self.judged_endings, endings.len())..];
+        match new.iter().find(|ending| !self.is_justified(ending)) {
+            Some(Ending { report, at, .. }) => {
+                let (harm, links) = (self.harm, self.spec.links);
+                Err(Violation(format!(
+                    "a live peer was given up at {at} ns, with {harm:?} and {links:?}: {report}"
+                )))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn is_justified(&self, &Ending { host, peer, at, .. }: &Ending) -> bool {
+        let has_gone = self.gone.contains(&peer) || self.gone.contains(&host);
+        // A firewall that begins to refuse, while datagrams bring no answer either, looks just like an exit.
+        let seems_gone = self.has_refused && self.spec.detect_exits;
+        let is_mutual = self.world.endings().iter().any(|it| (it.host, it.peer) == (peer, host));
+        let was_silent = at >= self.world.tcp_answered_at(host, peer) + SECOND / 2;
+        has_gone || (self.harm == Harm::Any && (was_silent || is_mutual || seems_gone))
     }
 
     /// Leaves a network that is lossy but works.
     fn heal(&mut self) {
-        self.world.set_faults(Faults::loss(pick(&mut self.rng, &[0.0, 0.05])));
+        // A loss can stall TCP for longer than the short timeout.
+        let loss = if self.harm == Harm::SparesTcp { 0.0 } else { pick(&mut self.rng, &[0.0, 0.05]) };
+        self.world.set_faults(Faults::loss(loss));
         for &end in &self.legs {
             *self.world.faults(end) = Faults::default();
             self.world.set_cable(end, true);
         }
         for host in 0..self.world.hosts() {
+            self.world.stall_connections(host, 0);
+            self.world.limit_descriptors(host, 1024);
             (0..self.rails).for_each(|rail| self.world.set_cable(self.world.port(host, rail), true));
         }
     }
@@ -208,25 +294,50 @@ impl Schedule {
 
     fn faults(&mut self) -> Faults {
         let rng = &mut self.rng;
-        Faults {
+        let may_refuse = self.is_fatal || !self.spec.detect_exits;
+        let faults = Faults {
             loss: pick(rng, &[0.0, 0.01, 0.1, 0.3, 0.6, 1.0]),
             duplication: pick(rng, &[0.0, 0.0, 0.02, 0.5]),
             reordering: pick(rng, &[0.0, 0.0, 0.02, 0.5]),
             longest_hold: pick(rng, &[20 * MICROSECOND, MILLISECOND, 100 * MILLISECOND]),
-            corruption: if self.checksum { pick(rng, &[0.0, 0.1]) } else { 0.0 },
+            corruption: if self.spec.checksum { pick(rng, &[0.0, 0.1]) } else { 0.0 },
             black_hole_above: pick(rng, &[None, None, None, None, Some(300), Some(1000), Some(1472)]),
             drops_further_ports: rng.u8(..8) == 0,
             drops_ect: rng.u8(..8) == 0,
             longest_run: pick(rng, &[None, None, None, None, None, Some(1600), Some(9000)]),
             jitter: pick(rng, &[0, 0, 0, 100 * MICROSECOND]),
             coalescing: pick(rng, &[Off, Off, Off, Timer(256 * MICROSECOND), Throttle(50 * MICROSECOND)]),
+            drops_udp: self.spec.links.tcp && rng.u8(..5) == 0,
+            tcp: pick(
+                rng,
+                &[Passes, Passes, Passes, Passes, Drops, if may_refuse { Refuses } else { Drops }],
+            ),
+        };
+        self.has_refused |= faults.tcp == Refuses;
+        let Faults { drops_further_ports, drops_ect, longest_run, .. } = faults;
+        match self.harm {
+            Harm::SparesUdp => Faults { tcp: pick(rng, &[Passes, Drops, Refuses]), ..Faults::default() },
+            Harm::SparesTcp => Faults {
+                drops_udp: rng.bool(),
+                drops_further_ports,
+                drops_ect,
+                longest_run,
+                ..Faults::default()
+            },
+            Harm::Passing | Harm::Any => faults,
         }
     }
 
     fn disturb(&mut self) {
         let (host, other, port) = (self.host(), self.host(), self.port());
         let duration: Nanos = self.below_power(28) as Nanos;
+        if self.spec.links.tcp && self.rng.u8(..4) == 0 {
+            return self.disturb_connections(host, duration);
+        }
         match self.rng.u8(..if self.is_fatal { 22 } else { 20 }) {
+            5..9 if matches!(self.harm, Harm::SparesUdp | Harm::SparesTcp) => {}
+            // Only TCP can show that a stopped process is there.
+            12 if self.harm == Harm::SparesTcp => self.world.pause(host, self.rng.u64(..5 * SECOND)),
             0..5 => {
                 let faults = self.faults();
                 *self.world.faults(port) = faults
@@ -241,8 +352,27 @@ impl Schedule {
             17 => _ = self.world.check_on(host, other),
             18..20 if self.regions.is_empty() => {}
             18..20 => self.world.deregister(pick(&mut self.rng, &self.regions)),
-            20 => self.world.close(host),
-            _ => self.world.kill(host),
+            ending => {
+                self.gone.push(host);
+                match ending {
+                    20 => self.world.close(host),
+                    _ if self.rng.bool() => self.world.kill(host),
+                    _ => self.world.crash(host),
+                }
+            }
+        }
+    }
+
+    fn disturb_connections(&mut self, host: usize, duration: Nanos) {
+        let spares_tcp = self.harm == Harm::SparesTcp;
+        match self.rng.u8(..4) {
+            0 | 1 if !spares_tcp => {
+                self.world.stall_connections(host, pick(&mut self.rng, &[duration, PATIENCE]))
+            }
+            2 => self.world.reset_connections(host),
+            // 16 leaves room for no connection, and 18 for one, and for a second that is just being accepted.
+            _ if spares_tcp => self.world.limit_descriptors(host, pick(&mut self.rng, &[18, 20, 1024])),
+            _ => self.world.limit_descriptors(host, pick(&mut self.rng, &[16, 17, 18, 20, 1024])),
         }
     }
 }
@@ -262,6 +392,9 @@ struct Totals {
     path_failures: u64,
     ports_added: u64,
     ports_dropped: u64,
+    tcp_bytes: u64,
+    connections: u64,
+    stalls: u64,
 }
 
 fn run_seeds(seeds: Range<u64>) -> Totals {
@@ -291,13 +424,16 @@ fn run_seeds(seeds: Range<u64>) -> Totals {
         totals.path_failures += counters.path_failures;
         totals.ports_added += counters.ports_added;
         totals.ports_dropped += counters.ports_dropped;
+        totals.tcp_bytes += counters.tcp_bytes_received;
+        totals.connections += counters.tcp_connections;
+        totals.stalls += counters.tcp_stalls;
     }
     println!("seeds {seeds:?}: {totals:?}");
     assert!(
         broken.is_empty(),
         "{} schedules broke the promise:\n{}",
         broken.len(),
-        broken[..broken.len().min(20)].join("\n")
+        broken[..broken.len().min(40)].join("\n")
     );
     totals
 }
@@ -309,6 +445,7 @@ fn fault_schedules_keep_the_promise() {
     assert!(totals.operations > 2 * totals.refusals && totals.refusals > 1000, "{totals:?}");
     assert!(totals.failures_reported > 100 && totals.path_failures > 100, "{totals:?}");
     assert!(totals.ports_added > 30 && totals.ports_dropped > 100, "{totals:?}");
+    assert!(totals.tcp_bytes > 100 << 20 && totals.connections > 1000 && totals.stalls > 50, "{totals:?}");
 }
 
 #[test]
