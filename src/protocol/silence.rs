@@ -59,6 +59,10 @@ impl Silence {
         self.excused > 0 && self.length - self.excused < timeout.unwrap_or(NEVER).min(WARN_AFTER / 2)
     }
 
+    pub fn has_outlasted(&self, timeout: Option<Nanos>) -> bool {
+        timeout.is_some_and(|timeout| self.length - self.excused >= timeout)
+    }
+
     /// Starts the count over if the wait is of a new kind, and returns when to call `count`.
     #[inline]
     pub fn watch(&mut self, wait: Wait, timeout: Option<Nanos>, now: Nanos) -> Nanos {
@@ -81,7 +85,7 @@ impl Silence {
         self.length +=
             if gap > 2 * COUNT_INTERVAL { COUNT_INTERVAL.min(timeout.unwrap_or(NEVER) / 8) } else { gap };
         self.counted_at = now;
-        if wait == Wait::Answer && timeout.is_some_and(|timeout| self.length - self.excused >= timeout) {
+        if wait == Wait::Answer && self.has_outlasted(timeout) {
             return Some(Alarm::GiveUp);
         }
         let is_long = self.length >= WARN_AFTER.min(timeout.unwrap_or(NEVER));

@@ -57,17 +57,18 @@ impl<A: Application> Endpoint<A> {
         let (us, them, silence) =
             (&shared.address.label, &self.address.label, seconds(self.silence.length()));
         let (tried, tcp) = (self.describe_paths(shared), self.describe_tcp());
+        let is_black_holed = self.paths.iter().any(|path| path.chosen && path.mtu.is_black_holed());
         if self.has_exited(shared) {
             format!(
                 "{us} cannot reach {them}, which has exited or restarted without closing: its host says that the \
                  process is gone. Paths tried: {tried}."
             )
-        } else if self.silence.is_excused(shared.config.peer_timeout) {
+        } else if self.silence.is_excused(shared.config.peer_timeout) && !is_black_holed {
             format!(
                 "{us} has waited {silence} for {them}, which stopped answering. Its host still takes TCP for it, \
-                 as it does for a process that is stopped or at a breakpoint."
+                 as it does for a process that is stopped or at a breakpoint, or has no descriptor left."
             )
-        } else if self.paths.iter().any(|path| path.chosen && path.mtu.is_black_holed()) {
+        } else if is_black_holed {
             format!(
                 "{us} has got no data through to {them} for {silence}, although small probes pass. Paths: \
                  {tried}.{tcp} Something on the way drops larger UDP packets."
