@@ -29,7 +29,7 @@ pub enum Outcome {
     Unanswered,
     /// The peer closed it, after it had been open.
     Closed,
-    /// Something accepted the connection, and closed it on reading whom it was for.
+    /// Something accepted the connection, and then closed it or answered nonsense.
     Disowned,
     /// One of the two processes has no room for it, or it has served its purpose.
     Unwanted,
@@ -87,9 +87,8 @@ impl Dialler {
             (self.is_firewalled, self.signs_of_exit) = (true, 0);
         }
         // Firewalls refuse too, so that counts only where connections have passed.
-        let is_refused =
-            outcome == Outcome::Ended(Ending::Refused) && self.has_connected && !self.is_firewalled;
-        if !is_refused && outcome != Outcome::Disowned {
+        let is_refused = outcome == Outcome::Ended(Ending::Refused) && self.has_connected;
+        if self.is_firewalled || !(is_refused || outcome == Outcome::Disowned) {
             self.signs_of_exit = 0;
         } else if self.signs_of_exit == 0 {
             (self.signs_of_exit, self.signs_since) = (1, now);

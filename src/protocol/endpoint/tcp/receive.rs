@@ -43,7 +43,12 @@ impl<A: Application> Endpoint<A> {
                 Err(Fault::Wire(error)) => {
                     let rail = self.connection().map_or(0, |connection| connection.rail);
                     shared.rails[usize::from(rail)].counters.count_unsound(error);
-                    self.lose_connection(Outcome::Unwanted, now, shared);
+                    let is_peer = self.open_connection().is_some();
+                    self.lose_connection(
+                        if is_peer { Outcome::Unwanted } else { Outcome::Disowned },
+                        now,
+                        shared,
+                    );
                 }
             }
             break;
