@@ -2,13 +2,10 @@
 
 use super::application::{Application, Peer};
 use super::connection::{Caller, Need, Outcome, SocketOf};
-use super::time::{MILLISECOND, NEVER, Nanos};
+use super::time::{NEVER, Nanos};
 use super::transport::Transport;
 use crate::link::{Connector, NO_OWNER, Ready};
 use crate::wire::{Greeting, Record};
-
-/// A connection gets this long to carry something, before it must make room for another.
-const SHORTEST_TURN: Nanos = 20 * MILLISECOND;
 
 impl<A: Application> Transport<A> {
     pub fn connector(&self) -> Option<&A::Connector> {
@@ -49,7 +46,7 @@ impl<A: Application> Transport<A> {
     /// `None` if that will not do.
     #[inline]
     pub fn read_only_connection(&mut self, now: Nanos) -> Option<bool> {
-        let &[peer] = &self.shared.tcp.as_ref()?.peers[..] else { return None };
+        let &[(peer, _)] = &self.shared.tcp.as_ref()?.peers[..] else { return None };
         let index = self.index_of(peer).filter(|&index| self.endpoints[index].can_write())?;
         let has_read = self.endpoints[index].read_connection(now, &mut self.shared);
         if has_read {
@@ -68,13 +65,14 @@ impl<A: Application> Transport<A> {
         let (Some(link), rails) = (&mut self.shared.tcp, &mut self.shared.rails) else { return };
         let callers = link.lobby.serve(&mut link.connector, now, |rail| rails[rail].counters.tcp_strays += 1);
         link.needs_room |= link.lobby.lacks_descriptors();
+        self.make_room(now);
         for caller in callers {
             let rail = caller.rail;
             if self.admit(caller, now).is_none() {
                 self.shared.rails[rail].counters.tcp_strays += 1;
             }
+            self.make_room(now);
         }
-        self.make_room(now);
     }
 
     /// `None` if the caller is no live peer, and has been closed.
@@ -103,10 +101,9 @@ impl<A: Application> Transport<A> {
     #[cold]
     fn close_least_used(&mut self, now: Nanos) {
         let peers = self.shared.tcp.iter().flat_map(|link| &link.peers);
-        let ranked = peers.filter_map(|&peer| {
+        let ranked = peers.filter(|&&(_, yields_at)| now >= yields_at).filter_map(|&(peer, _)| {
             let index = self.index_of(peer)?;
-            let connection =
-                self.endpoints[index].connection().filter(|it| now >= it.made_at + SHORTEST_TURN)?;
+            let connection = self.endpoints[index].connection()?;
             Some((!connection.is_settled(), connection.used_at, index))
         });
         if let Some((.., index)) = ranked.min() {

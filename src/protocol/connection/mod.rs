@@ -32,9 +32,9 @@ pub type SocketOf<A> = <<A as Application>::Connector as Connector<<A as Applica
 pub struct TcpLink<A: Application> {
     pub connector: A::Connector,
     pub lobby: Lobby<SocketOf<A>>,
-    /// The peers that have a connection.
-    pub peers: Vec<Peer>,
-    /// A connection is needed, and another must close first.
+    /// The peers that have a connection, and when it will have had its turn.
+    pub peers: Vec<(Peer, Nanos)>,
+    /// A connection is needed, and another must close for it.
     pub needs_room: bool,
     /// A peer has answered over TCP and not over UDP, so the next is not given UDP's head start.
     pub suspects_firewall: bool,
@@ -51,14 +51,15 @@ impl<A: Application> TcpLink<A> {
         TcpLink { connector, lobby, peers, needs_room, suspects_firewall, warned_of, ready, scratch }
     }
 
-    /// Whether there may be one more connection. If a needed one may not, room is made for its next try.
-    pub fn admits(&mut self, need: Need) -> bool {
+    /// Whether there may be one more connection. A needed one may take the place of one that has had its turn.
+    pub fn admits(&mut self, need: Need, now: Nanos) -> bool {
         let room = self.connector.room();
         if need == Need::Spare {
             return room == Room::Ample && self.peers.len() < MOST_SPARE_CONNECTIONS;
         }
-        self.needs_room = room == Room::None && !self.peers.is_empty();
-        !self.needs_room
+        let has_room = room != Room::None || self.peers.is_empty();
+        self.needs_room = !has_room && self.peers.iter().any(|&(_, yields_at)| now >= yields_at);
+        has_room || self.needs_room
     }
 }
 

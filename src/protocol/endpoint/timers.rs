@@ -222,7 +222,12 @@ impl<A: Application> Endpoint<A> {
             silent.insert(self.peer());
         }
         match self.silence.count(wait, shared.config.peer_timeout, now) {
-            Some(Alarm::GiveUp) => self.end(Failure::Unreachable, shared),
+            Some(Alarm::GiveUp) => {
+                self.heed_host(now);
+                if self.silence.has_outlasted(shared.config.peer_timeout) {
+                    self.end(Failure::Unreachable, shared);
+                }
+            }
             Some(Alarm::Warn) => {
                 let warning = self.explain_wait(wait, shared);
                 shared.warnings.push(warning);

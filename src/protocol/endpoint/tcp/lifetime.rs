@@ -23,6 +23,8 @@ const CHECKS_OF_ACCEPTED_SILENCE: Nanos = 5 * SECOND;
 const TIMEOUTS_TO_DROP: u8 = 3;
 /// A connection that has lasted so long has proved itself.
 const PROOF_TIME: Nanos = SECOND;
+/// A connection gets this long to carry something, before it must make room for another.
+const SHORTEST_TURN: Nanos = 20 * MILLISECOND;
 const IDLE_TIME: Nanos = 5 * SECOND;
 /// A Close only repeats our last ACK, so it is not worth a long wait.
 const CLOSE_TIME: Nanos = SECOND;
@@ -118,7 +120,7 @@ impl<A: Application> Endpoint<A> {
             RailName::Socket(to) => Some((rail, to)),
             RailName::Opaque(_) => None,
         };
-        let Some((rail, to)) = way.and_then(to).filter(|_| link.admits(need)) else {
+        let Some((rail, to)) = way.and_then(to).filter(|_| link.admits(need, now)) else {
             return self.note_failure(Outcome::Unwanted, now, shared);
         };
         let socket = match link.connector.connect(rail.into(), to, self.address.key) {
@@ -137,7 +139,8 @@ impl<A: Application> Endpoint<A> {
 
     fn install(&mut self, connection: Connection<SocketOf<A>>, shared: &mut Shared<A>) {
         self.drop_connection(shared);
-        shared.tcp.iter_mut().for_each(|link| link.peers.push(self.peer()));
+        let yields_at = connection.made_at + SHORTEST_TURN + 4 * shared.scheduling_delay;
+        shared.tcp.iter_mut().for_each(|link| link.peers.push((self.peer(), yields_at)));
         let tcp = self.tcp.get_or_insert_default();
         tcp.choice.note_new_connection();
         tcp.connection = Some(Box::new(connection));
@@ -154,6 +157,7 @@ impl<A: Application> Endpoint<A> {
     ) {
         let (key, is_own) =
             (pair_key(shared.address.key, self.address.key), self.address.key == shared.address.key);
+        self.silence.excuse(now);
         // When both ends connect at once, each must keep the same one.
         let is_welcome = match self.connection() {
             Some(ours) if is_own => ours.generation == generation && ours.stage != Stage::Open,
@@ -161,7 +165,7 @@ impl<A: Application> Endpoint<A> {
                 ours.stage == Stage::Connecting
                     || (generation, shared.address.key) > (ours.generation, self.address.key)
             }
-            None => !is_own && shared.tcp.as_mut().is_some_and(|link| link.admits(need)),
+            None => !is_own && shared.tcp.as_mut().is_some_and(|link| link.admits(need, now)),
         };
         if !is_welcome {
             let (mut record, checksummed) = (Vec::new(), self.is_checksummed(shared));
@@ -209,8 +213,7 @@ impl<A: Application> Endpoint<A> {
         links: &mut impl Links,
     ) -> Nanos {
         let (has_path, is_needed) = (self.has_path(), need == Some(Need::Needed));
-        let Some(Tcp { connection: Some(connection), dialler, vouched_at, .. }) = self.tcp.as_deref_mut()
-        else {
+        let Some(Tcp { connection: Some(connection), dialler, .. }) = self.tcp.as_deref_mut() else {
             return NEVER;
         };
         if connection.stage == Stage::Connecting {
@@ -252,19 +255,25 @@ impl<A: Application> Endpoint<A> {
             self.lose_connection(Outcome::Unanswered, now, shared);
             return NEVER;
         }
-        *vouched_at = now.saturating_sub(status.unanswered_for).max(*vouched_at);
-        self.silence.excuse(*vouched_at);
+        self.silence.excuse(now.saturating_sub(status.unanswered_for));
         // This gives the peer's kernel something to acknowledge.
         connection.owes_ping |= is_needed;
         connection.checked_at = now;
         now + interval
     }
 
+    /// Silence does not count up to the time when the peer's host last answered on the connection.
+    pub(in crate::protocol::endpoint) fn heed_host(&mut self, now: Nanos) {
+        if let Some(connection) = self.connection().filter(|it| it.stage != Stage::Connecting) {
+            self.silence.excuse(now.saturating_sub(connection.socket.status().unanswered_for));
+        }
+    }
+
     /// What it had in flight is sent again.
     pub(in crate::protocol) fn drop_connection(&mut self, shared: &mut Shared<A>) -> Option<Stage> {
         let mut connection = self.tcp.as_mut()?.connection.take()?;
         connection.flight.evict(&mut self.outbound);
-        shared.tcp.as_mut()?.peers.retain(|&peer| peer != self.peer());
+        shared.tcp.as_mut()?.peers.retain(|&(peer, _)| peer != self.peer());
         Some(connection.stage)
     }
 
@@ -275,6 +284,11 @@ impl<A: Application> Endpoint<A> {
         now: Nanos,
         shared: &mut Shared<A>,
     ) {
+        // Where descriptors are short, no connection may last until its first check.
+        let is_open = self.open_connection().is_some();
+        if outcome == Outcome::Unwanted || (is_open && outcome == Outcome::Ended(Ending::Closed)) {
+            self.heed_host(now);
+        }
         let outcome = match (self.drop_connection(shared), outcome) {
             (None, _) => return,
             (Some(Stage::Open), Outcome::Ended(Ending::Closed)) => {

@@ -21,8 +21,6 @@ pub struct Tcp<A: Application> {
     pub due_at: Nanos,
     /// When the peer last answered a Hello or a ping.
     pub answered_at: Nanos,
-    /// When its host last showed that the process is there.
-    pub vouched_at: Nanos,
     /// How many probes datagram paths have ignored, while the peer was heard here.
     ignored_probes: u8,
     /// When to stop trying to deliver our Close.
@@ -31,17 +29,8 @@ pub struct Tcp<A: Application> {
 
 impl<A: Application> Default for Tcp<A> {
     fn default() -> Self {
-        let (connection, dialler, choice, answered_at, vouched_at, ignored_probes) = Default::default();
-        Tcp {
-            connection,
-            dialler,
-            choice,
-            due_at: NEVER,
-            answered_at,
-            vouched_at,
-            ignored_probes,
-            closes_at: NEVER,
-        }
+        let (connection, dialler, choice, answered_at, ignored_probes) = Default::default();
+        Tcp { connection, dialler, choice, due_at: NEVER, answered_at, ignored_probes, closes_at: NEVER }
     }
 }
 
