@@ -4,7 +4,7 @@ use super::Tcp;
 use super::receive::RECEIPT_DELAY;
 use crate::protocol::application::Application;
 use crate::protocol::endpoint::Endpoint;
-use crate::protocol::path::SLOWEST_PROBES;
+use crate::protocol::path::{Path, SLOWEST_PROBES};
 use crate::protocol::shared::Shared;
 use crate::protocol::time::{NEVER, Nanos};
 
@@ -64,9 +64,12 @@ impl<A: Application> Endpoint<A> {
         let Some(Tcp { connection: Some(connection), answered_at, .. }) = self.tcp.as_deref_mut() else {
             return;
         };
-        (connection.is_stalled, connection.is_pinged, *answered_at) = (false, false, now);
-        for path in &mut self.paths {
-            path.probe_due |= path.chosen && path.outage_since(now).is_some();
+        (connection.is_stalled, connection.is_pinged) = (false, false);
+        let outage = |path: &Path| path.outage_since(now).filter(|_| path.chosen);
+        // Another chance with each answer would put off the verdict for ever.
+        if !self.paths.iter().filter_map(outage).any(|since| since < *answered_at) {
+            *answered_at = now;
+            self.paths.iter_mut().for_each(|path| path.probe_due |= outage(path).is_some());
         }
     }
 
