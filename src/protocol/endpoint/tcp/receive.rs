@@ -75,7 +75,12 @@ impl<A: Application> Endpoint<A> {
         let room = place.as_ref().map_or(0, Place::size);
         let scratch =
             &mut scratch[..LARGEST_READ.min((chunk.end - chunk.start) as usize - room + BLIND_READ)];
-        let outcome = connection.other_end.as_mut().unwrap_or(&mut connection.socket).read(place, scratch);
+        let mut outcome =
+            connection.other_end.as_mut().unwrap_or(&mut connection.socket).read(place, scratch);
+        // Nothing is written to the end that connected, but it can be reset by itself.
+        if outcome == Ok(0) && connection.other_end.is_some() {
+            outcome = connection.socket.read(None, scratch).map(|_| 0);
+        }
         let connection = self.tcp.get_or_insert_default().connection.insert(connection);
         let len @ 1.. = outcome.map_err(|ending| Fault::Connection(Outcome::Ended(ending)))? else {
             return Ok(None);
