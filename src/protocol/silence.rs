@@ -54,7 +54,12 @@ impl Silence {
         self.excused = self.excused.max(self.length.saturating_sub(self.counted_at.saturating_sub(at)));
     }
 
-    /// The peer's host has lately shown that.
+    /// For the last `time` the peer had no chance to answer.
+    pub fn discount(&mut self, time: Nanos) {
+        self.excused = self.length.min(self.excused + time);
+    }
+
+    /// The peer's host has lately shown that the process is there.
     pub fn is_excused(&self, timeout: Option<Nanos>) -> bool {
         self.excused > 0 && self.length - self.excused < timeout.unwrap_or(NEVER).min(WARN_AFTER / 2)
     }

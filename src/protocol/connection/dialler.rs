@@ -1,5 +1,9 @@
 //! When to connect to a peer again, and what the failures say of it.
 
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
 use crate::link::Ending;
 use crate::protocol::time::{MILLISECOND, Nanos, SECOND};
 
@@ -63,7 +67,10 @@ impl Dialler {
 
     pub fn retry_at(&self, need: Need) -> Nanos {
         let pauses = if need == Need::Needed { NEEDED_PAUSES } else { SPARE_PAUSES };
-        if self.failures == 0 { 0 } else { self.failed_at + self.backed_off(pauses) }
+        // Up to a quarter less. Peers that compete for a descriptor would otherwise keep coming in the same order.
+        let pause = self.backed_off(pauses);
+        let jitter = FxBuildHasher.hash_one(self.failed_at) % (pause / 4);
+        if self.failures == 0 { 0 } else { self.failed_at + pause - jitter }
     }
 
     pub fn connect_time(&self) -> Nanos {

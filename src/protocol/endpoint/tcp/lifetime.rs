@@ -115,6 +115,9 @@ impl<A: Application> Endpoint<A> {
         self.warn_if_unconnectable(shared);
         let (ways, was_answered, is_closing) = (self.ways(shared), self.has_answered(), self.has_sent_close);
         let Some((tcp, link)) = self.tcp.as_mut().zip(shared.tcp.as_mut()) else { return };
+        if tcp.dialler.last_outcome == Some(Outcome::Unwanted) {
+            self.silence.discount(now.saturating_sub(tcp.dialler.failed_at));
+        }
         let way = ways.get(tcp.dialler.failures as usize % ways.len().max(1));
         let to = |&(rail, remote): &(u8, u8)| match self.address.rails[usize::from(remote)].name {
             RailName::Socket(to) => Some((rail, to)),
