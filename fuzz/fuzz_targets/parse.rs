@@ -1,7 +1,9 @@
 //! Any bytes into every parser. What parses must survive being written and parsed again.
 #![no_main]
 
-use seqlane::wire::{Ack, Address, Frame, HeadWriter, MAX_FRAME_HEADER, Packet};
+use seqlane::wire::{
+    Ack, Address, Frame, Greeting, HeadWriter, MAX_FRAME_HEADER, Packet, Record, RecordBody,
+};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(packet) = Packet::parse(bytes) {
@@ -24,6 +26,19 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let again = frame.write(&mut buffer);
         assert!(again.len() <= len && len <= bytes.len());
         assert_eq!(Frame::parse(again), Ok(Some((frame, again.len()))));
+    }
+    if let Some(Ok(record)) = Record::needed(bytes).ok().and_then(|len| bytes.get(..len)).map(Record::parse) {
+        let (mut again, checksummed) = (Vec::new(), record.checksummed);
+        let body = match record.streamed_len {
+            0 => RecordBody::Whole { parts: &[record.body], checksummed },
+            len => RecordBody::Streamed(len),
+        };
+        record.header.write(None, body, &mut again);
+        assert_eq!(Record::needed(&again), Ok(again.len()));
+        assert_eq!(Record::parse(&again), Ok(Record { path_ack: None, ..record }));
+    }
+    if let Ok(greeting) = Greeting::parse(bytes) {
+        assert_eq!(Greeting::parse(&greeting.to_bytes()), Ok(greeting));
     }
     if let Ok(address) = Address::parse(bytes) {
         assert_eq!(Address::parse(&address.to_bytes()), Ok(address));

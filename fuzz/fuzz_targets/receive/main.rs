@@ -1,20 +1,26 @@
-//! A transport against a peer that knows its key and follows no rule. It must not panic or spin,
-//! must send only sound packets, must keep to its regions, and must complete each operation once.
+//! A transport against strangers, and a peer that knows its key and follows no rule, on both links. It must not panic
+//! or spin, must send only sound packets and records, must keep to its regions, and must complete each operation once.
 #![no_main]
+
+mod lines;
 
 use std::ops::Range;
 
 use arbitrary::Arbitrary;
-use seqlane::link::{BufferCost, Capabilities, Features, Handling, RailName, Route};
+use seqlane::link::{
+    BufferCost, Capabilities, Ending, Features, Handling, LinkKinds, RailName, Route, Status,
+};
 use seqlane::protocol::time::{MICROSECOND, Nanos, SECOND};
 use seqlane::protocol::{
     Access, Application, Arrival, Config, Event, FIRST_NUMBER, Links, Memory, Operation, Peer, Sent, Target,
     Transport, footprint,
 };
 use seqlane::wire::{
-    Ack, Address, Atomic, BULK_START, Frame, HeadWriter, Header, Kind, MAX_FRAME_HEADER, Packet, RailAddress,
-    Refusal, pair_key,
+    Ack, Address, Atomic, BULK_START, Frame, Greeting, HeadWriter, Header, Kind, MAX_FRAME_HEADER, Packet,
+    PathAck, RailAddress, Receipt, RecordBody, RecordHeader, RecordKind, Refusal, pair_key,
 };
+
+use self::lines::{Line, Lines};
 
 const US: u64 = 0x1111;
 const THEM: u64 = 0x2222;
@@ -56,7 +62,7 @@ impl Memory for Span {
 struct Victim;
 
 impl Application for Victim {
-    type Connector = seqlane::link::NoConnector;
+    type Connector = Lines;
     type Memory = Span;
     type Token = usize;
 }
@@ -140,6 +146,42 @@ enum Step<'a> {
     Remove,
     Jam(bool),
     Close,
+    /// A connection comes, and brings these bytes.
+    Call(&'a [u8]),
+    /// One comes with a sound Hello.
+    Greet {
+        generation: u8,
+        was_answered: bool,
+        is_needed: bool,
+    },
+    Line(u8, LineStep<'a>),
+    Shortage(u8),
+}
+
+#[derive(Arbitrary, Debug)]
+enum LineStep<'a> {
+    Bytes(&'a [u8]),
+    Welcome,
+    /// A record whose offset and receipt are near what is expected. Its last bytes may be missing.
+    Near {
+        kind: u8,
+        flags: [bool; 4],
+        gap: i8,
+        bulk_offset: Option<u16>,
+        below_posted: u16,
+        window: u32,
+        ack: Option<NearAck>,
+        body: Body<'a>,
+        missing: Option<u8>,
+    },
+    MakeRoom(u16),
+    Status {
+        timeouts: u8,
+        unanswered_for: u32,
+        losses: u32,
+        undelivered: u32,
+    },
+    End(u8),
 }
 
 fn address(key: u64) -> Address {
@@ -149,21 +191,19 @@ fn address(key: u64) -> Address {
         name: RailName::Socket(([10, interface, 0, key as u8], 7000).into()),
     };
     let (label, rails) = (String::new(), vec![rail(0), rail(1)]);
-    Address {
-        key,
-        host: key,
-        rank: 0,
-        checksum: false,
-        label,
-        release: None,
-        links: seqlane::link::LinkKinds::UDP,
-        rails,
-    }
+    Address { key, host: key, rank: 0, checksum: false, label, release: None, links: LinkKinds::BOTH, rails }
+}
+
+fn record(kind: RecordKind, offset: u64, body: &[u8]) -> Vec<u8> {
+    let (mut bytes, header) = (Vec::new(), RecordHeader { kind, offset, ..RecordHeader::default() });
+    header.write(None, RecordBody::Whole { parts: &[body], checksummed: false }, &mut bytes);
+    bytes
 }
 
 struct Run {
     transport: Transport<Victim>,
     tap: Tap,
+    lines: Lines,
     now: Nanos,
     number: u32,
     offset: u64,
@@ -279,6 +319,65 @@ impl Run {
             Step::Remove => _ = self.transport.remove_peer(Peer(THEM)),
             Step::Jam(is_jammed) => self.tap.is_jammed = is_jammed,
             Step::Close => self.transport.begin_close(),
+            Step::Call(bytes) => self.lines.0.borrow_mut().call(bytes.into()),
+            Step::Greet { generation, was_answered, is_needed } => {
+                let (key, address) = (pair_key(THEM, US), &address(THEM).to_bytes());
+                let body = Greeting { key, was_answered, is_needed, address }.to_bytes();
+                self.lines.0.borrow_mut().call(record(RecordKind::Hello, generation.into(), &body));
+            }
+            Step::Line(age, step) => {
+                if let Some(line) = self.lines.clone().0.borrow_mut().line(age) {
+                    self.line_step(line, step);
+                }
+            }
+            Step::Shortage(level) => self.lines.0.borrow_mut().shortage = level % 4,
+        }
+    }
+
+    fn line_step(&mut self, line: &mut Line, step: LineStep) {
+        match step {
+            LineStep::Bytes(bytes) => line.input.extend(bytes),
+            LineStep::Welcome => {
+                line.input.extend(record(RecordKind::Welcome, 0, &pair_key(THEM, US).to_le_bytes()))
+            }
+            LineStep::Near {
+                kind,
+                flags: [ack_now, ping, pong, checksummed],
+                gap,
+                bulk_offset,
+                below_posted,
+                window,
+                ack,
+                body,
+                missing,
+            } => {
+                let kinds = [RecordKind::Close, RecordKind::Hello, RecordKind::Welcome, RecordKind::Decline];
+                let kind = kinds.get(usize::from(255 - kind)).copied().unwrap_or(RecordKind::Chunk);
+                let [received, in_bulk] =
+                    self.tap.posted.map(|posted| posted.saturating_sub(below_posted.into()));
+                let receipt = Receipt { received, bulk_received: (in_bulk > 0).then_some(in_bulk), window };
+                let offset = bulk_offset
+                    .map_or(self.offset.saturating_add_signed(gap.into()), |at| BULK_START + u64::from(at));
+                let (body, mut head, mut bytes) = (body.bytes(), HeadWriter::default(), Vec::new());
+                self.offset += if offset == self.offset { body.len() as u64 } else { 0 };
+                let path_ack = ack.map(|ack| {
+                    self.add_ack(ack, 0, &mut head);
+                    PathAck { senders_rail: 0, receivers_rail: 0, ack: head.ack_bytes() }
+                });
+                let header = RecordHeader { kind, ack_now, ping, pong, offset, receipt };
+                header.write(path_ack, RecordBody::Whole { parts: &[&body], checksummed }, &mut bytes);
+                line.input.extend(&bytes[..bytes.len().saturating_sub(missing.unwrap_or(0).into())]);
+            }
+            LineStep::MakeRoom(room) => line.room = 4 * usize::from(room),
+            LineStep::Status { timeouts, unanswered_for, losses, undelivered } => {
+                let (unanswered_for, undelivered) = (unanswered_for.into(), undelivered.into());
+                line.status =
+                    Status { timeouts, unanswered_for, losses, queueing: unanswered_for, undelivered };
+            }
+            LineStep::End(how) => {
+                line.ending =
+                    Some([Ending::Closed, Ending::Refused, Ending::Failed(110)][usize::from(how % 3)])
+            }
         }
     }
 
@@ -313,11 +412,14 @@ impl Run {
 
     fn poll(&mut self) {
         for _ in 0..10_000 {
+            let was_ready = self.transport.poll_connections(self.now);
             self.transport.on_timers(self.now);
             self.take_events();
             self.transport.transmit(self.now, &mut self.tap);
             let waits = !self.transport.wants_to_transmit() || self.tap.is_jammed;
-            if waits && self.transport.next_deadline() > self.now {
+            let written = self.lines.0.borrow().posted;
+            self.tap.posted = [0, 1].map(|lane| self.tap.posted[lane].max(written[lane]));
+            if waits && !was_ready && self.transport.next_deadline() > self.now {
                 return;
             }
         }
@@ -369,15 +471,18 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
         keep_alive: Some(SECOND / 2),
         features: Features { ecn: true, gso: true },
         read_ahead: 1 << 20,
+        detects_exits: true,
         ..Config::default()
     };
     let (max_datagram, features, cost) = (MAX_DATAGRAM.into(), config.features, BufferCost::LINUX_SOCKET);
     let link = Capabilities { max_datagram, features, source_ports: 4, receive_capacity: 312 << 10, cost };
-    let mut transport = Transport::new(config, address(US), &[link; 2], None);
+    let lines = Lines::default();
+    let mut transport = Transport::new(config, address(US), &[link; 2], Some(lines.clone()));
     transport.register(OPEN_REGION, Span { len: 40_000, is_writable: true }, Access::ALL);
     transport.register(READ_ONLY_REGION, Span { len: 40_000, is_writable: false }, Access::GET);
     let (tap, is_pending) = Default::default();
-    let mut run = Run { transport, tap, now: SECOND, number: FIRST_NUMBER as u32, offset: 0, is_pending };
+    let mut run =
+        Run { transport, tap, lines, now: SECOND, number: FIRST_NUMBER as u32, offset: 0, is_pending };
     for step in steps {
         run.step(step);
         run.poll();
