@@ -30,6 +30,17 @@ prop_compose! {
     }
 }
 
+prop_compose! {
+    fn record_header()(
+        kind in select(&[RecordKind::Chunk, RecordKind::Hello, RecordKind::Welcome, RecordKind::Decline, RecordKind::Close]),
+        (ack_now, ping, pong, received, window) in any::<(bool, bool, bool, u64, u32)>(),
+        offset in 0..u64::MAX - u64::from(u32::MAX),
+        bulk_received in prop::option::of(BULK_START..),
+    ) -> RecordHeader {
+        RecordHeader { kind, ack_now, ping, pong, offset, receipt: Receipt { received, bulk_received, window } }
+    }
+}
+
 fn frame() -> impl Strategy<Value = Frame> {
     let refusals = &[Refusal::UnknownRegion, Refusal::Forbidden, Refusal::OutOfBounds, Refusal::Misaligned];
     let words = any::<[u64; 4]>;
@@ -145,6 +156,53 @@ proptest! {
         }
         let fit = 1 + parsed.iter().zip(&ranges[1..]).take_while(|(above, (_, last))| above.start - last <= 65_536).count();
         prop_assert_eq!(parsed.len(), fit.min(MAX_ACK_RANGES));
+    }
+
+    #[test]
+    fn a_record_parses_back_and_says_how_much_of_it_is_needed(
+        header in record_header(),
+        checksummed: bool,
+        path_ack in prop::option::of((0..MAX_RAILS as u8, 0..MAX_RAILS as u8, ack())),
+        body in vec(any::<u8>(), 0..100),
+    ) {
+        let path_ack = path_ack.map(|(senders_rail, receivers_rail, ack)| PathAck { senders_rail, receivers_rail, ack });
+        let (mut head, mut bytes) = (HeadWriter::default(), Vec::new());
+        let encoded = path_ack.map(|PathAck { senders_rail, receivers_rail, ack }| {
+            head.add_ack(&ack, std::iter::empty());
+            PathAck { senders_rail, receivers_rail, ack: head.ack_bytes() }
+        });
+        let (front, back) = body.split_at(body.len() / 2);
+        header.write(encoded, RecordBody::Whole { parts: &[front, back], checksummed }, &mut bytes);
+
+        let streamed = if header.kind == RecordKind::Chunk && !checksummed { body.len() } else { 0 };
+        let needed = bytes.len() - streamed;
+        for len in 0..=bytes.len() {
+            let so_far = Record::needed(&bytes[..len]).unwrap();
+            prop_assert!(so_far == needed || (len < so_far && so_far < needed));
+        }
+        let (body, streamed_len) = (&body[streamed..], streamed as u32);
+        prop_assert_eq!(Record::parse(&bytes[..needed]), Ok(Record { header, checksummed, path_ack, body, streamed_len }));
+    }
+
+    #[test]
+    fn a_streamed_chunk_of_any_length_needs_only_its_header(header in record_header(), streamed_len: u32) {
+        let (header, mut bytes) = (RecordHeader { kind: RecordKind::Chunk, ..header }, Vec::new());
+        header.write(None, RecordBody::Streamed(streamed_len), &mut bytes);
+        prop_assert_eq!(Record::needed(&bytes), Ok(bytes.len()));
+        prop_assert_eq!(Record::parse(&bytes), Ok(Record { header, checksummed: false, path_ack: None, body: &[], streamed_len }));
+    }
+
+    #[test]
+    fn a_greeting_parses_back_but_not_cut_before_its_address(
+        (key, was_answered, is_needed) in any::<(u64, bool, bool)>(),
+        address in address(),
+    ) {
+        let greeting = Greeting { key, was_answered, is_needed, address: &address.to_bytes() };
+        let bytes = greeting.to_bytes();
+        prop_assert_eq!(Greeting::parse(&bytes), Ok(greeting));
+        for len in 0..bytes.len() - greeting.address.len() {
+            prop_assert_eq!(Greeting::parse(&bytes[..len]), Err(Error::Malformed));
+        }
     }
 
     #[test]
