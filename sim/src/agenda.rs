@@ -9,6 +9,8 @@ use crate::network::Packet;
 use crate::tcp::EndId;
 
 pub enum Due {
+    /// A host hands over a packet that it made ahead of the world's time.
+    Departure(Box<Packet>),
     /// A packet reaches a port.
     Arrival(usize, Box<Packet>),
     /// A host's process looks for work.
@@ -66,6 +68,6 @@ impl Agenda {
     }
 
     pub fn has_packets(&self) -> bool {
-        self.entries.iter().any(|entry| matches!(entry.due, Due::Arrival(..)))
+        self.entries.iter().any(|entry| matches!(entry.due, Due::Departure(_) | Due::Arrival(..)))
     }
 }

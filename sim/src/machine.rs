@@ -87,6 +87,7 @@ pub struct Machine {
 impl Machine {
     pub fn new(host: usize, node: usize, spec: HostSpec, network: Rc<RefCell<Network>>) -> Self {
         let ports = network.borrow().node_ports[node].clone();
+        ports.iter().for_each(|&port| network.borrow_mut().ports[port].has_tcp = spec.links.tcp);
         let (clock, packets, waited_for_core, is_thread_woken, has_exited, warnings) = Default::default();
         Machine {
             queues: ports.iter().map(|_| ReceiveQueue::new(spec.socket_buffer).into()).collect(),

@@ -23,6 +23,8 @@ const HOST_QUEUE: u64 = 256 << 10;
 const DRIVER_COST: Nanos = 100;
 /// How long a firewall's reset takes to reach the sender.
 const REFUSAL_TIME: Nanos = 5000;
+/// What a paused process will send when it wakes must not hold up its kernel's segments until then.
+const LONGEST_LEAD: Nanos = 1_000_000;
 const PICOS: u64 = 1000;
 
 /// What a port does to the packets that it receives. Each `f64` is a probability.
@@ -136,6 +138,8 @@ pub struct Port {
     /// A host and its rail, or `None` on a switch.
     pub rail: Option<(usize, usize)>,
     pub is_up: bool,
+    /// Its host's kernel sends too, whatever the process does.
+    pub has_tcp: bool,
     pub faults: Faults,
     pub counters: PortCounters,
     /// When the queue will be empty, in picoseconds.
@@ -239,6 +243,7 @@ impl Network {
                     cable,
                     rail: None,
                     is_up: true,
+                    has_tcp: false,
                     faults,
                     counters,
                     drained_at: 0,
@@ -298,7 +303,9 @@ impl Network {
 
     /// Takes a packet from a host. One for the host itself never reaches the cable.
     pub fn inject(&mut self, packet: Box<Packet>, now: Nanos) {
-        if self.ports[packet.from].id.node == self.ports[packet.to].id.node {
+        if self.ports[packet.from].has_tcp && now > self.agenda.now + LONGEST_LEAD {
+            self.agenda.add(now, Due::Departure(packet));
+        } else if self.ports[packet.from].id.node == self.ports[packet.to].id.node {
             self.agenda.add(now, Due::Arrival(packet.to, packet));
         } else {
             self.enqueue(packet.from, packet, now);

@@ -69,6 +69,10 @@ impl World {
     pub fn step(&mut self, limit: Nanos) -> bool {
         let Some(due) = self.network.borrow_mut().agenda.next(limit) else { return false };
         match due {
+            Due::Departure(packet) => {
+                let now = self.now();
+                self.network.borrow_mut().inject(packet, now);
+            }
             Due::Arrival(port, packet) => {
                 let arrived = self.network.borrow_mut().arrive(port, packet);
                 let rail = self.network.borrow().ports[port].rail;

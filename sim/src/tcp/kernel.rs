@@ -49,6 +49,8 @@ pub struct Kernel {
     pub answered_at: FxHashMap<usize, Nanos>,
     ends: BTreeMap<EndId, End>,
     made: u32,
+    /// A late copy of one of these openings is ignored, as sequence numbers see to.
+    opened: BTreeSet<EndId>,
     /// Those that have something to read and await `accept`, as with `TCP_DEFER_ACCEPT`.
     acceptable: BTreeSet<EndId>,
     /// The last `accept` found no descriptor.
@@ -103,6 +105,9 @@ impl Kernel {
             return;
         };
         if matches!(segment.kind, Kind::Syn) && self.is_listening && !self.ends.contains_key(&segment.to) {
+            if !self.opened.insert(segment.to) {
+                return;
+            }
             self.insert(segment.to, (packet.to, packet.from), Holder::Listener, now);
         }
         self.with(segment.to, network, now, |end, network| {

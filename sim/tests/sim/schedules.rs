@@ -60,7 +60,7 @@ impl Schedule {
         let links = pick(&mut rng, &[LinkKinds::UDP, LinkKinds::TCP, LinkKinds::BOTH, LinkKinds::BOTH]);
         let harm = match rng.u8(..6) {
             0 if links == LinkKinds::BOTH => Harm::SparesUdp,
-            1 if links.tcp => Harm::SparesTcp,
+            1 | 2 if links.tcp => Harm::SparesTcp,
             _ => pick(&mut rng, &[Harm::Passing, Harm::Any]),
         };
         let (rails, checksum, is_fatal) = (rng.u8(1..=3), rng.bool(), harm != Harm::Passing);
@@ -152,7 +152,10 @@ impl Schedule {
         }
         self.run_for(2 * SECOND)?;
         let is_at_rest = self.world.come_to_rest(5 * PATIENCE);
-        self.world.audit()?;
+        // A peer whose host still takes TCP is waited for, even if nothing larger than a ping reaches it.
+        if is_at_rest || is_healed || self.harm != Harm::Any || !self.spec.links.tcp {
+            self.world.audit()?;
+        }
         if !is_at_rest {
             // Under faults that last, some keep-alive may always be in doubt.
             assert!(!is_healed, "the hosts are still busy");

@@ -129,6 +129,21 @@ fn udp_that_is_blocked_in_mid_transfer_is_replaced() {
 }
 
 #[test]
+fn udp_that_is_blocked_during_a_pause_is_replaced() {
+    for pause in (1..30).map(|step| step * step * 10 * MILLISECOND) {
+        let mut world = connected(AUTO, pause);
+        ping_pong(&mut world, 100, 2);
+        block_udp(&mut world);
+        world.pause(1, pause);
+        let share = tcp_share_of(&mut world, |world| {
+            world.send(0, 1, 100, Mode::Copied).unwrap();
+            assert!(world.run_until_delivered(4, pause + 400 * MILLISECOND), "{pause} ns");
+        });
+        assert_eq!(share, 1.0);
+    }
+}
+
+#[test]
 fn udp_that_comes_back_is_used_again() {
     for was_ever_open in [false, true] {
         let mut world = if was_ever_open { connected(AUTO, 1) } else { star(2, AUTO, 1) };
@@ -278,6 +293,12 @@ fn a_process_can_be_its_own_peer() {
             assert!(world.run_until_delivered(round, 100 * MILLISECOND));
             finish(&mut world);
         }
+        // This resets only the end that connected.
+        filter_tcp(&mut world, Firewall::Refuses);
+        world.send(0, 0, 100, Mode::Copied).unwrap();
+        world.run_for(100 * MICROSECOND);
+        mend_tcp(&mut world);
+        assert!(world.run_until_delivered(4, 300 * MILLISECOND));
         world.close(0);
         world.run_for(10 * MILLISECOND);
         assert_eq!(
@@ -302,6 +323,21 @@ fn a_paused_peer_is_kept() {
         assert_eq!((world.warnings(0).len(), world.warnings(1).len()), (1, 0));
         assert_eq!(small_messages_tcp_share(&mut world) == 1.0, links == TCP);
     }
+}
+
+#[test]
+fn more_paused_peers_than_descriptors_are_kept() {
+    let mut world = star(16, TCP, 1);
+    world.limit_descriptors(0, 20);
+    for peer in 1..16 {
+        world.pause(peer, 5 * TIMEOUT);
+        world.send(0, peer, 100 * KIB, Mode::Lent).unwrap();
+    }
+    world.crash(15);
+    assert!(world.run_until_delivered(14, 6 * TIMEOUT));
+    world.run_for(5 * TIMEOUT);
+    world.audit().unwrap();
+    assert_eq!((Vec::from_iter(world.endings().iter().map(|it| it.peer)), carried(&world).0), (vec![15], 0));
 }
 
 /// Host 0 must give host 1 up. Returns how long that took, and the report.
@@ -365,7 +401,8 @@ fn a_peer_that_has_given_us_up_is_given_up() {
 fn idle_connections_close_and_are_made_again() {
     let mut world = connected(AUTO, 1);
     assert_eq!((world.connections(0), world.connections(1)), (1, 1));
-    for _ in 0..7 {
+    // A host that has only accepted one makes one of its own afterwards, to learn that it can.
+    for _ in 0..12 {
         assert_eq!(small_messages_tcp_share(&mut world), 0.0);
         world.run_for(SECOND);
     }
