@@ -16,7 +16,7 @@ mod wait;
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use self::collector::Collector;
 use self::doorbell::UringDoorbell;
@@ -33,6 +33,8 @@ use crate::link::{Link, LinkKinds};
 
 /// How often a deregistration looks at the gets that it waits for.
 const DEREGISTRATION_INTERVAL: Duration = Duration::from_millis(5);
+/// How long it waits for their ACKs before it says so.
+const DEREGISTRATION_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Who this process is, and how it stands to its peers.
 #[derive(Clone, Copy, Debug, Default)]
@@ -131,8 +133,17 @@ impl<T> Runtime<T> {
     /// As `deregister`, for memory that may be unmapped already. It waits for the gets' ACKs, and so copies nothing.
     pub fn deregister_freed(&self, key: u64) -> Result<(), Error> {
         let deregistration = self.begin_deregistration(key)?;
+        let (began, mut has_warned) = (Instant::now(), false);
         while self.await_gets(&deregistration)? {
-            std::thread::yield_now();
+            let waited = began.elapsed();
+            if waited > DEREGISTRATION_PATIENCE && !std::mem::replace(&mut has_warned, true) {
+                log::warn!(
+                    "closing a memory region waits for a peer that has read it and acknowledges nothing. The wait \
+                     ends when that peer answers, or is given up (peer_timeout)."
+                );
+            }
+            // The ACK is usually a round trip away, so the naps start short.
+            std::thread::sleep((waited / 4).min(DEREGISTRATION_INTERVAL));
         }
         self.end_deregistration(deregistration)
     }
@@ -163,7 +174,10 @@ impl<T> Runtime<T> {
 
 #[cfg(test)]
 mod tests {
+    use nix::time::ClockId;
+
     use super::*;
+    use crate::protocol::{Access, Target};
 
     #[test]
     fn a_poisoned_lock_is_an_error_and_no_deadlock() {
@@ -176,6 +190,41 @@ mod tests {
             finished.send(runtime.progress(|_| {}))
         });
         assert!(matches!(outcome.recv_timeout(Duration::from_secs(10)), Ok(Err(Error::Poisoned))));
+    }
+
+    /// It runs again in a process of its own, so that its standard error can be read.
+    #[test]
+    fn closing_a_freed_region_sleeps_and_says_why() {
+        const IS_CHILD: &str = "SEQLANE_TEST_CHILD";
+        if std::env::var_os(IS_CHILD).is_none() {
+            let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+            let output =
+                child.args(["closing_a_freed_region", "--nocapture"]).env(IS_CHILD, "1").output().unwrap();
+            let errors = String::from_utf8_lossy(&output.stderr);
+            assert!(output.status.success(), "{errors}");
+            assert_eq!(errors.matches("closing a memory region waits").count(), 1, "{errors}");
+            return;
+        }
+        let settings = || Settings::gather([("if_include", "lo"), ("peer_timeout", "3")]).unwrap();
+        let [owner, mut reader] =
+            [(); 2].map(|()| Runtime::<()>::open(Identity::default(), settings()).unwrap());
+        // SAFETY: the memory is never freed.
+        let memory = || unsafe { Span::new(vec![7u8; 4096].leak().as_mut_ptr(), 4096) };
+        let key = owner.register(memory(), Access::GET).unwrap();
+        let peer = reader.add_peer(owner.address()).unwrap();
+        reader.get(Target { peer, key, offset: 0 }, memory(), ()).unwrap();
+        while reader.progress(|_| {}).unwrap() == 0 {}
+        // The second get leaves, and nobody acknowledges its answer.
+        reader.thread.stop();
+        reader.get(Target { peer, key, offset: 0 }, memory(), ()).unwrap();
+        std::thread::sleep(Duration::from_millis(200));
+
+        let busy = || Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap());
+        let (began, busy_before) = (Instant::now(), busy());
+        owner.deregister_freed(key).unwrap();
+        assert!(began.elapsed() > DEREGISTRATION_PATIENCE);
+        assert!(busy() - busy_before < began.elapsed() / 10);
+        owner.close(|_| {}).unwrap();
     }
 
     #[test]
