@@ -127,7 +127,8 @@ impl Av {
 
     fn parse(&self, bytes: &[u8]) -> Option<AvEntry> {
         if let Some(format) = self.name_format() {
-            return Some(AvEntry::Opaque { peer: (format.peer)(bytes)?, bytes: bytes.try_into().ok()? });
+            let bytes = (format.successor)(bytes).or_else(|| bytes.try_into().ok())?;
+            return Some(AvEntry::Opaque { peer: (format.peer)(&bytes)?, bytes });
         }
         let is_usable =
             |name: &SocketName| name.is_ipv4() == self.is_ipv4() && !name.address().ip().is_unspecified();

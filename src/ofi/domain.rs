@@ -39,6 +39,8 @@ pub struct NameFormat {
     pub peer: fn(&[u8]) -> Option<u64>,
     /// For `fi_av_straddr`.
     pub text: fn(&[u8]) -> Option<String>,
+    /// What to insert in place of this name, if anything.
+    pub successor: fn(&[u8]) -> Option<OpaqueName>,
 }
 
 pub struct Fabric {

@@ -25,6 +25,7 @@ mod receive;
 mod region;
 mod rma;
 mod send;
+mod sessions;
 mod setup;
 mod waiting;
 
@@ -132,6 +133,7 @@ unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void
         bindings: unsafe { Bindings::new(domain, info) },
         engine: ManuallyDrop::new(engine),
         name,
+        _place: sessions::Place::take(name),
         is_directed: info.caps & FI_DIRECTED_RECV != 0,
         was_called: Cell::new(false),
         is_broken: Cell::new(false),
@@ -152,6 +154,7 @@ struct RdmEndpoint {
     bindings: Bindings,
     engine: ManuallyDrop<Runtime<Token>>,
     name: RdmName,
+    _place: sessions::Place,
     /// Without `FI_DIRECTED_RECV` a receive's source is ignored.
     is_directed: bool,
     /// The application has posted something since the engine last ran.

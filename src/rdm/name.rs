@@ -12,6 +12,7 @@ use crate::wire::{self, Address};
 pub const FORMAT: NameFormat = NameFormat {
     peer: |bytes| Address::peek_key(RdmName::parse(bytes)?.as_bytes()).ok(),
     text: |bytes| Some(RdmName::parse(bytes)?.to_string()),
+    successor: super::sessions::successor,
 };
 
 /// An engine's address, padded. Its label and then its release are left out unless there is room for them.

@@ -17,6 +17,10 @@ static MAY_HIDE_SIGNS: LazyLock<bool> = LazyLock::new(|| {
 
 static IS_LOADED: LazyLock<bool> = LazyLock::new(|| has_library("libopen-pal."));
 
+pub fn is_loaded() -> bool {
+    *IS_LOADED
+}
+
 /// Open MPI caches registrations, and closes one only some time after its memory was freed. Every read of it
 /// is complete by then, but its ACK may still be on the way.
 pub fn may_close_freed_regions() -> bool {
