@@ -52,12 +52,13 @@ int btl_seqlane_register_error(mca_btl_base_module_t *btl, mca_btl_base_module_e
 void btl_seqlane_complain(const char *cause);
 _Noreturn void btl_seqlane_abort(const char *cause);
 int btl_seqlane_check(int status);
+void btl_seqlane_check_close(int status);
 bool btl_seqlane_is_tolerated(int status);
 bool btl_seqlane_has_failed(const opal_proc_t *proc);
 void btl_seqlane_on_peer_end(void *arg, seqlane_peer_t peer, int status, const char *report);
 
 /* peers.c. proc_of is NULL for a peer that we have only heard from. */
-extern bool btl_seqlane_has_lost_peer;
+extern bool btl_seqlane_has_lost_peer, btl_seqlane_has_met_other_job;
 int btl_seqlane_peers_init(void);
 void btl_seqlane_peers_finalize(void);
 int btl_seqlane_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, endpoint_t **endpoints,
@@ -79,6 +80,18 @@ char *btl_seqlane_inherit_interfaces(void);
 /* windows.c */
 void btl_seqlane_windows_init(bool mpi_threads);
 void btl_seqlane_windows_decide(void);
+bool btl_seqlane_offers_atomics(void);
+
+/* osc_rdma.c. guard returns false if osc/rdma is not loaded, or is out of our reach. */
+bool btl_seqlane_guard_osc_rdma(void);
+bool btl_seqlane_osc_rdma_is_before(unsigned major, unsigned minor, unsigned release);
+
+/* osc_pt2pt.c */
+extern unsigned btl_seqlane_pt2pt_windows;
+void btl_seqlane_guard_osc_pt2pt(void);
+
+/* osc_peers.c. Returns whether this get was the lookup of a rank, and is done. */
+bool btl_seqlane_answer_lookup(void *destination, size_t size);
 
 /* version.c */
 typedef struct {

@@ -11,8 +11,7 @@ static int close_component(void) {
     seqlane_t *context = btl_seqlane_context;
     if (!context) return OPAL_SUCCESS;
     btl_seqlane_context = NULL;
-    /* A process that ULFM knows to be dead acknowledges nothing, and that is no news. */
-    if (seqlane_close(context) < 0 && !btl_seqlane_has_lost_peer) btl_seqlane_complain(seqlane_last_error());
+    btl_seqlane_check_close(seqlane_close(context));
     btl_seqlane_messages_finalize();
     btl_seqlane_one_sided_finalize();
     btl_seqlane_peers_finalize();

@@ -5,6 +5,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* The MPI layer's, so a process without it has none. */
+extern volatile int32_t ompi_mpi_state __attribute__((weak));
+extern bool ompi_async_mpi_finalize __attribute__((weak));
+
 bool btl_seqlane_tolerates_faults;
 
 static mca_btl_base_module_error_cb_fn_t report_to_pml;
@@ -55,6 +59,24 @@ int btl_seqlane_check(int status) {
         btl_seqlane_complain("a message was sent to a rank that had already called MPI_Finalize");
     has_warned = true;
     return OPAL_SUCCESS;
+}
+
+/* MPI_Finalize closes us after a fence, which the job's other ranks join only when they need nothing more from us. */
+static bool have_all_peers_finalized(void) {
+    enum { FINALIZE_PAST_COMM_SELF_DESTRUCT = 4 };
+    return &ompi_mpi_state && ompi_mpi_state == FINALIZE_PAST_COMM_SELF_DESTRUCT && &ompi_async_mpi_finalize &&
+           !ompi_async_mpi_finalize && !btl_seqlane_has_met_other_job;
+}
+
+void btl_seqlane_check_close(int status) {
+    /* A process that ULFM knows to be dead was dropped before the close, and so does not count. */
+    if (status >= 0 || have_all_peers_finalized()) return;
+    char cause[512];
+    snprintf(cause, sizeof cause, "messages may have been lost, so the job has failed: %s", seqlane_last_error());
+    btl_seqlane_complain(cause);
+    /* The PML, through which we would end the job, is gone. The launcher ends it for this status. */
+    fflush(NULL);
+    _exit(EXIT_FAILURE);
 }
 
 /* ompi_proc_t is not among a BTL's headers. This is how it starts wherever there is ULFM. */

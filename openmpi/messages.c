@@ -32,6 +32,10 @@ static bool is_readable_in_place(const opal_convertor_t *convertor) {
     return !opal_convertor_need_buffers(convertor) && !(convertor->flags & CONVERTS_ON_DEVICE);
 }
 
+static bool must_complete_on_return(size_t size) {
+    return __atomic_load_n(&btl_seqlane_pt2pt_windows, __ATOMIC_RELAXED) && size <= btl_seqlane_module.btl_eager_limit;
+}
+
 static mca_btl_base_descriptor_t *alloc(mca_btl_base_module_t *btl, endpoint_t *endpoint, uint8_t order, size_t size,
                                         uint32_t flags) {
     (void)btl, (void)endpoint, (void)order;
@@ -60,7 +64,8 @@ static mca_btl_base_descriptor_t *prepare_src(mca_btl_base_module_t *btl, endpoi
                                               opal_convertor_t *convertor, uint8_t order, size_t reserve, size_t *size,
                                               uint32_t flags) {
     /* When a peer fails, ULFM gives the user's buffer back without asking us. */
-    bool must_pack = !is_readable_in_place(convertor) || btl_seqlane_tolerates_faults;
+    bool must_pack = !is_readable_in_place(convertor) || btl_seqlane_tolerates_faults ||
+                     must_complete_on_return(reserve + *size);
     size_t room = classes[SIZE_CLASSES - 1].size - reserve;
     size_t packed = !must_pack ? 0 : *size < room ? *size : room;
     fragment_t *fragment = (fragment_t *)alloc(btl, endpoint, order, reserve + packed, flags);
@@ -109,7 +114,11 @@ static int send_descriptor(mca_btl_base_module_t *btl, endpoint_t *endpoint, mca
     for (size_t i = 0; i < count; i++)
         parts[i] = (struct iovec){fragment->segments[i].seg_addr.pval, fragment->segments[i].seg_len};
     btl_seqlane_in_use = true;
-    int status = seqlane_sendv(btl_seqlane_context, peer_of(endpoint), tag, parts, count, 0, on_sent, fragment);
+    int status = SEQLANE_ERR_AGAIN;
+    if (count == 1 && must_complete_on_return(parts[0].iov_len))
+        status = seqlane_send(btl_seqlane_context, peer_of(endpoint), tag, parts[0].iov_base, parts[0].iov_len, 0);
+    if (status == SEQLANE_ERR_AGAIN)
+        status = seqlane_sendv(btl_seqlane_context, peer_of(endpoint), tag, parts, count, 0, on_sent, fragment);
     if (status == SEQLANE_PENDING) {
         waiting = endpoint;
         return OPAL_SUCCESS;

@@ -93,10 +93,9 @@ static void release(operation_t *operation) {
     opal_free_list_return(&operations, &operation->super);
 }
 
-/* osc/rdma ignores the status of a completion, and would go on with wrong data. Only ULFM permits that. */
+/* osc/rdma ignores the status of a completion, and would go on with wrong data, under ULFM too. */
 static int require(int status) {
     if (status >= 0 || !btl_seqlane_context) return OPAL_SUCCESS;
-    if (btl_seqlane_is_tolerated(status)) return OPAL_ERR_UNREACH;
     char cause[256];
     snprintf(cause, sizeof cause, "a one-sided operation failed: %s", seqlane_last_error());
     btl_seqlane_abort(cause);
@@ -154,6 +153,7 @@ static int get(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local_add
     operation_t *operation = begin(endpoint, local_address, local_handle, callback, context, data);
     void *destination = reachable_buffer(operation, size);
     operation->fetched = size;
+    if (btl_seqlane_answer_lookup(destination, size)) return done_in_place(operation);
     if (!remote) {
         memmove(destination, (void *)(uintptr_t)remote_address, size);
         return done_in_place(operation);

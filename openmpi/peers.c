@@ -6,7 +6,7 @@
 
 #include "opal/class/opal_hash_table.h"
 
-bool btl_seqlane_has_lost_peer;
+bool btl_seqlane_has_lost_peer, btl_seqlane_has_met_other_job;
 
 static opal_hash_table_t procs_by_peer;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -49,6 +49,7 @@ int btl_seqlane_add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t 
         endpoints[i] = add_proc(procs[i]);
         if (!endpoints[i]) continue;
         note_proc(peer_of(endpoints[i]), procs[i]);
+        if (procs[i]->proc_name.jobid != OPAL_PROC_MY_NAME.jobid) btl_seqlane_has_met_other_job = true;
         if (reachable) opal_bitmap_set_bit(reachable, (int)i);
     }
     return OPAL_SUCCESS;
@@ -66,7 +67,7 @@ int btl_seqlane_del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t 
 }
 
 int btl_seqlane_peers_init(void) {
-    btl_seqlane_has_lost_peer = false;
+    btl_seqlane_has_lost_peer = btl_seqlane_has_met_other_job = false;
     OBJ_CONSTRUCT(&procs_by_peer, opal_hash_table_t);
     return opal_hash_table_init(&procs_by_peer, 64);
 }

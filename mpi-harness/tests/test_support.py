@@ -45,8 +45,7 @@ def installed(row):
 
 def on_the_btl(bed, program, *args, hosts):
     """btl/tcp is allowed too, as in a job that names no transport."""
-    # Without this, Open MPI 5.0's emulation drops logical operators, over btl/tcp too.
-    return mpi.run(bed, mpi.installed().with_mca(osc_rdma_acc_use_amo=0), program, *args, hosts=hosts)
+    return mpi.run(bed, mpi.installed(), program, *args, hosts=hosts)
 
 
 @pytest.fixture(params=[None, *support.ON_THE_PROVIDER], ids=lambda row: row.name if row else "btl")

@@ -1,10 +1,15 @@
 """One-sided operations, and which of Open MPI's components serves them."""
 
 import re
+import struct
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from harness import mpi, stats
+from harness.paths import STAGE, open_mpi_tool
+from harness.process import run
 
 TWO_BY_TWO = ["h1", "h1", "h2", "h2"]
 STANDARD = [
@@ -13,8 +18,11 @@ STANDARD = [
 ]
 CASES = [*STANDARD, "computing_target", "own_lock"]
 CORNERS = ["many_attachments", "one_process", "one_host", "unaligned"]
-# osc/rdma gets these wrong, or takes long over them.
-DEFECTS = ["derived_fetch", "strided_accumulate", "adjacent_regions"]
+# Left to itself, osc/rdma gets these wrong in silence.
+MENDED = ["derived_fetch", "strided_fetch", "every_target", "mixed_units", "twin_windows", "swaps_and_compares"]
+# It takes long over the first of these, and refuses the second.
+DEFECTS = ["strided_accumulate", "adjacent_regions"]
+UNEVEN = ["h1", "h1", "h2", "h3"]
 UPSTREAM, DEBIAN = "^ucx", "^ucx,pt2pt"
 
 
@@ -55,6 +63,76 @@ def test_corners_on_our_own_operations(testbed):
     assert result.passed() == CORNERS
 
 
+def run_unasked(bed, *args, hosts, **settings):
+    """Debian's choice of components, spelled out so that the test means the same on another system."""
+    result = mpi.run(bed, mpi.installed(**settings).with_mca(osc=DEBIAN), *args, hosts=hosts, timeout=60)
+    assert len(set(hosts)) == 1 or all(counters["bytes_received"] > 0 for counters in stats.totals(result).values())
+    return result.passed()
+
+
+@pytest.mark.usefixtures("_series_4")
+@pytest.mark.parametrize(
+    ("hosts", "level"),
+    [
+        (UNEVEN, []),
+        pytest.param(["h1", "h2", "h2", "h3"], ["threads"], marks=pytest.mark.long),
+        pytest.param(["h1", "h1", "h1", "h2", "h3", "h4"], [], marks=pytest.mark.long),
+        pytest.param(["h1", "h2", "h2", "h2", "h3", "h3", "h3"], ["threads"], marks=pytest.mark.long),
+    ],
+    ids=["2_1_1", "1_2_1_threads", "3_1_1_1", "1_3_3_threads"],
+)
+def test_defects_of_osc_rdma_are_mended_by_default(testbed, hosts, level):
+    assert run_unasked(testbed(hosts=len(set(hosts))), "window_corners", *level, *MENDED, hosts=hosts) == MENDED
+
+
+@pytest.mark.short
+def test_defects_of_osc_rdma_are_mended_where_our_operations_are_asked_for(testbed):
+    transport = mpi.installed(one_sided="on").with_mca(osc=UPSTREAM)
+    result = mpi.run(testbed(hosts=3), transport, "window_corners", "threads", *MENDED, hosts=UNEVEN, timeout=60)
+    assert result.passed() == MENDED
+    assert stats.total(result, "bytes_received") > 0
+
+
+@pytest.mark.usefixtures("_series_4")
+def test_windows_of_disjoint_communicators_share_no_memory(testbed, tmp_path):
+    """Each half has two ranks on h1, and so a file there."""
+    transport = mpi.installed().with_mca(osc=DEBIAN, osc_rdma_backing_directory=tmp_path)
+    result = mpi.run(testbed(), transport, "window_corners", "twin_windows", hosts=["h1"] * 4 + ["h2"] * 2, timeout=60)
+    assert result.passed() == ["twin_windows"]
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.short
+@pytest.mark.openmpi5
+@pytest.mark.parametrize("hosts", [["h1", "h2"], ["h1", "h1"]], ids=["two_hosts", "one_host"])
+def test_every_operator_is_right_by_default(testbed, hosts):
+    assert run_unasked(testbed(), "window_atomics", "operators", hosts=hosts) == ["operators"]
+
+
+@pytest.mark.usefixtures("_series_4")
+def test_osc_rdma_of_4_1_0_serves_no_window_across_hosts(testbed, tmp_path):
+    """A copy of the installed osc/rdma is given that version, and is found first."""
+    listing = run(open_mpi_tool("ompi_info"), "--parsable", "--path", "pkglibdir").stdout
+    installed = Path(listing.strip().removeprefix("path:pkglibdir:")) / "mca_osc_rdma.so"
+    named = b"rdma".ljust(64, b"\0") + struct.pack("ii", 4, 1)
+    before, _, after = installed.read_bytes().partition(named)
+    (tmp_path / installed.name).write_bytes(before + named + struct.pack("i", 0) + after[4:])
+    env = {"OMPI_MCA_mca_base_component_path": f"{tmp_path}:{STAGE}/lib/openmpi:SYSTEM_DEFAULT"}
+    bed, transport = testbed(), replace(mpi.seqlane(one_sided="on"), env=env)
+    assert component(bed, transport.with_mca(osc=UPSTREAM)) == "pt2pt"
+    result = mpi.run(bed, transport.with_mca(osc=DEBIAN), "window_corners", "name", check=False, timeout=30)
+    assert result.status != 0
+    assert "osc/rdma in Open MPI 4.1.0 gets accumulates wrong" in result.stderr
+
+
+@pytest.mark.openmpi5
+def test_get_from_a_failed_rank_never_succeeds(testbed):
+    transport = replace(mpi.seqlane(peer_timeout=1).with_mca(osc=UPSTREAM), flags=["--with-ft", "ulfm"])
+    result = mpi.run(testbed(), transport, "window_failure", timeout=30, check=False)
+    assert "got" not in result.stdout
+    assert "rank 0 on h1: a one-sided operation failed" in result.stderr
+
+
 def test_windows_over_our_sends(testbed):
     bed = testbed()
     bed("loss", 1)
@@ -67,7 +145,7 @@ def test_windows_over_our_sends(testbed):
 @pytest.mark.usefixtures("_series_4")
 def test_pt2pt_spares_the_defects_of_osc_rdma(testbed):
     result = mpi.run(testbed(), mpi.seqlane().with_mca(osc=UPSTREAM), "window_corners", timeout=30)
-    assert result.passed() == [*DEFECTS, *CORNERS, "name"]
+    assert result.passed() == [*MENDED, "ordered_fetches", *DEFECTS, *CORNERS, "name"]
     assert "named: pt2pt" in result.stdout
 
 
