@@ -55,6 +55,7 @@ int btl_seqlane_check(int status);
 void btl_seqlane_check_close(int status);
 bool btl_seqlane_is_tolerated(int status);
 bool btl_seqlane_has_failed(const opal_proc_t *proc);
+void btl_seqlane_on_silence(void *arg, seqlane_peer_t peer, uint64_t silent_ms);
 void btl_seqlane_on_peer_end(void *arg, seqlane_peer_t peer, int status, const char *report);
 
 /* peers.c. proc_of is NULL for a peer that we have only heard from. */

@@ -35,6 +35,7 @@ static int open_on(const char *interfaces, seqlane_t **context) {
         .rank = OPAL_PROC_MY_NAME.vpid,
         /* A rank may sit at a breakpoint. One that dies is the launcher's to notice. */
         .flags = SEQLANE_KEEP_SILENT_PEERS | SEQLANE_CLOSED_ALONE,
+        .on_silence = btl_seqlane_on_silence,
     };
     int status = seqlane_open(&options, context);
     free(settings);

@@ -88,6 +88,13 @@ bool btl_seqlane_has_failed(const opal_proc_t *proc) {
     return btl_seqlane_tolerates_faults && whole && !whole->is_active;
 }
 
+/* Nobody tells a BTL of a death that ULFM has learnt of. */
+void btl_seqlane_on_silence(void *arg, seqlane_peer_t peer, uint64_t silent_ms) {
+    (void)arg, (void)silent_ms;
+    if (btl_seqlane_context && btl_seqlane_has_failed(btl_seqlane_proc_of(peer)))
+        seqlane_give_up(btl_seqlane_context, peer);
+}
+
 void btl_seqlane_on_peer_end(void *arg, seqlane_peer_t peer, int status, const char *report) {
     (void)arg;
     if (status == SEQLANE_ERR_PEER_CLOSED) return;
