@@ -88,7 +88,8 @@ def test_survivors_of_a_killed_rank_go_on(testbed, peer_timeout, seconds):
 
 @pytest.mark.openmpi5
 def test_rank_that_only_seqlane_finds_dead_is_reported_to_ulfm(testbed):
-    transport = with_ulfm(mpi.seqlane(peer_timeout=1))
+    """Without the TCP link a stopped process looks like a dead host."""
+    transport = with_ulfm(mpi.seqlane(peer_timeout=1, links="udp"))
     with mpi.start(testbed(hosts=3), transport, "survivors", "stopped", 0, timeout=40) as job:
         job.wait_for("survivors 2")
         assert any("rank 2 on h3" in line for line in messages(job.so_far()))
