@@ -108,7 +108,7 @@ impl<L: Link> Rails<L> {
 
     #[cold]
     fn sweep(&mut self, now: Nanos) {
-        let has_more = self.links().fold(false, |has_more, link| link.close_idle_sockets() || has_more);
+        let has_more = self.links().map(Link::close_idle_sockets).filter(|&has_more| has_more).count() > 0;
         (self.posts_since_sweep, self.sweeps_at) = (0, if has_more { now + SWEEP_INTERVAL } else { NEVER });
     }
 
