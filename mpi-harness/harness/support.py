@@ -89,7 +89,14 @@ class OpenMpi(Mpi):
 
 
 OFI_NETMOD = {"MPIR_CVAR_CH4_NETMOD": "ofi"}
-OFI_COMPONENTS = {"pml": "cm", "mtl": "ofi", "btl": "self,sm,ofi", "osc": "sm,rdma", "osc_rdma_acc_use_amo": "0"}
+OFI_COMPONENTS = {
+    "pml": "ob1",
+    "pml_ob1_max_rdma_per_request": "0",
+    "btl": "self,sm,ofi",
+    "btl_ofi_mode": "2",
+    "osc": "sm,rdma",
+    "osc_rdma_acc_use_amo": "0",
+}
 INTEL = IntelMpi("intel", r"Intel\(R\) MPI Library .* Version 2021\.18")
 OPEN_MPI = OpenMpi("openmpi5", r"\(Open MPI\) 5\.0\.", {f"OMPI_MCA_{key}": to for key, to in OFI_COMPONENTS.items()})
 ON_THE_PROVIDER = [
@@ -102,7 +109,7 @@ ON_THE_PROVIDER = [
 
 
 def summed(result: Result, counter: str) -> Counter[int]:
-    """One counter for each rank. Under Open MPI a rank has two endpoints, and each prints its own."""
+    """One counter for each rank, over all its endpoints."""
     sums: Counter[int] = Counter()
     for rank, value in re.findall(rf"seqlane: rank (\d+) on \S+: total:.* {counter}=(\d+)", result.stderr):
         sums[int(rank)] += int(value)

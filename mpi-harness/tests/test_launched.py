@@ -74,23 +74,56 @@ def test_the_btl_is_picked_and_settings_reach_every_host(cluster):
     assert "leaving out `--mca btl self,tcp`" in result.stderr
 
 
-@pytest.mark.short
-def test_an_open_mpi_without_the_component_gets_the_provider(cluster, stage, tmp_path):
+@pytest.fixture
+def without_component(cluster, stage, tmp_path):
     shutil.copytree(stage, tmp_path / "prefix", symlinks=True, ignore=shutil.ignore_patterns("openmpi"))
     cluster.seqlane = tmp_path / "prefix/bin/seqlane"
+
+
+@pytest.mark.short
+@pytest.mark.usefixtures("without_component")
+def test_without_the_component_a_strided_mrecv_is_right_or_the_job_is_refused(cluster):
+    job = cluster.mpirun(PROGRAMS / "matched")
+    result = cluster.run("run", "--", *job, check=False)
+    if mpi.series() == "4.1":
+        assert (result.status, result.stdout) == (1, "")
+        assert "cannot use seqlane" in result.stderr
+        assert "make install MPICC=" in result.stderr
+    else:
+        assert (result.status, result.passed()) == (0, ["strided_mrecv"]), result
+        assert "through the libfabric provider: seqlane carried" in result.stderr
+
+
+@pytest.mark.openmpi5
+@pytest.mark.usefixtures("without_component")
+@pytest.mark.parametrize(
+    ("program", "cases"),
+    [pytest.param("semantics", 9, marks=pytest.mark.short), ("collectives", 5), ("windows", 9), ("window_atomics", 3)],
+)
+def test_mpis_rules_hold_on_the_provider(cluster, program, cases):
+    cluster.bed("loss", 1)
+    job = cluster.mpirun("--mca", "mpi_yield_when_idle", 1, PROGRAMS / program, hosts="h1:2,h2:2")
+    result = cluster.run("run", "--", *job)
+    assert len(result.passed()) == cases
+    assert "through the libfabric provider: seqlane carried" in result.stderr
+    assert cluster.bed.struck("loss") > 0
+
+
+@pytest.mark.openmpi5
+@pytest.mark.usefixtures("without_component")
+def test_an_open_mpi_without_the_component_gets_the_provider(cluster):
     result = cluster.run("run", "--", *cluster.mpirun(*LOAD))
     assert "through the libfabric provider: seqlane carried" in result.stderr
     assert "for 2 ranks on 2 hosts" in result.stderr
     assert "total:" not in result.stderr
     assert "running" in result.stdout
     assert cluster.bed.received_bytes("h2") >= SIZE * ROUNDS
-    # There the provider also carries what TCP would leave to shared memory.
     alone = cluster.run("compare", "--", *cluster.mpirun(*LOAD, hosts="h1:2"), check=False)
     assert alone.status == 1
     assert "all ranks were on one host" in alone.stderr
 
 
-@pytest.mark.parametrize("plugin", ["btl", "provider"])
+@pytest.mark.parametrize("plugin", ["btl", pytest.param("provider", marks=pytest.mark.openmpi5)])
 def test_an_appfile_is_carried(cluster, stage, tmp_path, plugin):
     left_out = shutil.ignore_patterns("openmpi") if plugin == "provider" else None
     cluster.seqlane = shutil.copytree(stage, tmp_path / "prefix", symlinks=True, ignore=left_out) / "bin/seqlane"

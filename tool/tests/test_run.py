@@ -204,9 +204,20 @@ def plan(seqlane):
 
 @pytest.mark.parametrize("flag", ["--app", "-app"])
 def test_an_appfile_gets_its_variables_from_the_environment(plan, open_mpi, flag):
-    environment, words = plan(open_mpi(component="mtl:ofi"), f"{flag} file")
+    environment, words = plan(open_mpi("5.0.8", "btl:ofi"), f"{flag} file")
     assert words == f"{flag} file"
     assert {"FI_PROVIDER", "FI_PROVIDER_PATH"} <= set(environment["OMPI_MCA_mca_base_env_list"].split(";"))
+
+
+def test_no_job_is_led_to_mtl_ofi(seqlane, plan, open_mpi):
+    environment, words = plan(open_mpi("5.0.8", "btl:ofi"), "--mca pml cm app", OMPI_MCA_pml="cm")
+    assert (environment["OMPI_MCA_pml"], environment["OMPI_MCA_btl"]) == ("ob1", "self,sm,ofi")
+    assert "pml cm" not in words
+    for version, component, cause in ("5.0.8", "mtl:ofi", "lacks btl/ofi"), ("4.1.4", "btl:ofi", "before 5.0"):
+        result = run(seqlane, "run", "--", open_mpi(version, component), "app", check=False)
+        assert result.status == 1
+        assert cause in result.stderr
+        assert "make install MPICC=" in result.stderr
 
 
 def test_each_known_program_gets_the_component_path_by_env(plan, open_mpi, stage):

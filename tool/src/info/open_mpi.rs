@@ -76,8 +76,9 @@ impl OpenMpi {
             windows: on_path.filter(|version| series(version) == ["4", "1"]).and_then(|_| windows(field)),
         };
         let has_headers = |folder| Path::new(folder).join("openmpi/opal/mca/btl/btl.h").exists();
-        let needs_provider =
-            field("mca:mtl:ofi:").is_some() && !field("path:incdir:").is_some_and(has_headers);
+        let needs_provider = field("mca:btl:ofi:").is_some()
+            && on_path.is_some_and(|version| !version.starts_with(['3', '4']))
+            && !field("path:incdir:").is_some_and(has_headers);
         found.judge(needs_provider, problems);
         if found.windows == Some("rdma") {
             problems.warn(

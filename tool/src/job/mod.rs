@@ -77,7 +77,7 @@ impl Job {
         self.line.launcher.is_some()
     }
 
-    /// Whether ranks of one host would leave TCP aside. Open MPI's mtl/ofi gives seqlane their messages too.
+    /// Whether ranks of one host would leave TCP aside.
     pub fn shares_memory_beside_tcp(&self) -> bool {
         self.recipe.tcp.get("OMPI_MCA_btl").is_some_and(|btls| btls != "self,tcp")
     }

@@ -87,8 +87,9 @@ impl Recipe {
 
         let is_before_5 = mpi.version.starts_with(['3', '4']);
         let local = local_btls(line, if has("btl:vader") { "vader" } else { "sm" });
-        let choosing = |pml, btls: &str| {
-            let mut chosen = variables([("OMPI_MCA_pml", pml), ("OMPI_MCA_btl", &format!("{local},{btls}"))]);
+        let choosing = |btls: &str| {
+            let mut chosen =
+                variables([("OMPI_MCA_pml", "ob1"), ("OMPI_MCA_btl", &format!("{local},{btls}"))]);
             // UCX would take windows to a TCP of its own. This also lets Debian's 4.1 use osc/pt2pt.
             chosen.insert("OMPI_MCA_osc".into(), line.given("OMPI_MCA_osc").unwrap_or("^ucx".into()));
             if !is_before_5 {
@@ -97,9 +98,9 @@ impl Recipe {
             }
             chosen
         };
-        let tcp = choosing("ob1", "tcp");
+        let tcp = choosing("tcp");
         if has("btl:seqlane") {
-            let mut seqlane = choosing("ob1", "seqlane,tcp");
+            let mut seqlane = choosing("seqlane,tcp");
             seqlane.extend(search);
             for (name, value) in settings(line) {
                 let parameter = Plugin::Btl.variable(name);
@@ -110,20 +111,27 @@ impl Recipe {
             return Ok(Recipe { plugin: Plugin::Btl, seqlane, tcp });
         }
 
+        // Never mtl/ofi: it loses the data of an MPI_Mrecv into a type with gaps.
+        let obstacle = if is_before_5 {
+            "before 5.0 it has no way to the libfabric provider on which both messages and windows are right"
+        } else {
+            "it lacks btl/ofi, which the libfabric provider needs"
+        };
         ensure!(
-            has("mtl:ofi"),
-            "{mpi} cannot use seqlane: no component is installed for its series, and it lacks mtl/ofi, which \
-             the provider needs. Build the component for it: make install MPICC=PATH_OF_ITS_MPICC"
+            has("btl:ofi") && !is_before_5,
+            "{mpi} cannot use seqlane: it finds no component for its series, and {obstacle}. Build the component \
+             for it, in seqlane's source: make install MPICC=PATH_OF_ITS_MPICC. That needs an Open MPI with its \
+             internal headers, as from Debian's libopenmpi-dev or from configure --with-devel-headers"
         );
         let mut seqlane = provider_variables(line)?;
-        // Before 5.0 btl/ofi serves no windows of ours, and TCP is better than none.
-        let has_windows = has("btl:ofi") && !is_before_5;
-        seqlane.extend(choosing("cm", if has_windows { "ofi" } else { "tcp" }));
+        seqlane.extend(choosing("ofi"));
         seqlane.extend(variables([
             ("FI_PROVIDER", "seqlane"),
-            ("OMPI_MCA_mtl", "ofi"),
             ("OMPI_MCA_opal_common_ofi_provider_include", "seqlane"),
-            ("OMPI_MCA_mtl_ofi_provider_include", "seqlane"),
+            // Messages as well as windows.
+            ("OMPI_MCA_btl_ofi_mode", "2"),
+            // This keeps ob1 to sends. By a get or a put it would write past the end of a receive that is too short.
+            ("OMPI_MCA_pml_ob1_max_rdma_per_request", "0"),
             // btl/ofi would take the minimum of signed integers as if they were unsigned.
             (USE_ATOMICS, "0"),
         ]));
