@@ -1,6 +1,7 @@
 """`seqlane check` on a testbed, by a remote shell. mpi-harness/tests/test_launched.py has it under launchers."""
 
 import json
+import re
 import shutil
 import sys
 
@@ -61,6 +62,7 @@ def test_every_pair_is_measured_on_every_network(testbed, check):
     assert [(link["from"], link["to"], link["network"]) for link in links] == ways
     for link in links:
         assert (link["packet_size"], link["packets_lost"]) == (8972, 0)
+        assert (link["udp_link"], link["tcp_link"], link["udp_offload"]) == (True, True, False)
         assert all(link[by]["latency_us"] > 0 and link[by]["gbit_per_second"] > 0 for by in ("seqlane", "tcp"))
 
 
@@ -82,7 +84,7 @@ def test_the_text_ends_with_the_link_at_fault(testbed, check):
     result = check(bed, "--all", seconds=0.1)
     assert result.status == 1
     assert "the link between h1 and h2: packets towards h1 are limited to 1272 bytes" in result.stdout.splitlines()[-1]
-    assert "h2    h1  1 / 1 of 1  1272" in result.stdout
+    assert "h2    h1  1 of 1  1 of 1  1272" in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -90,6 +92,7 @@ def test_the_text_ends_with_the_link_at_fault(testbed, check):
     [
         (("cut", "h2"), ("unreachable", "host", "h2")),
         (("firewall", "h3"), ("udp_blocked", "host", "h3")),
+        (("tcp-firewall", "h3"), ("tcp_blocked", "host", "h3")),
         (("loss", 2), ("loss", "network")),
     ],
 )
@@ -97,6 +100,41 @@ def test_each_kind_of_fault_is_told_apart(testbed, check, fault, expected):
     bed = testbed(hosts=3)
     bed(*fault)
     assert faults(check(bed, "--json")) == [expected]
+
+
+@pytest.mark.parametrize(("blocked", "other"), [("UDP", "TCP"), ("TCP", "UDP")])
+def test_a_link_that_is_closed_to_callers_is_named_and_the_job_would_run(testbed, check, blocked, other):
+    bed = testbed(profile="offload")
+    calls = {"UDP": "meta l4proto udp ct state new", "TCP": "tcp flags == syn"}[blocked]
+    rule = f"type filter hook input priority 0; iifname eth0 {calls} drop;"
+    bed.run("h2", "nft", f"table ip wall {{ chain input {{ {rule} }}; }}")
+    result = check(bed)
+    assert result.status == 1
+    said = f"between h1 and h2 on 10.77.0.0/24: {blocked} is blocked towards h2. A job would still run, on {other}"
+    assert said in result.stdout
+    assert re.search(r"^ +h1 +eth0 +yes ", result.stdout, re.MULTILINE)
+
+
+def test_a_blocked_tcp_link_does_not_hide_a_fault_of_the_other(testbed, check):
+    bed = testbed()
+    bed("tcp-reset", "all")
+    bed("loss", 2)
+    assert faults(check(bed, "--json")) == [("tcp_blocked", "link", "h1", "h2"), ("loss", "link", "h1", "h2")]
+
+
+def test_a_narrow_switch_is_found(testbed, check):
+    bed = testbed()
+    bed("narrow", 1300)
+    assert faults(check(bed, "--json", seconds=0.1)) == [("small_packets", "link", "h1", "h2")]
+
+
+def test_only_the_links_that_the_settings_allow_count(testbed, check):
+    bed = testbed()
+    bed("firewall", "all")
+    assert not faults(check(bed, "--json", SEQLANE_LINKS="tcp"))
+    result = check(bed, "--json", SEQLANE_LINKS="udp")
+    assert faults(result) == [("unreachable", "link", "h1", "h2")]
+    assert "UDP does not get through, and the settings allow no other link" in result.stdout
 
 
 def test_a_slow_port_names_its_host(testbed, check):

@@ -49,6 +49,18 @@ def test_interfaces_and_offloads_are_the_hosts(seqlane, testbed):
     assert not problems(inspect(), "offloads")
 
 
+@pytest.mark.parametrize(("profile", "offloads"), [("offload", True), ("tso", False)])
+def test_udp_offload_is_shown_without_ethtool_and_matters_only_to_udp(seqlane, testbed, profile, offloads):
+    bed = testbed(profile=profile)
+    for setting, links in ("auto", ["udp", "tcp"]), ("udp", ["udp"]), ("tcp", ["tcp"]):
+        env = {"SEQLANE_IF_INCLUDE": "eth0", "SEQLANE_LINKS": setting, "SEQLANE_SOCKET_BUFFER": "1GiB"}
+        report = json.loads(bed.run("h1", "env", "PATH=/nowhere", seqlane, "info", "--json", env=env).stdout)
+        assert report["links"] == links
+        assert [it["nic_segmentation"] for it in report["interfaces"] if it["used"]] == [offloads]
+        assert bool(problems(report, "offloads")) == ("udp" in links and not offloads)
+        assert bool(problems(report, "socket buffers")) == ("udp" in links)
+
+
 def test_the_text_shows_providers_settings_and_mends(seqlane):
     env = {"SEQLANE_IF_INCLUDE": "lo", "SEQLANE_SOCKET_BUFFER": "1GiB", "SEQLANE_CHEKSUM": "on"}
     text = run(seqlane, "info", env=env).stdout
@@ -114,7 +126,7 @@ def test_another_series_of_open_mpi_is_named(info, tmp_path):
 
 def test_an_open_mpi_without_internal_headers_is_led_to_seqlane_run(info, script, tmp_path):
     (tmp_path / "ompi_info").unlink()
-    script("ompi_info", f"printf '%s\\n' ompi:version:full:6.0.0 mca:mtl:ofi:version 'path:incdir:{tmp_path}'")
+    script("ompi_info", f"printf '%s\\n' ompi:version:full:6.0.0 mca:btl:ofi:version 'path:incdir:{tmp_path}'")
     [problem] = problems(info(), "Open MPI")
     assert problem["mend"].startswith("seqlane run -- mpirun")
     (tmp_path / "openmpi/opal/mca/btl").mkdir(parents=True)

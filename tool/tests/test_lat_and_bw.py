@@ -65,6 +65,7 @@ def table(result):
     return " ".join(titles.split()), [line.split() for line in lines]
 
 
+@pytest.mark.links("udp")
 @pytest.mark.parametrize("op", ["send", "put", "get"])
 def test_latency_under_loss(seqlane, testbed, op):
     bed = testbed()
@@ -82,6 +83,7 @@ def test_latency_under_loss(seqlane, testbed, op):
     assert bed.struck("loss") > 0
 
 
+@pytest.mark.links("udp")
 @pytest.mark.parametrize(("flags", "directions"), [("--op send", 1), ("--op get", 1), ("-b", 2), ("--op put -b", 2)])
 def test_bandwidth_under_loss(seqlane, testbed, flags, directions):
     bed = testbed()
@@ -95,6 +97,7 @@ def test_bandwidth_under_loss(seqlane, testbed, flags, directions):
     assert bed.received_bytes("h1") + bed.received_bytes("h2") > directions * 100 * 100001
 
 
+@pytest.mark.links("udp")
 @pytest.mark.parametrize("op", ["send", "put", "get"])
 def test_verify_finds_damage_and_the_checksum_cures_it(seqlane, testbed, op):
     """With one message in flight each frame starts a packet, so byte 700 is payload and never a frame's header."""
@@ -107,9 +110,32 @@ def test_verify_finds_damage_and_the_checksum_cures_it(seqlane, testbed, op):
     assert rows(result)[0]["resends"] > 0
 
 
+@pytest.mark.parametrize("setting", ["auto", "udp", "tcp"])
+def test_each_value_of_links_is_measured_on_its_link(seqlane, testbed, setting):
+    bed = testbed(profile="offload")
+    for words in "lat -s 3000 -n 200", "bw -s 1MiB -n 20":
+        ends = across(bed, seqlane, f"{words} --verify", env={"SEQLANE_LINKS": setting, "SEQLANE_STATS": "on"})
+        [row] = rows(ends[1])
+        assert rows(ends[0]) == [pytest.approx(row)]
+        total = re.search("total:.*", ends[1].stderr)[0]
+        sent, by_tcp = (int(re.search(rf" {name}=(\d+)", total)[1]) for name in ("bytes_sent", "tcp_bytes_sent"))
+        assert sent >= row["bytes"] * row["iterations"]
+        assert {"udp": by_tcp == 0, "tcp": by_tcp == sent, "auto": by_tcp < sent}[setting]
+
+
+@pytest.mark.parametrize("fault", ["firewall", "tcp-firewall"])
+def test_one_blocked_link_does_not_stop_a_test(seqlane, testbed, fault):
+    bed = testbed()
+    bed(fault, "all")
+    _, result = across(bed, seqlane, "bw -s 1MiB -n 5 --verify", env={"SEQLANE_LINKS": "auto"})
+    assert rows(result)[0]["iterations"] == 5
+    assert bed.struck(fault) > 0
+
+
 def test_a_firewall_is_named(seqlane, testbed):
     bed = testbed()
     bed("firewall", "all")
+    bed("tcp-firewall", "all")
     for end in across(bed, seqlane, "lat", env={"SEQLANE_PEER_TIMEOUT": "300ms"}):
         assert end.status == 1
         assert "firewall" in end.stderr

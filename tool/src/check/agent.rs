@@ -12,7 +12,8 @@ use seqlane::system::{self, Identity, Runtime};
 use serde_json::{Value, json};
 
 use super::exercise::{self, Pipe, SeqlanePipe, TcpPipe};
-use super::messages::{Channel, Counts, Hello, Interface, Opened, Reached, Request, Transport};
+use super::messages::{Channel, Counts, Hello, Interface, Kind, Opened, Reached, Request, Transport};
+use crate::info;
 
 /// How long the other end has to answer at all.
 const PATIENCE: Duration = Duration::from_millis(1500);
@@ -44,7 +45,8 @@ impl Agent {
     fn answer(&mut self, request: Request) -> Result<Value> {
         Ok(match request {
             Request::Survey(settings) => json!(self.survey(settings)?),
-            Request::Open(ip) => json!(self.open(ip)?),
+            Request::Open { ip, only } => json!(self.open(ip, only)?),
+            Request::Meet { other, calls } => json!(self.meet(&other, calls)?),
             Request::Reach { other, dials } => json!(self.reach(&other, dials)?),
             Request::Lead(transport, test) => json!(exercise::lead(self.pipe(transport)?, test)?),
             Request::Follow(transport) => json!(exercise::follow(self.pipe(transport)?)?),
@@ -77,7 +79,11 @@ impl Agent {
         let subnets = subnets()?;
         let interfaces = system::select_rails(provider.specs(), &settings)?.into_iter().filter_map(|spec| {
             let net = *subnets.iter().find(|net| Some(net.addr()) == spec.ip)?;
-            Some(Interface { name: spec.interface.clone(), net })
+            Some(Interface {
+                name: spec.interface.clone(),
+                net,
+                offloads_udp: info::offloads_udp(&spec.interface),
+            })
         });
         let interfaces: Vec<_> = interfaces.collect();
         ensure!(!interfaces.is_empty(), "provider {} has no interface with an IP address", settings.provider);
@@ -85,18 +91,29 @@ impl Agent {
     }
 
     /// An endpoint of its own for each link keeps that link's counters and packet size apart.
-    fn open(&mut self, ip: IpAddr) -> Result<Opened> {
+    fn open(&mut self, ip: IpAddr, only: Option<Kind>) -> Result<Opened> {
         // First, as the last endpoint may hold the only port in `port_range`.
         (self.opened, self.seqlane, self.tcp) = (None, None, None);
-        let only = ip.to_string();
-        let settings = self.settings(&[("if_include", &only), ("if_exclude", ""), ("log", "off")])?;
-        let engine = Runtime::open(Identity::default(), settings)?;
+        let interface = ip.to_string();
+        let mut own = vec![("if_include", interface.as_str()), ("if_exclude", ""), ("log", "off")];
+        own.extend(only.map(|kind| match kind {
+            Kind::Udp => ("links", "udp"),
+            Kind::Tcp => ("links", "tcp"),
+        }));
+        let engine = Runtime::open(Identity::default(), self.settings(&own)?)?;
         let listener = TcpListener::bind((ip, 0)).context("cannot listen on TCP")?;
         listener.set_nonblocking(true)?;
         let (address, packet_size) = (engine.address().to_vec(), engine.rails()?[0].packet_size);
         let opened = Opened { address, tcp: listener.local_addr()?, packet_size };
         self.opened = Some((engine, listener));
         Ok(opened)
+    }
+
+    /// The end that does not call leaves its answer to the background thread.
+    fn meet(&mut self, other: &Opened, calls: bool) -> Result<bool> {
+        let (engine, _) = self.opened.take().context("nothing is open")?;
+        let pipe = self.seqlane.insert(SeqlanePipe::new(engine, &other.address)?);
+        Ok(calls && answers(pipe))
     }
 
     fn reach(&mut self, other: &Opened, dials: bool) -> Result<Reached> {
@@ -106,12 +123,15 @@ impl Agent {
         let connect = || if dials { dial(own, other.tcp) } else { accept(&listener, other.tcp.ip()) };
         let (has_answered, stream) = thread::scope(|scope| {
             let connecting = scope.spawn(|| within_patience(connect));
-            let answer = within_patience(|| pipe.engine.probe(pipe.peer).ok().filter(|&answered| answered));
-            (answer.is_some(), connecting.join().ok().flatten())
+            (answers(pipe), connecting.join().ok().flatten())
         });
         self.tcp = stream.map(TcpPipe::new).transpose()?;
         Ok(Reached { seqlane: has_answered, tcp: self.tcp.is_some() })
     }
+}
+
+fn answers(pipe: &SeqlanePipe) -> bool {
+    within_patience(|| pipe.engine.probe(pipe.peer).ok().filter(|&answered| answered)).is_some()
 }
 
 fn within_patience<T>(attempt: impl Fn() -> Option<T>) -> Option<T> {

@@ -6,8 +6,8 @@ use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use seqlane::engine::{Upcall, Urgency};
-use seqlane::protocol::Peer;
+use seqlane::engine::{Error, Upcall, Urgency};
+use seqlane::protocol::{Access, Peer, Target};
 use seqlane::system::{Runtime, Span};
 
 use super::messages::Test;
@@ -100,34 +100,74 @@ fn bandwidth(pipe: &mut dyn Pipe, length: Duration) -> Result<f64> {
     }
 }
 
+/// The tags of a message that comes whole, and of the key to a large one.
+const WHOLE: u8 = 0;
+const ANNOUNCED: u8 = 1;
+
+/// As under MPI, a small message is copied at once, and the receiver of a large one gets it. Sent whole, a large one
+/// would cost a copy that neither a job nor TCP makes.
 pub struct SeqlanePipe {
+    /// First, so that it stops before `buffer` is freed.
     pub engine: Runtime<()>,
     pub peer: Peer,
+    payload_key: u64,
+    /// Only the engine touches its bytes.
+    buffer: Vec<u8>,
+    unsent: VecDeque<usize>,
+    announced: Vec<u64>,
     arrived: VecDeque<usize>,
 }
 
 impl SeqlanePipe {
     pub fn new(engine: Runtime<()>, address: &[u8]) -> Result<SeqlanePipe> {
-        Ok(SeqlanePipe { peer: engine.add_peer(address)?, engine, arrived: VecDeque::new() })
+        // SAFETY: the bytes are static, and a get only reads them.
+        let payload_key = engine.register(unsafe { Span::new(PAYLOAD.as_ptr(), LARGE) }, Access::GET)?;
+        let (peer, buffer) = (engine.add_peer(address)?, vec![0; LARGE]);
+        let (unsent, announced, arrived) = Default::default();
+        Ok(SeqlanePipe { engine, peer, payload_key, buffer, unsent, announced, arrived })
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let key = self.payload_key.to_le_bytes();
+        while let Some(&len) = self.unsent.front() {
+            let (tag, bytes) = if len < LARGE { (WHOLE, &PAYLOAD[..len]) } else { (ANNOUNCED, &key[..]) };
+            // SAFETY: the bytes are copied before the call returns.
+            let span = unsafe { Span::new(bytes.as_ptr(), bytes.len()) };
+            match self.engine.send_copy(self.peer, tag, &[span], Urgency::Normal) {
+                Err(Error::Again) => break,
+                sent => sent?,
+            }
+            self.unsent.pop_front();
+        }
+        Ok(())
     }
 }
 
 impl Pipe for SeqlanePipe {
     fn send(&mut self, len: usize) -> Result<()> {
-        let bytes = &PAYLOAD[..len.min(LARGE)];
-        // SAFETY: the bytes are static, and a send only reads them.
-        let span = unsafe { Span::new(bytes.as_ptr(), bytes.len()) };
-        Ok(self.engine.send(self.peer, 0, &[span], Urgency::Normal, ()).map(drop)?)
+        self.unsent.push_back(len);
+        self.flush()
     }
 
     fn poll(&mut self) -> Result<Option<usize>> {
+        self.flush()?;
         let mut ending = None;
         if self.arrived.is_empty() {
             self.engine.progress(|upcall| match upcall {
+                Upcall::Fragment { tag: ANNOUNCED, data, .. } => {
+                    self.announced.extend(data.first_chunk().copied().map(u64::from_le_bytes))
+                }
                 Upcall::Fragment { data, .. } => self.arrived.push_back(data.len()),
+                Upcall::Completed { result: Ok(_), .. } => self.arrived.push_back(LARGE),
+                Upcall::Completed { result: Err(failure), .. } => _ = ending.get_or_insert(failure.into()),
                 Upcall::PeerEnded { report, .. } => ending = Some(anyhow!("{report}")),
-                _ => {}
+                Upcall::Silent { .. } => {}
             })?;
+        }
+        for key in self.announced.drain(..) {
+            // SAFETY: the buffer outlives the engine, which alone uses it.
+            let span = unsafe { Span::new(self.buffer.as_mut_ptr(), LARGE) };
+            self.engine.get(Target { peer: self.peer, key, offset: 0 }, span, ())?;
         }
         ending.map_or_else(|| Ok(self.arrived.pop_front()), Err)
     }

@@ -18,6 +18,7 @@ pub enum Symptom {
     Absent,
     Unreachable,
     UdpBlocked,
+    TcpBlocked,
     Failed,
     SmallPackets,
     Loss,
@@ -76,7 +77,7 @@ pub fn find(legs: &[Leg], excused: &BTreeSet<Way>) -> Vec<Fault> {
     for network in networks(legs, excused) {
         let mut bad = BTreeMap::<_, Vec<_>>::new();
         for &leg in &network.legs {
-            if let Some(symptom) = network.symptom(leg) {
+            for symptom in network.symptoms(leg) {
                 bad.entry(symptom).or_default().push(leg);
             }
         }
@@ -94,21 +95,30 @@ fn pairs<'a>(legs: &[&'a Leg]) -> BTreeSet<[&'a str; 2]> {
 }
 
 impl Network<'_> {
-    /// The gravest, which often brings the others about.
-    fn symptom(&self, leg: &Leg) -> Option<Symptom> {
+    /// A blocked link, and the gravest of the rest, which often brings the others about.
+    fn symptoms(&self, leg: &Leg) -> Vec<Symptom> {
+        if leg.seqlane.error.is_some() {
+            return vec![Symptom::Failed];
+        }
+        let blocked = match (leg.udp_link, leg.tcp_link) {
+            (Some(false) | None, Some(false) | None) => return vec![Symptom::Unreachable],
+            (Some(false), _) => Some(Symptom::UdpBlocked),
+            (_, Some(false)) => Some(Symptom::TcpBlocked),
+            _ => None,
+        };
         let is_lossy = leg.packets_lost >= FEWEST_LOST
             && leg.packets_lost as f64 >= LEAST_LOSS * leg.packets_sent as f64;
         let shows = |symptom| self.good.shows(symptom, leg) && !self.excused.contains(&way_of(leg));
         let checks = [
-            (leg.seqlane.error.is_some(), Symptom::Failed),
-            (!leg.seqlane.reached && !leg.tcp.reached, Symptom::Unreachable),
-            (!leg.seqlane.reached, Symptom::UdpBlocked),
-            (leg.packet_size < leg.packet_limit, Symptom::SmallPackets),
+            (leg.packet_size.is_some() && leg.packet_size < leg.packet_limit, Symptom::SmallPackets),
             (is_lossy, Symptom::Loss),
             (shows(Symptom::Slow), Symptom::Slow),
             (shows(Symptom::Late), Symptom::Late),
         ];
-        checks.into_iter().find_map(|(holds, symptom)| holds.then_some(symptom))
+        blocked
+            .into_iter()
+            .chain(checks.into_iter().find_map(|(holds, symptom)| holds.then_some(symptom)))
+            .collect()
     }
 
     /// A host is at fault if most of its links are bad, and two at least. What no host explains is a link's own.
@@ -174,13 +184,22 @@ impl Network<'_> {
         match symptom {
             Symptom::Absent | Symptom::Failed => legs[0].seqlane.error.clone().unwrap_or_default(),
             Symptom::Unreachable => {
-                "neither UDP nor TCP gets through. Look at cables, routes and firewalls; or, \
-                                     if jobs are not meant to use it, name it in SEQLANE_IF_EXCLUDE"
-                    .into()
+                let cause = match (legs[0].udp_link, legs[0].tcp_link) {
+                    (_, None) => {
+                        format!("UDP does not get through{way}, and the settings allow no other link")
+                    }
+                    (None, _) => {
+                        format!("TCP does not get through{way}, and the settings allow no other link")
+                    }
+                    _ => format!("neither UDP nor TCP gets through{way}"),
+                };
+                format!(
+                    "{cause}, so a job cannot rely on it. Look at cables, routes and firewalls; or, if jobs are \
+                     not meant to use it, name it in SEQLANE_IF_EXCLUDE"
+                )
             }
-            Symptom::UdpBlocked => "TCP gets through, but UDP does not. Allow UDP in the firewall; \
-                                    SEQLANE_PORT_RANGE confines the ports"
-                .into(),
+            Symptom::UdpBlocked => blocked("UDP", "TCP", way),
+            Symptom::TcpBlocked => blocked("TCP", "UDP", way),
             Symptom::SmallPackets => format!(
                 "packets{way} are limited to {} bytes, where the sender allows {}. Make the MTUs of the hosts \
                  and the switches agree",
@@ -205,6 +224,14 @@ impl Network<'_> {
     }
 }
 
+fn blocked(link: &str, other: &str, way: &str) -> String {
+    format!(
+        "{link} is blocked{way}. A job would still run, on {other} alone, and may be slower. Allow {link} in the \
+         firewall, for which SEQLANE_PORT_RANGE confines the ports; or set SEQLANE_LINKS={}",
+        other.to_lowercase()
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::super::link::Figures;
@@ -218,6 +245,7 @@ mod tests {
         for (from, to) in names().flat_map(|a| names().map(move |b| (a.clone(), b))).filter(|(a, b)| a != b) {
             let (name, seqlane, tcp) = (format!("{from}{to}"), good.clone(), good.clone());
             let mut leg = Leg { from, to, seqlane, tcp, packets_sent: 4000, ..Leg::default() };
+            (leg.udp_link, leg.tcp_link) = (Some(true), Some(true));
             spoil(&name, &mut leg);
             legs.push(leg);
         }

@@ -4,14 +4,18 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use seqlane::wire::Address;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::faults::quantile;
 use super::host::Host;
-use super::messages::{Counts, Interface, Opened, Reached, Request, Test, Transport};
+use super::messages::{Counts, Interface, Kind, Opened, Reached, Request, Test, Transport};
 
 /// The network of two addresses that share no subnet.
 pub const ROUTED: &str = "routed";
+/// The turns that each transport gets for its latency.
+const TURNS: u32 = 5;
 
 /// One direction of a link.
 #[derive(Clone, Default, Serialize)]
@@ -22,12 +26,19 @@ pub struct Leg {
     pub to_interface: String,
     /// A subnet, or [`ROUTED`].
     pub network: String,
+    /// Whether the sender's NIC cuts up UDP super-packets.
+    pub udp_offload: Option<bool>,
+    /// With the links that a job would use.
     pub seqlane: Figures,
+    /// A plain connection, for comparison.
     pub tcp: Figures,
+    /// Whether `from` gets an answer by that link of seqlane's alone. `None` if the settings rule the link out.
+    pub udp_link: Option<bool>,
+    pub tcp_link: Option<bool>,
     /// The largest that passes, and the largest that the sender's interface allows.
     pub packet_size: Option<u16>,
     pub packet_limit: Option<u16>,
-    /// Of light traffic over seqlane.
+    /// Of light traffic on the UDP link.
     pub packets_sent: u64,
     pub packets_lost: u64,
 }
@@ -92,6 +103,7 @@ pub fn measure(mut hosts: [&mut Host; 2], only: Option<&str>, length: Duration) 
                 from_interface: name(from),
                 to_interface: name(to),
                 network: subnet.map_or(ROUTED.into(), |subnet| subnet.to_string()),
+                udp_offload: ends.and_then(|ends| ends[from].offloads_udp),
                 ..Leg::default()
             }
         });
@@ -127,40 +139,94 @@ impl Link<'_> {
         self.ask_both::<Option<f64>>(request)?[leader].context("the figure is missing")
     }
 
+    fn open(&mut self, ips: [IpAddr; 2], only: Option<Kind>) -> Result<[Opened; 2]> {
+        self.ask_both(|end| Request::Open { ip: ips[end], only })
+    }
+
     fn measure(&mut self, ips: [IpAddr; 2], length: Duration) -> Result<()> {
-        let opened: [Opened; 2] = self.ask_both(|end| Request::Open(ips[end]))?;
+        let opened = self.open(ips, None)?;
+        let allowed = Address::parse(&opened[0].address)?.links;
         let reached: [Reached; 2] =
             self.ask_both(|end| Request::Reach { other: opened[1 - end].clone(), dials: end == 0 })?;
         for (leg, opened) in self.legs.iter_mut().zip(&opened) {
             leg.seqlane.reached = reached.iter().all(|end| end.seqlane);
             leg.tcp.reached = reached.iter().all(|end| end.tcp);
+            (leg.udp_link, leg.tcp_link) = (allowed.udp.then_some(false), allowed.tcp.then_some(false));
             leg.packet_limit = Some(opened.packet_size);
         }
-        if self.legs[0].tcp.reached
-            && let Err(error) = self.time(Transport::Tcp, length)
-        {
-            self.legs.iter_mut().for_each(|leg| leg.tcp.error = Some(format!("{error:#}")));
+        self.time(length)?;
+        if !self.legs[0].seqlane.reached {
+            return Ok(());
         }
-        if self.legs[0].seqlane.reached {
-            self.time(Transport::Seqlane, length)?;
-            self.count_losses()?;
+        // A firewall may let only one end begin. Fresh endpoints keep one call from opening the way for the other.
+        for end in (0..2).filter(|_| allowed.tcp) {
+            self.legs[end].tcp_link = Some(self.call(ips, Kind::Tcp, end)?);
+        }
+        let mut is_counted = false;
+        for end in (0..2).filter(|_| allowed.udp) {
+            let has_answered = self.call(ips, Kind::Udp, end)?;
+            self.legs[end].udp_link = Some(has_answered);
+            if has_answered && !std::mem::replace(&mut is_counted, true) {
+                self.count_losses(end, length).context("on the UDP link")?;
+            }
         }
         Ok(())
     }
 
-    fn time(&mut self, transport: Transport, length: Duration) -> Result<()> {
-        let latency = self.test(0, transport, Test::Latency(length / 4))?;
-        self.legs.iter_mut().for_each(|leg| leg.figures(transport).latency_us = Some(latency));
+    /// Whether `caller` gets an answer by one link alone.
+    fn call(&mut self, ips: [IpAddr; 2], kind: Kind, caller: usize) -> Result<bool> {
+        let opened = self.open(ips, Some(kind))?;
+        let answers: [bool; 2] =
+            self.ask_both(|end| Request::Meet { other: opened[1 - end].clone(), calls: end == caller })?;
+        Ok(answers[caller])
+    }
+
+    /// One figure, unless that transport does not work. Plain TCP's failure is noted, and seqlane's ends the measuring.
+    fn turn(&mut self, leader: usize, transport: Transport, test: Test) -> Result<Option<f64>> {
+        let figures = self.legs[leader].figures(transport);
+        if !figures.reached || figures.error.is_some() {
+            return Ok(None);
+        }
+        match self.test(leader, transport, test) {
+            Err(error) if transport == Transport::Tcp => {
+                self.legs.iter_mut().for_each(|leg| leg.tcp.error = Some(format!("{error:#}")));
+                Ok(None)
+            }
+            figure => figure.map(Some),
+        }
+    }
+
+    /// The transports take turns, so that both meet the same state of the hosts.
+    fn time(&mut self, length: Duration) -> Result<()> {
+        const BOTH: [Transport; 2] = [Transport::Seqlane, Transport::Tcp];
+        let mut latencies = [Vec::new(), Vec::new()];
+        for _ in 0..TURNS {
+            for (transport, samples) in BOTH.into_iter().zip(&mut latencies) {
+                samples.extend(self.turn(0, transport, Test::Latency(length / 4 / TURNS))?);
+            }
+        }
+        for (transport, samples) in BOTH.into_iter().zip(latencies) {
+            let median = quantile(samples.into_iter(), 0.5);
+            self.legs.iter_mut().for_each(|leg| leg.figures(transport).latency_us = median);
+        }
         for end in 0..2 {
-            self.legs[end].figures(transport).gbit_per_second =
-                Some(self.test(end, transport, Test::Bandwidth(length))?);
+            for transport in [BOTH[end], BOTH[1 - end]] {
+                // Untimed: windows and buffers grow, and seqlane opens its connection.
+                self.turn(end, transport, Test::Bandwidth(length / 4))?;
+                self.legs[end].figures(transport).gbit_per_second =
+                    self.turn(end, transport, Test::Bandwidth(length))?;
+            }
         }
         Ok(())
     }
 
     /// Resends would also count needless ones, and those for lost ACKs. What one end sent and the other never
-    /// got is the loss of that direction alone. By now the packet size has settled too.
-    fn count_losses(&mut self) -> Result<()> {
+    /// got is the loss of that direction alone.
+    fn count_losses(&mut self, caller: usize, length: Duration) -> Result<()> {
+        // Bulk data settles the packet size.
+        for end in [caller, 1 - caller] {
+            self.test(end, Transport::Seqlane, Test::Bandwidth(length / 2))?;
+        }
         let before: [Counts; 2] = self.ask_both(|_| Request::Count)?;
         self.test(0, Transport::Seqlane, Test::Trickle)?;
         let after: [Counts; 2] = self.ask_both(|_| Request::Count)?;
@@ -181,9 +247,11 @@ mod tests {
     fn links(ours: &str, theirs: &str) -> Vec<String> {
         let [ours, theirs] = [ours, theirs].map(|list| {
             let pairs = list.split(' ').filter_map(|word| word.split_once('='));
-            Vec::from_iter(
-                pairs.map(|(name, net)| Interface { name: name.into(), net: net.parse().unwrap() }),
-            )
+            Vec::from_iter(pairs.map(|(name, net)| Interface {
+                name: name.into(),
+                net: net.parse().unwrap(),
+                offloads_udp: None,
+            }))
         });
         between(&ours, &theirs).iter().map(|[a, b]| format!("{}-{}", a.name, b.name)).collect()
     }

@@ -13,9 +13,16 @@ use serde_json::{Value, json};
 
 const LONGEST_LINE: u64 = 64 << 10;
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Transport {
     Seqlane,
+    Tcp,
+}
+
+/// One of seqlane's two links.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Kind {
+    Udp,
     Tcp,
 }
 
@@ -33,12 +40,21 @@ pub enum Test {
 pub enum Request {
     /// Adopt these settings, in place of the host's own. Answers with its [`Interface`]s.
     Survey(Vec<(String, String)>),
-    /// Open a fresh endpoint on this address, in place of the last. Answers with [`Opened`].
-    Open(IpAddr),
-    /// Answers with [`Reached`].
+    /// Open a fresh endpoint on this address, in place of the last: as a job would, or with `only` one link.
+    /// Answers with [`Opened`].
+    Open {
+        ip: IpAddr,
+        only: Option<Kind>,
+    },
+    /// Meet the other end by seqlane and by plain TCP. Answers with [`Reached`].
     Reach {
         other: Opened,
         dials: bool,
+    },
+    /// Take the other end as a peer. Answers whether it has answered, if this end `calls`.
+    Meet {
+        other: Opened,
+        calls: bool,
     },
     Lead(Transport, Test),
     /// Answer the other end, until it ends its test.
@@ -59,6 +75,8 @@ pub struct Interface {
     pub name: String,
     /// Its address, with its subnet's length.
     pub net: IpNet,
+    /// Whether its NIC cuts up UDP super-packets, if the driver says.
+    pub offloads_udp: Option<bool>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

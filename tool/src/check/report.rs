@@ -30,9 +30,11 @@ fn medians(legs: &[&Leg], digits: usize, figure: fn(&Figures) -> Option<f64>) ->
     format!("{} / {}", of(|leg| &leg.seqlane), of(|leg| &leg.tcp))
 }
 
-fn reach(legs: &[&Leg]) -> String {
-    let count = |side: fn(&Leg) -> &Figures| legs.iter().filter(|leg| side(leg).reached).count();
-    format!("{} / {} of {}", count(|leg| &leg.seqlane), count(|leg| &leg.tcp), legs.len())
+/// Such as "3 of 3": the legs on which one of seqlane's links works.
+fn reach(legs: &[&Leg], link: fn(&Leg) -> Option<bool>) -> String {
+    let tried: Vec<_> = legs.iter().copied().filter_map(link).collect();
+    let working = tried.iter().filter(|&&works| works).count();
+    or_dash((!tried.is_empty()).then(|| format!("{working} of {}", tried.len())))
 }
 
 fn packet(legs: &[&Leg]) -> String {
@@ -56,7 +58,9 @@ impl Report {
         let titles = [
             "host",
             "interface",
-            "reaches",
+            "UDP offload",
+            "by UDP",
+            "by TCP",
             "packet",
             "latency µs",
             "Gbit/s out",
@@ -77,7 +81,9 @@ impl Report {
                 table.push([
                     host,
                     interface,
-                    reach(&out),
+                    or_dash(first.udp_offload.map(|is_on| if is_on { "yes" } else { "no" })),
+                    reach(&out, |leg| leg.udp_link),
+                    reach(&out, |leg| leg.tcp_link),
                     packet(&out),
                     latency(&out),
                     sent,
@@ -91,10 +97,12 @@ impl Report {
     }
 
     fn by_pair(&self, network: &str) -> impl Display {
-        let mut table = Table::new(["from", "to", "reaches", "packet", "latency µs", "Gbit/s", "lost"]);
+        let mut table =
+            Table::new(["from", "to", "by UDP", "by TCP", "packet", "latency µs", "Gbit/s", "lost"]);
         for leg in self.links.iter().filter(|leg| leg.network == network) {
             let (from, to, leg) = (leg.from.clone(), leg.to.clone(), &[leg]);
-            table.push([from, to, reach(leg), packet(leg), latency(leg), bandwidth(leg), loss(leg)]);
+            let (udp, tcp) = (reach(leg, |leg| leg.udp_link), reach(leg, |leg| leg.tcp_link));
+            table.push([from, to, udp, tcp, packet(leg), latency(leg), bandwidth(leg), loss(leg)]);
         }
         table
     }
@@ -105,7 +113,7 @@ impl Display for Report {
         let (hosts, links) = (counted(self.hosts.len(), "host"), counted(self.links.len() / 2, "link"));
         writeln!(
             f,
-            "{hosts} and {links} in {:.1} s. Figures are seqlane / TCP; a host's are medians.",
+            "{hosts} and {links} in {:.1} s. Figures are seqlane / plain TCP; a host's are medians.",
             self.seconds
         )?;
         for network in BTreeSet::from_iter(self.links.iter().map(|leg| &leg.network)) {

@@ -121,7 +121,13 @@ mod tests {
         let leg = |from: usize, to: usize, shared: f64| {
             let gbit_per_second = Some(if to == slow { 0.1 } else { 10.0 / shared });
             let seqlane = Figures { reached: true, gbit_per_second, ..Figures::default() };
-            Leg { from: from.to_string(), to: to.to_string(), seqlane, ..Leg::default() }
+            Leg {
+                from: from.to_string(),
+                to: to.to_string(),
+                seqlane,
+                udp_link: Some(true),
+                ..Leg::default()
+            }
         };
         let noise = |i: usize| if i * 7 % 5 < 2 { 3.1 + (i % 29) as f64 / 10.0 } else { 1.0 };
         let legs: Vec<_> = (0..256).filter(|i| i % 17 > 0).map(|i| leg(i / 16, i % 16, noise(i))).collect();

@@ -12,7 +12,7 @@ const HEAVY_COALESCING_US: u32 = 50;
 /// The least that Intel's drivers take as a time. To them smaller numbers are modes, or errors.
 const LIGHT_COALESCING_US: u32 = 10;
 
-pub fn inspect(interface: &str, is_ipv6: bool, problems: &mut Problems) {
+pub fn inspect(interface: &str, is_ipv6: bool, uses_udp: bool, problems: &mut Problems) {
     let net = Path::new("/sys/class/net");
     for name in stack(net, interface) {
         let folder = net.join(&name);
@@ -20,7 +20,9 @@ pub fn inspect(interface: &str, is_ipv6: bool, problems: &mut Problems) {
             bond.judge(&name, problems);
         }
         let queues = entries(&folder.join("queues"), "rx-").len();
-        judge_hash(&name, is_ipv6, queues, ethtool::hashes_udp_ports(&name, is_ipv6), problems);
+        if uses_udp {
+            judge_hash(&name, is_ipv6, queues, ethtool::hashes_udp_ports(&name, is_ipv6), problems);
+        }
         if let Some(coalescing) = ethtool::coalescing(&name) {
             judge_coalescing(&name, coalescing, problems);
         }

@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use self::network::Network;
-pub use self::network::mtu;
+pub use self::network::{mtu, offloads_udp};
 use self::open_mpi::OpenMpi;
 use self::settings::Setting;
 use crate::output::{Output, printable, quoted};

@@ -1,24 +1,27 @@
 //! Providers, interfaces, offloads and socket buffers.
 
 use std::fmt::{self, Display, Formatter};
+use std::fs;
 use std::net::IpAddr;
-use std::process::Command;
-use std::{env, fs};
 
-use seqlane::engine::Settings;
+use seqlane::engine::{Error, Settings};
 use seqlane::fabric::{FabricLink, LinkOptions, Provider, RailSpec};
 use seqlane::system::{self, Identity, Runtime};
+use seqlane::wire::Address;
 use serde::Serialize;
 
-use super::{Problems, devices, quoted};
+use super::{Problems, devices, ethtool, quoted};
 use crate::output::{Table, or_dash};
 
 /// Ours, and those of libfabric's that have datagram endpoints.
 const PROVIDERS: [&str; 5] = ["seqlane", "udp", "verbs", "efa", "usnic"];
+const UDP_SEGMENTATION: &str = "tx-udp-segmentation";
 
 #[derive(Serialize)]
 pub struct Network {
     providers: Vec<Availability>,
+    /// Those that a job would have: "udp", "tcp" or both.
+    links: Vec<&'static str>,
     interfaces: Vec<Interface>,
     socket_buffer: SocketBuffer,
 }
@@ -61,8 +64,16 @@ pub fn mtu(interface: &str) -> Option<u32> {
     read_number(&format!("/sys/class/net/{interface}/mtu"))
 }
 
+pub fn offloads_udp(interface: &str) -> Option<bool> {
+    ethtool::feature(interface, UDP_SEGMENTATION).map(|feature| feature.is_on)
+}
+
 fn unset(name: &str) -> String {
     format!("unset {}", Settings::variable(name))
+}
+
+fn uses_udp(settings: Option<&Settings>) -> bool {
+    settings.is_none_or(|settings| settings.links.udp)
 }
 
 impl Network {
@@ -71,6 +82,7 @@ impl Network {
         let chosen = settings.map_or(PROVIDERS[0], |settings| &settings.provider);
         let mut network = Network {
             providers: Vec::new(),
+            links: Vec::new(),
             interfaces: Vec::new(),
             socket_buffer: SocketBuffer {
                 asked: settings.map(|settings| settings.socket_buffer),
@@ -91,12 +103,15 @@ impl Network {
             network.providers.push(Availability { name: name.into(), used, unavailable });
         }
         network.providers.sort_by_key(|provider| !provider.used);
-        network.socket_buffer.judge(problems);
+        if uses_udp(settings) {
+            network.socket_buffer.judge(problems);
+        }
         network
     }
 
     fn inspect_rails(&mut self, provider: &Provider, settings: Option<&Settings>, problems: &mut Problems) {
-        let selected = settings.map_or(Vec::new(), |settings| select(provider, settings, problems));
+        let selected =
+            settings.map_or(Vec::new(), |settings| select(provider, settings, &mut self.links, problems));
         for spec in provider.specs() {
             let options = LinkOptions {
                 socket_buffer: self.socket_buffer.asked.unwrap_or(0),
@@ -118,7 +133,7 @@ impl Network {
             if let Some(rail) = rail {
                 // Linux reports twice what it grants.
                 self.socket_buffer.granted = Some(rail.receive_buffer() / 2);
-                interface.inspect_nic(&rail, problems);
+                interface.inspect_nic(&rail, uses_udp(settings), problems);
             }
             self.interfaces.push(interface);
         }
@@ -126,10 +141,21 @@ impl Network {
 }
 
 /// The rails that an application would use. Opening an engine as it would finds what else stops it.
-fn select<'a>(provider: &'a Provider, settings: &Settings, problems: &mut Problems) -> Vec<&'a RailSpec> {
+fn select<'a>(
+    provider: &'a Provider,
+    settings: &Settings,
+    links: &mut Vec<&str>,
+    problems: &mut Problems,
+) -> Vec<&'a RailSpec> {
     let selected = system::select_rails(provider.specs(), settings);
     match (&selected, Runtime::<()>::open(Identity::default(), settings.clone())) {
-        (_, Ok(_)) => {}
+        (_, Ok(engine)) => {
+            let kinds = Address::parse(engine.address()).map_or(settings.links, |address| address.links);
+            links.extend(kinds.udp.then_some("udp").into_iter().chain(kinds.tcp.then_some("tcp")));
+        }
+        (Ok(_), Err(error @ Error::Setting(_))) if !settings.links.udp && settings.port_range.is_none() => {
+            problems.fail(error, unset("links"))
+        }
         (Err(_), Err(error)) if !settings.if_include.is_empty() => problems.fail(error, unset("if_include")),
         (Err(_), Err(error)) if !settings.if_exclude.is_empty() => problems.fail(error, unset("if_exclude")),
         (Ok(_), Err(error)) if settings.port_range.is_some() => problems.fail(error, unset("port_range")),
@@ -139,34 +165,27 @@ fn select<'a>(provider: &'a Provider, settings: &Settings, problems: &mut Proble
 }
 
 impl Interface {
-    fn inspect_nic(&mut self, link: &FabricLink, problems: &mut Problems) {
-        let path = format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default());
-        let listing =
-            Command::new("ethtool").env("PATH", path).args(["--show-features", &self.name]).output();
-        let listing =
-            listing.map_or(String::new(), |output| String::from_utf8_lossy(&output.stdout).into_owned());
+    fn inspect_nic(&mut self, link: &FabricLink, uses_udp: bool, problems: &mut Problems) {
         let (mut mendable, name) = (Vec::new(), quoted(&self.name));
-        let mut is_on = |feature, switch| {
-            let state =
-                listing.lines().find_map(|line| line.trim().strip_prefix(feature)?.strip_prefix(": "))?;
-            // Any other "off" is one that the driver cannot change.
-            if state == "off" {
+        let mut is_on = |feature, switch, matters| {
+            let feature = ethtool::feature(&self.name, feature)?;
+            if feature.is_switched_off && matters {
                 mendable.push(format!("{switch} on"));
             }
-            Some(state.starts_with("on"))
+            Some(feature.is_on)
         };
-        self.nic_segmentation = is_on("tx-udp-segmentation", "tx-udp-segmentation");
-        self.nic_gro = is_on("generic-receive-offload", "gro");
+        self.nic_segmentation = is_on(UDP_SEGMENTATION, UDP_SEGMENTATION, uses_udp);
+        self.nic_gro = is_on("rx-gro", "gro", true);
 
         if self.address.is_some_and(|ip| ip.is_loopback()) || !link.is_tunable() {
             return;
         }
-        devices::inspect(&self.name, self.address.is_some_and(|ip| ip.is_ipv6()), problems);
+        devices::inspect(&self.name, self.address.is_some_and(|ip| ip.is_ipv6()), uses_udp, problems);
         if !mendable.is_empty() {
             let what = format!("{} has offloads switched off, which costs bandwidth", self.name);
             problems.warn(what, format!("sudo ethtool -K {name} {}", mendable.join(" ")));
         }
-        if (self.gso, self.gro) != (Some(true), Some(true)) {
+        if uses_udp && (self.gso, self.gro) != (Some(true), Some(true)) {
             let what = "the kernel lacks UDP GSO or GRO, which costs bandwidth; Linux has both from 5.0 on";
             problems.warn(what, "sudo apt full-upgrade");
         }
@@ -197,9 +216,14 @@ impl Display for Network {
             writeln!(f, "  {name:<8} {state}")?;
         }
 
+        writeln!(
+            f,
+            "\nLinks\n  {}",
+            if self.links.is_empty() { "none".into() } else { self.links.join(" and ") }
+        )?;
+
         let yes = |answer: Option<bool>| or_dash(answer.map(|yes| if yes { "yes" } else { "no" }));
-        let titles =
-            ["name", "address", "used", "MTU", "packet", "GSO", "GRO", "NIC segmentation", "NIC GRO"];
+        let titles = ["name", "address", "used", "MTU", "packet", "GSO", "GRO", "NIC UDP offload", "NIC GRO"];
         let mut table = Table::new(titles);
         for it in &self.interfaces {
             let (name, address, used) = (it.name.clone(), or_dash(it.address), yes(Some(it.used)));
