@@ -14,15 +14,17 @@ from harness.process import run
 
 SEGMENT, HELLO, CLOSE = "0", "3", "4"
 FRAGMENT, GET, OFFER = "0", "3", "10"
-VERSION = 5
+CHUNK, GREETING, WELCOME = "0", "1", "2"
+VERSION = 6
 LAST_PORT = 9
+PREFERENCES = ["udp.try_heuristic_first", "tcp.try_heuristic_first", "tcp.reassemble_out_of_order"]
 
 
 @contextmanager
 def capturing(bed, host, file, *options):
-    """Captures a host's UDP. A last datagram shows when dumpcap has written all the others."""
+    """Captures a host's UDP and TCP. A last datagram shows when dumpcap has written all the others."""
     marker = f"the last of {file.name}"
-    dumpcap = ["dumpcap", "-q", "-i", "eth0", "-f", "udp", "-B", 64, "-w", file, *options]
+    dumpcap = ["dumpcap", "-q", "-i", "eth0", "-f", "udp or tcp", "-B", 64, "-w", file, *options]
     with bed.start(host, *user.keeping("net_raw", "net_admin"), *dumpcap, root=True) as capture:
         capture.wait_for("File:")
         yield
@@ -32,10 +34,20 @@ def capturing(bed, host, file, *options):
 
 
 def dissect(file, *fields, options=()):
-    """Each datagram's values of these fields. Nothing but the dissector under test is loaded from a home folder."""
-    script = ["-X", f"lua_script:{STAGE}/lib/wireshark/plugins/seqlane.lua", "-o", "udp.try_heuristic_first:TRUE"]
+    """Each datagram's or segment's values of these fields. Nothing but the dissector under test is loaded from a home folder."""
+    script = [
+        "-X",
+        f"lua_script:{STAGE}/lib/wireshark/plugins/seqlane.lua",
+        *(word for it in PREFERENCES for word in ("-o", f"{it}:TRUE")),
+    ]
     names = ["_ws.lua.error", *(name if name.startswith(("_ws", "ip.")) else f"seqlane.{name}" for name in fields)]
-    query = ["-Y", f"udp.dstport != {LAST_PORT}", "-T", "json", *(word for name in names for word in ("-e", name))]
+    query = [
+        "-Y",
+        f"udp.dstport != {LAST_PORT} || tcp.len > 0",
+        "-T",
+        "json",
+        *(word for name in names for word in ("-e", name)),
+    ]
     result = run("tshark", "-n", "-r", file, *script, *options, *query, env={"HOME": str(file.parent)})
     rows = [row["_source"]["layers"] for row in json.loads(result.stdout)]
     assert "Lua" not in result.stderr
@@ -47,12 +59,23 @@ def values(rows, field):
     return [value for row in rows for value in row.get(field, [])]
 
 
+@pytest.mark.links("udp")
 def test_merged_runs_agree_with_the_senders_counters(testbed, tmp_path):
     bed, file = testbed(profile="offload"), tmp_path / "capture"
     with capturing(bed, "h1", file):
         result = mpi.run(bed, mpi.seqlane(checksum="on"), "traffic", "star", 1 << 19, 1)
     fields = ["ip.src", "kind", "chunk.length", "bulk_offset", "checksum", "bad_checksum", "malformed", "frame"]
-    rows = dissect(file, *fields, "address.release", "address.ipv4", "sender", "receiver", options=["-2"])
+    rows = dissect(
+        file,
+        *fields,
+        "address.release",
+        "address.ipv4",
+        "address.udp",
+        "address.tcp",
+        "sender",
+        "receiver",
+        options=["-2"],
+    )
     assert all("kind" in row for row in rows)
     assert len(values(rows, "checksum")) == len(values(rows, "kind"))
     assert values(rows, "malformed") == values(rows, "bad_checksum") == []
@@ -60,6 +83,7 @@ def test_merged_runs_agree_with_the_senders_counters(testbed, tmp_path):
     assert {SEGMENT, HELLO, CLOSE} <= set(values(rows, "kind"))
     assert {FRAGMENT, GET, OFFER} <= set(values(rows, "frame"))
     for hello in (row for row in rows if HELLO in row["kind"]):
+        assert (hello["address.udp"], hello["address.tcp"]) in [(["1"], ["0"]), (["True"], ["False"])]
         assert hello["ip.src"][0] in hello["address.ipv4"]
         assert hello["address.release"] == [re.search(r"[\d.]+", run(STAGE / "bin/seqlane", "--version").stdout)[0]]
 
@@ -76,6 +100,40 @@ def test_merged_runs_agree_with_the_senders_counters(testbed, tmp_path):
     assert first or second
 
 
+@pytest.mark.parametrize(
+    ("profile", "checksum"),
+    [
+        pytest.param("offload", "off", marks=pytest.mark.links("auto"), id="both_links"),
+        pytest.param("wire", "on", marks=pytest.mark.links("tcp"), id="tcp_alone"),
+    ],
+)
+def test_records_agree_with_the_senders_counters(testbed, tmp_path, links, profile, checksum):
+    bed, file, size, count = testbed(profile=profile), tmp_path / "capture", 20_000, 100
+    with capturing(bed, "h1", file):
+        result = mpi.run(bed, mpi.seqlane(checksum=checksum), "traffic", "star", size, count)
+    fields = ["ip.src", "record", "chunk.length", "frame.length", "bad_checksum", "malformed", "other_version"]
+    rows = dissect(file, *fields, "address.tcp", "address.ipv4", "sender", "receiver", options=["-2"])
+    assert values(rows, "malformed") == values(rows, "bad_checksum") == values(rows, "other_version") == []
+    assert {CHUNK, GREETING, WELCOME} <= set(values(rows, "record"))
+    for hello in (row for row in rows if GREETING in row.get("record", [])):
+        assert hello["ip.src"][0] in hello["address.ipv4"]
+        assert hello["address.tcp"] in (["1"], ["True"])
+
+    sent = [row for row in rows if row["ip.src"] == ["10.77.0.1"]]
+    records, counters = [row for row in sent if "record" in row], stats.totals(result)[0]
+    assert sum(map(int, values(records, "chunk.length"))) == counters["tcp_bytes_sent"] > 0
+    assert sum(map(int, values(sent, "chunk.length"))) == counters["bytes_sent"]
+    names = set(values(records, "sender")), set(values(records, "receiver"))
+    assert names[0] <= {"rank 0 on h1"}
+    assert names[1] <= {"rank 1 on h2"}
+    assert any(names)
+    # The stream is followed from one link to the other. A few frame headers are cut in two, or sent twice.
+    messages = [length for length in values(sent, "frame.length") if size < int(length) < size + 64]
+    assert len(messages) >= 0.9 * count
+    assert links != "tcp" or len(messages) <= count
+
+
+@pytest.mark.links("udp")
 def test_frames_are_followed_through_loss(testbed, tmp_path):
     bed, file, size, count = testbed(), tmp_path / "capture", 3000, 150
     with capturing(bed, "h2", file):
@@ -115,7 +173,7 @@ def test_each_flaw_is_named(tmp_path):
     ack = struct.pack("<IHIIQIIHBB", 20, 0, 0, 0, 0, 0, 0, 0, 0, 2) + struct.pack("<4H", 0, 3, 2, 5)
     cases = [
         (b"not seqlane's, and longer than its header", None),
-        (packet(version=4), "Wire version 4, and this dissector reads 5"),
+        (packet(version=4), "Wire version 4, and this dissector reads 6"),
         (packet(ack, kind=1, flags=0x10), "The ACK shows a gap"),
         (packet(ack[:-1], kind=1, flags=0x10), "Malformed packet: it ends inside the field ack.count"),
         (packet(excess=1), "Malformed packet: it has 26 bytes, and says 27"),
@@ -129,6 +187,44 @@ def test_each_flaw_is_named(tmp_path):
     assert ["version" in row for row in rows] == [message is not None for _, message in cases]
 
 
+def record(body=b"", kind=0, flags=0, offset=0, extra=b"", version=VERSION):
+    header = struct.pack("<BBHIQQQIII", version << 4 | kind, flags, len(extra), len(body), offset, 5, 0, 6, 0, 0)
+    return header + extra + body
+
+
+def dissect_connection(tmp_path, segments, *fields):
+    """One direction of a connection, after its Welcome."""
+    dump = "".join(f"0 {data.hex(' ')}\n" for data in [record(bytes(8), kind=2), *segments])
+    (tmp_path / "dump").write_text(dump)
+    run("text2pcap", "-T", "50001,50002", tmp_path / "dump", tmp_path / "capture")
+    return dissect(tmp_path / "capture", *fields)[1:]
+
+
+def test_records_are_read_however_tcp_cuts_them(tmp_path):
+    ack = b"\x21" + struct.pack("<IHIIQIIHBB", 20, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+    fragment = struct.pack("<BBH", 0, 7, 100) + bytes(100)
+    stream = record(fragment, flags=16, extra=ack + bytes(5)) + record(bytes(50), offset=1 << 63 | 9, extra=bytes(148))
+    stream += record(flags=2) + record(kind=4)
+    fields = ["record", "frame.tag", "bulk_offset", "chunk.length", "ack.largest", "record.senders_rail", "malformed"]
+    for step in 7, 100, len(stream):
+        rows = dissect_connection(tmp_path, [stream[at : at + step] for at in range(0, len(stream), step)], *fields)
+        expected = [["0", "0", "0", "4"], ["7"], ["9"], ["104", "50"], ["20"], ["2"], []]
+        assert [values(rows, field) for field in fields] == expected
+
+
+def test_each_flaw_of_a_record_is_named(tmp_path):
+    cases = [
+        (record(version=4), "Wire version 4, and this dissector reads 6"),
+        (record(kind=9), "Malformed packet: it is a record of the unknown kind 9"),
+        (record(bytes(4), kind=1), "Malformed packet: it ends inside the field key"),
+        (record(bytes(40), flags=16, extra=bytes(3)), "Malformed packet: it ends inside the field ack.largest"),
+        (record(extra=bytes(300)), "Malformed packet: it is a record that is too long"),
+        (record(flags=8), "Wrong checksum"),
+    ]
+    rows = dissect_connection(tmp_path, [data for data, _ in cases], "_ws.expert.message")
+    assert values(rows, "_ws.expert.message") == [message for _, message in cases]
+
+
 def test_a_frame_is_found_behind_a_cut_header_and_a_late_chunk(tmp_path):
     stream = b"".join(struct.pack("<BBH", 0, tag, 10) + bytes(10) for tag in (1, 2, 3, 4))
     chunks = [packet(stream[start:stop], offset=start) for start, stop in [(0, 16), (30, 56), (16, 30)]]
@@ -137,7 +233,8 @@ def test_a_frame_is_found_behind_a_cut_header_and_a_late_chunk(tmp_path):
     assert [len(row["frame"]) for row in rows] == [2, 1, 1]
 
 
-def test_no_truncation_or_flipped_bit_breaks_the_dissector(testbed, tmp_path):
+@pytest.mark.parametrize("link", [pytest.param(link, marks=pytest.mark.links(link)) for link in ("udp", "tcp")])
+def test_no_truncation_or_flipped_bit_breaks_the_dissector(testbed, tmp_path, link):
     bed, file = testbed(), tmp_path / "capture"
     with capturing(bed, "h1", file):
         mpi.run(bed, mpi.seqlane(), "traffic", "star", 100_000, 1)
@@ -145,8 +242,12 @@ def test_no_truncation_or_flipped_bit_breaks_the_dissector(testbed, tmp_path):
         damaged = tmp_path / f"damaged{index}"
         run("editcap", *damage, file, damaged)
         rows = dissect(damaged, "malformed", "cut_short")
-        assert values(rows, "malformed" if index == 0 else "cut_short")
-        assert index == 0 or not values(rows, "malformed")
+        # A damaged connection may never be recognised, or lose its place. `dissect` has looked for Lua's errors.
+        if link == "udp":
+            assert values(rows, "malformed" if index == 0 else "cut_short")
+            assert index == 0 or not values(rows, "malformed")
+        elif index == 2:
+            assert values(rows, "cut_short")
 
 
 def test_update_is_read_to_its_end(tmp_path):

@@ -1,11 +1,15 @@
--- A Wireshark dissector for seqlane's packets, as docs/wire.md specifies them. docs/wireshark.md is its manual.
+-- A Wireshark dissector for seqlane's packets and records, as in docs/wire.md. docs/wireshark.md is its manual.
 
-local VERSION = 5
+local VERSION = 6
 local HEADER_LEN, LENGTH_AT, CHECKSUM_LEN = 26, 24, 4
 local HAS_ACK, HAS_CHECKSUM, HAS_BULK = 0x10, 0x80, 0x80
-local HAS_RELEASE, HAS_EXIT_PORT = 0x02, 0x04
+local HAS_RELEASE = 0x02
 local SEGMENT, HELLO = 0, 3
 local KINDS = { [0] = "Segment", "Ack", "Padding", "Hello", "Close" }
+local RECORD_HEADER_LEN, LONGEST_EXTRA, LARGEST_WHOLE_BODY = 44, 299, 65536
+local RECORD_HAS_CHECKSUMS, RECORD_HAS_ACK = 0x08, 0x10
+local RECORD_CHUNK, RECORD_HELLO, RECORD_WELCOME = 0, 1, 2
+local RECORDS = { [0] = "Chunk", "Hello", "Welcome", "Decline", "Close" }
 local REASONS = { "unknown region", "forbidden", "out of bounds", "misaligned" }
 
 -- A frame's name, and the fields after its first byte. The last of them may give the length of a payload.
@@ -52,8 +56,25 @@ for _, field in ipairs({
     { "length", "uint16", "Length" },
     { "checksum", "uint32", "Checksum", base.HEX },
     { "chunk", "none", "Chunk" },
-    { "chunk.length", "uint16", "Length" },
+    { "chunk.length", "uint32", "Length" },
     { "padding", "none", "Padding" },
+    { "record", "uint8", "Record", base.DEC, RECORDS, 0x0f },
+    { "record.ack_now", "bool", "ACK now", 8, nil, 0x01 },
+    { "record.ping", "bool", "Ping", 8, nil, 0x02 },
+    { "record.pong", "bool", "Pong", 8, nil, 0x04 },
+    { "record.has_checksums", "bool", "Has checksums", 8, nil, RECORD_HAS_CHECKSUMS },
+    { "record.has_ack", "bool", "Has a path's ACK", 8, nil, RECORD_HAS_ACK },
+    { "record.extra_length", "uint16", "Length of the ACK and the padding" },
+    { "record.length", "uint32", "Length of the body" },
+    { "record.generation", "uint64", "Generation" },
+    { "record.received", "uint64", "Stream received" },
+    { "record.bulk_received", "uint64", "Bulk data received" },
+    { "record.window", "uint32", "Window" },
+    { "record.header_checksum", "uint32", "Header's checksum", base.HEX },
+    { "record.senders_rail", "uint8", "Sender's rail", base.DEC, nil, 0xf0 },
+    { "record.receivers_rail", "uint8", "Receiver's rail", base.DEC, nil, 0x0f },
+    { "record.answered", "bool", "The receiver has answered before", 8, nil, 0x01 },
+    { "record.needed", "bool", "The connection is needed", 8, nil, 0x02 },
     { "ack", "none", "ACK" },
     { "ack.largest", "uint32", "Largest" },
     { "ack.latest_below", "uint16", "Latest arrival, below the largest" },
@@ -76,8 +97,9 @@ for _, field in ipairs({
     { "address.host", "uint64", "Host", base.HEX },
     { "address.rank", "uint32", "Rank" },
     { "address.checksum", "bool", "Wants checksums", 8, nil, 0x01 },
+    { "address.udp", "bool", "Uses UDP", 8, nil, 0x04 },
+    { "address.tcp", "bool", "Uses TCP", 8, nil, 0x08 },
     { "address.release", "string", "Release" },
-    { "address.exit_port", "uint16", "Exit port" },
     { "address.label", "string", "Label" },
     { "address.rail", "none", "Rail" },
     { "address.interface", "uint8", "Interface" },
@@ -125,11 +147,13 @@ local streams, ends
 local labels
 -- The first frame that went to each address and port.
 local first_to
+-- By one direction of a connection: its key, from the Hello or the Welcome.
+local keys
 -- By frame and place in it.
 local late
 
 function seqlane.init()
-    streams, ends, labels, first_to, late = {}, {}, {}, {}, {}
+    streams, ends, labels, first_to, keys, late = {}, {}, {}, {}, {}, {}
 end
 
 -- Frames are found by following a stream from its start. Chunks that are ahead wait for those that were lost.
@@ -280,7 +304,7 @@ local function show_address(packet, tree)
     local sender = packet:show(tree, 8, "address.key"):le_uint64()
     packet:show(tree, 8, "address.host")
     packet:show(tree, 4, "address.rank")
-    local flags = packet:show(tree, 1, "address.checksum"):uint()
+    local flags = packet:show(tree, 1, "address.checksum", "address.udp", "address.tcp"):uint()
     local range = packet:take(packet:take(1, "address.label"):uint(), "address.label")
     local label = range:string(ENC_UTF_8)
     tree:add(fields["address.label"], range, label)
@@ -288,7 +312,6 @@ local function show_address(packet, tree)
         range = packet:take(3, "address.release")
         tree:add(fields["address.release"], range, string.format("%d.%d.%d", range:raw():byte(1, 3)))
     end
-    if bit.band(flags, HAS_EXIT_PORT) ~= 0 then packet:show(tree, 2, "address.exit_port") end
     for _ = 1, packet:take(1, "address.rail"):uint() do packet:group(tree, "address.rail", show_rail) end
     packet:say("from " .. label)
 
@@ -315,9 +338,15 @@ local function show_frames(packet, tree)
     end
 end
 
+local function direction(pinfo)
+    return table.concat({ tostring(pinfo.src), pinfo.src_port, tostring(pinfo.dst), pinfo.dst_port }, " ")
+end
+
 local function show_chunk(packet, tree, offset, is_bulk)
-    local len, stream, bytes = packet.stop - packet.at, stream_of(packet.key:tohex()), packet:rest()
-    local item, place = tree:add(fields.chunk, bytes or packet.tvb(0, 0)), packet.pinfo.number .. ":" .. packet.at
+    local len, bytes = packet.stop - packet.at, packet:rest()
+    local stream = stream_of(packet.key and packet.key:tohex() or direction(packet.pinfo))
+    local item = tree:add(fields.chunk, bytes or packet.tvb(0, 0))
+    local place = string.format("%d:%d:%.0f", packet.pinfo.number, packet.at, offset)
     item:add(fields["chunk.length"], len):set_generated()
     packet:say(string.format("%s=%.0f len=%d", is_bulk and "bulk" or "offset", offset, len))
     if not packet.pinfo.visited and not packet.pinfo.in_error_pkt then
@@ -361,21 +390,34 @@ function Packet:say(text)
     table.insert(self.summary, text)
 end
 
-function Packet:dissect(tree)
-    local len, first = self.stop - self.at, self:show(tree, 1, "version")
-    local version, kind = first:bitfield(0, 4), first:bitfield(4, 4)
-    if version ~= VERSION then
-        local text = string.format("Wire version %d, and this dissector reads %d", version, VERSION)
+-- Returns the first byte, whose other half is the kind.
+local function show_version(packet, tree)
+    local first = packet:show(tree, 1, "version")
+    if first:bitfield(0, 4) ~= VERSION then
+        local text = string.format("Wire version %d, and this dissector reads %d", first:bitfield(0, 4), VERSION)
         error({ expert = "other_version", text = text })
     end
+    return first
+end
+
+-- Returns a chunk's offset, and whether it is one of bulk data.
+local function show_offset(packet, tree)
+    local range = packet:take(8, "offset")
+    local is_bulk, offset = range:le_uint64():higher() >= 0x80000000, bulk_offset(range:le_uint64())
+    tree:add(is_bulk and fields.bulk_offset or fields.offset, range, offset)
+    return offset:tonumber(), is_bulk
+end
+
+function Packet:as_datagram(tree)
+    local len = self.stop - self.at
+    local first = show_version(self, tree)
+    local kind = first:bitfield(4, 4)
     tree:add(fields.kind, first)
     local flags = self:show(tree, 1, "rail", "has_ack", "ack_now", "backlog", "has_checksum"):uint()
     self:show(tree, 2, "behind")
     local number = self:show(tree, 4, "number"):le_uint()
     self.key = self:show(tree, 8, "key"):le_uint64()
-    local range = self:take(8, "offset")
-    local is_bulk, offset = range:le_uint64():higher() >= 0x80000000, bulk_offset(range:le_uint64())
-    tree:add(is_bulk and fields.bulk_offset or fields.offset, range, offset)
+    local offset, is_bulk = show_offset(self, tree)
     local stated_len = self:show(tree, 2, "length"):le_uint()
     if bit.band(flags, HAS_CHECKSUM) ~= 0 then show_checksum(self, tree) end
     if stated_len ~= len then malformed(string.format("it has %d bytes, and says %d", len, stated_len)) end
@@ -386,7 +428,7 @@ function Packet:dissect(tree)
     if kind == HELLO then
         self:group(tree, "address", show_address)
     elseif kind == SEGMENT and self.at < self.stop then
-        show_chunk(self, tree, offset:tonumber(), is_bulk)
+        show_chunk(self, tree, offset, is_bulk)
     elseif kind == SEGMENT then
         self:say("probe")
     elseif self:rest() then
@@ -394,11 +436,78 @@ function Packet:dissect(tree)
     end
 end
 
--- Returns a summary for the Info column.
-local function dissect_packet(tvb, pinfo, root, start, stop)
+-- The length of the record whose header is at `start`, or nil if that is no sound header.
+local function record_len(tvb, start)
+    local version, kind = tvb(start, 1):bitfield(0, 4), tvb(start, 1):bitfield(4, 4)
+    local flags, extra_len, len = tvb(start + 1, 1):uint(), tvb(start + 2, 2):le_uint(), tvb(start + 4, 4):le_uint()
+    local is_streamed = kind == RECORD_CHUNK and bit.band(flags, RECORD_HAS_CHECKSUMS) == 0
+    local fits = extra_len <= LONGEST_EXTRA and (is_streamed or len <= LARGEST_WHOLE_BODY)
+    return version == VERSION and RECORDS[kind] and fits and RECORD_HEADER_LEN + extra_len + len or nil
+end
+
+local function show_path_ack(packet, tree)
+    packet:show(tree, 1, "record.senders_rail", "record.receivers_rail")
+    show_ack(packet, tree)
+end
+
+local function show_greeting(packet, tree, kind)
+    packet.key = packet:show(tree, 8, "key"):le_uint64()
+    keys[direction(packet.pinfo)] = packet.key
+    if kind == RECORD_HELLO then
+        packet:show(tree, 1, "record.answered", "record.needed")
+        packet:group(tree, "address", show_address)
+    end
+end
+
+function Packet:as_record(tree)
+    self.key = keys[direction(self.pinfo)]
+    local start, first = self.at, show_version(self, tree)
+    local kind = first:bitfield(4, 4)
+    tree:add(fields.record, first)
+    local flags = self:show(tree, 1, "record.ack_now", "record.ping", "record.pong", "record.has_checksums",
+        "record.has_ack"):uint()
+    local extra_len = self:show(tree, 2, "record.extra_length"):le_uint()
+    local len = self:show(tree, 4, "record.length"):le_uint()
+    local offset, is_bulk
+    if kind == RECORD_HELLO then
+        self:show(tree, 8, "record.generation")
+    else
+        offset, is_bulk = show_offset(self, tree)
+    end
+    local received = self:show(tree, 8, "record.received"):le_uint64()
+    local range = self:take(8, "record.bulk_received")
+    tree:add(fields["record.bulk_received"], range, bulk_offset(range:le_uint64()))
+    self:show(tree, 4, "record.window")
+    local of_rest = self:show(tree, CHECKSUM_LEN, "checksum"):le_uint()
+    local of_header = self:show(tree, CHECKSUM_LEN, "record.header_checksum"):le_uint()
+    if bit.band(flags, RECORD_HAS_CHECKSUMS) ~= 0 then
+        local rest = self:rest()
+        if of_header ~= crc32c(self.tvb:raw(start, RECORD_HEADER_LEN - CHECKSUM_LEN))
+            or self.stop <= self.tvb:len() and of_rest ~= crc32c(rest and rest:raw() or "") then
+            error({ expert = "bad_checksum" })
+        end
+    end
+    if not RECORDS[kind] then malformed("it is a record of the unknown kind " .. kind) end
+    if not record_len(self.tvb, start) then malformed("it is a record that is too long") end
+
+    self:say(string.format("%s received=%s", RECORDS[kind], tostring(received)))
+    local stop = self.stop
+    self.stop = self.at + extra_len
+    if bit.band(flags, RECORD_HAS_ACK) ~= 0 then self:group(tree, "ack", show_path_ack) end
+    if self.at < self.stop then tree:add(fields.padding, self:take(self.stop - self.at, "padding")) end
+    self.stop = stop
+    if kind == RECORD_HELLO or kind == RECORD_WELCOME then
+        show_greeting(self, tree, kind)
+    elseif kind == RECORD_CHUNK and len > 0 then
+        show_chunk(self, tree, offset, is_bulk)
+    end
+end
+
+-- `read` is one of the two above. Returns a summary for the Info column.
+local function dissect_packet(read, tvb, pinfo, root, start, stop)
     local packet = setmetatable({ tvb = tvb, pinfo = pinfo, at = start, stop = stop, summary = {}, frames = 0 }, Packet)
     local tree = root:add(seqlane, tvb(start, math.min(stop, tvb:len()) - start))
-    local is_sound, problem = pcall(packet.dissect, packet, tree)
+    local is_sound, problem = pcall(read, packet, tree)
     if not is_sound then
         if type(problem) ~= "table" then error(problem) end
         local text = problem.text or titles[problem.expert]
@@ -430,11 +539,11 @@ local function packet_len(tvb)
     return not second and tvb:len() < total and len or total, false
 end
 
-function seqlane.dissector(tvb, pinfo, tree)
+local function dissect_datagram(tvb, pinfo, tree)
     local len, total, first = packet_len(tvb), tvb:reported_len(), nil
     if tvb:len() == 0 then return 0 end
     for start = 0, tvb:len() - 1, len do
-        local summary = dissect_packet(tvb, pinfo, tree, start, math.min(start + len, total))
+        local summary = dissect_packet(Packet.as_datagram, tvb, pinfo, tree, start, math.min(start + len, total))
         first = first or summary
     end
     pinfo.cols.protocol = "seqlane"
@@ -448,6 +557,44 @@ seqlane:register_heuristic("udp", function(tvb, pinfo, tree)
     if select(2, packet_len(tvb)) and KINDS[tvb(0, 1):bitfield(4, 4)] and tvb(0, 1):bitfield(0, 4) > 0 then
         first_to[destination] = first_to[destination] or pinfo.number
     end
-    return pinfo.number >= (first_to[destination] or math.huge) and seqlane.dissector(tvb, pinfo, tree) > 0
+    return pinfo.number >= (first_to[destination] or math.huge) and dissect_datagram(tvb, pinfo, tree) > 0
 end)
+
+-- ---- Connections ----
+
+local function dissect_records(tvb, pinfo, tree)
+    local start, total, summaries = 0, tvb:reported_len(), {}
+    while start < tvb:len() do
+        local has_header = start + RECORD_HEADER_LEN <= tvb:len()
+        local len = has_header and record_len(tvb, start)
+        if pinfo.can_desegment > 0 and tvb:len() == total and (not has_header or len and start + len > total) then
+            pinfo.desegment_offset = start
+            pinfo.desegment_len = len and math.min(start + len - total, 0x8000000) or DESEGMENT_ONE_MORE_SEGMENT
+            break
+        end
+        local stop = len and start + len or math.max(total, start + RECORD_HEADER_LEN)
+        table.insert(summaries, dissect_packet(Packet.as_record, tvb, pinfo, tree, start, stop))
+        start = stop
+    end
+    if #summaries > 0 then
+        pinfo.cols.protocol = "seqlane"
+        pinfo.cols.info = #summaries > 1 and string.format("%d records: %s, ...", #summaries, summaries[1])
+            or summaries[1]
+    end
+    return tvb:len()
+end
+
+-- A connection is ours from the first segment that is exactly one record, as its Hello is.
+seqlane:register_heuristic("tcp", function(tvb, pinfo, tree)
+    if tvb:len() < RECORD_HEADER_LEN or record_len(tvb, 0) ~= tvb:reported_len() then return false end
+    pinfo.conversation = seqlane
+    return dissect_records(tvb, pinfo, tree) > 0
+end)
+
+function seqlane.dissector(tvb, pinfo, tree)
+    local PORT_OF_TCP = 2
+    return (pinfo.port_type == PORT_OF_TCP and dissect_records or dissect_datagram)(tvb, pinfo, tree)
+end
+
 DissectorTable.get("udp.port"):add_for_decode_as(seqlane)
+DissectorTable.get("tcp.port"):add_for_decode_as(seqlane)
