@@ -34,12 +34,8 @@ def capturing(bed, host, file, *options):
 
 
 def dissect(file, *fields, options=()):
-    """Each datagram's or segment's values of these fields. Nothing but the dissector under test is loaded from a home folder."""
-    script = [
-        "-X",
-        f"lua_script:{STAGE}/lib/wireshark/plugins/seqlane.lua",
-        *(word for it in PREFERENCES for word in ("-o", f"{it}:TRUE")),
-    ]
+    """Each packet's values of these fields. Nothing but the dissector under test is loaded from a home folder."""
+    script = ["-X", f"lua_script:{STAGE}/lib/wireshark/plugins/seqlane.lua", *(f"-o{it}:TRUE" for it in PREFERENCES)]
     names = ["_ws.lua.error", *(name if name.startswith(("_ws", "ip.")) else f"seqlane.{name}" for name in fields)]
     query = [
         "-Y",
