@@ -52,6 +52,7 @@ def test_interfaces_and_offloads_are_the_hosts(seqlane, testbed):
 @pytest.mark.parametrize(("profile", "offloads"), [("offload", True), ("tso", False)])
 def test_udp_offload_is_shown_without_ethtool_and_matters_only_to_udp(seqlane, testbed, profile, offloads):
     bed = testbed(profile=profile)
+    bed.run("h1", "ethtool", "-K", "eth0", "gro", "on")
     for setting, links in ("auto", ["udp", "tcp"]), ("udp", ["udp"]), ("tcp", ["tcp"]):
         env = {"SEQLANE_IF_INCLUDE": "eth0", "SEQLANE_LINKS": setting, "SEQLANE_SOCKET_BUFFER": "1GiB"}
         report = json.loads(bed.run("h1", "env", "PATH=/nowhere", seqlane, "info", "--json", env=env).stdout)
