@@ -20,9 +20,6 @@ const TRICKLE_TRIPS: usize = 1000;
 const LONGEST_TRICKLE: Duration = Duration::from_millis(500);
 const LARGE: usize = 124_000;
 const MOST_IN_FLIGHT: usize = 64;
-/// A wait yields only after this long. A yield after each poll would time the scheduler, and would spare TCP the
-/// contention for its socket that it has under a program that polls.
-const SPIN: Duration = Duration::from_micros(40);
 const STALL: Duration = Duration::from_secs(2);
 
 static PAYLOAD: [u8; LARGE] = [0; LARGE];
@@ -40,12 +37,9 @@ pub trait Pipe {
             if let Some(len) = self.poll()? {
                 return Ok(len);
             }
-            let waited = start.elapsed();
-            ensure!(waited < STALL, "no message got through for {STALL:?}");
-            if waited > SPIN {
-                // Several agents may share a core.
-                std::thread::yield_now();
-            }
+            ensure!(start.elapsed() < STALL, "no message got through for {STALL:?}");
+            // Several agents may share a core.
+            std::thread::yield_now();
         }
     }
 }

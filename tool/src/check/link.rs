@@ -8,7 +8,6 @@ use seqlane::wire::Address;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::faults::quantile;
 use super::host::Host;
 use super::messages::{Counts, Interface, Kind, Opened, Reached, Request, Test, Transport};
 
@@ -206,8 +205,9 @@ impl Link<'_> {
             }
         }
         for (transport, samples) in BOTH.into_iter().zip(latencies) {
-            let median = quantile(samples.into_iter(), 0.5);
-            self.legs.iter_mut().for_each(|leg| leg.figures(transport).latency_us = median);
+            // A turn is short enough to be spoilt whole by another program on the core.
+            let best = samples.into_iter().reduce(f64::min);
+            self.legs.iter_mut().for_each(|leg| leg.figures(transport).latency_us = best);
         }
         for end in 0..2 {
             for transport in [BOTH[end], BOTH[1 - end]] {
