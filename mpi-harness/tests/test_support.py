@@ -29,8 +29,14 @@ CASES = {
 WINDOW_BYTES = 10 * 321_509
 # What a launcher may send over TCP, for each rank.
 LAUNCHER_BYTES = 64 * KIB
+# With the headers of records and frames, and ACKs. The runs under loss have no TCP link, and so no such allowance.
+TCP_OVERHEAD = 1.25
+# Messages alone on the provider.
+MTL_OFI = {"OMPI_MCA_pml": "cm", "OMPI_MCA_mtl": "ofi"}
 
-at_each_loss = pytest.mark.parametrize("loss", [0, 1], ids=["clean", "lossy"])
+at_each_loss = pytest.mark.parametrize(
+    "loss", [pytest.param(0, id="clean"), pytest.param(1, id="lossy", marks=pytest.mark.links("udp"))]
+)
 on_two_and_many = pytest.mark.parametrize(
     "hosts", [["h1", "h2"], ["h1", "h1", "h2", "h2", "h3", "h3"]], ids=["two", "many"]
 )
@@ -55,13 +61,13 @@ def start(request, stage):
 
 
 def run_on_seqlane(start, bed, program, *args, hosts):
-    """Also checks that every rank used seqlane, and that TCP carried no more than a launcher sends."""
+    """Also checks that every rank used seqlane, and that TCP carried no more than its link and a launcher send."""
     meter = support.TcpMeter(bed)
     result = start(bed, program, *args, hosts=hosts)
     assert result.passed() == CASES.get(program, [])
     received = support.summed(result, "bytes_received")
     assert sorted(+received) == list(range(len(hosts))), result
-    assert meter.read() < LAUNCHER_BYTES * len(hosts)
+    assert meter.read() < LAUNCHER_BYTES * len(hosts) + TCP_OVERHEAD * support.summed(result, "tcp_bytes_sent").total()
     return result
 
 
@@ -109,7 +115,7 @@ def test_windows(testbed, start, hosts, loss):
 def test_windows_that_fall_back_to_tcp_would_be_noticed(testbed, stage):
     row, bed = installed(support.OPEN_MPI), testbed()
     meter = support.TcpMeter(bed)
-    over_tcp = {"OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "eth0"}
+    over_tcp = {**MTL_OFI, "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "eth0"}
     result = replace(row, env={**row.env, **over_tcp}).run(bed, "windows", hosts=bed.hosts)
     assert meter.read() > 2 * WINDOW_BYTES
     assert support.summed(result, "bytes_received").total() < WINDOW_BYTES
@@ -128,7 +134,7 @@ def test_minimum_that_open_mpi_would_get_wrong_ends_the_job(testbed, stage):
 def test_job_that_asks_only_for_messages_keeps_right_windows(testbed, stage):
     row, bed = installed(support.OPEN_MPI), testbed()
     unasked = {name: to for name, to in row.env.items() if not name.startswith(("OMPI_MCA_btl", "OMPI_MCA_osc"))}
-    env = {**unasked, "OMPI_MCA_btl_tcp_if_include": "eth0", "OMPI_MCA_osc": "^ucx", "FI_LOG_LEVEL": "info"}
+    env = {**unasked, **MTL_OFI, "OMPI_MCA_btl_tcp_if_include": "eth0", "OMPI_MCA_osc": "^ucx", "FI_LOG_LEVEL": "info"}
     result = replace(row, env=env).run(bed, "windows", hosts=bed.hosts)
     assert result.passed() == CASES["windows"]
     assert "FI_ATOMIC, which needs --mca osc_rdma_acc_use_amo 0" in result.stderr
@@ -142,6 +148,7 @@ def test_build_for_an_open_mpi_without_headers_leads_to_the_launcher():
 
 
 @pytest.mark.parametrize("suite", ["IMB-MPI1", "IMB-RMA"])
+@pytest.mark.links("udp")
 def test_intel_mpi_runs_its_benchmarks(testbed, stage, suite):
     """Intel builds them without their checks of the data."""
     row, bed = installed(support.INTEL), lossy(testbed, ["h1", "h2"], 1)
