@@ -17,6 +17,8 @@ const LIKELY_TRIES: u32 = 4;
 const LAST_WORDS: Nanos = 100 * MILLISECOND;
 /// How long the peer has to show that those signs were wrong.
 const LAST_CHANCE: Nanos = 500 * MILLISECOND;
+/// So many may be resets that happened to meet a new connection. An exit gives more in that time.
+const CHANCE_SIGNS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
@@ -106,6 +108,6 @@ impl Dialler {
 
     /// The peer's host has said so on each of the `ways` to it, and has kept saying so.
     pub fn shows_exit(&self, ways: usize) -> bool {
-        self.signs_of_exit > ways && self.failed_at >= self.signs_since + LAST_CHANCE
+        self.signs_of_exit > ways.max(CHANCE_SIGNS) && self.failed_at >= self.signs_since + LAST_CHANCE
     }
 }
