@@ -1,7 +1,7 @@
 //! The transport's side of the TCP link: finds the endpoint for each connection, and keeps their number in bounds.
 
 use super::application::{Application, Peer};
-use super::connection::{Caller, Need, Outcome, SocketOf};
+use super::connection::{Caller, Need, SocketOf};
 use super::time::{NEVER, Nanos};
 use super::transport::Transport;
 use crate::link::{Connector, NO_OWNER, Ready};
@@ -107,7 +107,7 @@ impl<A: Application> Transport<A> {
             Some((!connection.is_settled(), connection.used_at, index))
         });
         if let Some((.., index)) = ranked.min() {
-            self.endpoints[index].lose_connection(Outcome::Unwanted, now, &mut self.shared);
+            self.endpoints[index].give_way(now, &mut self.shared);
             self.mark_dirty(index);
         }
     }

@@ -272,6 +272,19 @@ impl<A: Application> Endpoint<A> {
         }
     }
 
+    /// Closes the connection for another's sake. A Close or a receipt that went with it might never be repeated.
+    pub(in crate::protocol) fn give_way(&mut self, now: Nanos, shared: &mut Shared<A>) {
+        self.read_connection(now, shared);
+        if self.open_connection().is_some_and(|it| it.writer.is_empty() && it.receipt_due_at != NEVER) {
+            self.push_record(RecordKind::Chunk, 0, &[], shared);
+            if let Some(Tcp { connection: Some(connection), .. }) = self.tcp.as_deref_mut() {
+                // If this fails, the peer asks again on its next connection.
+                let _ = connection.writer.flush(&mut connection.socket, &mut self.outbound);
+            }
+        }
+        self.lose_connection(Outcome::Unwanted, now, shared);
+    }
+
     /// What it had in flight is sent again.
     pub(in crate::protocol) fn drop_connection(&mut self, shared: &mut Shared<A>) -> Option<Stage> {
         let mut connection = self.tcp.as_mut()?.connection.take()?;
