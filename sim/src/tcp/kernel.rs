@@ -45,7 +45,7 @@ pub struct Kernel {
     pub descriptor_limit: usize,
     /// How many connections the process holds.
     pub held: usize,
-    /// When each other host last took more of our bytes.
+    /// When each other host last took more bytes from a connection that the process held.
     pub answered_at: FxHashMap<usize, Nanos>,
     ends: BTreeMap<EndId, End>,
     made: u32,
@@ -81,7 +81,7 @@ impl Kernel {
             *armed_at = stream.timeout_at;
             network.agenda.add(*armed_at, Due::Timeout(self.host, id));
         }
-        if let Some((host, _)) = network.ports[stream.ports.1].rail {
+        if let Some((host, _)) = network.ports[stream.ports.1].rail.filter(|_| *holder == Holder::Process) {
             let answered_at = self.answered_at.entry(host).or_default();
             *answered_at = stream.advanced_at.max(*answered_at);
         }

@@ -68,6 +68,7 @@ impl Schedule {
         let spec = HostSpec {
             links,
             peer_timeout: Some(if is_fatal { SECOND } else { 20 * SECOND }),
+            keeps_silent_peers: rng.u8(..4) == 0,
             detect_exits: rng.bool(),
             tcp_buffer: pick(&mut rng, &[3 * KIB, 64 * KIB, MIB, MIB]),
             cuts_reads: rng.bool(),
@@ -94,7 +95,15 @@ impl Schedule {
         } else {
             Net::bundle(hosts / 2, cable, &legs)
         };
-        let world = World::new(&net, spec, seed);
+        // One host may be set up otherwise than the rest.
+        let odd_links = match harm {
+            _ if links != LinkKinds::BOTH || rng.u8(..4) > 0 => links,
+            Harm::SparesUdp => LinkKinds::UDP,
+            Harm::SparesTcp => LinkKinds::TCP,
+            Harm::Passing | Harm::Any => pick(&mut rng, &[LinkKinds::UDP, LinkKinds::TCP]),
+        };
+        let odd = HostSpec { links: odd_links, checksum: checksum || rng.u8(..4) == 0, ..spec };
+        let world = World::with_hosts(&net, |host| if host == 0 { odd } else { spec }, seed);
         let ends = |port| [0, 1].map(|side| PortId { node: world.hosts() + side, port });
         let legs = (1..=leg_count).flat_map(ends).collect();
         let (long_waits, (regions, gone, has_refused, judged_endings)) = (2, Default::default());

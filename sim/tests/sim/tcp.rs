@@ -180,8 +180,10 @@ fn tcp_that_is_blocked_from_the_start_costs_one_warning_and_may_come_back() {
     }
 }
 
+type Fault = fn(&mut World);
+
 /// Each way in which a connection can fail. They all end with `mend_tcp`.
-const TCP_FAULTS: [(&str, fn(&mut World)); 5] = [
+const TCP_FAULTS: [(&str, Fault); 5] = [
     ("dropped", |world| filter_tcp(world, Firewall::Drops)),
     ("refused", |world| filter_tcp(world, Firewall::Refuses)),
     ("reset at the sender", |world| world.reset_connections(0)),
@@ -367,6 +369,19 @@ fn a_killed_peer_is_given_up_at_once() {
 }
 
 #[test]
+fn resets_that_meet_a_paused_peer_are_no_exit() {
+    let mut world = star(2, TCP, 1);
+    world.pause(1, 3 * SECOND);
+    world.send(0, 1, MIB, Mode::Lent).unwrap();
+    for _ in 0..3 {
+        world.run_for(700 * MILLISECOND);
+        world.reset_connections(1);
+    }
+    finish(&mut world);
+    assert_eq!((world.deliveries().len(), carried(&world).0), (1, 0));
+}
+
+#[test]
 fn a_dead_host_is_given_up_at_the_timeout() {
     for (links, was_paused) in [(AUTO, false), (AUTO, true), (TCP, false), (TCP, true)] {
         let mut world = connected(links, 1);
@@ -434,6 +449,47 @@ fn an_all_to_all_finishes_with_few_descriptors_and_no_udp() {
         world.audit().unwrap();
         assert_eq!((world.endings(), carried(&world).0), (&[][..], 0));
     }
+}
+
+#[test]
+fn hosts_with_few_descriptors_and_no_udp_close_cleanly() {
+    const HOSTS: usize = 8;
+    for (limit, seed) in
+        [18, 20].into_iter().flat_map(|limit| (0..40).step_by(4).map(move |seed| (limit, seed)))
+    {
+        let mut world = star(HOSTS as u8, AUTO, seed);
+        block_udp(&mut world);
+        (0..HOSTS).for_each(|host| world.limit_descriptors(host, limit));
+        for (from, step) in (0..HOSTS).flat_map(|from| (1..HOSTS).map(move |step| (from, step))) {
+            world.send(from, (from + step) % HOSTS, 100, Mode::Copied).unwrap();
+        }
+        assert!(world.run_until_delivered(HOSTS * (HOSTS - 1), TIMEOUT));
+        // A last message and the close meet connections that are about to make way.
+        world.run_for(seed * MILLISECOND);
+        (0..HOSTS).for_each(|from| world.send(from, (from + 1) % HOSTS, 100, Mode::Copied).unwrap());
+        assert!(world.run_until_delivered(HOSTS * HOSTS, TIMEOUT));
+        (0..HOSTS).for_each(|host| world.close(host));
+        world.run_for(3 * SECOND);
+        let failures =
+            Vec::from_iter(world.endings().iter().filter(|it| !it.report.contains("said goodbye")));
+        assert!(failures.is_empty(), "{limit}, {seed}: {failures:?}");
+        assert!((0..HOSTS).all(|host| world.exit_status(host) == Some(true)), "{limit}, {seed}");
+        assert_eq!(carried(&world).0, 0);
+    }
+}
+
+#[test]
+fn a_connection_that_makes_way_acknowledges_what_it_brought() {
+    let mut world = star(3, TCP, 1);
+    world.limit_descriptors(1, 18);
+    transfer(&mut world, 100);
+    world.run_for(100 * MILLISECOND);
+    world.send(0, 1, 100, Mode::Copied).unwrap();
+    assert!(world.run_until_delivered(2, MILLISECOND));
+    world.send(1, 2, 100, Mode::Copied).unwrap();
+    assert!(world.run_until_delivered(3, MILLISECOND));
+    world.run_for(100 * MILLISECOND);
+    assert_eq!((world.connections(0), world.counters(0, 0).tcp_connections, carried(&world).0), (0, 1, 0));
 }
 
 #[test]
