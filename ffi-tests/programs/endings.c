@@ -233,7 +233,7 @@ CASE(close_waits_for_a_peer_that_reads_late) {
     for (int index = 0; index < 1000 && send_next(alice, 64 * KIB, 0) == SEQLANE_OK; index++) usleep(200);
     pthread_t reader;
     CHECK(!pthread_create(&reader, NULL, read_late, NULL));
-    OK(seqlane_close(alice->lane));
+    OK(close_node(alice));
     CHECK(!pthread_join(reader, NULL));
     EQUAL(bob->received, alice->sent);
 }

@@ -151,7 +151,7 @@ CASE(deregistering_gives_up_on_a_long_get_that_stands_still) {
     struct completion got = {0};
     uint64_t key = begin_long_get(region, into, &got);
     /* alice falls silent. */
-    OK(seqlane_hand_over(alice->lane, alice->peer, NULL, NULL));
+    OK(seqlane_give_up(alice->lane, alice->peer));
     size_t before = heap();
     OK(seqlane_deregister(bob->lane, key));
     COMPARE(heap(), <, before + 16 * MIB);

@@ -32,6 +32,7 @@ def test_strays_are_counted_and_dropped(testbed, tmp_path):
 
 
 @pytest.mark.parametrize("byte", [1, 5, 17, 25, 700], ids=lambda byte: f"byte_{byte}")
+@pytest.mark.links("udp")
 def test_checksum_catches_flipped_bits(testbed, byte):
     bed = testbed()
     bed("corrupt", 2, byte)
@@ -41,6 +42,7 @@ def test_checksum_catches_flipped_bits(testbed, byte):
     assert stats.total(result, "segments_resent") > 0
 
 
+@pytest.mark.links("udp")
 def test_without_checksum_the_flips_get_through(testbed):
     """Shows that the flips pass the UDP checksum, and that the programs notice a wrong byte.
 

@@ -44,6 +44,7 @@ def test_large_messages_take_every_leg(bundle, run, seqlane):
     [({"path_policy": "first"}, 8), ({"source_ports": 1}, 1), ({"port_range": "7000-7099"}, 1)],
     ids=["first", "source_ports", "port_range"],
 )
+@pytest.mark.links("udp")
 def test_settings_keep_to_one_leg(bundle, settings, most_sockets):
     bed = bundle()
     result = mpi.run(bed, mpi.seqlane(if_include="10.77.0.0/24", **settings), "traffic", "pair", 4 * MIB, 2)
@@ -65,6 +66,7 @@ def test_further_ports_stay_within_the_range(bundle):
     assert legs_in_use(bed) > 1
 
 
+@pytest.mark.links("udp")
 def test_a_range_with_no_port_to_spare_costs_only_the_other_legs(bundle):
     bed = bundle()
     transport = mpi.seqlane(if_include="10.77.0.0/24", port_range="7000-7000", source_ports=8)
@@ -125,15 +127,16 @@ def test_a_lossy_leg_is_avoided(bundle):
 @pytest.mark.parametrize("family", [4, 6])
 @pytest.mark.parametrize("ecn", ["on", "off"])
 def test_every_packet_bears_the_dscp(bundle, family, ecn):
-    """Data, ACKs and probes, from every socket."""
+    """Data, ACKs and probes, from every socket. Only a reset is the kernel's own."""
     bed = bundle()
     for host in bed.hosts:
         bed("family", host, family)
     field = "ip dscp" if family == 4 else "ip6 dscp"
     rules = f"""add table inet classes
         add chain inet classes input {{ type filter hook input priority 0; }}
-        add rule inet classes input iifname eth0 meta l4proto udp {field} af41 counter
-        add rule inet classes input iifname eth0 meta l4proto udp {field} != af41 counter"""
+        add rule inet classes input tcp flags rst accept
+        add rule inet classes input iifname eth0 meta l4proto {{ tcp, udp }} {field} af41 counter
+        add rule inet classes input iifname eth0 meta l4proto {{ tcp, udp }} {field} != af41 counter"""
     bed.run("h2", "nft", rules)
     mpi.run(bed, mpi.seqlane(dscp="AF41", ecn=ecn, busy_poll="on"), "traffic", "star", 2 * MIB, 2)
     words = bed.run("h2", "nft", "list table inet classes").stdout.split()

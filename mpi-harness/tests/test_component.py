@@ -110,7 +110,8 @@ def test_capped_socket_buffer_names_the_sysctl(testbed):
         ("path_policy", "random"),
         ("provider", "nonesuch"),
         ("one_sided", "%s%n"),
-        ("tcp_fallback", "maybe"),
+        ("direct", "maybe"),
+        ("links", "both"),
     ],
 )
 def test_bad_setting_fails_at_start(testbed, setting, value):

@@ -10,6 +10,8 @@ from harness.paths import PROGRAMS
 from harness.stats import warnings
 from harness.traffic import Traffic
 
+pytestmark = pytest.mark.links("udp")
+
 MIB = 1 << 20
 FAULTS = {"gso": ("gso", 1600), "ecn": ("ect",)}
 

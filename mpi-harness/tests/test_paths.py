@@ -72,11 +72,12 @@ def test_path_that_shrinks_in_mid_transfer(testbed):
 def test_firewall_is_named(testbed, blocked):
     bed = testbed()
     bed("firewall", blocked)
+    bed("tcp-firewall", blocked)
     transport = mpi.seqlane(peer_timeout="500ms", port_range="5000-5000")
     result = mpi.run(bed, transport, "traffic", "pair", 8, 1, timeout=20, check=False)
     assert_names_both_ends(result)
     assert "firewall" in result.stderr
-    assert bed.struck("firewall") > 0
+    assert bed.struck("firewall") + bed.struck("tcp-firewall") > 0
 
 
 def test_port_range_confines_the_ports(testbed):
@@ -132,7 +133,9 @@ def test_cut_off_peer_is_reported(testbed):
 
 
 @pytest.mark.parametrize("mode", ["killed", "vanished"])
+@pytest.mark.links("udp")
 def test_dead_peer_fails_the_pending_sends(testbed, mode):
+    """Without TCP a stopped rank looks dead, and the launcher does not end the job first."""
     transport = mpi.seqlane(peer_timeout=1, port_range="5000-5000")
     result = mpi.run(testbed(), transport, "absent", mode, timeout=30, check=False)
     assert_names_both_ends(result)

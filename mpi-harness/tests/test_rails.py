@@ -73,6 +73,7 @@ def test_incast_into_a_small_queue(testbed):
     assert bed.struck("queue") > 0
 
 
+@pytest.mark.links("udp")
 def test_ecn_marks_are_echoed_and_obeyed(testbed):
     bed = testbed()
     bed("congest", 20)

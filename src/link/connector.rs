@@ -101,6 +101,8 @@ pub struct Status {
     pub losses: u32,
     /// How much longer than the least a round trip now takes.
     pub queueing: u64,
+    /// How much waits for the network's sake, although the other end has room for it.
+    pub held_back: u64,
     /// What has been written, and has yet to reach the other host.
     pub undelivered: u64,
 }

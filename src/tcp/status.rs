@@ -15,12 +15,13 @@ const UNSENT_BYTES: usize = 36;
 const LEAST_RTT_US: usize = 37;
 const MARKED: usize = 49;
 const RESENT_IN_VAIN: usize = 54;
+const PEERS_WINDOW: usize = 57;
 
-pub struct TcpInfo([u32; RESENT_IN_VAIN + 1]);
+pub struct TcpInfo([u32; PEERS_WINDOW + 1]);
 
 impl TcpInfo {
     pub fn of(socket: &socket2::Socket) -> TcpInfo {
-        let mut words = [0; RESENT_IN_VAIN + 1];
+        let mut words = [0; PEERS_WINDOW + 1];
         let (place, mut len) = (words.as_mut_ptr().cast(), size_of_val(&words) as libc::socklen_t);
         // SAFETY: the kernel writes at most `len` bytes. If it refuses, all stay 0.
         unsafe { libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut len) };
@@ -35,12 +36,14 @@ impl TcpInfo {
         let field = |place: usize| u64::from(self.0[place]);
         let [_state, _phase, resends, window_probes] = self.0[0].to_ne_bytes();
         let is_waiting = field(UNACKED_SEGMENTS) > 0 || window_probes > 0;
+        let in_flight = field(UNACKED_SEGMENTS) * field(SEGMENT_SIZE);
         Status {
             timeouts: resends.max(window_probes),
             unanswered_for: if is_waiting { field(LAST_ACK_MS) * 1_000_000 } else { 0 },
             losses: self.0[RESENT].saturating_sub(self.0[RESENT_IN_VAIN]).wrapping_add(self.0[MARKED]),
             queueing: field(RTT_US).saturating_sub(field(LEAST_RTT_US)) * 1000,
-            undelivered: field(UNACKED_SEGMENTS) * field(SEGMENT_SIZE) + field(UNSENT_BYTES),
+            held_back: field(UNSENT_BYTES).min(field(PEERS_WINDOW).saturating_sub(in_flight)),
+            undelivered: in_flight + field(UNSENT_BYTES),
         }
     }
 }

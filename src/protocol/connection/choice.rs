@@ -15,6 +15,8 @@ const STATUS_INTERVAL: Nanos = MILLISECOND;
 /// A smaller flight's round trip is mostly the peer's wait for a reply to carry its ACK.
 const QUEUE_FLIGHT: u64 = 128 << 10;
 const QUEUE_THRESHOLD: Nanos = 300 * MICROSECOND;
+/// A sender that paces itself, as BBR does, keeps the queue in its own socket.
+const MOST_HELD_BACK: u64 = 64 << 10;
 /// Rates are measured while this much is unacknowledged.
 const BUSY_FLIGHT: u64 = 32 << 10;
 /// A longer wait for an ACK is the peer's absence, and counts as only this.
@@ -79,8 +81,9 @@ impl Choice {
             self.term = 0;
         }
         if now >= self.status_at + STATUS_INTERVAL {
-            let Status { losses, queueing, undelivered, .. } = status();
-            if losses > self.losses || (undelivered >= QUEUE_FLIGHT && queueing >= QUEUE_THRESHOLD) {
+            let Status { losses, queueing, held_back, undelivered, .. } = status();
+            let is_queued = undelivered >= QUEUE_FLIGHT && queueing >= QUEUE_THRESHOLD;
+            if losses > self.losses || is_queued || held_back >= MOST_HELD_BACK {
                 self.note_trouble(now);
             }
             (self.status_at, self.losses) = (now, losses.max(self.losses));

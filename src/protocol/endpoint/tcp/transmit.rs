@@ -49,6 +49,10 @@ impl<A: Application> Endpoint<A> {
             Some(_) if connection.is_stalled || choice.prefers_datagrams(now) => return Way::Datagrams,
             Some(packet) => packet,
         };
+        // Its rail has failed, or the path policy has this direction take another.
+        if !self.paths.iter().any(|path| path.chosen && path.local == connection.rail) {
+            return Way::Datagrams;
+        }
         let has_bulk = connection.flight.has_bulk();
         if stream_due > packet && !(has_bulk && connection.writer.is_blocked) {
             Way::Connection
