@@ -9,10 +9,10 @@ fn broken_networks() -> [(Faults, &'static [&'static str]); 5] {
     let clean = Faults::default();
     [
         (Faults { drops_ect: true, ..clean }, &["`ecn`"]),
-        (Faults { longest_run: Some(1600), ..clean }, &["`gso`"]),
-        (Faults { longest_run: Some(9000), ..clean }, &["`gso`"]),
-        (Faults { longest_run: Some(1600), loss: 0.02, ..clean }, &["`gso`"]),
-        (Faults { drops_ect: true, longest_run: Some(1600), ..clean }, &["`ecn`", "`gso`"]),
+        (Faults { longest_run: Some(1600), ..clean }, &["without GSO"]),
+        (Faults { longest_run: Some(9000), ..clean }, &["without GSO"]),
+        (Faults { longest_run: Some(1600), loss: 0.02, ..clean }, &["without GSO"]),
+        (Faults { drops_ect: true, longest_run: Some(1600), ..clean }, &["`ecn`", "without GSO"]),
     ]
 }
 
