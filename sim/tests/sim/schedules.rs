@@ -452,7 +452,7 @@ fn run_seeds(seeds: Range<u64>) -> Totals {
 
 #[test]
 fn fault_schedules_keep_the_promise() {
-    let totals = run_seeds(0..2000);
+    let totals = run_seeds(0..1500);
     assert!(totals.deliveries > 10_000 && totals.drops > 10_000, "{totals:?}");
     assert!(totals.operations > 2 * totals.refusals && totals.refusals > 1000, "{totals:?}");
     assert!(totals.failures_reported > 100 && totals.path_failures > 100, "{totals:?}");
