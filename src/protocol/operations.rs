@@ -142,6 +142,10 @@ impl<A: Application> Transport<A> {
         let end = stream.end();
         self.mark_dirty(index);
         depart(SendQueue { transport: self, index });
+        // A write that fails can bring the peer's Close to light. All that was pending has then been failed.
+        if let Phase::Ended(failure) = self.endpoints[index].phase {
+            return Err(failure);
+        }
 
         let Endpoint { outbound: Outbound { stream, .. }, pending, .. } = &mut self.endpoints[index];
         let has_left = stream.posted() >= end;

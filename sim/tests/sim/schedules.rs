@@ -461,6 +461,11 @@ fn fault_schedules_keep_the_promise() {
 }
 
 #[test]
+fn a_send_whose_write_finds_the_peer_closed_fails() {
+    assert!(run_seeds(50_450..50_451).tcp_bytes > 0);
+}
+
+#[test]
 #[ignore = "takes minutes; SEEDS=FIRST..END picks the schedules"]
 fn many_fault_schedules_keep_the_promise() {
     let seeds = std::env::var("SEEDS").unwrap_or("0..100000".into());
