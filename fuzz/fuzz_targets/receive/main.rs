@@ -371,8 +371,14 @@ impl Run {
             LineStep::MakeRoom(room) => line.room = 4 * usize::from(room),
             LineStep::Status { timeouts, unanswered_for, losses, undelivered } => {
                 let (unanswered_for, undelivered) = (unanswered_for.into(), undelivered.into());
-                line.status =
-                    Status { timeouts, unanswered_for, losses, queueing: unanswered_for, undelivered };
+                line.status = Status {
+                    timeouts,
+                    unanswered_for,
+                    losses,
+                    queueing: unanswered_for,
+                    held_back: undelivered,
+                    undelivered,
+                };
             }
             LineStep::End(how) => {
                 line.ending =

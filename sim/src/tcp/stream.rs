@@ -188,6 +188,7 @@ impl Stream {
             unanswered_for: if is_waiting { now.saturating_sub(self.heard_at) } else { 0 },
             losses: self.losses,
             queueing: self.rtt.saturating_sub(self.least_rtt),
+            held_back: 0,
             undelivered: self.unacked.len() as u64,
         }
     }

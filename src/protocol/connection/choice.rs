@@ -23,6 +23,9 @@ const BUSY_FLIGHT: u64 = 32 << 10;
 const LONGEST_WAIT: Nanos = 2 * MILLISECOND;
 /// The rate is that of about this much time.
 const RATE_MEMORY: Nanos = 20 * MILLISECOND;
+/// A chunk is about this much time at TCP's rate, within limits.
+const CHUNK_TIME: Nanos = MILLISECOND;
+const CHUNKS: (u64, u64) = (256 << 10, 4 << 20);
 /// Datagrams may be slower by a fifth, since they spare the network's queues. They may fall this far behind that.
 const LEEWAY: u64 = 2 << 20;
 
@@ -73,9 +76,16 @@ impl Choice {
         self.losses = 0;
     }
 
+    /// The most to give TCP in one record. The end of each costs a short packet, and a long one holds up the other lane.
+    #[inline]
+    pub fn largest_chunk(&self) -> usize {
+        let by_rate = self.tcp_bytes.saturating_mul(CHUNK_TIME) / self.tcp_time.max(CHUNK_TIME / 4);
+        by_rate.clamp(CHUNKS.0, CHUNKS.1) as usize
+    }
+
     /// TCP has taken `len` more bytes. `status` is asked now and then.
     #[inline]
-    pub fn note_chunk(&mut self, len: u64, status: impl FnOnce() -> Status, now: Nanos) {
+    pub fn note_written(&mut self, len: u64, status: impl FnOnce() -> Status, now: Nanos) {
         self.trouble = self.trouble.saturating_sub(len);
         if self.trouble == 0 && now >= self.term_ends_at {
             self.term = 0;
@@ -142,7 +152,7 @@ mod tests {
                 (acked, by_tcp) = (acked + 100 * tcp_rate, by_tcp + 100 * tcp_rate);
                 let status =
                     || Status { losses: (by_tcp / bytes_between_losses) as u32, ..Status::default() };
-                choice.note_chunk(100 * tcp_rate, status, now);
+                choice.note_written(100 * tcp_rate, status, now);
             }
             choice.measure(acked, BUSY_FLIGHT, now);
         }

@@ -14,6 +14,8 @@ use crate::wire::{self, Ack, BULK_START, PathAck, Record, RecordKind, pair_key};
 /// How far a read goes into records whose places are not known yet. Copying this much costs about a system call.
 const BLIND_READ: usize = 32 << 10;
 const LARGEST_READ: usize = 128 << 10;
+/// Reads go to the start of a page. A little further in, where an allocator would put them, AMD's processors copy slowly.
+const PAGE: usize = 4096;
 /// So that a poll's work is bounded.
 const READS_IN_A_CALL: usize = 4;
 /// How long a receipt that nobody waits for may wait for data to travel with. TCP needs none to keep going.
@@ -31,9 +33,10 @@ impl<A: Application> Endpoint<A> {
     pub fn read_connection(&mut self, now: Nanos, shared: &mut Shared<A>) -> bool {
         let Some(link) = &mut shared.tcp else { return false };
         let (mut scratch, mut has_read) = (std::mem::take(&mut link.scratch), false);
-        scratch.resize(LARGEST_READ, 0);
+        scratch.resize(LARGEST_READ + PAGE, 0);
+        let start = scratch.as_ptr().addr().wrapping_neg() % PAGE;
         for _ in 0..READS_IN_A_CALL {
-            let outcome = self.read_once(&mut scratch, now, shared);
+            let outcome = self.read_once(&mut scratch[start..], now, shared);
             has_read |= !matches!(outcome, Ok(None));
             match outcome {
                 Ok(Some(true)) => continue,

@@ -11,8 +11,6 @@ use crate::protocol::shared::{Pressure, Shared};
 use crate::protocol::time::{NEVER, Nanos};
 use crate::wire::{LARGEST_WHOLE_BODY, PathAck, Receipt, RecordBody, RecordHeader, RecordKind};
 
-/// A system call for less would show in the bandwidth. More would hold up the other lane, and our reads.
-const LARGEST_CHUNK: usize = 256 << 10;
 /// A peer gets a connection once this many batches would have gone by one, or as many bytes as they hold.
 const BATCHES_TO_CONNECT: u8 = 4;
 
@@ -109,8 +107,13 @@ impl<A: Application> Endpoint<A> {
         let is_bulk = has_bulk && (way == Way::Both || self.is_bulk_next || !self.outbound.stream.has_work());
         self.is_bulk_next = has_bulk && !is_bulk;
         let checksummed = self.is_checksummed(shared);
+        let most = self
+            .tcp
+            .as_ref()
+            .filter(|_| !checksummed)
+            .map_or(LARGEST_WHOLE_BODY, |tcp| tcp.choice.largest_chunk());
         let lane = self.outbound.lane(is_bulk);
-        let (chunk, is_resend) = lane.cut(if checksummed { LARGEST_WHOLE_BODY } else { LARGEST_CHUNK });
+        let (chunk, is_resend) = lane.cut(most);
         let len = chunk.end - chunk.start;
         let is_awaited = is_bulk || is_resend || !self.pending.lent.is_empty() || lane.unposted() > 0;
         let ack_now = is_awaited && !lane.has_work();
@@ -131,7 +134,7 @@ impl<A: Application> Endpoint<A> {
             connection.writer.push(&header, path_ack, RecordBody::Streamed(len as u32));
         }
         connection.flight.check_in(chunk, now);
-        choice.note_chunk(len, || connection.socket.status(), now);
+        choice.note_written(len, || connection.socket.status(), now);
 
         self.tally.count(1, is_resend);
         let counters = &mut shared.rails[usize::from(connection.rail)].counters;
