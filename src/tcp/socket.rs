@@ -1,7 +1,7 @@
 //! One connection's socket.
 
-use std::ffi::c_int;
-use std::io::{self, IoSlice};
+use std::ffi::{c_int, c_long};
+use std::io;
 use std::net::Shutdown;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
@@ -36,6 +36,12 @@ pub(super) fn set_option(
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
+/// The data path calls through `libc::syscall`. The named wrappers are cancellation points, and cost more.
+#[inline]
+fn outcome(result: c_long) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}
+
 pub struct TcpSocket {
     socket: socket2::Socket,
     epoll: Arc<Epoll>,
@@ -54,6 +60,18 @@ impl TcpSocket {
         let room = if self.awaits_room { EpollFlags::EPOLLOUT } else { EpollFlags::empty() };
         // It allocates nothing, and so cannot fail.
         let _ = self.epoll.modify(&self.socket, &mut EpollEvent::new(EpollFlags::EPOLLIN | room, self.owner));
+    }
+
+    /// # Safety
+    /// `call` is `sendmsg` or `recvmsg`, and may read or write the memory of `iovs`.
+    #[inline]
+    unsafe fn transfer(&self, call: c_long, iovs: &[iovec], flags: c_int) -> io::Result<usize> {
+        // SAFETY: the caller's promise, and all zeroes is a valid message header.
+        unsafe {
+            let mut message: libc::msghdr = std::mem::zeroed();
+            (message.msg_iov, message.msg_iovlen) = (iovs.as_ptr().cast_mut(), iovs.len() as _);
+            outcome(libc::syscall(call, self.socket.as_raw_fd(), &mut message, flags))
+        }
     }
 
     /// A call that failed has moved no bytes, if it only could not just now.
@@ -77,10 +95,11 @@ impl<M: RawMemory> Socket<M> for TcpSocket {
 
     #[inline]
     fn write(&mut self, parts: &[&[u8]]) -> Result<usize, Ending> {
-        let slices = parts.iter().take(libc::UIO_MAXIOV as usize).map(|part| IoSlice::new(part));
-        let slices: SmallVec<[_; 8]> = slices.collect();
-        let written =
-            self.socket.send_vectored_with_flags(&slices, libc::MSG_NOSIGNAL).or_else(|it| self.judge(it))?;
+        let part = |part: &&[u8]| iovec { iov_base: part.as_ptr().cast_mut().cast(), iov_len: part.len() };
+        let iovs: SmallVec<[_; 8]> = parts.iter().take(libc::UIO_MAXIOV as usize).map(part).collect();
+        // SAFETY: the iovecs are those of `parts`, which a send only reads.
+        let written = unsafe { self.transfer(libc::SYS_sendmsg, &iovs, libc::MSG_NOSIGNAL) };
+        let written = written.or_else(|error| self.judge(error))?;
         let is_short = written < parts.iter().map(|part| part.len()).sum();
         if std::mem::replace(&mut self.awaits_room, is_short) != is_short {
             self.update_watch();
@@ -95,24 +114,31 @@ impl<M: RawMemory> Socket<M> for TcpSocket {
             Place::Bytes(bytes) => bytes.as_mut_ptr(),
             Place::Append(bytes, len) => bytes.spare_capacity_mut()[..*len].as_mut_ptr().cast(),
         });
-        let (fd, room) = (self.socket.as_raw_fd(), place.as_ref().map_or(0, Place::size));
+        let room = place.as_ref().map_or(0, Place::size);
         let rest = iovec { iov_base: rest.as_mut_ptr().cast(), iov_len: rest.len() };
-        // SAFETY: `room` bytes at `start` are writable, as `rest` is, and all zeroes is a valid message header.
+        // SAFETY: `room` bytes at `start` are writable, as `rest` is.
         let count = unsafe {
             match start {
-                None => libc::recv(fd, rest.iov_base, rest.iov_len, 0),
-                Some(start) => {
-                    let mut parts = [iovec { iov_base: start.cast(), iov_len: room }, rest];
-                    let mut message: libc::msghdr = std::mem::zeroed();
-                    (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr(), 2);
-                    libc::recvmsg(fd, &mut message, 0)
-                }
+                Some(start) => self.transfer(
+                    libc::SYS_recvmsg,
+                    &[iovec { iov_base: start.cast(), iov_len: room }, rest],
+                    0,
+                ),
+                None => outcome(libc::syscall(
+                    libc::SYS_recvfrom,
+                    self.socket.as_raw_fd(),
+                    rest.iov_base,
+                    rest.iov_len,
+                    0,
+                    0usize,
+                    0usize,
+                )),
             }
         };
-        let count = match usize::try_from(count) {
+        let count = match count {
             Ok(0) => return Err(Ending::Closed),
             Ok(count) => count,
-            Err(_) => return self.judge(io::Error::last_os_error()),
+            Err(error) => return self.judge(error),
         };
         if let Some(Place::Append(bytes, _)) = place {
             // SAFETY: the kernel has written that much of the spare capacity.
