@@ -3,6 +3,7 @@
 mod socket;
 mod status;
 
+use std::ffi::c_int;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
@@ -11,7 +12,6 @@ use std::sync::Arc;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use socket2::{Domain, Socket, Type};
 
-use self::socket::set_option;
 pub use self::socket::{RawMemory, TcpSocket};
 use crate::descriptors;
 use crate::link::{Connector, Ending, NO_OWNER, NoDescriptor, Ready, Room};
@@ -21,6 +21,12 @@ const BACKLOG: i32 = 4096;
 /// The kernel keeps a connection that has sent nothing to itself for this many seconds.
 const DEFERRAL: i32 = 1;
 const READY_IN_A_POLL: usize = 64;
+
+fn set_option(socket: &Socket, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
+    // SAFETY: the kernel reads one integer.
+    let status = unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const value).cast(), 4) };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
 
 fn stream_socket(address: SocketAddr, dscp: u8) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;

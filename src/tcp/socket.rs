@@ -14,26 +14,12 @@ use smallvec::SmallVec;
 use super::status::TcpInfo;
 use crate::link::{Ending, Place, Socket, Status};
 
-/// Bytes that wait in the kernel can no longer be overtaken, or moved to the other link.
-const MOST_UNSENT: c_int = 512 << 10;
-
 /// Memory that the kernel can write to.
 ///
 /// # Safety
 /// `pointer` checks the range, and returns the address of that many writable bytes.
 pub unsafe trait RawMemory {
     fn pointer(&mut self, range: Range<usize>) -> *mut u8;
-}
-
-pub(super) fn set_option(
-    socket: &socket2::Socket,
-    level: c_int,
-    name: c_int,
-    value: c_int,
-) -> io::Result<()> {
-    // SAFETY: the kernel reads one integer.
-    let status = unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const value).cast(), 4) };
-    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// The data path calls through `libc::syscall`. The named wrappers are cancellation points, and cost more.
@@ -51,7 +37,6 @@ pub struct TcpSocket {
 
 impl TcpSocket {
     pub(super) fn new(socket: socket2::Socket, epoll: Arc<Epoll>, owner: u64) -> io::Result<TcpSocket> {
-        let _ = set_option(&socket, libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, MOST_UNSENT);
         epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, owner))?;
         Ok(TcpSocket { socket, epoll, owner, awaits_room: false })
     }
