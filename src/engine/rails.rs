@@ -4,7 +4,7 @@ use super::connections::Connections;
 use super::{Clock, reads};
 use crate::link::{Handling, Link, Metadata, RailName, Route};
 use crate::protocol::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
-use crate::protocol::{Application, Arrival, Links, RailState, Transport};
+use crate::protocol::{Application, Arrival, Links, RailState, Transport, Trial};
 
 /// Sending stops for a read after this many batches, or after this long.
 const BATCHES_BETWEEN_READS: usize = 4;
@@ -37,6 +37,9 @@ pub struct Rails<L> {
     rails: Vec<Rail<L>>,
     connections: Connections,
     has_written: bool,
+    /// The batch being sent is to be timed, and the last that was.
+    trial: Option<Trial>,
+    timed: Option<(Trial, Nanos)>,
     posts_since_sweep: u32,
     pub sweeps_at: Nanos,
     /// When they were last read.
@@ -54,6 +57,8 @@ impl<L: Link> Rails<L> {
             rails: links.into_iter().map(rail).collect(),
             connections: Connections::default(),
             has_written: false,
+            trial: None,
+            timed: None,
             posts_since_sweep: 0,
             sweeps_at: NEVER,
             polled_at: 0,
@@ -145,6 +150,9 @@ impl<L: Link> Rails<L> {
             }
             let before = std::mem::replace(&mut now, clock.now());
             self.sending_time += now - before;
+            if let Some(trial) = self.trial.take() {
+                self.timed = Some((trial, now - before));
+            }
             if !has_more || self.is_read_overdue() {
                 break;
             }
@@ -154,6 +162,9 @@ impl<L: Link> Rails<L> {
     /// Tells the protocol how the sends since `since` have fared.
     #[inline]
     pub fn report_sends(&mut self, since: Nanos, states: &mut [RailState]) {
+        if let Some((trial, time)) = self.timed.take() {
+            states[trial.rail].send_costs.note_time(trial, time);
+        }
         for (rail, state) in self.rails.iter_mut().zip(states).filter(|(rail, _)| rail.active_at >= since) {
             let errors = rail.link.take_send_errors();
             state.counters.send_errors += errors.count;
@@ -192,5 +203,9 @@ impl<L: Link> Links for Rails<L> {
     #[inline]
     fn note_write(&mut self) {
         self.has_written = true;
+    }
+
+    fn time(&mut self, trial: Trial) {
+        self.trial = Some(trial);
     }
 }

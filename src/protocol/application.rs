@@ -5,6 +5,7 @@ use std::ops::Range;
 use bytes::{Buf, BufMut};
 
 use super::bundle::Bundle;
+use super::connection::Trial;
 use super::time::Nanos;
 use crate::link::{Connector, Handling, RailName, Route};
 use crate::wire::{Atomic, Refusal};
@@ -55,6 +56,8 @@ pub trait Links {
     fn forget(&mut self, _rail: usize, _route: Route) {}
     /// A connection has taken bytes.
     fn note_write(&mut self) {}
+    /// Asks that the time of this batch be given to its rail's `send_costs`.
+    fn time(&mut self, _trial: Trial) {}
 }
 
 pub trait Datagrams<'a>: Iterator<Item = &'a [u8]> + Clone {}

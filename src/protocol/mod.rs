@@ -44,7 +44,7 @@ mod worst_peer;
 pub use application::{Application, Arrival, Event, Failure, Links, Memory, Peer, modify_plainly};
 pub use assembler::footprint;
 pub use bundle::{Bundle, LARGEST_BUNDLED};
-pub use connection::MOST_SPARE_CONNECTIONS;
+pub use connection::{MOST_SPARE_CONNECTIONS, Trial};
 pub use counters::Counters;
 pub use endpoint::BATCH_BYTES;
 pub use hotel::FIRST_NUMBER;

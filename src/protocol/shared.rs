@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::application::{Application, Event, Peer};
 use super::budget::ProbeBudget;
-use super::connection::TcpLink;
+use super::connection::{SendCosts, TcpLink};
 use super::counters::Counters;
 use super::credit::Credits;
 use super::gets::ReadAhead;
@@ -55,6 +55,7 @@ pub struct RailState {
     pub packet_size: u16,
     /// The error number with which the link refused the latest sends, for reports.
     pub send_error: Option<i32>,
+    pub send_costs: SendCosts,
     pub(super) cost: BufferCost,
     pub(super) source_ports: u8,
     /// Those that are allowed, and that the link has.
@@ -126,6 +127,7 @@ impl<A: Application> Shared<A> {
             rtt: 0,
             packet_size: rail.max_datagram,
             send_error: None,
+            send_costs: SendCosts::default(),
             cost: link.cost,
             source_ports: link.source_ports.clamp(1, MOST_SOURCE_PORTS),
             features: Features {

@@ -342,7 +342,8 @@ impl<A: Application> Transport<A> {
         let endpoint = &mut self.endpoints[index];
         let sent = if with_data { endpoint.send_data(now, &mut self.shared, links) } else { 0 };
         let is_done = endpoint.send_control(now, &mut self.shared, links);
-        if endpoint.can_send_data(now) && !std::mem::replace(&mut endpoint.is_ready, true) {
+        if endpoint.can_send_data(&self.shared.rails, now) && !std::mem::replace(&mut endpoint.is_ready, true)
+        {
             self.ready.push_back(index);
         }
         // A deadline that moves later keeps its old entry, so steady traffic rarely touches the heap.

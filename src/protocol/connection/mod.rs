@@ -4,6 +4,7 @@
 //! So one that breaks or stalls costs only time: its chunks are sent again by whatever link works.
 
 mod choice;
+mod costs;
 mod dialler;
 mod lobby;
 mod reader;
@@ -13,6 +14,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 pub use self::choice::Choice;
+pub use self::costs::{SendCosts, Trial};
 pub use self::dialler::{Dialler, Need, Outcome};
 pub use self::lobby::{Caller, Lobby};
 pub use self::reader::{Part, Reader};

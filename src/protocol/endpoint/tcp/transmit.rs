@@ -6,8 +6,8 @@ use crate::protocol::application::{Application, Links};
 use crate::protocol::connection::{Outcome, Stage};
 use crate::protocol::endpoint::{BATCH_BYTES, Endpoint};
 use crate::protocol::mtu::ETHERNET_PACKET;
-use crate::protocol::path::USUAL_HEAD;
-use crate::protocol::shared::{Pressure, Shared};
+use crate::protocol::path::{Path, USUAL_HEAD};
+use crate::protocol::shared::{Pressure, RailState, Shared};
 use crate::protocol::time::{NEVER, Nanos};
 use crate::wire::{LARGEST_WHOLE_BODY, PathAck, Receipt, RecordBody, RecordHeader, RecordKind};
 
@@ -24,37 +24,46 @@ pub enum Way {
 }
 
 impl<A: Application> Endpoint<A> {
-    /// The most that one datagram could carry. `None` if no path works.
+    /// The first path that works, if `len` bytes are more than one of its packets can carry.
     #[inline]
-    fn packet_payload(&self) -> Option<u64> {
-        self.paths.iter().find(|path| path.chosen).map(|path| u64::from(path.mtu.ceiling()) - USUAL_HEAD)
+    fn path_overfilled_by(&self, len: u64) -> Option<&Path> {
+        let path = self.paths.iter().find(|path| path.chosen)?;
+        (len + USUAL_HEAD > path.mtu.ceiling().into()).then_some(path)
+    }
+
+    /// Whether TCP is the better link for `len` bytes, on a network that is not the limit.
+    #[inline]
+    fn suits_tcp(&self, len: u64, rails: &[RailState], now: Nanos) -> bool {
+        self.path_overfilled_by(len).is_some_and(|path| {
+            // A path learns its packet size only from data.
+            let fits = || path.allowance(now) as u64 >= path.packets_for(len) || path.mtu.wants_probe(now);
+            rails[usize::from(path.local)].send_costs.wants_tcp(len) || path.is_lossy(now) || !fits()
+        })
     }
 
     #[inline]
-    pub(in crate::protocol::endpoint) fn way(&self, now: Nanos) -> Way {
+    pub(in crate::protocol::endpoint) fn way(&self, rails: &[RailState], now: Nanos) -> Way {
         let bulk_due = || self.outbound.bulk.as_ref().map_or(0, |bulk| bulk.due());
-        self.way_for(self.outbound.stream.due(), bulk_due, now)
+        self.way_for(self.outbound.stream.due(), bulk_due, rails, now)
     }
 
     #[inline]
-    fn way_for(&self, stream_due: u64, bulk_due: impl FnOnce() -> u64, now: Nanos) -> Way {
+    fn way_for(&self, stream_due: u64, bulk_due: impl Fn() -> u64, rails: &[RailState], now: Nanos) -> Way {
         let Some(Tcp { connection: Some(connection), choice, .. }) = self.tcp.as_deref() else {
             return Way::Datagrams;
         };
-        let packet = match self.packet_payload() {
-            _ if connection.stage != Stage::Open => return Way::Datagrams,
-            None => return Way::Connection,
-            Some(_) if connection.is_stalled || choice.prefers_datagrams(now) => return Way::Datagrams,
-            Some(packet) => packet,
-        };
-        // Its rail has failed, or the path policy has this direction take another.
-        if !self.paths.iter().any(|path| path.chosen && path.local == connection.rail) {
-            return Way::Datagrams;
-        }
+        // Its rail may have failed, or the path policy may have this direction take another.
+        let is_on_path = || self.paths.iter().any(|path| path.chosen && path.local == connection.rail);
         let has_bulk = connection.flight.has_bulk();
-        if stream_due > packet && !(has_bulk && connection.writer.is_blocked) {
+        if connection.stage != Stage::Open {
+            Way::Datagrams
+        } else if !self.has_path() {
             Way::Connection
-        } else if bulk_due() > if has_bulk { 0 } else { packet } {
+        } else if connection.is_stalled || choice.prefers_datagrams(now) || !is_on_path() {
+            Way::Datagrams
+        } else if self.suits_tcp(stream_due, rails, now) && !(has_bulk && connection.writer.is_blocked) {
+            Way::Connection
+        } else if (has_bulk && bulk_due() > 0) || self.suits_tcp(bulk_due(), rails, now) {
             Way::Both
         } else {
             Way::Datagrams
@@ -62,9 +71,14 @@ impl<A: Application> Endpoint<A> {
     }
 
     /// The connection would take a fragment of `len` bytes at once. `None` if that is for datagrams.
-    pub(in crate::protocol::endpoint) fn could_write(&self, len: u64, now: Nanos) -> Option<bool> {
+    pub(in crate::protocol::endpoint) fn could_write(
+        &self,
+        len: u64,
+        rails: &[RailState],
+        now: Nanos,
+    ) -> Option<bool> {
         let has_room = || self.can_write() && self.outbound.unacked() + len <= BATCH_BYTES as u64;
-        (self.way_for(len, || 0, now) == Way::Connection).then(has_room)
+        (self.way_for(len, || 0, rails, now) == Way::Connection).then(has_room)
     }
 
     #[inline]
@@ -76,15 +90,22 @@ impl<A: Application> Endpoint<A> {
         self.connection_mut().into_iter().for_each(|connection| connection.writer.is_blocked = false);
     }
 
-    /// Datagrams are about to take a batch, which may be one that a connection would have had.
+    /// A batch is about to leave, by TCP or not. If it is more than a packet, it may earn a connection or be timed.
     #[inline]
-    pub(in crate::protocol::endpoint) fn note_demand(&mut self) {
+    pub(in crate::protocol::endpoint) fn note_choice(
+        &mut self,
+        by_tcp: bool,
+        now: Nanos,
+        shared: &mut Shared<A>,
+        links: &mut impl Links,
+    ) {
         let waiting = self.outbound.unposted();
-        if waiting > u64::from(ETHERNET_PACKET)
-            && self.packet_payload().is_some_and(|packet| waiting > packet)
-        {
+        let Some(rail) = self.path_overfilled_by(waiting).map(|path| usize::from(path.local)) else { return };
+        if !by_tcp && self.suits_tcp(waiting, &shared.rails, now) {
             let batches = u8::try_from(1 + waiting / BATCH_BYTES as u64).unwrap_or(u8::MAX);
             self.demand = self.demand.saturating_add(batches);
+        } else if let Some(trial) = shared.rails[rail].send_costs.note_send(rail, waiting, by_tcp) {
+            links.time(trial);
         }
     }
 
@@ -103,6 +124,7 @@ impl<A: Application> Endpoint<A> {
         if !self.flush(now, shared, links) {
             return 0;
         }
+        self.note_choice(true, now, shared, links);
         let has_bulk = self.outbound.has_bulk_work();
         let is_bulk = has_bulk && (way == Way::Both || self.is_bulk_next || !self.outbound.stream.has_work());
         self.is_bulk_next = has_bulk && !is_bulk;
