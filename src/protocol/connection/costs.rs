@@ -69,8 +69,10 @@ impl SendCosts {
         *least = Some(least.unwrap_or(time).min(time));
         class.step += 1;
         if class.step == 2 * SAMPLES {
-            let [udp, tcp] = std::mem::take(&mut class.least);
-            let is_confirmed = std::mem::replace(&mut class.is_tcp_cheaper, tcp < udp) == (tcp < udp);
+            let [udp, tcp] = std::mem::take(&mut class.least).map(Option::unwrap_or_default);
+            // TCP's time includes its ACK, which delays no message. So a near thing is TCP's.
+            let verdict = tcp < udp + udp / 7;
+            let is_confirmed = std::mem::replace(&mut class.is_tcp_cheaper, verdict) == verdict;
             class.period = if is_confirmed { 4 * class.period } else { 0 }.clamp(PERIODS.0, PERIODS.1);
         }
     }
