@@ -7,7 +7,7 @@ use crate::protocol::{Application, Transport};
 const BUSY_FOR: Nanos = MILLISECOND;
 /// Later, polls look this often.
 const QUIET_INTERVAL: Nanos = 4 * MICROSECOND;
-/// A poll that has read datagrams does not look, unless none has for this long.
+/// A poll that has read datagrams leaves the look to the next, unless the last did so too and none has looked for this long.
 const BUSY_RAILS_INTERVAL: Nanos = 50 * MICROSECOND;
 /// How often polls look for new connections, if they have no other reason to ask what is ready.
 const ACCEPT_INTERVAL: Nanos = 500 * MICROSECOND;
@@ -16,6 +16,7 @@ const ACCEPT_INTERVAL: Nanos = 500 * MICROSECOND;
 pub struct Connections {
     pub active_at: Nanos,
     looked_at: Nanos,
+    is_put_off: bool,
     /// The last look that took in the listening ports.
     surveyed_at: Nanos,
 }
@@ -38,10 +39,12 @@ impl Connections {
             (_, false) => QUIET_INTERVAL,
             (_, true) => BUSY_RAILS_INTERVAL,
         };
-        if now < self.looked_at + interval {
+        if now < self.looked_at + interval
+            || (has_datagrams && !std::mem::replace(&mut self.is_put_off, true))
+        {
             return false;
         }
-        self.looked_at = now;
+        (self.looked_at, self.is_put_off) = (now, false);
         let may_skip_survey = is_busy && now < self.surveyed_at + ACCEPT_INTERVAL;
         let has_read = match may_skip_survey.then(|| transport.read_only_connection(now)).flatten() {
             Some(has_read) if has_read || !was_woken => has_read,
