@@ -2,30 +2,34 @@
 //!
 //! Datagrams do where the NIC cuts them up, since they bring on no TCP ACK. Where it cuts up only TCP, each of
 //! them costs a pass through the kernel. A NIC's flags do not tell, as a container's or a bond's hide the real
-//! one's. So now and then a few sends are timed on each link.
+//! one's. So now and then a few sends are timed, in pairs of one on each link, and each pair casts a vote.
 
 use crate::protocol::endpoint::BATCH_BYTES;
 use crate::protocol::time::Nanos;
 
-/// The least of so many times counts, as the first send finds the caches cold.
-const SAMPLES: u16 = 4;
-/// How many sends lie between two trials. It grows while their verdicts agree.
-const PERIODS: (u16, u16) = (64, 2048);
+const SENDS_IN_A_TRIAL: u16 = 16;
+/// How many sends lie between two trials. It grows while the votes agree.
+const PERIODS: (u16, u16) = (128, 8192);
+/// It takes more than one trial to overturn such a majority.
+const LARGEST_MAJORITY: i8 = 12;
 /// Each power of two from 1 KiB up has its own verdict.
 const CLASSES: usize = BATCH_BYTES.ilog2() as usize - 9;
 
 #[derive(Clone, Copy, Default)]
 struct Class {
-    is_tcp_cheaper: bool,
-    /// Sends since the trial began. It times the link in use, and then the other.
+    /// The votes for TCP, less those against.
+    majority: i8,
+    /// Sends since the trial began.
     step: u16,
     period: u16,
-    least: [Option<Nanos>; 2],
+    /// That of the pair's first send.
+    time: Nanos,
 }
 
 impl Class {
+    /// In a trial each link goes first as often, in an order that no pattern of the program's falls in with.
     fn wants_tcp(&self) -> bool {
-        self.is_tcp_cheaper != (SAMPLES..2 * SAMPLES).contains(&self.step)
+        if self.step < SENDS_IN_A_TRIAL { self.step.count_ones() % 2 == 1 } else { self.majority > 0 }
     }
 }
 
@@ -56,7 +60,7 @@ impl SendCosts {
     pub(in crate::protocol) fn note_send(&mut self, rail: usize, len: u64, by_tcp: bool) -> Option<Trial> {
         let index = class_of(len).filter(|&index| self.0[index].wants_tcp() == by_tcp)?;
         let class = &mut self.0[index];
-        if class.step < 2 * SAMPLES {
+        if class.step < SENDS_IN_A_TRIAL {
             return Some(Trial { rail, class: index });
         }
         class.step = (class.step + 1) % class.period;
@@ -65,15 +69,18 @@ impl SendCosts {
 
     pub fn note_time(&mut self, trial: Trial, time: Nanos) {
         let class = &mut self.0[trial.class];
-        let least = &mut class.least[usize::from(class.wants_tcp())];
-        *least = Some(least.unwrap_or(time).min(time));
-        class.step += 1;
-        if class.step == 2 * SAMPLES {
-            let [udp, tcp] = std::mem::take(&mut class.least).map(Option::unwrap_or_default);
+        let first = std::mem::replace(&mut class.time, time);
+        if class.step % 2 == 1 {
+            let (udp, tcp) = if class.wants_tcp() { (first, time) } else { (time, first) };
             // TCP's time includes its ACK, which delays no message. So a near thing is TCP's.
-            let verdict = tcp < udp + udp / 7;
-            let is_confirmed = std::mem::replace(&mut class.is_tcp_cheaper, verdict) == verdict;
-            class.period = if is_confirmed { 4 * class.period } else { 0 }.clamp(PERIODS.0, PERIODS.1);
+            let vote = if tcp < udp + udp / 8 { 1 } else { -1 };
+            class.majority = (class.majority + vote).clamp(-LARGEST_MAJORITY, LARGEST_MAJORITY);
+        }
+        class.step += 1;
+        if class.step == SENDS_IN_A_TRIAL {
+            let is_clear = class.majority.abs() >= LARGEST_MAJORITY / 2;
+            class.period =
+                if is_clear { 4 * class.period } else { class.period / 4 }.clamp(PERIODS.0, PERIODS.1);
         }
     }
 }
@@ -82,7 +89,7 @@ impl SendCosts {
 mod tests {
     use super::*;
 
-    /// How many of 10,000 sends of `len` bytes take TCP, if each link's cost is as given and now and then far more.
+    /// How many of 100,000 sends of `len` bytes take TCP, if each link's cost is as given and now and then far more.
     fn by_tcp(costs: &mut SendCosts, len: u64, [udp, tcp]: [Nanos; 2]) -> usize {
         let mut rng = fastrand::Rng::with_seed(len);
         let mut send = || {
@@ -93,15 +100,15 @@ mod tests {
             }
             by_tcp
         };
-        (0..10_000).filter(|_| send()).count()
+        (0..100_000).filter(|_| send()).count()
     }
 
     #[test]
     fn each_size_finds_its_cheaper_link_and_follows_a_change() {
         let mut costs = SendCosts::default();
-        assert!(by_tcp(&mut costs, 3000, [7, 9]) < 100);
-        assert!(by_tcp(&mut costs, 40_000, [60, 20]) > 9900);
-        assert!(by_tcp(&mut costs, 3000, [12, 9]) > 7900);
-        assert_eq!(by_tcp(&mut costs, 100_000, [1, 9]), 10_000);
+        assert!(by_tcp(&mut costs, 3000, [7, 9]) < 500);
+        assert!(by_tcp(&mut costs, 40_000, [60, 20]) > 99_500);
+        assert!(by_tcp(&mut costs, 3000, [12, 9]) > 75_000);
+        assert_eq!(by_tcp(&mut costs, 100_000, [1, 9]), 100_000);
     }
 }
