@@ -14,6 +14,9 @@ const PERIODS: (u16, u16) = (128, 8192);
 const LARGEST_MAJORITY: i8 = 12;
 /// Each power of two from 1 KiB up has its own verdict.
 const CLASSES: usize = BATCH_BYTES.ilog2() as usize - 9;
+/// The sender's time is not the whole. In a near tie a message under 4 KiB arrives sooner by TCP, whose time includes
+/// its ACK. A longer one costs the receiver less in datagrams.
+const SHORT_CLASSES: usize = 2;
 
 #[derive(Clone, Copy, Default)]
 struct Class {
@@ -72,8 +75,8 @@ impl SendCosts {
         let first = std::mem::replace(&mut class.time, time);
         if class.step % 2 == 1 {
             let (udp, tcp) = if class.wants_tcp() { (first, time) } else { (time, first) };
-            // TCP's time includes its ACK, which delays no message. So a near thing is TCP's.
-            let vote = if tcp < udp + udp / 8 { 1 } else { -1 };
+            let bar = if trial.class < SHORT_CLASSES { udp + udp / 8 } else { udp - udp / 8 };
+            let vote = if tcp < bar { 1 } else { -1 };
             class.majority = (class.majority + vote).clamp(-LARGEST_MAJORITY, LARGEST_MAJORITY);
         }
         class.step += 1;
