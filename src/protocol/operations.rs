@@ -112,7 +112,7 @@ impl<A: Application> Transport<A> {
 
     /// A fragment of `len` bytes would leave at once, and whole.
     pub fn could_post(&self, peer: Peer, len: u64, now: Nanos) -> bool {
-        self.find_open(peer).is_ok_and(|index| self.endpoints[index].could_post(len, &self.shared.rails, now))
+        self.find_open(peer).is_ok_and(|index| self.endpoints[index].could_post(len, &self.shared, now))
     }
 
     /// Queues the concatenation of `parts` as one fragment, and lets `depart` send from the queue. With a

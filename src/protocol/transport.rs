@@ -235,6 +235,11 @@ impl<A: Application> Transport<A> {
         now < self.shared.rails[rail].loaded_until
     }
 
+    #[inline]
+    pub fn is_starved(&self) -> bool {
+        self.shared.is_starved()
+    }
+
     /// How long this process may have to wait for a core. Ranks that share one share its rate of probes.
     #[inline]
     pub fn set_scheduling_delay(&mut self, delay: Nanos, now: Nanos) {
@@ -342,8 +347,7 @@ impl<A: Application> Transport<A> {
         let endpoint = &mut self.endpoints[index];
         let sent = if with_data { endpoint.send_data(now, &mut self.shared, links) } else { 0 };
         let is_done = endpoint.send_control(now, &mut self.shared, links);
-        if endpoint.can_send_data(&self.shared.rails, now) && !std::mem::replace(&mut endpoint.is_ready, true)
-        {
+        if endpoint.can_send_data(&self.shared, now) && !std::mem::replace(&mut endpoint.is_ready, true) {
             self.ready.push_back(index);
         }
         // A deadline that moves later keeps its old entry, so steady traffic rarely touches the heap.

@@ -9,7 +9,7 @@ use crate::protocol::application::Application;
 use crate::protocol::flows::SMALLEST_BATCH;
 use crate::protocol::pace::with_tolerance;
 use crate::protocol::path::Path;
-use crate::protocol::shared::RailState;
+use crate::protocol::shared::Shared;
 use crate::protocol::time::Nanos;
 
 /// A path may have this many packets in flight before anything is known of its speed.
@@ -103,13 +103,13 @@ impl<A: Application> Endpoint<A> {
     }
 
     /// A fragment of `len` bytes would leave at once, and whole.
-    pub fn could_post(&self, len: u64, rails: &[RailState], now: Nanos) -> bool {
+    pub fn could_post(&self, len: u64, shared: &Shared<A>, now: Nanos) -> bool {
         // Half of each packet is allowed for headers, which is more than they ever take.
         let fits = |path: &Path| path.allowance(now) as u64 * u64::from(path.mtu.size() / 2) > len;
         self.outbound.stream.unposted() == 0
             && self.outbound.stream.has_window_for(len + 16)
             && self
-                .could_write(len, rails, now)
+                .could_write(len, shared, now)
                 .unwrap_or_else(|| self.paths.iter().any(|path| path.chosen && fits(path)))
     }
 }

@@ -10,7 +10,7 @@ use crate::protocol::hotel::{Load, SentPacket};
 use crate::protocol::lane::Gather;
 use crate::protocol::mtu::{ETHERNET_PACKET, LARGEST_PACKET, SMALLEST_PACKET};
 use crate::protocol::path::{Health, Path};
-use crate::protocol::shared::{Pressure, RailState, Shared};
+use crate::protocol::shared::{Pressure, Shared};
 use crate::protocol::time::{NEVER, Nanos};
 use crate::wire::{Ack, BULK_START, HeadWriter, Header, Kind, Receipt, pair_key};
 
@@ -56,11 +56,11 @@ enum Acking {
 }
 
 impl<A: Application> Endpoint<A> {
-    pub fn can_send_data(&mut self, rails: &[RailState], now: Nanos) -> bool {
+    pub fn can_send_data(&mut self, shared: &Shared<A>, now: Nanos) -> bool {
         let has_open_path =
             |this: &mut Self| this.outbound.has_work() && this.pick_path(now, |_| true).is_some();
         self.outbound.has_work()
-            && match self.way(rails, now) {
+            && match self.way(shared, now) {
                 Way::Datagrams => has_open_path(self),
                 Way::Connection => self.can_write(),
                 Way::Both => self.can_write() || self.without_bulk(has_open_path),
@@ -83,7 +83,7 @@ impl<A: Application> Endpoint<A> {
             return 0;
         }
         self.follow_lanes(now);
-        match self.way(&shared.rails, now) {
+        match self.way(shared, now) {
             Way::Datagrams => {
                 self.note_choice(false, now, shared, links);
                 self.send_batch(now, shared, links)

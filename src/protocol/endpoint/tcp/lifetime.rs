@@ -57,7 +57,7 @@ impl<A: Application> Endpoint<A> {
             let is_tried = |tcp: &Tcp<A>| tcp.dialler.has_reached || tcp.dialler.failures >= CALIBRATIONS;
             !self.removed && self.has_answered() && !self.tcp.as_deref().is_some_and(is_tried)
         };
-        let is_wanted = self.has_demand() || (shared.config.detects_exits && is_uncalibrated());
+        let is_wanted = self.has_demand(shared) || (shared.config.detects_exits && is_uncalibrated());
         (is_wanted && self.phase == Phase::Open).then_some(Need::Spare)
     }
 
@@ -344,7 +344,7 @@ impl<A: Application> Endpoint<A> {
             _ => return,
         };
         if dialler.failures >= enough
-            && self.has_demand()
+            && self.has_demand(shared)
             && self.heard_at > dialler.failed_at
             && self.has_path()
         {

@@ -7,7 +7,7 @@ use crate::protocol::connection::{Outcome, Stage};
 use crate::protocol::endpoint::{BATCH_BYTES, Endpoint};
 use crate::protocol::mtu::ETHERNET_PACKET;
 use crate::protocol::path::{Path, USUAL_HEAD};
-use crate::protocol::shared::{Pressure, RailState, Shared};
+use crate::protocol::shared::{Pressure, Shared};
 use crate::protocol::time::{NEVER, Nanos};
 use crate::wire::{LARGEST_WHOLE_BODY, PathAck, Receipt, RecordBody, RecordHeader, RecordKind};
 
@@ -33,22 +33,26 @@ impl<A: Application> Endpoint<A> {
 
     /// Whether TCP is the better link for `len` bytes, on a network that is not the limit.
     #[inline]
-    fn suits_tcp(&self, len: u64, rails: &[RailState], now: Nanos) -> bool {
+    fn suits_tcp(&self, len: u64, shared: &Shared<A>, now: Nanos) -> bool {
         self.path_overfilled_by(len).is_some_and(|path| {
             // A path learns its packet size only from data.
             let fits = || path.allowance(now) as u64 >= path.packets_for(len) || path.mtu.wants_probe(now);
-            rails[usize::from(path.local)].send_costs.wants_tcp(len) || path.is_lossy(now) || !fits()
+            // Credit and turns cost round trips, which are long where processes wait for cores.
+            shared.is_starved()
+                || shared.rails[usize::from(path.local)].send_costs.wants_tcp(len)
+                || path.is_lossy(now)
+                || !fits()
         })
     }
 
     #[inline]
-    pub(in crate::protocol::endpoint) fn way(&self, rails: &[RailState], now: Nanos) -> Way {
+    pub(in crate::protocol::endpoint) fn way(&self, shared: &Shared<A>, now: Nanos) -> Way {
         let bulk_due = || self.outbound.bulk.as_ref().map_or(0, |bulk| bulk.due());
-        self.way_for(self.outbound.stream.due(), bulk_due, rails, now)
+        self.way_for(self.outbound.stream.due(), bulk_due, shared, now)
     }
 
     #[inline]
-    fn way_for(&self, stream_due: u64, bulk_due: impl Fn() -> u64, rails: &[RailState], now: Nanos) -> Way {
+    fn way_for(&self, stream_due: u64, bulk_due: impl Fn() -> u64, shared: &Shared<A>, now: Nanos) -> Way {
         let Some(Tcp { connection: Some(connection), choice, .. }) = self.tcp.as_deref() else {
             return Way::Datagrams;
         };
@@ -61,9 +65,9 @@ impl<A: Application> Endpoint<A> {
             Way::Connection
         } else if connection.is_stalled || choice.prefers_datagrams(now) || !is_on_path() {
             Way::Datagrams
-        } else if self.suits_tcp(stream_due, rails, now) && !(has_bulk && connection.writer.is_blocked) {
+        } else if self.suits_tcp(stream_due, shared, now) && !(has_bulk && connection.writer.is_blocked) {
             Way::Connection
-        } else if (has_bulk && bulk_due() > 0) || self.suits_tcp(bulk_due(), rails, now) {
+        } else if (has_bulk && bulk_due() > 0) || self.suits_tcp(bulk_due(), shared, now) {
             Way::Both
         } else {
             Way::Datagrams
@@ -74,11 +78,11 @@ impl<A: Application> Endpoint<A> {
     pub(in crate::protocol::endpoint) fn could_write(
         &self,
         len: u64,
-        rails: &[RailState],
+        shared: &Shared<A>,
         now: Nanos,
     ) -> Option<bool> {
         let has_room = || self.can_write() && self.outbound.unacked() + len <= BATCH_BYTES as u64;
-        (self.way_for(len, || 0, rails, now) == Way::Connection).then(has_room)
+        (self.way_for(len, || 0, shared, now) == Way::Connection).then(has_room)
     }
 
     #[inline]
@@ -101,7 +105,7 @@ impl<A: Application> Endpoint<A> {
     ) {
         let waiting = self.outbound.unposted();
         let Some(rail) = self.path_overfilled_by(waiting).map(|path| usize::from(path.local)) else { return };
-        if !by_tcp && self.suits_tcp(waiting, &shared.rails, now) {
+        if !by_tcp && self.suits_tcp(waiting, shared, now) {
             let batches = u8::try_from(1 + waiting / BATCH_BYTES as u64).unwrap_or(u8::MAX);
             self.demand = self.demand.saturating_add(batches);
         } else if let Some(trial) = shared.rails[rail].send_costs.note_send(rail, waiting, by_tcp) {
@@ -109,8 +113,10 @@ impl<A: Application> Endpoint<A> {
         }
     }
 
-    pub(super) fn has_demand(&self) -> bool {
+    #[inline]
+    pub(super) fn has_demand(&self, shared: &Shared<A>) -> bool {
         self.demand >= BATCHES_TO_CONNECT
+            || (shared.is_starved() && self.outbound.unposted() > ETHERNET_PACKET.into())
     }
 
     /// Writes one chunk, and returns about how many packets that is worth.
