@@ -97,7 +97,7 @@ $(BUILD)/programs/%: mpi-harness/programs/%.c $(wildcard mpi-harness/programs/*.
 	@mkdir -p $(@D)
 	$(MPICC) -std=gnu11 -pthread $(WARNINGS) $(CFLAGS) -o $@ $<
 
-mpich-programs: $(addprefix $(BUILD)/mpich-programs/,absent collectives finalize held kernels overlap semantics sizes threads unexpected windows yardstick)
+mpich-programs: $(addprefix $(BUILD)/mpich-programs/,absent collectives finalize held kernels midjob overlap semantics sizes threads traffic unexpected windows yardstick)
 
 $(BUILD)/mpich-programs/%: mpi-harness/programs/%.c $(wildcard mpi-harness/programs/*.h) $(MPICH)/bin/mpicc
 	@mkdir -p $(@D)
@@ -112,13 +112,14 @@ demo: ## Print an MPI ping-pong table over loopback, seqlane beside btl/tcp
 	@scripts/setup demo
 	@$(MAKE) run-demo
 
-test: ## Lint, run the Rust, C and MPI tests (ARGS go to pytest), and a few under MPICH and Open MPI 5.0
+test: ## Lint, run the Rust, C and MPI tests (ARGS go to pytest), and a few under MPICH, Open MPI 5.0 and each link alone
 	@scripts/setup test
-	@$(MAKE) run-lint run-cargo-test run-pytest run-short-mpich run-short-openmpi5
+	@$(MAKE) run-lint run-cargo-test run-pytest run-short-links run-short-mpich run-short-openmpi5
 
-test-long: ## Run the tests that are too slow or too large for `make test`
+test-long: ## Run the tests that are too slow or too large for `make test`, and its tests under each link alone
 	@scripts/setup test
 	@$(MAKE) run-pytest MARKS=long
+	@for link in udp tcp; do $(MAKE) run-pytest ARGS="--links $$link $(ARGS)" || exit; done
 
 test-mpich: ## Run the MPI programs under MPICH, on the libfabric provider
 	@scripts/setup test
@@ -155,7 +156,7 @@ bench-wait: all $(BUILD)/ping_pong ## Time a sleeping ping-pong of the C API bes
 $(BUILD)/ping_pong: ffi-tests/bench/ping_pong.c include/seqlane.h | all
 	$(CC) -std=gnu11 $(WARNINGS) $(CFLAGS) -Iinclude -o $@ $< -L$(STAGE)/lib -lseqlane -Wl,-rpath,$(abspath $(STAGE))/lib
 
-.PHONY: bench-wait run-demo run-lint run-cargo-test run-pytest run-openmpi5 run-short-mpich run-short-openmpi5 run-bench
+.PHONY: bench-wait run-demo run-lint run-cargo-test run-pytest run-openmpi5 run-short-links run-short-mpich run-short-openmpi5 run-bench
 
 run-demo: all $(BUILD)/programs/yardstick
 	@$(PYTHON_ENV) python3 -m bench.demo
@@ -182,6 +183,9 @@ run-openmpi5: all programs $(OPENMPI5)/bin/mpicc
 # A short run is skipped where its MPI cannot be installed. Of ARGS it heeds only --forbid-skips, which makes that a failure.
 FORBID_SKIPS = $(filter --forbid-skips,$(ARGS))
 SHORT_ARGS = ARGS='--timeout=90 $(FORBID_SKIPS)'
+
+run-short-links:
+	@for link in udp tcp; do $(MAKE) run-pytest MARKS='short and not mpich and not openmpi5' ARGS="--links $$link $(FORBID_SKIPS)" || exit; done
 
 run-short-mpich:
 	@if test -e $(MPICH)/bin/mpicc || command -v micromamba >/dev/null; \

@@ -65,7 +65,7 @@ def test_one_sided_operations_go_by_tcp(testbed):
 def test_datagrams_take_over_on_a_lossy_network(testbed):
     bed = testbed()
     bed("loss", 2)
-    result = mpi.run(bed, mpi.seqlane(), "traffic", "star", 20_000, 2000)
+    result = mpi.run(bed, mpi.seqlane(), "traffic", "star", 100_000, 500)
     assert bed.struck("loss") > 100
     assert 0 < tcp_share(result) < 0.5
 
@@ -144,11 +144,11 @@ def test_tcp_blocked_from_the_start(testbed, fault):
     ("hosts", "size", "fault", "blocked"),
     [
         (["h1", "h2"], 8, "firewall", "all"),
-        (["h1", "h2"], 16 * MIB, "firewall", "h2"),
+        (["h1", "h2"], 4 * MIB, "firewall", "h2"),
         (["h1", "h1", "h2", "h2", "h3"], 100_000, "firewall", "all"),
-        (["h1", "h2"], 16 * MIB, "tcp-firewall", "all"),
-        (["h1", "h2", "h3"], 5000, "tcp-firewall", "h3"),
-        (["h1", "h2"], 16 * MIB, "tcp-reset", "all"),
+        (["h1", "h2"], 4 * MIB, "tcp-firewall", "all"),
+        (["h1", "h2", "h3"], 100_000, "tcp-firewall", "h3"),
+        (["h1", "h2"], 4 * MIB, "tcp-reset", "all"),
     ],
 )
 def test_a_link_fails_in_mid_job(testbed, hosts, size, fault, blocked):
