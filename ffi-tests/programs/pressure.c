@@ -156,7 +156,7 @@ CASE(deregistering_gives_up_on_a_long_get_that_stands_still) {
     OK(seqlane_deregister(bob->lane, key));
     COMPARE(heap(), <, before + 16 * MIB);
     free(region);
-    OK(seqlane_hand_over(bob->lane, bob->peer, NULL, NULL));
+    OK(seqlane_give_up(bob->lane, bob->peer));
     POLL_UNTIL(got.calls);
     free(into);
 }

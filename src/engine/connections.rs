@@ -42,7 +42,7 @@ impl Connections {
         let is_due = now >= self.looked_at + interval
             && (!has_datagrams || std::mem::replace(&mut self.is_put_off, true));
         // A starved process's next poll is far off.
-        if !is_due && !(has_datagrams && transport.is_starved()) {
+        if !(is_due || (has_datagrams && transport.is_starved())) {
             return false;
         }
         (self.looked_at, self.is_put_off) = (now, false);

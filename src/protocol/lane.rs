@@ -131,6 +131,11 @@ impl<M: Memory> Lane<M> {
         self.sendable() + self.lost.front().map_or(0, |lost| lost.end - lost.start)
     }
 
+    /// How many bytes at its end are one loan.
+    pub fn last_loan(&self) -> u64 {
+        self.extents.back().filter(|extent| extent.is_lent_from(None)).map_or(0, |loan| self.end - loan.start)
+    }
+
     pub fn has_lost(&self) -> bool {
         !self.lost.is_empty()
     }

@@ -18,7 +18,7 @@ const LARGEST_COPY: u64 = 16 << 10;
 const LONGEST_QUEUE_TO_COPY: u64 = 1 << 20;
 /// A lent fragment this short that left at once is copied afterwards. That frees the sender from
 /// waiting for the ACK of a peer that computes.
-const LARGEST_LATE_COPY: u64 = 128 << 10;
+pub const LARGEST_LATE_COPY: u64 = 128 << 10;
 
 /// The most that is copied out of a deregistered region, beside what is in flight.
 const MOST_RECALLED: u64 = 8 << 20;

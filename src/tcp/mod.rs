@@ -6,9 +6,10 @@ mod status;
 use std::ffi::c_int;
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::Arc;
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use socket2::{Domain, Socket, Type};
 
@@ -54,6 +55,10 @@ impl Listener {
         socket.bind(&address.into())?;
         socket.listen(BACKLOG)?;
         Ok(Listener { socket, address })
+    }
+
+    fn has_caller(&self) -> bool {
+        poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(0)
     }
 }
 
@@ -138,6 +143,8 @@ impl<M: RawMemory> Connector<M> for TcpConnector {
                         error.kind(),
                         io::ErrorKind::WouldBlock | io::ErrorKind::ConnectionAborted
                     ) => {}
+                // Linux says that descriptors are lacking even if nobody has called.
+                Err(_) if !self.listeners[rail].has_caller() => {}
                 Err(_) => {
                     self.set_paused(true);
                     return Err(NoDescriptor);

@@ -49,14 +49,14 @@ impl ConnectedSockets {
         }
     }
 
-    /// Closes those that have not been used since the last call. Returns whether any is left.
+    /// Closes those that have not been used since the last call. Returns whether the next call may have work.
     pub fn sweep(&mut self) -> bool {
         for destination in &mut self.0 {
             if std::mem::replace(&mut destination.sends_at_sweep, destination.sends) == destination.sends {
                 *destination = Destination::default();
             }
         }
-        self.0.iter().any(|destination| destination.socket.is_some())
+        self.0.iter().any(|destination| destination.sends > 0)
     }
 }
 

@@ -151,13 +151,13 @@ impl Kernel {
         Ok(id)
     }
 
-    /// Also gives our port. Like Linux, it looks for a descriptor before it looks for a connection.
+    /// Also gives our port.
     pub fn accept(
         &mut self,
         network: &mut Network,
         now: Nanos,
     ) -> Result<Option<(EndId, usize)>, NoDescriptor> {
-        self.is_paused = !self.has_descriptor();
+        self.is_paused = !self.has_descriptor() && !self.acceptable.is_empty();
         if self.is_paused {
             return Err(NoDescriptor);
         }

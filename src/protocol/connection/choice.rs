@@ -71,9 +71,9 @@ impl Choice {
         self.is_datagrams_term && now < self.term_ends_at
     }
 
-    /// The kernel's counts start over with each connection.
+    /// The kernel's counts start over with each connection, and what came between two says nothing of TCP's rate.
     pub fn note_new_connection(&mut self) {
-        self.losses = 0;
+        (self.losses, self.busy_at) = (0, NEVER);
     }
 
     /// The most to give TCP in one record. The end of each costs a short packet, and a long one holds up the other lane.

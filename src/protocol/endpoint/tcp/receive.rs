@@ -89,7 +89,10 @@ impl<A: Application> Endpoint<A> {
             return Ok(None);
         };
         let mut reader = std::mem::take(&mut connection.reader);
-        (connection.used_at, self.heard_at) = (now, now);
+        connection.used_at = now;
+        if connection.stage == Stage::Open {
+            self.heard_at = now;
+        }
 
         let (placed, mut result) = (len.min(room), Ok(()));
         if placed > 0 {
@@ -217,6 +220,7 @@ impl<A: Application> Endpoint<A> {
         let is_answer = header.pong || header.kind == RecordKind::Welcome;
         let has_advanced = self.on_receipt(&header.receipt, now, shared);
         if is_answer {
+            self.heard_at = now;
             self.note_answer(now);
         }
         // A pong shows that all has arrived that went before it, but nothing of what datagrams carry.

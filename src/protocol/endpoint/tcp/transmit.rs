@@ -6,6 +6,7 @@ use crate::protocol::application::{Application, Links};
 use crate::protocol::connection::{Outcome, Stage};
 use crate::protocol::endpoint::{BATCH_BYTES, Endpoint};
 use crate::protocol::mtu::ETHERNET_PACKET;
+use crate::protocol::operations::LARGEST_LATE_COPY;
 use crate::protocol::path::{Path, USUAL_HEAD};
 use crate::protocol::shared::{Pressure, Shared};
 use crate::protocol::time::{NEVER, Nanos};
@@ -143,7 +144,9 @@ impl<A: Application> Endpoint<A> {
         let lane = self.outbound.lane(is_bulk);
         let (chunk, is_resend) = lane.cut(most);
         let len = chunk.end - chunk.start;
-        let is_awaited = is_bulk || is_resend || !self.pending.lent.is_empty() || lane.unposted() > 0;
+        // A send that is still in its call is not among the pending ones yet.
+        let is_lent = !self.pending.lent.is_empty() || lane.last_loan() >= LARGEST_LATE_COPY;
+        let is_awaited = is_bulk || is_resend || is_lent || lane.unposted() > 0;
         let ack_now = is_awaited && !lane.has_work();
         let header = RecordHeader { ack_now, ..self.record_header(RecordKind::Chunk, chunk.start, shared) };
         let path = self.encode_path_ack(now, shared);

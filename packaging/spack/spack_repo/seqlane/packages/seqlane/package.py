@@ -7,7 +7,7 @@ from spack_repo.builtin.build_systems.makefile import MakefilePackage
 
 
 class Seqlane(MakefilePackage):
-    """An MPI transport over UDP on plain Ethernet: a libfabric provider, an Open MPI component and a C library."""
+    """An MPI transport for plain Ethernet: a libfabric provider, an Open MPI component and a C library."""
 
     # The checkout that holds this recipe.
     git = Path(__file__).resolve().parents[6].as_uri()
