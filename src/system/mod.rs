@@ -205,7 +205,8 @@ mod tests {
             assert_eq!(errors.matches("closing a memory region waits").count(), 1, "{errors}");
             return;
         }
-        let settings = || Settings::gather([("if_include", "lo"), ("peer_timeout", "3")]).unwrap();
+        nix::unistd::alarm::set(30);
+        let settings = || Settings::gather([("if_include", "lo")]).unwrap();
         let [owner, mut reader] =
             [(); 2].map(|()| Runtime::<()>::open(Identity::default(), settings()).unwrap());
         // SAFETY: the memory is never freed.
@@ -214,14 +215,19 @@ mod tests {
         let peer = reader.add_peer(owner.address()).unwrap();
         reader.get(Target { peer, key, offset: 0 }, memory(), ()).unwrap();
         while reader.progress(|_| {}).unwrap() == 0 {}
-        // The second get leaves, and nobody acknowledges its answer.
+        // The second get leaves, and nobody acknowledges its answer for a while.
         reader.thread.stop();
         reader.get(Target { peer, key, offset: 0 }, memory(), ()).unwrap();
         std::thread::sleep(Duration::from_millis(200));
 
         let busy = || Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap());
         let (began, busy_before) = (Instant::now(), busy());
+        let late_reader = std::thread::spawn(move || {
+            std::thread::sleep(DEREGISTRATION_PATIENCE + Duration::from_millis(500));
+            reader.close(|_| {}).unwrap();
+        });
         owner.deregister_freed(key).unwrap();
+        late_reader.join().unwrap();
         assert!(began.elapsed() > DEREGISTRATION_PATIENCE);
         assert!(busy() - busy_before < began.elapsed() / 10);
         owner.close(|_| {}).unwrap();

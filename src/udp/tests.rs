@@ -22,6 +22,7 @@ fn getinfo(node: &CStr, flags: u64, hint: impl FnOnce(&mut fi_info)) -> Result<I
     unsafe {
         let hints = &mut *owner.push_front();
         (*hints.ep_attr).type_ = FI_EP_DGRAM;
+        (*hints.fabric_attr).prov_name = libc::strdup(c"seqlane".as_ptr());
         hint(hints);
         match (*seqlane_fi_provider()).getinfo.unwrap()(
             version(1, 17),

@@ -86,8 +86,11 @@ impl Choice {
     /// TCP has taken `len` more bytes. `status` is asked now and then.
     #[inline]
     pub fn note_written(&mut self, len: u64, status: impl FnOnce() -> Status, now: Nanos) {
+        if now < self.term_ends_at {
+            return;
+        }
         self.trouble = self.trouble.saturating_sub(len);
-        if self.trouble == 0 && now >= self.term_ends_at {
+        if self.trouble == 0 {
             self.term = 0;
         }
         if now >= self.status_at + STATUS_INTERVAL {
