@@ -36,6 +36,7 @@ def boundary_sizes():
     return sorted(sizes | {8 * MIB + 1, 16 * MIB - 1, 32 * MIB + 1, 64 * MIB})
 
 
+@pytest.mark.links("udp")
 def test_a_full_packet_carries_the_payload_that_the_boundaries_assume(testbed, tmp_path):
     bed, recording = testbed(), tmp_path / "packets"
     with Traffic(bed, mpi.seqlane(), "pair", 4 * MIB) as traffic:

@@ -26,7 +26,7 @@ def test_feature_that_never_works(testbed, broken):
     assert len(warnings(result)) == 3 * len(broken), result
     for feature in broken:
         assert bed.struck(FAULTS[feature][0]) > 0
-        assert sum(f"`{feature}` setting" in warning for warning in warnings(result)) == 3, result
+        assert sum(f"without {feature.upper()}" in warning for warning in warnings(result)) == 3, result
 
 
 @pytest.mark.parametrize("feature", FAULTS)
@@ -38,7 +38,7 @@ def test_feature_that_breaks_in_mid_job(testbed, feature):
         result = traffic.stop()
     assert bed.struck(FAULTS[feature][0]) > 0
     [warning] = [warning for warning in warnings(result) if "from rank 0 on h1" in warning]
-    assert f"`{feature}` setting" in warning
+    assert f"without {feature.upper()}" in warning
 
 
 @pytest.mark.parametrize("feature", FAULTS)

@@ -7,6 +7,9 @@ use std::os::fd::RawFd;
 /// The owner of the listening ports, and of each socket that has yet to be given one.
 pub const NO_OWNER: u64 = 0;
 
+/// The most that one write is given.
+pub const MOST_PARTS: usize = 64;
+
 /// Makes and accepts the connections of all rails. Each rail listens on its own address and port.
 /// `M` is the application's memory.
 pub trait Connector<M> {

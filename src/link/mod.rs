@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::os::fd::RawFd;
 
 pub use self::connector::{
-    Connector, Ending, NO_OWNER, NoConnector, NoDescriptor, Place, Ready, Room, Socket, Status,
+    Connector, Ending, MOST_PARTS, NO_OWNER, NoConnector, NoDescriptor, Place, Ready, Room, Socket, Status,
 };
 
 /// Which links a process uses.

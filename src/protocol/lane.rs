@@ -346,6 +346,12 @@ impl<M: Memory> Lane<M> {
         slices
     }
 
+    /// As `gather`, for a chunk that may have any number of parts.
+    pub fn slices(&self, chunk: Range<u64>) -> impl Iterator<Item = &[u8]> {
+        let extents = self.extents.range(if chunk.is_empty() { 0..0 } else { self.extents_in(&chunk) });
+        extents.map(move |extent| extent.read(extent.start.max(chunk.start)..extent.end().min(chunk.end)))
+    }
+
     pub fn mark_lost(&mut self, chunk: Range<u64>) {
         let chunk = chunk.start.max(self.acked)..chunk.end;
         match self.lost.back_mut() {

@@ -12,7 +12,7 @@ use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use smallvec::SmallVec;
 
 use super::status::TcpInfo;
-use crate::link::{Ending, Place, Socket, Status};
+use crate::link::{Ending, MOST_PARTS, Place, Socket, Status};
 
 /// Memory that the kernel can write to.
 ///
@@ -81,7 +81,7 @@ impl<M: RawMemory> Socket<M> for TcpSocket {
     #[inline]
     fn write(&mut self, parts: &[&[u8]]) -> Result<usize, Ending> {
         let part = |part: &&[u8]| iovec { iov_base: part.as_ptr().cast_mut().cast(), iov_len: part.len() };
-        let iovs: SmallVec<[_; 8]> = parts.iter().take(libc::UIO_MAXIOV as usize).map(part).collect();
+        let iovs: SmallVec<[_; MOST_PARTS]> = parts.iter().map(part).collect();
         // SAFETY: the iovecs are those of `parts`, which a send only reads.
         let written = unsafe { self.transfer(libc::SYS_sendmsg, &iovs, libc::MSG_NOSIGNAL) };
         let written = written.or_else(|error| self.judge(error))?;

@@ -257,7 +257,7 @@ fn a_lost_tail_is_repaired_by_datagrams() {
         let mut world = connected(links, 1);
         world.stall_connections(0, 100 * MICROSECOND);
         let start = world.now();
-        let share = tcp_share_of(&mut world, |world| _ = transfer(world, 16 * KIB));
+        let share = tcp_share_of(&mut world, |world| _ = transfer(world, 70 * KIB));
         let time = world.now() - start;
         finish(&mut world);
         (time, share, world.total_counters().tcp_stalls)

@@ -61,8 +61,10 @@ impl Reader {
                 let missing = Record::needed(&self.start)? - self.start.len();
                 self.start.extend_from_slice(input.split_off(..missing.min(input.len())).unwrap_or_default());
                 if Record::needed(&self.start)? == self.start.len() {
-                    let bytes = std::mem::take(&mut self.start);
+                    let mut bytes = std::mem::take(&mut self.start);
                     goes_on = self.begin(&bytes, &mut take)?;
+                    bytes.clear();
+                    self.start = bytes;
                 }
             }
         }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::link::{Ending, Socket};
+use crate::link::{Ending, MOST_PARTS, Socket};
 use crate::protocol::application::Memory;
 use crate::protocol::outbound::Outbound;
 use crate::wire::{BULK_START, PathAck, RecordBody, RecordHeader};
@@ -43,26 +43,24 @@ impl Writer {
         socket: &mut impl Socket<M>,
         outbound: &mut Outbound<M>,
     ) -> Result<bool, Ending> {
-        if self.is_blocked || self.is_empty() {
-            return Ok(false);
-        }
-        let mut parts = SmallVec::<[&[u8]; 8]>::from_slice(&[&self.bytes]);
-        if !self.chunk.is_empty() {
+        let mut has_written = false;
+        while !self.is_blocked && !self.is_empty() {
             // The lane has let go of what datagrams have delivered meanwhile. The peer skips those offsets too.
             let lane = outbound.lane(self.chunk.start >= BULK_START);
             let kept = lane.acked().clamp(self.chunk.start, self.chunk.end)..self.chunk.end;
             let skipped = (self.chunk.start..kept.start).step_by(FILLER.len());
-            parts.extend(skipped.map(|at| &FILLER[..FILLER.len().min((kept.start - at) as usize)]));
-            if !kept.is_empty() {
-                parts.extend(lane.gather(kept));
-            }
+            let filler = skipped.map(|at| &FILLER[..FILLER.len().min((kept.start - at) as usize)]);
+            let mut parts = SmallVec::<[&[u8]; MOST_PARTS]>::new();
+            parts.push(&self.bytes);
+            parts.extend(filler.chain(lane.slices(kept.clone())).take(MOST_PARTS - 1));
+            let written = socket.write(&parts)?;
+            self.is_blocked = written < parts.iter().map(|part| part.len()).sum();
+            drop(parts);
+            let of_bytes = written.min(self.bytes.len());
+            self.bytes.drain(..of_bytes);
+            self.chunk.start += (written - of_bytes) as u64;
+            has_written |= written > 0;
         }
-        let written = socket.write(&parts)?;
-        drop(parts);
-        let of_bytes = written.min(self.bytes.len());
-        self.bytes.drain(..of_bytes);
-        self.chunk.start += (written - of_bytes) as u64;
-        self.is_blocked = !self.is_empty();
-        Ok(written > 0)
+        Ok(has_written)
     }
 }
