@@ -344,7 +344,8 @@ CASE(idle_sleepers_wake_less_than_once_a_second) {
     start_sleeper(&watching, bob, ON_LEVEL);
     ask_for_echoes(0, 100);
     start_sleeper(&blocked, alice, IN_WAIT);
-    usleep(1500 * MILLISECOND);
+    /* Sockets that the echoes opened are closed, once, two seconds later. */
+    usleep(2400 * MILLISECOND);
     long before = sleeps_so_far();
     clock_t used = clock();
     sleep(2);

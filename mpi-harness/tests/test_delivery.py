@@ -50,10 +50,13 @@ def test_a_full_packet_carries_the_payload_that_the_boundaries_assume(testbed, t
     assert step in range(PACKET_PAYLOAD, 64 * KIB, PACKET_PAYLOAD)
 
 
+LIGHT_LOSS_MARKS = {"default": pytest.mark.short}
+
+
 @pytest.mark.parametrize(
     ("settings", "loss"),
     [
-        pytest.param(settings, loss, marks=[pytest.mark.short] if (settings, loss) == ("default", 1) else [])
+        pytest.param(settings, loss, marks=[LIGHT_LOSS_MARKS.get(settings, pytest.mark.long)] if loss == 1 else [])
         for settings in SETTINGS
         for loss in (0, 1, 10)
     ],
