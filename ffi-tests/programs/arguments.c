@@ -197,7 +197,8 @@ CASE(every_described_setting_takes_its_default) {
 }
 
 CASE(every_described_counter_starts_at_zero_and_traffic_moves_them) {
-    open_pair(NULL);
+    /* The counts below are those of datagrams. */
+    open_pair(SETTINGS("links", "udp"));
     const char *name, *help;
     size_t index = 0;
     for (; seqlane_describe_counter(index, &name, &help) == SEQLANE_OK; index++) {

@@ -36,3 +36,8 @@ def total(result: Result, counter: str) -> int:
     if not ranks:
         raise LookupError(f"no rank printed a summary: {result}")
     return sum(counters[counter] for counters in ranks.values())
+
+
+def repairs(result: Result, links: str) -> int:
+    """Evidence that seqlane met a loss. With TCP alone the kernel repairs it, so it is what that link carried."""
+    return total(result, "tcp_bytes_sent" if links == "tcp" else "segments_resent")

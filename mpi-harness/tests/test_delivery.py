@@ -61,7 +61,7 @@ LIGHT_LOSS_MARKS = {"default": pytest.mark.short}
         for loss in (0, 1, 10)
     ],
 )
-def test_every_byte_arrives(testbed, boundary_sizes, settings, loss):
+def test_every_byte_arrives(testbed, boundary_sizes, settings, loss, links):
     bed = testbed()
     bed("loss", loss)
     transport = mpi.seqlane(**SETTINGS[settings])
@@ -75,7 +75,7 @@ def test_every_byte_arrives(testbed, boundary_sizes, settings, loss):
 
     if loss:
         assert bed.struck("loss") > 100
-        assert stats.total(sizes, "segments_resent") > 0
+        assert stats.repairs(sizes, links) > 0
 
 
 @pytest.mark.parametrize(("profile", "mtu"), [("offload", 1500), ("wire", 9000)])

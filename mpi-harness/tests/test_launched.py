@@ -60,7 +60,7 @@ def cluster(testbed, stage, tmp_path):
 
 
 @pytest.mark.short
-def test_the_btl_is_picked_and_settings_reach_every_host(cluster):
+def test_the_btl_is_picked_and_settings_reach_every_host(cluster, links):
     cluster.bed("loss", 1)
     job = cluster.mpirun("--mca", "btl", "self,tcp", *LOAD)
     result = cluster.run("run", "--json", "--", *job, SEQLANE_PORT_RANGE="7100-7100", SEQLANE_STATS="on")
@@ -68,7 +68,7 @@ def test_the_btl_is_picked_and_settings_reach_every_host(cluster):
     assert report.items() >= {"plugin": "btl", "carrier": "seqlane", "ranks": 2, "hosts": 2, "status": 0}.items()
     assert report["mpi"].startswith(f"Open MPI {mpi.series()}")
     assert report["bytes_sent"] == stats.total(result, "bytes_sent") >= SIZE * ROUNDS
-    assert report["segments_resent"] > 0
+    assert (report["segments_resent"] > 0) == (links != "tcp")
     assert "rail eth0 10.77.0.2:7100" in result.stderr
     assert "pmix_mca" not in result.stderr
     assert "leaving out `--mca btl self,tcp`" in result.stderr
@@ -251,6 +251,7 @@ def assert_checked(cluster, launch):
 
 
 @pytest.mark.short
+@pytest.mark.links("auto")
 def test_check_under_open_mpi(cluster):
     # With no home folder, the ranks can meet only through PMIx.
     assert_checked(cluster, lambda *words: cluster.mpirun("env", "HOME=/nowhere", *words))
@@ -258,5 +259,6 @@ def test_check_under_open_mpi(cluster):
 
 @pytest.mark.mpich
 @pytest.mark.short
+@pytest.mark.links("auto")
 def test_check_under_mpich(cluster):
     assert_checked(cluster, cluster.hydra)

@@ -33,7 +33,7 @@ def assert_carried_by_seqlane(result, ranks):
 
 @under_each_mpi
 @pytest.mark.parametrize("loss", [0, pytest.param(1, marks=pytest.mark.short)])
-def test_every_byte_arrives(testbed, run, loss):
+def test_every_byte_arrives(testbed, run, loss, links):
     bed = testbed()
     bed("loss", loss)
 
@@ -47,7 +47,7 @@ def test_every_byte_arrives(testbed, run, loss):
 
     if loss:
         assert bed.struck("loss") > 100
-        assert stats.total(sizes, "segments_resent") > 0
+        assert stats.repairs(sizes, links) > 0
 
 
 @under_each_mpi

@@ -46,13 +46,13 @@ def component(bed, transport, *args, hosts=None):
     [pytest.param("self,seqlane", marks=pytest.mark.short), "self,vader,seqlane"],
     ids=["alone", "with_shared_memory"],
 )
-def test_windows(testbed, btls):
+def test_windows(testbed, btls, links):
     bed = testbed()
     bed("loss", 1)
     result = mpi.run(bed, own_operations(btls), "windows", *CASES, hosts=TWO_BY_TWO)
     assert result.passed() == CASES
     assert bed.struck("loss") > 0
-    assert stats.total(result, "segments_resent") > 0
+    assert stats.repairs(result, links) > 0
 
 
 def test_corners_on_our_own_operations(testbed):
