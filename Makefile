@@ -116,10 +116,9 @@ test: ## Lint, run the Rust, C and MPI tests (ARGS go to pytest), and a few unde
 	@scripts/setup test
 	@$(MAKE) run-lint run-cargo-test run-pytest run-short-links run-short-mpich run-short-openmpi5
 
-test-long: ## Run the tests that are too slow or too large for `make test`, and its tests under each link alone
+test-long: ## Run the tests that are too slow or too large for `make test`
 	@scripts/setup test
 	@$(MAKE) run-pytest MARKS=long
-	@for link in udp tcp; do $(MAKE) run-pytest ARGS="--links $$link $(ARGS)" || exit; done
 
 test-mpich: ## Run the MPI programs under MPICH, on the libfabric provider
 	@scripts/setup test

@@ -60,6 +60,10 @@ impl<S> Lobby<S> {
         self.resumes_at.min(self.waiting.front().map_or(NEVER, |caller| caller.came_at + PATIENCE))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
     pub fn lacks_descriptors(&self) -> bool {
         self.resumes_at != NEVER
     }

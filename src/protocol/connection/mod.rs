@@ -63,6 +63,11 @@ impl<A: Application> TcpLink<A> {
         self.needs_room = !has_room && self.peers.iter().any(|&(_, yields_at)| now >= yields_at);
         has_room || self.needs_room
     }
+
+    /// No descriptor is free, but the link holds some that it will soon let go.
+    pub fn holds_the_last_descriptors(&mut self) -> bool {
+        self.connector.room() == Room::None && !(self.peers.is_empty() && self.lobby.is_empty())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -128,6 +128,10 @@ impl<A: Application> Endpoint<A> {
         };
         let socket = match link.connector.connect(rail.into(), to, self.address.key) {
             Ok(socket) => socket,
+            // That wait is ours, and must not count as the peer's silence.
+            Err(Ending::Failed(_)) if link.holds_the_last_descriptors() => {
+                return self.note_failure(Outcome::Unwanted, now, shared);
+            }
             Err(ending) => return self.note_failure(Outcome::Ended(ending), now, shared),
         };
         tcp.dialler.generation += 1;
