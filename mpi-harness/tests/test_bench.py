@@ -4,6 +4,8 @@ import re
 import sys
 from xml.etree import ElementTree
 
+import pytest
+
 from harness.paths import ROOT
 from harness.process import run
 
@@ -26,6 +28,7 @@ def test_bench_times_the_applications(testbed, tmp_path):
     assert ElementTree.parse(tmp_path / "applications.svg").getroot().tag.endswith("svg")
 
 
+@pytest.mark.long
 def test_bench_writes_a_table_and_a_chart(testbed, tmp_path):
     testbed()  # Skips where there can be no cluster.
     narrowed = ["--peers", "stock", "--sizes", 8, 4096, "--losses", 0, "--out", tmp_path]

@@ -53,6 +53,7 @@ def test_settings_keep_to_one_leg(bundle, settings, most_sockets):
     assert result.figures()["udp_sockets"] <= most_sockets + 1
 
 
+@pytest.mark.links("udp")
 def test_further_ports_stay_within_the_range(bundle):
     bed = bundle()
     transport = mpi.seqlane(if_include="10.77.0.0/24", port_range="7000-7099", source_ports=24)

@@ -50,16 +50,16 @@ def test_a_full_packet_carries_the_payload_that_the_boundaries_assume(testbed, t
     assert step in range(PACKET_PAYLOAD, 64 * KIB, PACKET_PAYLOAD)
 
 
-LIGHT_LOSS_MARKS = {"default": pytest.mark.short}
+def marks_of(settings, loss):
+    """Other settings than the default are in `make test` only with the heaviest loss."""
+    if settings == "default":
+        return [pytest.mark.short] if loss == 1 else []
+    return [] if loss == 10 else [pytest.mark.long]
 
 
 @pytest.mark.parametrize(
     ("settings", "loss"),
-    [
-        pytest.param(settings, loss, marks=[LIGHT_LOSS_MARKS.get(settings, pytest.mark.long)] if loss == 1 else [])
-        for settings in SETTINGS
-        for loss in (0, 1, 10)
-    ],
+    [pytest.param(settings, loss, marks=marks_of(settings, loss)) for settings in SETTINGS for loss in (0, 1, 10)],
 )
 def test_every_byte_arrives(testbed, boundary_sizes, settings, loss, links):
     bed = testbed()
