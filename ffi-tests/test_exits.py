@@ -101,24 +101,24 @@ def test_a_firewall_that_begins_to_reject_ends_no_peer(pair, rules):
         await_echoes(client)
 
 
+def outlast_a_stop(pair, client):
+    await_echoes(client)
+    pair.signal_server(signal.SIGSTOP)
+    time.sleep(LONG_ENOUGH)
+    pair.signal_server(signal.SIGCONT)
+    await_echoes(client)
+
+
 def test_a_stopped_peer_behind_a_firewall_that_resets_is_kept(pair):
     pair.firewall("meta l4proto tcp reject with tcp reset")
     with pair.server(), pair.client() as client:
-        await_echoes(client)
-        pair.signal_server(signal.SIGSTOP)
-        time.sleep(LONG_ENOUGH)
-        pair.signal_server(signal.SIGCONT)
-        await_echoes(client)
+        outlast_a_stop(pair, client)
 
 
 def test_a_stopped_peer_outlasts_the_timeout_and_a_dead_host_does_not(pair):
     pair.env["SEQLANE_PEER_TIMEOUT"] = "0.5"
     with pair.server(), pair.client() as client:
-        await_echoes(client)
-        pair.signal_server(signal.SIGSTOP)
-        time.sleep(LONG_ENOUGH)
-        pair.signal_server(signal.SIGCONT)
-        await_echoes(client)
+        outlast_a_stop(pair, client)
         pair.signal_server(signal.SIGSTOP)
         time.sleep(0.5)
         pair.bed("cut", "h2")
