@@ -37,8 +37,13 @@ CASE(a_silent_peer_is_told_of_and_may_be_given_up) {
 
 CASE(what_had_arrived_is_still_delivered) {
     connect_pair(NULL);
-    OK(send_next(bob, 100, 0));
-    REPEAT_UNTIL (usleep(1000), counter(alice, "bytes_received") > 100);
+    /* So long a fragment is lent, and its completion shows that Alice has acknowledged it. */
+    struct completion sent = {0};
+    struct iovec part = {large, 256 * KIB};
+    fill(large, part.iov_len, bob->sent);
+    EQUAL(seqlane_sendv(bob->lane, bob->peer, TAG, &part, 1, 0, note_completion, &sent), SEQLANE_PENDING);
+    REPEAT_UNTIL ((poll_node(bob), usleep(100)), sent.calls);
+    EQUAL(alice->received, 1);
     OK(seqlane_give_up(alice->lane, alice->peer));
     POLL_UNTIL(alice->received == 2);
 }
