@@ -10,6 +10,19 @@ pub const NO_OWNER: u64 = 0;
 /// The most that one write is given.
 pub const MOST_PARTS: usize = 64;
 
+/// The most bytes in a segment of a narrow connection. With their headers they fit IPv6's least MTU.
+pub const NARROW_SEGMENT: u16 = 1200;
+
+/// A connection that is to be made.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub rail: usize,
+    pub to: SocketAddr,
+    pub owner: u64,
+    /// Both ends keep to [`NARROW_SEGMENT`].
+    pub is_narrow: bool,
+}
+
 /// Makes and accepts the connections of all rails. Each rail listens on its own address and port.
 /// `M` is the application's memory.
 pub trait Connector<M> {
@@ -18,8 +31,8 @@ pub trait Connector<M> {
     /// Whether the process can spare another descriptor.
     fn room(&mut self) -> Room;
 
-    /// Starts a connection from `rail`. It takes no bytes until it is established.
-    fn connect(&mut self, rail: usize, to: SocketAddr, owner: u64) -> Result<Self::Socket, Ending>;
+    /// Starts a connection. It takes no bytes until it is established.
+    fn connect(&mut self, call: Call) -> Result<Self::Socket, Ending>;
 
     /// The next connection that has come, with its rail. After an error, none is reported until the next call.
     fn accept(&mut self) -> Result<Option<(Self::Socket, usize)>, NoDescriptor>;
@@ -120,7 +133,7 @@ impl<M> Connector<M> for NoConnector {
         match *self {}
     }
 
-    fn connect(&mut self, _: usize, _: SocketAddr, _: u64) -> Result<Self, Ending> {
+    fn connect(&mut self, _: Call) -> Result<Self, Ending> {
         match *self {}
     }
 

@@ -8,7 +8,8 @@ use std::net::SocketAddr;
 use std::os::fd::RawFd;
 
 pub use self::connector::{
-    Connector, Ending, MOST_PARTS, NO_OWNER, NoConnector, NoDescriptor, Place, Ready, Room, Socket, Status,
+    Call, Connector, Ending, MOST_PARTS, NARROW_SEGMENT, NO_OWNER, NoConnector, NoDescriptor, Place, Ready,
+    Room, Socket, Status,
 };
 
 /// Which links a process uses.

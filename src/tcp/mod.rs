@@ -15,7 +15,7 @@ use socket2::{Domain, Socket, Type};
 
 pub use self::socket::{RawMemory, TcpSocket};
 use crate::descriptors;
-use crate::link::{Connector, Ending, NO_OWNER, NoDescriptor, Ready, Room};
+use crate::link::{Call, Connector, Ending, NARROW_SEGMENT, NO_OWNER, NoDescriptor, Ready, Room};
 
 /// A stopped process keeps one connection from each peer that waits for it. The kernel caps this at `somaxconn`.
 const BACKLOG: i32 = 4096;
@@ -102,12 +102,15 @@ impl TcpConnector {
         }
     }
 
-    fn start_connection(&self, rail: usize, to: SocketAddr, owner: u64) -> io::Result<TcpSocket> {
+    fn start_connection(&self, Call { rail, to, owner, is_narrow }: Call) -> io::Result<TcpSocket> {
         let mut from = self.listeners[rail].address;
         from.set_port(0);
         let socket = stream_socket(from, self.dscp)?;
         // Without it each connection would take a port from all of the host's others.
         let _ = set_option(&socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
+        if is_narrow {
+            socket.set_tcp_mss(NARROW_SEGMENT.into())?;
+        }
         socket.bind(&from.into())?;
         match socket.connect(&to.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
@@ -123,9 +126,8 @@ impl<M: RawMemory> Connector<M> for TcpConnector {
         self.epoll.0.try_clone().map_or(Room::None, |copy| descriptors::room_for(copy.as_raw_fd()))
     }
 
-    fn connect(&mut self, rail: usize, to: SocketAddr, owner: u64) -> Result<TcpSocket, Ending> {
-        self.start_connection(rail, to, owner)
-            .map_err(|error| Ending::Failed(error.raw_os_error().unwrap_or(0)))
+    fn connect(&mut self, call: Call) -> Result<TcpSocket, Ending> {
+        self.start_connection(call).map_err(|error| Ending::Failed(error.raw_os_error().unwrap_or(0)))
     }
 
     fn accept(&mut self) -> Result<Option<(TcpSocket, usize)>, NoDescriptor> {

@@ -1,10 +1,9 @@
 //! A host's TCP, as the engine's second link.
 
-use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::rc::Rc;
 
-use seqlane::link::{Connector, Ending, NoDescriptor, Place, Ready, Room, Socket, Status};
+use seqlane::link::{Call, Connector, Ending, NoDescriptor, Place, Ready, Room, Socket, Status};
 use seqlane::protocol::Memory;
 use seqlane::protocol::time::Nanos;
 
@@ -32,9 +31,13 @@ impl Connector<Buffer> for TcpConnector {
         self.0.kernel.borrow().room()
     }
 
-    fn connect(&mut self, rail: usize, to: SocketAddr, owner: u64) -> Result<TcpSocket, Ending> {
+    fn connect(&mut self, Call { rail, to, owner, is_narrow }: Call) -> Result<TcpSocket, Ending> {
         let id = self.0.in_kernel(|kernel, network, now| {
-            kernel.connect((self.0.ports[rail], port_at(to, network).expect("the peer is on the net")), now)
+            kernel.connect(
+                (self.0.ports[rail], port_at(to, network).expect("the peer is on the net")),
+                is_narrow,
+                now,
+            )
         })?;
         let mut socket = TcpSocket { machine: self.0.clone(), id };
         socket.set_owner(owner);

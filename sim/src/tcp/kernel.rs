@@ -141,12 +141,12 @@ impl Kernel {
         OTHER_DESCRIPTORS + self.held < self.descriptor_limit
     }
 
-    pub fn connect(&mut self, ports: (usize, usize), now: Nanos) -> Result<EndId, Ending> {
+    pub fn connect(&mut self, ports: (usize, usize), is_narrow: bool, now: Nanos) -> Result<EndId, Ending> {
         if !self.has_descriptor() || !self.is_listening {
             return Err(Ending::Failed(EMFILE));
         }
         (self.made, self.held) = (self.made + 1, self.held + 1);
-        let id = EndId { connection: (self.host, self.made), is_acceptor: false };
+        let id = EndId { connection: (self.host, self.made), is_acceptor: false, is_narrow };
         self.insert(id, ports, Holder::Process, now);
         Ok(id)
     }

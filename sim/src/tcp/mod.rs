@@ -13,6 +13,7 @@ pub struct EndId {
     /// The host that connected, and how many connections it had made.
     connection: (usize, u32),
     is_acceptor: bool,
+    is_narrow: bool,
 }
 
 impl EndId {

@@ -310,6 +310,7 @@ impl Stream {
         }
         let size = [self.ports.0, self.ports.1].map(|port| network.ports[port].cable.mtu - IP_HEADERS);
         let size = u64::from(size[0].min(size[1])) - HEADER as u64;
+        let size = if self.id.is_narrow { size.min(seqlane::link::NARROW_SEGMENT.into()) } else { size };
         let (written, is_quiet) = (self.acked + self.unacked.len() as u64, self.flight.is_empty());
         while self.flight.is_empty()
             || (self.flight.len() < self.window as usize

@@ -19,6 +19,10 @@ const LAST_WORDS: Nanos = 100 * MILLISECOND;
 const LAST_CHANCE: Nanos = 500 * MILLISECOND;
 /// So many may be resets that happened to meet a new connection. An exit gives more in that time.
 const CHANCE_SIGNS: usize = 3;
+/// An outage jams one connection, and lets no other open. A path that drops large packets jams each at its first.
+const JAMS_TO_NARROW: u8 = 3;
+/// A connection that has carried this much has had large packets.
+const LARGE_PACKETS_PASS: u64 = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
@@ -60,6 +64,9 @@ pub struct Dialler {
     signs_since: Nanos,
     /// The peer has been heard after such a sign, so they are a firewall's.
     is_firewalled: bool,
+    /// How many open connections in a row have timed out, and how much the peer had acknowledged at the last.
+    jams: u8,
+    acked_at_jam: u64,
 }
 
 impl Dialler {
@@ -77,6 +84,20 @@ impl Dialler {
 
     pub fn connect_time(&self) -> Nanos {
         self.backed_off(CONNECT_TIMES)
+    }
+
+    pub fn is_narrow(&self) -> bool {
+        self.jams >= JAMS_TO_NARROW
+    }
+
+    /// An open connection has timed out. Returns whether that makes the next ones narrow.
+    pub fn note_jam(&mut self, acked: u64) -> bool {
+        if self.is_narrow() {
+            return false;
+        }
+        let has_carried = acked >= std::mem::replace(&mut self.acked_at_jam, acked) + LARGE_PACKETS_PASS;
+        self.jams = if has_carried { 1 } else { self.jams + 1 };
+        self.is_narrow()
     }
 
     pub fn note_open(&mut self, is_ours: bool) {

@@ -42,15 +42,27 @@ pub struct TcpLink<A: Application> {
     pub suspects_firewall: bool,
     /// The links of which a user has been told that they do not pass.
     pub warned_of: LinkKinds,
+    pub has_warned_of_size: bool,
     pub ready: Vec<Ready>,
     pub scratch: Vec<u8>,
 }
 
 impl<A: Application> TcpLink<A> {
     pub fn new(connector: A::Connector) -> Self {
-        let (lobby, peers, needs_room, suspects_firewall, ready, scratch) = Default::default();
+        let (lobby, peers, needs_room, suspects_firewall, has_warned_of_size, ready, scratch) =
+            Default::default();
         let warned_of = LinkKinds { udp: false, tcp: false };
-        TcpLink { connector, lobby, peers, needs_room, suspects_firewall, warned_of, ready, scratch }
+        TcpLink {
+            connector,
+            lobby,
+            peers,
+            needs_room,
+            suspects_firewall,
+            warned_of,
+            has_warned_of_size,
+            ready,
+            scratch,
+        }
     }
 
     /// Whether there may be one more connection. A needed one may take the place of one that has had its turn.

@@ -1,7 +1,7 @@
 //! What a user is told about a peer: who, where, and what was seen. A cause is named only on evidence.
 
 use super::{Endpoint, Phase};
-use crate::link::{Ending, Features};
+use crate::link::{Ending, Features, NARROW_SEGMENT};
 use crate::protocol::application::{Application, Failure};
 use crate::protocol::connection::Outcome;
 use crate::protocol::pairing::{self, Pair};
@@ -133,6 +133,16 @@ impl<A: Application> Endpoint<A> {
                 "{us} cannot connect to {them}, and goes on over UDP, which can be slower for large messages. \
                  Paths tried: {tried}.{} Allow TCP on these ports (port_range confines them), or set `links` to udp.",
                 self.describe_tcp()
+            ));
+        }
+    }
+
+    pub(super) fn warn_of_narrow_tcp(&self, shared: &mut Shared<A>) {
+        if shared.tcp.as_mut().is_some_and(|link| !std::mem::replace(&mut link.has_warned_of_size, true)) {
+            let (us, them) = (&shared.address.label, &self.address.label);
+            shared.warnings.push(format!(
+                "connections from {us} to {them} open, and then carry no data. Trying segments of \
+                 {NARROW_SEGMENT} bytes. Check the MTU of the switches and routers between them."
             ));
         }
     }

@@ -4,7 +4,7 @@
 //! connection and acknowledges its bytes. That of an exited one refuses it, and a dead host says nothing.
 
 use super::Tcp;
-use crate::link::{Connector, Ending, RailName, Socket};
+use crate::link::{Call, Connector, Ending, RailName, Socket};
 use crate::protocol::application::{Application, Failure, Links};
 use crate::protocol::connection::{Caller, Connection, Need, Outcome, SocketOf, Stage};
 use crate::protocol::endpoint::{Endpoint, Phase};
@@ -126,7 +126,9 @@ impl<A: Application> Endpoint<A> {
         let Some((rail, to)) = way.and_then(to).filter(|_| link.admits(need, now)) else {
             return self.note_failure(Outcome::Unwanted, now, shared);
         };
-        let socket = match link.connector.connect(rail.into(), to, self.address.key) {
+        let call =
+            Call { rail: rail.into(), to, owner: self.address.key, is_narrow: tcp.dialler.is_narrow() };
+        let socket = match link.connector.connect(call) {
             Ok(socket) => socket,
             // That wait is ours, and must not count as the peer's silence.
             Err(Ending::Failed(_)) if link.holds_the_last_descriptors() => {
@@ -259,6 +261,10 @@ impl<A: Application> Endpoint<A> {
         }
         let status = connection.socket.status();
         if status.timeouts >= TIMEOUTS_TO_DROP {
+            let has_narrowed = is_open && dialler.note_jam(self.outbound.total_acked());
+            if has_narrowed && !has_path {
+                self.warn_of_narrow_tcp(shared);
+            }
             self.lose_connection(Outcome::Unanswered, now, shared);
             return NEVER;
         }
