@@ -114,11 +114,12 @@ demo: ## Print an MPI ping-pong table over loopback, seqlane beside btl/tcp
 
 test: ## Lint, run the Rust, C and MPI tests (ARGS go to pytest), and a few under MPICH, Open MPI 5.0 and each link alone
 	@scripts/setup test
-	@$(MAKE) run-lint run-cargo-test run-pytest run-short-links run-short-mpich run-short-openmpi5
+	@$(MAKE) run-lint run-cargo-test run-suite
 
-test-long: ## Run the tests that are too slow or too large for `make test`
+test-long: ## Run the tests that are too slow or too large for `make test`, and its tests under each link alone
 	@scripts/setup test
 	@$(MAKE) run-pytest MARKS=long
+	@for link in udp tcp; do $(MAKE) run-pytest ARGS="--links $$link $(ARGS)" || exit; done
 
 test-mpich: ## Run the MPI programs under MPICH, on the libfabric provider
 	@scripts/setup test
@@ -155,7 +156,7 @@ bench-wait: all $(BUILD)/ping_pong ## Time a sleeping ping-pong of the C API bes
 $(BUILD)/ping_pong: ffi-tests/bench/ping_pong.c include/seqlane.h | all
 	$(CC) -std=gnu11 $(WARNINGS) $(CFLAGS) -Iinclude -o $@ $< -L$(STAGE)/lib -lseqlane -Wl,-rpath,$(abspath $(STAGE))/lib
 
-.PHONY: bench-wait run-demo run-lint run-cargo-test run-pytest run-openmpi5 run-short-links run-short-mpich run-short-openmpi5 run-bench
+.PHONY: bench-wait run-demo run-lint run-cargo-test run-pytest run-suite run-openmpi5 run-short-links run-short-mpich run-short-openmpi5 run-bench
 
 run-demo: all $(BUILD)/programs/yardstick
 	@$(PYTHON_ENV) python3 -m bench.demo
@@ -174,6 +175,14 @@ run-cargo-test:
 
 run-pytest: all programs
 	$(PYTHON_ENV) $(VENV)/pytest $(if $(MARKS),-m '$(MARKS)') $(ARGS)
+
+# The tests mostly wait, so two halves run side by side. The second's output follows the first's.
+run-suite: all programs
+	@PYTEST_ADDOPTS='-o testpaths="ffi-tests tool"' env --default-signal=INT,QUIT \
+		sh -c '$(MAKE) run-pytest && PYTEST_ADDOPTS= $(MAKE) run-short-links run-short-mpich run-short-openmpi5' \
+		>$(BUILD)/second-half.log 2>&1 & \
+	PYTEST_ADDOPTS='-o testpaths=mpi-harness' $(MAKE) run-pytest; status=$$?; \
+	wait $$! || status=1; cat $(BUILD)/second-half.log; exit $$status
 
 run-openmpi5: all programs $(OPENMPI5)/bin/mpicc
 	@SEQLANE_TEST_OTHER_STAGE=$(abspath $(STAGE)) SEQLANE_TEST_OTHER_MPICC=$(MPICC) PYTEST_ADDOPTS='-o testpaths=mpi-harness' \

@@ -12,13 +12,18 @@ from harness.process import run
 SOURCES = {source.stem: source for source in sorted((Path(__file__).parent / "programs").glob("*.c"))}
 LOOPBACK = {"SEQLANE_IF_INCLUDE": "lo"}
 SKIPPED = 77
+COUNT_DATAGRAMS = {"an_idle_pair_sends_only_keep_alives"}
 
 
 def cases(program):
     return re.findall(r"^CASE\((\w+)\)", SOURCES[program].read_text(), re.MULTILINE)
 
 
-@pytest.mark.parametrize(("program", "case"), [(program, case) for program in SOURCES for case in cases(program)])
+def parameters(program, case):
+    return pytest.param(program, case, marks=[pytest.mark.links("auto", "udp")] if case in COUNT_DATAGRAMS else [])
+
+
+@pytest.mark.parametrize(("program", "case"), [parameters(each, case) for each in SOURCES for case in cases(each)])
 def test_case(build, program, case):
     # Some cases measure the heap, where glibc counts its cache of freed blocks as in use.
     env = {**LOOPBACK, "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
@@ -44,6 +49,7 @@ def test_valgrind_finds_no_error_or_leak(build, program):
 
 @pytest.mark.parametrize("provider", ["seqlane", "udp"])
 @pytest.mark.parametrize("program", ["messages", "one_sided", "waiting"])
+@pytest.mark.links("auto", "udp")
 def test_across_a_switch_that_drops_a_tenth(build, testbed, program, provider):
     bed = testbed()
     bed("loss", 10)

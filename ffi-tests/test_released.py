@@ -28,6 +28,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("source", "case"), CASES)
+@pytest.mark.links("auto", "udp")
 def test_case(build, source, case):
     program = build(source, header_folder=RELEASED / "include")
     assert run(program, case, env={"SEQLANE_IF_INCLUDE": "lo"}, timeout=60).passed() == [case]

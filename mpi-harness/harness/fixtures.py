@@ -17,21 +17,23 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def _links_of(item: pytest.Item) -> str | None:
-    marker = item.get_closest_marker("links")
-    return str(marker.args[0]) if marker else None
+    """The value that the test gets in this run. The first that it names is the plain run's."""
+    marker, asked = item.get_closest_marker("links"), str(item.config.getoption("--links"))
+    if not marker:
+        return asked
+    first, *others = map(str, marker.args)
+    return first if asked == "auto" else asked if asked in others else None
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    """A test with links of its own would only be repeated."""
-    if config.getoption("--links") != "auto":
-        config.hook.pytest_deselected(items=[item for item in items if _links_of(item)])
-        items[:] = [item for item in items if not _links_of(item)]
+    config.hook.pytest_deselected(items=[item for item in items if not _links_of(item)])
+    items[:] = filter(_links_of, items)
 
 
 @pytest.fixture(autouse=True)
 def links(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> str:
     """The `links` setting, which every process of the test inherits."""
-    value = _links_of(request.node) or str(request.config.getoption("--links"))
+    value = str(_links_of(request.node))
     if value != "auto":
         monkeypatch.setenv("SEQLANE_LINKS", value)
     return value

@@ -11,6 +11,7 @@ from harness.traffic import Traffic
 STRAYS = [sys.executable, Path(__file__).with_name("strays.py")]
 
 
+@pytest.mark.links("auto", "udp")
 def test_strays_are_counted_and_dropped(testbed, tmp_path):
     bed = testbed()
     transport = mpi.seqlane(port_range="5000-5000")

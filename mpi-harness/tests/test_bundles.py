@@ -31,6 +31,7 @@ def legs_in_use(bed, least=MIB):
 
 
 @under_each_mpi
+@pytest.mark.links("auto", "udp")
 def test_large_messages_take_every_leg(bundle, run, seqlane):
     bed = bundle()
     result = run(bed, seqlane(), "sizes", *[8 * MIB] * 4)
@@ -76,6 +77,7 @@ def test_a_range_with_no_port_to_spare_costs_only_the_other_legs(bundle):
     assert legs_in_use(bed) == 1
 
 
+@pytest.mark.links("auto", "udp")
 def test_a_peer_that_is_silent_for_a_while_opens_few_sockets(testbed):
     bed = testbed()
     with Traffic(bed, mpi.seqlane(if_include="10.77.0.0/24"), "pair", 8) as traffic:
@@ -95,14 +97,15 @@ def test_small_messages_keep_to_one_leg(bundle):
 
 @pytest.mark.parametrize("leg", [1, 3])
 def test_a_dead_leg_stops_no_job(bundle, leg):
-    """Of the 12 routes among four ranks, some all but surely start on the dead leg."""
-    bed = bundle(hosts=4)
+    """Of the 30 routes among six ranks, some all but surely start on the dead leg."""
+    bed = bundle(hosts=6)
     bed("cut-leg", leg)
     result = mpi.run(bed, mpi.seqlane(), "traffic", "alltoall", MIB, 3)
     assert result.figures()["rounds"] == 3
     assert bed.struck("leg") > 0
 
 
+@pytest.mark.links("auto", "udp")
 def test_each_leg_may_die_in_mid_transfer(bundle):
     bed = bundle()
     with Traffic(bed, mpi.seqlane(), "pair", 4 * MIB) as traffic:
@@ -115,6 +118,7 @@ def test_each_leg_may_die_in_mid_transfer(bundle):
     assert stats.totals(result)[0]["ports_dropped"] > 0
 
 
+@pytest.mark.links("auto", "udp")
 def test_a_lossy_leg_is_avoided(bundle):
     bed = bundle()
     bed("cut-leg", 2, 5)

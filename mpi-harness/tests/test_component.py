@@ -59,6 +59,7 @@ def test_silent_unless_asked(testbed):
     assert "seqlane:" not in mpi.run(testbed(), mpi.seqlane(stats=None), "sizes", MIB).output
 
 
+@pytest.mark.links("auto", "udp")
 def test_verbose_line_and_summary(testbed):
     bed = testbed(rails=2)
     bed("loss", 1)

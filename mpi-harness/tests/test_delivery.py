@@ -18,6 +18,8 @@ TWO_BY_TWO = ["h1", "h1", "h2", "h2"]
 SEMANTICS = ["strided", "ssend", "bsend", "persistent", "any_source", "unexpected", "probe", "cancel", "truncate"]
 COLLECTIVES = ["bcast", "reductions", "gathers", "alltoall", "nonblocking"]
 
+# At 10% the kernel's TCP takes minutes over these transfers.
+HEAVY_LOSS = pytest.mark.links("auto", "udp")
 SETTINGS = {"default": {}, "udp": {"provider": "udp"}, "small_buffer": {"socket_buffer": "208KiB"}}
 
 
@@ -52,9 +54,11 @@ def test_a_full_packet_carries_the_payload_that_the_boundaries_assume(testbed, t
 
 def marks_of(settings, loss):
     """Other settings than the default are in `make test` only with the heaviest loss."""
+    if loss == 10:
+        return [HEAVY_LOSS]
     if settings == "default":
         return [pytest.mark.short] if loss == 1 else []
-    return [] if loss == 10 else [pytest.mark.long]
+    return [pytest.mark.long]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +89,7 @@ def test_other_networks(testbed, boundary_sizes, profile, mtu):
     assert stats.rails(result, 0)["eth0"]["packet_size"] == mtu - 28
 
 
-@pytest.mark.parametrize("loss", [pytest.param(0, marks=pytest.mark.short), 10])
+@pytest.mark.parametrize("loss", [pytest.param(0, marks=pytest.mark.short), pytest.param(10, marks=HEAVY_LOSS)])
 def test_large_messages_by_put(testbed, counting_puts, boundary_sizes, loss):
     """Sizes only: on this path ob1 writes past the end of a receive that is too short, over any BTL."""
     bed = testbed()

@@ -163,6 +163,7 @@ def test_a_script_that_logs_is_known_by_its_ranks_under_mpich(cluster, tmp_path)
     assert_a_script_that_logs_is_carried(cluster, cluster.hydra(MPICH_PROGRAMS / "collectives"), tmp_path)
 
 
+@pytest.mark.links("auto")
 def test_a_job_without_udp_is_carried_on_the_tcp_link(cluster):
     cluster.bed("firewall", "all")
     report = json.loads(cluster.run("run", "--json", "--", *cluster.mpirun(*LOAD)).stdout)

@@ -53,6 +53,7 @@ def assert_settled_and_warned_once(result, bed):
     assert 1200 <= int(size) <= 1472
 
 
+@pytest.mark.links("auto", "udp")
 def test_switch_with_a_smaller_mtu(testbed):
     bed = testbed(mtu=9000)
     bed("narrow", 1500)
@@ -60,6 +61,18 @@ def test_switch_with_a_smaller_mtu(testbed):
     assert_settled_and_warned_once(result, bed)
 
 
+@pytest.mark.links("auto", "tcp")
+def test_tcp_alone_gets_through_a_switch_with_a_smaller_mtu(testbed):
+    bed = testbed(mtu=9000)
+    bed("narrow", 1500)
+    bed("firewall", "all")
+    result = mpi.run(bed, mpi.seqlane(), "traffic", "pair", 4 * MIB, 10, timeout=60)
+    assert result.figures()["rounds"] == 10
+    assert bed.struck("narrow") > 0
+    assert "Check the MTU" in result.stderr
+
+
+@pytest.mark.links("auto", "udp")
 def test_path_that_shrinks_in_mid_transfer(testbed):
     bed = testbed(mtu=9000)
     with Traffic(bed, mpi.seqlane(), "pair", 4 * MIB) as traffic:

@@ -17,6 +17,7 @@ def shares(result, rank, counter):
     return [count / sum(counts) for count in counts]
 
 
+@pytest.mark.links("auto", "udp")
 def test_one_large_message_stripes(testbed):
     bed = testbed(rails=2)
     for rail in 0, 1:
@@ -27,6 +28,7 @@ def test_one_large_message_stripes(testbed):
 
 
 @pytest.mark.parametrize("slow", [0, 1])
+@pytest.mark.links("auto", "udp")
 def test_adaptive_policy_prefers_the_faster_rail(testbed, slow):
     bed = testbed(rails=2)
     bed("shape", "h2", "50mbit", "256kb", slow)
@@ -35,6 +37,7 @@ def test_adaptive_policy_prefers_the_faster_rail(testbed, slow):
 
 
 @pytest.mark.parametrize(("policy", "counter"), [("source", "bytes_sent"), ("destination", "bytes_received")])
+@pytest.mark.links("auto", "udp")
 def test_static_policy_keeps_a_rank_on_one_rail(testbed, policy, counter):
     result = mpi.run(testbed(hosts=3, rails=2), mpi.seqlane(path_policy=policy), "traffic", "alltoall", MIB, 10)
     for rank in range(3):
@@ -49,6 +52,7 @@ def test_first_policy_uses_the_first_rail(testbed):
         assert shares(result, rank, "bytes_sent")[0] > 0.9
 
 
+@pytest.mark.links("auto", "udp")
 def test_any_rail_may_die_and_return(testbed):
     bed = testbed(rails=2)
     for rail in 0, 1:
@@ -62,6 +66,19 @@ def test_any_rail_may_die_and_return(testbed):
         result = traffic.stop()
     assert bed.struck("cut") > 0
     assert stats.totals(result)[0]["path_failures"] >= 2
+
+
+@pytest.mark.links("tcp")
+def test_a_connection_moves_off_each_rail_that_dies(testbed):
+    bed = testbed(rails=2)
+    with Traffic(bed, mpi.seqlane(), "pair", MIB) as traffic:
+        for rail in 0, 1:
+            bed("cut", rail)
+            traffic.await_bytes(8 * MIB, "h2", 1 - rail)
+            bed("mend")
+        result = traffic.stop()
+    assert bed.struck("cut") > 0
+    assert stats.totals(result)[0]["tcp_connections"] >= 2
 
 
 def test_incast_into_a_small_queue(testbed):
@@ -84,6 +101,7 @@ def test_ecn_marks_are_echoed_and_obeyed(testbed):
     assert totals[0]["window_cuts"] > 10
 
 
+@pytest.mark.links("auto", "udp")
 def test_ecn_marks_on_light_traffic_are_seen(testbed):
     """Most reads of such traffic skip the control messages that carry the marks."""
     bed = testbed()

@@ -42,7 +42,11 @@ def test_rank_at_a_breakpoint_gets_one_warning(testbed):
 
 @pytest.mark.parametrize(
     ("blow", "last_ack_is_lost"),
-    [(signal.SIGSTOP, False), (signal.SIGKILL, False), (signal.SIGSTOP, True)],
+    [
+        (signal.SIGSTOP, False),
+        (signal.SIGKILL, False),
+        pytest.param(signal.SIGSTOP, True, marks=pytest.mark.links("auto", "udp")),
+    ],
     ids=["stopped", "killed", "stopped_before_its_last_ack"],
 )
 def test_parent_outlives_a_disconnected_child(testbed, tmp_path, blow, last_ack_is_lost):

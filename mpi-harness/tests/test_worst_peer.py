@@ -7,6 +7,7 @@ from harness.one_way import lose_towards
 
 
 @pytest.mark.timeout(90)
+@pytest.mark.links("auto", "udp")
 def test_the_others_name_the_host_that_their_packets_do_not_reach(testbed):
     bed = testbed(hosts=4)
     lose_towards(bed, "h3", 3)

@@ -11,7 +11,7 @@ from harness.one_way import lose_towards
 from harness.paths import ROOT
 from harness.process import run
 
-pytestmark = pytest.mark.timeout(90)
+pytestmark = [pytest.mark.timeout(90), pytest.mark.links("auto")]
 
 RSH = ROOT / "scripts/testbed-rsh"
 LOOPBACK = {"SEQLANE_IF_INCLUDE": "lo"}

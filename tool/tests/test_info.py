@@ -62,6 +62,7 @@ def test_udp_offload_is_shown_without_ethtool_and_matters_only_to_udp(seqlane, t
         assert bool(problems(report, "socket buffers")) == ("udp" in links)
 
 
+@pytest.mark.links("auto", "udp")
 def test_the_text_shows_providers_settings_and_mends(seqlane):
     env = {"SEQLANE_IF_INCLUDE": "lo", "SEQLANE_SOCKET_BUFFER": "1GiB", "SEQLANE_CHEKSUM": "on"}
     text = run(seqlane, "info", env=env).stdout

@@ -25,6 +25,7 @@ def test_example_nets_run(seqlane, net):
     assert "goodput" in run(seqlane, "sim", net, "-n", 1).stdout.lower()
 
 
+@pytest.mark.links("auto", "udp")
 def test_a_script_strikes_and_a_seed_replays(seqlane):
     words = [NETS / "two-rails.net", "--script", NETS / "two-rails.script", "-n", 100]
     report = simulate(seqlane, *words, "--seed", 5)
@@ -33,6 +34,7 @@ def test_a_script_strikes_and_a_seed_replays(seqlane):
     assert report["counters"] != simulate(seqlane, *words, "--seed", 6)["counters"]
 
 
+@pytest.mark.links("auto", "udp")
 def test_settings_reach_the_hosts(seqlane):
     words = [NETS / "two-rails.net", "--pattern", "pair", "-s", "4MiB", "-n", 3]
     assert simulate(seqlane, *words)["goodput_gbit"] > 10
