@@ -6,7 +6,10 @@ use std::cell::Cell;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
-use crate::protocol::time::Nanos;
+use crate::protocol::time::{MILLISECOND, Nanos};
+
+/// Any process loses its core for a moment now and then, if only to its own background thread.
+const SHORTEST_SPELL: Nanos = 20 * MILLISECOND;
 
 #[derive(Clone, Copy)]
 struct Usage {
@@ -16,11 +19,15 @@ struct Usage {
     preemptions: libc::c_long,
 }
 
-/// Since this thread last asked, it was mostly ready to run and had under a quarter of a core.
+/// Since this thread's last verdict, it was mostly ready to run and had under a quarter of a core.
 /// The first call has nothing to compare with.
 pub fn is_starved(now: Nanos) -> bool {
     thread_local! {
         static LAST: Cell<Option<Usage>> = const { Cell::new(None) };
+        static VERDICT: Cell<bool> = const { Cell::new(false) };
+    }
+    if LAST.get().is_some_and(|before| now < before.at + SHORTEST_SPELL) {
+        return VERDICT.get();
     }
     let Ok(usage) = getrusage(UsageWho::RUSAGE_THREAD) else { return false };
     let usage = Usage {
@@ -30,6 +37,8 @@ pub fn is_starved(now: Nanos) -> bool {
         preemptions: usage.involuntary_context_switches(),
     };
     let Some(before) = LAST.replace(Some(usage)) else { return false };
-    usage.preemptions - before.preemptions > usage.sleeps - before.sleeps
-        && 4 * usage.processor_time.saturating_sub(before.processor_time) < now.saturating_sub(before.at)
+    let is_starved = usage.preemptions - before.preemptions > usage.sleeps - before.sleeps
+        && 4 * usage.processor_time.saturating_sub(before.processor_time) < now.saturating_sub(before.at);
+    VERDICT.set(is_starved);
+    is_starved
 }
