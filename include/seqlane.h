@@ -226,8 +226,9 @@ int seqlane_register(seqlane_t *context, void *base, size_t length, unsigned rig
 
 /* For a large message: registers the bytes for gets, and tells `peer` that one is expected of it. Send it
  * the key as usual. While the peer computes, its background thread reads ahead, as far as its read_ahead
- * setting allows, and its first get from offset 0 then finds those bytes already there. So that get is
- * under way from now on, and the bytes must not change until `*key` is deregistered. */
+ * setting allows, and up to 1 MiB may be sent to it unasked. Its first get from offset 0 then finds those
+ * bytes already there. So that get is under way from now on, and the bytes must not change until `*key`
+ * is deregistered. */
 int seqlane_offer(seqlane_t *context, seqlane_peer_t peer, const void *data, size_t length, uint64_t *key);
 
 /* Once this returns, seqlane never touches the memory through `key` again. Gets that are being

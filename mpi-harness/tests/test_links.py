@@ -56,6 +56,15 @@ def test_what_goes_by_tcp(testbed, start, setting, size, least, most):
     assert not stats.warnings(result)
 
 
+@under_either_mpi
+@pytest.mark.parametrize(("read_ahead", "is_pushed"), [("8MiB", True), ("0", False)])
+def test_a_message_just_over_the_eager_limit_is_pushed(testbed, start, read_ahead, is_pushed):
+    with start(testbed(profile="tso"), "traffic", "pair", 200_000, 300, read_ahead=read_ahead) as job:
+        result = job.finish()
+    assert result.figures()["rounds"] == 300
+    assert (stats.total(result, "bytes_pushed") > 0) == is_pushed
+
+
 def test_one_sided_operations_go_by_tcp(testbed):
     result = mpi.run(testbed(profile="tso"), mpi.seqlane(one_sided="on", links="tcp"), "windows", *WINDOWS)
     assert result.passed() == WINDOWS

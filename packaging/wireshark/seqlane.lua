@@ -27,6 +27,8 @@ local FRAMES = {
     { "offer", { "region", 8 }, { "length", 8 } },
     { "retract", { "region", 8 } },
     { "update", { "type", 1 }, { "operator", 1 }, { "region", 8 }, { "offset", 8 }, { "value", 8 }, { "compare", 8 } },
+    { "push", { "region", 8 }, { "length", 8 }, has_payload = true },
+    { "taken", { "region", 8 } },
 }
 local FRAME_NAMES = {}
 for kind, frame in pairs(FRAMES) do

@@ -93,7 +93,7 @@ settings! {
     io_uring: Option<bool> = "auto", switch_or_auto,
         "Let idle polls watch a flag of io_uring's in place of the sockets; auto does so unless a seccomp filter is in force";
     read_ahead: usize = "8MiB", size,
-        "The most memory that large messages may fill while their receiver computes; 0 makes them wait for it";
+        "The most memory that large messages may fill before their receiver asks for them; 0 makes them wait for that";
     source_ports: Option<u8> = "auto", source_ports,
         "The most UDP ports to send from on each rail, from 1 to 64; auto is 32, or 1 if port_range is set";
     dscp: u8 = "0", dscp,

@@ -53,6 +53,7 @@ enum ParseState {
         key: u64,
         offset: u64,
     },
+    Push,
     /// The rest of a put that was refused.
     Refused(Refusal),
 }
@@ -121,6 +122,7 @@ impl Assembler {
         &'a mut self,
         most: usize,
         regions: &'a mut Regions<M>,
+        of_push: impl FnOnce(usize) -> Option<Place<'a, M>>,
     ) -> Option<Place<'a, M>> {
         let len = self.remaining.min(most as u64) as usize;
         match &mut self.reading {
@@ -132,6 +134,7 @@ impl Assembler {
                 let (region, range) = regions.check(*key, Access::PUT, *offset, len as u64).ok()?;
                 Some(Place::Memory(&mut region.memory, range))
             }
+            ParseState::Push => of_push(len),
             ParseState::Header { .. } | ParseState::Refused(_) => None,
         }
     }
@@ -144,8 +147,10 @@ impl Assembler {
         effects: &mut Effects<'_, A>,
     ) -> Result<(), Failure> {
         self.remaining -= len;
-        if let ParseState::Put { offset, .. } = &mut self.reading {
-            *offset += len;
+        match &mut self.reading {
+            ParseState::Put { offset, .. } => *offset += len,
+            ParseState::Push => effects.advance_push(len as usize),
+            _ => {}
         }
         if self.remaining == 0 { self.finish(effects) } else { Ok(()) }
     }
@@ -238,6 +243,10 @@ impl Assembler {
                 Ok(_) => (ParseState::Put { key, offset }, len),
                 Err(refusal) => (ParseState::Refused(refusal), len),
             },
+            Frame::Push { key, len } => {
+                effects.begin_push(key, len);
+                (ParseState::Push, len)
+            }
             other => return effects.apply(other).map(|()| false),
         };
         Ok(true)
@@ -262,6 +271,7 @@ impl Assembler {
                     Err(refusal) => self.reading = ParseState::Refused(refusal),
                 }
             }
+            ParseState::Push => effects.on_pushed(payload),
             ParseState::Header { .. } | ParseState::Refused(_) => {}
         }
         Ok(())
@@ -279,7 +289,7 @@ impl Assembler {
             ParseState::Fragment { tag, data } => self.deliver(tag, data, effects),
             ParseState::Put { .. } => effects.answer(Frame::Done { value: 0 }),
             ParseState::Refused(refusal) => effects.answer(Frame::Refused(refusal)),
-            ParseState::Header { .. } => {}
+            ParseState::Header { .. } | ParseState::Push => {}
         }
         Ok(())
     }
@@ -323,7 +333,14 @@ impl<A: Application> Effects<'_, A> {
             Frame::Withheld { start, end, refusal } => self.on_withheld(start..end, refusal)?,
             Frame::Offer { key, len } => self.on_offer(key, len)?,
             Frame::Retract { key } => _ = self.end_offer(key, None),
-            Frame::Fragment { .. } | Frame::Put { .. } => unreachable!("these have payloads"),
+            Frame::Taken { key } => {
+                self.regions
+                    .standing_offer(key)
+                    .map(|region| region.offered_to.take_if(|peer| *peer == self.peer));
+            }
+            Frame::Fragment { .. } | Frame::Put { .. } | Frame::Push { .. } => {
+                unreachable!("these have payloads")
+            }
         }
         Ok(())
     }

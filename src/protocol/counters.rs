@@ -56,6 +56,7 @@ counters! {
     tcp_connections: "Connections to peers that were opened, by either end",
     tcp_stalls: "Times that a connection stood still, and its data went again in datagrams",
     tcp_strays: "Connections closed for not showing the key of a live peer in time",
+    bytes_pushed: "Bytes of large messages sent before their receiver had asked for them",
 }
 
 impl Counters {

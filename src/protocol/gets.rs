@@ -12,6 +12,7 @@ use super::assembler::Effects;
 use super::fetches::{Fetches, Sink};
 use super::pending::{Pending, Request};
 use super::pool::Pool;
+use super::pushes::Push;
 use super::reorder::Verdict;
 use crate::link::Place;
 use crate::wire::{Frame, Refusal};
@@ -37,17 +38,20 @@ impl ReadAhead {
     }
 }
 
-struct Offer {
-    len: usize,
+pub struct Offer {
+    pub len: usize,
     /// How much we have asked for, and the parts of that which have come.
-    asked: usize,
+    pub asked: usize,
     parts: Vec<Vec<u8>>,
+    /// What has come of its push, which counts as asking for all of it.
+    pub pushed: Option<Vec<u8>>,
 }
 
 #[derive(Default)]
 pub struct Gets {
     pub fetches: Fetches,
-    offers: FxHashMap<u64, Offer>,
+    pub offers: FxHashMap<u64, Offer>,
+    pub push: Option<Push>,
     /// The keys of those that have more to read, oldest first, among some that are gone.
     unread: VecDeque<u64>,
 }
@@ -90,7 +94,7 @@ impl Gets {
 
 /// Writes what fits, as a get may be shorter than the offer.
 #[inline(always)]
-fn write(destination: &mut impl Memory, at: usize, bytes: &[u8]) {
+pub fn write(destination: &mut impl Memory, at: usize, bytes: &[u8]) {
     if let room @ 1.. = destination.len().saturating_sub(at) {
         destination.write(at, &bytes[..bytes.len().min(room)]);
     }
@@ -105,6 +109,10 @@ impl<A: Application> Effects<'_, A> {
         token: A::Token,
     ) -> Result<(), Failure> {
         let (serial, len) = (self.pending.next_serial(), destination.len());
+        if offset == 0 && self.is_pushed(key, len) {
+            self.get_pushed(key, destination, token);
+            return Ok(());
+        }
         let (mut held, is_bulk) = (0, Frame::is_answered_in_bulk(len as u64));
         if is_bulk && !self.gets.get_or_insert_default().fetches.has_room_for(len as u64) {
             return Err(Failure::NoMemory);
@@ -133,7 +141,7 @@ impl<A: Application> Effects<'_, A> {
         if unread.len() > 2 * offers.len() + 16 {
             unread.retain(|key| offers.contains_key(key));
         }
-        offers.insert(key, Offer { len: len as usize, asked: 0, parts: Vec::new() });
+        offers.insert(key, Offer { len: len as usize, asked: 0, parts: Vec::new(), pushed: None });
         unread.push_back(key);
         self.read_ahead.peers.insert(self.peer);
         Ok(())
@@ -147,7 +155,12 @@ impl<A: Application> Effects<'_, A> {
         if gets.offers.is_empty() {
             self.read_ahead.peers.remove(&self.peer);
         }
-        let Some(Offer { asked: asked @ 1.., parts, .. }) = offer else { return 0 };
+        let Some(Offer { asked: asked @ 1.., parts, pushed, .. }) = offer else { return 0 };
+        if let Some(bytes) = pushed {
+            self.read_ahead.room += asked;
+            self.pool.give(bytes);
+            return 0;
+        }
         let serial = heir.as_ref().map(|&(serial, _)| serial);
         let mut pass_on = |at, bytes: Vec<u8>| {
             heir.iter_mut().for_each(|(_, destination)| write(*destination, at, &bytes));
@@ -168,7 +181,7 @@ impl<A: Application> Effects<'_, A> {
 
     /// Asks for more of the oldest offers. Returns how much, or `None` if there is no more to read.
     pub fn read_offers(&mut self) -> Option<usize> {
-        let (Gets { fetches, offers, unread }, mut total) = (&mut **self.gets.as_mut()?, 0);
+        let (Gets { fetches, offers, unread, .. }, mut total) = (&mut **self.gets.as_mut()?, 0);
         while let Some(&key) = unread.front() {
             let Some(offer) = offers.get_mut(&key).filter(|offer| offer.asked < offer.len) else {
                 unread.pop_front();

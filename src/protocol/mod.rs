@@ -29,6 +29,7 @@ mod pairing;
 mod path;
 mod pending;
 mod pool;
+mod pushes;
 mod regions;
 mod reorder;
 mod rtt;

@@ -230,6 +230,7 @@ impl<A: Application> Transport<A> {
         self.endpoints[index]
             .outbound
             .advise(Frame::Offer { key, len: memory.len() as u64 }, &mut self.shared.pool);
+        self.endpoints[index].outbound.new_offer = Some(key);
         self.shared.regions.insert(key, 0, memory, Access::GET, Some(peer));
         self.mark_dirty(index);
         Ok(())
@@ -266,6 +267,11 @@ impl<A: Application> Transport<A> {
         if let Some(index) = index.filter(|&index| !self.endpoints[index].has_ended()) {
             self.endpoints[index].outbound.advise(Frame::Retract { key }, &mut self.shared.pool);
             self.mark_dirty(index);
+        }
+        if let Some((peer, lent)) = region.pushed.take()
+            && let Some(index) = self.index_of(peer)
+        {
+            self.endpoints[index].outbound.stream.end_loans(&lent, Some(key), &mut self.shared.pool);
         }
         region.readers.retain(|(peer, lent)| self.is_unacked(*peer, lent));
         Some(Loans { key, readers: region.readers })

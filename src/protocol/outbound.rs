@@ -16,11 +16,13 @@ pub struct Outbound<M> {
     pub bulk: Option<Box<Lane<M>>>,
     /// The latest run of frames that only advise the peer, so that nothing is lost with them.
     advice: Range<u64>,
+    /// The key of the latest offer, until it is pushed or its chance has passed.
+    pub new_offer: Option<u64>,
 }
 
 impl<M> Default for Outbound<M> {
     fn default() -> Self {
-        Outbound { stream: Lane::new(0..WINDOW), bulk: None, advice: 0..0 }
+        Outbound { stream: Lane::new(0..WINDOW), bulk: None, advice: 0..0, new_offer: None }
     }
 }
 
@@ -114,6 +116,12 @@ impl<M: Memory> Outbound<M> {
         let start = if self.advice.end == self.stream.end() { self.advice.start } else { self.stream.end() };
         self.stream.push_frame(frame, pool);
         self.advice = start..self.stream.end();
+    }
+
+    /// Adds the payload of the frame that has just been advised, from a region. Returns its offsets.
+    pub fn lend_as_advice(&mut self, memory: M, region: u64, pool: &mut Pool) -> Range<u64> {
+        self.stream.lend(memory, Some(region), pool);
+        std::mem::replace(&mut self.advice.end, self.stream.end())..self.stream.end()
     }
 
     pub fn mark_lost(&mut self, chunk: Range<u64>) {

@@ -30,6 +30,8 @@ pub struct Region<M> {
     pub readers: Readers,
     /// The peer that has been offered the region, until its get comes.
     pub offered_to: Option<Peer>,
+    /// The offsets at which a peer's stream borrows it.
+    pub pushed: Option<(Peer, Range<u64>)>,
     is_offer: bool,
 }
 
@@ -52,12 +54,19 @@ impl<M: Memory> Regions<M> {
     pub fn insert(&mut self, key: u64, base: u64, memory: M, access: Access, offered_to: Option<Peer>) {
         let is_offer = offered_to.is_some();
         self.offers += usize::from(is_offer);
-        self.by_key
-            .insert(key, Region { memory, base, access, readers: SmallVec::new(), offered_to, is_offer });
+        self.by_key.insert(
+            key,
+            Region { memory, base, access, readers: SmallVec::new(), offered_to, pushed: None, is_offer },
+        );
     }
 
     pub fn remove(&mut self, key: u64) -> Option<Region<M>> {
         self.by_key.remove(&key).inspect(|region| self.offers -= usize::from(region.is_offer))
+    }
+
+    /// The region, if it is an offer whose get has yet to come.
+    pub fn standing_offer(&mut self, key: u64) -> Option<&mut Region<M>> {
+        self.by_key.get_mut(&key).filter(|region| region.offered_to.is_some())
     }
 
     /// Regions other than offers.

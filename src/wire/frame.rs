@@ -77,6 +77,15 @@ pub enum Frame {
     Retract {
         key: u64,
     },
+    /// Followed by the `len` bytes of an offered region.
+    Push {
+        key: u64,
+        len: u64,
+    },
+    /// The offer has had its get, which its push has answered.
+    Taken {
+        key: u64,
+    },
 }
 
 impl Refusal {
@@ -133,6 +142,8 @@ impl Frame {
             Frame::Refused(refusal) => put(&[8, refusal as u8], &[]),
             Frame::Offer { key, len } => put(&[10], &[key, len]),
             Frame::Retract { key } => put(&[11], &[key]),
+            Frame::Push { key, len } => put(&[13], &[key, len]),
+            Frame::Taken { key } => put(&[14], &[key]),
             Frame::Update { key, offset, update } => {
                 let [datatype, operator] = update.codes();
                 put(&[12, datatype, operator], &[key, offset, update.operand, update.compare])
@@ -145,7 +156,7 @@ impl Frame {
     /// The frame at the start of `input` and the length of its header, or `None` if more must come.
     #[inline(always)]
     pub fn parse(input: &[u8]) -> Result<Option<(Frame, usize)>, Error> {
-        const HEADER_LENS: [usize; 13] = [4, 10, 25, 25, 25, 33, 9, 18, 2, 25, 17, 9, 35];
+        const HEADER_LENS: [usize; 15] = [4, 10, 25, 25, 25, 33, 9, 18, 2, 25, 17, 9, 35, 17, 9];
         let Some(&kind) = input.first() else { return Ok(None) };
         let header_len = *HEADER_LENS.get(usize::from(kind)).ok_or(Error::Malformed)?;
         let Some(mut fields) = input.get(1..header_len) else { return Ok(None) };
@@ -170,6 +181,8 @@ impl Frame {
             8 => Frame::Refused(Refusal::parse(fields.get_u8())?),
             10 => Frame::Offer { key: fields.get_u64_le(), len: fields.get_u64_le() },
             11 => Frame::Retract { key: fields.get_u64_le() },
+            13 => Frame::Push { key: fields.get_u64_le(), len: fields.get_u64_le() },
+            14 => Frame::Taken { key: fields.get_u64_le() },
             _ => {
                 let codes = [fields.get_u8(), fields.get_u8()];
                 let [key, offset, operand, compare] = [(); 4].map(|()| fields.get_u64_le());

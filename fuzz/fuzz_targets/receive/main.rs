@@ -463,6 +463,8 @@ impl Body<'_> {
                     },
                     Frame::Offer { key, len: len * offset },
                     Frame::Retract { key },
+                    Frame::Push { key, len },
+                    Frame::Taken { key },
                     Frame::Done { value: len },
                 ];
                 frames[usize::from(kind) % frames.len()].write(&mut [0; MAX_FRAME_HEADER]).to_vec()

@@ -13,6 +13,7 @@ mod life;
 mod net_files;
 mod one_sided;
 mod paths;
+mod pushes;
 mod resources;
 mod schedules;
 mod tcp;

@@ -1,7 +1,7 @@
 //! Which link takes what is more than a packet, while both work.
 //!
-//! TCP does, since it costs the processor less. Once it keeps meeting losses or queues, the network is the limit, and
-//! datagrams get a term. They lose it at once if they fall behind the rate that TCP had, and TCP gets a term instead.
+//! The link that costs the processor less does, which is mostly TCP. Once that keeps meeting losses or queues, the
+//! network is the limit, and datagrams get a term. If they fall behind the rate that TCP had, TCP gets a term instead.
 
 use crate::link::Status;
 use crate::protocol::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
@@ -26,10 +26,14 @@ const RATE_MEMORY: Nanos = 20 * MILLISECOND;
 /// A chunk is about this much time at TCP's rate, within limits.
 const CHUNK_TIME: Nanos = MILLISECOND;
 const CHUNKS: (u64, u64) = (256 << 10, 4 << 20);
-/// Datagrams may be slower by a fifth, since they spare the network's queues. They may fall this far behind that.
-const LEEWAY: u64 = 2 << 20;
+/// Datagrams may be slower by a fifth, since they spare the network's queues. They may fall behind that by as much
+/// as TCP carries in this time, which covers a few absences of the peer.
+const LEEWAY: Nanos = 4 * LONGEST_WAIT;
+const LEAST_LEEWAY: u64 = 2 << 20;
 
 pub struct Choice {
+    /// What waits is a long message, and its rail sends those more cheaply in datagrams.
+    pub datagrams_cost_less: bool,
     trouble: u64,
     term: Nanos,
     term_ends_at: Nanos,
@@ -50,6 +54,7 @@ impl Default for Choice {
         let (trouble, term, term_ends_at, is_datagrams_term, status_at, losses) = Default::default();
         let (tcp_bytes, tcp_time, shortfall, acked) = Default::default();
         Choice {
+            datagrams_cost_less: false,
             trouble,
             term,
             term_ends_at,
@@ -68,7 +73,7 @@ impl Default for Choice {
 impl Choice {
     #[inline]
     pub fn prefers_datagrams(&self, now: Nanos) -> bool {
-        self.is_datagrams_term && now < self.term_ends_at
+        if now < self.term_ends_at { self.is_datagrams_term } else { self.datagrams_cost_less }
     }
 
     /// The kernel's counts start over with each connection, and what came between two says nothing of TCP's rate.
@@ -133,10 +138,11 @@ impl Choice {
             }
             return;
         }
-        let expected = self.tcp_bytes.saturating_mul(time) / self.tcp_time.max(LONGEST_WAIT) * 4 / 5;
-        self.shortfall = (self.shortfall + expected).saturating_sub(bytes);
-        if self.shortfall > LEEWAY {
-            (self.term_ends_at, self.is_datagrams_term) = (now + self.term, false);
+        let by_tcp_in = |time: Nanos| self.tcp_bytes.saturating_mul(time) / self.tcp_time.max(LONGEST_WAIT);
+        self.shortfall = (self.shortfall + by_tcp_in(time) * 4 / 5).saturating_sub(bytes);
+        if self.shortfall > by_tcp_in(LEEWAY).max(LEAST_LEEWAY) {
+            let term = if now < self.term_ends_at { self.term } else { TERMS.1 };
+            (self.term_ends_at, self.is_datagrams_term, self.shortfall) = (now + term, false, 0);
         }
     }
 }

@@ -4,6 +4,7 @@
 //! them costs a pass through the kernel. A NIC's flags do not tell, as a container's or a bond's hide the real
 //! one's. So now and then a few sends are timed, in pairs of one on each link, and each pair casts a vote.
 
+use super::byte_costs::ByteCosts;
 use crate::protocol::endpoint::BATCH_BYTES;
 use crate::protocol::time::Nanos;
 
@@ -14,9 +15,9 @@ const PERIODS: (u16, u16) = (128, 8192);
 const LARGEST_MAJORITY: i8 = 12;
 /// Each power of two from 1 KiB up has its own verdict.
 const CLASSES: usize = BATCH_BYTES.ilog2() as usize - 9;
-/// The sender's time is not the whole. In a near tie a message under 4 KiB arrives sooner by TCP, whose time includes
+/// The sender's time is not the whole. In a near tie a message under 8 KiB arrives sooner by TCP, whose time includes
 /// its ACK. A longer one costs the receiver less in datagrams.
-const SHORT_CLASSES: usize = 2;
+const SHORT_CLASSES: usize = 3;
 
 #[derive(Clone, Copy, Default)]
 struct Class {
@@ -40,13 +41,30 @@ impl Class {
 #[derive(Clone, Copy, Debug)]
 pub struct Trial {
     pub rail: usize,
-    class: usize,
+    send: Timed,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Timed {
+    InPair { class: usize },
+    Long { len: u64, by_tcp: bool },
+}
+
+impl Trial {
+    /// For a batch of `len` bytes of a long message, which has just been sent.
+    #[inline]
+    pub(in crate::protocol) fn of_long(rail: usize, len: u64, by_tcp: bool) -> Trial {
+        Trial { rail, send: Timed::Long { len, by_tcp } }
+    }
 }
 
 #[derive(Default)]
-pub struct SendCosts([Class; CLASSES]);
+pub struct SendCosts {
+    classes: [Class; CLASSES],
+    pub(in crate::protocol) long: ByteCosts,
+}
 
-/// `None` for more than a batch, which is always TCP's.
+/// `None` for more than a batch, which [`Choice`](super::Choice) alone may take from TCP.
 #[inline]
 fn class_of(len: u64) -> Option<usize> {
     (len < BATCH_BYTES as u64).then(|| (len >> 10).max(1).ilog2() as usize)
@@ -55,27 +73,34 @@ fn class_of(len: u64) -> Option<usize> {
 impl SendCosts {
     #[inline]
     pub fn wants_tcp(&self, len: u64) -> bool {
-        class_of(len).is_none_or(|class| self.0[class].wants_tcp())
+        class_of(len).is_none_or(|class| self.classes[class].wants_tcp())
     }
 
     /// `len` bytes are about to leave from `rail`, by TCP or not.
     #[inline]
     pub(in crate::protocol) fn note_send(&mut self, rail: usize, len: u64, by_tcp: bool) -> Option<Trial> {
-        let index = class_of(len).filter(|&index| self.0[index].wants_tcp() == by_tcp)?;
-        let class = &mut self.0[index];
+        let index = class_of(len).filter(|&index| self.classes[index].wants_tcp() == by_tcp)?;
+        let class = &mut self.classes[index];
         if class.step < SENDS_IN_A_TRIAL {
-            return Some(Trial { rail, class: index });
+            return Some(Trial { rail, send: Timed::InPair { class: index } });
         }
         class.step = (class.step + 1) % class.period;
         None
     }
 
     pub fn note_time(&mut self, trial: Trial, time: Nanos) {
-        let class = &mut self.0[trial.class];
+        match trial.send {
+            Timed::InPair { class } => self.note_in_pair(class, time),
+            Timed::Long { len, by_tcp } => self.long.note_time(len, by_tcp, time),
+        }
+    }
+
+    fn note_in_pair(&mut self, index: usize, time: Nanos) {
+        let class = &mut self.classes[index];
         let first = std::mem::replace(&mut class.time, time);
         if class.step % 2 == 1 {
             let (udp, tcp) = if class.wants_tcp() { (first, time) } else { (time, first) };
-            let bar = if trial.class < SHORT_CLASSES { udp + udp / 8 } else { udp - udp / 8 };
+            let bar = if index < SHORT_CLASSES { udp + udp / 5 } else { udp - udp / 8 };
             let vote = if tcp < bar { 1 } else { -1 };
             class.majority = (class.majority + vote).clamp(-LARGEST_MAJORITY, LARGEST_MAJORITY);
         }
@@ -109,7 +134,7 @@ mod tests {
     #[test]
     fn each_size_finds_its_cheaper_link_and_follows_a_change() {
         let mut costs = SendCosts::default();
-        assert!(by_tcp(&mut costs, 3000, [7, 9]) < 500);
+        assert!(by_tcp(&mut costs, 3000, [7, 10]) < 500);
         assert!(by_tcp(&mut costs, 40_000, [60, 20]) > 99_500);
         assert!(by_tcp(&mut costs, 3000, [12, 9]) > 75_000);
         assert_eq!(by_tcp(&mut costs, 100_000, [1, 9]), 100_000);

@@ -3,6 +3,7 @@
 //! Its chunks have the same offsets as a datagram's, and stay in their lanes until the peer's own receipt comes.
 //! So one that breaks or stalls costs only time: its chunks are sent again by whatever link works.
 
+mod byte_costs;
 mod choice;
 mod costs;
 mod dialler;

@@ -6,6 +6,7 @@ use super::Endpoint;
 use super::tcp::Way;
 use crate::link::{Features, Handling};
 use crate::protocol::application::{Application, Links};
+use crate::protocol::connection::Trial;
 use crate::protocol::hotel::{Load, SentPacket};
 use crate::protocol::lane::Gather;
 use crate::protocol::mtu::{ETHERNET_PACKET, LARGEST_PACKET, SMALLEST_PACKET};
@@ -83,6 +84,8 @@ impl<A: Application> Endpoint<A> {
             return 0;
         }
         self.follow_lanes(now);
+        self.push_offer(now, shared);
+        self.weigh_costs(self.outbound.unposted(), shared);
         match self.way(shared, now) {
             Way::Datagrams => {
                 self.note_choice(false, now, shared, links);
@@ -135,6 +138,7 @@ impl<A: Application> Endpoint<A> {
         let mut batch =
             Batch { port, beside, features: path.trials.in_use(shared.rails[rail].features), run: 0 };
         let (mut sent, mut has_resent) = (0, false);
+        let is_long = self.outbound.unposted() >= BATCH_BYTES as u64;
         // The stream goes first, but not for two batches in a row.
         let prefers_bulk = self.is_bulk_next;
         while sent < most && self.outbound.has_work() {
@@ -187,6 +191,9 @@ impl<A: Application> Endpoint<A> {
         self.complete_sends(shared);
         let path = &mut self.paths[index];
         path.note_batch(sent, now);
+        if is_long && sent > 0 {
+            links.time(Trial::of_long(rail, sent as u64 * u64::from(size), false));
+        }
         // Only a path that fills its packets needs to know how large they may be.
         let fills_packets = sent > 1 || (sent == 1 && self.outbound.has_work());
         if fills_packets && may_probe {

@@ -60,6 +60,7 @@ impl<A: Application> Endpoint<A> {
         if let Some(Tcp { connection: Some(connection), choice, .. }) = self.tcp.as_deref_mut() {
             connection.flight.check_out(&self.outbound, now);
             choice.measure(self.outbound.total_acked(), self.outbound.unacked(), now);
+            choice.datagrams_cost_less &= self.outbound.unposted() > 0;
         }
     }
 }

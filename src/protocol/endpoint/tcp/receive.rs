@@ -39,7 +39,8 @@ impl<A: Application> Endpoint<A> {
             let outcome = self.read_once(&mut scratch[start..], now, shared);
             has_read |= !matches!(outcome, Ok(None));
             match outcome {
-                Ok(Some(true)) => continue,
+                // The fragment that waits may bring on the get that gives a push its place.
+                Ok(Some(true)) if shared.events.is_empty() || !self.has_unclaimed_push() => continue,
                 Ok(_) => {}
                 Err(Fault::Endpoint(failure)) => self.end(failure, shared),
                 Err(Fault::Connection(outcome)) => self.lose_connection(outcome, now, shared),
@@ -60,6 +61,11 @@ impl<A: Application> Endpoint<A> {
             link.scratch = scratch;
         }
         has_read
+    }
+
+    #[inline]
+    fn has_unclaimed_push(&self) -> bool {
+        self.gets.as_ref().is_some_and(|gets| gets.has_unclaimed_push())
     }
 
     /// Returns whether more may be waiting, or `None` if nothing came.
@@ -123,7 +129,8 @@ impl<A: Application> Endpoint<A> {
         if chunk.start >= BULK_START {
             self.gets.as_mut()?.place_for(chunk.start, len, &mut self.pending)
         } else if self.reorder.is_next(chunk) {
-            self.assembler.place_for(len, &mut shared.regions)
+            let Endpoint { assembler, gets, pending, .. } = self;
+            assembler.place_for(len, &mut shared.regions, |len| gets.as_mut()?.place_for_push(len, pending))
         } else {
             None
         }

@@ -3,11 +3,12 @@
 use super::Tcp;
 use crate::link::{Ending, Socket};
 use crate::protocol::application::{Application, Links};
-use crate::protocol::connection::{Outcome, Stage};
+use crate::protocol::connection::{Outcome, Stage, Trial};
 use crate::protocol::endpoint::{BATCH_BYTES, Endpoint};
 use crate::protocol::mtu::ETHERNET_PACKET;
 use crate::protocol::operations::LARGEST_LATE_COPY;
 use crate::protocol::path::{Path, USUAL_HEAD};
+use crate::protocol::pushes;
 use crate::protocol::shared::{Pressure, Shared};
 use crate::protocol::time::{NEVER, Nanos};
 use crate::wire::{LARGEST_WHOLE_BODY, PathAck, Receipt, RecordBody, RecordHeader, RecordKind};
@@ -72,6 +73,37 @@ impl<A: Application> Endpoint<A> {
             Way::Both
         } else {
             Way::Datagrams
+        }
+    }
+
+    /// Pushes the latest offer, if the connection would take that at once and has little else to carry.
+    #[inline]
+    pub(in crate::protocol::endpoint) fn push_offer(&mut self, now: Nanos, shared: &mut Shared<A>) {
+        let Some(key) = self.outbound.new_offer.take() else { return };
+        self.weigh_costs(BATCH_BYTES as u64, shared);
+        let Some(Tcp { connection: Some(connection), choice, .. }) = self.tcp.as_deref() else { return };
+        // What is sent next waits behind it, so it is no longer than a chunk of bulk data would be.
+        let (rail, most) =
+            (usize::from(connection.rail), choice.largest_chunk().min(shared.config.read_ahead));
+        if self.outbound.unacked() < BATCH_BYTES as u64
+            && self.can_write()
+            && self.way_for(BATCH_BYTES as u64, || 0, shared, now) == Way::Connection
+            && let Some(len) =
+                pushes::push(key, most, &mut self.outbound, &mut shared.regions, &mut shared.pool)
+        {
+            shared.rails[rail].counters.bytes_pushed += len as u64;
+        }
+    }
+
+    /// Call before `way`, when a batch is to leave. A starved process's times are mostly its waits for a core.
+    #[inline]
+    pub(in crate::protocol::endpoint) fn weigh_costs(&mut self, waiting: u64, shared: &Shared<A>) {
+        if let Some(Tcp { connection: Some(connection), choice, .. }) = self.tcp.as_deref_mut() {
+            // A tail that went by TCP would leave the loss of the last datagrams to a timer.
+            let is_long = choice.datagrams_cost_less || waiting >= BATCH_BYTES as u64;
+            choice.datagrams_cost_less = is_long
+                && shared.rails[usize::from(connection.rail)].send_costs.long.favours_datagrams()
+                && !shared.is_starved();
         }
     }
 
@@ -174,7 +206,11 @@ impl<A: Application> Endpoint<A> {
         counters.bytes_sent += len;
         counters.tcp_bytes_sent += len;
         shared.bulk_bytes += if is_bulk { len } else { 0 };
+        let trial = Trial::of_long(connection.rail.into(), len, true);
         let is_written = self.flush(now, shared, links);
+        if is_written && len >= BATCH_BYTES as u64 {
+            links.time(trial);
+        }
         shared.pressure.raise_if(!is_written || self.outbound.unposted() > 0, Pressure::Passing);
         self.paths.iter_mut().for_each(|path| path.has_backlog = false);
         self.follow_lanes(now);
