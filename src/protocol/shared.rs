@@ -169,6 +169,12 @@ impl<A: Application> Shared<A> {
         self.scheduling_delay >= 2 * MILLISECOND
     }
 
+    /// How long a starved process, and so most likely its peer, may take to come to its next send. 0 for any other.
+    #[inline]
+    pub fn turn_time(&self) -> Nanos {
+        if self.is_starved() { self.scheduling_delay / 2 } else { 0 }
+    }
+
     /// The window of a peer that has nothing unread. Once the process holds too much, each peer has
     /// only its share, so that those who filled it stop and the others go on.
     #[inline]

@@ -11,7 +11,9 @@ const TROUBLE_UNIT: u64 = 8 << 20;
 const MOST_TROUBLE: u64 = 2 * TROUBLE_UNIT;
 /// Each term that follows closely on another is four times as long.
 const TERMS: (Nanos, Nanos) = (200 * MILLISECOND, 20 * SECOND);
+/// The kernel is asked for its counts once both of these have passed.
 const STATUS_INTERVAL: Nanos = MILLISECOND;
+const STATUS_BYTES: u64 = 64 << 10;
 /// A smaller flight's round trip is mostly the peer's wait for a reply to carry its ACK.
 const QUEUE_FLIGHT: u64 = 128 << 10;
 const QUEUE_THRESHOLD: Nanos = 300 * MICROSECOND;
@@ -39,6 +41,7 @@ pub struct Choice {
     term_ends_at: Nanos,
     is_datagrams_term: bool,
     status_at: Nanos,
+    written_since_status: u64,
     losses: u32,
     /// TCP's rate, as two fading sums.
     tcp_bytes: u64,
@@ -60,6 +63,7 @@ impl Default for Choice {
             term_ends_at,
             is_datagrams_term,
             status_at,
+            written_since_status: 0,
             losses,
             tcp_bytes,
             tcp_time,
@@ -98,13 +102,14 @@ impl Choice {
         if self.trouble == 0 {
             self.term = 0;
         }
-        if now >= self.status_at + STATUS_INTERVAL {
+        self.written_since_status += len;
+        if now >= self.status_at + STATUS_INTERVAL && self.written_since_status >= STATUS_BYTES {
             let Status { losses, queueing, held_back, undelivered, .. } = status();
             let is_queued = undelivered >= QUEUE_FLIGHT && queueing >= QUEUE_THRESHOLD;
             if losses > self.losses || is_queued || held_back >= MOST_HELD_BACK {
                 self.note_trouble(now);
             }
-            (self.status_at, self.losses) = (now, losses.max(self.losses));
+            (self.status_at, self.written_since_status, self.losses) = (now, 0, losses.max(self.losses));
         }
     }
 

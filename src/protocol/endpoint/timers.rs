@@ -80,7 +80,11 @@ impl<A: Application> Endpoint<A> {
         } else if path.chosen && path.hotel.is_empty() {
             // By the peer's window, or by a jammed rail that another path could relieve.
             let is_blocked = self.is_blocked() || (self.outbound.unposted() > 0 && self.paths.len() > 1);
-            path.answered_at + if is_blocked { path.spaced(WINDOW_PROBES) } else { SLOWEST_PROBES }
+            if is_blocked {
+                return path.answered_at + path.spaced(WINDOW_PROBES);
+            }
+            // A connection whose chunks keep being acknowledged needs no help.
+            path.answered_at.max(self.connection().map_or(0, |it| it.flight.moved_at)) + SLOWEST_PROBES
         } else if path.fallback
             && path.health != Health::Up
             && path.probes >= FALLBACK_PROBES

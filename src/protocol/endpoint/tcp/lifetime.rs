@@ -335,7 +335,9 @@ impl<A: Application> Endpoint<A> {
         let has_exited = dialler.shows_exit(ways) && shared.config.detects_exits && self.silence.length() > 0;
         let has_ended =
             matches!(outcome, Outcome::Closed | Outcome::Disowned | Outcome::Ended(Ending::Refused));
-        if has_ended && self.is_closing_by_connection() {
+        // A peer that has read our Close on the connection may exit before it answers the one in a datagram.
+        let has_read_close = self.has_sent_close && outcome == Outcome::Closed;
+        if has_read_close || (has_ended && self.is_closing_by_connection()) {
             self.end(Failure::Cancelled, shared);
         } else if has_exited {
             self.end(Failure::Unreachable, shared);

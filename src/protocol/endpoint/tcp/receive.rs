@@ -177,6 +177,7 @@ impl<A: Application> Endpoint<A> {
         now: Nanos,
         shared: &mut Shared<A>,
     ) -> Result<(), Fault> {
+        let due_at = shared.budget.ack_by(now).max(now + RECEIPT_DELAY + shared.turn_time());
         self.removed = self.removed && (verdict != Verdict::New || self.stays_removed());
         let Some(connection) = self.connection_mut() else { return Ok(()) };
         let (counters, len) =
@@ -184,8 +185,7 @@ impl<A: Application> Endpoint<A> {
         counters.bytes_received += len;
         counters.tcp_bytes_received += len;
         shared.bulk_bytes += if chunk.start >= BULK_START { len } else { 0 };
-        connection.receipt_due_at =
-            connection.receipt_due_at.min(shared.budget.ack_by(now).max(now + RECEIPT_DELAY));
+        connection.receipt_due_at = connection.receipt_due_at.min(due_at);
         // Only the end of its connection has a chunk sent again.
         if verdict == Verdict::NoRoom {
             counters.dropped_window += 1;

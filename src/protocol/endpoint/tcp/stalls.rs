@@ -27,7 +27,7 @@ impl<A: Application> Endpoint<A> {
         }
         let paths = self.paths.iter_mut().enumerate().filter(|(_, path)| path.chosen);
         let Some((index, path)) = paths.min_by_key(|(_, path)| path.probes) else { return NEVER };
-        let first = RECEIPT_DELAY + 2 * path.rtt.probe_timeout();
+        let first = RECEIPT_DELAY + 2 * (path.rtt.probe_timeout() + shared.turn_time());
         let patience = |inquiries: u8| path.spaced((first << inquiries.min(16)).min(SLOWEST_PROBES));
         if now >= flight.inquired_at + patience(flight.inquiries) {
             (flight.inquiries, flight.inquired_at) = (flight.inquiries.saturating_add(1), now);
