@@ -11,7 +11,7 @@ use crate::protocol::time::Nanos;
 const SENDS_IN_A_TRIAL: u16 = 16;
 /// How many sends lie between two trials. It grows while the votes agree.
 const PERIODS: (u16, u16) = (128, 8192);
-/// It takes more than one trial to overturn such a majority.
+/// A trial ends early at such a majority, and it takes more than one to overturn it.
 const LARGEST_MAJORITY: i8 = 12;
 /// Each power of two from 1 KiB up has its own verdict.
 const CLASSES: usize = BATCH_BYTES.ilog2() as usize - 9;
@@ -105,7 +105,9 @@ impl SendCosts {
             class.majority = (class.majority + vote).clamp(-LARGEST_MAJORITY, LARGEST_MAJORITY);
         }
         class.step += 1;
-        if class.step == SENDS_IN_A_TRIAL {
+        let is_confirmed = class.step.is_multiple_of(2) && class.majority.abs() == LARGEST_MAJORITY;
+        if class.step == SENDS_IN_A_TRIAL || is_confirmed {
+            class.step = SENDS_IN_A_TRIAL;
             let is_clear = class.majority.abs() >= LARGEST_MAJORITY / 2;
             class.period =
                 if is_clear { 4 * class.period } else { class.period / 4 }.clamp(PERIODS.0, PERIODS.1);

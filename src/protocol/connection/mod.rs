@@ -106,6 +106,8 @@ pub struct Connection<S> {
     pub made_at: Nanos,
     /// When it last carried anything.
     pub used_at: Nanos,
+    /// Until then even a short message takes it, as the answer to a long one. Its code is in the cache.
+    pub answers_until: Nanos,
     /// When the kernel was last asked whether the peer's host answers.
     pub checked_at: Nanos,
     pub receipt_due_at: Nanos,
@@ -131,6 +133,7 @@ impl<S> Connection<S> {
             flight: Flight::default(),
             made_at: now,
             used_at: now,
+            answers_until: 0,
             checked_at: now,
             receipt_due_at: NEVER,
             owes_ping: false,

@@ -96,6 +96,7 @@ impl<A: Application> Endpoint<A> {
         };
         let mut reader = std::mem::take(&mut connection.reader);
         connection.used_at = now;
+        connection.answers_until = if room > 0 { now + RECEIPT_DELAY } else { 0 };
         if connection.stage == Stage::Open {
             self.heard_at = now;
         }

@@ -67,7 +67,9 @@ impl<A: Application> Endpoint<A> {
             Way::Connection
         } else if connection.is_stalled || choice.prefers_datagrams(now) || !is_on_path() {
             Way::Datagrams
-        } else if self.suits_tcp(stream_due, shared, now) && !(has_bulk && connection.writer.is_blocked) {
+        } else if (self.suits_tcp(stream_due, shared, now) && !(has_bulk && connection.writer.is_blocked))
+            || (now < connection.answers_until && connection.is_settled())
+        {
             Way::Connection
         } else if (has_bulk && bulk_due() > 0) || self.suits_tcp(bulk_due(), shared, now) {
             Way::Both
@@ -243,7 +245,7 @@ impl<A: Application> Endpoint<A> {
             Ok(false) => {}
             Ok(true) => {
                 links.note_write();
-                connection.used_at = now;
+                (connection.used_at, connection.answers_until) = (now, 0);
                 if connection.stage == Stage::Connecting {
                     connection.stage = Stage::Greeted;
                 }
