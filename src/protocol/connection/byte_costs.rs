@@ -4,8 +4,10 @@
 //! does. Every long send is timed, and now and then the link that has lost gets a few, to be timed again.
 
 use crate::protocol::endpoint::BATCH_BYTES;
-use crate::protocol::time::Nanos;
+use crate::protocol::time::{MICROSECOND, Nanos};
 
+/// A TCP that writes a batch faster is not being cut up, and so datagrams are not even timed.
+const SUSPECT_COST: Nanos = 45 * MICROSECOND;
 /// A link's cost is the median of its latest sends.
 const SAMPLES: usize = 5;
 /// How many bytes the winner carries before the loser is timed again. It grows while the verdict stands.
@@ -38,7 +40,7 @@ pub struct ByteCosts {
 }
 
 impl ByteCosts {
-    /// Datagrams are cheaper, or are yet to be timed.
+    /// Datagrams are cheaper, or may be and are yet to be timed.
     #[inline]
     pub fn favours_datagrams(&self) -> bool {
         self.favours_datagrams
@@ -60,8 +62,8 @@ impl ByteCosts {
                 self.links[usize::from(verdict)].count = 0;
             }
         }
-        let [has_udp, has_tcp] = self.links.map(|link| link.count >= SAMPLES);
-        self.favours_datagrams = has_tcp && (self.verdict || !has_udp);
+        let [udp, tcp] = self.links.map(Samples::median);
+        self.favours_datagrams = tcp > Some(SUSPECT_COST) && (self.verdict || udp.is_none());
     }
 }
 
@@ -69,12 +71,12 @@ impl ByteCosts {
 mod tests {
     use super::*;
 
-    /// How many of 100,000 batches take TCP, if each link's cost is as given and now and then far more.
+    /// How many of 100,000 batches take TCP, if each link's cost is as given, in microseconds, and now and then far more.
     fn by_tcp(costs: &mut ByteCosts, [udp, tcp]: [Nanos; 2]) -> usize {
         let mut rng = fastrand::Rng::with_seed(udp);
         let mut send = || {
             let by_tcp = !costs.favours_datagrams();
-            let time = if by_tcp { tcp } else { udp } * if rng.u8(..50) == 0 { 50 } else { 1 };
+            let time = MICROSECOND * if by_tcp { tcp } else { udp } * if rng.u8(..50) == 0 { 50 } else { 1 };
             costs.note_time(BATCH_BYTES as u64, by_tcp, time);
             by_tcp
         };
@@ -84,8 +86,8 @@ mod tests {
     #[test]
     fn tcp_keeps_long_messages_unless_it_costs_far_more() {
         let mut costs = ByteCosts::default();
-        assert!(by_tcp(&mut costs, [100, 15]) > 99_000);
-        assert!(by_tcp(&mut costs, [20, 25]) > 90_000);
+        assert!(by_tcp(&mut costs, [100, 15]) > 99_900);
+        assert!(by_tcp(&mut costs, [90, 100]) > 99_000);
         assert!(by_tcp(&mut costs, [30, 80]) < 10_000);
         assert!(by_tcp(&mut costs, [20, 15]) > 60_000);
     }

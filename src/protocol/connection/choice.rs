@@ -28,6 +28,7 @@ const RATE_MEMORY: Nanos = 20 * MILLISECOND;
 /// A chunk is about this much time at TCP's rate, within limits.
 const CHUNK_TIME: Nanos = MILLISECOND;
 const CHUNKS: (u64, u64) = (256 << 10, 4 << 20);
+const PUSH_TIME: Nanos = CHUNK_TIME / 2;
 /// Datagrams may be slower by a fifth, since they spare the network's queues. They may fall behind that by as much
 /// as TCP carries in this time, which covers a few absences of the peer.
 const LEEWAY: Nanos = 4 * LONGEST_WAIT;
@@ -88,8 +89,18 @@ impl Choice {
     /// The most to give TCP in one record. The end of each costs a short packet, and a long one holds up the other lane.
     #[inline]
     pub fn largest_chunk(&self) -> usize {
-        let by_rate = self.tcp_bytes.saturating_mul(CHUNK_TIME) / self.tcp_time.max(CHUNK_TIME / 4);
-        by_rate.clamp(CHUNKS.0, CHUNKS.1) as usize
+        self.by_tcp_in(CHUNK_TIME).clamp(CHUNKS.0, CHUNKS.1) as usize
+    }
+
+    /// The peer's get waits behind our push. On a slow network the two directions would so take turns.
+    #[inline]
+    pub fn longest_push(&self) -> usize {
+        self.by_tcp_in(PUSH_TIME) as usize
+    }
+
+    #[inline]
+    fn by_tcp_in(&self, time: Nanos) -> u64 {
+        self.tcp_bytes.saturating_mul(time) / self.tcp_time.max(CHUNK_TIME / 4)
     }
 
     /// TCP has taken `len` more bytes. `status` is asked now and then.

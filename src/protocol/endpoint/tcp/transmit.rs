@@ -84,9 +84,8 @@ impl<A: Application> Endpoint<A> {
         let Some(key) = self.outbound.new_offer.take() else { return };
         self.weigh_costs(BATCH_BYTES as u64, shared);
         let Some(Tcp { connection: Some(connection), choice, .. }) = self.tcp.as_deref() else { return };
-        // What is sent next waits behind it, so it is no longer than a chunk of bulk data would be.
         let (rail, most) =
-            (usize::from(connection.rail), choice.largest_chunk().min(shared.config.read_ahead));
+            (usize::from(connection.rail), choice.longest_push().min(shared.config.read_ahead));
         if self.outbound.unacked() < BATCH_BYTES as u64
             && self.can_write()
             && self.way_for(BATCH_BYTES as u64, || 0, shared, now) == Way::Connection
