@@ -240,7 +240,9 @@ impl<P: Platform> Engine<P> {
         if !state.rails.is_read_overdue() {
             state.transmit(platform);
         }
-        state.poll(WAITS || watched_until.is_some(), platform);
+        if !state.transport.take_push_to_claim() {
+            state.poll(WAITS || watched_until.is_some(), platform);
+        }
         let now = state.rails.polled_at;
         self.activity.note_poll(now, platform);
         state.transport.set_scheduling_delay(self.activity.grace(), now);

@@ -110,6 +110,7 @@ pub struct Shared<A: Application> {
     /// How much bulk data has been sent and received.
     pub bulk_bytes: u64,
     pub has_new_bulk: bool,
+    pub has_push_to_claim: bool,
     pub pressure: Pressure,
     /// Closing ended with data that a peer had not acknowledged.
     pub abandoned_data: bool,
@@ -158,6 +159,7 @@ impl<A: Application> Shared<A> {
             live_endpoints: 0,
             bulk_bytes: 0,
             has_new_bulk: false,
+            has_push_to_claim: false,
             pressure: Pressure::None,
             abandoned_data: false,
         }

@@ -95,6 +95,12 @@ impl<A: Application> Transport<A> {
         std::mem::take(&mut self.shared.has_new_bulk)
     }
 
+    /// Whether, since the last call, a read has stopped for events that may give a push its place, and they still wait.
+    #[inline]
+    pub fn take_push_to_claim(&mut self) -> bool {
+        std::mem::take(&mut self.shared.has_push_to_claim) && !self.shared.events.is_empty()
+    }
+
     /// The most that there has been since the last call.
     #[inline]
     pub fn take_pressure(&mut self) -> Pressure {

@@ -40,7 +40,10 @@ impl<A: Application> Endpoint<A> {
             has_read |= !matches!(outcome, Ok(None));
             match outcome {
                 // The fragment that waits may bring on the get that gives a push its place.
-                Ok(Some(true)) if shared.events.is_empty() || !self.has_unclaimed_push() => continue,
+                Ok(Some(true)) if !shared.events.is_empty() && self.has_unclaimed_push() => {
+                    shared.has_push_to_claim = true;
+                }
+                Ok(Some(true)) => continue,
                 Ok(_) => {}
                 Err(Fault::Endpoint(failure)) => self.end(failure, shared),
                 Err(Fault::Connection(outcome)) => self.lose_connection(outcome, now, shared),

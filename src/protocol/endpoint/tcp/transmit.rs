@@ -68,7 +68,7 @@ impl<A: Application> Endpoint<A> {
         } else if connection.is_stalled || choice.prefers_datagrams(now) || !is_on_path() {
             Way::Datagrams
         } else if (self.suits_tcp(stream_due, shared, now) && !(has_bulk && connection.writer.is_blocked))
-            || (now < connection.answers_until && connection.is_settled())
+            || (now < connection.answers_until && !has_bulk && connection.writer.is_empty())
         {
             Way::Connection
         } else if (has_bulk && bulk_due() > 0) || self.suits_tcp(bulk_due(), shared, now) {
