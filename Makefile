@@ -176,13 +176,18 @@ run-cargo-test:
 run-pytest: all programs
 	$(PYTHON_ENV) $(VENV)/pytest $(if $(MARKS),-m '$(MARKS)') $(ARGS)
 
-# The tests mostly wait, so two halves run side by side. The second's output follows the first's.
+# The tests mostly wait, so two halves run side by side, unless ARGS may pick some. The pipe only starts both in the
+# foreground, where Ctrl-C reaches them. The second's output follows the first's.
 run-suite: all programs
-	@PYTEST_ADDOPTS='-o testpaths="ffi-tests tool"' env --default-signal=INT,QUIT \
-		sh -c '$(MAKE) run-pytest && PYTEST_ADDOPTS= $(MAKE) run-short-links run-short-mpich run-short-openmpi5' \
-		>$(BUILD)/second-half.log 2>&1 & \
-	PYTEST_ADDOPTS='-o testpaths=mpi-harness' $(MAKE) run-pytest; status=$$?; \
-	wait $$! || status=1; cat $(BUILD)/second-half.log; exit $$status
+ifneq ($(filter-out --forbid-skips --durations=%,$(ARGS)),)
+	@$(MAKE) run-pytest run-short-links run-short-mpich run-short-openmpi5
+else
+	@rm -f $(BUILD)/second-half.passed
+	@{ PYTEST_ADDOPTS='-o testpaths="ffi-tests tool"' $(MAKE) run-pytest && \
+		$(MAKE) run-short-links run-short-mpich run-short-openmpi5 && touch $(BUILD)/second-half.passed; \
+	} >$(BUILD)/second-half.log 2>&1 | PYTEST_ADDOPTS='-o testpaths=mpi-harness' $(MAKE) run-pytest; \
+	status=$$?; cat $(BUILD)/second-half.log; test -e $(BUILD)/second-half.passed && exit $$status
+endif
 
 run-openmpi5: all programs $(OPENMPI5)/bin/mpicc
 	@SEQLANE_TEST_OTHER_STAGE=$(abspath $(STAGE)) SEQLANE_TEST_OTHER_MPICC=$(MPICC) PYTEST_ADDOPTS='-o testpaths=mpi-harness' \

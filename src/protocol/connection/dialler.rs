@@ -21,7 +21,7 @@ const LAST_CHANCE: Nanos = 500 * MILLISECOND;
 const CHANCE_SIGNS: usize = 3;
 /// An outage jams one connection, and lets no other open. A path that drops large packets jams each at its first.
 const JAMS_TO_NARROW: u8 = 3;
-/// A connection that has carried this much has had large packets.
+/// If this much has got through between two jams, the second is a new outage, or datagrams do the work.
 const LARGE_PACKETS_PASS: u64 = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,9 +64,9 @@ pub struct Dialler {
     signs_since: Nanos,
     /// The peer has been heard after such a sign, so they are a firewall's.
     is_firewalled: bool,
-    /// How many open connections in a row have timed out, and how much the peer had acknowledged at the last.
+    /// How many open connections in a row have timed out, and how much had got through by the last.
     jams: u8,
-    acked_at_jam: u64,
+    moved_at_jam: u64,
 }
 
 impl Dialler {
@@ -90,12 +90,12 @@ impl Dialler {
         self.jams >= JAMS_TO_NARROW
     }
 
-    /// An open connection has timed out. Returns whether that makes the next ones narrow.
-    pub fn note_jam(&mut self, acked: u64) -> bool {
+    /// An open connection has timed out, after `moved` bytes in all between the two. Returns whether that makes the next ones narrow.
+    pub fn note_jam(&mut self, moved: u64) -> bool {
         if self.is_narrow() {
             return false;
         }
-        let has_carried = acked >= std::mem::replace(&mut self.acked_at_jam, acked) + LARGE_PACKETS_PASS;
+        let has_carried = moved >= std::mem::replace(&mut self.moved_at_jam, moved) + LARGE_PACKETS_PASS;
         self.jams = if has_carried { 1 } else { self.jams + 1 };
         self.is_narrow()
     }

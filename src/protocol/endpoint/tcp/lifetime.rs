@@ -12,7 +12,7 @@ use crate::protocol::pairing::{self, Pairs};
 use crate::protocol::path::Health;
 use crate::protocol::shared::Shared;
 use crate::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
-use crate::wire::{Greeting, RecordBody, RecordHeader, RecordKind, pair_key};
+use crate::wire::{BULK_START, Greeting, RecordBody, RecordHeader, RecordKind, pair_key};
 
 /// Datagrams get this long to bring an answer, and longer on a host whose processes wait for cores.
 const HEAD_START: Nanos = 40 * MILLISECOND;
@@ -222,6 +222,8 @@ impl<A: Application> Endpoint<A> {
         links: &mut impl Links,
     ) -> Nanos {
         let (has_path, is_needed) = (self.has_path(), need == Some(Need::Needed));
+        let bulk_received = self.gets.as_ref().map_or(0, |gets| gets.fetches.received() - BULK_START);
+        let moved = self.outbound.total_acked() + self.reorder.received() + bulk_received;
         let Some(Tcp { connection: Some(connection), dialler, .. }) = self.tcp.as_deref_mut() else {
             return NEVER;
         };
@@ -261,7 +263,7 @@ impl<A: Application> Endpoint<A> {
         }
         let status = connection.socket.status();
         if status.timeouts >= TIMEOUTS_TO_DROP {
-            let has_narrowed = is_open && dialler.note_jam(self.outbound.total_acked());
+            let has_narrowed = is_open && dialler.note_jam(moved);
             if has_narrowed && !has_path {
                 self.warn_of_narrow_tcp(shared);
             }
@@ -315,6 +317,8 @@ impl<A: Application> Endpoint<A> {
         if outcome == Outcome::Unwanted || (is_open && outcome == Outcome::Ended(Ending::Closed)) {
             self.heed_host(now);
         }
+        let has_written_close =
+            self.has_sent_close && self.connection().is_some_and(|it| !it.owes_close && it.writer.is_empty());
         let outcome = match (self.drop_connection(shared), outcome) {
             (None, _) => return,
             (Some(Stage::Open), Outcome::Ended(Ending::Closed)) => {
@@ -326,6 +330,10 @@ impl<A: Application> Endpoint<A> {
             (_, other) => other,
         };
         self.note_failure(outcome, now, shared);
+        // A peer that has read that Close may exit before it answers the one in a datagram. A new connection tells.
+        if has_written_close && outcome == Outcome::Closed && !self.has_ended() {
+            self.close_by_connection(now, shared);
+        }
     }
 
     fn note_failure(&mut self, outcome: Outcome, now: Nanos, shared: &mut Shared<A>) {
@@ -335,9 +343,7 @@ impl<A: Application> Endpoint<A> {
         let has_exited = dialler.shows_exit(ways) && shared.config.detects_exits && self.silence.length() > 0;
         let has_ended =
             matches!(outcome, Outcome::Closed | Outcome::Disowned | Outcome::Ended(Ending::Refused));
-        // A peer that has read our Close on the connection may exit before it answers the one in a datagram.
-        let has_read_close = self.has_sent_close && outcome == Outcome::Closed;
-        if has_read_close || (has_ended && self.is_closing_by_connection()) {
+        if has_ended && self.is_closing_by_connection() {
             self.end(Failure::Cancelled, shared);
         } else if has_exited {
             self.end(Failure::Unreachable, shared);

@@ -84,8 +84,9 @@ impl<A: Application> Endpoint<A> {
         let Some(key) = self.outbound.new_offer.take() else { return };
         self.weigh_costs(BATCH_BYTES as u64, shared);
         let Some(Tcp { connection: Some(connection), choice, .. }) = self.tcp.as_deref() else { return };
-        let (rail, most) =
-            (usize::from(connection.rail), choice.longest_push().min(shared.config.read_ahead));
+        // A starved process's rate is mostly its waits, and a round trip costs it most.
+        let most = if shared.is_starved() { choice.largest_chunk() } else { choice.longest_push() };
+        let (rail, most) = (usize::from(connection.rail), most.min(shared.config.read_ahead));
         if self.outbound.unacked() < BATCH_BYTES as u64
             && self.can_write()
             && self.way_for(BATCH_BYTES as u64, || 0, shared, now) == Way::Connection
