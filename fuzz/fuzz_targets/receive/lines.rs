@@ -1,11 +1,10 @@
 //! A TCP link whose every connection has the fuzzer at its other end.
 
 use std::cell::RefCell;
-use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::rc::Rc;
 
-use seqlane::link::{Connector, Ending, NO_OWNER, NoDescriptor, Place, Ready, Room, Socket, Status};
+use seqlane::link::{Call, Connector, Ending, NO_OWNER, NoDescriptor, Place, Ready, Room, Socket, Status};
 use seqlane::protocol::Memory;
 use seqlane::wire::{BULK_START, Record, RecordKind};
 
@@ -66,7 +65,7 @@ impl Connector<Span> for Lines {
         [Room::Ample, Room::Scarce, Room::None, Room::None][usize::from(self.0.borrow().shortage)]
     }
 
-    fn connect(&mut self, _: usize, _: SocketAddr, owner: u64) -> Result<Plug, Ending> {
+    fn connect(&mut self, Call { owner, .. }: Call) -> Result<Plug, Ending> {
         let mut exchange = self.0.borrow_mut();
         if exchange.shortage == 3 {
             return Err(Ending::Failed(24));
