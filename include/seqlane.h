@@ -232,7 +232,7 @@ int seqlane_register(seqlane_t *context, void *base, size_t length, unsigned rig
 int seqlane_offer(seqlane_t *context, seqlane_peer_t peer, const void *data, size_t length, uint64_t *key);
 
 /* Once this returns, seqlane never touches the memory through `key` again. Gets that are being
- * answered finish from a copy. While over 8 MiB of them have yet to leave, this waits. If they stand
+ * answered finish from a copy. While over 8 MiB of them have yet to arrive, this waits. If they stand
  * still for 250 ms, those that do not fit the 8 MiB fail with SEQLANE_ERR_REFUSED. */
 int seqlane_deregister(seqlane_t *context, uint64_t key);
 

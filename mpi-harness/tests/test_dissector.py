@@ -176,7 +176,7 @@ def test_each_flaw_is_named(tmp_path):
         (packet(kind=9), "Malformed packet: it is of the unknown kind 9"),
         (packet()[:9], "Malformed packet: it ends inside the field key"),
         (packet(bytes(4), flags=0x80), "Wrong checksum"),
-        (packet(b"\x0d"), "Malformed packet: a frame is of the unknown kind 13"),
+        (packet(b"\x0f"), "Malformed packet: a frame is of the unknown kind 15"),
     ]
     rows = dissect(write_capture(tmp_path / "capture", [data for data, _ in cases]), "version", "_ws.expert.message")
     assert [row.get("_ws.expert.message", [None]) for row in rows] == [[message] for _, message in cases]

@@ -38,9 +38,17 @@ impl<P: Platform> Engine<P> {
 
     /// Registers `memory` for a get by `peer`, which may read it ahead. It must not change until it is deregistered.
     pub fn offer(&self, peer: Peer, memory: P::Memory) -> Result<u64, Error> {
+        self.offer_as(peer, memory, true)
+    }
+
+    /// As `offer`. Unless it `may_push`, no byte leaves before the peer has asked for it.
+    pub fn offer_as(&self, peer: Peer, memory: P::Memory, may_push: bool) -> Result<u64, Error> {
         let transport = &mut self.lock()?.transport;
         let key = self.free_key(transport);
         transport.offer(peer, key, memory)?;
+        if !may_push {
+            transport.withhold_push(peer);
+        }
         self.note_traffic(transport, false, self.platform.now());
         Ok(key)
     }

@@ -252,11 +252,11 @@ impl<M: Memory> Lane<M> {
         first..first.max(self.extents.partition_point(|extent| extent.start < offsets.end))
     }
 
-    /// How many bytes of `region` have yet to be sent for the first time. Its loans lie within `offsets`.
-    pub fn unposted_of(&self, region: u64, offsets: &Range<u64>) -> u64 {
+    /// How many bytes of `region` have yet to be acknowledged. Its loans lie within `offsets`.
+    pub fn unacked_of(&self, region: u64, offsets: &Range<u64>) -> u64 {
         let lent =
             self.extents.range(self.extents_in(offsets)).filter(|extent| extent.is_lent_from(Some(region)));
-        lent.map(|extent| extent.end().saturating_sub(extent.start.max(self.posted))).sum()
+        lent.map(|extent| extent.end().saturating_sub(extent.start.max(self.acked))).sum()
     }
 
     /// Keeps the answers from `region` while what is yet to leave of them fits `allowance`. That part of each

@@ -236,6 +236,11 @@ impl<A: Application> Transport<A> {
         Ok(())
     }
 
+    /// The peer has asked to be spared the bytes of the offer that has just been made.
+    pub fn withhold_push(&mut self, peer: Peer) {
+        self.index_of(peer).into_iter().for_each(|index| self.endpoints[index].outbound.new_offer = None);
+    }
+
     pub fn has_own_offers(&self) -> bool {
         self.shared.regions.has_offers()
     }
@@ -290,10 +295,10 @@ impl<A: Application> Transport<A> {
         self.bulk_for(peer).is_some_and(|bulk| bulk.acked() < offsets.end)
     }
 
-    /// How much of those answers `recall` would have to refuse now.
+    /// How much of those answers is past what `recall` should copy. A connection can have tens of megabytes in flight.
     pub fn excess(&self, loans: &Loans) -> u64 {
-        let unposted = |(peer, lent): &(Peer, _)| Some(self.bulk_for(*peer)?.unposted_of(loans.key, lent));
-        loans.readers.iter().filter_map(unposted).sum::<u64>().saturating_sub(MOST_RECALLED)
+        let unacked = |(peer, lent): &(Peer, _)| Some(self.bulk_for(*peer)?.unacked_of(loans.key, lent));
+        loans.readers.iter().filter_map(unacked).sum::<u64>().saturating_sub(MOST_RECALLED)
     }
 
     /// After this the memory is never touched again.

@@ -291,8 +291,9 @@ impl RdmEndpoint {
             }
             credits.entry(peer).and_modify(|credit| credit.spend(len));
         } else {
+            let may_push = credits.get(&peer).is_none_or(Credit::has_room);
             // SAFETY: as above.
-            regions = unsafe { self.offer(peer, head, request.parts, urgency) }?;
+            regions = unsafe { self.offer(peer, head, request.parts, urgency, may_push) }?;
         }
         let entry = request.entry();
         if awaits_engine || awaits_receipt {
@@ -319,11 +320,12 @@ impl RdmEndpoint {
         head: MessageHeader,
         parts: &[iovec],
         urgency: Urgency,
+        may_push: bool,
     ) -> std::result::Result<Vec<RmaIov>, Error> {
         let register = |part: &iovec| {
             // SAFETY: the caller's promise.
             let span = unsafe { Span::new(part.iov_base.cast(), part.iov_len) };
-            Ok(RmaIov { key: self.engine.offer(peer, span)?, len: part.iov_len })
+            Ok(RmaIov { key: self.engine.offer_as(peer, span, may_push)?, len: part.iov_len })
         };
         let mut regions = Vec::with_capacity(parts.len());
         for part in parts {

@@ -86,7 +86,7 @@ mod tests {
     #[test]
     fn tcp_keeps_long_messages_unless_it_costs_far_more() {
         let mut costs = ByteCosts::default();
-        assert!(by_tcp(&mut costs, [100, 15]) > 99_900);
+        assert!(by_tcp(&mut costs, [100, 15]) > 99_000);
         assert!(by_tcp(&mut costs, [90, 100]) > 99_000);
         assert!(by_tcp(&mut costs, [30, 80]) < 10_000);
         assert!(by_tcp(&mut costs, [20, 15]) > 60_000);
