@@ -107,6 +107,10 @@ class Process:
     def wait_for(self, text: str) -> None:
         self.wait_until(lambda: text in self.so_far().output, f"it printed {text!r}")
 
+    def wait_for_line(self, text: str) -> None:
+        """For a line whose rest is to be read. A launcher may pass it on in pieces."""
+        self.wait_until(lambda: text in self.so_far().stdout.rpartition("\n")[0], f"it printed a line with {text!r}")
+
     def finish(self, check: bool = True) -> Result:
         """Waits for the end. Running out of time is an error even without `check`."""
         self.wait_until(lambda: self._child.returncode is not None, "its end")

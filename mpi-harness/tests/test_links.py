@@ -229,7 +229,7 @@ def test_firewall_meets_a_job_that_is(testbed, tmp_path, mode):
 def stop_a_rank(bed, job, folder, seconds):
     """Rank 1 stays stopped for that long after rank 0 has sent to it."""
     with job:
-        job.wait_for("stopping")
+        job.wait_for_line("stopping")
         [pid] = re.findall(r"stopping (\d+)", job.so_far().stdout)
         time.sleep(0.1)
         (folder / "go").touch()

@@ -19,7 +19,7 @@ def messages(result):
 
 
 def await_stop(job):
-    job.wait_for("stopping")
+    job.wait_for_line("stopping")
     return re.findall(r"stopping (\d+)", job.so_far().stdout)[0]
 
 

@@ -244,11 +244,11 @@ impl<A: Application> Endpoint<A> {
     pub(super) fn begin_sending_close(&mut self, now: Nanos, shared: &mut Shared<A>) {
         self.has_sent_close = true;
         self.connection_mut().into_iter().for_each(|connection| connection.owes_close = true);
-        if self.has_connected() && !self.has_path() {
-            return self.close_by_connection(now, shared);
-        }
         // One without an ACK could arrive first, and make delivered data look lost.
         let has_heard = self.paths.iter().any(|path| !path.acks.is_empty());
+        if self.has_connected() && !(self.has_path() && has_heard) {
+            return self.close_by_connection(now, shared);
+        }
         for path in &mut self.paths {
             path.evict(u16::MAX, |_| {});
             path.probe_due = if has_heard { !path.acks.is_empty() } else { path.health == Health::Up };
