@@ -246,7 +246,7 @@ impl<A: Application> Endpoint<A> {
         self.connection_mut().into_iter().for_each(|connection| connection.owes_close = true);
         // One without an ACK could arrive first, and make delivered data look lost.
         let has_heard = self.paths.iter().any(|path| !path.acks.is_empty());
-        if self.has_connected() && !(self.has_path() && has_heard) {
+        if self.has_connected() && (!self.has_path() || (!has_heard && self.reorder.received() > 0)) {
             return self.close_by_connection(now, shared);
         }
         for path in &mut self.paths {
