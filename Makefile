@@ -112,9 +112,9 @@ demo: ## Print an MPI ping-pong table over loopback, seqlane beside btl/tcp
 	@scripts/setup demo
 	@$(MAKE) run-demo
 
-test: ## Lint, run the Rust, C and MPI tests (ARGS go to pytest), and a few under MPICH, Open MPI 5.0 and each link alone
+test: ## Lint, run the Rust, C and MPI tests (ARGS go to pytest), and a few under MPICH and Open MPI 5.0
 	@scripts/setup test
-	@$(MAKE) run-lint run-cargo-test run-suite
+	@$(MAKE) run-lint run-cargo-test run-pytest run-short-mpich run-short-openmpi5
 
 test-long: ## Run the tests that are too slow or too large for `make test`, and its tests under each link alone
 	@scripts/setup test
@@ -156,7 +156,7 @@ bench-wait: all $(BUILD)/ping_pong ## Time a sleeping ping-pong of the C API bes
 $(BUILD)/ping_pong: ffi-tests/bench/ping_pong.c include/seqlane.h | all
 	$(CC) -std=gnu11 $(WARNINGS) $(CFLAGS) -Iinclude -o $@ $< -L$(STAGE)/lib -lseqlane -Wl,-rpath,$(abspath $(STAGE))/lib
 
-.PHONY: bench-wait run-demo run-lint run-cargo-test run-pytest run-suite run-openmpi5 run-short-links run-short-mpich run-short-openmpi5 run-bench
+.PHONY: bench-wait run-demo run-lint run-cargo-test run-pytest run-openmpi5 run-short-mpich run-short-openmpi5 run-bench
 
 run-demo: all $(BUILD)/programs/yardstick
 	@$(PYTHON_ENV) python3 -m bench.demo
@@ -176,19 +176,6 @@ run-cargo-test:
 run-pytest: all programs
 	$(PYTHON_ENV) $(VENV)/pytest $(if $(MARKS),-m '$(MARKS)') $(ARGS)
 
-# The tests mostly wait, so two halves run side by side, unless ARGS may pick some. The pipe only starts both in the
-# foreground, where Ctrl-C reaches them. The second's output follows the first's.
-run-suite: all programs
-ifneq ($(filter-out --forbid-skips --durations=%,$(ARGS)),)
-	@$(MAKE) run-pytest run-short-links run-short-mpich run-short-openmpi5
-else
-	@rm -f $(BUILD)/second-half.passed
-	@{ PYTEST_ADDOPTS='-o testpaths="ffi-tests tool"' $(MAKE) run-pytest && \
-		$(MAKE) run-short-links run-short-mpich run-short-openmpi5 && touch $(BUILD)/second-half.passed; \
-	} >$(BUILD)/second-half.log 2>&1 | PYTEST_ADDOPTS='-o testpaths=mpi-harness' $(MAKE) run-pytest; \
-	status=$$?; cat $(BUILD)/second-half.log; test -e $(BUILD)/second-half.passed && exit $$status
-endif
-
 run-openmpi5: all programs $(OPENMPI5)/bin/mpicc
 	@SEQLANE_TEST_OTHER_STAGE=$(abspath $(STAGE)) SEQLANE_TEST_OTHER_MPICC=$(MPICC) PYTEST_ADDOPTS='-o testpaths=mpi-harness' \
 		$(MAKE) run-pytest BUILD=$(BUILD)/openmpi5 MPICC=$(abspath $(OPENMPI5))/bin/mpicc
@@ -196,9 +183,6 @@ run-openmpi5: all programs $(OPENMPI5)/bin/mpicc
 # A short run is skipped where its MPI cannot be installed. Of ARGS it heeds only --forbid-skips, which makes that a failure.
 FORBID_SKIPS = $(filter --forbid-skips,$(ARGS))
 SHORT_ARGS = ARGS='--timeout=90 $(FORBID_SKIPS)'
-
-run-short-links:
-	@for link in udp tcp; do $(MAKE) run-pytest MARKS='short and not mpich and not openmpi5' ARGS="--links $$link $(FORBID_SKIPS)" || exit; done
 
 run-short-mpich:
 	@if test -e $(MPICH)/bin/mpicc || command -v micromamba >/dev/null; \

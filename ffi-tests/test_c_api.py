@@ -40,7 +40,6 @@ def test_case(build, program, case):
         assert result.stderr == ""
 
 
-@pytest.mark.short
 @pytest.mark.parametrize("program", ["arguments", "messages", "one_sided"])
 def test_valgrind_finds_no_error_or_leak(build, program):
     valgrind = ["valgrind", "--quiet", "--error-exitcode=9", "--leak-check=full", "--fair-sched=yes"]
