@@ -89,7 +89,8 @@ def test_rank_that_only_probes_holds_its_senders_back(testbed, run, call, size):
     result = run(
         testbed(hosts=4, profile="offload"), ofi.seqlane(), "unexpected", "probed", call, size, 48 * MIB // size
     )
-    assert result.figures()["receiver_growth_kib"] < 64 * 1024
+    # The cap of 40 MiB, a grant and a window of 4 MiB for each sender, 8 MiB read ahead, and spare buffers.
+    assert result.figures()["receiver_growth_kib"] < 88 * 1024
     assert result.figures()["sender_growth_kib"] < 32 * 1024
     assert_carried_by_seqlane(result, 4)
 
