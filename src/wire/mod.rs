@@ -1,4 +1,4 @@
-//! The bytes that seqlane sends, as `docs/wire.md` specifies them. Parsers check every length, so
+//! The bytes that seqlane sends, as `docs/internals/wire.md` specifies them. Parsers check every length, so
 //! the protocol sees only well-formed values.
 #![forbid(unsafe_code)]
 
