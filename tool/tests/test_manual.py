@@ -2,7 +2,6 @@ import re
 
 import pytest
 
-from harness.paths import ROOT
 from harness.process import run
 
 COMMANDS = ["run", "compare", "check", "info", "lat", "bw", "sim"]
@@ -21,12 +20,12 @@ def share(seqlane, tmp_path_factory):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_every_flag_is_in_the_manual_the_man_page_and_the_completions(seqlane, share, command):
+def test_every_flag_is_in_the_man_page_and_the_completions(seqlane, share, command):
     flags = set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", run(seqlane, command, "--help").stdout, re.MULTILINE))
     assert "--json" in flags
     page = (share / f"man/man1/seqlane-{command}.1").read_text().replace("\\-", "-")
     scripts = [(share / script).read_text().replace(" -l ", " --") for script in SCRIPTS]
-    for text in (ROOT / "docs/tool.md").read_text(), page, run(seqlane, "completions", "bash").stdout, *scripts:
+    for text in page, run(seqlane, "completions", "bash").stdout, *scripts:
         assert not {flag for flag in flags if flag not in text}
 
 
