@@ -15,7 +15,7 @@ from harness.process import run
 SEGMENT, HELLO, CLOSE = "0", "3", "4"
 FRAGMENT, GET, OFFER = "0", "3", "10"
 CHUNK, GREETING, WELCOME = "0", "1", "2"
-VERSION = 6
+VERSION = 7
 LAST_PORT = 9
 PREFERENCES = ["udp.try_heuristic_first", "tcp.try_heuristic_first", "tcp.reassemble_out_of_order"]
 
@@ -169,7 +169,7 @@ def test_each_flaw_is_named(tmp_path):
     ack = struct.pack("<IHIIQIIHBB", 20, 0, 0, 0, 0, 0, 0, 0, 0, 2) + struct.pack("<4H", 0, 3, 2, 5)
     cases = [
         (b"not seqlane's, and longer than its header", None),
-        (packet(version=4), "Wire version 4, and this dissector reads 6"),
+        (packet(version=4), "Wire version 4, and this dissector reads 7"),
         (packet(ack, kind=1, flags=0x10), "The ACK shows a gap"),
         (packet(ack[:-1], kind=1, flags=0x10), "Malformed packet: it ends inside the field ack.count"),
         (packet(excess=1), "Malformed packet: it has 26 bytes, and says 27"),
@@ -210,7 +210,7 @@ def test_records_are_read_however_tcp_cuts_them(tmp_path):
 
 def test_each_flaw_of_a_record_is_named(tmp_path):
     cases = [
-        (record(version=4), "Wire version 4, and this dissector reads 6"),
+        (record(version=4), "Wire version 4, and this dissector reads 7"),
         (record(kind=9), "Malformed packet: it is a record of the unknown kind 9"),
         (record(bytes(4), kind=1), "Malformed packet: it ends inside the field key"),
         (record(bytes(40), flags=16, extra=bytes(3)), "Malformed packet: it ends inside the field ack.largest"),
@@ -247,6 +247,6 @@ def test_no_truncation_or_flipped_bit_breaks_the_dissector(testbed, tmp_path, li
 
 
 def test_update_is_read_to_its_end(tmp_path):
-    update, done = struct.pack("<3B4Q", 12, 5, 130, 1, 2, 3, 4), struct.pack("<BQ", 6, 9)
+    update, done = struct.pack("<3B4Q", 4, 5, 130, 1, 2, 3, 4), struct.pack("<BQ", 6, 9)
     (row,) = dissect(write_capture(tmp_path / "capture", [packet(update + done)]), "frame", "frame.value")
-    assert [row["frame"], row["frame.value"]] == [["12", "6"], ["3", "9"]]
+    assert [row["frame"], row["frame.value"]] == [["4", "6"], ["3", "9"]]

@@ -1,6 +1,6 @@
 -- A Wireshark dissector for seqlane's packets and records, as in docs/internals/wire.md. docs/wireshark.md is its manual.
 
-local VERSION = 6
+local VERSION = 7
 local HEADER_LEN, LENGTH_AT, CHECKSUM_LEN = 26, 24, 4
 local HAS_ACK, HAS_CHECKSUM, HAS_BULK = 0x10, 0x80, 0x80
 local HAS_RELEASE = 0x02
@@ -18,16 +18,14 @@ local FRAMES = {
     { "long fragment", { "tag", 1 }, { "length", 8 }, has_payload = true },
     { "put", { "region", 8 }, { "offset", 8 }, { "length", 8 }, has_payload = true },
     { "get", { "region", 8 }, { "offset", 8 }, { "length", 8 } },
-    { "fetch-add", { "region", 8 }, { "offset", 8 }, { "value", 8 } },
-    { "compare-swap", { "region", 8 }, { "offset", 8 }, { "compare", 8 }, { "value", 8 } },
+    { "update", { "type", 1 }, { "operator", 1 }, { "region", 8 }, { "offset", 8 }, { "value", 8 }, { "compare", 8 } },
+    { "push", { "region", 8 }, { "length", 8 }, has_payload = true },
     { "done", { "value", 8 } },
     { "withheld", { "reason", 1 }, { "start", 8 }, { "end", 8 } },
     { "refused", { "reason", 1 } },
     { "read-ahead", { "region", 8 }, { "offset", 8 }, { "length", 8 } },
     { "offer", { "region", 8 }, { "length", 8 } },
     { "retract", { "region", 8 } },
-    { "update", { "type", 1 }, { "operator", 1 }, { "region", 8 }, { "offset", 8 }, { "value", 8 }, { "compare", 8 } },
-    { "push", { "region", 8 }, { "length", 8 }, has_payload = true },
     { "taken", { "region", 8 } },
 }
 local FRAME_NAMES = {}

@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use seqlane::protocol::Memory;
-use seqlane::wire::Atomic;
 
 use crate::meter;
 
@@ -97,24 +96,4 @@ impl Memory for Buffer {
         };
         Buffer { snapshot, range: start..start + range.len(), lease: Rc::clone(&self.lease) }
     }
-
-    fn update(&mut self, at: usize, operation: Atomic) -> Option<u64> {
-        at.is_multiple_of(8).then(|| {
-            let contents = self.lease().contents.as_ref().expect("the protocol wrote to a send's memory");
-            apply(&mut contents.borrow_mut()[at..], operation)
-        })
-    }
-}
-
-/// Applies `operation` to the first word of `bytes`, and returns its old value.
-pub fn apply(bytes: &mut [u8], operation: Atomic) -> u64 {
-    let word = bytes.first_chunk_mut().expect("the word is in bounds");
-    let old = u64::from_ne_bytes(*word);
-    let new = match operation {
-        Atomic::FetchAdd(addend) => old.wrapping_add(addend),
-        Atomic::CompareSwap { compare, value } if compare == old => value,
-        Atomic::CompareSwap { .. } => old,
-    };
-    *word = new.to_ne_bytes();
-    old
 }

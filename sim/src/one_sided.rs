@@ -4,15 +4,25 @@
 use std::ops::Range;
 
 use seqlane::protocol::{Access, Failure};
-use seqlane::wire::{Atomic, Refusal};
+use seqlane::wire::{Refusal, Update};
 
-use crate::memory::{self, Buffer};
+use crate::memory::Buffer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
-    Put { offset: u64, len: usize },
-    Get { offset: u64, len: usize },
-    Atomic { offset: u64, operation: Atomic },
+    Put {
+        offset: u64,
+        len: usize,
+    },
+    Get {
+        offset: u64,
+        len: usize,
+    },
+    /// Of a 64-bit word.
+    Update {
+        offset: u64,
+        update: Update,
+    },
 }
 
 pub struct Region {
@@ -47,7 +57,7 @@ impl Region {
         let (wanted, offset, len, alignment) = match operation {
             Operation::Put { offset, len } => (Access::PUT, offset, len, 1),
             Operation::Get { offset, len } => (Access::GET, offset, len, 1),
-            Operation::Atomic { offset, .. } => (Access::ATOMIC, offset, 8, 8),
+            Operation::Update { offset, .. } => (Access::ATOMIC, offset, 8, 8),
         };
         if self.access.0 & wanted.0 == 0 {
             Err(Refusal::Forbidden)
@@ -73,8 +83,11 @@ impl Region {
                 Operation::Get { .. } => range.zip(local.contents().iter()).all(|(at, &byte)| {
                     byte == self.model[at] || self.doubtful.iter().any(|range| range.contains(&at))
                 }),
-                Operation::Atomic { operation, .. } => {
-                    memory::apply(&mut self.model[range], operation) == value
+                Operation::Update { update, .. } => {
+                    let word = self.model[range].first_chunk_mut().expect("a word was admitted");
+                    let old = u64::from_ne_bytes(*word);
+                    *word = update.apply(old).to_ne_bytes();
+                    old == value
                 }
             },
             (Ok(_), Err(_)) => false,

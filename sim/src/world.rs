@@ -239,14 +239,14 @@ impl World {
         let memory = match operation {
             Operation::Put { len, .. } => Buffer::payload(serial, len),
             Operation::Get { len, .. } => Buffer::writable(serial, len),
-            Operation::Atomic { .. } => Buffer::payload(serial, 0),
+            Operation::Update { .. } => Buffer::payload(serial, 0),
         };
         let target = |offset| Target { peer, key, offset };
         self.processes[from]
             .call(|engine| match operation {
                 Operation::Put { offset, .. } => engine.put(target(offset), memory.clone(), serial),
                 Operation::Get { offset, .. } => engine.get(target(offset), memory.clone(), serial),
-                Operation::Atomic { offset, operation } => engine.atomic(target(offset), operation, serial),
+                Operation::Update { offset, update } => engine.update(target(offset), update, serial),
             })
             .map_err(failure)?;
         self.ledger

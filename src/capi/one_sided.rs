@@ -7,7 +7,7 @@ use super::handles::Handle;
 use super::status::{Fault, OK, PENDING};
 use super::{output, span};
 use crate::protocol::{Access, Peer, Target};
-use crate::wire::Atomic;
+use crate::wire::Update;
 
 /// Only the completion tells of a refusal, so it is not optional.
 fn completion(done: Option<DoneFn>, arg: *mut c_void) -> Result<Completion, Fault> {
@@ -95,17 +95,13 @@ pub unsafe extern "C" fn seqlane_get(
 fn atomic(
     context: Handle,
     target: Target,
-    operation: Atomic,
+    update: Update,
     old: *mut u64,
     done: Option<DoneFn>,
     arg: *mut c_void,
 ) -> c_int {
     context.enter(|context| {
-        context.engine.atomic(
-            target,
-            operation,
-            Completion { old: Foreign(old), ..completion(done, arg)? },
-        )?;
+        context.engine.update(target, update, Completion { old: Foreign(old), ..completion(done, arg)? })?;
         Ok(PENDING)
     })
 }
@@ -121,7 +117,7 @@ pub unsafe extern "C" fn seqlane_fetch_add(
     done: Option<DoneFn>,
     arg: *mut c_void,
 ) -> c_int {
-    atomic(context, Target { peer: Peer(peer), key, offset }, Atomic::FetchAdd(addend), old, done, arg)
+    atomic(context, Target { peer: Peer(peer), key, offset }, Update::fetch_add(addend), old, done, arg)
 }
 
 #[unsafe(no_mangle)]
@@ -139,7 +135,7 @@ pub unsafe extern "C" fn seqlane_compare_swap(
     atomic(
         context,
         Target { peer: Peer(peer), key, offset },
-        Atomic::CompareSwap { compare, value },
+        Update::compare_swap(compare, value),
         old,
         done,
         arg,

@@ -3,7 +3,7 @@
 use super::{Engine, Error, Platform};
 use crate::protocol::time::{MILLISECOND, Nanos};
 use crate::protocol::{Access, Loans, Operation, Peer, Target, Transport};
-use crate::wire::{Atomic, Update};
+use crate::wire::Update;
 
 /// How long the gets that a deregistration waits for may stand still.
 const LONGEST_STALL: Nanos = 250 * MILLISECOND;
@@ -111,10 +111,6 @@ impl<P: Platform> Engine<P> {
     /// `destination` must be left alone until the completion.
     pub fn get(&self, target: Target, destination: P::Memory, token: P::Token) -> Result<(), Error> {
         self.request(target, Operation::Get(destination), token)
-    }
-
-    pub fn atomic(&self, target: Target, operation: Atomic, token: P::Token) -> Result<(), Error> {
-        self.request(target, Operation::Atomic(operation), token)
     }
 
     pub fn update(&self, target: Target, update: Update, token: P::Token) -> Result<(), Error> {

@@ -8,7 +8,7 @@ use super::bundle::Bundle;
 use super::connection::Trial;
 use super::time::Nanos;
 use crate::link::{Connector, Handling, RailName, Route};
-use crate::wire::{Atomic, Refusal};
+use crate::wire::Refusal;
 
 /// The types that the protocol holds on behalf of the application.
 pub trait Application {
@@ -27,8 +27,10 @@ pub trait Memory: Sized {
     fn write(&mut self, at: usize, data: &[u8]);
     /// Part of the same bytes.
     fn view(&self, range: Range<usize>) -> Self;
-    /// Applies `operation` to the word at `at`, and returns its old value. `None` if it is misaligned.
-    fn update(&mut self, at: usize, operation: Atomic) -> Option<u64>;
+    /// The number in `range` starts at a multiple of its length.
+    fn is_aligned(&self, range: Range<usize>) -> bool {
+        range.start.is_multiple_of(range.len())
+    }
     /// Replaces the number in `range`, of 1, 2, 4 or 8 bytes, with what `change` makes of it. Returns the old one.
     /// Memory that other threads may touch must do this atomically.
     fn modify(&mut self, range: Range<usize>, change: impl Fn(u64) -> u64) -> u64 {
@@ -38,7 +40,7 @@ pub trait Memory: Sized {
 
 /// [`Memory::modify`] as a read, and a write if the number changes.
 pub fn modify_plainly(memory: &mut impl Memory, range: Range<usize>, change: impl Fn(u64) -> u64) -> u64 {
-    let old = memory.read(range.clone()).get_uint_ne(range.len());
+    let old = memory.view(range.clone()).read(0..range.len()).get_uint_ne(range.len());
     let (new, mut bytes) = (change(old), [0; 8]);
     if new != old {
         bytes.as_mut_slice().put_uint_ne(new, range.len());

@@ -12,7 +12,7 @@ use super::pool::Pool;
 use super::regions::{Access, Regions};
 use super::reorder::{Reorder, Verdict, WINDOW};
 use crate::link::Place;
-use crate::wire::{BULK_START, Frame, MAX_FRAME_HEADER, Operator, Refusal, Update};
+use crate::wire::{BULK_START, Frame, MAX_FRAME_HEADER, Refusal, Update};
 
 /// The window counts bytes of the stream, and a tiny fragment outside a bundle takes many times its
 /// bytes once unpacked. Past this much memory the stream is therefore kept as it came.
@@ -320,13 +320,6 @@ impl<A: Application> Effects<'_, A> {
     fn apply(&mut self, frame: Frame) -> Result<(), Failure> {
         match frame {
             Frame::Get { key, offset, len, is_ahead } => self.serve_get(key, offset, len, is_ahead)?,
-            Frame::Atomic { key, offset, operation } => {
-                let word = self.regions.check(key, Access::ATOMIC, offset, size_of::<u64>() as u64);
-                let old = word.and_then(|(region, at)| {
-                    region.memory.update(at.start, operation).ok_or(Refusal::Misaligned)
-                });
-                self.answer(old.map_or_else(Frame::Refused, |value| Frame::Done { value }));
-            }
             Frame::Update { key, offset, update } => self.serve_update(key, offset, update),
             Frame::Done { value } => self.on_answer(Ok(value))?,
             Frame::Refused(refusal) => self.on_answer(Err(refusal.into()))?,
@@ -349,14 +342,8 @@ impl<A: Application> Effects<'_, A> {
         self.outbound.stream.push_frame(frame, self.pool);
     }
 
-    /// An update needs the rights of the get and the put that it stands for.
     fn serve_update(&mut self, key: u64, offset: u64, update: Update) {
-        let wanted = match (update.operator, update.fetches) {
-            (Operator::Read, _) => Access::GET,
-            (_, false) => Access::PUT,
-            (_, true) => Access(Access::GET.0 | Access::PUT.0),
-        };
-        let number = self.regions.check(key, wanted, offset, update.datatype.size() as u64);
+        let number = self.regions.check_update(key, offset, &update);
         let old = number.map(|(region, range)| region.memory.modify(range, |old| update.apply(old)));
         let done = |old| Frame::Done { value: if update.fetches { old } else { 0 } };
         self.answer(old.map_or_else(Frame::Refused, done));

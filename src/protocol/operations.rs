@@ -10,7 +10,7 @@ use super::pending::Request;
 use super::regions::{Access, Readers};
 use super::time::Nanos;
 use super::transport::Transport;
-use crate::wire::{Atomic, Frame, Refusal, Update};
+use crate::wire::{Frame, Refusal, Update};
 
 /// A fragment this short is copied into the queue, even where it could be lent.
 const LARGEST_COPY: u64 = 16 << 10;
@@ -42,7 +42,6 @@ pub enum Operation<M> {
     /// Complete once the target has written all of it.
     Put(M),
     Get(M),
-    Atomic(Atomic),
     Update(Update),
 }
 
@@ -333,10 +332,6 @@ impl<A: Application> Transport<A> {
                 effects.pending.requests.push_back(Request::new(stream.end(), None, token));
             }
             Operation::Get(destination) => effects.get(key, offset, destination, token)?,
-            Operation::Atomic(operation) => {
-                stream.push_frame(Frame::Atomic { key, offset, operation }, effects.pool);
-                effects.pending.requests.push_back(Request::new(stream.end(), None, token));
-            }
             Operation::Update(update) => {
                 stream.push_frame(Frame::Update { key, offset, update }, effects.pool);
                 effects.pending.requests.push_back(Request::new(stream.end(), None, token));

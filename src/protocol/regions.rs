@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::application::{Memory, Peer};
-use crate::wire::Refusal;
+use crate::wire::{Operator, Refusal, Update};
 
 /// What a region lets peers do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,8 +15,13 @@ pub struct Access(pub u32);
 impl Access {
     pub const GET: Access = Access(1);
     pub const PUT: Access = Access(2);
+    /// Any update of a number that is aligned, and so atomic for the target's own processor too.
     pub const ATOMIC: Access = Access(4);
+    /// The rights above, which are the C API's.
     pub const ALL: Access = Access(7);
+    /// libfabric's rule in place of `ATOMIC`: an update needs the rights of the get and the put that it stands
+    /// for, and no alignment.
+    pub const UPDATE_AS_GET_AND_PUT: Access = Access(8);
 }
 
 /// Peers whose bulk lanes may still point into a region, each with the offsets from its first loan to its last.
@@ -96,5 +101,26 @@ impl<M: Memory> Regions<M> {
             Some(end) if end <= region.memory.len() as u64 => Ok((region, offset as usize..end as usize)),
             _ => Err(Refusal::OutOfBounds),
         }
+    }
+
+    /// As `check`, for the number that `update` acts on.
+    pub fn check_update(
+        &mut self,
+        key: u64,
+        offset: u64,
+        update: &Update,
+    ) -> Result<(&mut Region<M>, Range<usize>), Refusal> {
+        let access = self.by_key.get(&key).ok_or(Refusal::UnknownRegion)?.access;
+        let wanted = match (update.operator, update.fetches) {
+            _ if access.0 & Access::UPDATE_AS_GET_AND_PUT.0 == 0 => Access::ATOMIC,
+            (Operator::Read, _) => Access::GET,
+            (_, false) => Access::PUT,
+            (_, true) => Access(Access::GET.0 | Access::PUT.0),
+        };
+        let (region, range) = self.check(key, wanted, offset, update.datatype.size() as u64)?;
+        if wanted == Access::ATOMIC && !region.memory.is_aligned(range.clone()) {
+            return Err(Refusal::Misaligned);
+        }
+        Ok((region, range))
     }
 }

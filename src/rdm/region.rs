@@ -119,7 +119,8 @@ unsafe extern "C" fn regv(
         require(offset == 0 && memory.iov_len <= isize::MAX as usize, Errno::INVALID)?;
         require(flags == 0, Errno::BAD_FLAGS)?;
         let right = |flag: u64, right: Access| if access & flag != 0 { right.0 } else { 0 };
-        let access = Access(right(FI_REMOTE_READ, Access::GET) | right(FI_REMOTE_WRITE, Access::PUT));
+        let rights = right(FI_REMOTE_READ, Access::GET) | right(FI_REMOTE_WRITE, Access::PUT);
+        let access = Access(rights | Access::UPDATE_AS_GET_AND_PUT.0);
         let domain = Object::<Domain>::share(domain)?;
         let add_to_domain = || {
             let is_virtual = domain.mr_mode & (FI_MR_VIRT_ADDR | BASIC) != 0;

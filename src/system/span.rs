@@ -8,7 +8,6 @@ use std::sync::{Mutex, PoisonError};
 use crate::fabric::prefetch_beyond;
 use crate::protocol::{Memory, modify_plainly};
 use crate::tcp::RawMemory;
-use crate::wire::Atomic;
 
 /// Laid out as an `iovec`.
 #[repr(C)]
@@ -77,34 +76,25 @@ impl Memory for Span {
         Span { start: self.pointer_to(&range).as_ptr(), len: range.len() }
     }
 
-    fn update(&mut self, at: usize, operation: Atomic) -> Option<u64> {
-        let word = Some(self.pointer_to(&(at..at + size_of::<u64>())).cast::<AtomicU64>())
-            .filter(|w| w.is_aligned())?;
-        // SAFETY: in bounds, aligned, and writable by the contract of `new`.
-        let word = unsafe { word.as_ref() };
-        Some(match operation {
-            Atomic::FetchAdd(addend) => word.fetch_add(addend, SeqCst),
-            Atomic::CompareSwap { compare, value } => {
-                word.compare_exchange(compare, value, SeqCst, SeqCst).unwrap_or_else(|old| old)
-            }
-        })
+    fn is_aligned(&self, range: Range<usize>) -> bool {
+        self.pointer_to(&range).addr().get().is_multiple_of(range.len())
     }
 
     fn modify(&mut self, range: Range<usize>, change: impl Fn(u64) -> u64) -> u64 {
         let number = self.pointer_to(&range);
         macro_rules! atomically {
             ($atomic:ty, $integer:ty) => {{
-                // SAFETY: in bounds and aligned. It is written only if it changes, which takes the right to put.
+                // SAFETY: in bounds and aligned. It is written only if it changes, which takes a right to write.
                 let number = unsafe { number.cast::<$atomic>().as_ref() };
                 let changed = |old: $integer| Some(change(old.into()) as $integer).filter(|&new| new != old);
                 number.fetch_update(SeqCst, SeqCst, changed).unwrap_or_else(|old| old).into()
             }};
         }
-        match (range.len(), number.addr().get() % range.len()) {
-            (1, 0) => atomically!(AtomicU8, u8),
-            (2, 0) => atomically!(AtomicU16, u16),
-            (4, 0) => atomically!(AtomicU32, u32),
-            (8, 0) => atomically!(AtomicU64, u64),
+        match (range.len(), self.is_aligned(range.clone())) {
+            (1, true) => atomically!(AtomicU8, u8),
+            (2, true) => atomically!(AtomicU16, u16),
+            (4, true) => atomically!(AtomicU32, u32),
+            (8, true) => atomically!(AtomicU64, u64),
             _ => {
                 // Several engines may share the region, and the processor has no such atomic.
                 static MISALIGNED: Mutex<()> = Mutex::new(());

@@ -6,12 +6,6 @@ use super::{Error, Update};
 
 pub const MAX_FRAME_HEADER: usize = 35;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Atomic {
-    FetchAdd(u64),
-    CompareSwap { compare: u64, value: u64 },
-}
-
 /// Why a target refused a one-sided operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -45,12 +39,6 @@ pub enum Frame {
         len: u64,
         /// It reads an offer that the application has yet to ask for.
         is_ahead: bool,
-    },
-    /// Answered by `Done`, with the word's old value, or `Refused`.
-    Atomic {
-        key: u64,
-        offset: u64,
-        operation: Atomic,
     },
     /// Answered by `Done`, with the old value if it fetches, or `Refused`.
     Update {
@@ -133,21 +121,17 @@ impl Frame {
             Frame::Get { key, offset, len, is_ahead } => {
                 put(&[if is_ahead { 9 } else { 3 }], &[key, offset, len])
             }
-            Frame::Atomic { key, offset, operation } => match operation {
-                Atomic::FetchAdd(addend) => put(&[4], &[key, offset, addend]),
-                Atomic::CompareSwap { compare, value } => put(&[5], &[key, offset, compare, value]),
-            },
+            Frame::Update { key, offset, update } => {
+                let [datatype, operator] = update.codes();
+                put(&[4, datatype, operator], &[key, offset, update.operand, update.compare])
+            }
+            Frame::Push { key, len } => put(&[5], &[key, len]),
             Frame::Done { value } => put(&[6], &[value]),
             Frame::Withheld { start, end, refusal } => put(&[7, refusal as u8], &[start, end]),
             Frame::Refused(refusal) => put(&[8, refusal as u8], &[]),
             Frame::Offer { key, len } => put(&[10], &[key, len]),
             Frame::Retract { key } => put(&[11], &[key]),
-            Frame::Push { key, len } => put(&[13], &[key, len]),
-            Frame::Taken { key } => put(&[14], &[key]),
-            Frame::Update { key, offset, update } => {
-                let [datatype, operator] = update.codes();
-                put(&[12, datatype, operator], &[key, offset, update.operand, update.compare])
-            }
+            Frame::Taken { key } => put(&[12], &[key]),
         }
         let len = MAX_FRAME_HEADER - out.len();
         &buffer[..len]
@@ -156,23 +140,26 @@ impl Frame {
     /// The frame at the start of `input` and the length of its header, or `None` if more must come.
     #[inline(always)]
     pub fn parse(input: &[u8]) -> Result<Option<(Frame, usize)>, Error> {
-        const HEADER_LENS: [usize; 15] = [4, 10, 25, 25, 25, 33, 9, 18, 2, 25, 17, 9, 35, 17, 9];
+        const HEADER_LENS: [usize; 13] = [4, 10, 25, 25, 35, 17, 9, 18, 2, 25, 17, 9, 9];
         let Some(&kind) = input.first() else { return Ok(None) };
         let header_len = *HEADER_LENS.get(usize::from(kind)).ok_or(Error::Malformed)?;
         let Some(mut fields) = input.get(1..header_len) else { return Ok(None) };
         let frame = match kind {
             0 => Frame::Fragment { tag: fields.get_u8(), len: fields.get_u16_le().into() },
             1 => Frame::Fragment { tag: fields.get_u8(), len: fields.get_u64_le() },
-            2..=5 | 9 => {
-                let (key, offset, third) = (fields.get_u64_le(), fields.get_u64_le(), fields.get_u64_le());
-                let atomic = |operation| Frame::Atomic { key, offset, operation };
+            2 | 3 | 9 => {
+                let (key, offset, len) = (fields.get_u64_le(), fields.get_u64_le(), fields.get_u64_le());
                 match kind {
-                    2 => Frame::Put { key, offset, len: third },
-                    3 | 9 => Frame::Get { key, offset, len: third, is_ahead: kind == 9 },
-                    4 => atomic(Atomic::FetchAdd(third)),
-                    _ => atomic(Atomic::CompareSwap { compare: third, value: fields.get_u64_le() }),
+                    2 => Frame::Put { key, offset, len },
+                    _ => Frame::Get { key, offset, len, is_ahead: kind == 9 },
                 }
             }
+            4 => {
+                let codes = [fields.get_u8(), fields.get_u8()];
+                let [key, offset, operand, compare] = [(); 4].map(|()| fields.get_u64_le());
+                Frame::Update { key, offset, update: Update::parse(codes, operand, compare)? }
+            }
+            5 => Frame::Push { key: fields.get_u64_le(), len: fields.get_u64_le() },
             6 => Frame::Done { value: fields.get_u64_le() },
             7 => {
                 let refusal = Refusal::parse(fields.get_u8())?;
@@ -181,13 +168,7 @@ impl Frame {
             8 => Frame::Refused(Refusal::parse(fields.get_u8())?),
             10 => Frame::Offer { key: fields.get_u64_le(), len: fields.get_u64_le() },
             11 => Frame::Retract { key: fields.get_u64_le() },
-            13 => Frame::Push { key: fields.get_u64_le(), len: fields.get_u64_le() },
-            14 => Frame::Taken { key: fields.get_u64_le() },
-            _ => {
-                let codes = [fields.get_u8(), fields.get_u8()];
-                let [key, offset, operand, compare] = [(); 4].map(|()| fields.get_u64_le());
-                Frame::Update { key, offset, update: Update::parse(codes, operand, compare)? }
-            }
+            _ => Frame::Taken { key: fields.get_u64_le() },
         };
         Ok(Some((frame, header_len)))
     }

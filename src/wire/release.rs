@@ -6,8 +6,6 @@ use std::fmt;
 use super::VERSION;
 use super::address::{HAS_RELEASE, get_label};
 
-/// The last version whose addresses never held a release. It and all before it were this one's.
-const LAST_UNNAMED: (u8, Release) = (4, Release([0, 1, 0]));
 /// A packet has four bits for the version, so an address that starts with more is just garbage.
 const LAST_VERSION: u8 = 15;
 /// The key, the host and the rank.
@@ -48,7 +46,6 @@ pub fn explain_other_version(address: &[u8], us: &str) -> Option<String> {
     let (&version @ 1..=LAST_VERSION, rest) = address.split_first()? else { return None };
     let (label, release) = label_and_release(rest).unwrap_or_default();
     let them = if label.is_empty() { "the peer" } else { label };
-    let release = if version <= LAST_UNNAMED.0 { Some(LAST_UNNAMED.1) } else { release };
     let theirs = release.map_or_else(|| "another seqlane".into(), |release| release.to_string());
     (version != VERSION).then(|| {
         format!(
@@ -68,12 +65,12 @@ mod tests {
     }
 
     #[test]
-    fn earlier_and_later_releases_are_named() {
+    fn the_other_release_is_named_if_its_address_holds_it() {
         let says =
             |text: Option<String>, words: &str| assert!(text.as_ref().unwrap().contains(words), "{text:?}");
         says(
             explain(4, 1, b"\x03bob\x01"),
-            "bob runs seqlane 0.1.0 (wire version 4), and alice runs seqlane ",
+            "bob runs another seqlane (wire version 4), and alice runs seqlane ",
         );
         says(explain(9, HAS_RELEASE, b"\x03bob\x02\x0b\x01"), "bob runs seqlane 2.11.1 (wire version 9)");
         says(explain(9, HAS_RELEASE, b"\x03bo"), "the peer runs another seqlane (wire version 9)");

@@ -49,14 +49,11 @@ fn frame() -> impl Strategy<Value = Frame> {
             .prop_map(|(tag, len)| Frame::Fragment { tag, len }),
         words().prop_map(|[key, offset, len, _]| Frame::Put { key, offset, len }),
         words().prop_map(|[key, offset, len, coin]| Frame::Get { key, offset, len, is_ahead: coin % 2 == 0 }),
-        words().prop_map(|[key, offset, addend, _]| Frame::Atomic {
-            key,
-            offset,
-            operation: Atomic::FetchAdd(addend)
-        }),
         words().prop_map(|[key, offset, compare, value]| {
-            Frame::Atomic { key, offset, operation: Atomic::CompareSwap { compare, value } }
+            Frame::Update { key, offset, update: Update::compare_swap(compare, value) }
         }),
+        words().prop_map(|[key, len, ..]| Frame::Push { key, len }),
+        words().prop_map(|[key, ..]| Frame::Taken { key }),
         words().prop_map(|[value, ..]| Frame::Done { value }),
         (words(), select(refusals)).prop_map(|([start, end, ..], refusal)| Frame::Withheld {
             start,

@@ -139,6 +139,20 @@ impl Operator {
 }
 
 impl Update {
+    pub fn fetch_add(addend: u64) -> Update {
+        Update {
+            datatype: Datatype::U64,
+            operator: Operator::Sum,
+            fetches: true,
+            operand: addend,
+            compare: 0,
+        }
+    }
+
+    pub fn compare_swap(compare: u64, value: u64) -> Update {
+        Update { operator: Operator::SwapIfEqual, compare, ..Update::fetch_add(value) }
+    }
+
     pub(super) fn codes(&self) -> [u8; 2] {
         [self.datatype as u8, self.operator as u8 | if self.fetches { FETCHES } else { 0 }]
     }

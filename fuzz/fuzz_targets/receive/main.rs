@@ -16,8 +16,8 @@ use seqlane::protocol::{
     Transport, footprint,
 };
 use seqlane::wire::{
-    Ack, Address, Atomic, BULK_START, Frame, Greeting, HeadWriter, Header, Kind, MAX_FRAME_HEADER, Packet,
-    PathAck, RailAddress, Receipt, RecordBody, RecordHeader, RecordKind, Refusal, pair_key,
+    Ack, Address, BULK_START, Frame, Greeting, HeadWriter, Header, Kind, MAX_FRAME_HEADER, Packet, PathAck,
+    RailAddress, Receipt, RecordBody, RecordHeader, RecordKind, Refusal, Update, pair_key,
 };
 
 use self::lines::{Line, Lines};
@@ -51,11 +51,6 @@ impl Memory for Span {
 
     fn view(&self, range: Range<usize>) -> Self {
         Span { len: self.read(range).len(), is_writable: false }
-    }
-
-    fn update(&mut self, at: usize, _: Atomic) -> Option<u64> {
-        self.write(at, &[0; 8]);
-        at.is_multiple_of(8).then_some(0)
     }
 }
 
@@ -312,7 +307,7 @@ impl Run {
             }),
             Step::Put(len) => self.request(Operation::Put(span(len, false))),
             Step::Get(len) => self.request(Operation::Get(span(len, true))),
-            Step::FetchAdd => self.request(Operation::Atomic(Atomic::FetchAdd(1))),
+            Step::FetchAdd => self.request(Operation::Update(Update::fetch_add(1))),
             Step::Deregister(which) => {
                 _ = self.transport.deregister(which.into()).map(|loans| self.transport.recall(loans))
             }
@@ -455,7 +450,7 @@ impl Body<'_> {
                 let frames = [
                     Frame::Put { key, offset, len },
                     Frame::Get { key, offset, len, is_ahead: kind >= 128 },
-                    Frame::Atomic { key, offset, operation: Atomic::FetchAdd(len) },
+                    Frame::Update { key, offset, update: Update::fetch_add(len) },
                     Frame::Withheld {
                         start: BULK_START + offset,
                         end: BULK_START + len,

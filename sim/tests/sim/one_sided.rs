@@ -2,7 +2,7 @@
 
 use seqlane::protocol::time::MICROSECOND;
 use seqlane::protocol::{Access, Failure};
-use seqlane::wire::{Atomic, Refusal};
+use seqlane::wire::{Refusal, Update};
 use seqlane_sim::{Faults, Operation, World};
 
 use crate::{KIB, MIB, finish, star};
@@ -14,7 +14,7 @@ fn lossy_pair(seed: u64) -> World {
 }
 
 fn add_one(offset: u64) -> Operation {
-    Operation::Atomic { offset, operation: Atomic::FetchAdd(1) }
+    Operation::Update { offset, update: Update::fetch_add(1) }
 }
 
 #[test]

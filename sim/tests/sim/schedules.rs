@@ -7,7 +7,7 @@ use fastrand::Rng;
 use seqlane::link::LinkKinds;
 use seqlane::protocol::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use seqlane::protocol::{Access, Failure, PathPolicy};
-use seqlane::wire::Atomic;
+use seqlane::wire::Update;
 use seqlane_sim::Coalescing::{Off, Throttle, Timer};
 use seqlane_sim::Firewall::{Drops, Passes, Refuses};
 use seqlane_sim::{Cable, Ending, Faults, HostSpec, Mode, Net, Operation, PortId, Violation, World};
@@ -273,10 +273,10 @@ impl Schedule {
             let operation = match self.rng.u8(..4) {
                 0 => Operation::Put { offset, len },
                 1 => Operation::Get { offset, len },
-                2 => Operation::Atomic { offset: word, operation: Atomic::FetchAdd(self.rng.u64(..)) },
+                2 => Operation::Update { offset: word, update: Update::fetch_add(self.rng.u64(..)) },
                 _ => {
                     let compare = self.world.results().last().and_then(|last| last.ok()).unwrap_or(0);
-                    Operation::Atomic { offset: word, operation: Atomic::CompareSwap { compare, value: 7 } }
+                    Operation::Update { offset: word, update: Update::compare_swap(compare, 7) }
                 }
             };
             let result = self.world.operate(key, operation);

@@ -7,7 +7,7 @@ use crate::link::{
 };
 use crate::protocol::time::{MICROSECOND, Nanos, SECOND};
 use crate::protocol::{Application, Arrival, Config, Event, Links, Memory, Peer, Transport, footprint};
-use crate::wire::{Address, Atomic, Packet, RailAddress, RailName};
+use crate::wire::{Address, Packet, RailAddress, RailName};
 
 struct Zeros(usize);
 
@@ -27,9 +27,6 @@ impl Memory for Zeros {
     fn write(&mut self, _: usize, _: &[u8]) {}
     fn view(&self, range: Range<usize>) -> Zeros {
         Zeros(range.len())
-    }
-    fn update(&mut self, _: usize, _: Atomic) -> Option<u64> {
-        None
     }
 }
 
