@@ -19,6 +19,8 @@ mod rdm;
 #[doc(hidden)]
 pub mod system;
 mod tcp;
+#[doc(hidden)]
+pub mod time;
 mod udp;
 #[doc(hidden)]
 pub mod wire;

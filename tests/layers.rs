@@ -6,24 +6,25 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
 /// What each module may import. A row names only rows above it, so there can be no cycle.
 const LAYERS: &[(&str, &[&str])] = &[
-    ("link", &[]),
+    ("time", &[]),
+    ("link", &["time"]),
     ("wire", &["link"]),
-    ("protocol", &["wire", "link"]),
-    ("engine", &["protocol", "wire", "link"]),
+    ("protocol", &["wire", "link", "time"]),
+    ("engine", &["protocol", "wire", "link", "time"]),
     ("ofi", &[]),
     ("descriptors", &["link"]),
     ("udp", &["ofi", "descriptors"]),
-    ("fabric", &["link", "ofi"]),
-    ("tcp", &["link", "descriptors"]),
-    ("system", &["engine", "protocol", "wire", "link", "fabric", "tcp", "udp"]),
-    ("capi", &["system", "engine", "protocol", "wire"]),
-    ("rdm", &["ofi", "system", "engine", "protocol", "wire"]),
+    ("fabric", &["link", "ofi", "time"]),
+    ("tcp", &["link", "descriptors", "time"]),
+    ("system", &["engine", "protocol", "wire", "link", "fabric", "tcp", "udp", "time"]),
+    ("capi", &["system", "engine", "protocol", "wire", "time"]),
+    ("rdm", &["ofi", "system", "engine", "protocol", "wire", "time"]),
     ("plugin", &["ofi", "udp", "rdm"]),
 ];
 /// The simulator runs these, so they must not reach the operating system.
-const PURE: &[&str] = &["wire", "link", "protocol", "engine"];
+const PURE: &[&str] = &["time", "wire", "link", "protocol", "engine"];
 /// The ends of the paths that do. A glob would hide them.
-const IMPURE: &str = "libc nix rustix io_uring::IoUring socket2 libfabric_sys std::thread std::fs time::Instant net::UdpSocket \
+const IMPURE: &str = "libc nix rustix io_uring::IoUring socket2 libfabric_sys std::thread std::fs std::time::Instant net::UdpSocket \
                       std::* std::time::* std::net::*";
 
 /// Calls `visit` with the line of each name, and the path up to it with `self` and `super` resolved.

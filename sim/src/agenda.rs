@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
-use seqlane::protocol::time::Nanos;
+use seqlane::time::Instant;
 
 use crate::network::Packet;
 use crate::tcp::EndId;
@@ -20,7 +20,7 @@ pub enum Due {
 }
 
 struct Entry {
-    at: Nanos,
+    at: Instant,
     /// Breaks ties, first come first served.
     serial: u64,
     due: Due,
@@ -48,19 +48,19 @@ impl Eq for Entry {}
 
 #[derive(Default)]
 pub struct Agenda {
-    pub now: Nanos,
+    pub now: Instant,
     entries: BinaryHeap<Entry>,
     serial: u64,
 }
 
 impl Agenda {
-    pub fn add(&mut self, at: Nanos, due: Due) {
+    pub fn add(&mut self, at: Instant, due: Due) {
         self.serial += 1;
         self.entries.push(Entry { at, serial: self.serial, due });
     }
 
     /// Moves the clock to the next entry, unless that is after `limit`.
-    pub fn next(&mut self, limit: Nanos) -> Option<Due> {
+    pub fn next(&mut self, limit: Instant) -> Option<Due> {
         self.entries.peek().filter(|entry| entry.at <= limit)?;
         let entry = self.entries.pop()?;
         self.now = entry.at;

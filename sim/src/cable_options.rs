@@ -1,7 +1,7 @@
 //! A cable's options in a net file: ibsim's widths and speeds, and our own for Ethernet.
 
 use bytesize::ByteSize;
-use seqlane::protocol::time::SECOND;
+use seqlane::time::{nanos, seconds};
 
 use crate::net::Cable;
 
@@ -68,9 +68,9 @@ impl CableOptions {
             }
             "delay" => {
                 let delay = humantime::parse_duration(value).ok().map(|delay| delay.as_nanos());
-                let delay = delay.filter(|&delay| delay <= SECOND.into());
+                let delay = delay.filter(|&delay| delay <= seconds(1).as_nanos().into());
                 self.cable.delay =
-                    delay.ok_or_else(|| wrong("a time of up to 1s, such as 500ns or 2us"))? as u64;
+                    nanos(delay.ok_or_else(|| wrong("a time of up to 1s, such as 500ns or 2us"))? as u64);
             }
             "buffer" => self.cable.queue_bytes = size()?,
             "ecn" => self.cable.ecn_bytes = Some(size()?).filter(|&bytes| bytes > 0),

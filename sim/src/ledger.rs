@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rustc_hash::FxHashMap;
 use seqlane::protocol::Failure;
-use seqlane::protocol::time::Nanos;
+use seqlane::time::Instant;
 
 use crate::memory::Buffer;
 use crate::one_sided::{Operation, Region};
@@ -21,8 +21,8 @@ pub struct Delivery {
     pub from: usize,
     pub to: usize,
     pub len: usize,
-    pub sent_at: Nanos,
-    pub at: Nanos,
+    pub sent_at: Instant,
+    pub at: Instant,
 }
 
 /// `host` was told that nothing more will pass to or from `peer`.
@@ -30,7 +30,7 @@ pub struct Delivery {
 pub struct Ending {
     pub host: usize,
     pub peer: usize,
-    pub at: Nanos,
+    pub at: Instant,
     pub failure: Failure,
     pub report: String,
 }
@@ -38,7 +38,7 @@ pub struct Ending {
 struct Message {
     serial: u64,
     len: usize,
-    sent_at: Nanos,
+    sent_at: Instant,
 }
 
 /// A send or a one-sided operation that has not completed.
@@ -78,11 +78,11 @@ impl Ledger {
         self.violation.get_or_insert(Violation(what));
     }
 
-    pub fn sent(&mut self, from: usize, to: usize, serial: u64, len: usize, sent_at: Nanos) {
+    pub fn sent(&mut self, from: usize, to: usize, serial: u64, len: usize, sent_at: Instant) {
         self.undelivered.entry((from, to)).or_default().push_back(Message { serial, len, sent_at });
     }
 
-    pub fn delivered(&mut self, from: usize, to: usize, tag: u8, data: &[u8], at: Nanos) {
+    pub fn delivered(&mut self, from: usize, to: usize, tag: u8, data: &[u8], at: Instant) {
         let next = self.undelivered.get_mut(&(from, to)).and_then(VecDeque::pop_front);
         let is_this = |next: &Message| {
             tag == next.serial as u8 && data == Buffer::payload(next.serial, next.len).bytes()

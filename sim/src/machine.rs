@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use seqlane::engine::{Clock, Doorbell, Platform, Settings};
 use seqlane::link::LinkKinds;
-use seqlane::protocol::time::{MICROSECOND, NEVER, Nanos, SECOND};
 use seqlane::protocol::{Application, PathPolicy};
+use seqlane::time::{Duration, Instant, NEVER, micros, nanos, seconds};
 
 use crate::memory::Buffer;
 use crate::meter;
@@ -18,8 +18,8 @@ use crate::tcp::{Kernel, TcpConnector};
 #[derive(Clone, Copy, Debug)]
 pub struct HostSpec {
     pub links: LinkKinds,
-    pub peer_timeout: Option<Nanos>,
-    pub close_timeout: Nanos,
+    pub peer_timeout: Option<Duration>,
+    pub close_timeout: Duration,
     pub keeps_silent_peers: bool,
     pub detect_exits: bool,
     pub path_policy: PathPolicy,
@@ -32,10 +32,10 @@ pub struct HostSpec {
     /// A read from a connection may stop at any byte.
     pub cuts_reads: bool,
     /// The processor time that one packet takes.
-    pub receive_cost: Nanos,
-    pub send_cost: Nanos,
+    pub receive_cost: Duration,
+    pub send_cost: Duration,
     /// A waiting process notices a packet after one to two of these.
-    pub wake_time: Nanos,
+    pub wake_time: Duration,
     /// So many hosts take turns on one core, a poll each. Each then yields for `wake_time` or more.
     pub hosts_per_core: usize,
     /// Idle polls can watch a flag, as with io_uring.
@@ -46,8 +46,8 @@ impl Default for HostSpec {
     fn default() -> Self {
         HostSpec {
             links: LinkKinds::UDP,
-            peer_timeout: Some(10 * SECOND),
-            close_timeout: 60 * SECOND,
+            peer_timeout: Some(seconds(10)),
+            close_timeout: seconds(60),
             keeps_silent_peers: false,
             detect_exits: Settings::default().detect_exits,
             path_policy: PathPolicy::Adaptive,
@@ -56,9 +56,9 @@ impl Default for HostSpec {
             socket_buffer: 416 << 10,
             tcp_buffer: 1 << 20,
             cuts_reads: false,
-            receive_cost: 300,
-            send_cost: 250,
-            wake_time: MICROSECOND,
+            receive_cost: nanos(300),
+            send_cost: nanos(250),
+            wake_time: micros(1),
             hosts_per_core: 1,
             has_doorbell: true,
         }
@@ -73,12 +73,12 @@ pub struct Machine {
     pub queues: Vec<RefCell<ReceiveQueue>>,
     pub kernel: RefCell<Kernel>,
     /// It runs ahead of the world's while the process works.
-    pub clock: Cell<Nanos>,
+    pub clock: Cell<Instant>,
     /// How many have been read or sent.
     pub packets: Cell<usize>,
     /// How long the process waited before its present turn on a shared core.
-    pub waited_for_core: Cell<Option<Nanos>>,
-    pub watchdog_at: Cell<Nanos>,
+    pub waited_for_core: Cell<Option<Duration>>,
+    pub watchdog_at: Cell<Instant>,
     pub is_thread_woken: Cell<bool>,
     pub has_exited: Cell<bool>,
     pub warnings: RefCell<Vec<String>>,
@@ -106,14 +106,14 @@ impl Machine {
     }
 
     /// Spends `cost` on each of `packets`, and returns the time afterwards.
-    pub fn work_on(&self, packets: usize, cost: Nanos) -> Nanos {
+    pub fn work_on(&self, packets: usize, cost: Duration) -> Instant {
         self.packets.set(self.packets.get() + packets);
-        self.clock.set(self.clock.get() + packets as Nanos * cost);
+        self.clock.set(self.clock.get() + packets as u64 * cost);
         self.clock.get()
     }
 
     /// A system call. `work` is given the process's time.
-    pub fn in_kernel<T>(&self, work: impl FnOnce(&mut Kernel, &mut Network, Nanos) -> T) -> T {
+    pub fn in_kernel<T>(&self, work: impl FnOnce(&mut Kernel, &mut Network, Instant) -> T) -> T {
         let (mut kernel, mut network) = (self.kernel.borrow_mut(), self.network.borrow_mut());
         let now = self.clock.get().max(network.agenda.now);
         meter::exempt(|| work(&mut kernel, &mut network, now))
@@ -140,16 +140,16 @@ impl Application for Simulated {
 }
 
 impl Clock for Simulated {
-    fn now(&self) -> Nanos {
+    fn now(&self) -> Instant {
         self.0.clock.get()
     }
 
     /// The gap says nothing here, because polls that would find nothing are left out.
-    fn wait_for_core(&self, _: Nanos, _: Nanos) -> Option<Nanos> {
+    fn wait_for_core(&self, _: Duration, _: Instant) -> Option<Duration> {
         self.0.waited_for_core.get()
     }
 
-    fn set_watchdog(&self, at: Nanos) {
+    fn set_watchdog(&self, at: Instant) {
         self.0.watchdog_at.set(at);
     }
 

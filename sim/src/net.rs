@@ -1,6 +1,6 @@
 //! A network's plan: hosts, switches and the cables between their ports.
 
-use seqlane::protocol::time::{MICROSECOND, Nanos};
+use seqlane::time::{Duration, micros};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeKind {
@@ -20,7 +20,7 @@ pub struct PortId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cable {
     pub bits_per_second: u64,
-    pub delay: Nanos,
+    pub delay: Duration,
     /// A switch discards what does not fit. A host's queue holds the sender back instead.
     pub queue_bytes: u64,
     /// A switch marks the packets that join a longer queue.
@@ -36,7 +36,7 @@ impl Cable {
         let bits_per_second = rate * 1_000_000_000;
         Cable {
             bits_per_second,
-            delay: MICROSECOND,
+            delay: micros(1),
             queue_bytes: 512 << 10,
             ecn_bytes: None,
             mtu: 1500,

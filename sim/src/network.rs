@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use seqlane::protocol::time::Nanos;
+use seqlane::time::{Duration, Instant, LONG_AGO, micros, millis, nanos};
 use serde::Serialize;
 
 use crate::agenda::{Agenda, Due};
@@ -20,11 +20,11 @@ const FRAMING: u64 = 38;
 /// What a host's own queue holds before it refuses more, as a socket's send buffer does.
 const HOST_QUEUE: u64 = 256 << 10;
 /// What the kernel takes for each of the packets that one interrupt brings.
-const DRIVER_COST: Nanos = 100;
+const DRIVER_COST: Duration = nanos(100);
 /// How long a firewall's reset takes to reach the sender.
-const REFUSAL_TIME: Nanos = 5000;
+const REFUSAL_TIME: Duration = micros(5);
 /// What a paused process will send when it wakes must not hold up its kernel's segments until then.
-const LONGEST_LEAD: Nanos = 1_000_000;
+const LONGEST_LEAD: Duration = millis(1);
 const PICOS: u64 = 1000;
 
 /// What a port does to the packets that it receives. Each `f64` is a probability.
@@ -34,7 +34,7 @@ pub struct Faults {
     pub duplication: f64,
     /// The packet is held for up to `longest_hold`, while others pass.
     pub reordering: f64,
-    pub longest_hold: Nanos,
+    pub longest_hold: Duration,
     /// One bit is flipped.
     pub corruption: f64,
     /// Larger packets vanish.
@@ -46,7 +46,7 @@ pub struct Faults {
     /// Runs of more bytes vanish, as with broken segmentation offload.
     pub longest_run: Option<usize>,
     /// Each packet is up to this much late, and those behind it wait.
-    pub jitter: Nanos,
+    pub jitter: Duration,
     pub coalescing: Coalescing,
     pub drops_udp: bool,
     pub tcp: Firewall,
@@ -68,9 +68,9 @@ pub enum Coalescing {
     #[default]
     Off,
     /// It interrupts this long after the first packet that waits.
-    Timer(Nanos),
+    Timer(Duration),
     /// It interrupts at once, but no sooner than this after the last time.
-    Throttle(Nanos),
+    Throttle(Duration),
 }
 
 impl Faults {
@@ -147,13 +147,13 @@ pub struct Port {
     /// The same for each flow that waits in a fair queue.
     flows: Vec<(Flow, u64)>,
     /// When the last packet was let in, and the interrupt that it came with.
-    admitted_at: Nanos,
-    interrupt_at: Nanos,
+    admitted_at: Instant,
+    interrupt_at: Instant,
 }
 
 impl Port {
-    fn queued_bytes(&self, now: Nanos) -> u64 {
-        let picos = u128::from(self.drained_at.saturating_sub(now * PICOS));
+    fn queued_bytes(&self, now: Instant) -> u64 {
+        let picos = u128::from(self.drained_at.saturating_sub(now.as_nanos() * PICOS));
         (picos * u128::from(self.cable.bits_per_second) / 8_000_000_000_000) as u64
     }
 
@@ -162,17 +162,17 @@ impl Port {
     }
 
     /// How many full packets a host may still hand to this port.
-    pub fn room(&self, now: Nanos) -> usize {
+    pub fn room(&self, now: Instant) -> usize {
         (HOST_QUEUE.saturating_sub(self.queued_bytes(now)) / (u64::from(self.cable.mtu) + FRAMING)) as usize
     }
 
     /// Queues `bytes`, and returns when they will have left. A fair queue is approximate: a packet's share of
     /// the cable is settled as it joins.
-    fn queue(&mut self, flow: Flow, bytes: u64, now: Nanos) -> Nanos {
-        let (now, time) = (now * PICOS, self.picos_to_send(bytes));
+    fn queue(&mut self, flow: Flow, bytes: u64, now: Instant) -> Instant {
+        let (now, time) = (now.as_nanos() * PICOS, self.picos_to_send(bytes));
         self.drained_at = self.drained_at.max(now) + time;
         if !self.cable.is_fair {
-            return self.drained_at.div_ceil(PICOS);
+            return Instant::at(nanos(self.drained_at.div_ceil(PICOS)));
         }
         self.flows.retain(|&(_, drained_at)| drained_at > now);
         let own = self
@@ -186,11 +186,11 @@ impl Port {
         let is_last = self.flows.iter().all(|&(_, other)| other <= left_at);
         let left_at = if is_last { self.drained_at.max(left_at) } else { left_at };
         self.flows.push((flow, left_at));
-        left_at.div_ceil(PICOS)
+        Instant::at(nanos(left_at.div_ceil(PICOS)))
     }
 
     /// When a packet that comes `now` is let in, given its share of the jitter.
-    fn admit(&mut self, now: Nanos, lateness: Nanos) -> Nanos {
+    fn admit(&mut self, now: Instant, lateness: Duration) -> Instant {
         let comes_at = now + lateness;
         if comes_at > self.interrupt_at {
             self.interrupt_at = match self.faults.coalescing {
@@ -204,13 +204,13 @@ impl Port {
     }
 
     /// Sends nothing more before `until`.
-    pub fn jam(&mut self, until: Nanos) {
-        self.drained_at = self.drained_at.max(until * PICOS);
+    pub fn jam(&mut self, until: Instant) {
+        self.drained_at = self.drained_at.max(until.as_nanos() * PICOS);
     }
 
     /// When a full host's queue will be half empty.
-    pub fn roomy_at(&self) -> Nanos {
-        self.drained_at.saturating_sub(self.picos_to_send(HOST_QUEUE / 2)) / PICOS
+    pub fn roomy_at(&self) -> Instant {
+        Instant::at(nanos(self.drained_at.saturating_sub(self.picos_to_send(HOST_QUEUE / 2)) / PICOS))
     }
 }
 
@@ -248,8 +248,8 @@ impl Network {
                     counters,
                     drained_at: 0,
                     flows: Vec::new(),
-                    admitted_at: 0,
-                    interrupt_at: 0,
+                    admitted_at: LONG_AGO,
+                    interrupt_at: LONG_AGO,
                 });
             }
         }
@@ -302,7 +302,7 @@ impl Network {
     }
 
     /// Takes a packet from a host. One for the host itself never reaches the cable.
-    pub fn inject(&mut self, packet: Box<Packet>, now: Nanos) {
+    pub fn inject(&mut self, packet: Box<Packet>, now: Instant) {
         if self.ports[packet.from].has_tcp && now > self.agenda.now + LONGEST_LEAD {
             self.agenda.add(now, Due::Departure(packet));
         } else if self.ports[packet.from].id.node == self.ports[packet.to].id.node {
@@ -312,7 +312,7 @@ impl Network {
         }
     }
 
-    fn enqueue(&mut self, index: usize, mut packet: Box<Packet>, now: Nanos) {
+    fn enqueue(&mut self, index: usize, mut packet: Box<Packet>, now: Instant) {
         let port = &mut self.ports[index];
         let size = packet.bytes.len() as u64 + u64::from(IP_HEADERS);
         let queued = port.rail.is_none().then(|| port.queued_bytes(now));
@@ -387,7 +387,10 @@ impl Network {
         }
         let mut hold = |rng: &mut Rng, mut packet: Box<Packet>| {
             packet.is_released = true;
-            self.agenda.add(self.agenda.now + rng.u64(..=faults.longest_hold), Due::Arrival(index, packet));
+            self.agenda.add(
+                self.agenda.now + nanos(rng.u64(..=faults.longest_hold.as_nanos())),
+                Due::Arrival(index, packet),
+            );
         };
         if strikes(rng, faults.duplication) {
             hold(rng, packet.clone());
@@ -396,8 +399,8 @@ impl Network {
             hold(rng, packet);
             return None;
         }
-        if faults.jitter > 0 || faults.coalescing != Coalescing::Off {
-            let lateness = rng.u64(..=faults.jitter);
+        if faults.jitter > Duration::ZERO || faults.coalescing != Coalescing::Off {
+            let lateness = nanos(rng.u64(..=faults.jitter.as_nanos()));
             packet.is_released = true;
             self.agenda.add(self.ports[index].admit(self.agenda.now, lateness), Due::Arrival(index, packet));
             return None;

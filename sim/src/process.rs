@@ -4,13 +4,12 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use seqlane::engine::{Background, Closing, Engine, Settings, Sleep, Upcall};
 use seqlane::link::Link;
-use seqlane::protocol::time::{NEVER, Nanos};
 use seqlane::protocol::{Peer, Transport};
+use seqlane::time::{Instant, LONG_AGO, NEVER, nanos};
 use seqlane::wire::{Address, RailAddress};
 
 use crate::agenda::Due;
@@ -32,28 +31,28 @@ pub struct Process {
     pub heap: Usage,
     pub peak_heap: isize,
     pub socket_drops: u64,
-    pub paused_until: Nanos,
+    pub paused_until: Instant,
     /// Until then the application makes no progress calls, and the background thread stands in.
-    pub computes_until: Nanos,
+    pub computes_until: Instant,
     /// The time of its live entry in the agenda.
-    pub run_at: Nanos,
+    pub run_at: Instant,
     engine: Engine<Simulated>,
     thread: Background,
     sleep: Sleep,
     closing: Option<Closing>,
     /// When its core is free of all that run on it.
-    core_free_at: Rc<Cell<Nanos>>,
+    core_free_at: Rc<Cell<Instant>>,
     /// Since when it has had a reason to run.
-    runnable_since: Nanos,
+    runnable_since: Instant,
     /// The world's time at the application's last poll.
-    polled_at: Nanos,
+    polled_at: Instant,
     /// That poll did nothing, and the application has made no call since.
     is_quiet: bool,
     idle_polls: u32,
 }
 
 impl Process {
-    pub fn new(host: usize, name: &str, machine: Machine, core_free_at: Rc<Cell<Nanos>>) -> Self {
+    pub fn new(host: usize, name: &str, machine: Machine, core_free_at: Rc<Cell<Instant>>) -> Self {
         let (spec, machine) = (machine.spec, Rc::new(machine));
         let links: Vec<_> = (0..machine.ports.len()).map(|rail| Socket::new(machine.clone(), rail)).collect();
         let rail = |(interface, socket): (u8, &Socket)| RailAddress {
@@ -72,8 +71,8 @@ impl Process {
             links: spec.links,
         };
         let settings = Settings {
-            peer_timeout: Duration::from_nanos(spec.peer_timeout.unwrap_or(0)),
-            close_timeout: Some(Duration::from_nanos(spec.close_timeout)),
+            peer_timeout: spec.peer_timeout.unwrap_or_default().into(),
+            close_timeout: Some(spec.close_timeout.into()),
             path_policy: spec.path_policy,
             detect_exits: spec.detect_exits,
             ..Settings::default()
@@ -95,26 +94,26 @@ impl Process {
             heap: Usage::default(),
             peak_heap: 0,
             socket_drops: 0,
-            paused_until: 0,
-            computes_until: 0,
+            paused_until: LONG_AGO,
+            computes_until: LONG_AGO,
             run_at: NEVER,
             thread: Background::default(),
-            sleep: Sleep::OnLinks(0),
+            sleep: Sleep::OnLinks(LONG_AGO),
             closing: None,
             core_free_at,
             runnable_since: NEVER,
-            polled_at: 0,
+            polled_at: LONG_AGO,
             is_quiet: true,
             idle_polls: 0,
         }
     }
 
-    fn now(&self) -> Nanos {
+    fn now(&self) -> Instant {
         self.machine.network.borrow().agenda.now
     }
 
     /// The earliest time at which it can do anything.
-    fn ready_at(&self) -> Nanos {
+    fn ready_at(&self) -> Instant {
         self.now().max(self.machine.clock.get()).max(self.paused_until).max(self.core_free_at.get())
     }
 
@@ -146,7 +145,7 @@ impl Process {
     }
 
     /// Makes sure that it runs at `at`, or as soon after as it can.
-    fn wake(&mut self, at: Nanos) {
+    fn wake(&mut self, at: Instant) {
         self.runnable_since = self.runnable_since.min(at.max(self.now()).max(self.paused_until));
         let at = at.max(self.ready_at());
         if at < self.run_at && !self.machine.has_exited.get() {
@@ -185,7 +184,7 @@ impl Process {
 
     fn notice(&mut self) {
         let wake_time = self.machine.spec.wake_time;
-        let delay = self.machine.network.borrow_mut().rng.u64(wake_time..=2 * wake_time);
+        let delay = wake_time + nanos(self.machine.network.borrow_mut().rng.u64(..=wake_time.as_nanos()));
         self.wake(self.now() + delay);
     }
 
@@ -196,7 +195,7 @@ impl Process {
         if self.machine.has_exited.get() || now < self.ready_at() {
             return self.wake(now);
         }
-        let waited = now.saturating_sub(std::mem::replace(&mut self.runnable_since, NEVER)) + spec.wake_time;
+        let waited = (now - std::mem::replace(&mut self.runnable_since, NEVER)) + spec.wake_time;
         let shares_core = spec.hosts_per_core > 1;
         self.machine.waited_for_core.set(shares_core.then_some(waited));
 
@@ -209,22 +208,22 @@ impl Process {
         let is_idle = self.machine.packets.get() == packets && (next <= now || self.machine.has_unread());
         self.idle_polls = if is_idle { self.idle_polls + 1 } else { 0 };
         if self.idle_polls > MOST_IDLE_POLLS {
-            return ledger.violate(format!("host {} spins at {now} ns", self.host));
+            return ledger.violate(format!("host {} spins at {now:?}", self.host));
         }
         self.wake(if shares_core { next.max(self.machine.clock.get() + spec.wake_time) } else { next });
     }
 
     /// When the background thread's sleep ends.
-    fn thread_wakes_at(&self) -> Nanos {
+    fn thread_wakes_at(&self) -> Instant {
         match self.sleep {
-            _ if self.machine.is_thread_woken.get() => 0,
+            _ if self.machine.is_thread_woken.get() => LONG_AGO,
             Sleep::UntilWatchdog => self.machine.watchdog_at.get(),
-            Sleep::OnLinks(_) if self.machine.has_unread() => 0,
+            Sleep::OnLinks(_) if self.machine.has_unread() => LONG_AGO,
             Sleep::OnLinks(deadline) => deadline,
         }
     }
 
-    fn run_thread(&mut self) -> Nanos {
+    fn run_thread(&mut self) -> Instant {
         if self.thread_wakes_at() <= self.now() {
             self.step_thread();
         }
@@ -239,7 +238,7 @@ impl Process {
     }
 
     /// Returns when a poll could next find something, if no packet comes first.
-    fn run_application(&mut self, ledger: &mut Ledger, hosts: &FxHashMap<Peer, usize>) -> Nanos {
+    fn run_application(&mut self, ledger: &mut Ledger, hosts: &FxHashMap<Peer, usize>) -> Instant {
         self.polled_at = self.now();
         if let Some(closing) = self.closing.take() {
             return self.drain(closing, ledger, hosts);
@@ -294,13 +293,13 @@ impl Process {
 
     pub fn begin_close(&mut self) {
         if self.closing.is_none() && !self.machine.has_exited.get() {
-            self.computes_until = 0;
+            self.computes_until = LONG_AGO;
             self.closing = Some(self.call(Engine::begin_close).expect(UNPOISONED));
-            self.wake(0);
+            self.wake(LONG_AGO);
         }
     }
 
-    fn drain(&mut self, closing: Closing, ledger: &mut Ledger, hosts: &FxHashMap<Peer, usize>) -> Nanos {
+    fn drain(&mut self, closing: Closing, ledger: &mut Ledger, hosts: &FxHashMap<Peer, usize>) -> Instant {
         let mut upcall = self.upcalls(ledger, hosts);
         if let Some(again_at) = self.call(|engine| engine.drain(&closing, &mut upcall)).expect(UNPOISONED) {
             self.closing = Some(closing);

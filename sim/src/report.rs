@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
 
 use bytesize::ByteSize;
-use seqlane::protocol::time::Nanos;
+use seqlane::time::Instant;
 use serde::Serialize;
 
 use crate::net::Net;
@@ -24,7 +23,7 @@ pub struct Report {
     pub delivered: usize,
     pub delivered_bytes: u64,
     /// From the first send to the last delivery.
-    pub elapsed_ns: Nanos,
+    pub elapsed_ns: u64,
     /// Of all hosts together.
     pub goodput_gbit: f64,
     /// From a message's send to its delivery. `None` if none was delivered.
@@ -40,11 +39,11 @@ pub struct Report {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Latency {
-    pub min: Nanos,
-    pub p50: Nanos,
-    pub p99: Nanos,
-    pub p999: Nanos,
-    pub max: Nanos,
+    pub min: u64,
+    pub p50: u64,
+    pub p99: u64,
+    pub p999: u64,
+    pub max: u64,
 }
 
 /// The transport's heap on the host with the most peers, spare buffers included.
@@ -64,7 +63,7 @@ pub struct PortReport {
 }
 
 impl Latency {
-    fn of(mut times: Vec<Nanos>) -> Option<Self> {
+    fn of(mut times: Vec<u64>) -> Option<Self> {
         times.sort_unstable();
         let (&min, &max) = times.first().zip(times.last())?;
         let [p50, p99, p999] =
@@ -78,14 +77,14 @@ impl Report {
         net: &Net,
         world: &World,
         seed: u64,
-        start: Nanos,
+        start: Instant,
         messages: usize,
         (busiest, peers): (usize, usize),
     ) -> Self {
         let counters = world.total_counters().named().collect();
         let deliveries = world.deliveries();
         let delivered_bytes = deliveries.iter().map(|message| message.len as u64).sum();
-        let elapsed_ns = deliveries.iter().map(|message| message.at - start).max().unwrap_or(0);
+        let elapsed_ns = deliveries.iter().map(|message| (message.at - start).as_nanos()).max().unwrap_or(0);
         let used_ports = world.ports().filter(|(_, counters)| *counters != PortCounters::default());
         Report {
             seed,
@@ -96,7 +95,9 @@ impl Report {
             delivered_bytes,
             elapsed_ns,
             goodput_gbit: 8.0 * delivered_bytes as f64 / elapsed_ns.max(1) as f64,
-            latency_ns: Latency::of(deliveries.iter().map(|message| message.at - message.sent_at).collect()),
+            latency_ns: Latency::of(
+                deliveries.iter().map(|message| (message.at - message.sent_at).as_nanos()).collect(),
+            ),
             memory: Memory {
                 peers,
                 peak_bytes_per_peer: world.peak_heap(busiest) / peers,
@@ -152,7 +153,7 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let time = |nanos| format!("{:.1?}", Duration::from_nanos(nanos));
+        let time = |nanos| format!("{:.1?}", std::time::Duration::from_nanos(nanos));
         let size = |bytes: usize| ByteSize(bytes as u64);
         let Report { hosts, switches, seed, delivered, messages, .. } = self;
         writeln!(f, "net        hosts {hosts}, switches {switches}, seed {seed}")?;

@@ -1,16 +1,15 @@
 //! Fault scripts, in the words of ibsim's console.
 
 use std::path::Path;
-use std::time::Duration;
 
-use seqlane::protocol::time::{Nanos, SECOND};
+use seqlane::time::{Duration, seconds};
 
 use crate::net::{Net, PortId};
 use crate::network::Firewall;
 use crate::syntax::{self, Cursor, Line, ParseError};
 use crate::world::World;
 
-const LONGEST_SCRIPT: Nanos = 3600 * SECOND;
+const LONGEST_SCRIPT: Duration = seconds(3600);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Fault {
@@ -22,7 +21,7 @@ pub(crate) enum Fault {
     Udp(PortId, bool),
     Tcp(PortId, Firewall),
     /// These name a host by its rank.
-    Stall(usize, Nanos),
+    Stall(usize, Duration),
     Reset(usize),
     Descriptors(usize, usize),
 }
@@ -45,9 +44,9 @@ impl Fault {
 /// Faults for one net, each with its time from the start of the traffic.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Script {
-    pub(crate) faults: Vec<(Nanos, Fault)>,
+    pub(crate) faults: Vec<(Duration, Fault)>,
     /// The sum of the waits.
-    end: Nanos,
+    end: Duration,
 }
 
 impl Script {
@@ -126,14 +125,14 @@ impl Script {
     }
 }
 
-fn time(text: &str) -> Result<Nanos, String> {
+fn time(text: &str) -> Result<Duration, String> {
     let time = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Ok(seconds) => std::time::Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(text).ok(),
     };
     let time =
         time.ok_or_else(|| format!("`{text:.40}` is not a number of seconds, or a time such as 20ms"))?;
-    Ok(time.as_nanos().try_into().unwrap_or(Nanos::MAX))
+    Ok(time.into())
 }
 
 fn one_of<T: Copy>(word: &str, choices: &[(&str, T)]) -> Result<T, String> {

@@ -10,20 +10,20 @@ use seqlane::link::{
     BufferCost, Capabilities, Features, Handling, Link, Metadata, RailName, Route, SendErrors,
     linux_socket_capacity,
 };
-use seqlane::protocol::time::{MICROSECOND, Nanos};
+use seqlane::time::{Duration, Instant, micros};
 
 use crate::machine::Machine;
 use crate::meter;
 use crate::network::{IP_HEADERS, Network, Packet};
 
-const MERGING_TIME: Nanos = 10 * MICROSECOND;
+const MERGING_TIME: Duration = micros(10);
 const PACKETS_IN_A_RECEIVE: usize = 64;
 const UDP_PORT: u16 = 7000;
 
 /// A socket's receive queue, with Linux's accounting.
 pub struct ReceiveQueue {
     capacity: usize,
-    packets: VecDeque<(Nanos, Box<Packet>)>,
+    packets: VecDeque<(Instant, Box<Packet>)>,
     charged: usize,
     /// Read, but not yet given back.
     spent: usize,
@@ -45,7 +45,7 @@ impl ReceiveQueue {
     }
 
     /// Gives the packet back if there is no room for it.
-    pub fn push(&mut self, packet: Box<Packet>, now: Nanos) -> Result<(), Box<Packet>> {
+    pub fn push(&mut self, packet: Box<Packet>, now: Instant) -> Result<(), Box<Packet>> {
         if self.charged > self.capacity {
             return Err(packet);
         }
@@ -54,7 +54,7 @@ impl ReceiveQueue {
         Ok(())
     }
 
-    fn pop(&mut self) -> Option<(Nanos, Box<Packet>)> {
+    fn pop(&mut self) -> Option<(Instant, Box<Packet>)> {
         let (at, packet) = self.packets.pop_front()?;
         self.spent += true_size(&packet);
         if self.spent >= self.capacity / 4 || self.packets.is_empty() {
@@ -65,11 +65,11 @@ impl ReceiveQueue {
 
     /// The next packet with those that the kernel's receive offload would append, at most `most` in all.
     /// Also gives when it came, and their number.
-    fn read(&mut self, most: usize, network: &mut Network) -> Option<(Box<Packet>, Nanos, usize)> {
+    fn read(&mut self, most: usize, network: &mut Network) -> Option<(Box<Packet>, Instant, usize)> {
         let (at, mut first) = self.pop()?;
         let flow_of = |packet: &Packet| (packet.from, packet.source_port, packet.is_marked);
         let (size, flow, mut merged) = (first.bytes.len(), flow_of(&first), 1);
-        let follows = |(next_at, next): &(Nanos, Box<Packet>)| {
+        let follows = |(next_at, next): &(Instant, Box<Packet>)| {
             flow_of(next) == flow && next.bytes.len() <= size && *next_at < at + MERGING_TIME
         };
         while merged < most
@@ -176,7 +176,7 @@ impl Link for Socket {
         });
         let now = machine.work_on(PACKETS_IN_A_RECEIVE - left, machine.spec.receive_cost);
         for (packet, at) in &reads {
-            let metadata = Metadata { congested: packet.is_marked, waited_ns: now - at };
+            let metadata = Metadata { congested: packet.is_marked, waited: now - *at };
             on_read(&packet.bytes, if needs_metadata { metadata } else { Metadata::default() });
         }
         let count = reads.len();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use seqlane::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use seqlane::time::{Duration, NEVER, millis, seconds};
 
 use crate::ledger::{Delivery, Violation};
 use crate::machine::HostSpec;
@@ -16,8 +16,8 @@ const MOST_MESSAGES: usize = 1 << 24;
 /// Receivers really assemble their messages, so this much memory may be needed.
 const MOST_BYTES_AT_ONCE: usize = 4 << 30;
 const MOST_BYTES: usize = 256 << 30;
-const LOOK_INTERVAL: Nanos = 100 * MILLISECOND;
-const LONGEST_RUN: Nanos = 2 * 3600 * SECOND;
+const LOOK_INTERVAL: Duration = millis(100);
+const LONGEST_RUN: Duration = seconds(2 * 3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pattern {
@@ -145,14 +145,14 @@ pub fn simulate(
 
     let mut world = World::new(net, spec, seed);
     let (start, mut faults, mut seen) = (world.now(), script.faults.iter().peekable(), 0);
-    while let Some((_, fault)) = faults.next_if(|(at, _)| *at == 0) {
+    while let Some((_, fault)) = faults.next_if(|(at, _)| *at == Duration::ZERO) {
         fault.apply(&mut world);
     }
     senders.iter_mut().enumerate().for_each(|(host, sender)| sender.begin_round(host, traffic, &mut world));
     // Keep-alives never end, so the run looks up now and then to see whether all else has.
     while world.now() < start + LONGEST_RUN && ((seen < total && faults.peek().is_some()) || !world.is_idle())
     {
-        let until = faults.peek().map_or(NEVER, |(at, _)| start + at).min(world.now() + LOOK_INTERVAL);
+        let until = faults.peek().map_or(NEVER, |(at, _)| start + *at).min(world.now() + LOOK_INTERVAL);
         while world.step(until) {
             while let Some(&Delivery { from, .. }) = world.deliveries().get(seen) {
                 (seen, senders[from].awaited) = (seen + 1, senders[from].awaited - 1);
@@ -164,7 +164,7 @@ pub fn simulate(
         }
         world.verdict_so_far()?;
         world.run_for(until - world.now());
-        while let Some((_, fault)) = faults.next_if(|(at, _)| start + at <= until) {
+        while let Some((_, fault)) = faults.next_if(|(at, _)| start + *at <= until) {
             fault.apply(&mut world);
         }
     }

@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use seqlane::engine::{Error, Urgency};
-use seqlane::protocol::time::{MILLISECOND, Nanos, SECOND};
 use seqlane::protocol::{Access, Counters, Failure, Memory, Peer, Sent, Target};
+use seqlane::time::{Duration, Instant, LONG_AGO, millis, seconds};
 use seqlane::wire::Address;
 
 use crate::agenda::Due;
@@ -19,9 +19,9 @@ use crate::one_sided::{Operation, Region};
 use crate::process::Process;
 
 /// The protocol must not count on its clock's origin, so the world's is not 0.
-const START: Nanos = 1000 * SECOND;
+const START: Instant = Instant::at(seconds(1000));
 /// By then an idle host has given back its spare memory.
-const SHRINKING_TIME: Nanos = 1100 * MILLISECOND;
+const SHRINKING_TIME: Duration = millis(1100);
 
 /// How a send hands over its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ impl World {
     pub fn with_hosts(net: &Net, spec_of: impl Fn(usize) -> HostSpec, seed: u64) -> Self {
         let network = Rc::new(RefCell::new(Network::new(net, seed)));
         network.borrow_mut().agenda.now = START;
-        let cores: Vec<Rc<Cell<Nanos>>> = (0..net.hosts()).map(|_| Rc::default()).collect();
+        let cores: Vec<Rc<Cell<Instant>>> = (0..net.hosts()).map(|_| Rc::default()).collect();
         let start = |(host, node): (usize, usize)| {
             let spec = spec_of(host);
             let (machine, core) =
@@ -61,12 +61,12 @@ impl World {
         World { network, processes, hosts, ledger: Ledger::default() }
     }
 
-    pub fn now(&self) -> Nanos {
+    pub fn now(&self) -> Instant {
         self.network.borrow().agenda.now
     }
 
     /// Lets the next thing happen. Returns false if nothing is due by `limit`, or the promise is broken.
-    pub fn step(&mut self, limit: Nanos) -> bool {
+    pub fn step(&mut self, limit: Instant) -> bool {
         let Some(due) = self.network.borrow_mut().agenda.next(limit) else { return false };
         match due {
             Due::Departure(packet) => {
@@ -91,7 +91,7 @@ impl World {
         self.ledger.violation.is_none()
     }
 
-    pub fn run_for(&mut self, duration: Nanos) {
+    pub fn run_for(&mut self, duration: Duration) {
         let limit = self.now() + duration;
         while self.step(limit) {}
         if self.ledger.violation.is_none() {
@@ -100,22 +100,22 @@ impl World {
     }
 
     /// Runs until `count` messages in all have been delivered, for at most `patience`. Returns whether they have.
-    pub fn run_until_delivered(&mut self, count: usize, patience: Nanos) -> bool {
+    pub fn run_until_delivered(&mut self, count: usize, patience: Duration) -> bool {
         let limit = self.now() + patience;
         while self.deliveries().len() < count && self.step(limit) {}
         self.deliveries().len() >= count
     }
 
     /// Runs until only keep-alives are left, which must be within `patience`, and checks the promise.
-    pub fn settle(&mut self, patience: Nanos) -> Result<(), Violation> {
+    pub fn settle(&mut self, patience: Duration) -> Result<(), Violation> {
         if !self.come_to_rest(patience) {
-            self.ledger.violate(format!("the hosts are still busy after {} s", patience / SECOND));
+            self.ledger.violate(format!("the hosts are still busy after {} s", patience / seconds(1)));
         }
         self.audit()
     }
 
     /// Returns whether only keep-alives were left within `patience`.
-    pub fn come_to_rest(&mut self, patience: Nanos) -> bool {
+    pub fn come_to_rest(&mut self, patience: Duration) -> bool {
         let limit = self.now() + patience;
         self.run_until_idle(limit);
         self.run_for(SHRINKING_TIME);
@@ -132,13 +132,13 @@ impl World {
         self.processes.iter().all(Process::is_idle) && !self.network.borrow().agenda.has_packets()
     }
 
-    fn run_until_idle(&mut self, limit: Nanos) -> bool {
+    fn run_until_idle(&mut self, limit: Instant) -> bool {
         let began = self.now();
         while !self.is_idle() {
             if self.now() >= limit || self.ledger.violation.is_some() {
                 return false;
             }
-            self.run_for(((self.now() - began) / 16).clamp(MILLISECOND, 50 * MILLISECOND));
+            self.run_for(((self.now() - began) / 16).clamp(millis(1), millis(50)));
         }
         true
     }
@@ -272,7 +272,7 @@ impl World {
     }
 
     /// The application of `host` makes no progress call for this long. The background thread goes on.
-    pub fn compute(&mut self, host: usize, duration: Nanos) {
+    pub fn compute(&mut self, host: usize, duration: Duration) {
         self.processes[host].stop_waiting(&mut self.ledger, &self.hosts);
         if !self.processes[host].is_closing() {
             self.processes[host].computes_until = self.now() + duration;
@@ -283,7 +283,7 @@ impl World {
 /// What goes wrong.
 impl World {
     /// Stops the whole process, as a debugger or a busy scheduler does.
-    pub fn pause(&mut self, host: usize, duration: Nanos) {
+    pub fn pause(&mut self, host: usize, duration: Duration) {
         self.processes[host].paused_until = self.now() + duration;
     }
 
@@ -299,8 +299,8 @@ impl World {
     }
 
     /// The segments of its present connections vanish for this long. New connections work.
-    pub fn stall_connections(&mut self, host: usize, duration: Nanos) {
-        let until = self.now().saturating_add(duration);
+    pub fn stall_connections(&mut self, host: usize, duration: Duration) {
+        let until = self.now() + duration;
         self.processes[host]
             .interrupt(|kernel, network| kernel.for_each(network, |stream, _| stream.stalled_until = until));
     }
@@ -343,7 +343,7 @@ impl World {
     }
 
     /// Stops a port from sending, as a storm of pause frames does. A host's link has no room meanwhile.
-    pub fn jam(&mut self, port: PortId, duration: Nanos) {
+    pub fn jam(&mut self, port: PortId, duration: Duration) {
         let (port, until) = (self.index(port), self.now() + duration);
         self.network.borrow_mut().ports[port].jam(until);
     }
@@ -432,8 +432,8 @@ impl World {
     }
 
     /// When the kernel of `peer` last took bytes that `host` wrote to a connection, or 0.
-    pub fn tcp_answered_at(&self, host: usize, peer: usize) -> Nanos {
-        self.processes[host].machine.kernel.borrow().answered_at.get(&peer).copied().unwrap_or(0)
+    pub fn tcp_answered_at(&self, host: usize, peer: usize) -> Instant {
+        self.processes[host].machine.kernel.borrow().answered_at.get(&peer).copied().unwrap_or(LONG_AGO)
     }
 
     pub fn socket_drops(&self, host: usize) -> u64 {

@@ -8,9 +8,9 @@ use super::handles::Handle;
 use super::status::{self, Fault, OK, PENDING, guard};
 use super::{output, span, text};
 use crate::engine::{Error, Settings, Upcall};
-use crate::protocol::time::MILLISECOND;
 use crate::protocol::{Failure, Peer};
 use crate::system::{Identity, Runtime};
+use crate::time::millis;
 
 pub type DoneFn = unsafe extern "C" fn(*mut c_void, c_int);
 type PeerEndFn = unsafe extern "C" fn(*mut c_void, u64, c_int, *const c_char);
@@ -89,7 +89,7 @@ impl Callbacks {
             Upcall::Silent { peer, length } => {
                 if let Some((on_silence, arg)) = self.on_silence {
                     // SAFETY: the caller's own function and argument.
-                    unsafe { on_silence(arg.0, peer.0, length / MILLISECOND) };
+                    unsafe { on_silence(arg.0, peer.0, length / millis(1)) };
                 }
             }
         }

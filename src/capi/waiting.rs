@@ -6,17 +6,17 @@ use super::handles::Handle;
 use super::output;
 use super::status::{Fault, OK};
 use crate::engine::Upcall;
-use crate::protocol::time::{MICROSECOND, NEVER, Nanos};
 use crate::system::clock;
+use crate::time::{NEVER, micros};
 
 #[unsafe(no_mangle)]
 pub extern "C" fn seqlane_wait(context: Handle, microseconds: i64) -> c_int {
     context.enter(|context| {
         let mut handled = Ok(());
         let upcall = |upcall: Upcall<'_, _>| handled = handled.and(context.callbacks.run(upcall));
-        let count = match Nanos::try_from(microseconds) {
+        let count = match u64::try_from(microseconds) {
             Ok(0) => context.engine.serve_descriptor(upcall),
-            Ok(time) => context.engine.wait(clock().saturating_add(time.saturating_mul(MICROSECOND)), upcall),
+            Ok(time) => context.engine.wait(clock() + time * micros(1), upcall),
             Err(_) => context.engine.wait(NEVER, upcall),
         }?;
         handled.map_err(Fault::NoHandler)?;

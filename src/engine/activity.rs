@@ -1,40 +1,42 @@
 //! What the application's threads tell the background thread, without a lock or a system call.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crossbeam_utils::atomic::AtomicCell;
 
 use super::Clock;
 use crate::protocol::Pressure;
-use crate::protocol::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
+use crate::time::{Duration, Instant, NEVER, micros, millis, nanos};
 
 /// An application that has not polled for this long is computing.
-const SHORTEST_GRACE: Nanos = 500 * MICROSECOND;
+const SHORTEST_GRACE: Duration = micros(500);
 /// Taking over costs the application some 80 µs of its core, which few short computations repay. So unless
 /// something has lately been pressing, the grace period is this long.
-const RELAXED_GRACE: Nanos = 4 * MILLISECOND;
+const RELAXED_GRACE: Duration = millis(4);
 /// How long each kind of pressure counts. Each change of the grace period costs a system call.
-const PASSING_PRESSURE: Nanos = 200 * MICROSECOND;
-const LASTING_PRESSURE: Nanos = 200 * MILLISECOND;
+const PASSING_PRESSURE: Duration = micros(200);
+const LASTING_PRESSURE: Duration = millis(200);
 /// One that is short of a core is given this many times its latest wait for one, up to a limit.
-const WAITS_ALLOWED: Nanos = 4;
-const LONGEST_GRACE: Nanos = 200 * MILLISECOND;
+const WAITS_ALLOWED: u64 = 4;
+const LONGEST_GRACE: Duration = millis(200);
 /// How far past the grace period a poll puts the watchdog off. The two bound how long a send can be held.
-const WATCHDOG_SLACK: Nanos = MILLISECOND;
+const WATCHDOG_SLACK: Duration = millis(1);
 /// An application that has computed while bulk data moved is likely to do so again. For a while, both the grace
 /// period and the slack are then this short, so that its transfers hardly pause.
-const OVERLAP_GRACE: Nanos = 100 * MICROSECOND;
-const OVERLAP_MEMORY: Nanos = 20 * MILLISECOND;
+const OVERLAP_GRACE: Duration = micros(100);
+const OVERLAP_MEMORY: Duration = millis(20);
 
 pub struct Activity {
-    polled_at: AtomicU64,
+    polled_at: AtomicCell<Instant>,
     /// How long after a poll the application counts as computing.
-    grace: AtomicU64,
-    overlaps_until: AtomicU64,
-    pressed_until: AtomicU64,
+    grace: AtomicCell<Duration>,
+    overlaps_until: AtomicCell<Instant>,
+    pressed_until: AtomicCell<Instant>,
     was_active: AtomicBool,
     is_thread_idle: AtomicBool,
     /// When the watchdog is set for, or `NEVER` while the thread does not wait for it. Putting it off costs
     /// polls a system call each millisecond, a fraction of what being interrupted by a ticking thread would.
-    watchdog_at: AtomicU64,
+    watchdog_at: AtomicCell<Instant>,
 }
 
 impl Default for Activity {
@@ -47,9 +49,9 @@ impl Default for Activity {
 
 impl Activity {
     #[inline]
-    pub fn note_poll(&self, at: Nanos, clock: &impl Clock) {
-        let gap = at.saturating_sub(self.polled_at());
-        self.polled_at.store(at, Relaxed);
+    pub fn note_poll(&self, at: Instant, clock: &impl Clock) {
+        let gap = at - self.polled_at();
+        self.polled_at.store(at);
         if gap > SHORTEST_GRACE {
             self.note_gap(gap, at, clock);
         }
@@ -58,38 +60,38 @@ impl Activity {
         } else {
             self.least_grace(at).max((self.grace() + SHORTEST_GRACE) / 2)
         };
-        if at + margin > self.watchdog_at.load(Relaxed) {
+        if at + margin > self.watchdog_at.load() {
             // A long grace period wears off once the waits have ended.
-            self.grace.store((self.grace() / 4 * 3).max(SHORTEST_GRACE), Relaxed);
+            self.grace.store((self.grace() / 4 * 3).max(SHORTEST_GRACE));
             self.set_watchdog(self.computing_from() + self.slack(at), clock);
         }
     }
 
     #[inline]
-    fn is_overlapping(&self, at: Nanos) -> bool {
-        at < self.overlaps_until.load(Relaxed) && self.grace() == SHORTEST_GRACE
+    fn is_overlapping(&self, at: Instant) -> bool {
+        at < self.overlaps_until.load() && self.grace() == SHORTEST_GRACE
     }
 
     #[inline]
-    pub fn is_pressed(&self, at: Nanos) -> bool {
-        at < self.pressed_until.load(Relaxed)
+    pub fn is_pressed(&self, at: Instant) -> bool {
+        at < self.pressed_until.load()
     }
 
     #[inline]
-    fn least_grace(&self, at: Nanos) -> Nanos {
+    fn least_grace(&self, at: Instant) -> Duration {
         if self.is_pressed(at) { SHORTEST_GRACE } else { RELAXED_GRACE }
     }
 
     /// Call with the lock held.
     #[inline]
-    pub fn note_pressure(&self, pressure: Pressure, now: Nanos, clock: &impl Clock) {
+    pub fn note_pressure(&self, pressure: Pressure, now: Instant, clock: &impl Clock) {
         let memory = match pressure {
             Pressure::None => return,
             Pressure::Passing => PASSING_PRESSURE,
             Pressure::Lasting => LASTING_PRESSURE,
         };
         let was_pressed = self.is_pressed(self.polled_at());
-        self.pressed_until.store(self.pressed_until.load(Relaxed).max(now + memory), Relaxed);
+        self.pressed_until.store(self.pressed_until.load().max(now + memory));
         if !was_pressed {
             self.bring_watchdog_forward(now, clock);
         }
@@ -97,29 +99,29 @@ impl Activity {
 
     /// It may have been set for a longer grace period.
     #[cold]
-    fn bring_watchdog_forward(&self, now: Nanos, clock: &impl Clock) {
+    fn bring_watchdog_forward(&self, now: Instant, clock: &impl Clock) {
         let due = self.computing_from().max(now) + self.slack(now);
-        if (due + 1..NEVER).contains(&self.watchdog_at.load(Relaxed)) {
+        if (due + nanos(1)..NEVER).contains(&self.watchdog_at.load()) {
             self.set_watchdog(due, clock);
         }
     }
 
-    fn slack(&self, at: Nanos) -> Nanos {
+    fn slack(&self, at: Instant) -> Duration {
         if self.is_overlapping(at) { OVERLAP_GRACE } else { WATCHDOG_SLACK }
     }
 
     /// The background thread has moved bulk data.
-    pub fn note_overlap(&self, now: Nanos) {
-        self.overlaps_until.store(now + OVERLAP_MEMORY, Relaxed);
+    pub fn note_overlap(&self, now: Instant) {
+        self.overlaps_until.store(now + OVERLAP_MEMORY);
     }
 
     /// The background thread leaves the work to the application, and will sleep on the watchdog.
-    pub fn stand_back(&self, now: Nanos, clock: &impl Clock) {
+    pub fn stand_back(&self, now: Instant, clock: &impl Clock) {
         self.set_thread_idle(false);
         self.restart_watchdog(now, clock);
     }
 
-    pub fn restart_watchdog(&self, now: Nanos, clock: &impl Clock) {
+    pub fn restart_watchdog(&self, now: Instant, clock: &impl Clock) {
         self.set_watchdog(self.computing_from().max(now + self.slack(now)), clock);
     }
 
@@ -127,35 +129,35 @@ impl Activity {
         self.set_watchdog(NEVER, clock);
     }
 
-    pub fn watchdog_at(&self) -> Nanos {
-        self.watchdog_at.load(Relaxed)
+    pub fn watchdog_at(&self) -> Instant {
+        self.watchdog_at.load()
     }
 
     /// A waiter has woken. Its sleep was neither a computation nor a wait for a core.
-    pub fn note_waking(&self, now: Nanos) {
-        self.polled_at.store(now, Relaxed);
+    pub fn note_waking(&self, now: Instant) {
+        self.polled_at.store(now);
     }
 
     #[cold]
-    fn note_gap(&self, gap: Nanos, now: Nanos, clock: &impl Clock) {
+    fn note_gap(&self, gap: Duration, now: Instant, clock: &impl Clock) {
         let grace = self.grace();
         let grace = clock.wait_for_core(gap, now).map_or(grace / 2, |wait| grace.max(WAITS_ALLOWED * wait));
-        self.grace.store(grace.clamp(SHORTEST_GRACE, LONGEST_GRACE), Relaxed);
+        self.grace.store(grace.clamp(SHORTEST_GRACE, LONGEST_GRACE));
         self.bring_watchdog_forward(now, clock);
     }
 
     #[inline]
-    pub fn grace(&self) -> Nanos {
-        self.grace.load(Relaxed)
+    pub fn grace(&self) -> Duration {
+        self.grace.load()
     }
 
     #[inline]
-    pub fn polled_at(&self) -> Nanos {
-        self.polled_at.load(Relaxed)
+    pub fn polled_at(&self) -> Instant {
+        self.polled_at.load()
     }
 
     /// When the application will count as computing, unless it polls first.
-    pub fn computing_from(&self) -> Nanos {
+    pub fn computing_from(&self) -> Instant {
         let polled_at = self.polled_at();
         polled_at
             + if self.is_overlapping(polled_at) {
@@ -187,14 +189,14 @@ impl Activity {
 
     /// Threads may race here, since each leaves the timer running, and none for long.
     #[cold]
-    fn set_watchdog(&self, at: Nanos, clock: &impl Clock) {
-        self.watchdog_at.store(at, Relaxed);
+    fn set_watchdog(&self, at: Instant, clock: &impl Clock) {
+        self.watchdog_at.store(at);
         clock.set_watchdog(at);
     }
 
     /// The thread is awake, so polls need not put the watchdog off.
     pub fn forget_watchdog(&self) {
-        self.watchdog_at.store(NEVER, Relaxed);
+        self.watchdog_at.store(NEVER);
     }
 }
 
@@ -203,23 +205,24 @@ mod tests {
     use std::cell::Cell;
 
     use super::*;
+    use crate::time::LONG_AGO;
 
     #[derive(Default)]
     struct Host {
         is_crowded: Cell<bool>,
-        watchdog_at: Cell<Nanos>,
+        watchdog_at: Cell<Instant>,
     }
 
     impl Clock for Host {
-        fn now(&self) -> Nanos {
+        fn now(&self) -> Instant {
             unreachable!("polls bring their own time")
         }
 
-        fn wait_for_core(&self, gap: Nanos, _: Nanos) -> Option<Nanos> {
+        fn wait_for_core(&self, gap: Duration, _: Instant) -> Option<Duration> {
             self.is_crowded.get().then_some(gap)
         }
 
-        fn set_watchdog(&self, at: Nanos) {
+        fn set_watchdog(&self, at: Instant) {
             self.watchdog_at.set(at);
         }
 
@@ -229,12 +232,12 @@ mod tests {
     #[test]
     fn the_watchdog_comes_back_when_the_wait_for_a_core_has_ended() {
         let (activity, host) = (Activity::default(), Host { is_crowded: true.into(), ..Host::default() });
-        activity.note_poll(100 * MILLISECOND, &host);
-        activity.stand_back(100 * MILLISECOND, &host);
-        assert_eq!(host.watchdog_at.get(), 300 * MILLISECOND);
+        activity.note_poll(Instant::at(millis(100)), &host);
+        activity.stand_back(Instant::at(millis(100)), &host);
+        assert_eq!(host.watchdog_at.get(), Instant::at(millis(300)));
         host.is_crowded.set(false);
-        (101..=110).for_each(|at| activity.note_poll(at * MILLISECOND, &host));
-        assert!(host.watchdog_at.get() <= 110 * MILLISECOND + RELAXED_GRACE + WATCHDOG_SLACK);
+        (101..=110).for_each(|at| activity.note_poll(Instant::at(millis(at)), &host));
+        assert!(host.watchdog_at.get() <= Instant::at(millis(110)) + RELAXED_GRACE + WATCHDOG_SLACK);
     }
 
     #[test]
@@ -244,12 +247,12 @@ mod tests {
             activity.note_poll(at, &host);
             host.watchdog_at.get() - at
         };
-        activity.stand_back(0, &host);
-        assert_eq!(delay_after_poll(10 * MILLISECOND), 5 * MILLISECOND);
-        activity.note_pressure(Pressure::Lasting, 10 * MILLISECOND, &host);
-        let delays = [10, 200, 220].map(|at| delay_after_poll(at * MILLISECOND) / MICROSECOND);
+        activity.stand_back(LONG_AGO, &host);
+        assert_eq!(delay_after_poll(Instant::at(millis(10))), millis(5));
+        activity.note_pressure(Pressure::Lasting, Instant::at(millis(10)), &host);
+        let delays = [10, 200, 220].map(|at| delay_after_poll(Instant::at(millis(at))) / micros(1));
         assert_eq!(delays, [1500, 1500, 5000]);
-        activity.note_pressure(Pressure::Passing, 220 * MILLISECOND, &host);
-        assert_eq!([220, 221].map(|at| delay_after_poll(at * MILLISECOND) / MICROSECOND), [1500, 5000]);
+        activity.note_pressure(Pressure::Passing, Instant::at(millis(220)), &host);
+        assert_eq!([220, 221].map(|at| delay_after_poll(Instant::at(millis(at))) / micros(1)), [1500, 5000]);
     }
 }

@@ -6,30 +6,30 @@
 
 use super::{Engine, Locked, Platform};
 use crate::protocol::Pressure;
-use crate::protocol::time::{MILLISECOND, NEVER, Nanos};
+use crate::time::{Duration, Instant, NEVER, millis};
 
 /// How often the thread looks for sends that a computing application has left held.
-const TICK: Nanos = MILLISECOND;
+const TICK: Duration = millis(1);
 /// It ticks only for one that sends without polling, and for this long after its last send.
-const IDLE_AFTER: Nanos = 2 * MILLISECOND;
+const IDLE_AFTER: Duration = millis(2);
 /// An application that has offered nothing may only be late for an exchange. If we read ahead, the peer's get would
 /// then queue behind its own data, and the two directions would take turns. So offers wait this long for it.
-const LATENESS: Nanos = MILLISECOND;
+const LATENESS: Duration = millis(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sleep {
     /// The application polls, and so keeps putting the watchdog off, or waits and has stopped it. Packets do not end this sleep.
     UntilWatchdog,
     /// Until this time, or a packet.
-    OnLinks(Nanos),
+    OnLinks(Instant),
 }
 
 #[derive(Default)]
 pub struct Background {
-    stepped_at: Nanos,
-    ticks_until: Nanos,
+    stepped_at: Instant,
+    ticks_until: Instant,
     /// When this computation first had offers to read.
-    offered_at: Option<Nanos>,
+    offered_at: Option<Instant>,
 }
 
 impl Background {

@@ -2,19 +2,19 @@
 
 use super::progress::Deliveries;
 use super::{Engine, Error, Platform, Upcall};
-use crate::protocol::time::Nanos;
+use crate::time::Instant;
 
 /// A close that has begun.
 #[must_use]
 pub struct Closing {
-    deadline: Nanos,
+    deadline: Instant,
 }
 
 impl<P: Platform> Engine<P> {
     /// Refuses new work. What is queued is still sent, and then each peer is told.
     pub fn begin_close(&self) -> Result<Closing, Error> {
         self.lock()?.transport.begin_close();
-        Ok(Closing { deadline: self.platform.now().saturating_add(self.close_timeout) })
+        Ok(Closing { deadline: (self.platform.now() + self.close_timeout) })
     }
 
     /// Makes progress. Returns when to call again if no packet comes first, or `None` once every peer
@@ -23,7 +23,7 @@ impl<P: Platform> Engine<P> {
         &self,
         closing: &Closing,
         upcall: impl FnMut(Upcall<'_, P::Token>),
-    ) -> Result<Option<Nanos>, Error> {
+    ) -> Result<Option<Instant>, Error> {
         self.poll_as_waiter(upcall)?;
         let mut state = self.lock()?;
         state.transmit(&self.platform);

@@ -11,18 +11,18 @@
 use rustc_hash::FxHashSet;
 
 use crate::protocol::Peer;
-use crate::protocol::time::{MICROSECOND, Nanos};
+use crate::time::{Duration, Instant, micros, nanos};
 
 /// A pause this long ends a burst.
-const PAUSE: Nanos = 10 * MICROSECOND;
+const PAUSE: Duration = micros(10);
 /// About what a system call for one datagram costs.
-const SAVING: Nanos = 2 * MICROSECOND;
+const SAVING: Duration = micros(2);
 /// By then the background thread has sent what was held. The balance must cover it.
-const LONGEST_HOLD: Nanos = 1500 * MICROSECOND;
+const LONGEST_HOLD: Duration = micros(1500);
 /// Under twice the longest hold, so that one such hold is the last.
-const LARGEST_BALANCE: Nanos = 2500 * MICROSECOND;
+const LARGEST_BALANCE: Duration = micros(2500);
 /// Reading the clock is a large part of the cost of messages that follow each other faster than this,
-const QUICK: Nanos = 600;
+const QUICK: Duration = nanos(600);
 /// so this many go without it. Together they are shorter than a pause.
 const MOST_UNTIMED: u64 = 15;
 
@@ -33,11 +33,11 @@ pub struct Coalescer {
     others: FxHashSet<Peer>,
     /// Some peer got a second message, which could have been held.
     has_followers: bool,
-    sent_at: Nanos,
+    sent_at: Instant,
     /// The messages held since `sent_at`, and how many there may be that nobody waits for.
     untimed: u64,
     most_untimed: u64,
-    balance: Nanos,
+    balance: Duration,
 }
 
 /// The rule's answer for one message. It counts only once it is given back to `note_send`.
@@ -48,7 +48,7 @@ pub struct Ruling {
 
 impl Coalescer {
     #[inline]
-    pub fn rule_on(&mut self, peer: Peer, is_awaited: bool, now: Nanos) -> Ruling {
+    pub fn rule_on(&mut self, peer: Peer, is_awaited: bool, now: Instant) -> Ruling {
         let is_quick = now < self.sent_at + (self.credit_untimed() + 1) * QUICK;
         if now > self.sent_at + PAUSE {
             self.end_burst(|| now);
@@ -60,7 +60,7 @@ impl Coalescer {
 
     /// `now` is after any system call, or that would pass for a pause.
     #[inline]
-    pub fn note_send(&mut self, Ruling { peer, .. }: Ruling, now: Nanos) {
+    pub fn note_send(&mut self, Ruling { peer, .. }: Ruling, now: Instant) {
         if self.follows(peer) {
             (self.has_followers, self.balance) = (true, LARGEST_BALANCE.min(self.balance + SAVING));
         }
@@ -81,10 +81,10 @@ impl Coalescer {
 
     /// The program polls, or has paused.
     #[inline]
-    pub fn end_burst(&mut self, clock: impl FnOnce() -> Nanos) {
+    pub fn end_burst(&mut self, clock: impl FnOnce() -> Instant) {
         if std::mem::take(&mut self.has_followers) {
             self.credit_untimed();
-            self.balance = self.balance.saturating_sub(LONGEST_HOLD.min(clock() - self.sent_at));
+            self.balance = self.balance - LONGEST_HOLD.min(clock() - self.sent_at);
         }
         if self.latest.take().is_some() {
             self.others.clear();
@@ -107,7 +107,7 @@ impl Coalescer {
 mod tests {
     use super::*;
 
-    fn send(rule: &mut Coalescer, peer: u64, is_awaited: bool, now: Nanos) -> bool {
+    fn send(rule: &mut Coalescer, peer: u64, is_awaited: bool, now: Instant) -> bool {
         let ruling = rule.rule_on(Peer(peer), is_awaited, now);
         let is_held = ruling.is_held;
         rule.note_send(ruling, now);
@@ -115,7 +115,7 @@ mod tests {
     }
 
     /// Sends copies to each of `peers`, computes for `pause` and polls, `rounds` times. Counts what was held.
-    fn held(rule: &mut Coalescer, rounds: usize, peers: &[u64], pause: Nanos) -> usize {
+    fn held(rule: &mut Coalescer, rounds: usize, peers: &[u64], pause: Duration) -> usize {
         let mut count = 0;
         for _ in 0..rounds {
             let now = rule.sent_at + pause;
@@ -127,23 +127,23 @@ mod tests {
 
     fn trusting() -> Coalescer {
         let mut rule = Coalescer::default();
-        held(&mut rule, 30, &[1; 64], MICROSECOND);
+        held(&mut rule, 30, &[1; 64], micros(1));
         rule
     }
 
     #[test]
     fn bursts_that_end_in_a_poll_come_to_share_packets() {
-        assert_eq!(held(&mut Coalescer::default(), 1, &[1; 64], MICROSECOND), 0);
-        assert_eq!(held(&mut trusting(), 1, &[1; 64], MICROSECOND), 63);
-        assert_eq!(held(&mut trusting(), 1, &[1, 2, 1, 2, 3], MICROSECOND), 2);
+        assert_eq!(held(&mut Coalescer::default(), 1, &[1; 64], micros(1)), 0);
+        assert_eq!(held(&mut trusting(), 1, &[1; 64], micros(1)), 63);
+        assert_eq!(held(&mut trusting(), 1, &[1, 2, 1, 2, 3], micros(1)), 2);
     }
 
     #[test]
     fn awaited_messages_to_one_peer_share_packets_from_the_start() {
         let mut rule = Coalescer::default();
-        let sends = [(1, 0), (1, 1), (2, 2), (1, 3), (1, 4), (1, 5 + PAUSE)];
+        let sends = [(1, 0), (1, 1), (2, 2), (1, 3), (1, 4), (1, 5 + PAUSE.as_nanos())];
         assert_eq!(
-            sends.map(|(peer, now)| send(&mut rule, peer, true, now)),
+            sends.map(|(peer, now)| send(&mut rule, peer, true, Instant::at(nanos(now)))),
             [false, true, false, false, true, false]
         );
     }
@@ -151,9 +151,9 @@ mod tests {
     #[test]
     fn a_lone_message_never_waits() {
         let mut rule = trusting();
-        assert_eq!(held(&mut rule, 100, &[1, 2, 3, 4], MICROSECOND), 0);
+        assert_eq!(held(&mut rule, 100, &[1, 2, 3, 4], micros(1)), 0);
         for pauses in 1..100 {
-            let now = rule.sent_at + PAUSE + pauses;
+            let now = rule.sent_at + PAUSE + nanos(pauses);
             assert!(!send(&mut rule, 1, pauses % 2 == 0, now));
         }
     }
@@ -169,12 +169,12 @@ mod tests {
 
     #[test]
     fn sends_before_a_computation_do_not_wait() {
-        assert_eq!(held(&mut Coalescer::default(), 10_000, &[1; 8], 100 * MICROSECOND), 0);
+        assert_eq!(held(&mut Coalescer::default(), 10_000, &[1; 8], micros(100)), 0);
         assert_eq!(held(&mut trusting(), 10_000, &[1; 8], 10 * LONGEST_HOLD), 7);
     }
 
     /// Sends `count` copies `gap` apart, as the engine does. Counts the untimed ones, and all that were held.
-    fn stream(rule: &mut Coalescer, count: u64, gap: Nanos) -> (u64, u64) {
+    fn stream(rule: &mut Coalescer, count: u64, gap: Duration) -> (u64, u64) {
         let (start, mut untimed, mut timed) = (rule.sent_at, 0, 0);
         for now in (1..=count).map(|step| start + step * gap) {
             if rule.hold_untimed(Peer(1), false, || true) {
@@ -188,19 +188,19 @@ mod tests {
 
     #[test]
     fn only_quick_followers_go_untimed_and_as_many_are_held() {
-        assert_eq!(stream(&mut trusting(), 65, QUICK - 1), (60, 64));
+        assert_eq!(stream(&mut trusting(), 65, QUICK - nanos(1)), (60, 64));
         assert_eq!(stream(&mut trusting(), 65, QUICK), (0, 64));
-        assert_eq!(stream(&mut Coalescer::default(), 65, QUICK - 1), (0, 0));
+        assert_eq!(stream(&mut Coalescer::default(), 65, QUICK - nanos(1)), (0, 0));
     }
 
     #[test]
     fn nothing_goes_untimed_after_a_poll_or_to_another_peer() {
         let mut rule = trusting();
-        stream(&mut rule, 3, QUICK - 1);
+        stream(&mut rule, 3, QUICK - nanos(1));
         assert!(rule.hold_untimed(Peer(1), false, || true) && !rule.hold_untimed(Peer(2), false, || true));
-        rule.end_burst(|| 10 * LONGEST_HOLD);
+        rule.end_burst(|| Instant::at(10 * LONGEST_HOLD));
         assert!(!rule.hold_untimed(Peer(1), false, || true));
-        assert_eq!(stream(&mut rule, 1, QUICK - 1), (0, 0));
+        assert_eq!(stream(&mut rule, 1, QUICK - nanos(1)), (0, 0));
         assert!(!rule.hold_untimed(Peer(1), false, || true));
     }
 
@@ -208,7 +208,7 @@ mod tests {
     fn the_replies_of_handlers_earn_nothing() {
         let mut rule = Coalescer::default();
         (0..10_000).for_each(|_| assert!(rule.hold_untimed(Peer(1), true, || true)));
-        assert_eq!(held(&mut rule, 1, &[1; 8], MICROSECOND), 0);
+        assert_eq!(held(&mut rule, 1, &[1; 8], micros(1)), 0);
     }
 
     #[test]

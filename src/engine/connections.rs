@@ -1,24 +1,24 @@
 //! When a poll looks at the TCP link. Each look is a system call, which delays the datagram that the poll may be for.
 
-use crate::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
 use crate::protocol::{Application, Transport};
+use crate::time::{Duration, Instant, micros, millis};
 
 /// Every poll looks for this long after a connection was used.
-const BUSY_FOR: Nanos = MILLISECOND;
+const BUSY_FOR: Duration = millis(1);
 /// Later, polls look this often.
-const QUIET_INTERVAL: Nanos = 4 * MICROSECOND;
+const QUIET_INTERVAL: Duration = micros(4);
 /// A poll that has read datagrams leaves the look to the next, unless the last did so too and none has looked for this long.
-const BUSY_RAILS_INTERVAL: Nanos = 50 * MICROSECOND;
+const BUSY_RAILS_INTERVAL: Duration = micros(50);
 /// How often polls look for new connections, if they have no other reason to ask what is ready.
-const ACCEPT_INTERVAL: Nanos = 500 * MICROSECOND;
+const ACCEPT_INTERVAL: Duration = micros(500);
 
 #[derive(Default)]
 pub struct Connections {
-    pub active_at: Nanos,
-    looked_at: Nanos,
+    pub active_at: Instant,
+    looked_at: Instant,
     is_put_off: bool,
     /// The last look that took in the listening ports.
-    surveyed_at: Nanos,
+    surveyed_at: Instant,
 }
 
 impl Connections {
@@ -29,12 +29,12 @@ impl Connections {
         was_woken: bool,
         has_datagrams: bool,
         transport: &mut Transport<A>,
-        now: Nanos,
+        now: Instant,
     ) -> bool {
         let Some(count) = transport.connection_count() else { return false };
         let is_busy = count > 0 && now < self.active_at + BUSY_FOR;
         let interval = match (count, has_datagrams) {
-            (_, false) if was_woken || is_busy => 0,
+            (_, false) if was_woken || is_busy => Duration::ZERO,
             (0, _) => ACCEPT_INTERVAL,
             (_, false) => QUIET_INTERVAL,
             (_, true) => BUSY_RAILS_INTERVAL,

@@ -3,24 +3,26 @@
 //! For a short while after traffic every poll reads the links, if answers usually come that soon. After that the
 //! platform's doorbell, a flag in memory, says when to read. Without one, reads are thinned by time.
 
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
+
+use crossbeam_utils::atomic::AtomicCell;
 
 use super::activity::Activity;
 use super::{Clock, Doorbell, Platform};
-use crate::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
+use crate::time::{Duration, Instant, LONG_AGO, micros, millis};
 
 /// An answer that comes this soon after traffic is worth reading for: the doorbell would delay it by a few percent.
-const ANSWER_TIME: Nanos = 40 * MICROSECOND;
-const PATIENCE_STEP: Nanos = 4 * MICROSECOND;
+const ANSWER_TIME: Duration = micros(40);
+const PATIENCE_STEP: Duration = micros(4);
 /// After so many answers in a row that came while they were due, the doorbell rests.
 const STREAK: u8 = 8;
 /// Without a doorbell, the pause between reads is this part of the silence so far, up to a limit.
-const THINNING: Nanos = 16;
-const LONGEST_PAUSE: Nanos = 10 * MICROSECOND;
+const THINNING: u64 = 16;
+const LONGEST_PAUSE: Duration = micros(10);
 /// A doorbell is trusted for this long. One whose thread has exited never rings.
-const LONGEST_TRUST: Nanos = 10 * MILLISECOND;
+const LONGEST_TRUST: Duration = millis(10);
 /// Reading the clock would be most of an idle poll. So while readings are this close, ever more polls skip it.
-const QUICK: Nanos = 4 * MICROSECOND;
+const QUICK: Duration = micros(4);
 /// Polls may turn slow at any time. Without a doorbell, the untimed ones then hold back packets, and not just timers.
 const MOST_UNTIMED: u8 = 63;
 const MOST_UNTIMED_UNWATCHED: u8 = 7;
@@ -28,9 +30,9 @@ const MOST_UNTIMED_UNWATCHED: u8 = 7;
 /// Learns how long after traffic an answer is due. Each silence that ends soon adds a step, and each other halves it.
 #[derive(Default)]
 pub struct Patience {
-    time: Nanos,
+    time: Duration,
     /// When the latest silence began, and whether it has outlasted `ANSWER_TIME`.
-    busy_at: Nanos,
+    busy_at: Instant,
     was_long: bool,
     streak: u8,
 }
@@ -38,8 +40,13 @@ pub struct Patience {
 impl Patience {
     /// A poll at `now` has found nothing since `busy_at`. Returns the silence, unless an answer is still due.
     #[inline]
-    pub fn note_silence(&mut self, busy_at: Nanos, now: Nanos, doorbell: &impl Doorbell) -> Option<Nanos> {
-        let silence = now.saturating_sub(busy_at);
+    pub fn note_silence(
+        &mut self,
+        busy_at: Instant,
+        now: Instant,
+        doorbell: &impl Doorbell,
+    ) -> Option<Duration> {
+        let silence = now - busy_at;
         if std::mem::replace(&mut self.busy_at, busy_at) != busy_at {
             if !std::mem::take(&mut self.was_long) {
                 self.time = ANSWER_TIME.min(self.time + PATIENCE_STEP);
@@ -50,7 +57,7 @@ impl Patience {
             }
         }
         if silence >= ANSWER_TIME && !std::mem::replace(&mut self.was_long, true) {
-            self.time /= 2;
+            self.time = self.time / 2;
         }
         (silence >= self.time).then_some(silence).inspect(|_| self.streak = 0)
     }
@@ -60,7 +67,7 @@ impl Patience {
 #[derive(Default)]
 pub struct Idle {
     /// When the links must next be read, or 0 if at every poll.
-    until: AtomicU64,
+    until: AtomicCell<Instant>,
     heeds_doorbell: AtomicBool,
     /// How many more polls may skip the clock, and how many there were at first.
     untimed: AtomicU8,
@@ -71,8 +78,8 @@ impl Idle {
     /// Returns whether this poll may do nothing.
     #[inline(always)]
     pub fn poll(&self, activity: &Activity, platform: &impl Platform) -> bool {
-        let until = self.until.load(Relaxed);
-        if until == 0 || (self.heeds_doorbell.load(Relaxed) && platform.has_rung()) {
+        let until = self.until.load();
+        if until == LONG_AGO || (self.heeds_doorbell.load(Relaxed) && platform.has_rung()) {
             return false;
         }
         if let untimed @ 1.. = self.untimed.load(Relaxed) {
@@ -83,7 +90,7 @@ impl Idle {
     }
 
     #[inline(never)]
-    fn poll_timed(&self, until: Nanos, activity: &Activity, clock: &impl Clock) -> bool {
+    fn poll_timed(&self, until: Instant, activity: &Activity, clock: &impl Clock) -> bool {
         let (now, stride) = (clock.now(), self.stride.load(Relaxed));
         let most = if self.heeds_doorbell.load(Relaxed) { MOST_UNTIMED } else { MOST_UNTIMED_UNWATCHED };
         let stride = if now < activity.polled_at() + QUICK { most.min(2 * stride + 1) } else { stride / 4 };
@@ -95,32 +102,32 @@ impl Idle {
 
     /// Until when the links are known to have been empty, if a doorbell has been watching them.
     #[inline]
-    pub fn watched_until(&self, activity: &Activity) -> Option<Nanos> {
-        (self.until.load(Relaxed) != 0 && self.heeds_doorbell.load(Relaxed)).then(|| activity.polled_at())
+    pub fn watched_until(&self, activity: &Activity) -> Option<Instant> {
+        (self.until.load() != LONG_AGO && self.heeds_doorbell.load(Relaxed)).then(|| activity.polled_at())
     }
 
     /// Call after a poll at `now`, in a `silence` in which no answer is due. There is no work before `deadline`.
-    pub fn begin(&self, now: Nanos, silence: Nanos, deadline: Nanos, doorbell: &impl Doorbell) {
+    pub fn begin(&self, now: Instant, silence: Duration, deadline: Instant, doorbell: &impl Doorbell) {
         if deadline <= now {
             return;
         }
         let is_armed = doorbell.arm();
-        let pause = match ANSWER_TIME.checked_sub(silence) {
+        let pause = match ANSWER_TIME - silence {
             _ if !is_armed => LONGEST_PAUSE.min(silence / THINNING),
             // `Patience` must see whether the silence lasts.
-            Some(rest @ 1..) => rest,
+            rest if !rest.is_zero() => rest,
             _ => LONGEST_TRUST,
         };
         self.heeds_doorbell.store(is_armed, Relaxed);
         self.untimed.store(0, Relaxed);
         self.stride.store(1, Relaxed);
-        self.until.store(deadline.min(now + pause), Relaxed);
+        self.until.store(deadline.min(now + pause));
     }
 
     /// Whoever takes the engine's lock calls this, as it may leave work for the next poll.
     #[inline(always)]
     pub fn end(&self) {
-        self.until.store(0, Relaxed);
+        self.until.store(LONG_AGO);
     }
 }
 
@@ -153,9 +160,9 @@ mod tests {
     fn reads((patience, bell): &mut (Patience, Bell), silences: &[u64]) -> usize {
         let mut round = || {
             let through = |&length: &u64| {
-                let began = patience.busy_at + MILLISECOND;
+                let began = patience.busy_at + millis(1);
                 let polls =
-                    (0..length).map(|step| patience.note_silence(began, began + step * MICROSECOND, bell));
+                    (0..length).map(|step| patience.note_silence(began, began + step * micros(1), bell));
                 polls.filter(Option::is_none).count()
             };
             silences.iter().map(through).sum::<usize>()

@@ -42,8 +42,8 @@ use self::state::State;
 use self::waiting::Locked;
 pub use self::waiting::{Alarm, Next};
 use crate::link::{Connector, Features, Link};
-use crate::protocol::time::{NEVER, Nanos};
 use crate::protocol::{Config, Counters, Failure, Peer, Pressure, Transport};
+use crate::time::{Duration, Instant};
 use crate::wire::{Address, explain_other_version};
 
 /// How often an idle peer is checked on, so that a rank that only waits for it learns of its death.
@@ -56,7 +56,7 @@ pub struct Engine<P: Platform> {
     activity: Activity,
     idle: Idle,
     platform: P,
-    close_timeout: Nanos,
+    close_timeout: Duration,
 }
 
 impl<P: Platform> Engine<P> {
@@ -69,7 +69,7 @@ impl<P: Platform> Engine<P> {
         settings: &Settings,
         keeps_silent_peers: bool,
     ) -> Self {
-        let peer_timeout = Some(settings.peer_timeout.as_nanos() as Nanos).filter(|&timeout| timeout > 0);
+        let peer_timeout = Some(Duration::from(settings.peer_timeout)).filter(|timeout| !timeout.is_zero());
         let config = Config {
             peer_timeout,
             keep_alive: peer_timeout.map(|timeout| timeout / KEEP_ALIVES_IN_A_TIMEOUT),
@@ -86,7 +86,7 @@ impl<P: Platform> Engine<P> {
             activity: Activity::default(),
             idle: Idle::default(),
             platform,
-            close_timeout: settings.close_timeout.map_or(NEVER, |timeout| timeout.as_nanos() as Nanos),
+            close_timeout: settings.close_timeout.map_or(Duration::MAX, Duration::from),
         }
     }
 
@@ -115,7 +115,7 @@ impl<P: Platform> Engine<P> {
 
     /// As `note_work`, after a send or a poll. `has_unsent`: the call leaves a message behind.
     #[inline]
-    fn note_traffic(&self, transport: &mut Transport<P>, has_unsent: bool, now: Nanos) {
+    fn note_traffic(&self, transport: &mut Transport<P>, has_unsent: bool, now: Instant) {
         let mut pressure = transport.take_pressure();
         pressure.raise_if(has_unsent, Pressure::Passing);
         self.activity.note_pressure(pressure, now, &self.platform);

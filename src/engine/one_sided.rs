@@ -1,19 +1,19 @@
 //! Regions, and the operations on them.
 
 use super::{Engine, Error, Platform};
-use crate::protocol::time::{MILLISECOND, Nanos};
 use crate::protocol::{Access, Loans, Operation, Peer, Target, Transport};
+use crate::time::{Duration, Instant, LONG_AGO, millis};
 use crate::wire::Update;
 
 /// How long the gets that a deregistration waits for may stand still.
-const LONGEST_STALL: Nanos = 250 * MILLISECOND;
+const LONGEST_STALL: Duration = millis(250);
 
 /// A region that takes no new operations, but may still be read for gets that had begun.
 #[must_use]
 pub struct Deregistration {
     loans: Loans,
     least_excess: u64,
-    moved_at: Nanos,
+    moved_at: Instant,
 }
 
 impl<P: Platform> Engine<P> {
@@ -64,7 +64,7 @@ impl<P: Platform> Engine<P> {
 
     pub fn begin_deregistration(&self, key: u64) -> Result<Deregistration, Error> {
         let loans = self.lock()?.transport.deregister(key).ok_or(Error::UnknownRegion)?;
-        Ok(Deregistration { loans, least_excess: u64::MAX, moved_at: 0 })
+        Ok(Deregistration { loans, least_excess: u64::MAX, moved_at: LONG_AGO })
     }
 
     /// Returns whether it is worth calling again: the rest of the gets is too much to copy, and is moving.

@@ -2,17 +2,17 @@
 
 use crate::link::Link;
 use crate::protocol::Application;
-use crate::protocol::time::Nanos;
+use crate::time::{Duration, Instant};
 
 pub trait Clock {
-    fn now(&self) -> Nanos;
+    fn now(&self) -> Instant;
 
     /// How long the calling thread has just waited for a core, given that it has not polled for `gap`.
     /// `None` if it computed or slept instead.
-    fn wait_for_core(&self, gap: Nanos, now: Nanos) -> Option<Nanos>;
+    fn wait_for_core(&self, gap: Duration, now: Instant) -> Option<Duration>;
 
     /// Sets the time at which [`Sleep::UntilWatchdog`](super::Sleep::UntilWatchdog) ends.
-    fn set_watchdog(&self, at: Nanos);
+    fn set_watchdog(&self, at: Instant);
 
     /// Ends the background thread's sleep, of whichever kind.
     fn wake_background(&self);

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 
 use super::{Engine, Error, Platform};
-use crate::protocol::time::Nanos;
 use crate::protocol::{Application, Bundle, Event, Failure, LARGEST_BUNDLED, Peer, Transport, footprint};
+use crate::time::Duration;
 
 /// Handlers may nest this deep on any stack.
 const SAFE_DEPTH: usize = 16;
@@ -23,7 +23,7 @@ pub enum Upcall<'a, T> {
     /// Comes before the failures of the peer's pending operations.
     PeerEnded { peer: Peer, failure: Failure, report: &'a str },
     /// Comes a few times a second while a long silence lasts, after [`Engine::watch_silences`].
-    Silent { peer: Peer, length: Nanos },
+    Silent { peer: Peer, length: Duration },
 }
 
 /// Events on their way up. Holding this makes a thread the only one that delivers, which keeps

@@ -3,32 +3,32 @@
 use super::connections::Connections;
 use super::{Clock, reads};
 use crate::link::{Handling, Link, Metadata, RailName, Route};
-use crate::protocol::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
 use crate::protocol::{Application, Arrival, Links, RailState, Transport, Trial};
+use crate::time::{Duration, Instant, LONG_AGO, NEVER, micros, millis, seconds};
 
 /// Sending stops for a read after this many batches, or after this long.
 const BATCHES_BETWEEN_READS: usize = 4;
-const TIME_BETWEEN_READS: Nanos = 100 * MICROSECOND;
+const TIME_BETWEEN_READS: Duration = micros(100);
 /// A rail that has been quiet this long is read only now and then, to spare the others its system call.
-const QUIET_AFTER: Nanos = 100 * MILLISECOND;
-const QUIET_RAIL_INTERVAL: Nanos = 50 * MICROSECOND;
+const QUIET_AFTER: Duration = millis(100);
+const QUIET_RAIL_INTERVAL: Duration = micros(50);
 /// A packet on a rail that was empty this recently is as good as new, and needs no timestamp.
-const FRESH_FOR: Nanos = 10 * MICROSECOND;
+const FRESH_FOR: Duration = micros(10);
 /// Many light senders can fill a switch together, so one read in this many always looks for ECN marks.
 const READS_BETWEEN_LOOKS: u32 = 8;
 
 /// A link's further sockets are closed after one to two of these without use.
-const SWEEP_INTERVAL: Nanos = SECOND;
+const SWEEP_INTERVAL: Duration = seconds(1);
 /// Fewer packets open none, unless they ask for another port. So keep-alives bring on no sweeps.
 const POSTS_TO_SWEEP: u32 = 64;
 
 struct Rail<L> {
     link: L,
     has_posted: bool,
-    active_at: Nanos,
-    read_at: Nanos,
+    active_at: Instant,
+    read_at: Instant,
     /// When a read last found nothing.
-    empty_at: Nanos,
+    empty_at: Instant,
     /// A wrapping count of those that found something.
     reads: u32,
 }
@@ -39,20 +39,27 @@ pub struct Rails<L> {
     has_written: bool,
     /// The batch being sent is to be timed, and the last that was.
     trial: Option<Trial>,
-    timed: Option<(Trial, Nanos)>,
+    timed: Option<(Trial, Duration)>,
     posts_since_sweep: u32,
-    pub sweeps_at: Nanos,
+    pub sweeps_at: Instant,
     /// When they were last read.
-    pub polled_at: Nanos,
+    pub polled_at: Instant,
     /// When a packet last came or went.
-    pub active_at: Nanos,
+    pub active_at: Instant,
     /// How long we have spent sending since `polled_at`.
-    sending_time: Nanos,
+    sending_time: Duration,
 }
 
 impl<L: Link> Rails<L> {
     pub fn new(links: Vec<L>) -> Self {
-        let rail = |link| Rail { link, has_posted: false, active_at: 0, read_at: 0, empty_at: 0, reads: 0 };
+        let rail = |link| Rail {
+            link,
+            has_posted: false,
+            active_at: LONG_AGO,
+            read_at: LONG_AGO,
+            empty_at: LONG_AGO,
+            reads: 0,
+        };
         Rails {
             rails: links.into_iter().map(rail).collect(),
             connections: Connections::default(),
@@ -61,9 +68,9 @@ impl<L: Link> Rails<L> {
             timed: None,
             posts_since_sweep: 0,
             sweeps_at: NEVER,
-            polled_at: 0,
-            active_at: 0,
-            sending_time: 0,
+            polled_at: LONG_AGO,
+            active_at: LONG_AGO,
+            sending_time: Duration::ZERO,
         }
     }
 
@@ -80,7 +87,7 @@ impl<L: Link> Rails<L> {
         clock: &impl Clock,
     ) -> bool {
         let (began, mut has_read) = (clock.now(), false);
-        (self.polled_at, self.sending_time) = (began, 0);
+        (self.polled_at, self.sending_time) = (began, Duration::ZERO);
         if began >= self.sweeps_at {
             self.sweep(began);
         }
@@ -93,9 +100,9 @@ impl<L: Link> Rails<L> {
             let needs_marks = rail.reads % READS_BETWEEN_LOOKS == 0 || transport.needs_marks(index, began);
             // The clock is read after the system call, once for all that it brought.
             let mut read_at = None;
-            rail.link.receive(needs_marks || !is_fresh, |read, Metadata { congested, waited_ns }| {
+            rail.link.receive(needs_marks || !is_fresh, |read, Metadata { congested, waited }| {
                 let now = *read_at.get_or_insert_with(|| clock.now());
-                let arrival = Arrival { rail: index, at: now.saturating_sub(waited_ns), congested };
+                let arrival = Arrival { rail: index, at: now - waited, congested };
                 transport.receive(reads::datagrams(read), arrival, now);
             });
             (rail.read_at, rail.reads) = (began, rail.reads.wrapping_add(read_at.is_some().into()));
@@ -112,13 +119,13 @@ impl<L: Link> Rails<L> {
     }
 
     #[cold]
-    fn sweep(&mut self, now: Nanos) {
+    fn sweep(&mut self, now: Instant) {
         let has_more = self.links().map(Link::close_idle_sockets).filter(|&has_more| has_more).count() > 0;
         (self.posts_since_sweep, self.sweeps_at) = (0, if has_more { now + SWEEP_INTERVAL } else { NEVER });
     }
 
     /// Nothing had come by `at`.
-    pub fn note_empty(&mut self, at: Nanos) {
+    pub fn note_empty(&mut self, at: Instant) {
         self.rails.iter_mut().for_each(|rail| rail.empty_at = at);
     }
 
@@ -135,9 +142,9 @@ impl<L: Link> Rails<L> {
     #[inline]
     pub fn send_batches(
         &mut self,
-        mut now: Nanos,
+        mut now: Instant,
         clock: &impl Clock,
-        mut post_batch: impl FnMut(Nanos, &mut Self) -> bool,
+        mut post_batch: impl FnMut(Instant, &mut Self) -> bool,
     ) {
         for _ in 0..BATCHES_BETWEEN_READS {
             let has_more = post_batch(now, self);
@@ -161,7 +168,7 @@ impl<L: Link> Rails<L> {
 
     /// Tells the protocol how the sends since `since` have fared.
     #[inline]
-    pub fn report_sends(&mut self, since: Nanos, states: &mut [RailState]) {
+    pub fn report_sends(&mut self, since: Instant, states: &mut [RailState]) {
         if let Some((trial, time)) = self.timed.take() {
             states[trial.rail].send_costs.note_time(trial, time);
         }

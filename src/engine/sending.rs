@@ -4,8 +4,8 @@ use super::coalescing::Ruling;
 use super::rails::Rails;
 use super::state::State;
 use super::{Engine, Error, Platform};
-use crate::protocol::time::Nanos;
 use crate::protocol::{BATCH_BYTES, Memory, Operation, Peer, SendQueue, Sent, Target};
+use crate::time::Instant;
 
 /// Sends without a completion are refused while this much is unacknowledged, which bounds their copies.
 const MOST_UNACKNOWLEDGED: u64 = 8 << 20;
@@ -22,7 +22,7 @@ pub enum Urgency {
 
 /// What has been decided for an operation that is about to be queued.
 struct Departure {
-    now: Nanos,
+    now: Instant,
     /// It leaves with a full batch, the next poll, or the background thread's next tick.
     is_held: bool,
     /// `None` in a handler: what it sends leaves at the end of its poll, and is no part of any burst.

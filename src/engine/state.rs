@@ -7,14 +7,14 @@ use super::rails::Rails;
 use super::waiting::Waiters;
 use crate::link::Link;
 use crate::protocol::Transport;
-use crate::protocol::time::{MICROSECOND, MILLISECOND, Nanos};
+use crate::time::{Duration, Instant, LONG_AGO, micros, millis};
 
 /// Timers wait for the links to be empty, as an ACK may be in there, but for no more polls than this.
 const BUSY_POLLS_BEFORE_TIMERS: u32 = 8;
 /// How often a run of sends to one peer stops to serve all.
-const SERVICE_INTERVAL: Nanos = MILLISECOND;
+const SERVICE_INTERVAL: Duration = millis(1);
 /// How soon to try again when a link is full.
-const RETRY_AFTER: Nanos = 100 * MICROSECOND;
+const RETRY_AFTER: Duration = micros(100);
 
 pub struct State<P: Platform> {
     pub transport: Transport<P>,
@@ -24,7 +24,7 @@ pub struct State<P: Platform> {
     pub waiters: Waiters,
     /// How many polls in a row have read something.
     busy_polls: u32,
-    served_at: Nanos,
+    served_at: Instant,
 }
 
 impl<P: Platform> State<P> {
@@ -36,7 +36,7 @@ impl<P: Platform> State<P> {
             patience: Patience::default(),
             waiters: Waiters::default(),
             busy_polls: 0,
-            served_at: 0,
+            served_at: LONG_AGO,
         }
     }
 
@@ -88,13 +88,13 @@ impl<P: Platform> State<P> {
     }
 
     /// When there will next be work, if no packet comes first.
-    pub fn next_deadline(&mut self) -> Nanos {
+    pub fn next_deadline(&mut self) -> Instant {
         if self.busy_polls > 0 {
-            0
+            LONG_AGO
         } else if self.rails.links().any(|link| link.room() == 0) {
             self.rails.polled_at + RETRY_AFTER
         } else if self.transport.wants_to_transmit() {
-            0
+            LONG_AGO
         } else {
             self.transport.next_deadline().min(self.rails.sweeps_at)
         }

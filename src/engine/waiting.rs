@@ -17,20 +17,20 @@ use smallvec::SmallVec;
 use super::slack::Slack;
 use super::state::State;
 use super::{Engine, Error, Platform, Upcall};
-use crate::protocol::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
+use crate::time::{Duration, Instant, LONG_AGO, NEVER, micros, millis};
 
 /// A timer this far off is checked for being stale. Nearer ones move so often that resetting the alarm for each
 /// would cost more than the needless wake-ups.
-const DISTANT: Nanos = MILLISECOND;
+const DISTANT: Duration = millis(1);
 /// What ends a sleep this short is new enough to need no timestamp, and so is read faster.
-const SHORT_SLEEP: Nanos = 50 * MICROSECOND;
+const SHORT_SLEEP: Duration = micros(50);
 
 /// Ends one waiter's sleep. It is called with the engine's lock held.
 pub trait Alarm: Send + Sync {
     fn ring(&self);
 
     /// Silences it until `at`.
-    fn set(&self, at: Nanos);
+    fn set(&self, at: Instant);
 }
 
 /// What a waiter is to do next.
@@ -55,7 +55,7 @@ struct Waiter {
     alarm: Arc<dyn Alarm>,
     thread: Thread,
     /// What the alarm is set for. `None` if the waiter heeds only news.
-    until: Option<Nanos>,
+    until: Option<Instant>,
     /// It sleeps inside our call. One that only watches a descriptor may be computing instead.
     is_blocked: bool,
 }
@@ -68,7 +68,7 @@ pub struct Waiters {
     /// How many polls are in their upcalls. They are nested on one thread.
     upcall_depth: usize,
     /// When the rails were last active before a call said to try again.
-    refused_at: Option<Nanos>,
+    refused_at: Option<Instant>,
     is_background_parked: bool,
     slack: Slack,
 }
@@ -132,8 +132,8 @@ impl<P: Platform> State<P> {
         }
     }
 
-    fn next_work(&mut self) -> Nanos {
-        if self.transport.events().is_empty() { self.next_deadline() } else { 0 }
+    fn next_work(&mut self) -> Instant {
+        if self.transport.events().is_empty() { self.next_deadline() } else { LONG_AGO }
     }
 
     #[cold]
@@ -144,7 +144,7 @@ impl<P: Platform> State<P> {
         self.announce_retry();
         let (work_at, Waiters { enrolled, slack, .. }) = (self.next_work(), &mut self.waiters);
         enrolled
-            .extract_if(.., |waiter| work_at == 0 && waiter.until.is_some())
+            .extract_if(.., |waiter| work_at == LONG_AGO && waiter.until.is_some())
             .for_each(|it| it.alarm.ring());
         let work_at = slack.relax(work_at);
         for waiter in enrolled.iter_mut().filter(|waiter| waiter.until.is_some_and(|until| work_at < until)) {
@@ -249,7 +249,7 @@ impl<P: Platform> Engine<P> {
     fn enrol(&self, state: &mut State<P>, alarm: Arc<dyn Alarm>, is_blocked: bool) -> Next {
         let is_shut_out = state.waiters.upcall_depth > 0 && !self.is_delivering();
         let until = (!is_shut_out).then(|| self.wind_down(state));
-        if until == Some(0) {
+        if until == Some(LONG_AGO) {
             return Next::Poll;
         }
         alarm.set(until.unwrap_or(NEVER));
@@ -262,12 +262,12 @@ impl<P: Platform> Engine<P> {
     }
 
     /// Sends what is held. Returns when there will next be work, or 0 if there is some.
-    fn wind_down(&self, state: &mut State<P>) -> Nanos {
+    fn wind_down(&self, state: &mut State<P>) -> Instant {
         state.coalescer.end_burst(|| self.platform.now());
         state.transmit(&self.platform);
         let now = self.platform.now();
         if state.next_work() <= now || (self.is_delivering() && self.deliveries.lock().borrow().has_any()) {
-            return 0;
+            return LONG_AGO;
         }
         state.transport.drop_stale_timers(now + DISTANT, now);
         state.waiters.slack.update(state.rails.active_at, self.activity.is_pressed(now), now);

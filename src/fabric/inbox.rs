@@ -10,6 +10,7 @@ use super::Error;
 use super::endpoint::{BufferArea, FiEndpoint, Polled, poll};
 use crate::link::Metadata;
 use crate::ofi::extension::{ARRIVAL_CONGESTED, ARRIVAL_WAITED, GRO_BUFFER, GRO_DATAGRAMS};
+use crate::time::nanos;
 
 const MEMORY: usize = 512 << 10;
 const CACHE_LINE: usize = 64;
@@ -108,8 +109,10 @@ impl Inbox {
                 if flags & FI_MULTI_RECV != 0 {
                     self.idle.push(slot);
                 }
-                let arrival =
-                    Metadata { congested: data & ARRIVAL_CONGESTED != 0, waited_ns: data & ARRIVAL_WAITED };
+                let arrival = Metadata {
+                    congested: data & ARRIVAL_CONGESTED != 0,
+                    waited: nanos(data & ARRIVAL_WAITED),
+                };
                 (buf.cast(), len, arrival)
             } else {
                 self.idle.push(slot);

@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::os::fd::RawFd;
 
+use crate::time::Duration;
+
 /// The owner of the listening ports, and of each socket that has yet to be given one.
 pub const NO_OWNER: u64 = 0;
 
@@ -112,11 +114,11 @@ pub struct Status {
     /// How many timeouts in a row the other host has left unanswered.
     pub timeouts: u8,
     /// How long ago that host was last heard, or 0 if it owes nothing.
-    pub unanswered_for: u64,
+    pub unanswered_for: Duration,
     /// A count of the segments that were lost, or marked as congested.
     pub losses: u32,
     /// How much longer than the least a round trip now takes.
-    pub queueing: u64,
+    pub queueing: Duration,
     /// How much waits for the network's sake, although the other end has room for it.
     pub held_back: u64,
     /// What has been written, and has yet to reach the other host.

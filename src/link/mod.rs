@@ -7,6 +7,8 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 
+use crate::time::Duration;
+
 pub use self::connector::{
     Call, Connector, Ending, MOST_PARTS, NARROW_SEGMENT, NO_OWNER, NoConnector, NoDescriptor, Place, Ready,
     Room, Socket, Status,
@@ -154,7 +156,7 @@ pub struct Metadata {
     /// It bore the ECN mark CE.
     pub congested: bool,
     /// How long it waited to be read, or 0 if that is unknown.
-    pub waited_ns: u64,
+    pub waited: Duration,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

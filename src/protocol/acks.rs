@@ -3,28 +3,28 @@
 use smallvec::SmallVec;
 
 use super::hotel::FIRST_NUMBER;
-use super::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
+use crate::time::{Duration, Instant, LONG_AGO, NEVER, micros, millis};
 use crate::wire::{Ack, HeadWriter, Header, MAX_ACK_RANGES, expand_number};
 
 /// How long an ACK that nobody waits for may wait for data to travel with. Sooner, it would often
 /// leave in the midst of a burst, just before the reply.
-pub const ACK_DELAY: Nanos = 50 * MICROSECOND;
+pub const ACK_DELAY: Duration = micros(50);
 
 /// An ACK that has had no effect for this long was probably lost.
-const UNHEARD_AFTER: Nanos = 4 * MILLISECOND;
+const UNHEARD_AFTER: Duration = millis(4);
 
 pub struct AckTracker {
     /// Runs of numbers as `(first, last)`, oldest first.
     ranges: SmallVec<[(u64, u64); 1]>,
     /// The packet that came last. Where flows overtake each other, it need not be the largest.
     latest: u64,
-    latest_arrived_at: Nanos,
+    latest_arrived_at: Instant,
     /// The sender has stopped caring about the numbers below this.
     floor: u64,
     /// Since that last rose: when the first ACK left, and whether a probe has come.
-    told_at: Nanos,
+    told_at: Instant,
     is_probed: bool,
-    due_at: Nanos,
+    due_at: Instant,
     marks: u16,
     reordered: bool,
 }
@@ -42,11 +42,11 @@ impl AckTracker {
         self.ranges.is_empty()
     }
 
-    pub fn due_at(&self) -> Nanos {
+    pub fn due_at(&self) -> Instant {
         self.due_at
     }
 
-    pub fn latest_arrived_at(&self) -> Nanos {
+    pub fn latest_arrived_at(&self) -> Instant {
         self.latest_arrived_at
     }
 
@@ -56,34 +56,34 @@ impl AckTracker {
 
     pub fn ack_at_once(&mut self) {
         if !self.is_empty() {
-            self.due_at = 0;
+            self.due_at = LONG_AGO;
         }
     }
 
-    pub fn put_off(&mut self, until: Nanos) {
+    pub fn put_off(&mut self, until: Instant) {
         self.due_at = until;
     }
 
     /// An ACK is due by `ack_by`, or at once if the sender needs it. Returns whether a gap lies before the packet.
     #[inline(always)]
-    pub fn record(&mut self, header: &Header, arrived_at: Nanos, congested: bool, ack_by: Nanos) -> bool {
+    pub fn record(&mut self, header: &Header, arrived_at: Instant, congested: bool, ack_by: Instant) -> bool {
         let is_news = self.record_number(header, arrived_at);
         self.marks = self.marks.wrapping_add(congested.into());
         let is_urgent = is_news || header.ack_now || congested;
-        self.due_at = if is_urgent { 0 } else { self.due_at.min(ack_by) };
+        self.due_at = if is_urgent { LONG_AGO } else { self.due_at.min(ack_by) };
         is_news
     }
 
     /// How long our ACKs have not arrived, if a probe that has been recorded shows that.
-    pub fn unheard_for(&mut self, arrived_at: Nanos) -> Option<Nanos> {
+    pub fn unheard_for(&mut self, arrived_at: Instant) -> Option<Duration> {
         // The first may only have replaced an ACK that was lost by chance.
         let is_repeated = std::mem::replace(&mut self.is_probed, true);
-        arrived_at.checked_sub(self.told_at).filter(|&time| is_repeated && time >= UNHEARD_AFTER)
+        Some(arrived_at - self.told_at).filter(|&time| is_repeated && time >= UNHEARD_AFTER)
     }
 
     /// Returns whether the number begins a range.
     #[inline(always)]
-    fn record_number(&mut self, header: &Header, arrived_at: Nanos) -> bool {
+    fn record_number(&mut self, header: &Header, arrived_at: Instant) -> bool {
         let largest = self.ranges.last().map(|range| range.1);
         let number = expand_number(header.number, largest.unwrap_or(FIRST_NUMBER));
         (self.latest, self.latest_arrived_at) = (number, arrived_at);
@@ -122,7 +122,7 @@ impl AckTracker {
     }
 
     /// Adds an ACK to `head`. `stream` has the fields that the path does not know.
-    pub fn write_ack(&mut self, stream: Ack<'_>, head: &mut HeadWriter, now: Nanos) {
+    pub fn write_ack(&mut self, stream: Ack<'_>, head: &mut HeadWriter, now: Instant) {
         let Some(&(_, largest)) = self.ranges.last() else { return };
         // A hole seldom fills, since its data comes again under a new number. If one has, the sender should
         // hear of it once, although it had given up.
@@ -130,12 +130,12 @@ impl AckTracker {
             self.prune();
         }
         let latest_below = u16::try_from(largest - self.latest).ok();
-        let delay = latest_below.and(now.saturating_sub(self.latest_arrived_at).try_into().ok());
+        let delay = latest_below.and((now - self.latest_arrived_at).as_nanos().try_into().ok());
         let ack = Ack {
             largest: largest as u32,
             latest_below: latest_below.unwrap_or(0),
             delay: delay.unwrap_or(u32::MAX),
-            arrived_at: self.latest_arrived_at as u32,
+            arrived_at: self.latest_arrived_at.as_nanos() as u32,
             marks: self.marks,
             reordered: std::mem::take(&mut self.reordered),
             ..stream

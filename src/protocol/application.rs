@@ -6,8 +6,8 @@ use bytes::{Buf, BufMut};
 
 use super::bundle::Bundle;
 use super::connection::Trial;
-use super::time::Nanos;
 use crate::link::{Connector, Handling, RailName, Route};
+use crate::time::{Duration, Instant};
 use crate::wire::Refusal;
 
 /// The types that the protocol holds on behalf of the application.
@@ -71,7 +71,7 @@ impl<'a, I: Iterator<Item = &'a [u8]> + Clone> Datagrams<'a> for I {}
 pub struct Arrival {
     pub rail: usize,
     /// When it reached this host, which may be long before it was read.
-    pub at: Nanos,
+    pub at: Instant,
     /// It bore an ECN mark.
     pub congested: bool,
 }
@@ -90,7 +90,7 @@ pub enum Event<T> {
     /// Nothing more will pass to or from `peer`. `report` tells a user why.
     PeerEnded { peer: Peer, failure: Failure, report: Box<str> },
     /// `peer` has kept us waiting for `length`. Only `Transport::report_silences` makes these.
-    Silent { peer: Peer, length: Nanos },
+    Silent { peer: Peer, length: Duration },
 }
 
 /// Why a call was refused, or an operation failed.

@@ -4,7 +4,7 @@
 //! budget dry. Then probes and keep-alives are put off, and ACKs wait longer for data to ride on.
 
 use super::acks::ACK_DELAY;
-use super::time::{MICROSECOND, MILLISECOND, Nanos};
+use crate::time::{Duration, Instant, LONG_AGO, micros, millis};
 
 /// The balance is in parts of a probe.
 const PROBE: u64 = 1 << 10;
@@ -14,23 +14,23 @@ const LOW_BALANCE: u64 = 4 * PROBE;
 const FOR_A_LOSS: u64 = 4 * PROBE;
 const FOR_A_DELIVERY: u64 = PROBE / 32;
 /// The time that earns a probe: the least with a core to oneself, and up to the most on a crowded host.
-const INTERVAL: (Nanos, Nanos) = (500 * MICROSECOND, 40 * MILLISECOND);
+const INTERVAL: (Duration, Duration) = (micros(500), millis(40));
 
 pub struct ProbeBudget {
     balance: u64,
-    interval: Nanos,
-    earned_until: Nanos,
+    interval: Duration,
+    earned_until: Instant,
 }
 
 impl Default for ProbeBudget {
     fn default() -> Self {
-        ProbeBudget { balance: LARGEST_BALANCE, interval: INTERVAL.0, earned_until: 0 }
+        ProbeBudget { balance: LARGEST_BALANCE, interval: INTERVAL.0, earned_until: LONG_AGO }
     }
 }
 
 impl ProbeBudget {
     #[inline]
-    pub fn set_interval(&mut self, interval: Nanos) {
+    pub fn set_interval(&mut self, interval: Duration) {
         self.interval = interval.clamp(INTERVAL.0, INTERVAL.1);
     }
 
@@ -39,8 +39,8 @@ impl ProbeBudget {
         self.balance = self.balance.saturating_add(amount).min(LARGEST_BALANCE);
     }
 
-    fn earn_until(&mut self, now: Nanos) {
-        let probes = now.saturating_sub(self.earned_until) / self.interval;
+    fn earn_until(&mut self, now: Instant) {
+        let probes = (now - self.earned_until) / self.interval;
         self.earned_until += probes * self.interval;
         self.earn(probes.saturating_mul(PROBE));
     }
@@ -53,7 +53,7 @@ impl ProbeBudget {
 
     /// When an ACK that nobody has asked for is due, for a packet that is read now.
     #[inline]
-    pub fn ack_by(&mut self, now: Nanos) -> Nanos {
+    pub fn ack_by(&mut self, now: Instant) -> Instant {
         if self.balance < LOW_BALANCE {
             self.earn_until(now);
         }
@@ -61,7 +61,7 @@ impl ProbeBudget {
     }
 
     /// Pays for one probe, or else says when it could.
-    pub fn spend(&mut self, now: Nanos) -> Result<(), Nanos> {
+    pub fn spend(&mut self, now: Instant) -> Result<(), Instant> {
         self.earn_until(now);
         self.balance = self.balance.checked_sub(PROBE).ok_or(self.earned_until + self.interval)?;
         Ok(())

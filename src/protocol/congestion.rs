@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::rtt::Rtt;
-use super::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
+use crate::time::{Duration, Instant, LONG_AGO, NEVER, micros, millis, nanos, seconds};
 
 /// These count full Ethernet frames, whatever the path's packet size. The first lets 64 KiB leave at once.
 const INITIAL_FRAMES: u32 = 48;
@@ -16,13 +16,13 @@ const LEAST_FRAMES_AFTER_MARK: u32 = 2;
 const SMALLEST_PART: u32 = 64;
 
 /// Less delay than this can come from the hosts alone.
-const HOST_DELAY: Nanos = 200 * MICROSECOND;
+const HOST_DELAY: Duration = micros(200);
 /// A NIC may hold its interrupt back for 256 us, so only more than this is surely a queue.
-const QUEUE_THRESHOLD: Nanos = 300 * MICROSECOND;
+const QUEUE_THRESHOLD: Duration = micros(300);
 /// This much shows a link that is full.
-const FULL_LINK: Nanos = 400 * MICROSECOND;
+const FULL_LINK: Duration = micros(400);
 /// A queue that stands is drained this often, or it would come to be taken for the path's own delay.
-const DRAIN_INTERVAL: Nanos = 8 * SECOND;
+const DRAIN_INTERVAL: Duration = seconds(8);
 /// Under a delay that may be a queue, a shorter run or a lower rate of loss counts.
 const DELAYED_LOSS_RUN: u32 = 2;
 const DELAYED_LOSS_RATE: u32 = RATE_ONE / 25;
@@ -32,7 +32,7 @@ const CONGESTION_LOSS_RUN: u32 = 5;
 const CONGESTION_LOSS_RATE: u32 = RATE_ONE / 4;
 const RATE_ONE: u32 = 1 << 16;
 /// How long growth stays slow after a queue has overflowed.
-const SLOW_GROWTH_TIME: Nanos = 200 * MILLISECOND;
+const SLOW_GROWTH_TIME: Duration = millis(200);
 /// The same in round trips, when only the pattern of the losses said so.
 const SLOW_GROWTH_ROUNDS: u64 = 8;
 
@@ -57,7 +57,7 @@ pub struct Feedback {
 struct Undo {
     window: u32,
     slow_start_threshold: u32,
-    slow_growth_until: Nanos,
+    slow_growth_until: Instant,
     /// The packets that the cut answers for. So many of them were judged lost, and have since arrived.
     numbers: Range<u64>,
     lost: u32,
@@ -72,15 +72,15 @@ pub struct Congestion {
     slow_start_threshold: u32,
     /// Packets below this number left before the last cut, so they cannot justify another.
     recovery_start: u64,
-    slow_growth_until: Nanos,
+    slow_growth_until: Instant,
     loss_rate: u32,
     /// The longest outward queue of the last few windows. A flight that starts finds none, however large it is.
-    peak_queueing: Nanos,
+    peak_queueing: Duration,
     /// The shortest outward queue of the last round trip, and of this one so far.
-    standing: [Nanos; 2],
+    standing: [Duration; 2],
     /// This round ends when that packet is acknowledged.
     round_end: u64,
-    drain_at: Nanos,
+    drain_at: Instant,
     /// Little may be in flight for the rest of this round.
     is_draining: bool,
     undo: Option<Undo>,
@@ -94,10 +94,10 @@ impl Congestion {
             window,
             slow_start_threshold,
             recovery_start: 0,
-            slow_growth_until: 0,
+            slow_growth_until: LONG_AGO,
             loss_rate: 0,
-            peak_queueing: 0,
-            standing: [0; 2],
+            peak_queueing: Duration::ZERO,
+            standing: [Duration::ZERO; 2],
             round_end: 0,
             drain_at: NEVER,
             is_draining: false,
@@ -107,10 +107,10 @@ impl Congestion {
 
     /// The pause between packets that a window of less than one frame calls for.
     #[inline]
-    pub fn pacing_gap(&self, window: u32, rtt: &Rtt) -> Nanos {
+    pub fn pacing_gap(&self, window: u32, rtt: &Rtt) -> Duration {
         let frame = self.frame;
         if window >= frame {
-            0
+            Duration::ZERO
         } else {
             rtt.total() * u64::from(frame) / u64::from(window.max(frame / SMALLEST_PART))
         }
@@ -126,7 +126,7 @@ impl Congestion {
 
     /// `numbers` runs from the largest acknowledged to the next to be sent. Returns whether it cut.
     #[inline]
-    pub fn update(&mut self, feedback: &Feedback, rtt: &Rtt, numbers: Range<u64>, now: Nanos) -> bool {
+    pub fn update(&mut self, feedback: &Feedback, rtt: &Rtt, numbers: Range<u64>, now: Instant) -> bool {
         // Light traffic on a calm path changes nothing, and its replies wait for this.
         let is_calm =
             rtt.latest_outward_queueing().max(self.peak_queueing).max(self.standing[0]) < HOST_DELAY;
@@ -135,7 +135,7 @@ impl Congestion {
     }
 
     #[inline(never)]
-    fn respond(&mut self, feedback: &Feedback, rtt: &Rtt, numbers: Range<u64>, now: Nanos) -> bool {
+    fn respond(&mut self, feedback: &Feedback, rtt: &Rtt, numbers: Range<u64>, now: Instant) -> bool {
         self.track_loss_rate(feedback);
         self.track_peak_queueing(feedback, rtt);
         if feedback.is_timed {
@@ -189,8 +189,8 @@ impl Congestion {
     }
 
     /// The window at which the queue would be shorter by `excess`, but 70% of this one at least.
-    fn without_queue(&self, excess: Nanos, rtt: &Rtt) -> u32 {
-        let round = (rtt.base() + rtt.queueing()).max(excess).max(1);
+    fn without_queue(&self, excess: Duration, rtt: &Rtt) -> u32 {
+        let round = (rtt.base() + rtt.queueing()).max(excess).max(nanos(1));
         (self.window - (u64::from(self.window) * excess / round) as u32).max(self.window / 10 * 7)
     }
 
@@ -207,20 +207,21 @@ impl Congestion {
     }
 
     /// A queue that lasts a whole round trip only delays other traffic, so the window gives up what keeps it long.
-    fn track_standing_queue(&mut self, rtt: &Rtt, numbers: &Range<u64>, now: Nanos) {
+    fn track_standing_queue(&mut self, rtt: &Rtt, numbers: &Range<u64>, now: Instant) {
         self.standing[1] = self.standing[1].min(rtt.latest_outward_queueing());
         if numbers.start < self.round_end {
             return;
         }
         let standing = self.standing[1];
-        (self.standing, self.round_end) = ([standing, NEVER], numbers.end);
+        (self.standing, self.round_end) = ([standing, Duration::MAX], numbers.end);
         self.is_draining = standing > HOST_DELAY && now >= self.drain_at;
         if standing > HOST_DELAY && (self.is_draining || self.drain_at == NEVER) {
             self.drain_at = now + DRAIN_INTERVAL;
         }
         // A flow that heeds only loss keeps any queue long. The floor leaves us something beside it.
         let floor = INITIAL_FRAMES * self.frame;
-        if let Some(excess) = standing.checked_sub(queue_target(rtt)).filter(|_| self.window > floor) {
+        let excess = standing - queue_target(rtt);
+        if !excess.is_zero() && self.window > floor {
             self.window = self.without_queue(excess, rtt).max(floor);
             self.slow_start_threshold = self.slow_start_threshold.min(self.window);
         }
@@ -228,8 +229,10 @@ impl Congestion {
 
     /// It fades by an eighth with each window, and is capped so that a host's pause is soon forgotten.
     fn track_peak_queueing(&mut self, feedback: &Feedback, rtt: &Rtt) {
-        let faded = (self.peak_queueing * u64::from(feedback.acked.min(self.window)))
-            .div_ceil(8 * u64::from(self.window));
+        let faded = nanos(
+            (self.peak_queueing.as_nanos() * u64::from(feedback.acked.min(self.window)))
+                .div_ceil(8 * u64::from(self.window)),
+        );
         self.peak_queueing =
             rtt.outward_queueing().min(6 * queue_threshold(rtt)).max(self.peak_queueing - faded);
     }
@@ -248,7 +251,7 @@ impl Congestion {
         &Feedback { acked, peer_flight, .. }: &Feedback,
         is_queued: bool,
         rtt: &Rtt,
-        now: Nanos,
+        now: Instant,
     ) {
         if is_queued {
             self.slow_start_threshold = self.slow_start_threshold.min(self.window);
@@ -286,12 +289,12 @@ impl Congestion {
 
 /// The longest queue that may stand. Growth stops a third above it. ACKs that queue too come in
 /// clumps, and it takes a longer queue to keep the link busy between them.
-fn queue_target(rtt: &Rtt) -> Nanos {
+fn queue_target(rtt: &Rtt) -> Duration {
     let is_two_way = rtt.queueing() > rtt.outward_queueing() + HOST_DELAY;
     queue_threshold(rtt) * if is_two_way { 5 } else { 3 } / 2
 }
 
 /// A path counts as queued from this delay on.
-fn queue_threshold(rtt: &Rtt) -> Nanos {
+fn queue_threshold(rtt: &Rtt) -> Duration {
     QUEUE_THRESHOLD.max(rtt.base() / 4)
 }

@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 
 use super::application::Peer;
 use super::mtu::{ETHERNET_PACKET, SMALLEST_PACKET};
-use super::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
 use crate::link::BufferCost;
+use crate::time::{Duration, Instant, LONG_AGO, NEVER, micros, millis};
 
 /// So many have a turn at once that each has this many full frames, but never fewer than the least. Many small turns
 /// keep links busy. Where ranks queue for cores, system calls are what costs, so a turn is a whole batch.
@@ -18,15 +18,15 @@ const LEAST_TURNS: u32 = 3;
 /// A turn ends after this many bytes if another sender waits.
 const TURN_BYTES: u32 = 128 << 10;
 /// It also ends if nothing comes for this many times what senders usually take to begin, within limits.
-const RESPONSES_ALLOWED: Nanos = 4;
-const PATIENCE: (Nanos, Nanos) = (8 * MILLISECOND, 100 * MILLISECOND);
+const RESPONSES_ALLOWED: u64 = 4;
+const PATIENCE: (Duration, Duration) = (millis(8), millis(100));
 
 /// A message of 16 KiB, with its headers. So much need not wait for a turn, unless many senders are active.
 pub const EAGER_BYTES: u32 = 17 << 10;
 /// Senders are counted as active in periods of this length, and each period counts half as much as the next.
-const PERIOD: Nanos = 100 * MILLISECOND;
+const PERIOD: Duration = millis(100);
 /// Our own paths may overdraw one buffer in this time, together. Peers that do the same then send us no more than that.
-const OVERDRAFT_TIME: Nanos = 250 * MICROSECOND;
+const OVERDRAFT_TIME: Duration = micros(250);
 
 /// With this many senders a rail counts as crowded.
 pub const CROWD: u64 = 16;
@@ -50,9 +50,9 @@ pub struct Claim {
     /// The last period in which it was active.
     period: u32,
     /// When its turn ends unless more comes; `NEVER` if it has none.
-    expires_at: Nanos,
+    expires_at: Instant,
     /// When it was called from the queue; `NEVER` once it has begun.
-    called_at: Nanos,
+    called_at: Instant,
 }
 
 impl Default for Claim {
@@ -72,7 +72,7 @@ impl Default for Claim {
 }
 
 impl Claim {
-    pub fn expires_at(&self) -> Nanos {
+    pub fn expires_at(&self) -> Instant {
         self.expires_at
     }
 
@@ -93,14 +93,14 @@ pub struct Credits {
     /// Those that did so in this period, and what is remembered of earlier ones.
     active: [u32; 2],
     period: u32,
-    period_end: Nanos,
-    overdrawn_until: Nanos,
+    period_end: Instant,
+    overdrawn_until: Instant,
     turns: u32,
     most_turns: u32,
     is_starved: bool,
     queue: VecDeque<Claimant>,
     /// How long a sender that is called usually takes to begin.
-    response: Nanos,
+    response: Duration,
 }
 
 impl Credits {
@@ -111,20 +111,20 @@ impl Credits {
             senders: 0,
             active: [0; 2],
             period: 0,
-            period_end: 0,
-            overdrawn_until: 0,
+            period_end: LONG_AGO,
+            overdrawn_until: LONG_AGO,
             turns: 0,
             most_turns: 0,
             is_starved: false,
             queue: VecDeque::new(),
-            response: 0,
+            response: Duration::ZERO,
         };
         credits.set_starved(false);
         credits
     }
 
     /// A greeting does not queue, as the data may take another rail.
-    pub fn note_greeting(&mut self, claim: &mut Claim, backlog: bool, now: Nanos) {
+    pub fn note_greeting(&mut self, claim: &mut Claim, backlog: bool, now: Instant) {
         self.count(claim, now);
         if backlog && !claim.has_turn() && !claim.is_waiting && self.has_free_turn() {
             self.extend_turn(claim, now);
@@ -132,18 +132,18 @@ impl Credits {
     }
 
     #[inline]
-    pub fn note_data(&mut self, claim: &mut Claim, now: Nanos) {
+    pub fn note_data(&mut self, claim: &mut Claim, now: Instant) {
         self.count(claim, now);
         claim.has_carried_data = true;
         if claim.called_at != NEVER {
-            let taken = now.saturating_sub(std::mem::replace(&mut claim.called_at, NEVER));
+            let taken = now - std::mem::replace(&mut claim.called_at, NEVER);
             self.response = (7 * self.response + taken.min(PATIENCE.1)) / 8;
         }
     }
 
     /// The sender has more behind the `bytes` that have just come.
     #[inline]
-    pub fn note_backlog(&mut self, claim: &mut Claim, claimant: Claimant, bytes: u32, now: Nanos) {
+    pub fn note_backlog(&mut self, claim: &mut Claim, claimant: Claimant, bytes: u32, now: Instant) {
         claim.bytes_in_turn = claim.bytes_in_turn.saturating_add(bytes);
         let goes_on = claim.has_turn() && (claim.bytes_in_turn < TURN_BYTES || self.queue.is_empty());
         if goes_on || self.has_free_turn() {
@@ -157,14 +157,14 @@ impl Credits {
     }
 
     #[inline]
-    fn count(&mut self, claim: &mut Claim, now: Nanos) {
+    fn count(&mut self, claim: &mut Claim, now: Instant) {
         self.senders += u32::from(!std::mem::replace(&mut claim.is_counted, true));
         self.advance(now);
         self.active[0] += u32::from(std::mem::replace(&mut claim.period, self.period) != self.period);
     }
 
     #[inline]
-    fn advance(&mut self, now: Nanos) {
+    fn advance(&mut self, now: Instant) {
         if now >= self.period_end {
             let skipped = (now - self.period_end) / PERIOD;
             self.active = [0, self.active[0].max(self.active[1] / 2) >> skipped.min(31)];
@@ -173,7 +173,7 @@ impl Credits {
     }
 
     /// Whether one of our paths may send `cost` without the credit for it.
-    pub fn pay_overdraft(&mut self, cost: u32, now: Nanos) -> bool {
+    pub fn pay_overdraft(&mut self, cost: u32, now: Instant) -> bool {
         let until = self.overdrawn_until.max(now)
             + OVERDRAFT_TIME * u64::from(cost) / u64::from(self.capacity.max(1));
         let is_affordable = until <= now + OVERDRAFT_TIME && !self.is_starved;
@@ -194,7 +194,7 @@ impl Credits {
     }
 
     #[inline]
-    fn extend_turn(&mut self, claim: &mut Claim, now: Nanos) {
+    fn extend_turn(&mut self, claim: &mut Claim, now: Instant) {
         if !claim.has_turn() {
             (self.turns, claim.is_waiting, claim.bytes_in_turn) = (self.turns + 1, false, 0);
         }
@@ -217,7 +217,7 @@ impl Credits {
     }
 
     /// Gives the turn, and returns true, if it is still wanted.
-    pub fn call(&mut self, claim: &mut Claim, now: Nanos) -> bool {
+    pub fn call(&mut self, claim: &mut Claim, now: Instant) -> bool {
         claim.is_in_queue = false;
         let is_wanted = claim.is_waiting;
         if is_wanted {
@@ -241,7 +241,7 @@ impl Credits {
 
     /// Those whose turn it is split the buffer, and 0 tells a sender to wait for its own. One that has
     /// no backlog keeps what all could use at once, or one eager message if all that are active could.
-    pub fn grant(&mut self, claim: &Claim, now: Nanos) -> u32 {
+    pub fn grant(&mut self, claim: &Claim, now: Instant) -> u32 {
         let sharers = if claim.has_turn() { self.turns } else { self.senders };
         let mut share = if claim.is_waiting { 0 } else { (self.capacity / sharers.max(1)).max(1) };
         let eager = (EAGER_BYTES / u32::from(SMALLEST_PACKET) + 3) * self.cost.of(SMALLEST_PACKET);

@@ -5,15 +5,15 @@
 //! again. It is dropped only if that happens many times in a row, which chance does not bring about.
 
 use super::hotel::SentPacket;
-use super::time::{Nanos, SECOND};
 use crate::link::Features;
+use crate::time::{Duration, Instant, seconds};
 
 /// Rounds of nothing but loss before a feature is suspended.
 const STRIKES_TO_DOUBT: u8 = 2;
 const STRIKES_TO_DROP: u8 = 16;
 /// Fewer will do where another path has dropped it already.
 const STRIKES_TO_CONFIRM: u8 = 4;
-const RETRY_AFTER: Nanos = 60 * SECOND;
+const RETRY_AFTER: Duration = seconds(60);
 
 /// What one ACK, or one timer, showed of the data packets that it settled.
 #[derive(Default)]
@@ -110,7 +110,7 @@ pub struct Trials {
     /// The run that was lost last. Only one as long clears the doubt, as the fault may spare short ones.
     suspect_run: u8,
     suspect_size: u16,
-    retry_at: Nanos,
+    retry_at: Instant,
 }
 
 impl Trials {
@@ -126,7 +126,7 @@ impl Trials {
 
     /// Returns what has just been dropped. `size` is the path's packet size.
     #[inline]
-    pub fn judge(&mut self, seen: &Evidence, size: u16, known_bad: Features, now: Nanos) -> Features {
+    pub fn judge(&mut self, seen: &Evidence, size: u16, known_bad: Features, now: Instant) -> Features {
         if now >= self.retry_at {
             for trial in [&mut self.ecn, &mut self.gso].into_iter().filter(|trial| trial.is_dropped()) {
                 *trial = Trial { strikes: STRIKES_TO_DOUBT, is_suspended: false };

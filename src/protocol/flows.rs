@@ -4,7 +4,7 @@
 use smallvec::SmallVec;
 
 use super::pace::{Pace, with_tolerance};
-use super::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
+use crate::time::{Duration, Instant, LONG_AGO, micros, millis, seconds};
 
 const MOST_FLOWS: usize = 16;
 /// A window makes room for a flow with each of so many packets.
@@ -13,14 +13,14 @@ pub const SMALLEST_BATCH: u32 = 4;
 /// Large batches that meet on a link leave others idle meanwhile. So a batch has this many packets, or what
 /// the path carries in this time if that is more, which bounds the rate of system calls.
 const SMOOTH_BATCH: u64 = 8;
-const BATCH_TIME: Nanos = 12 * MICROSECOND;
+const BATCH_TIME: Duration = micros(12);
 /// A flow that was passed over for this many batches is too slow to keep.
 const IDLE_BATCHES: u32 = 8 * MOST_FLOWS as u32;
 /// A flow is lossy if it has lost 3% of its last few thousand packets, on at least this many occasions.
 const LOSSY_RUNS: u8 = 8;
 const PACKETS_COUNTED: u16 = 4096;
 /// A port that failed, or was too slow, is left alone for about this long.
-const BENCH_TIME: Nanos = 10 * SECOND;
+const BENCH_TIME: Duration = seconds(10);
 /// How often in that time a lone flow moves. If that does not help, every route loses packets.
 const MOST_TRADES: u8 = 3;
 
@@ -29,9 +29,9 @@ pub struct Flow {
     pub port: u8,
     pub pace: Pace,
     /// Until it has carried data, the longest that its first batch may take.
-    pub feared_time: Nanos,
+    pub feared_time: Duration,
     pub largest_acked: u64,
-    pub acked_at: Nanos,
+    pub acked_at: Instant,
     /// The number of its last packet with data.
     last_sent: u64,
     /// The cost of its packets with data.
@@ -73,7 +73,7 @@ pub struct Delivered {
     pub port: u8,
     /// The newest one's number and departure.
     pub last: u64,
-    pub sent_at: Nanos,
+    pub sent_at: Instant,
     pub data_packets: u16,
     pub data_cost: u32,
 }
@@ -89,13 +89,13 @@ pub struct Flows {
     batches: u32,
     /// A bit for each port that is left alone.
     benched: u64,
-    benched_until: Nanos,
+    benched_until: Instant,
 }
 
 impl Flows {
     pub fn new(ports: u8) -> Self {
         let flows = SmallVec::from_buf([Flow::default()]);
-        Flows { flows, ports, last_tried: 0, trades: 0, batches: 0, benched: 0, benched_until: 0 }
+        Flows { flows, ports, last_tried: 0, trades: 0, batches: 0, benched: 0, benched_until: LONG_AGO }
     }
 
     pub fn ports(&self) -> u8 {
@@ -143,7 +143,7 @@ impl Flows {
     /// and `waiting` of them could leave.
     pub fn pick(&mut self, window: u32, packet: u32, waiting: u64) -> (u8, usize) {
         let total: u64 = self.active().map(|flow| flow.pace.rate().per_millisecond()).sum();
-        let smooth = SMOOTH_BATCH.max(total * BATCH_TIME / MILLISECOND / u64::from(packet));
+        let smooth = SMOOTH_BATCH.max(total * BATCH_TIME / millis(1) / u64::from(packet));
         // At most half of its share of the window, so that a flow is refilled before it runs dry.
         let batch = |flow: &Flow| {
             let share = u64::from(window / packet) * flow.pace.rate().per_millisecond() / total.max(1);
@@ -152,7 +152,7 @@ impl Flows {
         let arrival = |flow: &Flow| {
             flow.pace.time_for(u64::from(flow.in_flight) + batch(flow).min(waiting) * u64::from(packet))
         };
-        let all_sent = waiting.saturating_mul(packet.into()).saturating_mul(MILLISECOND) / total.max(1);
+        let all_sent = waiting.saturating_mul(packet.into()) * millis(1) / total.max(1);
         let best =
             self.active().min_by_key(|flow| (flow.feared_time > all_sent.max(arrival(flow)), arrival(flow)));
         let Some((main, best)) = self.active().next().zip(best) else { return (0, 0) };
@@ -186,7 +186,7 @@ impl Flows {
     }
 
     #[inline]
-    pub fn note_delivered(&mut self, delivered: &Delivered, at: Nanos) {
+    pub fn note_delivered(&mut self, delivered: &Delivered, at: Instant) {
         if let Some(flow) = self.get_mut(delivered.port) {
             (flow.largest_acked, flow.acked_at) = (flow.largest_acked.max(delivered.last), at);
             flow.in_flight -= delivered.data_cost;
@@ -210,7 +210,7 @@ impl Flows {
     }
 
     /// The next port that is neither in use nor benched.
-    pub fn spare_port(&mut self, now: Nanos) -> Option<u8> {
+    pub fn spare_port(&mut self, now: Instant) -> Option<u8> {
         self.clear_bench(now);
         let is_spare = |&port: &u8| self.benched >> port & 1 == 0 && self.get(port).is_none();
         self.last_tried =
@@ -218,13 +218,13 @@ impl Flows {
         Some(self.last_tried)
     }
 
-    fn clear_bench(&mut self, now: Nanos) {
+    fn clear_bench(&mut self, now: Instant) {
         if now >= self.benched_until {
             (self.benched, self.trades, self.benched_until) = (0, 0, now + BENCH_TIME);
         }
     }
 
-    pub fn add(&mut self, port: u8, pace: Pace, feared_time: Nanos) {
+    pub fn add(&mut self, port: u8, pace: Pace, feared_time: Duration) {
         let last_batch = self.batches;
         match self.get_mut(port) {
             Some(flow) => (flow.is_leaving, flow.last_batch) = (false, last_batch),
@@ -241,19 +241,19 @@ impl Flows {
     }
 
     /// Ends a flow that has failed. `heir` takes over if it was the last.
-    pub fn bench(&mut self, port: u8, heir: u8, now: Nanos) {
+    pub fn bench(&mut self, port: u8, heir: u8, now: Instant) {
         self.clear_bench(now);
         self.benched |= 1 << port;
         if let Some(pace) =
             self.get(port).map(|flow| flow.pace).filter(|_| self.active().all(|flow| flow.port == port))
         {
-            self.add(heir, pace, 0);
+            self.add(heir, pace, Duration::ZERO);
         }
         self.shed(|flow| flow.port == port);
     }
 
     /// Ends a flow that loses more than another does, or moves a lone one to try its luck. Returns whether it did.
-    pub fn leave_lossy(&mut self, now: Nanos) -> bool {
+    pub fn leave_lossy(&mut self, now: Instant) -> bool {
         let Some(flow) = self.flows.iter_mut().find(|flow| !flow.is_leaving && flow.losses.are_many()) else {
             return false;
         };

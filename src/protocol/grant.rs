@@ -2,22 +2,22 @@
 
 use super::credit::{Credits, EAGER_BYTES};
 use super::rtt::Rtt;
-use super::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
+use crate::time::{Duration, Instant, NEVER, micros, millis, nanos, seconds};
 
 /// So much of a round trip is spent in the two hosts.
-const HOST_TIME: Nanos = 30 * MICROSECOND;
+const HOST_TIME: Duration = micros(30);
 /// After this long without data, a grant says nothing of how busy the peer is.
-const LIFETIME: Nanos = 500 * MILLISECOND;
+const LIFETIME: Duration = millis(500);
 /// An overdraft that loses this many packets met a crowd, which is likely to form again.
 const OVERFLOW_PACKETS: u32 = 3;
-const OVERFLOW_MEMORY: Nanos = 15 * 60 * SECOND;
+const OVERFLOW_MEMORY: Duration = seconds(15 * 60);
 
 pub struct Grant {
     credit: u32,
     /// What is on the wire at any moment, and so takes no room in the peer's buffer.
     pipe: u32,
     is_overdrawn: bool,
-    overdraft_at: Nanos,
+    overdraft_at: Instant,
 }
 
 impl Grant {
@@ -32,7 +32,7 @@ impl Grant {
     }
 
     #[inline]
-    pub fn renew(&mut self, credit: u32, now: Nanos) {
+    pub fn renew(&mut self, credit: u32, now: Instant) {
         self.credit = credit;
         if self.overdraft_at == NEVER {
             self.overdraft_at = now + LIFETIME;
@@ -46,10 +46,10 @@ impl Grant {
     /// `load` was acknowledged in `total`, of which `network` was not spent in the peer's buffer. Queues on the
     /// way out count only as far as the path's length calls for, or credit would not keep them short.
     #[inline]
-    pub fn measure_pipe(&mut self, load: u32, network: Nanos, total: Nanos, rtt: &Rtt) {
-        let way_back = rtt.queueing().saturating_sub(rtt.outward_queueing());
-        let transit = (2 * rtt.base() + way_back).saturating_sub(2 * HOST_TIME).min(network).min(total);
-        let on_wire = u64::from(load) * transit / total.max(1);
+    pub fn measure_pipe(&mut self, load: u32, network: Duration, total: Duration, rtt: &Rtt) {
+        let way_back = rtt.queueing() - rtt.outward_queueing();
+        let transit = ((2 * rtt.base() + way_back) - 2 * HOST_TIME).min(network).min(total);
+        let on_wire = u64::from(load) * transit / total.max(nanos(1));
         self.pipe = self.pipe.midpoint(on_wire as u32);
     }
 
@@ -65,12 +65,12 @@ impl Grant {
     }
 
     #[inline]
-    pub fn note_data(&mut self, now: Nanos) {
+    pub fn note_data(&mut self, now: Instant) {
         self.overdraft_at = self.overdraft_at.max(now + LIFETIME);
     }
 
     /// Lets a short flight of `len` bytes, which cost `needed`, leave whole if the grant is too old to forbid it.
-    pub fn overdraw(&mut self, len: u64, needed: u32, rail: &mut Credits, now: Nanos) -> bool {
+    pub fn overdraw(&mut self, len: u64, needed: u32, rail: &mut Credits, now: Instant) -> bool {
         self.is_overdrawn =
             len <= EAGER_BYTES.into() && now >= self.overdraft_at && rail.pay_overdraft(needed, now);
         if self.is_overdrawn {
@@ -79,7 +79,7 @@ impl Grant {
         self.is_overdrawn
     }
 
-    pub fn note_loss(&mut self, packets: u32, now: Nanos) {
+    pub fn note_loss(&mut self, packets: u32, now: Instant) {
         if self.is_overdrawn && packets >= OVERFLOW_PACKETS {
             self.overdraft_at = now + OVERFLOW_MEMORY;
         }

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::mtu::SMALLEST_PACKET;
-use super::time::Nanos;
 use crate::link::BufferCost;
+use crate::time::Instant;
 use crate::wire::Kind;
 
 /// Just under the wrap of the 32 bits on the wire, so that every run exercises it.
@@ -34,7 +34,7 @@ impl Load {
 #[derive(Clone, Copy, Debug)]
 pub struct SentPacket {
     pub kind: Kind,
-    pub sent_at: Nanos,
+    pub sent_at: Instant,
     pub offset: u64,
     pub chunk_len: u16,
     /// The whole datagram's size.
@@ -52,7 +52,7 @@ pub struct SentPacket {
 impl SentPacket {
     /// One that carries nothing, and uses no feature.
     #[inline]
-    pub fn bare(port: u8, sent_at: Nanos) -> Self {
+    pub fn bare(port: u8, sent_at: Instant) -> Self {
         let (offset, chunk_len, size, is_ect, load, beside) = Default::default();
         let (kind, place_in_run) = (Kind::Segment, 1);
         SentPacket { kind, sent_at, offset, chunk_len, size, is_ect, place_in_run, port, load, beside }

@@ -37,7 +37,6 @@ mod scouting;
 mod shared;
 mod silence;
 mod switchboard;
-pub mod time;
 mod transport;
 mod watch;
 mod worst_peer;

@@ -1,6 +1,6 @@
 //! Finds the largest packet that a path carries, by trying. ICMP is not needed, and not trusted.
 
-use super::time::{Nanos, SECOND};
+use crate::time::{Duration, Instant, LONG_AGO, seconds};
 
 /// Every path is taken to carry this much.
 pub const SMALLEST_PACKET: u16 = 512;
@@ -14,7 +14,7 @@ const LOSSES_TO_NARROW: u8 = 3;
 const LOSSES_TO_SETTLE: u8 = 16;
 /// Rounds in which large packets vanished and small ones passed, before the size is doubted.
 const STRIKES: u8 = 4;
-const RETRY_AFTER: Nanos = 30 * SECOND;
+const RETRY_AFTER: Duration = seconds(30);
 
 pub struct MtuDiscovery {
     proven: u16,
@@ -25,7 +25,7 @@ pub struct MtuDiscovery {
     losses: u8,
     probing: bool,
     /// No search before this time.
-    settled_until: Nanos,
+    settled_until: Instant,
     strikes: u8,
     suspect: u16,
     is_black_holed: bool,
@@ -41,7 +41,7 @@ impl MtuDiscovery {
             refused,
             losses: 0,
             probing: false,
-            settled_until: 0,
+            settled_until: LONG_AGO,
             strikes: 0,
             suspect: 0,
             is_black_holed: false,
@@ -61,7 +61,7 @@ impl MtuDiscovery {
         self.is_black_holed
     }
 
-    pub fn wants_probe(&self, now: Nanos) -> bool {
+    pub fn wants_probe(&self, now: Instant) -> bool {
         self.proven < self.ceiling && !self.probing && now >= self.settled_until
     }
 
@@ -87,7 +87,7 @@ impl MtuDiscovery {
     }
 
     /// Returns whether the search has just ended, below the ceiling.
-    pub fn probe_lost(&mut self, size: u16, now: Nanos) -> bool {
+    pub fn probe_lost(&mut self, size: u16, now: Instant) -> bool {
         (self.probing, self.losses) = (false, self.losses + 1);
         if size > self.proven + 1 && self.losses >= LOSSES_TO_NARROW {
             (self.refused, self.losses) = (size, 0);

@@ -8,8 +8,8 @@ use super::lane::Lane;
 use super::outbound::Outbound;
 use super::pending::Request;
 use super::regions::{Access, Readers};
-use super::time::Nanos;
 use super::transport::Transport;
+use crate::time::Instant;
 use crate::wire::{Frame, Refusal, Update};
 
 /// A fragment this short is copied into the queue, even where it could be lent.
@@ -61,7 +61,7 @@ impl<A: Application> SendQueue<'_, A> {
     /// Sends one batch. Returns whether any data left. Setting timers is left to the next
     /// [`Transport::transmit`], so that it does not delay the packet.
     #[inline]
-    pub fn transmit(&mut self, now: Nanos, links: &mut impl Links) -> bool {
+    pub fn transmit(&mut self, now: Instant, links: &mut impl Links) -> bool {
         let (transport, index) = (&mut *self.transport, self.index);
         let has_sent = transport.endpoints[index].send_data(now, &mut transport.shared, links) > 0;
         // There may be no path yet.
@@ -110,7 +110,7 @@ impl<A: Application> Transport<A> {
     }
 
     /// A fragment of `len` bytes would leave at once, and whole.
-    pub fn could_post(&self, peer: Peer, len: u64, now: Nanos) -> bool {
+    pub fn could_post(&self, peer: Peer, len: u64, now: Instant) -> bool {
         self.find_open(peer).is_ok_and(|index| self.endpoints[index].could_post(len, &self.shared, now))
     }
 

@@ -11,10 +11,10 @@ use smallvec::SmallVec;
 use super::flows::{Flows, SMALLEST_BATCH};
 use super::hotel::Hotel;
 use super::pace::{Pace, Rate};
-use super::time::{MICROSECOND, Nanos, SECOND};
+use crate::time::{Duration, Instant, micros, seconds};
 
 /// A shorter queue is not worth avoiding, and a smaller lead proves nothing.
-pub const LEAST_LEAD: Nanos = 15 * MICROSECOND;
+pub const LEAST_LEAD: Duration = micros(15);
 /// In batches. The pause between scouts grows with each that finds nothing, but less once the path has spread.
 const LONGEST_PAUSE: u16 = 256;
 const LONGEST_SPREAD_PAUSE: u16 = 16;
@@ -22,18 +22,18 @@ const PAUSE_AFTER_FAILURE: u16 = 128;
 /// This many flows must prove that they are two and a half times as fast as one. So must all that there
 /// is room for, though two need only half as much again, and three twice.
 const FLOWS_TO_JUSTIFY: usize = 7;
-const WARY_TIME: Nanos = 10 * SECOND;
+const WARY_TIME: Duration = seconds(10);
 /// The rate is that of about this many round-trip samples, and a trial lasts three times as many.
 const RATE_MEMORY: u64 = 32;
 
 struct Race {
     scout: u64,
     port: u8,
-    sent_at: Nanos,
+    sent_at: Instant,
     /// The lead that it needs.
-    margin: Nanos,
+    margin: Duration,
     /// Its round trip, and its arrival by the peer's clock.
-    arrival: Option<(Nanos, u32)>,
+    arrival: Option<(Duration, u32)>,
     /// Each flow's last packet before it.
     rivals: SmallVec<[u64; 4]>,
 }
@@ -50,7 +50,7 @@ pub struct Sighting<F> {
     /// Whether it names a number.
     pub covers: F,
     /// When it would have come, had the peer not held it.
-    pub at: Nanos,
+    pub at: Instant,
     pub peer_clock: u32,
 }
 
@@ -60,7 +60,7 @@ pub struct Limits {
     /// A full packet's cost.
     pub packet: u32,
     /// The path's least round trip.
-    pub base: Nanos,
+    pub base: Duration,
 }
 
 #[derive(Default)]
@@ -71,7 +71,7 @@ pub struct Scouting {
     /// The rate when there was last one flow, and whether many have been held against it since.
     lone_rate: u64,
     is_justified: bool,
-    wary_until: Nanos,
+    wary_until: Instant,
     pause: u16,
     batches_to_wait: u16,
     failures: u8,
@@ -79,7 +79,13 @@ pub struct Scouting {
 
 impl Scouting {
     /// A batch has joined a queue of `queueing`. Returns the port from which a scout must leave as packet `number`.
-    pub fn after_batch(&mut self, number: u64, queueing: Nanos, flows: &mut Flows, now: Nanos) -> Option<u8> {
+    pub fn after_batch(
+        &mut self,
+        number: u64,
+        queueing: Duration,
+        flows: &mut Flows,
+        now: Instant,
+    ) -> Option<u8> {
         self.batches_to_wait = self.batches_to_wait.saturating_sub(1);
         if self.batches_to_wait > 0 || self.race.is_some() || self.trial.is_some() {
             return None;
@@ -92,7 +98,7 @@ impl Scouting {
     }
 
     /// Takes the samples of packets that left under load.
-    pub fn sample(&mut self, load: u32, time: Nanos, flows: &mut Flows, now: Nanos) {
+    pub fn sample(&mut self, load: u32, time: Duration, flows: &mut Flows, now: Instant) {
         self.rate.sample(load, time, RATE_MEMORY);
         let Some(trial) = &mut self.trial else { return };
         trial.samples_left -= 1;
@@ -134,13 +140,13 @@ impl Scouting {
             if let Some(race) =
                 self.race.as_mut().filter(|race| race.arrival.is_none() && (ack.covers)(race.scout))
             {
-                race.arrival = Some((ack.at.saturating_sub(race.sent_at), ack.peer_clock));
+                race.arrival = Some((ack.at - race.sent_at, ack.peer_clock));
             }
             return false;
         };
         // A rival that was lost has not been beaten.
-        let has_won = |&(_, arrived_at): &(Nanos, u32)| {
-            i64::from(ack.peer_clock.wrapping_sub(arrived_at) as i32) >= margin as i64
+        let has_won = |&(_, arrived_at): &(Duration, u32)| {
+            i64::from(ack.peer_clock.wrapping_sub(arrived_at) as i32) >= margin.as_nanos() as i64
                 && rivals.iter().all(|&rival| hotel.get(rival).is_some() || (ack.covers)(rival))
         };
         let (winner, count) = (arrival.filter(has_won), flows.count());
@@ -163,12 +169,8 @@ impl Scouting {
             self.begin_trial(None, self.lone_rate * (count as u64 + 2).min(5) / 2);
         }
         // What the scout took beyond the least may be a queue, or the time that each packet takes on a slow link.
-        let feared_time = base + u64::from(SMALLEST_BATCH) * latency.saturating_sub(base);
-        flows.add(
-            port,
-            Pace::assume(2 * SMALLEST_BATCH * packet, ack.at.saturating_sub(sent_at), latency),
-            feared_time,
-        );
+        let feared_time = base + u64::from(SMALLEST_BATCH) * (latency - base);
+        flows.add(port, Pace::assume(2 * SMALLEST_BATCH * packet, ack.at - sent_at, latency), feared_time);
         (self.pause, self.batches_to_wait) = (0, 0);
         true
     }

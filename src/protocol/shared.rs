@@ -13,8 +13,8 @@ use super::gets::ReadAhead;
 use super::pool::Pool;
 use super::regions::Regions;
 use super::reorder::{MOST_UNREAD, WINDOW};
-use super::time::{MILLISECOND, Nanos};
 use crate::link::{BufferCost, Capabilities, Features, MOST_SOURCE_PORTS};
+use crate::time::{Duration, Instant, LONG_AGO, millis};
 use crate::wire::{Address, HeadWriter, RailAddress};
 
 /// How traffic to a peer is spread over the paths that work.
@@ -33,9 +33,9 @@ pub enum PathPolicy {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Config {
     /// How long a peer may ignore us. `None` waits for ever.
-    pub peer_timeout: Option<Nanos>,
+    pub peer_timeout: Option<Duration>,
     /// How long a peer that we have talked to may be quiet before we check on it. `None` never checks.
-    pub keep_alive: Option<Nanos>,
+    pub keep_alive: Option<Duration>,
     /// A silent peer to which nothing is owed gets one warning, and is not given up.
     pub keeps_silent_peers: bool,
     /// A silent peer whose host keeps refusing connections is given up at once.
@@ -50,7 +50,7 @@ pub struct Config {
 pub struct RailState {
     pub counters: Counters,
     /// The smoothed round-trip time of the path that answered last.
-    pub rtt: Nanos,
+    pub rtt: Duration,
     /// The packet size last proven on a path; until one is, the interface's.
     pub packet_size: u16,
     /// The error number with which the link refused the latest sends, for reports.
@@ -61,7 +61,7 @@ pub struct RailState {
     /// Those that are allowed, and that the link has.
     pub(super) features: Features,
     pub(super) credits: Credits,
-    pub(super) loaded_until: Nanos,
+    pub(super) loaded_until: Instant,
     pub(super) has_warned_of_size: bool,
 }
 
@@ -101,7 +101,7 @@ pub struct Shared<A: Application> {
     /// The packet being built.
     pub head: HeadWriter,
     pub budget: ProbeBudget,
-    pub scheduling_delay: Nanos,
+    pub scheduling_delay: Duration,
     /// What some path has had to drop.
     pub failed_features: Features,
     /// The memory of all peers' fragments that await their handlers.
@@ -125,7 +125,7 @@ impl<A: Application> Shared<A> {
     ) -> Self {
         let rail = |(link, rail): (&Capabilities, &RailAddress)| RailState {
             counters: Counters::default(),
-            rtt: 0,
+            rtt: Duration::ZERO,
             packet_size: rail.max_datagram,
             send_error: None,
             send_costs: SendCosts::default(),
@@ -136,7 +136,7 @@ impl<A: Application> Shared<A> {
                 gso: config.features.gso && link.features.gso,
             },
             credits: Credits::new(link.receive_capacity, link.cost),
-            loaded_until: 0,
+            loaded_until: LONG_AGO,
             has_warned_of_size: false,
         };
         Shared {
@@ -153,7 +153,7 @@ impl<A: Application> Shared<A> {
             tcp: connector.map(TcpLink::new),
             head: HeadWriter::default(),
             budget: ProbeBudget::default(),
-            scheduling_delay: 0,
+            scheduling_delay: Duration::ZERO,
             failed_features: Features::default(),
             unread: 0,
             live_endpoints: 0,
@@ -168,13 +168,13 @@ impl<A: Application> Shared<A> {
     /// The process often waits for a core.
     #[inline]
     pub fn is_starved(&self) -> bool {
-        self.scheduling_delay >= 2 * MILLISECOND
+        self.scheduling_delay >= millis(2)
     }
 
     /// How long a starved process, and so most likely its peer, may take to come to its next send. 0 for any other.
     #[inline]
-    pub fn turn_time(&self) -> Nanos {
-        if self.is_starved() { self.scheduling_delay / 2 } else { 0 }
+    pub fn turn_time(&self) -> Duration {
+        if self.is_starved() { self.scheduling_delay / 2 } else { Duration::ZERO }
     }
 
     /// The window of a peer that has nothing unread. Once the process holds too much, each peer has

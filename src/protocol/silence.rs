@@ -1,9 +1,9 @@
 //! How long a peer has kept us waiting, and when to warn of it or give up.
 
-use super::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use crate::time::{Duration, Instant, NEVER, millis, seconds};
 
-const WARN_AFTER: Nanos = 5 * SECOND;
-const COUNT_INTERVAL: Nanos = 250 * MILLISECOND;
+const WARN_AFTER: Duration = seconds(5);
+const COUNT_INTERVAL: Duration = millis(250);
 
 /// What we wait for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,15 +26,15 @@ pub enum Alarm {
 pub struct Silence {
     wait: Wait,
     /// Not counting our own absences.
-    length: Nanos,
+    length: Duration,
     /// How much of that does not count towards giving up, since the peer's host showed it to be there.
-    excused: Nanos,
-    counted_at: Nanos,
+    excused: Duration,
+    counted_at: Instant,
     has_warned: bool,
 }
 
 impl Silence {
-    pub fn length(&self) -> Nanos {
+    pub fn length(&self) -> Duration {
         self.length
     }
 
@@ -50,50 +50,54 @@ impl Silence {
     }
 
     /// The peer's host has shown that the process was there at `at`.
-    pub fn excuse(&mut self, at: Nanos) {
-        self.excused = self.excused.max(self.length.saturating_sub(self.counted_at.saturating_sub(at)));
+    pub fn excuse(&mut self, at: Instant) {
+        self.excused = self.excused.max(self.length - (self.counted_at - at));
     }
 
     /// For the last `time` the peer had no chance to answer.
-    pub fn discount(&mut self, time: Nanos) {
+    pub fn discount(&mut self, time: Duration) {
         self.excused = self.length.min(self.excused + time);
     }
 
     /// The peer's host has lately shown that the process is there.
-    pub fn is_excused(&self, timeout: Option<Nanos>) -> bool {
-        self.excused > 0 && self.length - self.excused < timeout.unwrap_or(NEVER).min(WARN_AFTER / 2)
+    pub fn is_excused(&self, timeout: Option<Duration>) -> bool {
+        self.excused > Duration::ZERO
+            && self.length - self.excused < timeout.unwrap_or(Duration::MAX).min(WARN_AFTER / 2)
     }
 
-    pub fn has_outlasted(&self, timeout: Option<Nanos>) -> bool {
+    pub fn has_outlasted(&self, timeout: Option<Duration>) -> bool {
         timeout.is_some_and(|timeout| self.length - self.excused >= timeout)
     }
 
     /// Starts the count over if the wait is of a new kind, and returns when to call `count`.
     #[inline]
-    pub fn watch(&mut self, wait: Wait, timeout: Option<Nanos>, now: Nanos) -> Nanos {
+    pub fn watch(&mut self, wait: Wait, timeout: Option<Duration>, now: Instant) -> Instant {
         if wait != self.wait {
             *self = Silence { wait, counted_at: now, ..Silence::default() };
         }
         if wait == Wait::Nothing || self.is_accepted() {
             return NEVER;
         }
-        let patience = timeout.map_or(NEVER, |timeout| timeout.saturating_sub(self.length - self.excused));
+        let patience = timeout.map_or(Duration::MAX, |timeout| timeout - (self.length - self.excused));
         self.counted_at + patience.min(COUNT_INTERVAL)
     }
 
-    pub fn count(&mut self, wait: Wait, timeout: Option<Nanos>, now: Nanos) -> Option<Alarm> {
+    pub fn count(&mut self, wait: Wait, timeout: Option<Duration>, now: Instant) -> Option<Alarm> {
         if self.watch(wait, timeout, now) == NEVER {
             return None;
         }
         // A long gap means that we were stopped ourselves. It counts a little, in case we always are.
-        let gap = now.saturating_sub(self.counted_at);
-        self.length +=
-            if gap > 2 * COUNT_INTERVAL { COUNT_INTERVAL.min(timeout.unwrap_or(NEVER) / 8) } else { gap };
+        let gap = now - self.counted_at;
+        self.length += if gap > 2 * COUNT_INTERVAL {
+            COUNT_INTERVAL.min(timeout.unwrap_or(Duration::MAX) / 8)
+        } else {
+            gap
+        };
         self.counted_at = now;
         if wait == Wait::Answer && self.has_outlasted(timeout) {
             return Some(Alarm::GiveUp);
         }
-        let is_long = self.length >= WARN_AFTER.min(timeout.unwrap_or(NEVER));
+        let is_long = self.length >= WARN_AFTER.min(timeout.unwrap_or(Duration::MAX));
         (is_long && !std::mem::replace(&mut self.has_warned, true)).then_some(Alarm::Warn)
     }
 }

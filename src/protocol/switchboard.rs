@@ -2,9 +2,9 @@
 
 use super::application::{Application, Peer};
 use super::connection::{Caller, Need, SocketOf};
-use super::time::{NEVER, Nanos};
 use super::transport::Transport;
 use crate::link::{Connector, NO_OWNER, Ready};
+use crate::time::{Instant, NEVER};
 use crate::wire::{Greeting, Record};
 
 impl<A: Application> Transport<A> {
@@ -19,7 +19,7 @@ impl<A: Application> Transport<A> {
     }
 
     /// Serves each socket that is ready. Returns whether any was.
-    pub fn poll_connections(&mut self, now: Nanos) -> bool {
+    pub fn poll_connections(&mut self, now: Instant) -> bool {
         let Some(link) = &mut self.shared.tcp else { return false };
         let mut ready = std::mem::take(&mut link.ready);
         link.connector.poll(&mut ready);
@@ -45,7 +45,7 @@ impl<A: Application> Transport<A> {
     /// Reads the only connection, without first asking whether it is ready. Returns whether anything came, or
     /// `None` if that will not do.
     #[inline]
-    pub fn read_only_connection(&mut self, now: Nanos) -> Option<bool> {
+    pub fn read_only_connection(&mut self, now: Instant) -> Option<bool> {
         let &[(peer, _)] = &self.shared.tcp.as_ref()?.peers[..] else { return None };
         let index = self.index_of(peer).filter(|&index| self.endpoints[index].can_write())?;
         let has_read = self.endpoints[index].read_connection(now, &mut self.shared);
@@ -56,12 +56,12 @@ impl<A: Application> Transport<A> {
     }
 
     #[inline]
-    pub(super) fn lobby_due_at(&self) -> Nanos {
+    pub(super) fn lobby_due_at(&self) -> Instant {
         self.shared.tcp.as_ref().map_or(NEVER, |link| link.lobby.due_at())
     }
 
     #[cold]
-    pub(super) fn serve_lobby(&mut self, now: Nanos) {
+    pub(super) fn serve_lobby(&mut self, now: Instant) {
         let (Some(link), rails) = (&mut self.shared.tcp, &mut self.shared.rails) else { return };
         let callers = link.lobby.serve(&mut link.connector, now, |rail| rails[rail].counters.tcp_strays += 1);
         link.needs_room |= link.lobby.lacks_descriptors();
@@ -76,7 +76,7 @@ impl<A: Application> Transport<A> {
     }
 
     /// `None` if the caller is no live peer, and has been closed.
-    fn admit(&mut self, mut caller: Caller<SocketOf<A>>, now: Nanos) -> Option<()> {
+    fn admit(&mut self, mut caller: Caller<SocketOf<A>>, now: Instant) -> Option<()> {
         let hello = std::mem::take(&mut caller.hello);
         let record =
             Record::parse(&hello).ok().filter(|it| it.checksummed || !self.shared.address.checksum)?;
@@ -92,14 +92,14 @@ impl<A: Application> Transport<A> {
 
     /// Closes the connection that was used longest ago, if another is waiting for its descriptor.
     #[inline]
-    pub(super) fn make_room(&mut self, now: Nanos) {
+    pub(super) fn make_room(&mut self, now: Instant) {
         if self.shared.tcp.as_mut().is_some_and(|link| std::mem::take(&mut link.needs_room)) {
             self.close_least_used(now);
         }
     }
 
     #[cold]
-    fn close_least_used(&mut self, now: Nanos) {
+    fn close_least_used(&mut self, now: Instant) {
         let peers = self.shared.tcp.iter().flat_map(|link| &link.peers);
         let ranked = peers.filter(|&&(_, yields_at)| now >= yields_at).filter_map(|&(peer, _)| {
             let index = self.index_of(peer)?;

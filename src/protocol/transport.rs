@@ -10,16 +10,16 @@ use super::application::{Application, Arrival, Datagrams, Event, Failure, Links,
 use super::endpoint::{Endpoint, Phase};
 use super::pairing;
 use super::shared::{Config, Pressure, RailState, Shared};
-use super::time::{MILLISECOND, NEVER, Nanos, SECOND};
 use crate::link::Capabilities;
+use crate::time::{Duration, Instant, LONG_AGO, NEVER, millis, seconds};
 use crate::wire::{Address, Header, Kind, Packet, sender_key};
 
 /// How many endpoints one call serves, so that a poll's work is bounded.
 const ENDPOINTS_IN_A_CALL: usize = 32;
 /// A peer that is gone is remembered until this many have followed it, and its packets have left the network.
 const DEPARTED_REMEMBERED: usize = 1024;
-const PACKET_LIFETIME: Nanos = SECOND;
-const DELAY_MEMORY: Nanos = 250 * MILLISECOND;
+const PACKET_LIFETIME: Duration = seconds(1);
+const DELAY_MEMORY: Duration = millis(250);
 
 pub(super) enum Stranger {
     Unknown,
@@ -36,14 +36,14 @@ pub struct Transport<A: Application> {
     /// `None` marks a peer that is gone, so that its delayed packets are not taken for a new one.
     by_key: FxHashMap<u64, Option<usize>>,
     /// The keys of those, and when each went.
-    departed: VecDeque<(u64, Nanos)>,
+    departed: VecDeque<(u64, Instant)>,
     /// Endpoints that may owe an ACK or a probe, or need a new deadline. They go before any data.
     dirty: VecDeque<usize>,
     /// Endpoints with data, credit and an open window. They take turns, a batch each.
     ready: VecDeque<usize>,
     /// An entry is stale unless its time is in its endpoint's `armed_at`.
-    timers: BinaryHeap<Reverse<(Nanos, usize)>>,
-    delay_noted_at: Nanos,
+    timers: BinaryHeap<Reverse<(Instant, usize)>>,
+    delay_noted_at: Instant,
     is_closing: bool,
     pub(super) worst_departed: super::WorstPeer,
 }
@@ -66,7 +66,7 @@ impl<A: Application> Transport<A> {
             dirty: VecDeque::new(),
             ready: VecDeque::new(),
             timers: BinaryHeap::new(),
-            delay_noted_at: 0,
+            delay_noted_at: LONG_AGO,
             is_closing: false,
             worst_departed: Default::default(),
         }
@@ -173,7 +173,7 @@ impl<A: Application> Transport<A> {
 
     /// Takes any datagrams at all that arrived together.
     #[inline]
-    pub fn receive<'a>(&mut self, mut datagrams: impl Datagrams<'a>, arrival: Arrival, now: Nanos) {
+    pub fn receive<'a>(&mut self, mut datagrams: impl Datagrams<'a>, arrival: Arrival, now: Instant) {
         while let Some(datagram) = datagrams.next() {
             let counters = &mut self.shared.rails[arrival.rail].counters;
             match Packet::parse(datagram) {
@@ -192,7 +192,7 @@ impl<A: Application> Transport<A> {
         packet: &Packet<'a>,
         rest: &mut impl Datagrams<'a>,
         arrival: Arrival,
-        now: Nanos,
+        now: Instant,
     ) {
         let Header { kind, key, offset, .. } = packet.header;
         // One who has had an answer from us before is a peer that we have forgotten, not a new one.
@@ -225,7 +225,7 @@ impl<A: Application> Transport<A> {
     }
 
     #[inline(always)]
-    fn fill_turns(&mut self, rail: usize, now: Nanos) {
+    fn fill_turns(&mut self, rail: usize, now: Instant) {
         while let Some((peer, remote)) = self.shared.rails[rail].credits.next_in_queue() {
             if let Some(index) = self.index_of(peer) {
                 self.endpoints[index].call((rail as u8, remote), now, &mut self.shared);
@@ -237,7 +237,7 @@ impl<A: Application> Transport<A> {
     /// Whether an ECN mark on this rail could tell a sender anything: one of them has lately had
     /// more to send than its window took, or much in flight.
     #[inline]
-    pub fn needs_marks(&self, rail: usize, now: Nanos) -> bool {
+    pub fn needs_marks(&self, rail: usize, now: Instant) -> bool {
         now < self.shared.rails[rail].loaded_until
     }
 
@@ -248,7 +248,7 @@ impl<A: Application> Transport<A> {
 
     /// How long this process may have to wait for a core. Ranks that share one share its rate of probes.
     #[inline]
-    pub fn set_scheduling_delay(&mut self, delay: Nanos, now: Nanos) {
+    pub fn set_scheduling_delay(&mut self, delay: Duration, now: Instant) {
         // A long one is remembered, as a process that has just been given a core sees only short ones.
         if delay > self.shared.scheduling_delay || now >= self.delay_noted_at + DELAY_MEMORY {
             (self.shared.scheduling_delay, self.delay_noted_at) = (delay, now);
@@ -261,12 +261,12 @@ impl<A: Application> Transport<A> {
     /// When [`on_timers`](Self::on_timers) next has work, at the earliest. It is up to date once
     /// [`wants_to_transmit`](Self::wants_to_transmit) is false.
     #[inline]
-    pub fn next_deadline(&self) -> Nanos {
+    pub fn next_deadline(&self) -> Instant {
         self.timers.peek().map_or(NEVER, |Reverse((at, _))| *at).min(self.lobby_due_at())
     }
 
     /// Makes [`next_deadline`](Self::next_deadline) exact if it is past `after`, for a caller that is to sleep.
-    pub fn drop_stale_timers(&mut self, after: Nanos, now: Nanos) {
+    pub fn drop_stale_timers(&mut self, after: Instant, now: Instant) {
         while let Some(&Reverse((at, index))) = self.timers.peek().filter(|Reverse((at, _))| *at > after) {
             if let Some(endpoint) = self.endpoints.get_mut(index).filter(|it| it.armed_at.last() == Some(&at))
             {
@@ -285,7 +285,7 @@ impl<A: Application> Transport<A> {
     }
 
     #[inline]
-    pub fn on_timers(&mut self, now: Nanos) {
+    pub fn on_timers(&mut self, now: Instant) {
         for _ in 0..ENDPOINTS_IN_A_CALL {
             let Some(&Reverse((at, index))) = self.timers.peek().filter(|Reverse((at, _))| *at <= now) else {
                 break;
@@ -319,13 +319,13 @@ impl<A: Application> Transport<A> {
 
     /// Nothing is due to leave at `now`, so `transmit` would only set timers, and can wait a little.
     #[inline]
-    pub fn can_rest(&self, now: Nanos) -> bool {
+    pub fn can_rest(&self, now: Instant) -> bool {
         self.ready.is_empty() && self.dirty.iter().all(|&index| self.endpoints[index].can_rest(now))
     }
 
     /// Sends the ACKs and probes that are due, and about one batch of data. Call it again, with a
     /// fresh `now`, while [`wants_to_transmit`](Self::wants_to_transmit) and the links have room.
-    pub fn transmit(&mut self, now: Nanos, links: &mut impl Links) {
+    pub fn transmit(&mut self, now: Instant, links: &mut impl Links) {
         let mut has_sent_batch = false;
         for _ in 0..self.dirty.len().min(ENDPOINTS_IN_A_CALL) {
             let Some(index) = self.dirty.pop_front() else { break };
@@ -347,7 +347,7 @@ impl<A: Application> Transport<A> {
         &mut self,
         index: usize,
         with_data: bool,
-        now: Nanos,
+        now: Instant,
         links: &mut impl Links,
     ) -> usize {
         let endpoint = &mut self.endpoints[index];
@@ -372,7 +372,7 @@ impl<A: Application> Transport<A> {
     }
 
     #[cold]
-    fn dispose(&mut self, index: usize, now: Nanos, links: &mut impl Links) {
+    fn dispose(&mut self, index: usize, now: Instant, links: &mut impl Links) {
         let endpoint = self.endpoints.remove(index);
         self.worst_departed.consider(&endpoint.address.label, endpoint.tally);
         let key = endpoint.address.key;

@@ -1,10 +1,10 @@
 //! Tells an application that asks for it of long silences, and lets it give a peer up.
 
 use super::application::{Application, Event, Failure, Peer};
-use super::time::{Nanos, SECOND};
 use super::transport::Transport;
+use crate::time::{Duration, seconds};
 
-pub const REPORT_AFTER: Nanos = SECOND;
+pub const REPORT_AFTER: Duration = seconds(1);
 
 impl<A: Application> Transport<A> {
     /// From now on, long silences are noted for [`report_silences`](Self::report_silences).

@@ -6,8 +6,8 @@ use super::message::Payload;
 use super::{Errno, RdmEndpoint, Result, Token, mpi};
 use crate::engine::Upcall;
 use crate::protocol::Failure;
-use crate::protocol::time::{NEVER, SECOND};
 use crate::system::clock;
+use crate::time::{NEVER, seconds};
 
 impl RdmEndpoint {
     /// Unfinished operations get no completion, as fi_endpoint(3) says.
@@ -49,11 +49,11 @@ impl RdmEndpoint {
             return true;
         }
         self.sends.borrow_mut().has_failed = false;
-        let deadline = self.close_timeout.map_or(NEVER, |limit| clock().saturating_add(limit));
+        let deadline = self.close_timeout.map_or(NEVER, |limit| clock() + limit);
         // A peer may be waiting here too. So all that waits for our receives, now or later, is let go.
         self.release_senders();
         while is_owing() {
-            let slept = self.engine.sleep(deadline.min(clock() + SECOND / 4));
+            let slept = self.engine.sleep(deadline.min(clock() + seconds(1) / 4));
             let _lock = self.domain.lock();
             let polled = self.engine.poll_as_waiter(|upcall| self.on_upcall_while_closing(upcall));
             let now = clock();

@@ -57,8 +57,8 @@ use crate::ofi::endpoint::{AnyEndpoint, Bindings};
 use crate::ofi::hints;
 use crate::ofi::object::{Errno, Object, ObjectState, Result};
 use crate::protocol::Failure;
-use crate::protocol::time::Nanos;
 use crate::system::{Runtime, clock};
+use crate::time::{Duration, Instant};
 
 const IOV_LIMIT: usize = 4;
 const INJECT_SIZE: usize = 16 << 10;
@@ -139,10 +139,10 @@ unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void
         is_broken: Cell::new(false),
         is_under_mpi: mpi::is_present(),
         is_under_mpich: mpi::is_mpich(),
-        close_timeout: settings.close_timeout.map(|limit| limit.as_nanos() as Nanos),
+        close_timeout: settings.close_timeout.map(Duration::from),
         busy_poll: Cell::default(),
         waiting: Waiting::default(),
-        housekeeping: RefCell::new(Housekeeping::new(settings.peer_timeout.as_nanos() as Nanos)),
+        housekeeping: RefCell::new(Housekeeping::new(settings.peer_timeout.into())),
         sends: RefCell::default(),
         receives: RefCell::default(),
         transfers: RefCell::default(),
@@ -162,7 +162,7 @@ struct RdmEndpoint {
     is_broken: Cell<bool>,
     is_under_mpi: bool,
     is_under_mpich: bool,
-    close_timeout: Option<Nanos>,
+    close_timeout: Option<Duration>,
     busy_poll: Cell<BusyPoll>,
     waiting: Waiting,
     housekeeping: RefCell<Housekeeping>,
@@ -290,7 +290,7 @@ impl RdmEndpoint {
 
     /// The application polls in vain, and so may be waiting for what we hold back.
     #[inline]
-    fn use_idle_time(&self, now: Nanos) {
+    fn use_idle_time(&self, now: Instant) {
         let mut receives = self.receives.borrow_mut();
         if now >= receives.next_look() {
             self.serve_waiting(&mut receives, now);

@@ -5,16 +5,16 @@ use rustc_hash::FxHashSet;
 use super::RdmEndpoint;
 use super::message::CHECK;
 use crate::ofi::av::{AvUser, remove_and_trim};
-use crate::protocol::time::{NEVER, Nanos, SECOND};
 use crate::protocol::{Failure, Peer};
+use crate::time::{Duration, Instant, LONG_AGO, NEVER, seconds};
 
-const LONGEST_INTERVAL: Nanos = SECOND;
-const INTERVALS_IN_A_TIMEOUT: Nanos = 4;
+const LONGEST_INTERVAL: Duration = seconds(1);
+const INTERVALS_IN_A_TIMEOUT: u64 = 4;
 
 /// What is looked at now and then, while the application polls in vain.
 pub struct Housekeeping {
-    interval: Nanos,
-    next_at: Nanos,
+    interval: Duration,
+    next_at: Instant,
     /// Those for whose receipts or credit sends were waiting the last time.
     awaited: FxHashSet<Peer>,
     /// Those that were removed from the address vector while something of theirs was unfinished.
@@ -22,12 +22,17 @@ pub struct Housekeeping {
 }
 
 impl Housekeeping {
-    pub fn new(peer_timeout: Nanos) -> Housekeeping {
+    pub fn new(peer_timeout: Duration) -> Housekeeping {
         let interval = match peer_timeout / INTERVALS_IN_A_TIMEOUT {
-            0 => LONGEST_INTERVAL,
+            Duration::ZERO => LONGEST_INTERVAL,
             share => share.min(LONGEST_INTERVAL),
         };
-        Housekeeping { interval, next_at: 0, awaited: FxHashSet::default(), leaving: FxHashSet::default() }
+        Housekeeping {
+            interval,
+            next_at: LONG_AGO,
+            awaited: FxHashSet::default(),
+            leaving: FxHashSet::default(),
+        }
     }
 
     pub fn add_leaving(&mut self, peer: Peer) {
@@ -35,18 +40,18 @@ impl Housekeeping {
     }
 
     #[inline]
-    pub fn is_due(&self, now: Nanos) -> bool {
+    pub fn is_due(&self, now: Instant) -> bool {
         now >= self.next_at
     }
 
-    pub fn next_work(&self, has_sends: bool) -> Nanos {
+    pub fn next_work(&self, has_sends: bool) -> Instant {
         if has_sends || !self.leaving.is_empty() { self.next_at } else { NEVER }
     }
 }
 
 impl RdmEndpoint {
     #[inline(never)]
-    pub(super) fn do_housekeeping(&self, now: Nanos) {
+    pub(super) fn do_housekeeping(&self, now: Instant) {
         let housekeeping = &mut *self.housekeeping.borrow_mut();
         housekeeping.next_at = now + housekeeping.interval;
         // The engine gives up only on a peer that has something to acknowledge, and it knows nothing of receipts.

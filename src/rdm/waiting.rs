@@ -13,23 +13,23 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 use super::RdmEndpoint;
 use crate::engine::Error;
 use crate::ofi::object::Result;
-use crate::protocol::time::{NEVER, Nanos};
 use crate::system::clock;
+use crate::time::{Instant, NEVER};
 
 /// An application that polls more often than this between two sleeps has turned to spinning.
 const POLLS_BETWEEN_SLEEPS: u8 = 4;
 
 struct ChoreTimer {
     fd: TimerFd,
-    set_for: Cell<Nanos>,
+    set_for: Cell<Instant>,
 }
 
 impl ChoreTimer {
     /// This also takes back an expiry.
-    fn set(&self, at: Nanos) {
+    fn set(&self, at: Instant) {
         self.set_for.set(at);
         // Zero would turn it off. Either call fails only for a bad descriptor or time.
-        let once = Expiration::OneShot(Duration::from_nanos(at.max(1)).into());
+        let once = Expiration::OneShot(Duration::from_nanos(at.as_nanos().max(1)).into());
         let _ = match at {
             NEVER => self.fd.unset(),
             _ => self.fd.set(once, TimerSetTimeFlags::TFD_TIMER_ABSTIME),
@@ -109,7 +109,7 @@ impl RdmEndpoint {
 
     /// When `use_idle_time` will next have something to do.
     #[inline(never)]
-    fn next_chore(&self) -> Nanos {
+    fn next_chore(&self) -> Instant {
         let housekeeping = self.housekeeping.borrow().next_work(self.sends.borrow().awaits_peers());
         housekeeping.min(self.receives.borrow().next_look())
     }

@@ -5,7 +5,6 @@ use std::marker::PhantomData;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::timerfd::{self, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
@@ -15,16 +14,16 @@ use super::{Span, stack, starvation};
 use crate::engine::{Clock, Doorbell, Platform};
 use crate::fabric::FabricLink;
 use crate::protocol::Application;
-use crate::protocol::time::{Nanos, SECOND};
 use crate::tcp::TcpConnector;
+use crate::time::{Duration, Instant, nanos, seconds};
 
 /// Calls libc itself, because the wrappers are not inlined, and every poll and send reads the clock.
 #[inline(always)]
-pub fn clock() -> Nanos {
+pub fn clock() -> Instant {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is writable. The call cannot fail, as this clock always exists.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-    time.tv_sec as Nanos * SECOND + time.tv_nsec as Nanos
+    Instant::at(seconds(time.tv_sec as u64) + nanos(time.tv_nsec as u64))
 }
 
 /// What ends a thread's sleeps.
@@ -45,8 +44,8 @@ impl Timers {
         [self.timer.as_fd(), self.alarm.as_fd()]
     }
 
-    pub fn set(&self, at: Nanos) {
-        let once = Expiration::OneShot(Duration::from_nanos(at).into());
+    pub fn set(&self, at: Instant) {
+        let once = Expiration::OneShot(std::time::Duration::from_nanos(at.as_nanos()).into());
         // This fails only for a bad descriptor or time.
         let _ = self.timer.set(once, TimerSetTimeFlags::TFD_TIMER_ABSTIME);
     }
@@ -95,15 +94,15 @@ impl<T> Application for Linux<T> {
 
 impl<T> Clock for Linux<T> {
     #[inline]
-    fn now(&self) -> Nanos {
+    fn now(&self) -> Instant {
         clock()
     }
 
-    fn wait_for_core(&self, gap: Nanos, now: Nanos) -> Option<Nanos> {
+    fn wait_for_core(&self, gap: Duration, now: Instant) -> Option<Duration> {
         starvation::is_starved(now).then_some(gap)
     }
 
-    fn set_watchdog(&self, at: Nanos) {
+    fn set_watchdog(&self, at: Instant) {
         self.timers.set(at);
     }
 

@@ -238,7 +238,7 @@ mod tests {
         let settings = Settings::gather([("if_include", "lo")]).unwrap();
         let runtime = Arc::new(Runtime::<()>::open(Identity::default(), settings).unwrap());
         let (waiter, (finished, outcome)) = (runtime.clone(), std::sync::mpsc::channel());
-        std::thread::spawn(move || finished.send(waiter.wait(u64::MAX, |_| {})));
+        std::thread::spawn(move || finished.send(waiter.wait(crate::time::NEVER, |_| {})));
         std::thread::sleep(Duration::from_millis(50));
         let poison = || runtime.inspect(|_| panic!("a test of poisoning"));
         std::panic::catch_unwind(std::panic::AssertUnwindSafe(poison)).unwrap_err();

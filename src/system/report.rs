@@ -2,15 +2,15 @@
 
 use super::{Runtime, print_line};
 use crate::engine::Error;
-use crate::protocol::time::{MICROSECOND, Nanos};
 use crate::protocol::{Counters, RailState, Tally, WorstPeer};
+use crate::time::Duration;
 use crate::wire::RailAddress;
 
 pub struct RailReport {
     pub interface: String,
     pub name: String,
     pub counters: Counters,
-    pub rtt: Nanos,
+    pub rtt: Duration,
     pub packet_size: u16,
 }
 
@@ -37,7 +37,7 @@ impl<T> Runtime<T> {
         let label = self.inspect(|transport| transport.address().label.clone())?;
         print_line(format_args!("{label}: total: {}", self.counters()?));
         for RailReport { interface, name, counters, rtt, packet_size } in self.rails()? {
-            let rtt = rtt.div_ceil(MICROSECOND);
+            let rtt = rtt.as_nanos().div_ceil(1000);
             print_line(format_args!(
                 "{label}: rail {interface} {name}: {counters} rtt_us={rtt} packet_size={packet_size}"
             ));

@@ -6,22 +6,22 @@ use std::cell::Cell;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
-use crate::protocol::time::{MILLISECOND, Nanos};
+use crate::time::{Duration, Instant, millis, nanos};
 
 /// Any process loses its core for a moment now and then, if only to its own background thread.
-const SHORTEST_SPELL: Nanos = 20 * MILLISECOND;
+const SHORTEST_SPELL: Duration = millis(20);
 
 #[derive(Clone, Copy)]
 struct Usage {
-    at: Nanos,
-    processor_time: Nanos,
+    at: Instant,
+    processor_time: Duration,
     sleeps: libc::c_long,
     preemptions: libc::c_long,
 }
 
 /// Since this thread's last verdict, it was mostly ready to run and had under a quarter of a core.
 /// The first call has nothing to compare with.
-pub fn is_starved(now: Nanos) -> bool {
+pub fn is_starved(now: Instant) -> bool {
     thread_local! {
         static LAST: Cell<Option<Usage>> = const { Cell::new(None) };
         static VERDICT: Cell<bool> = const { Cell::new(false) };
@@ -32,13 +32,13 @@ pub fn is_starved(now: Nanos) -> bool {
     let Ok(usage) = getrusage(UsageWho::RUSAGE_THREAD) else { return false };
     let usage = Usage {
         at: now,
-        processor_time: (usage.user_time() + usage.system_time()).num_nanoseconds() as Nanos,
+        processor_time: nanos((usage.user_time() + usage.system_time()).num_nanoseconds() as u64),
         sleeps: usage.voluntary_context_switches(),
         preemptions: usage.involuntary_context_switches(),
     };
     let Some(before) = LAST.replace(Some(usage)) else { return false };
     let is_starved = usage.preemptions - before.preemptions > usage.sleeps - before.sleeps
-        && 4 * usage.processor_time.saturating_sub(before.processor_time) < now.saturating_sub(before.at);
+        && 4 * (usage.processor_time - before.processor_time) < now - before.at;
     VERDICT.set(is_starved);
     is_starved
 }

@@ -6,17 +6,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
-use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::linux::{Linux, Timers, clock};
 use crate::engine::{Background, Engine, Sleep};
-use crate::protocol::time::{MILLISECOND, Nanos, SECOND};
+use crate::time::{Duration, Instant, millis, seconds};
 
 /// The longest sleep where a link has nothing to sleep on.
-const POLLING_INTERVAL: Nanos = 5 * MILLISECOND;
+const POLLING_INTERVAL: Duration = millis(5);
 
 /// See [`Background::step`].
 pub type StandIn = Box<dyn Fn() -> bool + Send>;
@@ -89,7 +88,7 @@ pub struct Sleeper<'a> {
     timers: &'a Timers,
     /// The watchdog, the alarm, then the links.
     fds: Vec<PollFd<'a>>,
-    longest: Nanos,
+    longest: Duration,
 }
 
 const ALARM: usize = 1;
@@ -100,19 +99,19 @@ impl<'a> Sleeper<'a> {
         // SAFETY: an engine keeps its links open for as long as its timers can be borrowed from it.
         let borrowed = links.iter().flatten().map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
         let fds = timers.both().into_iter().chain(borrowed);
-        let longest = if links.contains(&None) { POLLING_INTERVAL } else { 3600 * SECOND };
+        let longest = if links.contains(&None) { POLLING_INTERVAL } else { seconds(3600) };
         Sleeper { timers, fds: fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect(), longest }
     }
 
     /// Sleeps until `deadline`, or a packet.
-    pub fn sleep_on_links(&mut self, deadline: Nanos) {
-        let time = deadline.saturating_sub(clock()).min(self.longest);
-        if time > 0 {
-            self.wait(ALARM..self.fds.len(), Some(Duration::from_nanos(time)));
+    pub fn sleep_on_links(&mut self, deadline: Instant) {
+        let time = (deadline - clock()).min(self.longest);
+        if time > Duration::ZERO {
+            self.wait(ALARM..self.fds.len(), Some(time.into()));
         }
     }
 
-    fn wait(&mut self, which: std::ops::Range<usize>, timeout: Option<Duration>) {
+    fn wait(&mut self, which: std::ops::Range<usize>, timeout: Option<std::time::Duration>) {
         // A failure is only an early return, which every caller bears.
         let _ = ppoll(&mut self.fds[which], timeout.map(Into::into), None);
         if self.fds[ALARM].any() == Some(true) {

@@ -2,10 +2,10 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
+use crossbeam_utils::atomic::AtomicCell;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
@@ -14,16 +14,16 @@ use parking_lot::Mutex;
 use super::Runtime;
 use super::linux::{Timers, clock};
 use crate::engine::{Alarm, Error, Next, Upcall};
-use crate::protocol::time::{MILLISECOND, NEVER, Nanos};
+use crate::time::{Duration, Instant, LONG_AGO, NEVER, millis};
 
 /// The longest sleep where a link has nothing to sleep on.
-const POLLING_INTERVAL: Nanos = MILLISECOND;
+const POLLING_INTERVAL: Duration = millis(1);
 
 /// It remembers its state, so that a sleep like the last one costs no system call to set up.
 struct FdAlarm {
     fds: Timers,
     is_rung: AtomicBool,
-    set_for: AtomicU64,
+    set_for: AtomicCell<Instant>,
     must_poll: bool,
 }
 
@@ -33,12 +33,12 @@ impl Alarm for FdAlarm {
         self.fds.ring();
     }
 
-    fn set(&self, at: Nanos) {
+    fn set(&self, at: Instant) {
         let at = if self.must_poll { at.min(clock() + POLLING_INTERVAL) } else { at };
         if self.is_rung.swap(false, Relaxed) {
             self.fds.silence();
         }
-        if self.set_for.swap(at, Relaxed) != at {
+        if self.set_for.swap(at) != at {
             self.fds.set(at);
         }
     }
@@ -65,8 +65,8 @@ impl WaitSet {
     }
 
     /// It may end early. Returns false after a signal.
-    fn sleep(&self, on_links: bool, deadline: Nanos) -> io::Result<bool> {
-        let time = (deadline != NEVER).then(|| Duration::from_nanos(deadline.saturating_sub(clock())));
+    fn sleep(&self, on_links: bool, deadline: Instant) -> io::Result<bool> {
+        let time = (deadline != NEVER).then(|| std::time::Duration::from(deadline - clock()));
         let readable = |fd| PollFd::new(fd, PollFlags::POLLIN);
         let outcome = if !on_links {
             ppoll(&mut self.alarm.fds.both().map(readable), time.map(Into::into), None).map(drop)
@@ -104,7 +104,7 @@ fn cannot_wait(error: io::Error) -> Error {
 
 impl<T> Runtime<T> {
     /// Makes progress until it has made upcalls, and returns their number. Returns 0 when [`sleep`](Self::sleep) says so.
-    pub fn wait(&self, deadline: Nanos, mut upcall: impl FnMut(Upcall<'_, T>)) -> Result<usize, Error> {
+    pub fn wait(&self, deadline: Instant, mut upcall: impl FnMut(Upcall<'_, T>)) -> Result<usize, Error> {
         loop {
             let goes_on = self.sleep(deadline)?;
             let count = self.poll_as_waiter(&mut upcall)?;
@@ -116,7 +116,7 @@ impl<T> Runtime<T> {
 
     /// Sleeps until a poll may have work, and returns true. Returns false instead at `deadline`, after a signal, or if
     /// there is news for the calling thread. It makes no upcalls.
-    pub fn sleep(&self, deadline: Nanos) -> Result<bool, Error> {
+    pub fn sleep(&self, deadline: Instant) -> Result<bool, Error> {
         let spare = self.wait_sets.spare.lock().pop();
         let set = spare.map_or_else(|| WaitSet::new(&self.wait_fds()?).map_err(cannot_wait), Ok)?;
         let has_work = match self.begin_sleep(set.alarm.clone(), self.wait_sets.are_links_exact)? {
@@ -160,7 +160,7 @@ impl<T> Runtime<T> {
     /// A bounded amount of progress, which leaves the descriptor readable only if there is more.
     pub fn serve_descriptor(&self, mut upcall: impl FnMut(Upcall<'_, T>)) -> Result<usize, Error> {
         let Some(set) = self.wait_sets.descriptor.get() else {
-            return self.wait(0, upcall);
+            return self.wait(LONG_AGO, upcall);
         };
         self.unwatch(&*set.alarm)?;
         let count = self.poll_as_waiter(&mut upcall)?;

@@ -3,6 +3,7 @@
 use std::os::fd::AsRawFd;
 
 use crate::link::Status;
+use crate::time::{Duration, micros, millis};
 
 /// The fields' places, in words. An older kernel leaves those that it lacks at 0.
 const UNACKED_SEGMENTS: usize = 6;
@@ -39,9 +40,9 @@ impl TcpInfo {
         let in_flight = field(UNACKED_SEGMENTS) * field(SEGMENT_SIZE);
         Status {
             timeouts: resends.max(window_probes),
-            unanswered_for: if is_waiting { field(LAST_ACK_MS) * 1_000_000 } else { 0 },
+            unanswered_for: if is_waiting { millis(field(LAST_ACK_MS)) } else { Duration::ZERO },
             losses: self.0[RESENT].saturating_sub(self.0[RESENT_IN_VAIN]).wrapping_add(self.0[MARKED]),
-            queueing: field(RTT_US).saturating_sub(field(LEAST_RTT_US)) * 1000,
+            queueing: micros(field(RTT_US)) - micros(field(LEAST_RTT_US)),
             held_back: field(UNSENT_BYTES).min(field(PEERS_WINDOW).saturating_sub(in_flight)),
             undelivered: in_flight + field(UNSENT_BYTES),
         }

@@ -72,7 +72,7 @@ fn host_spec(script: &Script) -> Result<HostSpec> {
         spec.links = settings.links;
     }
     if is_set("peer_timeout") {
-        spec.peer_timeout = Some(settings.peer_timeout.as_nanos() as u64).filter(|&timeout| timeout > 0);
+        spec.peer_timeout = (!settings.peer_timeout.is_zero()).then(|| settings.peer_timeout.into());
     }
     if is_set("socket_buffer") {
         // Linux reports twice what it grants.

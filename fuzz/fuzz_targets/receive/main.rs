@@ -10,11 +10,11 @@ use arbitrary::Arbitrary;
 use seqlane::link::{
     BufferCost, Capabilities, Ending, Features, Handling, LinkKinds, RailName, Route, Status,
 };
-use seqlane::protocol::time::{MICROSECOND, Nanos, SECOND};
 use seqlane::protocol::{
     Access, Application, Arrival, Config, Event, FIRST_NUMBER, Links, Memory, Operation, Peer, Sent, Target,
     Transport, footprint,
 };
+use seqlane::time::{Instant, micros, nanos, seconds};
 use seqlane::wire::{
     Ack, Address, BULK_START, Frame, Greeting, HeadWriter, Header, Kind, MAX_FRAME_HEADER, Packet, PathAck,
     RailAddress, Receipt, RecordBody, RecordHeader, RecordKind, Refusal, Update, pair_key,
@@ -199,7 +199,7 @@ struct Run {
     transport: Transport<Victim>,
     tap: Tap,
     lines: Lines,
-    now: Nanos,
+    now: Instant,
     number: u32,
     offset: u64,
     /// For each token, whether it has yet to come back.
@@ -299,7 +299,7 @@ impl Run {
             }
             Step::ReadAhead => self.transport.read_ahead(),
             Step::Wait(time, is_long) => {
-                self.now += u64::from(time) * if is_long { 20 * MICROSECOND } else { 10 }
+                self.now += u64::from(time) * if is_long { micros(20) } else { nanos(10) }
             }
             Step::Send(len, lend) => self.operate(|transport, target, token| {
                 let parts = [span(len, false), span(len / 2, false)];
@@ -365,7 +365,7 @@ impl Run {
             }
             LineStep::MakeRoom(room) => line.room = 4 * usize::from(room),
             LineStep::Status { timeouts, unanswered_for, losses, undelivered } => {
-                let (unanswered_for, undelivered) = (unanswered_for.into(), undelivered.into());
+                let (unanswered_for, undelivered) = (nanos(unanswered_for.into()), undelivered.into());
                 line.status = Status {
                     timeouts,
                     unanswered_for,
@@ -470,8 +470,8 @@ impl Body<'_> {
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
     let config = Config {
-        peer_timeout: Some(2 * SECOND),
-        keep_alive: Some(SECOND / 2),
+        peer_timeout: Some(seconds(2)),
+        keep_alive: Some(seconds(1) / 2),
         features: Features { ecn: true, gso: true },
         read_ahead: 1 << 20,
         detects_exits: true,
@@ -484,8 +484,15 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
     transport.register(OPEN_REGION, Span { len: 40_000, is_writable: true }, Access::ALL);
     transport.register(READ_ONLY_REGION, Span { len: 40_000, is_writable: false }, Access::GET);
     let (tap, is_pending) = Default::default();
-    let mut run =
-        Run { transport, tap, lines, now: SECOND, number: FIRST_NUMBER as u32, offset: 0, is_pending };
+    let mut run = Run {
+        transport,
+        tap,
+        lines,
+        now: Instant::at(seconds(1)),
+        number: FIRST_NUMBER as u32,
+        offset: 0,
+        is_pending,
+    };
     for step in steps {
         run.step(step);
         run.poll();

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use seqlane::link::{Call, Connector, Ending, NoDescriptor, Place, Ready, Room, Socket, Status};
 use seqlane::protocol::Memory;
-use seqlane::protocol::time::Nanos;
+use seqlane::time::Instant;
 
 use super::EndId;
 use super::kernel::End;
@@ -66,7 +66,7 @@ impl Connector<Buffer> for TcpConnector {
 
 impl TcpSocket {
     /// `None` once the process has gone, when nothing that its engine does has any effect.
-    fn with<T>(&self, work: impl FnOnce(&mut End, &mut Network, Nanos) -> T) -> Option<T> {
+    fn with<T>(&self, work: impl FnOnce(&mut End, &mut Network, Instant) -> T) -> Option<T> {
         self.machine.in_kernel(|kernel, network, now| {
             let id = Some(self.id).filter(|_| kernel.is_listening)?;
             kernel.with(id, network, now, |end, network| work(end, network, now))

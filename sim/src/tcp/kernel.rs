@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 use seqlane::link::{Ending, NO_OWNER, NoDescriptor, Ready, Room};
-use seqlane::protocol::time::{NEVER, Nanos};
+use seqlane::time::{Instant, NEVER};
 
 use super::stream::{Stream, refuse};
 use super::{EndId, Kind};
@@ -32,7 +32,7 @@ pub struct End {
     pub awaits_room: bool,
     holder: Holder,
     /// The time of its live entry in the agenda.
-    armed_at: Nanos,
+    armed_at: Instant,
 }
 
 #[derive(Default)]
@@ -46,7 +46,7 @@ pub struct Kernel {
     /// How many connections the process holds.
     pub held: usize,
     /// When each other host last took more bytes from a connection that the process held.
-    pub answered_at: FxHashMap<usize, Nanos>,
+    pub answered_at: FxHashMap<usize, Instant>,
     ends: BTreeMap<EndId, End>,
     made: u32,
     /// A late copy of one of these openings is ignored, as sequence numbers see to.
@@ -70,7 +70,7 @@ impl Kernel {
         &mut self,
         id: EndId,
         network: &mut Network,
-        now: Nanos,
+        now: Instant,
         work: impl FnOnce(&mut End, &mut Network) -> T,
     ) -> Option<T> {
         let end = self.ends.get_mut(&id)?;
@@ -95,7 +95,7 @@ impl Kernel {
         Some(result)
     }
 
-    fn insert(&mut self, id: EndId, ports: (usize, usize), holder: Holder, now: Nanos) {
+    fn insert(&mut self, id: EndId, ports: (usize, usize), holder: Holder, now: Instant) {
         let stream = Stream::new(id, ports, self.buffer, now);
         self.ends.insert(id, End { stream, owner: NO_OWNER, awaits_room: false, holder, armed_at: NEVER });
     }
@@ -141,7 +141,7 @@ impl Kernel {
         OTHER_DESCRIPTORS + self.held < self.descriptor_limit
     }
 
-    pub fn connect(&mut self, ports: (usize, usize), is_narrow: bool, now: Nanos) -> Result<EndId, Ending> {
+    pub fn connect(&mut self, ports: (usize, usize), is_narrow: bool, now: Instant) -> Result<EndId, Ending> {
         if !self.has_descriptor() || !self.is_listening {
             return Err(Ending::Failed(EMFILE));
         }
@@ -155,7 +155,7 @@ impl Kernel {
     pub fn accept(
         &mut self,
         network: &mut Network,
-        now: Nanos,
+        now: Instant,
     ) -> Result<Option<(EndId, usize)>, NoDescriptor> {
         self.is_paused = !self.has_descriptor() && !self.acceptable.is_empty();
         if self.is_paused {
@@ -191,7 +191,7 @@ impl Kernel {
         ready
     }
 
-    pub fn close(&mut self, id: EndId, network: &mut Network, now: Nanos) {
+    pub fn close(&mut self, id: EndId, network: &mut Network, now: Instant) {
         let holder = self.with(id, network, now, |end, network| {
             end.stream.close(network, now);
             std::mem::replace(&mut end.holder, Holder::Nobody)
@@ -200,7 +200,7 @@ impl Kernel {
     }
 
     /// The process has gone. A connection that it had not accepted is reset.
-    pub fn exit(&mut self, network: &mut Network, now: Nanos) {
+    pub fn exit(&mut self, network: &mut Network, now: Instant) {
         self.is_listening = false;
         if self.is_dead {
             *self = Kernel { is_dead: true, ..Kernel::default() };

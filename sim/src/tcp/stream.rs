@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use seqlane::link::{Ending, Status};
-use seqlane::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use seqlane::time::{Duration, Instant, LONG_AGO, NEVER, millis, seconds};
 
 use super::{EndId, Kind, Segment};
 use crate::network::{IP_HEADERS, Network, Packet};
@@ -12,8 +12,8 @@ use crate::network::{IP_HEADERS, Network, Packet};
 /// How much longer TCP's header is than UDP's. A packet's bytes begin with as many zeros.
 const HEADER: usize = 24;
 const FIRST_WINDOW: f64 = 10.0;
-const SYN_TIMEOUT: Nanos = SECOND;
-const TIMEOUTS: (Nanos, Nanos) = (200 * MILLISECOND, 120 * SECOND);
+const SYN_TIMEOUT: Duration = seconds(1);
+const TIMEOUTS: (Duration, Duration) = (millis(200), seconds(120));
 /// After so many timeouts in a row the kernel gives up.
 const MOST_TIMEOUTS: u8 = 15;
 const ETIMEDOUT: i32 = 110;
@@ -30,7 +30,7 @@ pub enum State {
 struct Sent {
     number: u64,
     range: Range<u64>,
-    at: Nanos,
+    at: Instant,
 }
 
 pub struct Stream {
@@ -39,10 +39,10 @@ pub struct Stream {
     pub ports: (usize, usize),
     pub state: State,
     /// Its segments vanish until then, both ways.
-    pub stalled_until: Nanos,
-    pub timeout_at: Nanos,
+    pub stalled_until: Instant,
+    pub timeout_at: Instant,
     /// When the other end's kernel last took more of our bytes.
-    pub advanced_at: Nanos,
+    pub advanced_at: Instant,
     capacity: usize,
 
     /// All from the offset `acked` on. A FIN takes the offset after the last byte.
@@ -62,9 +62,9 @@ pub struct Stream {
     timeouts: u8,
     backoff: u32,
     losses: u32,
-    heard_at: Nanos,
-    rtt: Nanos,
-    least_rtt: Nanos,
+    heard_at: Instant,
+    rtt: Duration,
+    least_rtt: Duration,
 
     unread: VecDeque<u8>,
     received: u64,
@@ -75,14 +75,14 @@ pub struct Stream {
 
 impl Stream {
     /// Each buffer holds `capacity` bytes.
-    pub fn new(id: EndId, ports: (usize, usize), capacity: usize, now: Nanos) -> Self {
+    pub fn new(id: EndId, ports: (usize, usize), capacity: usize, now: Instant) -> Self {
         Stream {
             id,
             ports,
             state: if id.is_acceptor { State::Established } else { State::Connecting },
-            stalled_until: 0,
+            stalled_until: LONG_AGO,
             timeout_at: NEVER,
-            advanced_at: 0,
+            advanced_at: LONG_AGO,
             capacity,
             unacked: VecDeque::new(),
             acked: 0,
@@ -99,8 +99,8 @@ impl Stream {
             backoff: 0,
             losses: 0,
             heard_at: now,
-            rtt: 0,
-            least_rtt: NEVER,
+            rtt: Duration::ZERO,
+            least_rtt: Duration::MAX,
             unread: VecDeque::new(),
             received: 0,
             early: BTreeMap::new(),
@@ -146,7 +146,7 @@ impl Stream {
     }
 
     /// What came before a reset can still be read.
-    pub fn read(&mut self, most: usize, network: &mut Network, now: Nanos) -> Result<Vec<u8>, Ending> {
+    pub fn read(&mut self, most: usize, network: &mut Network, now: Instant) -> Result<Vec<u8>, Ending> {
         if self.unread.is_empty() {
             self.take_ending()?;
             return if self.has_fin() { Err(Ending::Closed) } else { Ok(Vec::new()) };
@@ -160,7 +160,7 @@ impl Stream {
     }
 
     /// With bytes unread that is a reset, and what has not been sent is lost.
-    pub fn close(&mut self, network: &mut Network, now: Nanos) {
+    pub fn close(&mut self, network: &mut Network, now: Instant) {
         self.fin_at.get_or_insert(self.acked + self.unacked.len() as u64);
         if self.state == State::Connecting {
             self.end(Ending::Closed);
@@ -169,7 +169,7 @@ impl Stream {
         }
     }
 
-    pub fn reset(&mut self, network: &mut Network, now: Nanos) {
+    pub fn reset(&mut self, network: &mut Network, now: Instant) {
         if !self.has_ended() {
             self.send(Kind::Reset, &[], network, now);
             self.end(Ending::Closed);
@@ -181,19 +181,19 @@ impl Stream {
         (self.unacked, self.flight) = Default::default();
     }
 
-    pub fn status(&self, now: Nanos) -> Status {
+    pub fn status(&self, now: Instant) -> Status {
         let is_waiting = !self.flight.is_empty() || self.timeouts > 0;
         Status {
             timeouts: self.timeouts,
-            unanswered_for: if is_waiting { now.saturating_sub(self.heard_at) } else { 0 },
+            unanswered_for: if is_waiting { now - self.heard_at } else { Duration::ZERO },
             losses: self.losses,
-            queueing: self.rtt.saturating_sub(self.least_rtt),
+            queueing: (self.rtt - self.least_rtt),
             held_back: 0,
             undelivered: self.unacked.len() as u64,
         }
     }
 
-    fn send(&self, kind: Kind, bytes: &[u8], network: &mut Network, now: Nanos) {
+    fn send(&self, kind: Kind, bytes: &[u8], network: &mut Network, now: Instant) {
         if now >= self.stalled_until {
             send(Segment { to: self.id.other(), kind }, bytes, self.ports, network, now);
         }
@@ -203,13 +203,13 @@ impl Stream {
         self.received + (self.capacity - self.unread.len().min(self.capacity)) as u64
     }
 
-    fn acknowledge(&mut self, number: u64, network: &mut Network, now: Nanos) {
+    fn acknowledge(&mut self, number: u64, network: &mut Network, now: Instant) {
         self.advertised = self.window_end();
         let received = self.received + u64::from(self.has_fin());
         self.send(Kind::Ack { number, received, limit: self.advertised }, &[], network, now);
     }
 
-    pub fn receive(&mut self, kind: Kind, packet: &Packet, network: &mut Network, now: Nanos) {
+    pub fn receive(&mut self, kind: Kind, packet: &Packet, network: &mut Network, now: Instant) {
         let bytes = &packet.bytes[HEADER..];
         match (self.state, kind) {
             _ if now < self.stalled_until => {}
@@ -257,7 +257,7 @@ impl Stream {
         }
     }
 
-    fn on_ack(&mut self, number: u64, received: u64, limit: u64, now: Nanos) {
+    fn on_ack(&mut self, number: u64, received: u64, limit: u64, now: Instant) {
         (self.heard_at, self.timeouts) = (now, 0);
         if received > self.acked || limit > self.limit {
             (self.timeout_at, self.backoff) = (NEVER, 0);
@@ -271,8 +271,8 @@ impl Stream {
             && (sent.number <= number || sent.range.end <= self.acked)
         {
             if sent.number == number {
-                let rtt = now.saturating_sub(sent.at);
-                self.rtt = if self.rtt == 0 { rtt } else { (7 * self.rtt + rtt) / 8 };
+                let rtt = now - sent.at;
+                self.rtt = if self.rtt == Duration::ZERO { rtt } else { (7 * self.rtt + rtt) / 8 };
                 self.least_rtt = self.least_rtt.min(rtt);
                 self.window += if self.window < self.threshold { 1.0 } else { 1.0 / self.window };
             } else if sent.range.end > self.acked {
@@ -286,7 +286,7 @@ impl Stream {
         }
     }
 
-    pub fn on_timeout(&mut self, network: &mut Network, now: Nanos) {
+    pub fn on_timeout(&mut self, network: &mut Network, now: Instant) {
         (self.timeout_at, self.timeouts, self.backoff) = (NEVER, self.timeouts + 1, self.backoff + 1);
         if self.timeouts > MOST_TIMEOUTS {
             self.end(Ending::Failed(ETIMEDOUT));
@@ -300,7 +300,7 @@ impl Stream {
     }
 
     /// Sends what the windows allow, and sets the timeout. Call it after anything else.
-    pub fn transmit(&mut self, network: &mut Network, now: Nanos) {
+    pub fn transmit(&mut self, network: &mut Network, now: Instant) {
         if self.state == State::Connecting && self.timeout_at == NEVER {
             self.send(Kind::Syn, &[], network, now);
             self.timeout_at = now + (SYN_TIMEOUT << self.backoff);
@@ -350,7 +350,7 @@ fn copy(bytes: &VecDeque<u8>, range: Range<usize>) -> Vec<u8> {
     [&front[start..end], &back[range.start - start..range.end - end]].concat()
 }
 
-fn send(segment: Segment, bytes: &[u8], (from, to): (usize, usize), network: &mut Network, now: Nanos) {
+fn send(segment: Segment, bytes: &[u8], (from, to): (usize, usize), network: &mut Network, now: Instant) {
     let mut packet = network.packet(from, to, [&[0; HEADER], bytes].into_iter());
     // Switches hash each connection by itself.
     (packet.segment, packet.source_port) = (Some(segment), !segment.to.connection.1 as u8);
@@ -358,7 +358,7 @@ fn send(segment: Segment, bytes: &[u8], (from, to): (usize, usize), network: &mu
 }
 
 /// Answers a segment that belongs to no connection.
-pub fn refuse(packet: &Packet, network: &mut Network, now: Nanos) {
+pub fn refuse(packet: &Packet, network: &mut Network, now: Instant) {
     if let Some(reset) = packet.segment.and_then(Segment::refusal) {
         send(reset, &[], (packet.to, packet.from), network, now);
     }

@@ -1,7 +1,7 @@
 //! Links among which switches choose by a hash of the ports, as in a bond or a leaf-and-spine fabric.
 
 use seqlane::protocol::PathPolicy;
-use seqlane::protocol::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
+use seqlane::time::{Duration, micros, millis, nanos, seconds};
 use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, PortId, World};
 
 use crate::{KIB, MIB, PATIENCE, finish, ping_pong, star, transfer};
@@ -69,7 +69,7 @@ fn a_leg_that_is_dead_from_the_start_stops_nobody() {
         let mut world = four_legs(seed);
         afflict(&mut world, 0, Faults::loss(1.0));
         let times = ping_pong(&mut world, 8, 10);
-        assert!(times[9] < 500 * MILLISECOND && times[5] < MILLISECOND, "seed {seed}: {times:?}");
+        assert!(times[9] < millis(500) && times[5] < millis(1), "seed {seed}: {times:?}");
         rescues += u32::from(world.drops() > 0);
         if seed < 8 {
             assert!(transfer(&mut world, 8 * MIB) > 0.8 * 3.0 * ONE_LEG, "seed {seed}");
@@ -89,12 +89,12 @@ fn traffic_leaves_a_leg_that_dies() {
         let spec = HostSpec { path_policy: policies[seed as usize % 2], ..HostSpec::default() };
         let mut world = bundle(&[LEG; 4], spec, seed);
         (0..200).for_each(|_| world.send(0, 1, 64 * KIB, Mode::Queued).unwrap());
-        world.run_for(30 * MILLISECOND);
+        world.run_for(millis(30));
         afflict(&mut world, leg, Faults::loss(1.0));
         finish(&mut world);
         let gap = world.deliveries().windows(2).map(|pair| pair[1].at - pair[0].at).max().unwrap();
-        println!("leg {leg}, seed {seed}: stalled for {gap} ns");
-        assert!(gap < 50 * MILLISECOND && (world.drops() > 0 || seed % 2 == 1), "leg {leg}, seed {seed}");
+        println!("leg {leg}, seed {seed}: stalled for {gap}");
+        assert!(gap < millis(50) && (world.drops() > 0 || seed % 2 == 1), "leg {leg}, seed {seed}");
     }
 }
 
@@ -133,11 +133,7 @@ fn a_firewall_that_passes_one_port_costs_little_even_under_loss() {
     let mut world = star(2, 1, 10, 1);
     world.set_faults(Faults { drops_further_ports: true, ..Faults::loss(0.05) });
     let times = ping_pong(&mut world, 1000, 5000);
-    assert!(
-        world.total_counters().ports_dropped > 0 && times[4999] < 50 * MILLISECOND,
-        "{:?}",
-        &times[4990..]
-    );
+    assert!(world.total_counters().ports_dropped > 0 && times[4999] < millis(50), "{:?}", &times[4990..]);
     assert!(transfer(&mut world, 64 * MIB) > 7.0);
     finish(&mut world);
 }
@@ -145,43 +141,43 @@ fn a_firewall_that_passes_one_port_costs_little_even_under_loss() {
 /// Its application polls only now and then, or leaves all to the background thread.
 #[test]
 fn a_sender_that_computes_still_fills_the_legs() {
-    for step in [300 * MICROSECOND, SECOND] {
+    for step in [micros(300), seconds(1)] {
         let mut world = four_legs(1);
         transfer(&mut world, 4 * MIB);
         let start = world.now();
         world.send(0, 1, 8 * MIB, Mode::Lent).unwrap();
-        while world.deliveries().len() < 2 && world.now() < start + SECOND {
+        while world.deliveries().len() < 2 && world.now() < start + seconds(1) {
             world.compute(0, step);
-            world.run_until_delivered(2, step + 20 * MICROSECOND);
+            world.run_until_delivered(2, step + micros(20));
         }
-        let goodput = (8 * 8 * MIB) as f64 / (world.now() - start) as f64;
-        assert!(goodput > 3.4 * ONE_LEG, "steps of {step} ns: {goodput} Gbit/s");
+        let goodput = (8 * 8 * MIB) as f64 / (world.now() - start).as_nanos() as f64;
+        assert!(goodput > 3.4 * ONE_LEG, "steps of {step}: {goodput} Gbit/s");
     }
 }
 
 /// Times messages of several sizes, each after bulk data has found all that there is to find.
-pub fn times_by_size(world: &mut World) -> [Nanos; 5] {
+pub fn times_by_size(world: &mut World) -> [Duration; 5] {
     [8, 4 * KIB, 32 * KIB, 256 * KIB, 4 * MIB].map(|len| {
         transfer(world, 8 * MIB);
         let time = |_| {
-            world.run_for(3 * MILLISECOND);
-            (8.0 * len as f64 / transfer(world, len)) as Nanos
+            world.run_for(millis(3));
+            nanos((8.0 * len as f64 / transfer(world, len)) as u64)
         };
-        (0..10).map(time).sum::<Nanos>() / 10
+        (0..10).map(time).sum::<Duration>() / 10
     })
 }
 
 #[track_caller]
-pub fn assert_no_slower(times: [Nanos; 5], alone: [Nanos; 5]) {
+pub fn assert_no_slower(times: [Duration; 5], alone: [Duration; 5]) {
     println!("{times:?} against {alone:?}");
-    assert!(times.iter().zip(alone).all(|(&time, alone)| time <= alone + alone / 20 + MICROSECOND));
+    assert!(times.iter().zip(alone).all(|(&time, alone)| time <= alone + alone / 20 + micros(1)));
 }
 
 #[test]
 fn a_slow_leg_delays_nothing() {
     let fast = Cable::gigabits(1);
     let alone = times_by_size(&mut bundle(&[fast], HostSpec::default(), 1));
-    for slow in [Cable { bits_per_second: 50_000_000, ..fast }, Cable { delay: 150 * MICROSECOND, ..fast }] {
+    for slow in [Cable { bits_per_second: 50_000_000, ..fast }, Cable { delay: micros(150), ..fast }] {
         for seed in 0..4 {
             assert_no_slower(times_by_size(&mut bundle(&[fast, slow], HostSpec::default(), seed)), alone);
         }
@@ -240,9 +236,9 @@ fn permutation(hosts: usize, source_ports: u8, rounds: usize) -> f64 {
         (0..rounds)
             .for_each(|_| world.send(order[place], order[(place + 1) % hosts], MIB, Mode::Lent).unwrap());
     }
-    assert!(world.run_until_delivered(hosts * rounds, SECOND));
+    assert!(world.run_until_delivered(hosts * rounds, seconds(1)));
     let mut times = vec![0; hosts];
-    world.deliveries().iter().for_each(|delivery| times[delivery.from] = delivery.at - start);
+    world.deliveries().iter().for_each(|delivery| times[delivery.from] = (delivery.at - start).as_nanos());
     let shares = times.iter().map(|&time| (8 * rounds * MIB) as f64 / time as f64 / 10.0);
     let (mean, least) = (shares.clone().sum::<f64>() / hosts as f64, shares.fold(1.0, f64::min));
     println!(

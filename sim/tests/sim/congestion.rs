@@ -1,6 +1,6 @@
 //! Speed under contention and under loss. The clock is virtual, so these figures never vary.
 
-use seqlane::protocol::time::{MICROSECOND, MILLISECOND};
+use seqlane::time::{micros, millis, nanos};
 use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, NodeKind, PortId, World};
 
 use crate::{KIB, MIB, PATIENCE, finish, ping_pong, star, transfer};
@@ -19,7 +19,8 @@ fn incast(world: &mut World, len: usize, cable: Cable) -> Incast {
     let (start, senders) = (world.now(), world.hosts() - 1);
     (1..=senders).for_each(|from| world.send(from, 0, len, Mode::Lent).unwrap());
     finish(world);
-    let [first, last] = [0, senders - 1].map(|index| (world.deliveries()[index].at - start) as f64);
+    let [first, last] =
+        [0, senders - 1].map(|index| (world.deliveries()[index].at - start).as_nanos() as f64);
     let counters = world.total_counters();
     let incast = Incast {
         goodput: (8 * senders * len) as f64 * 1e9 / last / cable.bits_per_second as f64,
@@ -46,8 +47,12 @@ fn seven_senders_share_a_port() {
 fn shallow_queues_are_shared_too() {
     for (rate, queue_bytes) in [(10, 128 << 10), (100, 256 << 10), (1, 32 << 10)] {
         let cable = Cable { queue_bytes, ..Cable::gigabits(rate) };
-        let spec =
-            HostSpec { socket_buffer: 8 * MIB, receive_cost: 50, send_cost: 50, ..HostSpec::default() };
+        let spec = HostSpec {
+            socket_buffer: 8 * MIB,
+            receive_cost: nanos(50),
+            send_cost: nanos(50),
+            ..HostSpec::default()
+        };
         let incast = incast(&mut World::new(&Net::star(8, 1, cable), spec, 1), 8 * MIB, cable);
         assert!(incast.goodput > 0.85 && incast.resent < 0.15, "{cable:?}: {incast:?}");
     }
@@ -77,7 +82,7 @@ fn a_thousand_senders_do_not_collapse_a_port() {
 fn credit_keeps_a_slow_host_s_socket_from_overflowing() {
     for senders in [1, 7, 31] {
         let (cable, spec) =
-            (Cable::gigabits(100), HostSpec { receive_cost: 4 * MICROSECOND, ..HostSpec::default() });
+            (Cable::gigabits(100), HostSpec { receive_cost: micros(4), ..HostSpec::default() });
         let mut world = World::new(&Net::star(senders + 1, 1, cable), spec, 1);
         incast(&mut world, 2 * MIB, cable);
         assert_eq!(world.socket_drops(0), 0, "{senders} senders");
@@ -133,7 +138,7 @@ fn exchange(world: &mut World, meanwhile: impl FnOnce(&mut World)) -> f64 {
     (0..2).for_each(|from| world.send(from, 1 - from, 4 * MIB, Mode::Lent).unwrap());
     meanwhile(world);
     assert!(world.run_until_delivered(count + 2, PATIENCE));
-    (8 * 4 * MIB) as f64 / (world.now() - start) as f64
+    (8 * 4 * MIB) as f64 / (world.now() - start).as_nanos() as f64
 }
 
 #[test]
@@ -143,10 +148,10 @@ fn a_cut_window_soon_fills_the_link_again_although_its_acks_queue() {
     let cuts = world.total_counters().window_cuts;
     exchange(&mut world, |world| {
         for _ in 0..3 {
-            world.run_for(6 * MILLISECOND);
+            world.run_for(millis(6));
             let trunk = PortId { node: 1, port: 2 };
             *world.faults(trunk) = Faults::loss(1.0);
-            world.run_for(600 * MICROSECOND);
+            world.run_for(micros(600));
             *world.faults(trunk) = Faults::default();
         }
     });
@@ -162,7 +167,7 @@ fn messages_with_pauses_between_them_do_not_ratchet_the_window_up() {
     let mut drops_after = |messages| {
         for _ in 0..messages {
             transfer(&mut world, 512 * KIB);
-            world.run_for(4 * MILLISECOND);
+            world.run_for(millis(4));
         }
         world.drops()
     };
@@ -175,15 +180,15 @@ fn a_blackout_is_followed_by_no_resend_storm() {
     for (from, to) in (0..64).map(|pair| (pair / 8, pair % 8)).filter(|(from, to)| from != to) {
         world.send(from, to, 2 * MIB, Mode::Lent).unwrap();
     }
-    world.run_for(30 * MILLISECOND);
+    world.run_for(millis(30));
     let (before, drops_before) = (world.total_counters(), world.drops());
     world.set_faults(Faults::loss(1.0));
-    world.run_for(200 * MILLISECOND);
+    world.run_for(millis(200));
     world.set_faults(Faults::default());
     let (during, lost) = (world.total_counters(), world.drops() - drops_before);
     assert!(during.segments_resent - before.segments_resent < 56 * 5, "{during}");
     assert!(during.probes_sent - before.probes_sent < 56 * 25, "{during}");
-    assert!(world.run_until_delivered(56, 150 * MILLISECOND));
+    assert!(world.run_until_delivered(56, millis(150)));
     finish(&mut world);
     let after = world.total_counters();
     assert!(lost > 56, "{lost}");
@@ -211,6 +216,6 @@ fn a_lost_ping_is_recovered_in_microseconds() {
         world.set_faults(Faults::loss(0.01));
         let times = ping_pong(&mut world, len, 10_000);
         println!("{len}: {} {} {}", times[5000], times[9990], times[9999]);
-        assert!(world.drops() > 50 && times[9990] < 200 * MICROSECOND, "{len} bytes: {} ns", times[9990]);
+        assert!(world.drops() > 50 && times[9990] < micros(200), "{len} bytes: {}", times[9990]);
     }
 }

@@ -1,13 +1,13 @@
 //! Hosts as they are installed, with a socket buffer of 208 KiB.
 
-use seqlane::protocol::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
+use seqlane::time::{Duration, micros, millis, nanos, seconds};
 use seqlane_sim::{Cable, HostSpec, Mode, Net, World};
 
 use crate::{KIB, MIB, PATIENCE, finish, transfer};
 
-const ROUND_TRIP: Nanos = 200 * MICROSECOND;
+const ROUND_TRIP: Duration = micros(200);
 /// A round trip through one switch crosses four of these.
-const FAR: Cable = Cable { delay: ROUND_TRIP / 4, ..Cable::gigabits(25) };
+const FAR: Cable = Cable { delay: micros(50), ..Cable::gigabits(25) };
 
 #[test]
 fn a_small_buffer_does_not_limit_a_long_path() {
@@ -22,7 +22,7 @@ fn a_small_buffer_does_not_limit_a_long_path() {
 #[test]
 fn a_slow_receiver_on_a_long_path_is_not_flooded() {
     for (senders, receive_cost) in [(1, 1000), (1, 4000), (7, 1000)] {
-        let spec = HostSpec { receive_cost, ..HostSpec::default() };
+        let spec = HostSpec { receive_cost: nanos(receive_cost), ..HostSpec::default() };
         let mut world = World::new(&Net::star(senders + 1, 1, FAR), spec, 1);
         (1..=senders).for_each(|from| world.send(from.into(), 0, 16 * MIB, Mode::Lent).unwrap());
         finish(&mut world);
@@ -44,7 +44,7 @@ fn idle_crowd(mtu: u16) -> World {
     world
 }
 
-fn time_of(world: &mut World, from: usize, to: usize) -> Nanos {
+fn time_of(world: &mut World, from: usize, to: usize) -> Duration {
     let (start, count) = (world.now(), world.deliveries().len());
     world.send(from, to, 16 * KIB, Mode::Copied).unwrap();
     assert!(world.run_until_delivered(count + 1, PATIENCE));
@@ -57,13 +57,13 @@ fn an_eager_message_among_500_idle_peers_takes_one_trip() {
         let mut world = idle_crowd(mtu);
         for (from, to) in (1..=500).flat_map(|peer| [(0, peer), (peer, 0)]) {
             let time = time_of(&mut world, from, to);
-            assert!(time < ROUND_TRIP * 3 / 4, "MTU {mtu}, {from} to {to}: {time} ns");
+            assert!(time < ROUND_TRIP * 3 / 4, "MTU {mtu}, {from} to {to}: {time}");
         }
         // So does each of a series, once the others have been quiet for a while.
-        world.run_for(SECOND);
+        world.run_for(seconds(1));
         for _ in 0..100 {
             assert!(time_of(&mut world, 500, 0) < ROUND_TRIP * 3 / 4, "MTU {mtu}");
-            world.run_for(MILLISECOND);
+            world.run_for(millis(1));
         }
     }
 }
@@ -76,10 +76,10 @@ fn a_crowd_that_wakes_together_soon_keeps_to_its_credit() {
         (1..=500).for_each(|from| world.send(from, 0, 16 * KIB, Mode::Copied).unwrap());
         assert!(world.run_until_delivered(count + 500, PATIENCE));
         let time = world.now() - start;
-        world.run_for(SECOND);
+        world.run_for(seconds(1));
         (time, world.drops() - drops)
     };
     let rounds = [(); 4].map(|()| gather());
     println!("{rounds:?}");
-    assert!(rounds.iter().all(|round| round.0 < 8 * MILLISECOND) && rounds[1].1 < 500, "{rounds:?}");
+    assert!(rounds.iter().all(|round| round.0 < millis(8)) && rounds[1].1 < 500, "{rounds:?}");
 }

@@ -1,7 +1,7 @@
 //! Delay that is no queue, and queues that are too long.
 
 use seqlane::protocol::Access;
-use seqlane::protocol::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
+use seqlane::time::{Duration, micros, millis, seconds};
 use seqlane_sim::{Cable, Coalescing, Faults, HostSpec, Mode, Net, Operation, World};
 
 use crate::{KIB, MIB, PATIENCE, finish, ping_pong, star, transfer};
@@ -17,7 +17,7 @@ fn fetch(world: &mut World, mebibytes: usize) -> f64 {
         while world.results().len() < count {
             assert!(world.step(start + PATIENCE));
         }
-        (8 * gets * 4 * MIB) as f64 / (world.now() - start) as f64
+        (8 * gets * 4 * MIB) as f64 / (world.now() - start).as_nanos() as f64
     };
     run(2);
     run(mebibytes / 4)
@@ -25,18 +25,17 @@ fn fetch(world: &mut World, mebibytes: usize) -> f64 {
 
 #[test]
 fn late_interrupts_do_not_turn_random_loss_into_congestion() {
-    let nics =
-        [Coalescing::Off, Coalescing::Timer(256 * MICROSECOND), Coalescing::Throttle(256 * MICROSECOND)];
+    let nics = [Coalescing::Off, Coalescing::Timer(micros(256)), Coalescing::Throttle(micros(256))];
     let mut worst: f64 = 1.0;
     for (rate, round_trip) in
         [1, 10].into_iter().flat_map(|rate| [20, 200, 2000].map(|micros| (rate, micros)))
     {
         for coalescing in nics {
             let [clean, lossy] = [0.0, 0.01].map(|loss| {
-                let cable = Cable { delay: round_trip * MICROSECOND / 4, ..Cable::gigabits(rate) };
+                let cable = Cable { delay: micros(round_trip) / 4, ..Cable::gigabits(rate) };
                 let spec = HostSpec { socket_buffer: LARGE_BUFFER, ..HostSpec::default() };
                 let mut world = World::new(&Net::star(2, 1, cable), spec, 1);
-                let jitter = round_trip * MICROSECOND / 20;
+                let jitter = micros(round_trip) / 20;
                 world.set_faults(Faults { coalescing, jitter, ..Faults::loss(loss) });
                 let goodput = fetch(&mut world, if rate == 1 { 16 } else { 96 });
                 assert_eq!(world.drops() > 100, loss > 0.0);
@@ -53,15 +52,15 @@ fn late_interrupts_do_not_turn_random_loss_into_congestion() {
 /// A message that one interrupt brings whole is late in all its packets, as if behind a standing queue.
 #[test]
 fn late_interrupts_do_not_shrink_the_window_of_separate_messages() {
-    let [prompt, late] = [Coalescing::Off, Coalescing::Timer(256 * MICROSECOND)].map(|coalescing| {
+    let [prompt, late] = [Coalescing::Off, Coalescing::Timer(micros(256))].map(|coalescing| {
         let mut world = star(2, 1, 10, 1);
         transfer(&mut world, 4 * MIB);
         world.set_faults(Faults { coalescing, ..Faults::loss(0.01) });
         let times = ping_pong(&mut world, 32 * KIB, 2000);
-        println!("{coalescing:?}: {} ns, {} cuts", times[1000], world.total_counters().window_cuts);
+        println!("{coalescing:?}: {}, {} cuts", times[1000], world.total_counters().window_cuts);
         times[1000]
     });
-    assert!(late < prompt + 300 * MICROSECOND);
+    assert!(late < prompt + micros(300));
 }
 
 const DEEP: Cable = Cable { queue_bytes: 2_000_000, ..Cable::gigabits(1) };
@@ -73,7 +72,7 @@ fn behind_a_deep_queue(seed: u64) -> World {
 }
 
 /// Returns the stream's share of the link, and the median time of the small messages.
-fn stream_and_ping(world: &mut World, mebibytes: usize) -> (f64, Nanos) {
+fn stream_and_ping(world: &mut World, mebibytes: usize) -> (f64, Duration) {
     let (start, first) = (world.now(), world.deliveries().len());
     (0..mebibytes).for_each(|_| world.send(0, 1, MIB, Mode::Lent).unwrap());
     let of = |world: &World, from| -> Vec<_> {
@@ -85,19 +84,19 @@ fn stream_and_ping(world: &mut World, mebibytes: usize) -> (f64, Nanos) {
     };
     while of(world, 0).len() < mebibytes && world.now() < start + PATIENCE {
         world.send(2, 3, 8, Mode::Copied).unwrap();
-        world.run_for(mebibytes as Nanos * 37 * MICROSECOND);
+        world.run_for(mebibytes as u64 * micros(37));
     }
-    let mut pings: Vec<_> = of(world, 2).iter().map(|(sent_at, at)| at - sent_at).collect();
+    let mut pings: Vec<_> = of(world, 2).iter().map(|&(sent_at, at)| at - sent_at).collect();
     pings.sort_unstable();
-    let share = (8 * mebibytes * MIB) as f64 / (of(world, 0)[mebibytes - 1].1 - start) as f64;
-    println!("{share:.3} of the link, pings {} ns", pings[pings.len() / 2]);
+    let share = (8 * mebibytes * MIB) as f64 / (of(world, 0)[mebibytes - 1].1 - start).as_nanos() as f64;
+    println!("{share:.3} of the link, pings {}", pings[pings.len() / 2]);
     (share, pings[pings.len() / 2])
 }
 
 #[test]
 fn a_stream_keeps_a_deep_queue_short() {
     let (share, ping) = stream_and_ping(&mut behind_a_deep_queue(1), 32);
-    assert!(share > 0.92 && ping < 700 * MICROSECOND);
+    assert!(share > 0.92 && ping < micros(700));
 }
 
 /// The least round trip is forgotten after 20 s, and the stream's own queue must not take its place.
@@ -108,28 +107,28 @@ fn a_long_stream_does_not_creep_up_the_queue() {
     let mut world = World::new(&Net::bundle(2, jumbo(25), &[jumbo(1)]), spec, 1);
     let start = world.now();
     (0..5000).for_each(|_| world.send(0, 1, MIB, Mode::Lent).unwrap());
-    world.run_for(41 * SECOND);
+    world.run_for(seconds(41));
     world.send(2, 3, 8, Mode::Copied).unwrap();
-    world.run_for(10 * MILLISECOND);
+    world.run_for(millis(10));
     world.send(2, 3, 8, Mode::Copied).unwrap();
-    world.run_for(10 * MILLISECOND);
+    world.run_for(millis(10));
     let ping = world.deliveries().iter().rfind(|it| it.from == 2).map(|it| it.at - it.sent_at).unwrap();
-    let share = (8 * world.deliveries().len() * MIB) as f64 / (world.now() - start) as f64;
-    assert!(ping < 900 * MICROSECOND && share > 0.95, "{ping} ns, {share} of the link");
+    let share = (8 * world.deliveries().len() * MIB) as f64 / (world.now() - start).as_nanos() as f64;
+    assert!(ping < micros(900) && share > 0.95, "{ping}, {share} of the link");
 }
 
 #[test]
 fn a_cut_for_packets_that_were_only_late_is_undone() {
-    let cable = Cable { delay: 50 * MICROSECOND, ..Cable::gigabits(10) };
+    let cable = Cable { delay: micros(50), ..Cable::gigabits(10) };
     let run = |is_disturbed: bool| {
         let spec = HostSpec { socket_buffer: LARGE_BUFFER, ..HostSpec::default() };
         let mut world = World::new(&Net::star(2, 1, cable), spec, 1);
         transfer(&mut world, 4 * MIB);
         (0..64).for_each(|_| world.send(0, 1, 64 * KIB, Mode::Lent).unwrap());
-        world.run_for(MILLISECOND);
-        let late = Faults { reordering: 1.0, longest_hold: 400 * MICROSECOND, ..Faults::default() };
+        world.run_for(millis(1));
+        let late = Faults { reordering: 1.0, longest_hold: micros(400), ..Faults::default() };
         *world.faults(world.port(1, 0)) = if is_disturbed { late } else { Faults::default() };
-        world.run_for(20 * MICROSECOND);
+        world.run_for(micros(20));
         world.set_faults(Faults::default());
         finish(&mut world);
         assert_eq!(world.drops(), 0);

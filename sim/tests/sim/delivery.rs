@@ -1,7 +1,7 @@
 //! Once, whole and in order, whatever the network does to packets.
 
 use seqlane::protocol::FIRST_NUMBER;
-use seqlane::protocol::time::{MICROSECOND, MILLISECOND};
+use seqlane::time::{micros, millis};
 use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, World};
 
 use crate::{KIB, MIB, finish, star};
@@ -9,7 +9,7 @@ use crate::{KIB, MIB, finish, star};
 const MODES: [Mode; 3] = [Mode::Copied, Mode::Lent, Mode::Queued];
 
 fn rough(loss: f64) -> Faults {
-    Faults { loss, duplication: 0.05, reordering: 0.05, longest_hold: 200 * MICROSECOND, ..Faults::default() }
+    Faults { loss, duplication: 0.05, reordering: 0.05, longest_hold: micros(200), ..Faults::default() }
 }
 
 #[test]
@@ -19,7 +19,7 @@ fn every_size_up_to_three_packets_arrives() {
         world.set_faults(rough(0.05));
         for len in 0..4500 {
             world.send(0, 1, len, mode).unwrap();
-            world.run_for((len as u64 % 7) * 5 * MICROSECOND);
+            world.run_for((len as u64 % 7) * micros(5));
         }
         finish(&mut world);
         assert_eq!(world.deliveries().len(), 4500);
@@ -37,7 +37,7 @@ fn sizes_around_every_power_of_two_arrive_both_ways() {
             for len in (0..=22).flat_map(|power| [(1 << power) - 1, 1 << power, (1 << power) + 1]) {
                 world.send(0, 1, len, mode).unwrap();
                 world.send(1, 0, len, mode).unwrap();
-                world.run_for(300 * MICROSECOND);
+                world.run_for(micros(300));
             }
             finish(&mut world);
             assert_eq!(world.deliveries().len(), 2 * 3 * 23);
@@ -88,7 +88,7 @@ fn the_checksum_catches_flipped_bits() {
 fn the_ledger_notices_damage_that_no_checksum_caught() {
     let mut world = star(2, 1, 10, 1);
     world.send(0, 1, 100 * KIB, Mode::Lent).unwrap();
-    world.run_for(MILLISECOND);
+    world.run_for(millis(1));
     world.faults(world.port(1, 0)).corruption = 0.2;
     world.send(0, 1, 20 * KIB, Mode::Lent).unwrap();
     let violation = world.settle(crate::PATIENCE).unwrap_err();

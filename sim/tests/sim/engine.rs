@@ -1,6 +1,6 @@
 //! The engine's timing: when sends leave, what the background thread does, and keep-alives.
 
-use seqlane::protocol::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
+use seqlane::time::{Duration, micros, millis, seconds};
 use seqlane_sim::{Faults, Mode, World};
 
 use crate::{KIB, MIB, PATIENCE, finish, star, transfer};
@@ -19,7 +19,7 @@ fn burst(world: &mut World, count: usize, mode: Mode) {
 }
 
 /// Runs for `duration`, and returns how long each message that arrived meanwhile took.
-fn delays(world: &mut World, duration: Nanos) -> Vec<Nanos> {
+fn delays(world: &mut World, duration: Duration) -> Vec<Duration> {
     let before = world.deliveries().len();
     world.run_for(duration);
     world.deliveries()[before..].iter().map(|message| message.at - message.sent_at).collect()
@@ -30,7 +30,7 @@ fn a_burst_shares_packets() {
     let mut world = acquainted();
     let before = world.counters(0, 0).segments_sent;
     burst(&mut world, 1000, Mode::Lent);
-    assert_eq!(delays(&mut world, 100 * MICROSECOND).len(), 1000);
+    assert_eq!(delays(&mut world, micros(100)).len(), 1000);
     let segments = world.counters(0, 0).segments_sent - before;
     assert!(segments <= 11, "{segments}");
 }
@@ -39,9 +39,9 @@ fn a_burst_shares_packets() {
 fn before_a_computation_the_first_send_leaves_at_once_and_the_thread_sends_the_rest() {
     let mut world = acquainted();
     burst(&mut world, 3, Mode::Lent);
-    world.compute(0, SECOND);
-    let [first, held, last] = delays(&mut world, 2 * MILLISECOND)[..] else { panic!("some are still held") };
-    assert!(first < 100 * MICROSECOND && held > 100 * MICROSECOND && last == held, "{first} {held} {last}");
+    world.compute(0, seconds(1));
+    let [first, held, last] = delays(&mut world, millis(2))[..] else { panic!("some are still held") };
+    assert!(first < micros(100) && held > micros(100) && last == held, "{first} {held} {last}");
     finish(&mut world);
 }
 
@@ -50,9 +50,9 @@ fn copies_before_a_computation_are_never_held() {
     let mut world = acquainted();
     for _ in 0..500 {
         burst(&mut world, 8, Mode::Copied);
-        world.compute(0, 300 * MICROSECOND);
-        assert_eq!(delays(&mut world, 100 * MICROSECOND).len(), 8);
-        world.run_for(250 * MICROSECOND);
+        world.compute(0, micros(300));
+        assert_eq!(delays(&mut world, micros(100)).len(), 8);
+        world.run_for(micros(250));
     }
 }
 
@@ -60,11 +60,11 @@ fn copies_before_a_computation_are_never_held() {
 fn the_thread_repairs_losses_while_both_applications_compute() {
     let mut world = acquainted();
     world.set_faults(Faults::loss(0.05));
-    world.compute(1, SECOND);
+    world.compute(1, seconds(1));
     world.send(0, 1, 512 * KIB, Mode::Lent).unwrap();
-    world.compute(0, SECOND);
+    world.compute(0, seconds(1));
     let before = world.counters(1, 0).bytes_received;
-    assert_eq!(delays(&mut world, 20 * MILLISECOND), [], "the thread makes no upcalls");
+    assert_eq!(delays(&mut world, millis(20)), [], "the thread makes no upcalls");
     assert!(world.drops() > 0 && world.counters(1, 0).bytes_received - before >= 500 * KIB as u64);
     let sent = world.total_counters().segments_sent;
     assert!(world.run_until_delivered(2, PATIENCE));
@@ -75,17 +75,17 @@ fn the_thread_repairs_losses_while_both_applications_compute() {
 fn keep_alives_are_few_and_find_a_death_while_the_application_computes() {
     let mut world = acquainted();
     let before = world.total_counters().probes_sent;
-    world.run_for(100 * SECOND);
+    world.run_for(seconds(100));
     // One for the pair, four times in a timeout of 10 s, and a little early.
     let probes = world.total_counters().probes_sent - before;
     assert!((40..=60).contains(&probes), "{probes}");
 
-    world.compute(0, 14 * SECOND);
-    let woke_at = world.now() + 14 * SECOND;
+    world.compute(0, seconds(14));
+    let woke_at = world.now() + seconds(14);
     world.kill(1);
-    world.run_for(15 * SECOND);
+    world.run_for(seconds(15));
     let [ending] = world.endings() else { panic!("{:?}", world.endings()) };
-    assert!((woke_at..woke_at + MILLISECOND).contains(&ending.at), "{ending:?}");
+    assert!((woke_at..woke_at + millis(1)).contains(&ending.at), "{ending:?}");
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn distant_timers_do_not_pile_up_behind_near_ones() {
     let mut heap_after = |messages| {
         for _ in 0..messages {
             burst(&mut world, 1, Mode::Lent);
-            world.run_for(300 * MICROSECOND);
+            world.run_for(micros(300));
         }
         (world.heap(0), world.heap(1))
     };

@@ -1,6 +1,6 @@
 //! Networks that drop what TCP does not depend on: ECN-capable packets, and runs that the kernel should cut up.
 
-use seqlane::protocol::time::{MILLISECOND, SECOND};
+use seqlane::time::{Duration, millis, seconds};
 use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, World};
 
 use crate::{KIB, MIB, finish, star, transfer};
@@ -49,7 +49,7 @@ fn many_paths_bring_one_warning() {
         for (from, to) in (0..64).map(|pair| (pair / 8, pair % 8)).filter(|(from, to)| from != to) {
             world.send(from, to, 2 * MIB, Mode::Lent).unwrap();
         }
-        assert!(world.run_until_delivered(56, SECOND), "{faults:?}");
+        assert!(world.run_until_delivered(56, seconds(1)), "{faults:?}");
         finish(&mut world);
         (0..8).for_each(|host| assert_warns_of(&world, host, settings));
     }
@@ -61,7 +61,7 @@ fn small_messages_get_through_where_one_direction_drops_ecn() {
     world.faults(world.port(1, 0)).drops_ect = true;
     for turn in 0..200 {
         world.send(turn % 2, 1 - turn % 2, 8, Mode::Copied).unwrap();
-        assert!(world.run_until_delivered(turn + 1, 10 * MILLISECOND));
+        assert!(world.run_until_delivered(turn + 1, millis(10)));
     }
     assert_warns_of(&world, 0, &["`ecn`"]);
     assert_warns_of(&world, 1, &[]);
@@ -75,7 +75,7 @@ fn loss_congestion_and_a_small_mtu_are_not_blamed_on_a_feature() {
         world.set_faults(Faults::loss(0.03 * seed as f64));
         for round in 0..40 {
             (1..8).for_each(|from| world.send(from, 0, 3 * KIB * round, Mode::Lent).unwrap());
-            world.run_for(3 * MILLISECOND);
+            world.run_for(millis(3));
             world.faults(world.port(0, 0)).black_hole_above = (round > 20).then_some(1000);
         }
         finish(&mut world);
@@ -93,7 +93,7 @@ fn a_dropped_feature_comes_back_when_the_network_is_mended() {
     world.send(2, 1, MIB, Mode::Lent).unwrap();
     finish(&mut world);
     world.set_faults(Faults::default());
-    let marks = [0, 61 * SECOND].map(|pause| {
+    let marks = [Duration::ZERO, seconds(61)].map(|pause| {
         world.run_for(pause);
         [0, 2].into_iter().for_each(|from| world.send(from, 1, MIB, Mode::Lent).unwrap());
         finish(&mut world);

@@ -1,7 +1,7 @@
 //! Outages, firewalls, deaths and closes.
 
 use seqlane::protocol::Failure;
-use seqlane::protocol::time::{MICROSECOND, MILLISECOND, SECOND};
+use seqlane::time::{Duration, NEVER, micros, millis, seconds};
 use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, Operation, World};
 
 use crate::{KIB, MIB, PATIENCE, finish, star, transfer};
@@ -14,9 +14,9 @@ fn report_of_failure(world: &mut World) -> String {
     let ending = world.endings().iter().find(|ending| ending.host == 0).expect("the failure is reported");
     assert_eq!(ending.failure, Failure::Unreachable);
     assert!(
-        ending.at.abs_diff(deadline) < 10 * MILLISECOND,
-        "{} ns from the deadline",
-        ending.at.abs_diff(deadline)
+        (ending.at - deadline).max(deadline - ending.at) < millis(10),
+        "{} from the deadline",
+        (ending.at - deadline).max(deadline - ending.at)
     );
     for name in ["rank 0 on host0", "rank 1 on host1", "10.0.0.0:7000 -> 10.0.0.1:7000"] {
         assert!(ending.report.contains(name), "{}", ending.report);
@@ -53,7 +53,7 @@ fn a_path_that_passes_only_probes_fails_and_says_so() {
 fn a_killed_peer_fails_the_pending_sends() {
     let mut world = star(2, 1, 10, 1);
     world.send(0, 1, 16 * MIB, Mode::Lent).unwrap();
-    world.run_for(MILLISECOND);
+    world.run_for(millis(1));
     world.kill(1);
     assert!(report_of_failure(&mut world).contains("stopped answering"));
 }
@@ -66,7 +66,7 @@ fn a_check_misses_a_dead_peer_with_nothing_in_flight() {
     assert_eq!(world.endings(), []);
     world.kill(1);
     world.check_on(0, 1).unwrap();
-    world.settle(11 * SECOND).unwrap();
+    world.settle(seconds(11)).unwrap();
     assert_eq!(world.endings().len(), 1);
 }
 
@@ -75,11 +75,11 @@ fn an_outage_of_three_seconds_loses_nothing() {
     let mut world = star(2, 1, 10, 1);
     world.send(0, 1, 16 * MIB, Mode::Lent).unwrap();
     world.send(1, 0, 16 * MIB, Mode::Lent).unwrap();
-    world.run_for(3 * MILLISECOND);
+    world.run_for(millis(3));
     world.set_cable(world.port(1, 0), false);
-    world.run_for(3 * SECOND);
+    world.run_for(seconds(3));
     world.set_cable(world.port(1, 0), true);
-    assert!(world.run_until_delivered(2, 300 * MILLISECOND));
+    assert!(world.run_until_delivered(2, millis(300)));
     finish(&mut world);
     assert!(world.drops() > 0);
 }
@@ -90,7 +90,7 @@ fn without_a_timeout_an_outage_may_last() {
     let mut world = World::new(&Net::star(2, 1, Cable::gigabits(10)), spec, 1);
     world.set_cable(world.port(1, 0), false);
     world.send(0, 1, MIB, Mode::Lent).unwrap();
-    world.run_for(3600 * SECOND);
+    world.run_for(seconds(3600));
     world.set_cable(world.port(1, 0), true);
     finish(&mut world);
     assert_eq!((world.deliveries().len(), world.warnings(0).len()), (1, 1));
@@ -99,32 +99,32 @@ fn without_a_timeout_an_outage_may_last() {
 #[test]
 fn neither_a_computing_peer_nor_our_own_pause_is_a_death() {
     let mut world = star(2, 1, 10, 1);
-    world.compute(1, 30 * SECOND);
+    world.compute(1, seconds(30));
     (0..100).for_each(|_| world.send(0, 1, 256 * KIB, Mode::Lent).unwrap());
     finish(&mut world);
     assert_eq!(world.warnings(0), [""; 0]);
 
     world.send(0, 1, 16 * MIB, Mode::Lent).unwrap();
-    world.run_for(MILLISECOND);
-    world.pause(0, 30 * SECOND);
-    world.pause(1, 31 * SECOND);
+    world.run_for(millis(1));
+    world.pause(0, seconds(30));
+    world.pause(1, seconds(31));
     finish(&mut world);
     assert_eq!(world.deliveries().len(), 101);
 }
 
 #[test]
 fn a_short_timeout_takes_neither_an_idle_peer_nor_our_own_pause_for_a_death() {
-    for timeout in [20, 100, 200, 500].map(|ms| ms * MILLISECOND) {
+    for timeout in [20, 100, 200, 500].map(|ms| millis(ms)) {
         let spec = HostSpec { peer_timeout: Some(timeout), ..HostSpec::default() };
         let mut world = World::new(&Net::star(2, 1, Cable::gigabits(10)), spec, 1);
         transfer(&mut world, MIB);
-        world.run_for(2 * SECOND);
+        world.run_for(seconds(2));
         world.send(0, 1, 16 * MIB, Mode::Lent).unwrap();
-        world.run_for(MILLISECOND);
-        world.pause(0, 2 * SECOND);
-        world.pause(1, 2 * SECOND + timeout / 4);
+        world.run_for(millis(1));
+        world.pause(0, seconds(2));
+        world.pause(1, seconds(2) + timeout / 4);
         finish(&mut world);
-        assert_eq!((world.endings(), world.deliveries().len()), (&[][..], 2), "{timeout} ns");
+        assert_eq!((world.endings(), world.deliveries().len()), (&[][..], 2), "{timeout}");
     }
 }
 
@@ -134,8 +134,8 @@ fn a_paused_peer_is_sent_nothing_twice() {
         let mut world = star(2, rails, 10, 1);
         transfer(&mut world, MIB);
         world.send(0, 1, 16 * MIB, Mode::Lent).unwrap();
-        world.run_for(MILLISECOND);
-        world.pause(1, 500 * MILLISECOND);
+        world.run_for(millis(1));
+        world.pause(1, millis(500));
         finish(&mut world);
         let counters = world.total_counters();
         assert_eq!((counters.segments_resent, counters.path_failures), (0, 0), "{counters}");
@@ -144,17 +144,17 @@ fn a_paused_peer_is_sent_nothing_twice() {
 
 #[test]
 fn hosts_that_send_and_close_at_once_lose_nothing() {
-    let mut slowest = 0;
+    let mut slowest = Duration::ZERO;
     for seed in 0..300 {
         let mut world = star(2, 1 + seed as u8 % 2, 10, seed);
         world.set_faults(Faults::loss(0.1));
         let start = world.now();
         world.send(0, 1, 20 * KIB, Mode::Copied).unwrap();
         world.close(0);
-        assert!(world.run_until_delivered(1, SECOND));
+        assert!(world.run_until_delivered(1, seconds(1)));
         world.close(1);
         while world.exit_status(0).and(world.exit_status(1)).is_none() {
-            assert!(world.step(u64::MAX));
+            assert!(world.step(NEVER));
         }
         slowest = slowest.max(world.now() - start);
         world.settle(PATIENCE).unwrap();
@@ -165,14 +165,14 @@ fn hosts_that_send_and_close_at_once_lose_nothing() {
             world.endings()
         );
     }
-    assert!(slowest < 100 * MILLISECOND, "{slowest} ns");
+    assert!(slowest < millis(100), "{slowest}");
 }
 
 #[test]
 fn a_send_to_a_peer_that_closed_first_is_reported() {
     let mut world = star(2, 1, 10, 1);
     world.send(0, 1, 16 * MIB, Mode::Lent).unwrap();
-    world.run_for(500 * MICROSECOND);
+    world.run_for(micros(500));
     world.close(1);
     world.settle(PATIENCE).unwrap();
     assert_eq!(
@@ -200,10 +200,10 @@ fn a_stopped_peer_does_not_owe_what_is_only_read_ahead() {
     let spec = HostSpec { keeps_silent_peers: true, ..HostSpec::default() };
     let mut world = World::new(&Net::star(2, 1, Cable::gigabits(10)), spec, 1);
     let key = world.offer(0, 1, MIB).unwrap();
-    world.run_for(10 * MILLISECOND);
-    world.pause(1, 200 * SECOND);
-    world.compute(0, 199 * SECOND);
-    world.run_for(199 * SECOND);
+    world.run_for(millis(10));
+    world.pause(1, seconds(200));
+    world.compute(0, seconds(199));
+    world.run_for(seconds(199));
     world.operate(key, Operation::Get { offset: 0, len: MIB }).unwrap();
     finish(&mut world);
     assert_eq!((world.endings(), world.results()), (&[][..], &[Ok(0)][..]));
@@ -215,9 +215,9 @@ fn a_silent_peer_that_is_owed_nothing_can_be_kept() {
     let spec = HostSpec { keeps_silent_peers: true, ..HostSpec::default() };
     let mut world = World::new(&Net::star(2, 1, Cable::gigabits(10)), spec, 1);
     transfer(&mut world, MIB);
-    world.run_for(MILLISECOND);
-    world.pause(1, 600 * SECOND);
-    world.run_for(598 * SECOND);
+    world.run_for(millis(1));
+    world.pause(1, seconds(600));
+    world.run_for(seconds(598));
     let probes = world.counters(0, 0).probes_sent;
     assert!(probes < 250, "{probes}");
     // The count starts over for a message, which is then in time.
@@ -225,7 +225,7 @@ fn a_silent_peer_that_is_owed_nothing_can_be_kept() {
     assert_eq!((world.endings(), world.warnings(0).len()), (&[][..], 1));
     assert!(world.warnings(0)[0].contains("no error yet"), "{}", world.warnings(0)[0]);
 
-    world.run_for(MILLISECOND);
+    world.run_for(millis(1));
     world.kill(1);
     world.run_for(PATIENCE);
     assert_eq!(world.endings(), []);

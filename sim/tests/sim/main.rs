@@ -19,12 +19,12 @@ mod schedules;
 mod tcp;
 mod traffic;
 
-use seqlane::protocol::time::{Nanos, SECOND};
+use seqlane::time::{Duration, seconds};
 use seqlane_sim::{Cable, HostSpec, Mode, Net, World};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
-const PATIENCE: Nanos = 60 * SECOND;
+const PATIENCE: Duration = seconds(60);
 
 fn star(hosts: u8, rails: u8, gigabits: u64, seed: u64) -> World {
     World::new(&Net::star(hosts, rails, Cable::gigabits(gigabits)), HostSpec::default(), seed)
@@ -43,11 +43,11 @@ fn transfer(world: &mut World, len: usize) -> f64 {
     let (start, count) = (world.now(), world.deliveries().len());
     world.send(0, 1, len, Mode::Lent).unwrap();
     assert!(world.run_until_delivered(count + 1, PATIENCE));
-    (8 * len) as f64 / (world.now() - start) as f64
+    (8 * len) as f64 / (world.now() - start).as_nanos() as f64
 }
 
 /// Hosts 0 and 1 take turns. Returns the one-way times, sorted.
-fn ping_pong(world: &mut World, len: usize, messages: usize) -> Vec<Nanos> {
+fn ping_pong(world: &mut World, len: usize, messages: usize) -> Vec<Duration> {
     let first = world.deliveries().len();
     for turn in 0..messages {
         world.send(turn % 2, 1 - turn % 2, len, Mode::Copied).unwrap();

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use seqlane::time::micros;
 use seqlane_sim::{Cable, NetFile, ParseError, PortId, Script};
 
 const PAIR: &str =
@@ -48,7 +49,7 @@ fn options_set_the_link() {
         let rates = first_cable(&format!("{options}\n{PAIR}")).map(|cable| cable.bits_per_second as f64);
         assert_eq!(rates, [gigabits * 1e9; 2], "{options}");
     }
-    let both = Cable { delay: 3000, ..Cable::gigabits(2) };
+    let both = Cable { delay: micros(3), ..Cable::gigabits(2) };
     let switch = Cable { queue_bytes: 64 << 10, ecn_bytes: Some(8000), mtu: 9000, ..both };
     let text = PAIR.replace("\"a\"[1]", "\"a\"[1] w=1 delay=3us buffer=64KiB ecn=8kB mtu=9000");
     assert_eq!(first_cable(&text), [switch, both]);

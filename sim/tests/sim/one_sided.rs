@@ -1,7 +1,7 @@
 //! Put, get and atomics. The ledger checks every result, and every region's bytes, against a model.
 
-use seqlane::protocol::time::MICROSECOND;
 use seqlane::protocol::{Access, Failure};
+use seqlane::time::{NEVER, micros};
 use seqlane::wire::{Refusal, Update};
 use seqlane_sim::{Faults, Operation, World};
 
@@ -9,7 +9,7 @@ use crate::{KIB, MIB, finish, star};
 
 fn lossy_pair(seed: u64) -> World {
     let mut world = star(2, 2, 10, seed);
-    world.set_faults(Faults { duplication: 0.2, longest_hold: 100 * MICROSECOND, ..Faults::loss(0.1) });
+    world.set_faults(Faults { duplication: 0.2, longest_hold: micros(100), ..Faults::loss(0.1) });
     world
 }
 
@@ -23,7 +23,7 @@ fn each_atomic_is_applied_once() {
     let key = world.register(0, 1, 8, Access::ATOMIC);
     for _ in 0..2000 {
         world.operate(key, add_one(0)).unwrap();
-        world.run_for(5 * MICROSECOND);
+        world.run_for(micros(5));
     }
     finish(&mut world);
     let first = world.results()[0].unwrap();
@@ -72,7 +72,7 @@ fn deregistration_stops_a_put_and_lets_a_get_finish() {
         let key = world.register(0, 1, 8 * MIB, Access::ALL);
         world.operate(key, operation).unwrap();
         while world.total_counters().bytes_received < 2 * MIB as u64 {
-            assert!(world.step(u64::MAX));
+            assert!(world.step(NEVER));
         }
         world.deregister(key);
         finish(&mut world);

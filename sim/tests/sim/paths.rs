@@ -1,7 +1,7 @@
 //! Several rails, and paths that carry less than their ends allow.
 
 use seqlane::protocol::PathPolicy;
-use seqlane::protocol::time::{MICROSECOND, MILLISECOND};
+use seqlane::time::{Duration, micros, millis};
 use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, World};
 
 use crate::bundles::{assert_no_slower, times_by_size};
@@ -47,7 +47,7 @@ fn a_slow_rail_delays_nothing() {
     let fast = Cable::gigabits(10);
     let alone = times_by_size(&mut back_to_back(&[fast]));
     let narrow = Cable { bits_per_second: 100_000_000, ..fast };
-    for slow in [Cable::gigabits(1), narrow, Cable { delay: 100 * MICROSECOND, ..fast }] {
+    for slow in [Cable::gigabits(1), narrow, Cable { delay: micros(100), ..fast }] {
         for cables in [[slow, fast], [fast, slow]] {
             assert_no_slower(times_by_size(&mut back_to_back(&cables)), alone);
         }
@@ -56,10 +56,10 @@ fn a_slow_rail_delays_nothing() {
 
 #[test]
 fn small_messages_find_the_nearer_rail_by_themselves() {
-    let [near, far] = [5, 100].map(|micros| Cable { delay: micros * MICROSECOND, ..Cable::gigabits(10) });
+    let [near, far] = [5, 100].map(|delay| Cable { delay: micros(delay), ..Cable::gigabits(10) });
     for cables in [[near, far], [far, near]] {
         let times = ping_pong(&mut back_to_back(&cables), 8, 1000);
-        assert!(times[995] < 20 * MICROSECOND, "{:?}", &times[990..]);
+        assert!(times[995] < micros(20), "{:?}", &times[990..]);
     }
 }
 
@@ -82,20 +82,20 @@ fn traffic_leaves_a_dead_rail_and_comes_back() {
         for (end, rail) in [(0, 0), (1, 0), (0, 1), (1, 1)] {
             let mut world = with_policy(2, 2, policy);
             (0..1400).for_each(|_| world.send(0, 1, 64 * KIB, Mode::Queued).unwrap());
-            world.run_for(20 * MILLISECOND);
+            world.run_for(millis(20));
             let (port, was_used) = (world.port(end, rail), world.counters(0, rail).bytes_sent > MIB as u64);
             world.set_cable(port, false);
-            world.run_for(100 * MILLISECOND);
+            world.run_for(millis(100));
             let before = world.counters(0, rail).bytes_sent;
             world.set_cable(port, true);
-            world.run_for(100 * MILLISECOND);
+            world.run_for(millis(100));
             let is_used = world.counters(0, rail).bytes_sent - before > 4 * MIB as u64;
             assert_eq!(is_used, was_used, "{policy:?}, rail {rail}");
             finish(&mut world);
             let longest_gap =
                 world.deliveries().windows(2).map(|pair| pair[1].at - pair[0].at).max().unwrap();
-            println!("{policy:?}: the longest gap was {longest_gap} ns");
-            assert!(longest_gap < 100 * MILLISECOND, "{policy:?}, rail {rail}: stalled for {longest_gap} ns");
+            println!("{policy:?}: the longest gap was {longest_gap}");
+            assert!(longest_gap < millis(100), "{policy:?}, rail {rail}: stalled for {longest_gap}");
             assert_eq!(world.counters(0, rail).path_failures, u64::from(was_used));
         }
     }
@@ -117,16 +117,18 @@ fn a_rail_that_fails_one_way_or_for_large_packets_is_left() {
 
 #[test]
 fn a_jammed_rail_is_left() {
-    for (policy, head_start) in POLICIES.into_iter().flat_map(|policy| [(policy, 0), (policy, MILLISECOND)]) {
+    for (policy, head_start) in
+        POLICIES.into_iter().flat_map(|policy| [(policy, Duration::ZERO), (policy, millis(1))])
+    {
         let mut world = with_policy(2, 2, policy);
         transfer(&mut world, MIB);
-        world.run_for(MILLISECOND);
+        world.run_for(millis(1));
         world.send(0, 1, 4 * MIB, Mode::Queued).unwrap();
-        if head_start > 0 {
+        if head_start > Duration::ZERO {
             world.run_for(head_start);
         }
         world.jam(world.port(0, 0), PATIENCE / 2);
-        assert!(world.run_until_delivered(2, 100 * MILLISECOND), "{policy:?}, after {head_start} ns");
+        assert!(world.run_until_delivered(2, millis(100)), "{policy:?}, after {head_start}");
         finish(&mut world);
     }
 }
@@ -154,7 +156,7 @@ fn a_path_of_smaller_mtu_settles_and_warns_once() {
         let mut world = jumbo_pair(1);
         if is_sudden {
             world.send(0, 1, 8 * MIB, Mode::Lent).unwrap();
-            world.run_for(2 * MILLISECOND);
+            world.run_for(millis(2));
             assert_eq!(world.packet_size(0, 0), 8972);
         }
         world.faults(world.port(1, 0)).black_hole_above = Some(most);

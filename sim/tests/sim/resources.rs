@@ -1,7 +1,7 @@
 //! Memory, as the allocator counts it.
 
-use seqlane::protocol::time::{MICROSECOND, MILLISECOND, SECOND};
 use seqlane::protocol::{Access, Failure, MOST_UNREAD, WINDOW};
+use seqlane::time::{Duration, micros, millis, seconds};
 use seqlane::wire::{HeadWriter, Header, Kind, Refusal, pair_key};
 use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, Operation, World};
 
@@ -12,13 +12,13 @@ fn a_slow_receiver_holds_a_bounded_amount() {
     for (len, count) in [(64 * KIB, 1000), (33 * KIB, 1000), (2000, 20_000)] {
         let mut world = star(2, 1, 10, 1);
         world.set_faults(Faults::loss(0.01));
-        world.compute(1, SECOND);
+        world.compute(1, seconds(1));
         (0..count).for_each(|_| world.send(0, 1, len, Mode::Queued).unwrap());
-        world.run_for(900 * MILLISECOND);
+        world.run_for(millis(900));
         let taken = world.counters(1, 0);
         assert!(taken.bytes_received - 1500 * taken.duplicates <= WINDOW + len as u64, "{len}: {taken}");
         assert!(taken.bytes_received > WINDOW / 4 && world.deliveries().is_empty(), "{len}: {taken}");
-        assert!(world.run_until_delivered(count, 200 * MILLISECOND));
+        assert!(world.run_until_delivered(count, millis(200)));
         finish(&mut world);
         assert!(world.peak_heap(1) < 3 * WINDOW as usize, "{len}: {} bytes", world.peak_heap(1));
     }
@@ -28,19 +28,19 @@ fn a_slow_receiver_holds_a_bounded_amount() {
 fn unread_data_is_bounded_over_all_peers() {
     for senders in [8, 100] {
         let mut world = star(senders + 2, 1, 100, 1);
-        world.compute(0, SECOND);
+        world.compute(0, seconds(1));
         let count = 2000 / usize::from(senders);
         for from in 2..usize::from(senders) + 2 {
             (0..count).for_each(|_| world.send(from, 0, 30 * KIB, Mode::Lent).unwrap());
         }
-        world.run_for(500 * MILLISECOND);
+        world.run_for(millis(500));
         // A peer that has no part in it is still served.
         let key = world.register(1, 0, MIB, Access::ALL);
         world.operate(key, Operation::Put { offset: 0, len: MIB }).unwrap();
-        world.run_for(100 * MILLISECOND);
+        world.run_for(millis(100));
         assert_eq!(world.results(), [Ok(0)]);
         assert!(world.peak_heap(0) < 2 * MOST_UNREAD as usize, "{senders}: {} bytes", world.peak_heap(0));
-        assert!(world.run_until_delivered(2000, SECOND));
+        assert!(world.run_until_delivered(2000, seconds(1)));
         finish(&mut world);
     }
 }
@@ -56,7 +56,7 @@ fn deregistering_copies_little_and_refuses_the_gets_that_would_need_more() {
             (world.register(0, 1, len, Access::ALL), world.register(0, 1, 2 * MIB, Access::ALL));
         (0..gets).for_each(|_| world.operate(key, Operation::Get { offset: 0, len }).unwrap());
         world.operate(other, Operation::Get { offset: 0, len: 2 * MIB }).unwrap();
-        world.run_for(300 * MICROSECOND);
+        world.run_for(micros(300));
         // These wait behind the answers, and move up in the stream.
         let back = world.register(1, 0, MIB, Access::ALL);
         world.send(1, 0, MIB, Mode::Lent).unwrap();
@@ -80,7 +80,7 @@ fn removed_peers_leave_nothing_behind() {
         for peer in first..first + PEERS {
             if peer % 3 > 0 {
                 world.send(0, peer, 8, Mode::Copied).unwrap();
-                world.run_for(MILLISECOND);
+                world.run_for(millis(1));
             }
             match peer % 3 {
                 1 => world.close(peer),
@@ -90,7 +90,7 @@ fn removed_peers_leave_nothing_behind() {
                 world.send(0, peer, 8, Mode::Copied).unwrap();
             }
             world.remove_peer(0, peer).unwrap();
-            world.run_for(100 * MILLISECOND);
+            world.run_for(millis(100));
         }
         world.run_for(crate::PATIENCE);
         world.heap(0)
@@ -105,16 +105,16 @@ fn removed_peers_leave_nothing_behind() {
 fn tiny_fragments_are_bounded_too_and_survive_a_close() {
     const COUNT: usize = 200_000;
     // Spaced out, each has a packet and so a buffer of its own. Together they share bundles.
-    for (closes, gap) in [(false, 4 * MICROSECOND), (true, 4 * MICROSECOND), (true, 0)] {
+    for (closes, gap) in [(false, micros(4)), (true, micros(4)), (true, Duration::ZERO)] {
         let mut world = star(2, 1, 10, 1);
-        world.compute(1, SECOND);
+        world.compute(1, seconds(1));
         for _ in 0..COUNT {
             world.send(0, 1, 1, Mode::Queued).unwrap();
-            if gap > 0 {
+            if gap > Duration::ZERO {
                 world.run_for(gap);
             }
         }
-        world.run_for(100 * MILLISECOND);
+        world.run_for(millis(100));
         assert!(world.heap(1) < 4 * WINDOW as usize, "{} bytes", world.heap(1));
         if closes {
             world.close(0);
@@ -142,7 +142,7 @@ fn an_idle_peer_costs_little() {
     for peer in 1..255 {
         world.send(0, peer, 20 * KIB, Mode::Copied).unwrap();
         world.send(peer, 0, 20 * KIB, Mode::Copied).unwrap();
-        world.run_for(MILLISECOND);
+        world.run_for(millis(1));
     }
     finish(&mut world);
     let each = world.heap(0) / 254;
@@ -177,7 +177,7 @@ fn strays_are_counted_and_allocate_nothing() {
     strays.retain(|stray| !stray.is_empty());
     for stray in &strays {
         world.inject(1, stray);
-        world.run_for(MILLISECOND);
+        world.run_for(millis(1));
     }
     finish(&mut world);
     let of = world.counters(1, 0);

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use seqlane::link::LinkKinds;
-use seqlane::protocol::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use seqlane::protocol::{Access, Failure, PathPolicy};
+use seqlane::time::{Duration, micros, millis, nanos, seconds};
 use seqlane::wire::Update;
 use seqlane_sim::Coalescing::{Off, Throttle, Timer};
 use seqlane_sim::Firewall::{Drops, Passes, Refuses};
@@ -50,7 +50,7 @@ impl Schedule {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let cable = Cable {
-            delay: pick(&mut rng, &[1, 1, 5, 100]) * MICROSECOND,
+            delay: pick(&mut rng, &[1, 1, 5, 100]) * micros(1),
             queue_bytes: pick(&mut rng, &[16, 128, 512]) << 10,
             ecn_bytes: rng.bool().then_some(12 << 10),
             mtu: pick(&mut rng, &[1500, 1500, 9000]),
@@ -67,7 +67,7 @@ impl Schedule {
         let is_starved = rng.u8(..4) == 0;
         let spec = HostSpec {
             links,
-            peer_timeout: Some(if is_fatal { SECOND } else { 20 * SECOND }),
+            peer_timeout: Some(if is_fatal { seconds(1) } else { seconds(20) }),
             keeps_silent_peers: rng.u8(..4) == 0,
             detect_exits: rng.bool(),
             tcp_buffer: pick(&mut rng, &[3 * KIB, 64 * KIB, MIB, MIB]),
@@ -75,10 +75,10 @@ impl Schedule {
             path_policy: if rng.bool() { PathPolicy::Adaptive } else { pick(&mut rng, &policies) },
             checksum,
             socket_buffer: pick(&mut rng, &[32 * KIB, 416 * KIB, 4 * MIB]),
-            receive_cost: pick(&mut rng, &[0, 300, 5000]),
+            receive_cost: pick(&mut rng, &[Duration::ZERO, nanos(300), micros(5)]),
             hosts_per_core: if is_starved { 4 } else { 1 },
-            wake_time: if is_starved { MILLISECOND } else { MICROSECOND },
-            close_timeout: pick(&mut rng, &[0, MILLISECOND, 100 * MILLISECOND, PATIENCE, PATIENCE]),
+            wake_time: if is_starved { millis(1) } else { micros(1) },
+            close_timeout: pick(&mut rng, &[Duration::ZERO, millis(1), millis(100), PATIENCE, PATIENCE]),
             has_doorbell: rng.bool(),
             source_ports: pick(&mut rng, &[1, 2, 32, 32, 32, 64]),
             ..HostSpec::default()
@@ -141,13 +141,12 @@ impl Schedule {
                 7 => self.rendezvous(),
                 _ => self.disturb(),
             }
-            let mut longest =
-                pick(&mut self.rng, &[0, 20 * MICROSECOND, 300 * MICROSECOND, 30 * MILLISECOND]);
+            let mut longest = pick(&mut self.rng, &[Duration::ZERO, micros(20), micros(300), millis(30)]);
             if self.spec.links.tcp && self.long_waits > 0 && self.rng.u8(..40) == 0 {
                 (longest, self.long_waits) =
-                    (pick(&mut self.rng, &[SECOND, 6 * SECOND]), self.long_waits - 1);
+                    (pick(&mut self.rng, &[seconds(1), seconds(6)]), self.long_waits - 1);
             }
-            let duration = self.rng.u64(..=longest);
+            let duration = nanos(self.rng.u64(..=longest.as_nanos()));
             self.run_for(duration)?;
         }
         let is_healed = !self.is_fatal || self.rng.bool();
@@ -159,7 +158,7 @@ impl Schedule {
             self.gone.extend(0..self.world.hosts());
             self.gone.iter().for_each(|&host| self.world.close(host));
         }
-        self.run_for(2 * SECOND)?;
+        self.run_for(seconds(2))?;
         let is_at_rest = self.world.come_to_rest(5 * PATIENCE);
         // A peer whose host still takes TCP is waited for, even if nothing larger than a ping reaches it.
         if is_at_rest || is_healed || self.harm != Harm::Any || !self.spec.links.tcp {
@@ -174,7 +173,7 @@ impl Schedule {
         self.judge_endings()
     }
 
-    fn run_for(&mut self, duration: Nanos) -> Result<(), Violation> {
+    fn run_for(&mut self, duration: Duration) -> Result<(), Violation> {
         let until = self.world.now() + duration;
         while self.world.step(until) {
             self.judge_endings()?;
@@ -190,7 +189,7 @@ impl Schedule {
             Some(Ending { report, at, .. }) => {
                 let (harm, links) = (self.harm, self.spec.links);
                 Err(Violation(format!(
-                    "a live peer was given up at {at} ns, with {harm:?} and {links:?}: {report}"
+                    "a live peer was given up at {at:?}, with {harm:?} and {links:?}: {report}"
                 )))
             }
             None => Ok(()),
@@ -202,7 +201,7 @@ impl Schedule {
         // A firewall that begins to refuse, while datagrams bring no answer either, looks just like an exit.
         let seems_gone = self.has_refused && self.spec.detect_exits;
         let is_mutual = self.world.endings().iter().any(|it| (it.host, it.peer) == (peer, host));
-        let was_silent = at >= self.world.tcp_answered_at(host, peer) + SECOND / 2;
+        let was_silent = at >= self.world.tcp_answered_at(host, peer) + seconds(1) / 2;
         has_gone || (self.harm == Harm::Any && (was_silent || is_mutual || seems_gone))
     }
 
@@ -216,7 +215,7 @@ impl Schedule {
             self.world.set_cable(end, true);
         }
         for host in 0..self.world.hosts() {
-            self.world.stall_connections(host, 0);
+            self.world.stall_connections(host, Duration::ZERO);
             self.world.limit_descriptors(host, 1024);
             (0..self.rails).for_each(|rail| self.world.set_cable(self.world.port(host, rail), true));
         }
@@ -291,9 +290,9 @@ impl Schedule {
         if self.rng.u8(..8) == 0 {
             self.regions.push(key);
         }
-        let duration = self.below_power(25) as Nanos;
+        let duration = nanos(self.below_power(25) as u64);
         self.world.compute(origin, duration);
-        self.world.run_for(self.rng.u64(..=duration));
+        self.world.run_for(nanos(self.rng.u64(..=duration.as_nanos())));
         if self.rng.u8(..4) > 0 {
             let len = if self.rng.bool() { len } else { self.rng.usize(..=len) };
             let result = self.world.operate(key, Operation::Get { offset: 0, len });
@@ -311,14 +310,14 @@ impl Schedule {
             loss: pick(rng, &[0.0, 0.01, 0.1, 0.3, 0.6, 1.0]),
             duplication: pick(rng, &[0.0, 0.0, 0.02, 0.5]),
             reordering: pick(rng, &[0.0, 0.0, 0.02, 0.5]),
-            longest_hold: pick(rng, &[20 * MICROSECOND, MILLISECOND, 100 * MILLISECOND]),
+            longest_hold: pick(rng, &[micros(20), millis(1), millis(100)]),
             corruption: if self.spec.checksum { pick(rng, &[0.0, 0.1]) } else { 0.0 },
             black_hole_above: pick(rng, &[None, None, None, None, Some(300), Some(1000), Some(1472)]),
             drops_further_ports: rng.u8(..8) == 0,
             drops_ect: rng.u8(..8) == 0,
             longest_run: pick(rng, &[None, None, None, None, None, Some(1600), Some(9000)]),
-            jitter: pick(rng, &[0, 0, 0, 100 * MICROSECOND]),
-            coalescing: pick(rng, &[Off, Off, Off, Timer(256 * MICROSECOND), Throttle(50 * MICROSECOND)]),
+            jitter: pick(rng, &[Duration::ZERO, Duration::ZERO, Duration::ZERO, micros(100)]),
+            coalescing: pick(rng, &[Off, Off, Off, Timer(micros(256)), Throttle(micros(50))]),
             drops_udp: self.spec.links.tcp && rng.u8(..5) == 0,
             tcp: pick(
                 rng,
@@ -342,14 +341,16 @@ impl Schedule {
 
     fn disturb(&mut self) {
         let (host, other, port) = (self.host(), self.host(), self.port());
-        let duration: Nanos = self.below_power(28) as Nanos;
+        let duration = nanos(self.below_power(28) as u64);
         if self.spec.links.tcp && self.rng.u8(..4) == 0 {
             return self.disturb_connections(host, duration);
         }
         match self.rng.u8(..if self.is_fatal { 22 } else { 20 }) {
             5..9 if matches!(self.harm, Harm::SparesUdp | Harm::SparesTcp) => {}
             // Only TCP can show that a stopped process is there.
-            12 if self.harm == Harm::SparesTcp => self.world.pause(host, self.rng.u64(..5 * SECOND)),
+            12 if self.harm == Harm::SparesTcp => {
+                self.world.pause(host, nanos(self.rng.u64(..seconds(5).as_nanos())))
+            }
             0..5 => {
                 let faults = self.faults();
                 *self.world.faults(port) = faults
@@ -375,7 +376,7 @@ impl Schedule {
         }
     }
 
-    fn disturb_connections(&mut self, host: usize, duration: Nanos) {
+    fn disturb_connections(&mut self, host: usize, duration: Duration) {
         let spares_tcp = self.harm == Harm::SparesTcp;
         match self.rng.u8(..4) {
             0 | 1 if !spares_tcp => {

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use seqlane::link::LinkKinds;
-use seqlane::protocol::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
 use seqlane::protocol::{Access, Failure};
+use seqlane::time::{Duration, micros, millis, seconds};
 use seqlane_sim::{
     Cable, Faults, Firewall, HostSpec, Mode, Net, Operation, Pattern, Script, Traffic, World, simulate,
 };
@@ -13,7 +13,7 @@ use crate::{KIB, MIB, PATIENCE, finish, ping_pong, transfer};
 
 const AUTO: LinkKinds = LinkKinds::BOTH;
 const TCP: LinkKinds = LinkKinds::TCP;
-const TIMEOUT: Nanos = 10 * SECOND;
+const TIMEOUT: Duration = seconds(10);
 
 fn spec(links: LinkKinds) -> HostSpec {
     HostSpec { links, peer_timeout: Some(TIMEOUT), cuts_reads: true, ..HostSpec::default() }
@@ -27,7 +27,7 @@ fn star(hosts: u8, links: LinkKinds, seed: u64) -> World {
 fn connected(links: LinkKinds, seed: u64) -> World {
     let mut world = star(2, links, seed);
     assert!(tcp_share(&mut world) > 0.5);
-    world.run_for(MILLISECOND);
+    world.run_for(millis(1));
     world
 }
 
@@ -54,10 +54,10 @@ fn small_messages_tcp_share(world: &mut World) -> f64 {
 }
 
 /// Lets `fault` strike amid a transfer. Returns how long the rest took, and TCP's share of it.
-fn interrupt(world: &mut World, fault: impl FnOnce(&mut World)) -> (Nanos, f64) {
+fn interrupt(world: &mut World, fault: impl FnOnce(&mut World)) -> (Duration, f64) {
     let count = world.deliveries().len();
     world.send(0, 1, 8 * MIB, Mode::Lent).unwrap();
-    world.run_for(MILLISECOND);
+    world.run_for(millis(1));
     let start = world.now();
     fault(world);
     let share = tcp_share_of(world, |world| assert!(world.run_until_delivered(count + 1, PATIENCE)));
@@ -100,11 +100,11 @@ fn udp_that_is_blocked_from_the_start_costs_one_warning() {
     block_udp(&mut world);
     let start = world.now();
     assert_eq!(tcp_share(&mut world), 1.0);
-    assert!(world.now() - start < 60 * MILLISECOND);
+    assert!(world.now() - start < millis(60));
     for _ in 0..30 {
         world.send(0, 2, 100, Mode::Copied).unwrap();
         assert_eq!(small_messages_tcp_share(&mut world), 1.0);
-        world.run_for(100 * MILLISECOND);
+        world.run_for(millis(100));
     }
     finish(&mut world);
     assert!(world.drops() > 0);
@@ -121,7 +121,7 @@ fn udp_that_is_blocked_in_mid_transfer_is_replaced() {
             world.send(0, 1, 100, Mode::Copied).unwrap();
             block_udp(world);
             world.send(0, 1, MIB, Mode::Lent).unwrap();
-            assert!(world.run_until_delivered(count + 2, 100 * MILLISECOND));
+            assert!(world.run_until_delivered(count + 2, millis(100)));
         });
         assert_eq!((share, small_messages_tcp_share(&mut world)), (1.0, 1.0));
         finish(&mut world);
@@ -130,14 +130,14 @@ fn udp_that_is_blocked_in_mid_transfer_is_replaced() {
 
 #[test]
 fn udp_that_is_blocked_during_a_pause_is_replaced() {
-    for pause in (1..30).map(|step| step * step * 10 * MILLISECOND) {
-        let mut world = connected(AUTO, pause);
+    for pause in (1..30).map(|step| step * step * millis(10)) {
+        let mut world = connected(AUTO, pause.as_nanos());
         ping_pong(&mut world, 100, 2);
         block_udp(&mut world);
         world.pause(1, pause);
         let share = tcp_share_of(&mut world, |world| {
             world.send(0, 1, 100, Mode::Copied).unwrap();
-            assert!(world.run_until_delivered(4, pause + 400 * MILLISECOND), "{pause} ns");
+            assert!(world.run_until_delivered(4, pause + millis(400)), "{pause}");
         });
         assert_eq!(share, 1.0);
     }
@@ -149,11 +149,11 @@ fn udp_that_comes_back_is_used_again() {
         let mut world = if was_ever_open { connected(AUTO, 1) } else { star(2, AUTO, 1) };
         block_udp(&mut world);
         assert_eq!(small_messages_tcp_share(&mut world), 1.0);
-        world.run_for(20 * SECOND);
+        world.run_for(seconds(20));
         world.set_faults(Faults::default());
         for _ in 0..10 {
             ping_pong(&mut world, 100, 2);
-            world.run_for(100 * MILLISECOND);
+            world.run_for(millis(100));
         }
         assert_eq!(small_messages_tcp_share(&mut world), 0.0);
         finish(&mut world);
@@ -168,12 +168,12 @@ fn tcp_that_is_blocked_from_the_start_costs_one_warning_and_may_come_back() {
         for _ in 0..10 {
             let start = world.now();
             assert_eq!(tcp_share(&mut world), 0.0);
-            assert!(world.now() - start < 5 * MILLISECOND);
-            world.run_for(SECOND);
+            assert!(world.now() - start < millis(5));
+            world.run_for(seconds(1));
         }
         assert_one_warning(&world, "goes on over UDP");
         filter_tcp(&mut world, Firewall::Passes);
-        world.run_for(35 * SECOND);
+        world.run_for(seconds(35));
         transfer(&mut world, MIB);
         assert!(tcp_share(&mut world) > 0.99, "{firewall:?}");
         finish(&mut world);
@@ -188,12 +188,12 @@ const TCP_FAULTS: [(&str, Fault); 5] = [
     ("refused", |world| filter_tcp(world, Firewall::Refuses)),
     ("reset at the sender", |world| world.reset_connections(0)),
     ("reset at the receiver", |world| world.reset_connections(1)),
-    ("stalled", |world| world.stall_connections(0, NEVER)),
+    ("stalled", |world| world.stall_connections(0, Duration::MAX)),
 ];
 
 fn mend_tcp(world: &mut World) {
     filter_tcp(world, Firewall::Passes);
-    world.stall_connections(0, 0);
+    world.stall_connections(0, Duration::ZERO);
 }
 
 #[test]
@@ -201,10 +201,10 @@ fn tcp_that_fails_in_mid_transfer_is_replaced_and_may_come_back() {
     for (name, fault) in TCP_FAULTS {
         let mut world = connected(AUTO, 1);
         let (time, share) = interrupt(&mut world, fault);
-        assert!(time < 15 * MILLISECOND && share < 0.1, "{name}: {time} ns, {share}");
-        world.run_for(3 * SECOND);
+        assert!(time < millis(15) && share < 0.1, "{name}: {time}, {share}");
+        world.run_for(seconds(3));
         mend_tcp(&mut world);
-        world.run_for(3 * SECOND);
+        world.run_for(seconds(3));
         transfer(&mut world, MIB);
         assert!(tcp_share(&mut world) > 0.99, "{name}");
         finish(&mut world);
@@ -217,11 +217,11 @@ fn tcp_may_fail_at_any_moment_of_first_contact() {
         for moment in (0..60).step_by(3) {
             let mut world = star(2, links, moment);
             world.send(0, 1, 300 * KIB, Mode::Lent).unwrap();
-            world.run_for(moment * MICROSECOND);
+            world.run_for(micros(moment));
             fault(&mut world);
-            assert!(world.run_until_delivered(1, 300 * MILLISECOND) || links == TCP, "{name}, {moment} us");
+            assert!(world.run_until_delivered(1, millis(300)) || links == TCP, "{name}, {moment} us");
             mend_tcp(&mut world);
-            assert!(world.run_until_delivered(1, SECOND), "{name}, {moment} us");
+            assert!(world.run_until_delivered(1, seconds(1)), "{name}, {moment} us");
             assert_eq!(carried(&world).0 > 0, links == AUTO);
             finish(&mut world);
         }
@@ -233,7 +233,7 @@ fn without_udp_a_connection_that_fails_is_made_again() {
     for (name, fault) in &TCP_FAULTS[2..] {
         let mut world = connected(TCP, 1);
         let (time, share) = interrupt(&mut world, fault);
-        assert!(time < if *name == "stalled" { 2 * SECOND } else { 30 * MILLISECOND }, "{name}: {time} ns");
+        assert!(time < if *name == "stalled" { seconds(2) } else { millis(30) }, "{name}: {time}");
         assert_eq!((share, world.counters(0, 0).tcp_connections), (1.0, 2));
         finish(&mut world);
     }
@@ -247,7 +247,7 @@ fn without_udp_an_outage_loses_nothing() {
         world.run_for(TIMEOUT * 3 / 4);
         mend_tcp(world);
     });
-    assert!(time < TIMEOUT && share == 1.0, "{time} ns, {share}");
+    assert!(time < TIMEOUT && share == 1.0, "{time}, {share}");
     finish(&mut world);
 }
 
@@ -255,7 +255,7 @@ fn without_udp_an_outage_loses_nothing() {
 fn a_lost_tail_is_repaired_by_datagrams() {
     let time_with = |links| {
         let mut world = connected(links, 1);
-        world.stall_connections(0, 100 * MICROSECOND);
+        world.stall_connections(0, micros(100));
         let start = world.now();
         let share = tcp_share_of(&mut world, |world| _ = transfer(world, 70 * KIB));
         let time = world.now() - start;
@@ -263,8 +263,8 @@ fn a_lost_tail_is_repaired_by_datagrams() {
         (time, share, world.total_counters().tcp_stalls)
     };
     let (time, share, stalls) = time_with(AUTO);
-    assert!(time < 3 * MILLISECOND && share < 1.0 && stalls == 1, "{time} ns, {share}, {stalls}");
-    assert!(time_with(TCP).0 > 200 * MILLISECOND);
+    assert!(time < millis(3) && share < 1.0 && stalls == 1, "{time}, {share}, {stalls}");
+    assert!(time_with(TCP).0 > millis(200));
 }
 
 #[test]
@@ -272,9 +272,9 @@ fn hosts_that_connect_at_once_keep_one_connection() {
     for lag in 0..40 {
         let mut world = star(2, TCP, lag);
         world.send(0, 1, 100 * KIB, Mode::Lent).unwrap();
-        world.run_for(lag * MICROSECOND / 2);
+        world.run_for(micros(lag) / 2);
         world.send(1, 0, 100 * KIB, Mode::Lent).unwrap();
-        assert!(world.run_until_delivered(2, MILLISECOND), "{lag}");
+        assert!(world.run_until_delivered(2, millis(1)), "{lag}");
         finish(&mut world);
         assert_eq!((world.connections(0), world.connections(1)), (1, 1));
         assert_eq!(carried(&world).0, 0);
@@ -290,19 +290,19 @@ fn a_process_can_be_its_own_peer() {
         for round in 1..=3 {
             world.send(0, 0, 4 * MIB, Mode::Lent).unwrap();
             world.operate(key, Operation::Get { offset: 0, len: MIB }).unwrap();
-            world.run_for(100 * MICROSECOND);
+            world.run_for(micros(100));
             world.reset_connections(0);
-            assert!(world.run_until_delivered(round, 100 * MILLISECOND));
+            assert!(world.run_until_delivered(round, millis(100)));
             finish(&mut world);
         }
         // This resets only the end that connected.
         filter_tcp(&mut world, Firewall::Refuses);
         world.send(0, 0, 100, Mode::Copied).unwrap();
-        world.run_for(100 * MICROSECOND);
+        world.run_for(micros(100));
         mend_tcp(&mut world);
-        assert!(world.run_until_delivered(4, 300 * MILLISECOND));
+        assert!(world.run_until_delivered(4, millis(300)));
         world.close(0);
-        world.run_for(10 * MILLISECOND);
+        world.run_for(millis(10));
         assert_eq!(
             (world.exit_status(0), world.results(), carried(&world).0),
             (Some(true), &[Ok(0); 3][..], 0)
@@ -318,9 +318,9 @@ fn a_paused_peer_is_kept() {
         let mut world = if has_met { connected(links, 1) } else { star(2, links, 1) };
         world.pause(1, 100 * TIMEOUT);
         world.send(0, 1, len, Mode::Lent).unwrap();
-        world.run_for(100 * TIMEOUT - MILLISECOND);
+        world.run_for(100 * TIMEOUT - millis(1));
         assert_one_warning(&world, "at a breakpoint");
-        assert!(world.run_until_delivered(1 + usize::from(has_met), 50 * MILLISECOND));
+        assert!(world.run_until_delivered(1 + usize::from(has_met), millis(50)));
         finish(&mut world);
         assert_eq!((world.warnings(0).len(), world.warnings(1).len()), (1, 0));
         assert_eq!(small_messages_tcp_share(&mut world) == 1.0, links == TCP);
@@ -344,7 +344,7 @@ fn more_paused_peers_than_descriptors_are_kept() {
 
 /// Host 0 must give host 1 up. Returns how long that took, and the report.
 #[track_caller]
-fn await_failure(world: &mut World) -> (Nanos, String) {
+fn await_failure(world: &mut World) -> (Duration, String) {
     let start = world.now();
     world.send(0, 1, MIB, Mode::Lent).unwrap();
     world.settle(5 * PATIENCE).unwrap();
@@ -364,17 +364,17 @@ fn a_killed_peer_is_given_up_at_once() {
         }
         world.kill(1);
         let (time, report) = await_failure(&mut world);
-        assert!(time < 1500 * MILLISECOND && report.contains("has exited"), "{time} ns: {report}");
+        assert!(time < millis(1500) && report.contains("has exited"), "{time}: {report}");
     }
 }
 
 #[test]
 fn resets_that_meet_a_paused_peer_are_no_exit() {
     let mut world = star(2, TCP, 1);
-    world.pause(1, 3 * SECOND);
+    world.pause(1, seconds(3));
     world.send(0, 1, MIB, Mode::Lent).unwrap();
     for _ in 0..3 {
-        world.run_for(700 * MILLISECOND);
+        world.run_for(millis(700));
         world.reset_connections(1);
     }
     finish(&mut world);
@@ -392,7 +392,7 @@ fn a_dead_host_is_given_up_at_the_timeout() {
         }
         world.crash(1);
         let (time, report) = await_failure(&mut world);
-        assert!(time.abs_diff(TIMEOUT) < SECOND && report.contains("gets no answer"), "{time} ns: {report}");
+        assert!(time.abs_diff(TIMEOUT) < seconds(1) && report.contains("gets no answer"), "{time}: {report}");
     }
 }
 
@@ -404,7 +404,7 @@ fn a_peer_that_has_given_us_up_is_given_up() {
         let mut world = World::with_hosts(&Net::star(2, 1, Cable::gigabits(10)), spec_of, 1);
         assert!(tcp_share(&mut world) > 0.5);
         world.set_faults(Faults::loss(1.0));
-        world.run_for(2 * SECOND);
+        world.run_for(seconds(2));
         world.set_faults(Faults::default());
         world.send(0, 1, 100, Mode::Copied).unwrap();
         world.settle(2 * TIMEOUT).unwrap();
@@ -419,7 +419,7 @@ fn idle_connections_close_and_are_made_again() {
     // A host that has only accepted one makes one of its own afterwards, to learn that it can.
     for _ in 0..12 {
         assert_eq!(small_messages_tcp_share(&mut world), 0.0);
-        world.run_for(SECOND);
+        world.run_for(seconds(1));
     }
     assert_eq!((world.connections(0), world.connections(1)), (0, 0));
     let made = world.total_counters().tcp_connections;
@@ -444,7 +444,7 @@ fn an_all_to_all_finishes_with_few_descriptors_and_no_udp() {
             }
             assert!(world.run_until_delivered(round * HOSTS * (HOSTS - 1), TIMEOUT), "{limit}");
         }
-        println!("{limit} descriptors: two all-to-alls take {} ms", (world.now() - start) / MILLISECOND);
+        println!("{limit} descriptors: two all-to-alls take {} ms", (world.now() - start) / millis(1));
         world.run_for(3 * TIMEOUT);
         world.audit().unwrap();
         assert_eq!((world.endings(), carried(&world).0), (&[][..], 0));
@@ -465,11 +465,11 @@ fn hosts_with_few_descriptors_and_no_udp_close_cleanly() {
         }
         assert!(world.run_until_delivered(HOSTS * (HOSTS - 1), TIMEOUT));
         // A last message and the close meet connections that are about to make way.
-        world.run_for(seed * MILLISECOND);
+        world.run_for(millis(seed));
         (0..HOSTS).for_each(|from| world.send(from, (from + 1) % HOSTS, 100, Mode::Copied).unwrap());
         assert!(world.run_until_delivered(HOSTS * HOSTS, TIMEOUT));
         (0..HOSTS).for_each(|host| world.close(host));
-        world.run_for(3 * SECOND);
+        world.run_for(seconds(3));
         let failures =
             Vec::from_iter(world.endings().iter().filter(|it| !it.report.contains("said goodbye")));
         assert!(failures.is_empty(), "{limit}, {seed}: {failures:?}");
@@ -483,12 +483,12 @@ fn a_connection_that_makes_way_acknowledges_what_it_brought() {
     let mut world = star(3, TCP, 1);
     world.limit_descriptors(1, 18);
     transfer(&mut world, 100);
-    world.run_for(100 * MILLISECOND);
+    world.run_for(millis(100));
     world.send(0, 1, 100, Mode::Copied).unwrap();
-    assert!(world.run_until_delivered(2, MILLISECOND));
+    assert!(world.run_until_delivered(2, millis(1)));
     world.send(1, 2, 100, Mode::Copied).unwrap();
-    assert!(world.run_until_delivered(3, MILLISECOND));
-    world.run_for(100 * MILLISECOND);
+    assert!(world.run_until_delivered(3, millis(1)));
+    world.run_for(millis(100));
     assert_eq!((world.connections(0), world.counters(0, 0).tcp_connections, carried(&world).0), (0, 1, 0));
 }
 
@@ -500,7 +500,7 @@ fn a_shortage_of_descriptors_leaves_the_traffic_to_datagrams() {
         assert_eq!(tcp_share(&mut world), 0.0);
         finish(&mut world);
         world.limit_descriptors(host, 1024);
-        world.run_for(35 * SECOND);
+        world.run_for(seconds(35));
         transfer(&mut world, MIB);
         assert!(tcp_share(&mut world) > 0.99, "{host}, {limit}");
     }
@@ -522,13 +522,13 @@ fn hosts_close_cleanly_when_only_one_link_works() {
         let share = tcp_share_of(&mut world, |world| {
             world.send(0, 1, 100 * KIB, Mode::Lent).unwrap();
             world.close(0);
-            assert!(world.run_until_delivered(count + 1, 100 * MILLISECOND), "{case}");
+            assert!(world.run_until_delivered(count + 1, millis(100)), "{case}");
         });
         assert_eq!(share, f64::from(u8::from(fault.drops_udp)), "{case}");
         if both_close {
             world.close(1);
         }
-        world.run_for(200 * MILLISECOND);
+        world.run_for(millis(200));
         assert_eq!(
             (world.exit_status(0), world.exit_status(1)),
             (Some(true), both_close.then_some(true)),

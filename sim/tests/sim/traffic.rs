@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use seqlane::time::micros;
 use seqlane_sim::{Cable, HostSpec, Net, NetFile, Pattern, Report, Script, Traffic, TrafficError, simulate};
 
 use crate::{KIB, MIB};
@@ -54,7 +55,7 @@ fn a_run_ends_with_its_traffic() {
 
 #[test]
 fn a_lone_message_takes_as_long_as_its_links() {
-    let net = Net::star(2, 1, Cable { delay: 50_000, ..Cable::gigabits(1) });
+    let net = Net::star(2, 1, Cable { delay: micros(50), ..Cable::gigabits(1) });
     let latency = run(&net, "", traffic(Pattern::Pair, 400, 100)).unwrap().latency_ns.unwrap();
     // Two hops, each of 50 us and of 494 bytes on the wire, and up to 3 us in the hosts.
     assert!((107_904..111_000).contains(&latency.p50), "{latency:?}");

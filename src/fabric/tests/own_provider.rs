@@ -135,7 +135,7 @@ fn time_in_the_socket_is_reported() {
         assert!(is_readable(&pair.to, PATIENCE));
         std::thread::sleep(pause);
         let mut waited = Duration::ZERO;
-        pair.to.read(|_, arrival| waited = Duration::from_nanos(arrival.waited_ns));
+        pair.to.read(|_, arrival| waited = arrival.waited.into());
         (pause..=start.elapsed()).contains(&waited)
     });
 }

@@ -4,10 +4,10 @@
 //! does. Every long send is timed, and now and then the link that has lost gets a few, to be timed again.
 
 use crate::protocol::endpoint::BATCH_BYTES;
-use crate::protocol::time::{MICROSECOND, Nanos};
+use crate::time::{Duration, micros};
 
 /// A TCP that writes a batch faster is not being cut up, and so datagrams are not even timed.
-const SUSPECT_COST: Nanos = 45 * MICROSECOND;
+const SUSPECT_COST: Duration = micros(45);
 /// A link's cost is the median of its latest sends.
 const SAMPLES: usize = 5;
 /// How many bytes the winner carries before the loser is timed again. It grows while the verdict stands.
@@ -18,12 +18,12 @@ const PROBATION: u64 = 4 << 20;
 /// Times for a batch's worth of bytes.
 #[derive(Clone, Copy, Default)]
 struct Samples {
-    latest: [Nanos; SAMPLES],
+    latest: [Duration; SAMPLES],
     count: usize,
 }
 
 impl Samples {
-    fn median(mut self) -> Option<Nanos> {
+    fn median(mut self) -> Option<Duration> {
         (self.count >= SAMPLES).then(|| *self.latest.select_nth_unstable(SAMPLES / 2).1)
     }
 }
@@ -46,7 +46,7 @@ impl ByteCosts {
         self.favours_datagrams
     }
 
-    pub fn note_time(&mut self, len: u64, by_tcp: bool, time: Nanos) {
+    pub fn note_time(&mut self, len: u64, by_tcp: bool, time: Duration) {
         let link = &mut self.links[usize::from(by_tcp)];
         link.latest[link.count % SAMPLES] = time * BATCH_BYTES as u64 / len;
         link.count += 1;
@@ -72,11 +72,11 @@ mod tests {
     use super::*;
 
     /// How many of 100,000 batches take TCP, if each link's cost is as given, in microseconds, and now and then far more.
-    fn by_tcp(costs: &mut ByteCosts, [udp, tcp]: [Nanos; 2]) -> usize {
+    fn by_tcp(costs: &mut ByteCosts, [udp, tcp]: [u64; 2]) -> usize {
         let mut rng = fastrand::Rng::with_seed(udp);
         let mut send = || {
             let by_tcp = !costs.favours_datagrams();
-            let time = MICROSECOND * if by_tcp { tcp } else { udp } * if rng.u8(..50) == 0 { 50 } else { 1 };
+            let time = micros(if by_tcp { tcp } else { udp }) * if rng.u8(..50) == 0 { 50 } else { 1 };
             costs.note_time(BATCH_BYTES as u64, by_tcp, time);
             by_tcp
         };

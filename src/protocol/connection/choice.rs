@@ -4,53 +4,53 @@
 //! network is the limit, and datagrams get a term. If they fall behind the rate that TCP had, TCP gets a term instead.
 
 use crate::link::Status;
-use crate::protocol::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
+use crate::time::{Duration, Instant, NEVER, micros, millis, seconds};
 
 /// TCP loses the traffic at this much trouble. Each sign adds one unit, and each byte that it carries takes one off.
 const TROUBLE_UNIT: u64 = 8 << 20;
 const MOST_TROUBLE: u64 = 2 * TROUBLE_UNIT;
 /// Each term that follows closely on another is four times as long.
-const TERMS: (Nanos, Nanos) = (200 * MILLISECOND, 20 * SECOND);
+const TERMS: (Duration, Duration) = (millis(200), seconds(20));
 /// The kernel is asked for its counts once both of these have passed.
-const STATUS_INTERVAL: Nanos = MILLISECOND;
+const STATUS_INTERVAL: Duration = millis(1);
 const STATUS_BYTES: u64 = 64 << 10;
 /// A smaller flight's round trip is mostly the peer's wait for a reply to carry its ACK.
 const QUEUE_FLIGHT: u64 = 128 << 10;
-const QUEUE_THRESHOLD: Nanos = 300 * MICROSECOND;
+const QUEUE_THRESHOLD: Duration = micros(300);
 /// A sender that paces itself, as BBR does, keeps the queue in its own socket.
 const MOST_HELD_BACK: u64 = 64 << 10;
 /// Rates are measured while this much is unacknowledged.
 const BUSY_FLIGHT: u64 = 32 << 10;
 /// A longer wait for an ACK is the peer's absence, and counts as only this.
-const LONGEST_WAIT: Nanos = 2 * MILLISECOND;
+const LONGEST_WAIT: Duration = millis(2);
 /// The rate is that of about this much time.
-const RATE_MEMORY: Nanos = 20 * MILLISECOND;
+const RATE_MEMORY: Duration = millis(20);
 /// A chunk is about this much time at TCP's rate, within limits.
-const CHUNK_TIME: Nanos = MILLISECOND;
+const CHUNK_TIME: Duration = millis(1);
 const CHUNKS: (u64, u64) = (256 << 10, 4 << 20);
-const PUSH_TIME: Nanos = CHUNK_TIME / 2;
+const PUSH_TIME: Duration = micros(500);
 /// Datagrams may be slower by a fifth, since they spare the network's queues. They may fall behind that by as much
 /// as TCP carries in this time, which covers a few absences of the peer.
-const LEEWAY: Nanos = 4 * LONGEST_WAIT;
+const LEEWAY: Duration = millis(8);
 const LEAST_LEEWAY: u64 = 2 << 20;
 
 pub struct Choice {
     /// What waits is a long message, and its rail sends those more cheaply in datagrams.
     pub datagrams_cost_less: bool,
     trouble: u64,
-    term: Nanos,
-    term_ends_at: Nanos,
+    term: Duration,
+    term_ends_at: Instant,
     is_datagrams_term: bool,
-    status_at: Nanos,
+    status_at: Instant,
     written_since_status: u64,
     losses: u32,
     /// TCP's rate, as two fading sums.
     tcp_bytes: u64,
-    tcp_time: Nanos,
+    tcp_time: Duration,
     shortfall: u64,
     /// How much had been acknowledged at the last measurement, and when, if the link was busy then.
     acked: u64,
-    busy_at: Nanos,
+    busy_at: Instant,
 }
 
 impl Default for Choice {
@@ -77,7 +77,7 @@ impl Default for Choice {
 
 impl Choice {
     #[inline]
-    pub fn prefers_datagrams(&self, now: Nanos) -> bool {
+    pub fn prefers_datagrams(&self, now: Instant) -> bool {
         if now < self.term_ends_at { self.is_datagrams_term } else { self.datagrams_cost_less }
     }
 
@@ -99,19 +99,19 @@ impl Choice {
     }
 
     #[inline]
-    fn by_tcp_in(&self, time: Nanos) -> u64 {
-        self.tcp_bytes.saturating_mul(time) / self.tcp_time.max(CHUNK_TIME / 4)
+    fn by_tcp_in(&self, time: Duration) -> u64 {
+        self.tcp_bytes * time / self.tcp_time.max(CHUNK_TIME / 4)
     }
 
     /// TCP has taken `len` more bytes. `status` is asked now and then.
     #[inline]
-    pub fn note_written(&mut self, len: u64, status: impl FnOnce() -> Status, now: Nanos) {
+    pub fn note_written(&mut self, len: u64, status: impl FnOnce() -> Status, now: Instant) {
         if now < self.term_ends_at {
             return;
         }
         self.trouble = self.trouble.saturating_sub(len);
         if self.trouble == 0 {
-            self.term = 0;
+            self.term = Duration::ZERO;
         }
         self.written_since_status += len;
         if now >= self.status_at + STATUS_INTERVAL && self.written_since_status >= STATUS_BYTES {
@@ -124,7 +124,7 @@ impl Choice {
         }
     }
 
-    pub fn note_trouble(&mut self, now: Nanos) {
+    pub fn note_trouble(&mut self, now: Instant) {
         if now < self.term_ends_at {
             return;
         }
@@ -138,15 +138,15 @@ impl Choice {
 
     /// Call whenever either count may have changed. `acked` is all that the peer has ever acknowledged.
     #[inline]
-    pub fn measure(&mut self, acked: u64, unacked: u64, now: Nanos) {
+    pub fn measure(&mut self, acked: u64, unacked: u64, now: Instant) {
         let bytes = acked - std::mem::replace(&mut self.acked, acked);
         if self.busy_at != NEVER {
-            self.sample(bytes, now.saturating_sub(self.busy_at).min(LONGEST_WAIT), now);
+            self.sample(bytes, (now - self.busy_at).min(LONGEST_WAIT), now);
         }
         self.busy_at = if unacked >= BUSY_FLIGHT { now } else { NEVER };
     }
 
-    fn sample(&mut self, bytes: u64, time: Nanos, now: Nanos) {
+    fn sample(&mut self, bytes: u64, time: Duration, now: Instant) {
         if !self.prefers_datagrams(now) {
             (self.tcp_bytes, self.tcp_time) = (self.tcp_bytes + bytes, self.tcp_time + time);
             if self.tcp_time > RATE_MEMORY {
@@ -154,7 +154,7 @@ impl Choice {
             }
             return;
         }
-        let by_tcp_in = |time: Nanos| self.tcp_bytes.saturating_mul(time) / self.tcp_time.max(LONGEST_WAIT);
+        let by_tcp_in = |time: Duration| self.tcp_bytes * time / self.tcp_time.max(LONGEST_WAIT);
         self.shortfall = (self.shortfall + by_tcp_in(time) * 4 / 5).saturating_sub(bytes);
         if self.shortfall > by_tcp_in(LEEWAY).max(LEAST_LEEWAY) {
             let term = if now < self.term_ends_at { self.term } else { TERMS.1 };
@@ -170,7 +170,7 @@ mod tests {
     /// Streams for 10 s at each link's rate, in bytes a microsecond. Returns the datagrams' share of the time.
     fn datagrams_share(tcp_rate: u64, udp_rate: u64, bytes_between_losses: u64) -> f64 {
         let (mut choice, mut acked, mut by_tcp, mut steps) = (Choice::default(), 0, 0, 0);
-        for now in (1..=100_000).map(|step| step * 100 * MICROSECOND) {
+        for now in (1..=100_000).map(|step| Instant::at(step * micros(100))) {
             if choice.prefers_datagrams(now) {
                 (acked, steps) = (acked + 100 * udp_rate, steps + 1);
             } else {

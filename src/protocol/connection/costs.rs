@@ -6,7 +6,7 @@
 
 use super::byte_costs::ByteCosts;
 use crate::protocol::endpoint::BATCH_BYTES;
-use crate::protocol::time::Nanos;
+use crate::time::Duration;
 
 const SENDS_IN_A_TRIAL: u16 = 16;
 /// How many sends lie between two trials. It grows while the votes agree.
@@ -27,7 +27,7 @@ struct Class {
     step: u16,
     period: u16,
     /// That of the pair's first send.
-    time: Nanos,
+    time: Duration,
 }
 
 impl Class {
@@ -88,14 +88,14 @@ impl SendCosts {
         None
     }
 
-    pub fn note_time(&mut self, trial: Trial, time: Nanos) {
+    pub fn note_time(&mut self, trial: Trial, time: Duration) {
         match trial.send {
             Timed::InPair { class } => self.note_in_pair(class, time),
             Timed::Long { len, by_tcp } => self.long.note_time(len, by_tcp, time),
         }
     }
 
-    fn note_in_pair(&mut self, index: usize, time: Nanos) {
+    fn note_in_pair(&mut self, index: usize, time: Duration) {
         let class = &mut self.classes[index];
         let first = std::mem::replace(&mut class.time, time);
         if class.step % 2 == 1 {
@@ -118,9 +118,10 @@ impl SendCosts {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::time::nanos;
 
     /// How many of 100,000 sends of `len` bytes take TCP, if each link's cost is as given and now and then far more.
-    fn by_tcp(costs: &mut SendCosts, len: u64, [udp, tcp]: [Nanos; 2]) -> usize {
+    fn by_tcp(costs: &mut SendCosts, len: u64, [udp, tcp]: [Duration; 2]) -> usize {
         let mut rng = fastrand::Rng::with_seed(len);
         let mut send = || {
             let by_tcp = costs.wants_tcp(len);
@@ -136,9 +137,9 @@ mod tests {
     #[test]
     fn each_size_finds_its_cheaper_link_and_follows_a_change() {
         let mut costs = SendCosts::default();
-        assert!(by_tcp(&mut costs, 3000, [7, 10]) < 500);
-        assert!(by_tcp(&mut costs, 40_000, [60, 20]) > 99_500);
-        assert!(by_tcp(&mut costs, 3000, [12, 9]) > 75_000);
-        assert_eq!(by_tcp(&mut costs, 100_000, [1, 9]), 100_000);
+        assert!(by_tcp(&mut costs, 3000, [nanos(7), nanos(10)]) < 500);
+        assert!(by_tcp(&mut costs, 40_000, [nanos(60), nanos(20)]) > 99_500);
+        assert!(by_tcp(&mut costs, 3000, [nanos(12), nanos(9)]) > 75_000);
+        assert_eq!(by_tcp(&mut costs, 100_000, [nanos(1), nanos(9)]), 100_000);
     }
 }

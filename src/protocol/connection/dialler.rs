@@ -5,18 +5,18 @@ use std::hash::BuildHasher;
 use rustc_hash::FxBuildHasher;
 
 use crate::link::Ending;
-use crate::protocol::time::{MILLISECOND, Nanos, SECOND};
+use crate::time::{Duration, Instant, LONG_AGO, millis, seconds};
 
 /// The first and the longest pause after a failure. It doubles each time.
-const NEEDED_PAUSES: (Nanos, Nanos) = (5 * MILLISECOND, 250 * MILLISECOND);
-const SPARE_PAUSES: (Nanos, Nanos) = (50 * MILLISECOND, 30 * SECOND);
+const NEEDED_PAUSES: (Duration, Duration) = (millis(5), millis(250));
+const SPARE_PAUSES: (Duration, Duration) = (millis(50), seconds(30));
 /// How long the peer's host has to accept. The kernel would repeat a lost opening only after a second.
-const CONNECT_TIMES: (Nanos, Nanos) = (100 * MILLISECOND, 1500 * MILLISECOND);
+const CONNECT_TIMES: (Duration, Duration) = (millis(100), millis(1500));
 const LIKELY_TRIES: u32 = 4;
 /// A process's last packets may be this far behind the first sign that it has gone.
-const LAST_WORDS: Nanos = 100 * MILLISECOND;
+const LAST_WORDS: Duration = millis(100);
 /// How long the peer has to show that those signs were wrong.
-const LAST_CHANCE: Nanos = 500 * MILLISECOND;
+const LAST_CHANCE: Duration = millis(500);
 /// So many may be resets that happened to meet a new connection. An exit gives more in that time.
 const CHANCE_SIGNS: usize = 3;
 /// An outage jams one connection, and lets no other open. A path that drops large packets jams each at its first.
@@ -55,13 +55,13 @@ pub struct Dialler {
     pub has_reached: bool,
     /// Since a connection last proved itself.
     pub failures: u32,
-    pub failed_at: Nanos,
+    pub failed_at: Instant,
     pub last_outcome: Option<Outcome>,
     /// The likeliest pairs of rails have all been silent, so every pair is tried.
     pub tries_all: bool,
     /// How many attempts in a row have found the process gone, and since when.
     signs_of_exit: usize,
-    signs_since: Nanos,
+    signs_since: Instant,
     /// The peer has been heard after such a sign, so they are a firewall's.
     is_firewalled: bool,
     /// How many open connections in a row have timed out, and how much had got through by the last.
@@ -70,19 +70,19 @@ pub struct Dialler {
 }
 
 impl Dialler {
-    fn backed_off(&self, (first, longest): (Nanos, Nanos)) -> Nanos {
+    fn backed_off(&self, (first, longest): (Duration, Duration)) -> Duration {
         (first << self.failures.min(16)).min(longest)
     }
 
-    pub fn retry_at(&self, need: Need) -> Nanos {
+    pub fn retry_at(&self, need: Need) -> Instant {
         let pauses = if need == Need::Needed { NEEDED_PAUSES } else { SPARE_PAUSES };
         // Up to a quarter less. Peers that compete for a descriptor would otherwise keep coming in the same order.
         let pause = self.backed_off(pauses);
         let jitter = FxBuildHasher.hash_one(self.failed_at) % (pause / 4);
-        if self.failures == 0 { 0 } else { self.failed_at + pause - jitter }
+        if self.failures == 0 { LONG_AGO } else { self.failed_at + pause - jitter }
     }
 
-    pub fn connect_time(&self) -> Nanos {
+    pub fn connect_time(&self) -> Duration {
         self.backed_off(CONNECT_TIMES)
     }
 
@@ -108,7 +108,7 @@ impl Dialler {
     }
 
     /// The peer was last heard at `heard_at`.
-    pub fn note_failure(&mut self, outcome: Outcome, heard_at: Nanos, now: Nanos) {
+    pub fn note_failure(&mut self, outcome: Outcome, heard_at: Instant, now: Instant) {
         (self.failures, self.failed_at) = (self.failures.saturating_add(1), now);
         self.last_outcome = Some(outcome);
         let is_silent = matches!(outcome, Outcome::Unanswered | Outcome::Ended(Ending::Failed(_)));

@@ -3,23 +3,23 @@
 use std::collections::VecDeque;
 
 use crate::link::{Connector, NoDescriptor, Socket};
-use crate::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use crate::time::{Duration, Instant, NEVER, millis, seconds};
 use crate::wire::{Record, RecordKind};
 
 /// A peer's Hello nearly always comes with its connection, so few need to wait. The oldest makes way.
 const MOST_WAITING: usize = 16;
-const PATIENCE: Nanos = 2 * SECOND;
+const PATIENCE: Duration = seconds(2);
 const LONGEST_HELLO: usize = 2048;
 /// So that a poll's work is bounded.
 const ACCEPTS_IN_A_CALL: usize = 32;
 /// How soon to accept again after descriptors have run out.
-const SHORTAGE_PAUSE: Nanos = 20 * MILLISECOND;
+const SHORTAGE_PAUSE: Duration = millis(20);
 
 pub struct Caller<S> {
     pub socket: S,
     pub rail: usize,
     pub hello: Vec<u8>,
-    came_at: Nanos,
+    came_at: Instant,
 }
 
 impl<S> Caller<S> {
@@ -44,7 +44,7 @@ impl<S> Caller<S> {
 
 pub struct Lobby<S> {
     waiting: VecDeque<Caller<S>>,
-    resumes_at: Nanos,
+    resumes_at: Instant,
 }
 
 impl<S> Default for Lobby<S> {
@@ -56,7 +56,7 @@ impl<S> Default for Lobby<S> {
 impl<S> Lobby<S> {
     /// When `serve` has work although nothing has come.
     #[inline]
-    pub fn due_at(&self) -> Nanos {
+    pub fn due_at(&self) -> Instant {
         self.resumes_at.min(self.waiting.front().map_or(NEVER, |caller| caller.came_at + PATIENCE))
     }
 
@@ -72,7 +72,7 @@ impl<S> Lobby<S> {
     pub fn serve<M>(
         &mut self,
         connector: &mut impl Connector<M, Socket = S>,
-        now: Nanos,
+        now: Instant,
         mut turned_away: impl FnMut(usize),
     ) -> Vec<Caller<S>>
     where

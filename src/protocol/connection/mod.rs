@@ -22,8 +22,8 @@ pub use self::reader::{Part, Reader};
 use self::writer::Writer;
 use super::application::{Application, Memory, Peer};
 use super::outbound::Outbound;
-use super::time::{NEVER, Nanos};
 use crate::link::{Connector, LinkKinds, Ready, Room};
+use crate::time::{Instant, LONG_AGO, NEVER};
 use crate::wire::BULK_START;
 
 /// Connections that only add speed stop at this many. Those that a job needs stop where descriptors do.
@@ -36,7 +36,7 @@ pub struct TcpLink<A: Application> {
     pub connector: A::Connector,
     pub lobby: Lobby<SocketOf<A>>,
     /// The peers that have a connection, and when it will have had its turn.
-    pub peers: Vec<(Peer, Nanos)>,
+    pub peers: Vec<(Peer, Instant)>,
     /// A connection is needed, and another must close for it.
     pub needs_room: bool,
     /// A peer has answered over TCP and not over UDP, so the next is not given UDP's head start.
@@ -67,7 +67,7 @@ impl<A: Application> TcpLink<A> {
     }
 
     /// Whether there may be one more connection. A needed one may take the place of one that has had its turn.
-    pub fn admits(&mut self, need: Need, now: Nanos) -> bool {
+    pub fn admits(&mut self, need: Need, now: Instant) -> bool {
         let room = self.connector.room();
         if need == Need::Spare {
             return room == Room::Ample && self.peers.len() < MOST_SPARE_CONNECTIONS;
@@ -103,14 +103,14 @@ pub struct Connection<S> {
     pub reader: Reader,
     pub writer: Writer,
     pub flight: Flight,
-    pub made_at: Nanos,
+    pub made_at: Instant,
     /// When it last carried anything.
-    pub used_at: Nanos,
+    pub used_at: Instant,
     /// Until then even a short message takes it, as the answer to a long one. Its code is in the cache.
-    pub answers_until: Nanos,
+    pub answers_until: Instant,
     /// When the kernel was last asked whether the peer's host answers.
-    pub checked_at: Nanos,
-    pub receipt_due_at: Nanos,
+    pub checked_at: Instant,
+    pub receipt_due_at: Instant,
     pub owes_ping: bool,
     pub owes_pong: bool,
     pub owes_close: bool,
@@ -121,7 +121,7 @@ pub struct Connection<S> {
 }
 
 impl<S> Connection<S> {
-    pub fn new(socket: S, rail: u8, generation: u64, stage: Stage, now: Nanos) -> Self {
+    pub fn new(socket: S, rail: u8, generation: u64, stage: Stage, now: Instant) -> Self {
         Connection {
             socket,
             other_end: None,
@@ -133,7 +133,7 @@ impl<S> Connection<S> {
             flight: Flight::default(),
             made_at: now,
             used_at: now,
-            answers_until: 0,
+            answers_until: LONG_AGO,
             checked_at: now,
             receipt_due_at: NEVER,
             owes_ping: false,
@@ -152,7 +152,7 @@ impl<S> Connection<S> {
 
     /// A record must leave now, with or without data.
     #[inline]
-    pub fn owes_record(&self, now: Nanos) -> bool {
+    pub fn owes_record(&self, now: Instant) -> bool {
         self.owes_ping || self.owes_pong || self.owes_close || self.receipt_due_at <= now
     }
 }
@@ -163,10 +163,10 @@ pub struct Flight {
     /// The stream's and the bulk data's, in the order written.
     chunks: [VecDeque<Range<u64>>; 2],
     /// When the first was written, or some were last acknowledged.
-    pub moved_at: Nanos,
+    pub moved_at: Instant,
     /// How often the peer has been asked about them since, and the last time.
     pub inquiries: u8,
-    pub inquired_at: Nanos,
+    pub inquired_at: Instant,
     /// The path and the packet number of the inquiry that is unanswered.
     pub inquiry: Option<(usize, u64)>,
     /// How many answers have shown that they stand still.
@@ -185,7 +185,7 @@ impl Flight {
     }
 
     #[inline]
-    pub fn check_in(&mut self, chunk: Range<u64>, now: Nanos) {
+    pub fn check_in(&mut self, chunk: Range<u64>, now: Instant) {
         if self.is_empty() {
             self.note_movement(now);
         }
@@ -196,14 +196,14 @@ impl Flight {
         }
     }
 
-    fn note_movement(&mut self, now: Nanos) {
+    fn note_movement(&mut self, now: Instant) {
         (self.moved_at, self.inquired_at) = (now, now);
         (self.inquiries, self.inquiry, self.strikes) = (0, None, 0);
     }
 
     /// Lets go of what has been acknowledged.
     #[inline]
-    pub fn check_out(&mut self, outbound: &Outbound<impl Memory>, now: Nanos) {
+    pub fn check_out(&mut self, outbound: &Outbound<impl Memory>, now: Instant) {
         let mut has_moved = false;
         for (chunks, acked) in self.chunks.iter_mut().zip(outbound.acked()) {
             while let Some(first) = chunks.front_mut().filter(|first| first.start < acked) {

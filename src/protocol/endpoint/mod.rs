@@ -19,7 +19,7 @@ use super::pending::Pending;
 use super::reorder::Reorder;
 use super::shared::Shared;
 use super::silence::Silence;
-use super::time::{NEVER, Nanos};
+use crate::time::{Instant, LONG_AGO, NEVER};
 use crate::wire::Address;
 
 use tcp::Tcp;
@@ -49,7 +49,7 @@ pub struct Endpoint<A: Application> {
     pub is_ready: bool,
     /// The times of this endpoint's entries among the timers, latest first. A distant one, such as a
     /// keep-alive's, serves again after each nearer one has fired, so they do not pile up.
-    pub armed_at: SmallVec<[Nanos; 4]>,
+    pub armed_at: SmallVec<[Instant; 4]>,
     reorder: Reorder,
     assembler: Assembler,
     has_begun_search: bool,
@@ -59,16 +59,16 @@ pub struct Endpoint<A: Application> {
     tcp: Option<Box<Tcp<A>>>,
     /// How many batches would have gone by a connection, since the last was closed.
     demand: u8,
-    heard_at: Nanos,
+    heard_at: Instant,
     /// Where the peer's stream, and its bulk data, last had nothing behind it.
     backlog_ended_at: [u64; 2],
     /// The stream took all of the last batch, although bulk data waited.
     is_bulk_next: bool,
     /// Since when the peer's window has been shut; `NEVER` while it is open.
-    blocked_since: Nanos,
+    blocked_since: Instant,
     has_warned_of_block: bool,
     /// When to give back spare capacity.
-    shrink_at: Nanos,
+    shrink_at: Instant,
 }
 
 impl<A: Application> Endpoint<A> {
@@ -94,7 +94,7 @@ impl<A: Application> Endpoint<A> {
             silence: Silence::default(),
             tcp: None,
             demand: 0,
-            heard_at: 0,
+            heard_at: LONG_AGO,
             backlog_ended_at: [0; 2],
             is_bulk_next: false,
             blocked_since: NEVER,
@@ -192,7 +192,7 @@ impl<A: Application> Endpoint<A> {
             && !self.has_ended();
         if reopens {
             self.paths.iter_mut().for_each(|path| path.acks.ack_at_once());
-            self.open_connection().into_iter().for_each(|connection| connection.receipt_due_at = 0);
+            self.open_connection().into_iter().for_each(|connection| connection.receipt_due_at = LONG_AGO);
         }
         reopens || resumes
     }

@@ -12,13 +12,13 @@ use crate::protocol::pairing::Pair;
 use crate::protocol::path::{Health, Outcome};
 use crate::protocol::reorder::Verdict;
 use crate::protocol::shared::{Pressure, Shared};
-use crate::protocol::time::{MILLISECOND, Nanos};
+use crate::time::{Duration, Instant, millis};
 use crate::wire::{Ack, BULK_START, Header, Kind, Packet, Receipt};
 
 /// A sender with fewer bytes in flight, and none waiting, has no window worth cutting.
 const HEAVY_FLIGHT: usize = 12_000;
 /// How long a rail counts as loaded after the last sign of it.
-const LOAD_MEMORY: Nanos = 10 * MILLISECOND;
+const LOAD_MEMORY: Duration = millis(10);
 
 /// Takes the next datagram if it only continues `first`: a chunk on the same path, with no ACK.
 #[inline(always)]
@@ -41,7 +41,7 @@ impl<A: Application> Endpoint<A> {
         packet: &Packet<'a>,
         rest: &mut impl Datagrams<'a>,
         arrival: Arrival,
-        now: Nanos,
+        now: Instant,
         shared: &mut Shared<A>,
     ) {
         let header = &packet.header;
@@ -95,7 +95,13 @@ impl<A: Application> Endpoint<A> {
     }
 
     /// Returns false if the ACK tells of something that was never sent.
-    pub(super) fn on_ack(&mut self, index: usize, ack: &Ack<'_>, at: Nanos, shared: &mut Shared<A>) -> bool {
+    pub(super) fn on_ack(
+        &mut self,
+        index: usize,
+        ack: &Ack<'_>,
+        at: Instant,
+        shared: &mut Shared<A>,
+    ) -> bool {
         if !self.outbound.could_have_sent(&ack.receipt()) {
             return false;
         }
@@ -128,7 +134,7 @@ impl<A: Application> Endpoint<A> {
 
     /// Returns whether it tells of bytes that had not been acknowledged.
     #[inline]
-    pub(super) fn on_receipt(&mut self, receipt: &Receipt, at: Nanos, shared: &mut Shared<A>) -> bool {
+    pub(super) fn on_receipt(&mut self, receipt: &Receipt, at: Instant, shared: &mut Shared<A>) -> bool {
         let before = self.outbound.acked();
         let Outbound { stream, bulk, .. } = &mut self.outbound;
         stream.acknowledge(receipt.received, &mut shared.pool);
@@ -175,7 +181,7 @@ impl<A: Application> Endpoint<A> {
         first: &Packet<'a>,
         rest: &mut impl Datagrams<'a>,
         arrival: Arrival,
-        now: Nanos,
+        now: Instant,
         shared: &mut Shared<A>,
     ) {
         // The peer sends data only where it has heard us. A path that lost our data needs better proof.
@@ -259,7 +265,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     /// Tells the peer that its turn has come, on the path from its rail `remote` to our `local`.
-    pub fn call(&mut self, (local, remote): Pair, now: Nanos, shared: &mut Shared<A>) {
+    pub fn call(&mut self, (local, remote): Pair, now: Instant, shared: &mut Shared<A>) {
         if let Some(path) = self.paths.iter_mut().find(|path| (path.local, path.remote) == (local, remote))
             && shared.rails[usize::from(local)].credits.call(&mut path.claim, now)
         {

@@ -8,10 +8,10 @@ use crate::protocol::pairing::{self, Pair};
 use crate::protocol::path::Path;
 use crate::protocol::shared::Shared;
 use crate::protocol::silence::Wait;
-use crate::protocol::time::{Nanos, SECOND};
+use crate::time::{Duration, seconds};
 
-fn seconds(time: Nanos) -> String {
-    format!("{:.1} s", time as f64 / SECOND as f64)
+fn in_seconds(time: Duration) -> String {
+    format!("{:.1} s", time.as_secs_f64())
 }
 
 impl<A: Application> Endpoint<A> {
@@ -19,7 +19,9 @@ impl<A: Application> Endpoint<A> {
         let (us, them) = (&shared.address.label, &self.address.label);
         match failure {
             Failure::Unreachable
-                if self.is_blocked() && self.silence.length() < SECOND && self.phase == Phase::Closing =>
+                if self.is_blocked()
+                    && self.silence.length() < seconds(1)
+                    && self.phase == Phase::Closing =>
             {
                 self.explain_block(shared)
             }
@@ -42,7 +44,7 @@ impl<A: Application> Endpoint<A> {
             _ if self.silence.is_excused(shared.config.peer_timeout) => {
                 "Still waiting, for as long as it is there.".into()
             }
-            Some(timeout) => format!("Still trying, for {} at most (peer_timeout).", seconds(timeout)),
+            Some(timeout) => format!("Still trying, for {} at most (peer_timeout).", in_seconds(timeout)),
             None => "Still trying, and for ever, because peer_timeout is 0.".into(),
         };
         format!("{} {outlook}", self.explain_silence(shared))
@@ -55,7 +57,7 @@ impl<A: Application> Endpoint<A> {
 
     fn explain_silence(&self, shared: &Shared<A>) -> String {
         let (us, them, silence) =
-            (&shared.address.label, &self.address.label, seconds(self.silence.length()));
+            (&shared.address.label, &self.address.label, in_seconds(self.silence.length()));
         let (tried, tcp) = (self.describe_paths(shared), self.describe_tcp());
         let is_black_holed = self.paths.iter().any(|path| path.chosen && path.mtu.is_black_holed());
         if self.has_exited(shared) {

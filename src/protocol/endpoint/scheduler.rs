@@ -10,13 +10,13 @@ use crate::protocol::flows::SMALLEST_BATCH;
 use crate::protocol::pace::with_tolerance;
 use crate::protocol::path::Path;
 use crate::protocol::shared::Shared;
-use crate::protocol::time::Nanos;
+use crate::time::{Duration, Instant};
 
 /// A path may have this many packets in flight before anything is known of its speed.
 const FIRST_PACKETS: u64 = 8;
 
 /// When `packets` more would have been acknowledged.
-fn arrival(path: &Path, packets: u64) -> Nanos {
+fn arrival(path: &Path, packets: u64) -> Duration {
     path.pace.time_for(
         packets.saturating_mul(path.packet_cost().into()).saturating_add(path.hotel.in_flight().into()),
     )
@@ -27,7 +27,7 @@ impl<A: Application> Endpoint<A> {
     #[inline]
     pub(super) fn pick_path(
         &self,
-        now: Nanos,
+        now: Instant,
         mut has_room: impl FnMut(usize) -> bool,
     ) -> Option<(usize, usize)> {
         let mut is_usable = |path: &Path| self.is_open(path, now) && has_room(path.local.into());
@@ -46,7 +46,9 @@ impl<A: Application> Endpoint<A> {
         let batch = |path: &Path| path.packets_for(sendable.clamp(1, BATCH_BYTES as u64));
         // One that is shut is worth waiting for only while ACKs come that will open it.
         let awaited = chosen().filter(|&(index, path)| {
-            path.probes <= 1 && path.pace.latency() > 0 && (usable[index] || !path.hotel.is_empty())
+            path.probes <= 1
+                && path.pace.latency() > Duration::ZERO
+                && (usable[index] || !path.hotel.is_empty())
         });
         let deadline = awaited.map(|(_, path)| arrival(path, batch(path).max(path.packets_for(rest)))).min();
         let candidates = chosen().filter(|&(index, _)| usable[index]);
@@ -77,7 +79,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     /// Keeps what is known of the other paths from going stale, as `index` takes a batch.
-    pub(super) fn pass_over_others(&mut self, index: usize, now: Nanos) {
+    pub(super) fn pass_over_others(&mut self, index: usize, now: Instant) {
         let is_short = self.is_short();
         for (other, path) in self.paths.iter_mut().enumerate().filter(|(_, path)| path.chosen) {
             if other == index {
@@ -95,7 +97,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     /// A sliver of window is left to grow, since a batch costs little more than one packet.
-    fn is_open(&self, path: &Path, now: Nanos) -> bool {
+    fn is_open(&self, path: &Path, now: Instant) -> bool {
         let allowance = path.allowance(now) as u64;
         let bytes = allowance * u64::from(path.mtu.size());
         let worthwhile = self.outbound.sendable().min(u64::from(path.window() / 8)).min(BATCH_BYTES as u64);
@@ -103,7 +105,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     /// A fragment of `len` bytes would leave at once, and whole.
-    pub fn could_post(&self, len: u64, shared: &Shared<A>, now: Nanos) -> bool {
+    pub fn could_post(&self, len: u64, shared: &Shared<A>, now: Instant) -> bool {
         // Half of each packet is allowed for headers, which is more than they ever take.
         let fits = |path: &Path| path.allowance(now) as u64 * u64::from(path.mtu.size() / 2) > len;
         self.outbound.stream.unposted() == 0

@@ -5,22 +5,22 @@ use crate::protocol::application::{Application, Failure};
 use crate::protocol::path::{Health, Path, SLOWEST_PROBES};
 use crate::protocol::shared::{Config, Shared};
 use crate::protocol::silence::{Alarm, Wait};
-use crate::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
 use crate::protocol::watch::REPORT_AFTER;
+use crate::time::{Duration, Instant, LONG_AGO, NEVER, millis, seconds};
 
 /// How often to ask whether a closed window has opened, in case the news was lost.
-const WINDOW_PROBES: Nanos = 10 * MILLISECOND;
+const WINDOW_PROBES: Duration = millis(10);
 /// How often to ask a peer whose silence has been warned of and does no harm.
-const ACCEPTED_PROBES: Nanos = 5 * SECOND;
+const ACCEPTED_PROBES: Duration = seconds(5);
 /// A fallback that has ignored this many probes is left alone while another path works.
 const FALLBACK_PROBES: u8 = 8;
 /// A Close only repeats our last ACK, so it is not worth a long wait.
 const CLOSE_ATTEMPTS: u8 = 6;
 /// Long, because a peer that computes while its window is full does nothing wrong.
-const WARN_OF_BLOCK_AFTER: Nanos = 120 * SECOND;
+const WARN_OF_BLOCK_AFTER: Duration = seconds(120);
 /// A process that cannot end for that reason says so sooner.
-const WARN_OF_BLOCKED_CLOSE_AFTER: Nanos = 20 * SECOND;
-const SHRINK_AFTER: Nanos = SECOND;
+const WARN_OF_BLOCKED_CLOSE_AFTER: Duration = seconds(20);
+const SHRINK_AFTER: Duration = seconds(1);
 
 impl<A: Application> Endpoint<A> {
     /// We need something from the peer, so its silence counts.
@@ -46,27 +46,27 @@ impl<A: Application> Endpoint<A> {
         self.outbound.stream.unposted() > 0 && self.outbound.stream.sendable() == 0
     }
 
-    fn check_at(&self, config: &Config) -> Nanos {
+    fn check_at(&self, config: &Config) -> Instant {
         let is_watched = !self.is_waiting() && self.phase == Phase::Open && !self.removed;
         let Some(interval) = config.keep_alive.filter(|_| is_watched) else { return NEVER };
         // A little early, so that peers that fell quiet together are not checked together.
         match self.paths.iter().find(|path| path.chosen) {
             Some(path) => self.heard_at + interval / 4 * 3 + path.jittered(interval / 4),
-            None if self.has_connected() => self.heard_at + interval - self.address.key % (interval / 4 + 1),
+            None if self.has_connected() => self.heard_at + interval - self.address.key % (interval / 4),
             None => NEVER,
         }
     }
 
-    fn has_working_path(&self, now: Nanos) -> bool {
+    fn has_working_path(&self, now: Instant) -> bool {
         self.paths.iter().any(|path| path.chosen && path.outage_since(now).is_none())
     }
 
-    fn probe_at(&self, path: &Path, now: Nanos) -> Nanos {
+    fn probe_at(&self, path: &Path, now: Instant) -> Instant {
         let wanted_at = self.probe_wanted_at(path, now).max(path.unaffordable_until);
         if self.silence.is_accepted() { wanted_at.max(path.timer_start + ACCEPTED_PROBES) } else { wanted_at }
     }
 
-    fn probe_wanted_at(&self, path: &Path, now: Nanos) -> Nanos {
+    fn probe_wanted_at(&self, path: &Path, now: Instant) -> Instant {
         if path.probe_due && path.hotel.is_empty() {
             NEVER
         } else if self.has_sent_close {
@@ -84,7 +84,7 @@ impl<A: Application> Endpoint<A> {
                 return path.answered_at + path.spaced(WINDOW_PROBES);
             }
             // A connection whose chunks keep being acknowledged needs no help.
-            path.answered_at.max(self.connection().map_or(0, |it| it.flight.moved_at)) + SLOWEST_PROBES
+            path.answered_at.max(self.connection().map_or(LONG_AGO, |it| it.flight.moved_at)) + SLOWEST_PROBES
         } else if path.fallback
             && path.health != Health::Up
             && path.probes >= FALLBACK_PROBES
@@ -97,7 +97,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     pub fn is_idle(&self) -> bool {
-        let is_done = |path: &Path| !path.acks.owes_ack() && self.probe_at(path, 0) == NEVER;
+        let is_done = |path: &Path| !path.acks.owes_ack() && self.probe_at(path, LONG_AGO) == NEVER;
         self.has_ended()
             || self.silence.is_accepted()
             || (!self.is_waiting()
@@ -106,7 +106,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     /// Call after anything that may have moved the deadline.
-    pub fn next_deadline(&mut self, now: Nanos, config: &Config) -> Nanos {
+    pub fn next_deadline(&mut self, now: Instant, config: &Config) -> Instant {
         if self.has_ended() {
             return NEVER;
         }
@@ -132,7 +132,7 @@ impl<A: Application> Endpoint<A> {
             .min(self.tcp.as_ref().map_or(NEVER, |tcp| tcp.due_at))
     }
 
-    pub fn on_timer(&mut self, now: Nanos, shared: &mut Shared<A>) {
+    pub fn on_timer(&mut self, now: Instant, shared: &mut Shared<A>) {
         if now >= self.check_at(&shared.config) {
             // The probes follow below, as the budget allows.
             self.is_checking = true;
@@ -143,9 +143,7 @@ impl<A: Application> Endpoint<A> {
         }
         let patience =
             if self.phase == Phase::Closing { WARN_OF_BLOCKED_CLOSE_AFTER } else { WARN_OF_BLOCK_AFTER };
-        if now.saturating_sub(self.blocked_since) >= patience
-            && !std::mem::replace(&mut self.has_warned_of_block, true)
-        {
+        if (now - self.blocked_since) >= patience && !std::mem::replace(&mut self.has_warned_of_block, true) {
             let warning = format!("{} Still waiting.", self.explain_block(shared));
             shared.warnings.push(warning);
         }
@@ -182,20 +180,20 @@ impl<A: Application> Endpoint<A> {
 
     /// If the budget cannot pay, the probe is put off: for as long again as it has waited, so that
     /// the timers of many paths do not crowd round each new token. None waits longer than TCP would.
-    fn pay_for_probe(&mut self, index: usize, now: Nanos, shared: &mut Shared<A>) -> bool {
+    fn pay_for_probe(&mut self, index: usize, now: Instant, shared: &mut Shared<A>) -> bool {
         let path = &mut self.paths[index];
         // Closes are few, and the process waits for them.
         let Err(affordable_at) = (if self.has_sent_close { Ok(()) } else { shared.budget.spend(now) }) else {
             return true;
         };
-        let waited = now.saturating_sub(path.timer_start);
+        let waited = now - path.timer_start;
         path.unaffordable_until = (now + waited).max(affordable_at).min(path.timer_start + SLOWEST_PROBES);
         waited >= SLOWEST_PROBES
     }
 
     /// Moves a silent path's traffic once another path or the connection has answered. Without that proof the peer
     /// may only be paused, and resending everything elsewhere would be a waste.
-    fn look_past_outage(&mut self, index: usize, now: Nanos, shared: &mut Shared<A>) {
+    fn look_past_outage(&mut self, index: usize, now: Instant, shared: &mut Shared<A>) {
         let Some(since) = self.paths[index].outage_since(now) else { return };
         let is_up = self.paths[index].health == Health::Up;
         if index == 0 {
@@ -220,7 +218,7 @@ impl<A: Application> Endpoint<A> {
         }
     }
 
-    fn count_silence(&mut self, now: Nanos, shared: &mut Shared<A>) {
+    fn count_silence(&mut self, now: Instant, shared: &mut Shared<A>) {
         let wait = self.wait(&shared.config);
         if let Some(silent) = shared.silent.as_mut().filter(|_| self.silence.length() >= REPORT_AFTER) {
             silent.insert(self.peer());
@@ -241,7 +239,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     /// Sends a Close on every path that the peer has used, as it may be waiting for an ACK on any.
-    pub(super) fn begin_sending_close(&mut self, now: Nanos, shared: &mut Shared<A>) {
+    pub(super) fn begin_sending_close(&mut self, now: Instant, shared: &mut Shared<A>) {
         self.has_sent_close = true;
         self.connection_mut().into_iter().for_each(|connection| connection.owes_close = true);
         // One without an ACK could arrive first, and make delivered data look lost.
@@ -252,7 +250,7 @@ impl<A: Application> Endpoint<A> {
         for path in &mut self.paths {
             path.evict(u16::MAX, |_| {});
             path.probe_due = if has_heard { !path.acks.is_empty() } else { path.health == Health::Up };
-            (path.probes, path.unaffordable_until) = (0, 0);
+            (path.probes, path.unaffordable_until) = (0, LONG_AGO);
         }
         if !self.paths.iter().any(|path| path.probe_due) {
             self.end(Failure::Cancelled, shared);

@@ -12,7 +12,7 @@ use crate::protocol::lane::Gather;
 use crate::protocol::mtu::{ETHERNET_PACKET, LARGEST_PACKET, SMALLEST_PACKET};
 use crate::protocol::path::{Health, Path};
 use crate::protocol::shared::{Pressure, Shared};
-use crate::protocol::time::{NEVER, Nanos};
+use crate::time::{Instant, NEVER};
 use crate::wire::{Ack, BULK_START, HeadWriter, Header, Kind, Receipt, pair_key};
 
 /// With each frame's headers this stays within 64 KiB, which is what a segmentation offload takes
@@ -57,7 +57,7 @@ enum Acking {
 }
 
 impl<A: Application> Endpoint<A> {
-    pub fn can_send_data(&mut self, shared: &Shared<A>, now: Nanos) -> bool {
+    pub fn can_send_data(&mut self, shared: &Shared<A>, now: Instant) -> bool {
         let has_open_path =
             |this: &mut Self| this.outbound.has_work() && this.pick_path(now, |_| true).is_some();
         self.outbound.has_work()
@@ -69,7 +69,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     #[inline]
-    pub fn can_rest(&self, now: Nanos) -> bool {
+    pub fn can_rest(&self, now: Instant) -> bool {
         !self.outbound.has_work()
             && self.paths.iter().all(|path| !path.probe_due && path.acks.due_at() > now)
             && self
@@ -79,7 +79,7 @@ impl<A: Application> Endpoint<A> {
 
     /// Sends one batch, on one path or on the connection. Returns about how many packets that is.
     #[inline]
-    pub fn send_data(&mut self, now: Nanos, shared: &mut Shared<A>, links: &mut impl Links) -> usize {
+    pub fn send_data(&mut self, now: Instant, shared: &mut Shared<A>, links: &mut impl Links) -> usize {
         if !self.outbound.has_work() {
             return 0;
         }
@@ -107,7 +107,7 @@ impl<A: Application> Endpoint<A> {
         outcome
     }
 
-    fn send_batch(&mut self, now: Nanos, shared: &mut Shared<A>, links: &mut impl Links) -> usize {
+    fn send_batch(&mut self, now: Instant, shared: &mut Shared<A>, links: &mut impl Links) -> usize {
         if !self.outbound.has_work() {
             return 0;
         }
@@ -216,7 +216,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     /// Sends the probes and ACKs that are due, which need no window. Returns false if a rail was full.
-    pub fn send_control(&mut self, now: Nanos, shared: &mut Shared<A>, links: &mut impl Links) -> bool {
+    pub fn send_control(&mut self, now: Instant, shared: &mut Shared<A>, links: &mut impl Links) -> bool {
         if !self.has_begun_search && self.is_waiting() {
             self.begin_search(shared);
         }
@@ -251,7 +251,7 @@ impl<A: Application> Endpoint<A> {
         is_done
     }
 
-    fn send_probe(&mut self, index: usize, now: Nanos, shared: &mut Shared<A>, links: &mut impl Links) {
+    fn send_probe(&mut self, index: usize, now: Instant, shared: &mut Shared<A>, links: &mut impl Links) {
         let tail = self.outbound.stream.acked()..self.outbound.stream.posted();
         let is_close = self.is_sending_close();
         // The peer may be silent because our last ACK was lost, so every probe repeats it.
@@ -297,7 +297,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     #[inline(always)]
-    fn begin_packet(&mut self, index: usize, acking: Acking, now: Nanos, shared: &mut Shared<A>) {
+    fn begin_packet(&mut self, index: usize, acking: Acking, now: Instant, shared: &mut Shared<A>) {
         shared.head.begin(self.is_checksummed(shared));
         let is_owed = || {
             self.paths[index].acks.owes_ack()
@@ -312,7 +312,7 @@ impl<A: Application> Endpoint<A> {
 
     /// Its receipt speaks for the connection too.
     #[inline(always)]
-    pub(super) fn add_ack(&mut self, index: usize, now: Nanos, shared: &mut Shared<A>) {
+    pub(super) fn add_ack(&mut self, index: usize, now: Instant, shared: &mut Shared<A>) {
         let Receipt { received, bulk_received, window } = self.receipt(shared);
         let path = &mut self.paths[index];
         let credits = &mut shared.rails[usize::from(path.local)].credits;
@@ -336,7 +336,7 @@ impl<A: Application> Endpoint<A> {
         mut header: Header,
         end: u64,
         batch: &mut Batch,
-        now: Nanos,
+        now: Instant,
         shared: &mut Shared<A>,
         links: &mut impl Links,
     ) {
@@ -369,7 +369,7 @@ impl<A: Application> Endpoint<A> {
         (index, port): (usize, u8),
         kind: Kind,
         body: Body,
-        now: Nanos,
+        now: Instant,
         shared: &mut Shared<A>,
         links: &mut impl Links,
     ) {
@@ -415,7 +415,7 @@ fn post(
     header: Header,
     body: &[&[u8]],
     batch: &Batch,
-    now: Nanos,
+    now: Instant,
     links: &mut impl Links,
 ) {
     let Header { kind, offset, .. } = header;
@@ -464,7 +464,7 @@ fn post_gathered(
     header: Header,
     body: &[&[u8]],
     batch: &Batch,
-    now: Nanos,
+    now: Instant,
     links: &mut impl Links,
 ) {
     post(path, head, header, body, batch, now, links);

@@ -15,8 +15,8 @@ use super::pace::Pace;
 use super::rtt::Rtt;
 use super::scouting::{LEAST_LEAD, Scouting};
 use super::shared::RailState;
-use super::time::{NEVER, Nanos, SECOND};
 use crate::link::{BufferCost, Route};
+use crate::time::{Duration, Instant, LONG_AGO, NEVER, seconds};
 
 pub use probing::SLOWEST_PROBES;
 pub use recovery::Outcome;
@@ -25,7 +25,7 @@ pub use recovery::Outcome;
 pub const USUAL_HEAD: u64 = 74;
 /// A path that carries nothing is timed this many times at first, and then once in the interval.
 const FIRST_TIMINGS: u8 = 3;
-const TIMING_INTERVAL: Nanos = SECOND;
+const TIMING_INTERVAL: Duration = seconds(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
@@ -87,21 +87,21 @@ pub struct Path {
     marks: u16,
     largest_acked: u64,
     /// When a packet that has been overtaken will have had its time.
-    loss_at: Nanos,
+    loss_at: Instant,
     /// The last runs of numbers that were judged lost, in case they turn up.
     lost_runs: Vec<std::ops::Range<u64>>,
     /// When the first packet left that has had no answer since; `NEVER` if none has.
-    silent_since: Nanos,
+    silent_since: Instant,
     /// When the last new ACK came.
-    pub answered_at: Nanos,
+    pub answered_at: Instant,
     /// What the probe timer runs from.
-    pub timer_start: Nanos,
+    pub timer_start: Instant,
     /// The budget could not pay for a probe, and is asked again at this time.
-    pub unaffordable_until: Nanos,
-    data_sent_at: Nanos,
-    next_batch_at: Nanos,
-    lossy_until: Nanos,
-    reordering_until: Nanos,
+    pub unaffordable_until: Instant,
+    data_sent_at: Instant,
+    next_batch_at: Instant,
+    lossy_until: Instant,
+    reordering_until: Instant,
 }
 
 impl Path {
@@ -146,13 +146,13 @@ impl Path {
             loss_at: NEVER,
             lost_runs: Vec::new(),
             silent_since: NEVER,
-            answered_at: 0,
-            timer_start: 0,
-            unaffordable_until: 0,
-            data_sent_at: 0,
-            next_batch_at: 0,
-            lossy_until: 0,
-            reordering_until: 0,
+            answered_at: LONG_AGO,
+            timer_start: LONG_AGO,
+            unaffordable_until: LONG_AGO,
+            data_sent_at: LONG_AGO,
+            next_batch_at: LONG_AGO,
+            lossy_until: LONG_AGO,
+            reordering_until: LONG_AGO,
         }
     }
 
@@ -177,7 +177,7 @@ impl Path {
     /// How many full packets may leave now. An idle path may always send one, or nothing would
     /// bring it more credit.
     #[inline]
-    pub fn allowance(&self, now: Nanos) -> usize {
+    pub fn allowance(&self, now: Instant) -> usize {
         if self.hotel.is_full() || now < self.next_batch_at {
             return 0;
         }
@@ -193,7 +193,7 @@ impl Path {
     /// buffer that no credit covers is there to let a flight finish, which saves a round trip.
     /// Returns true if the flight should only ask for a turn, because turns are large and this credit is not.
     #[inline]
-    pub fn plan_flight(&mut self, len: u64, is_starved: bool, rail: &mut Credits, now: Nanos) -> bool {
+    pub fn plan_flight(&mut self, len: u64, is_starved: bool, rail: &mut Credits, now: Instant) -> bool {
         if is_starved {
             self.grant.forget_pipe();
         }
@@ -233,18 +233,18 @@ impl Path {
     /// A path that has spread is paced, at a window in a round trip. ACKs that have
     /// queued come in clumps, and the bursts that would answer them make more queues.
     #[inline]
-    pub fn note_batch(&mut self, packets: usize, now: Nanos) {
+    pub fn note_batch(&mut self, packets: usize, now: Instant) {
         if self.flows.is_spread() {
             let cost = packets as u64 * u64::from(self.packet_cost());
             let time = self.rtt.smoothed() * cost / cost.max(self.window().into()).max(1);
-            self.next_batch_at = self.next_batch_at.max(now.saturating_sub(self.rtt.smoothed())) + time;
+            self.next_batch_at = self.next_batch_at.max(now - self.rtt.smoothed()) + time;
         }
     }
 
     /// Pacing starts over when an ACK opens a shut window. It counts from the ACK's arrival, so a
     /// process that reads it late catches up.
     #[inline]
-    fn resume_pacing(&mut self, arrived_at: Nanos) {
+    fn resume_pacing(&mut self, arrived_at: Instant) {
         if self.flows.is_spread() && self.hotel.in_flight() > self.window() / 4 * 3 {
             self.next_batch_at = self.next_batch_at.max(arrived_at);
         }
@@ -252,7 +252,7 @@ impl Path {
 
     /// The port from which a scout must follow the batch that has just left, if one is due.
     #[inline]
-    pub fn scout_port(&mut self, now: Nanos) -> Option<u8> {
+    pub fn scout_port(&mut self, now: Instant) -> Option<u8> {
         let queueing = self.rtt.outward_queueing();
         if queueing < 2 * LEAST_LEAD || !self.is_adaptive || self.room_for_flows() < 2 || self.hotel.is_full()
         {
@@ -271,7 +271,7 @@ impl Path {
     }
 
     /// Small messages take another path. Probes this one now and then, in case it is the faster.
-    pub fn keep_timed(&mut self, now: Nanos) {
+    pub fn keep_timed(&mut self, now: Instant) {
         let is_due = self.timings < FIRST_TIMINGS || now >= self.answered_at + TIMING_INTERVAL;
         if is_due && self.hotel.is_empty() && !self.probe_due {
             (self.probe_due, self.timings) = (true, self.timings.saturating_add(1));
@@ -282,17 +282,17 @@ impl Path {
         self.congestion.fills_link()
     }
 
-    pub fn paced_until(&self) -> Nanos {
+    pub fn paced_until(&self) -> Instant {
         // An idle path's credit says nothing of how busy the receiver is.
         let window = if self.has_backlog { self.window() } else { self.congestion.window() };
         let gap = self.congestion.pacing_gap(window, &self.rtt);
         // A path that waits for its turn sends only in case the call was lost.
-        let gap = if window == 0 { gap.max(4 * self.spaced(0)) } else { gap };
+        let gap = if window == 0 { gap.max(4 * self.spaced(Duration::ZERO)) } else { gap };
         self.next_batch_at.max(self.data_sent_at + gap)
     }
 
     /// When the peer was last heard here.
-    pub fn heard_at(&self) -> Nanos {
+    pub fn heard_at(&self) -> Instant {
         self.answered_at.max(self.acks.latest_arrived_at())
     }
 
@@ -301,7 +301,7 @@ impl Path {
         self.largest_acked >= number
     }
 
-    pub fn is_lossy(&self, now: Nanos) -> bool {
+    pub fn is_lossy(&self, now: Instant) -> bool {
         now < self.lossy_until
     }
 
@@ -313,7 +313,7 @@ impl Path {
 
     /// Packets from `port` have joined the hotel. Those with data cost `data_cost`.
     #[inline]
-    pub fn note_sent(&mut self, port: u8, data_cost: u32, now: Nanos) {
+    pub fn note_sent(&mut self, port: u8, data_cost: u32, now: Instant) {
         self.silent_since = self.silent_since.min(now);
         // A trickle of new data must not put off the probing of a silent path.
         if self.probes == 0 {

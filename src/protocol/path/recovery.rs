@@ -10,13 +10,13 @@ use crate::protocol::flows::Delivered;
 use crate::protocol::hotel::SentPacket;
 use crate::protocol::mtu::ETHERNET_PACKET;
 use crate::protocol::scouting::{Limits, Sighting};
-use crate::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use crate::time::{Duration, Instant, LONG_AGO, NEVER, millis, nanos, seconds};
 use crate::wire::{Ack, expand_number};
 
 /// How long the sight of loss, or of reordering, changes a path's habits.
-const MEMORY: Nanos = SECOND;
+const MEMORY: Duration = seconds(1);
 /// A flow is dead if a packet of another arrives that left this long after the flow's last sign of life.
-const LEAST_PATIENCE: Nanos = 2 * MILLISECOND;
+const LEAST_PATIENCE: Duration = millis(2);
 const LOST_RUNS_KEPT: usize = 16;
 /// A packet with less than this many full ones in flight is timed as if it were alone.
 const LIGHT_LOAD: u32 = 3;
@@ -46,12 +46,12 @@ struct Findings {
     largest_delivered: u16,
     largest_lost: u16,
     /// The departure and the port of the newest packet that has just been acknowledged.
-    newest: Option<(Nanos, u8)>,
+    newest: Option<(Instant, u8)>,
 }
 
 impl Path {
     /// When a packet will have been overtaken for too long.
-    pub fn loss_at(&self) -> Nanos {
+    pub fn loss_at(&self) -> Instant {
         if self.hotel.is_empty() { NEVER } else { self.loss_at }
     }
 
@@ -59,7 +59,7 @@ impl Path {
     pub fn on_ack(
         &mut self,
         ack: &Ack<'_>,
-        at: Nanos,
+        at: Instant,
         known_bad: Features,
         lost: impl FnMut(Range<u64>),
     ) -> Option<Outcome> {
@@ -87,7 +87,7 @@ impl Path {
         found.outcome.answered = largest > self.largest_acked || found.newest.is_some();
         if found.outcome.answered {
             (self.largest_acked, self.answered_at) = (self.largest_acked.max(largest), at);
-            (self.timer_start, self.unaffordable_until) = (self.timer_start.max(at), 0);
+            (self.timer_start, self.unaffordable_until) = (self.timer_start.max(at), LONG_AGO);
             (self.probes, self.probe_tries) = (0, 0);
         }
         if found.outcome.delivered_data {
@@ -115,7 +115,7 @@ impl Path {
 
     pub fn on_loss_timer(
         &mut self,
-        now: Nanos,
+        now: Instant,
         known_bad: Features,
         lost: impl FnMut(Range<u64>),
     ) -> Outcome {
@@ -125,11 +125,12 @@ impl Path {
     }
 
     #[inline]
-    fn time(&mut self, packet: &SentPacket, ack: &Ack<'_>, at: Nanos) {
+    fn time(&mut self, packet: &SentPacket, ack: &Ack<'_>, at: Instant) {
         let (total, one_way) =
-            (at.saturating_sub(packet.sent_at), ack.arrived_at.wrapping_sub(packet.sent_at as u32));
-        self.rtt.sample(total, ack.delay.into(), one_way, at);
-        let (time, light) = (total.saturating_sub(ack.delay.into()).max(1), LIGHT_LOAD * self.packet_cost());
+            (at - packet.sent_at, ack.arrived_at.wrapping_sub(packet.sent_at.as_nanos() as u32));
+        self.rtt.sample(total, nanos(ack.delay.into()), one_way, at);
+        let (time, light) =
+            ((total - nanos(ack.delay.into())).max(nanos(1)), LIGHT_LOAD * self.packet_cost());
         let load = packet.load.cost();
         self.pace.sample(load, load < light, time);
         if load < light && !self.has_backlog && !self.flows.is_spread() {
@@ -139,7 +140,7 @@ impl Path {
         self.largest_load = self.largest_load.max(load);
         if let Some(flow) = self.flows.get_mut(packet.port).filter(|_| packet.chunk_len > 0) {
             flow.pace.sample(flow_load, flow_load < light, time);
-            flow.feared_time = 0;
+            flow.feared_time = Duration::ZERO;
         }
         if let Some(scouting) = self.scouting.as_mut().filter(|_| load >= light) {
             scouting.sample(load, time, &mut self.flows, at);
@@ -152,7 +153,7 @@ impl Path {
     }
 
     #[inline]
-    fn deliver(&mut self, numbers: Range<u64>, at: Nanos, found: &mut Findings) {
+    fn deliver(&mut self, numbers: Range<u64>, at: Instant, found: &mut Findings) {
         let Findings { outcome, feedback, evidence, largest_delivered, newest, .. } = found;
         let mut close = |run: Delivered| {
             if run.last > 0 {
@@ -182,10 +183,10 @@ impl Path {
     }
 
     #[inline(never)]
-    fn follow_scout(&mut self, ack: &Ack<'_>, largest: u64, at: Nanos) -> bool {
+    fn follow_scout(&mut self, ack: &Ack<'_>, largest: u64, at: Instant) -> bool {
         let sighting = Sighting {
             covers: |number| ack.ranges(largest).any(|numbers| numbers.contains(&number)),
-            at: at.saturating_sub(ack.delay.into()),
+            at: (at - nanos(ack.delay.into())),
             peer_clock: ack.arrived_at,
         };
         let path = Limits { room: self.room_for_flows(), packet: self.packet_cost(), base: self.rtt.base() };
@@ -195,7 +196,7 @@ impl Path {
 
     /// Looks for packets that were judged lost, and have arrived after all. Returns whether that undid a cut.
     #[cold]
-    fn pardon(&mut self, ack: &Ack<'_>, largest: u64, at: Nanos) -> bool {
+    fn pardon(&mut self, ack: &Ack<'_>, largest: u64, at: Instant) -> bool {
         let mut undid_cut = false;
         for arrived in ack.ranges(largest) {
             for run in self.lost_runs.iter_mut().filter(|run| arrived.contains(&run.start)) {
@@ -212,7 +213,7 @@ impl Path {
     #[inline]
     fn settle(
         &mut self,
-        now: Nanos,
+        now: Instant,
         known_bad: Features,
         found: &mut Findings,
         lost: impl FnMut(Range<u64>),
@@ -233,7 +234,7 @@ impl Path {
     }
 
     #[inline(never)]
-    fn evict_overtaken(&mut self, now: Nanos, found: &mut Findings, mut lost: impl FnMut(Range<u64>)) {
+    fn evict_overtaken(&mut self, now: Instant, found: &mut Findings, mut lost: impl FnMut(Range<u64>)) {
         let (mut next, mut run) = (0, 0);
         while let Some((number, &packet)) = self.hotel.first_in(next..self.largest_acked) {
             next = number + 1;
@@ -297,7 +298,7 @@ impl Path {
         &mut self,
         port: u8,
         heir: u8,
-        now: Nanos,
+        now: Instant,
         found: &mut Findings,
         lost: impl FnMut(Range<u64>),
     ) {

@@ -5,8 +5,8 @@ use std::ops::Range;
 use crate::link::{
     BufferCost, Capabilities, Features, Handling, LinkKinds, NoConnector, Route, linux_socket_capacity,
 };
-use crate::protocol::time::{MICROSECOND, Nanos, SECOND};
 use crate::protocol::{Application, Arrival, Config, Event, Links, Memory, Peer, Transport, footprint};
+use crate::time::{Instant, micros, millis};
 use crate::wire::{Address, Packet, RailAddress, RailName};
 
 struct Zeros(usize);
@@ -49,7 +49,7 @@ struct Side {
 }
 
 impl Side {
-    fn read(&mut self, datagrams: &[Vec<u8>], now: Nanos) {
+    fn read(&mut self, datagrams: &[Vec<u8>], now: Instant) {
         self.transport.receive(
             datagrams.iter().map(Vec::as_slice),
             Arrival { rail: 0, at: now, congested: false },
@@ -64,12 +64,12 @@ impl Side {
         }
     }
 
-    fn read_from(&mut self, other: &mut Side, now: Nanos) {
+    fn read_from(&mut self, other: &mut Side, now: Instant) {
         other.sent.drain(..).for_each(|datagram| self.read(&[datagram], now));
     }
 
     /// Sends as the engine does a lone message.
-    fn send(&mut self, len: usize, now: Nanos) {
+    fn send(&mut self, len: usize, now: Instant) {
         self.transport
             .send(self.peer, 0, &[Zeros(len)], None, |mut queue| while queue.transmit(now, &mut self.sent) {})
             .unwrap();
@@ -77,7 +77,7 @@ impl Side {
 }
 
 /// Long after `warm_pair` has come to rest, and before any timer of an idle peer.
-const LATER: Nanos = SECOND / 2;
+const LATER: Instant = Instant::at(millis(500));
 
 /// A client, and a server with this socket buffer, that have found their packet size.
 fn warm_pair(max_datagram: u16, server_buffer: usize, checksum: bool) -> [Side; 2] {
@@ -108,7 +108,7 @@ fn warm_pair(max_datagram: u16, server_buffer: usize, checksum: bool) -> [Side; 
         transport.send(peer, 0, &[Zeros(300_000)], None, |_| {}).unwrap();
         Side { transport, peer, sent: Vec::new() }
     });
-    for now in (1..3000).map(|step| step * 5 * MICROSECOND) {
+    for now in (1..3000).map(|step| Instant::at(step * micros(5))) {
         client.read_from(&mut server, now);
         server.read_from(&mut client, now);
         for side in [&mut client, &mut server] {

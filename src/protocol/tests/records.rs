@@ -10,6 +10,7 @@ use crate::protocol::acks::AckTracker;
 use crate::protocol::pool::Pool;
 use crate::protocol::reorder::{Reorder, Verdict};
 use crate::protocol::{FIRST_NUMBER, WINDOW};
+use crate::time::LONG_AGO;
 use crate::wire::{Ack, HeadWriter, Header, Kind, Packet};
 
 fn stream(offsets: std::ops::Range<usize>) -> Vec<u8> {
@@ -24,7 +25,7 @@ fn header(number: u64, behind: u16) -> Header {
 /// The numbers that an ACK written now would name.
 fn acknowledged(acks: &mut AckTracker, largest: u64) -> BTreeSet<u64> {
     let mut head = HeadWriter::default();
-    acks.write_ack(Ack::default(), &mut head, 0);
+    acks.write_ack(Ack::default(), &mut head, LONG_AGO);
     let ack = Packet::parse(head.finish(&header(0, 0), &[])).unwrap().ack.unwrap();
     assert_eq!(ack.largest, largest as u32);
     ack.ranges(largest).flatten().collect()
@@ -75,7 +76,7 @@ proptest! {
         let (mut acks, mut arrived) = (AckTracker::default(), BTreeSet::new());
         for arrival in arrivals {
             let number = FIRST_NUMBER + arrival;
-            acks.record(&header(number, arrival.saturating_sub(waits_from) as u16), 0, false, 0);
+            acks.record(&header(number, arrival.saturating_sub(waits_from) as u16), LONG_AGO, false, LONG_AGO);
             arrived.insert(number);
             prop_assert!(acks.owes_ack());
             let named = acknowledged(&mut acks, *arrived.last().unwrap());

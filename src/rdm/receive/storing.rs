@@ -7,17 +7,17 @@ use libc::iovec;
 
 use super::{MatchedReceive, Receives};
 use crate::protocol::Peer;
-use crate::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
 use crate::rdm::buffer::Buffer;
 use crate::rdm::credit::{TCP_MESSAGES, grant_among};
 use crate::rdm::message::{GRANT, MessageBody};
 use crate::rdm::{Errno, RdmEndpoint, Token};
+use crate::time::{Duration, Instant, LONG_AGO, NEVER, millis, seconds};
 
 /// An offer's receive may be about to come, which would save a copy.
-const PATIENCE: Nanos = MILLISECOND;
+const PATIENCE: Duration = millis(1);
 /// How often to look again at peers for which there was no room.
-const RETRY: Nanos = 100 * MILLISECOND;
-const WARN_AFTER: Nanos = 60 * SECOND;
+const RETRY: Duration = millis(100);
+const WARN_AFTER: Duration = seconds(60);
 
 /// An offered message in our own memory, or on its way there.
 struct Stored {
@@ -37,9 +37,9 @@ struct Stored {
 pub struct Storing {
     stored: slab::Slab<Stored>,
     pub reads: usize,
-    pub look_at: Option<Nanos>,
+    pub look_at: Option<Instant>,
     /// Since when peers have waited, and nothing has changed.
-    full_since: Option<Nanos>,
+    full_since: Option<Instant>,
     has_warned: bool,
 }
 
@@ -59,11 +59,11 @@ impl Storing {
 
 impl Receives {
     #[inline]
-    pub fn next_look(&self) -> Nanos {
+    pub fn next_look(&self) -> Instant {
         if self.ledger.waiting.is_empty() || self.is_fetching() {
             NEVER
         } else {
-            self.storing.look_at.unwrap_or(0)
+            self.storing.look_at.unwrap_or(LONG_AGO)
         }
     }
 }
@@ -80,7 +80,7 @@ impl RdmEndpoint {
 
     /// The application polls in vain, and `next_look` has come.
     #[inline(never)]
-    pub fn serve_waiting(&self, receives: &mut Receives, now: Nanos) {
+    pub fn serve_waiting(&self, receives: &mut Receives, now: Instant) {
         if receives.storing.look_at.take().is_none() {
             receives.storing.look_at = Some(now + PATIENCE);
             self.sends.borrow_mut().has_refused = false;

@@ -11,32 +11,32 @@ use crate::protocol::endpoint::{Endpoint, Phase};
 use crate::protocol::pairing::{self, Pairs};
 use crate::protocol::path::Health;
 use crate::protocol::shared::Shared;
-use crate::protocol::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use crate::time::{Duration, Instant, LONG_AGO, NEVER, millis, seconds};
 use crate::wire::{BULK_START, Greeting, RecordBody, RecordHeader, RecordKind, pair_key};
 
 /// Datagrams get this long to bring an answer, and longer on a host whose processes wait for cores.
-const HEAD_START: Nanos = 40 * MILLISECOND;
+const HEAD_START: Duration = millis(40);
 /// How often the kernel is asked whether the peer's host answers, while we wait for the peer.
-const CHECK_INTERVAL: Nanos = 250 * MILLISECOND;
-const CHECKS_OF_ACCEPTED_SILENCE: Nanos = 5 * SECOND;
+const CHECK_INTERVAL: Duration = millis(250);
+const CHECKS_OF_ACCEPTED_SILENCE: Duration = seconds(5);
 /// A new connection is then quicker than the kernel's next resend, and may take another rail.
 const TIMEOUTS_TO_DROP: u8 = 3;
 /// A connection that has lasted so long has proved itself.
-const PROOF_TIME: Nanos = SECOND;
+const PROOF_TIME: Duration = seconds(1);
 /// A connection gets this long to carry something, before it must make room for another.
-const SHORTEST_TURN: Nanos = 20 * MILLISECOND;
-const IDLE_TIME: Nanos = 5 * SECOND;
+const SHORTEST_TURN: Duration = millis(20);
+const IDLE_TIME: Duration = seconds(5);
 /// A Close only repeats our last ACK, so it is not worth a long wait.
-const CLOSE_TIME: Nanos = SECOND;
-const CLOSE_CHECKS: Nanos = 2 * MILLISECOND;
+const CLOSE_TIME: Duration = seconds(1);
+const CLOSE_CHECKS: Duration = millis(2);
 /// A refusal is believed as a sign of an exit only where a connection has passed, so one is tried this often.
 const CALIBRATIONS: u32 = 3;
 /// After so many failures in a row a user is told. Openings get lost by chance, and refusals do not.
 const REFUSALS_TO_WARN: u32 = 2;
 const FAILURES_TO_WARN: u32 = 4;
 
-fn within_timeout<A: Application>(time: Nanos, shared: &Shared<A>) -> Nanos {
-    time.min(shared.config.peer_timeout.unwrap_or(NEVER) / 4)
+fn within_timeout<A: Application>(time: Duration, shared: &Shared<A>) -> Duration {
+    time.min(shared.config.peer_timeout.unwrap_or(Duration::MAX) / 4)
 }
 
 impl<A: Application> Endpoint<A> {
@@ -45,7 +45,8 @@ impl<A: Application> Endpoint<A> {
         let link = shared.tcp.as_ref().filter(|_| self.address.links.tcp && !self.has_ended())?;
         let is_silent = || {
             let length = self.silence.length();
-            length > 0 && length >= within_timeout(HEAD_START + 2 * shared.scheduling_delay, shared)
+            length > Duration::ZERO
+                && length >= within_timeout(HEAD_START + 2 * shared.scheduling_delay, shared)
         };
         let is_only_way = || {
             !self.has_path() && (!self.shares_udp(shared) || self.has_connected() || link.suspects_firewall)
@@ -65,7 +66,7 @@ impl<A: Application> Endpoint<A> {
     #[inline]
     pub(in crate::protocol::endpoint) fn tend_connection(
         &mut self,
-        now: Nanos,
+        now: Instant,
         shared: &mut Shared<A>,
         links: &mut impl Links,
     ) {
@@ -76,7 +77,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     #[inline(never)]
-    fn tend(&mut self, need: Option<Need>, now: Nanos, shared: &mut Shared<A>, links: &mut impl Links) {
+    fn tend(&mut self, need: Option<Need>, now: Instant, shared: &mut Shared<A>, links: &mut impl Links) {
         let tcp = self.tcp.get_or_insert_default();
         if let Some(need) = need.filter(|&need| tcp.connection.is_none() && now >= tcp.dialler.retry_at(need))
         {
@@ -111,12 +112,12 @@ impl<A: Application> Endpoint<A> {
     }
 
     #[cold]
-    fn dial(&mut self, need: Need, now: Nanos, shared: &mut Shared<A>) {
+    fn dial(&mut self, need: Need, now: Instant, shared: &mut Shared<A>) {
         self.warn_if_unconnectable(shared);
         let (ways, was_answered, is_closing) = (self.ways(shared), self.has_answered(), self.has_sent_close);
         let Some((tcp, link)) = self.tcp.as_mut().zip(shared.tcp.as_mut()) else { return };
         if tcp.dialler.last_outcome == Some(Outcome::Unwanted) {
-            self.silence.discount(now.saturating_sub(tcp.dialler.failed_at));
+            self.silence.discount(now - tcp.dialler.failed_at);
         }
         let way = ways.get(tcp.dialler.failures as usize % ways.len().max(1));
         let to = |&(rail, remote): &(u8, u8)| match self.address.rails[usize::from(remote)].name {
@@ -161,7 +162,7 @@ impl<A: Application> Endpoint<A> {
         mut caller: Caller<SocketOf<A>>,
         generation: u64,
         need: Need,
-        now: Nanos,
+        now: Instant,
         shared: &mut Shared<A>,
     ) {
         let (key, is_own) =
@@ -217,10 +218,10 @@ impl<A: Application> Endpoint<A> {
     fn check_connection(
         &mut self,
         need: Option<Need>,
-        now: Nanos,
+        now: Instant,
         shared: &mut Shared<A>,
         links: &mut impl Links,
-    ) -> Nanos {
+    ) -> Instant {
         let (has_path, is_needed) = (self.has_path(), need == Some(Need::Needed));
         let bulk_received = self.gets.as_ref().map_or(0, |gets| gets.fetches.received() - BULK_START);
         let moved = self.outbound.total_acked() + self.reorder.received() + bulk_received;
@@ -270,7 +271,7 @@ impl<A: Application> Endpoint<A> {
             self.lose_connection(Outcome::Unanswered, now, shared);
             return NEVER;
         }
-        self.silence.excuse(now.saturating_sub(status.unanswered_for));
+        self.silence.excuse(now - status.unanswered_for);
         // This gives the peer's kernel something to acknowledge.
         connection.owes_ping |= is_needed;
         connection.checked_at = now;
@@ -278,14 +279,14 @@ impl<A: Application> Endpoint<A> {
     }
 
     /// Silence does not count up to the time when the peer's host last answered on the connection.
-    pub(in crate::protocol::endpoint) fn heed_host(&mut self, now: Nanos) {
+    pub(in crate::protocol::endpoint) fn heed_host(&mut self, now: Instant) {
         if let Some(connection) = self.connection().filter(|it| it.stage != Stage::Connecting) {
-            self.silence.excuse(now.saturating_sub(connection.socket.status().unanswered_for));
+            self.silence.excuse(now - connection.socket.status().unanswered_for);
         }
     }
 
     /// Closes the connection for another's sake. A Close or a receipt that went with it might never be repeated.
-    pub(in crate::protocol) fn give_way(&mut self, now: Nanos, shared: &mut Shared<A>) {
+    pub(in crate::protocol) fn give_way(&mut self, now: Instant, shared: &mut Shared<A>) {
         self.read_connection(now, shared);
         if self.open_connection().is_some_and(|it| it.writer.is_empty() && it.receipt_due_at != NEVER) {
             self.push_record(RecordKind::Chunk, 0, &[], shared);
@@ -309,7 +310,7 @@ impl<A: Application> Endpoint<A> {
     pub(in crate::protocol) fn lose_connection(
         &mut self,
         outcome: Outcome,
-        now: Nanos,
+        now: Instant,
         shared: &mut Shared<A>,
     ) {
         // Where descriptors are short, no connection may last until its first check.
@@ -336,11 +337,12 @@ impl<A: Application> Endpoint<A> {
         }
     }
 
-    fn note_failure(&mut self, outcome: Outcome, now: Nanos, shared: &mut Shared<A>) {
+    fn note_failure(&mut self, outcome: Outcome, now: Instant, shared: &mut Shared<A>) {
         let ways = self.ways(shared).len();
         let dialler = &mut self.tcp.get_or_insert_default().dialler;
         dialler.note_failure(outcome, self.heard_at, now);
-        let has_exited = dialler.shows_exit(ways) && shared.config.detects_exits && self.silence.length() > 0;
+        let has_exited =
+            dialler.shows_exit(ways) && shared.config.detects_exits && self.silence.length() > Duration::ZERO;
         let has_ended =
             matches!(outcome, Outcome::Closed | Outcome::Disowned | Outcome::Ended(Ending::Refused));
         if has_ended && self.is_closing_by_connection() {
@@ -376,7 +378,11 @@ impl<A: Application> Endpoint<A> {
     }
 
     /// Datagrams have not delivered our Close. The peer may be short of its last ACK, and would then fail.
-    pub(in crate::protocol::endpoint) fn close_by_connection(&mut self, now: Nanos, shared: &mut Shared<A>) {
+    pub(in crate::protocol::endpoint) fn close_by_connection(
+        &mut self,
+        now: Instant,
+        shared: &mut Shared<A>,
+    ) {
         let may_be_waiting = self.reorder.received() > 0 || self.has_connected();
         if !may_be_waiting || shared.tcp.is_none() || !self.address.links.tcp {
             return self.end(Failure::Cancelled, shared);
@@ -386,12 +392,12 @@ impl<A: Application> Endpoint<A> {
             path.probe_due = false;
         }
         let tcp = self.tcp.get_or_insert_default();
-        (tcp.closes_at, tcp.dialler.failed_at) = (now + CLOSE_TIME, 0);
+        (tcp.closes_at, tcp.dialler.failed_at) = (now + CLOSE_TIME, LONG_AGO);
     }
 
     /// Ends the endpoint once the peer's host has our Close. Returns when to call again.
     #[inline]
-    fn check_close(&mut self, now: Nanos, shared: &mut Shared<A>) -> Nanos {
+    fn check_close(&mut self, now: Instant, shared: &mut Shared<A>) -> Instant {
         let Some(tcp) = self.tcp.as_ref().filter(|tcp| tcp.closes_at != NEVER) else { return NEVER };
         let has_arrived = |it: &Connection<SocketOf<A>>| {
             !it.owes_close && it.writer.is_empty() && it.socket.status().undelivered == 0

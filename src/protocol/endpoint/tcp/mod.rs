@@ -8,7 +8,7 @@ mod transmit;
 use super::Endpoint;
 use crate::protocol::application::Application;
 use crate::protocol::connection::{Choice, Connection, Dialler, SocketOf, Stage};
-use crate::protocol::time::{NEVER, Nanos};
+use crate::time::{Instant, NEVER};
 
 pub use transmit::Way;
 
@@ -18,13 +18,13 @@ pub struct Tcp<A: Application> {
     pub dialler: Dialler,
     choice: Choice,
     /// When there is next something to do, if nothing comes first.
-    pub due_at: Nanos,
+    pub due_at: Instant,
     /// When the peer last answered a Hello or a ping.
-    pub answered_at: Nanos,
+    pub answered_at: Instant,
     /// How many probes datagram paths have ignored, while the peer was heard here.
     ignored_probes: u8,
     /// When to stop trying to deliver our Close.
-    closes_at: Nanos,
+    closes_at: Instant,
 }
 
 impl<A: Application> Default for Tcp<A> {
@@ -56,7 +56,7 @@ impl<A: Application> Endpoint<A> {
 
     /// Call when more has been queued or acknowledged.
     #[inline]
-    pub(super) fn follow_lanes(&mut self, now: Nanos) {
+    pub(super) fn follow_lanes(&mut self, now: Instant) {
         if let Some(Tcp { connection: Some(connection), choice, .. }) = self.tcp.as_deref_mut() {
             connection.flight.check_out(&self.outbound, now);
             choice.measure(self.outbound.total_acked(), self.outbound.unacked(), now);

@@ -8,7 +8,7 @@ use crate::protocol::connection::{Outcome, Part, Stage};
 use crate::protocol::endpoint::Endpoint;
 use crate::protocol::reorder::Verdict;
 use crate::protocol::shared::Shared;
-use crate::protocol::time::{MICROSECOND, Nanos};
+use crate::time::{Duration, Instant, LONG_AGO, micros};
 use crate::wire::{self, Ack, BULK_START, PathAck, Record, RecordKind, pair_key};
 
 /// How far a read goes into records whose places are not known yet. Copying this much costs about a system call.
@@ -19,7 +19,7 @@ const PAGE: usize = 4096;
 /// So that a poll's work is bounded.
 const READS_IN_A_CALL: usize = 4;
 /// How long a receipt that nobody waits for may wait for data to travel with. TCP needs none to keep going.
-pub const RECEIPT_DELAY: Nanos = 300 * MICROSECOND;
+pub const RECEIPT_DELAY: Duration = micros(300);
 
 /// Why a connection is read no further.
 enum Fault {
@@ -30,7 +30,7 @@ enum Fault {
 
 impl<A: Application> Endpoint<A> {
     /// Returns whether anything came.
-    pub fn read_connection(&mut self, now: Nanos, shared: &mut Shared<A>) -> bool {
+    pub fn read_connection(&mut self, now: Instant, shared: &mut Shared<A>) -> bool {
         let Some(link) = &mut shared.tcp else { return false };
         let (mut scratch, mut has_read) = (std::mem::take(&mut link.scratch), false);
         scratch.resize(LARGEST_READ + PAGE, 0);
@@ -76,7 +76,7 @@ impl<A: Application> Endpoint<A> {
     fn read_once(
         &mut self,
         scratch: &mut [u8],
-        now: Nanos,
+        now: Instant,
         shared: &mut Shared<A>,
     ) -> Result<Option<bool>, Fault> {
         let Some(mut connection) = self.tcp.as_mut().and_then(|tcp| tcp.connection.take()) else {
@@ -99,7 +99,7 @@ impl<A: Application> Endpoint<A> {
         };
         let mut reader = std::mem::take(&mut connection.reader);
         connection.used_at = now;
-        connection.answers_until = if room > 0 { now + RECEIPT_DELAY } else { 0 };
+        connection.answers_until = if room > 0 { now + RECEIPT_DELAY } else { LONG_AGO };
         if connection.stage == Stage::Open {
             self.heard_at = now;
         }
@@ -140,7 +140,7 @@ impl<A: Application> Endpoint<A> {
         }
     }
 
-    fn on_placed(&mut self, chunk: Range<u64>, now: Nanos, shared: &mut Shared<A>) -> Result<(), Fault> {
+    fn on_placed(&mut self, chunk: Range<u64>, now: Instant, shared: &mut Shared<A>) -> Result<(), Fault> {
         let ((mut effects, reorder, assembler), mut result) = (self.effects(shared), Ok(()));
         if chunk.start >= BULK_START {
             effects.on_bulk_placed(chunk.clone());
@@ -155,7 +155,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     #[inline]
-    fn on_part(&mut self, part: Part<'_>, now: Nanos, shared: &mut Shared<A>) -> Result<(), Fault> {
+    fn on_part(&mut self, part: Part<'_>, now: Instant, shared: &mut Shared<A>) -> Result<(), Fault> {
         match part {
             Part::Record(record) => self.on_record(record, now, shared),
             Part::Chunk { offset, bytes } => {
@@ -167,7 +167,7 @@ impl<A: Application> Endpoint<A> {
                 self.note_chunk(offset..offset + bytes.len() as u64, verdict, now, shared)
             }
             Part::AckNow => {
-                self.connection_mut().into_iter().for_each(|connection| connection.receipt_due_at = 0);
+                self.connection_mut().into_iter().for_each(|connection| connection.receipt_due_at = LONG_AGO);
                 Ok(())
             }
         }
@@ -178,7 +178,7 @@ impl<A: Application> Endpoint<A> {
         &mut self,
         chunk: Range<u64>,
         verdict: Verdict,
-        now: Nanos,
+        now: Instant,
         shared: &mut Shared<A>,
     ) -> Result<(), Fault> {
         let due_at = shared.budget.ack_by(now).max(now + RECEIPT_DELAY + shared.turn_time());
@@ -199,7 +199,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     #[inline]
-    fn on_record(&mut self, record: &Record<'_>, now: Nanos, shared: &mut Shared<A>) -> Result<(), Fault> {
+    fn on_record(&mut self, record: &Record<'_>, now: Instant, shared: &mut Shared<A>) -> Result<(), Fault> {
         const MALFORMED: Fault = Fault::Wire(wire::Error::Malformed);
         let (header, key) = (&record.header, pair_key(self.address.key, shared.address.key));
         if self.is_checksummed(shared) && !record.checksummed {

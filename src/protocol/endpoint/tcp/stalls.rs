@@ -6,7 +6,7 @@ use crate::protocol::application::Application;
 use crate::protocol::endpoint::Endpoint;
 use crate::protocol::path::{Path, SLOWEST_PROBES};
 use crate::protocol::shared::Shared;
-use crate::protocol::time::{NEVER, Nanos};
+use crate::time::{Duration, Instant, NEVER, nanos};
 
 /// One answer that shows no movement may have raced with the data.
 const STRIKES_TO_STALL: u8 = 2;
@@ -18,7 +18,7 @@ const UNAFFORDABLE_INQUIRIES: u8 = 8;
 impl<A: Application> Endpoint<A> {
     /// Has a probe ask after chunks that the connection is slow to deliver. Returns when to call again.
     #[inline]
-    pub(super) fn inquire_after_flight(&mut self, now: Nanos, shared: &mut Shared<A>) -> Nanos {
+    pub(super) fn inquire_after_flight(&mut self, now: Instant, shared: &mut Shared<A>) -> Instant {
         let Some(Tcp { connection: Some(connection), .. }) = self.tcp.as_deref_mut() else { return NEVER };
         let flight = &mut connection.flight;
         // A path repeats an unanswered probe by itself.
@@ -28,7 +28,7 @@ impl<A: Application> Endpoint<A> {
         let paths = self.paths.iter_mut().enumerate().filter(|(_, path)| path.chosen);
         let Some((index, path)) = paths.min_by_key(|(_, path)| path.probes) else { return NEVER };
         let first = RECEIPT_DELAY + 2 * (path.rtt.probe_timeout() + shared.turn_time());
-        let patience = |inquiries: u8| path.spaced((first << inquiries.min(16)).min(SLOWEST_PROBES));
+        let patience = |inquiries: u8| path.spaced((first << inquiries.into()).min(SLOWEST_PROBES));
         if now >= flight.inquired_at + patience(flight.inquiries) {
             (flight.inquiries, flight.inquired_at) = (flight.inquiries.saturating_add(1), now);
             if shared.budget.spend(now).is_ok() || flight.inquiries >= UNAFFORDABLE_INQUIRIES {
@@ -41,7 +41,7 @@ impl<A: Application> Endpoint<A> {
 
     /// Call after an ACK. One that answers an inquiry would have told of the chunks, had they arrived.
     #[inline]
-    pub(in crate::protocol::endpoint) fn judge_flight(&mut self, now: Nanos, shared: &mut Shared<A>) {
+    pub(in crate::protocol::endpoint) fn judge_flight(&mut self, now: Instant, shared: &mut Shared<A>) {
         let Some(Tcp { connection: Some(connection), choice, .. }) = self.tcp.as_deref_mut() else { return };
         let flight = &mut connection.flight;
         let inquiry = flight.inquiry.take_if(|(index, number)| self.paths[*index].has_acked(*number));
@@ -60,7 +60,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     /// A Hello or a ping has been answered. Silent paths get one more chance to show that the peer was only busy.
-    pub(super) fn note_answer(&mut self, now: Nanos) {
+    pub(super) fn note_answer(&mut self, now: Instant) {
         let Some(Tcp { connection: Some(connection), answered_at, .. }) = self.tcp.as_deref_mut() else {
             return;
         };
@@ -77,13 +77,13 @@ impl<A: Application> Endpoint<A> {
     pub(in crate::protocol::endpoint) fn is_outrun_by_connection(
         &mut self,
         index: usize,
-        since: Nanos,
+        since: Instant,
     ) -> bool {
         let Some(Tcp { connection: Some(connection), answered_at, .. }) = self.tcp.as_deref_mut() else {
             return false;
         };
         connection.owes_ping |= *answered_at <= since && !connection.is_pinged;
-        (since + 1..=self.paths[index].timer_start).contains(answered_at)
+        (since + nanos(1)..=self.paths[index].timer_start).contains(answered_at)
     }
 
     /// The likeliest path has ignored another probe.
@@ -101,7 +101,8 @@ impl<A: Application> Endpoint<A> {
     /// A short job ends before `note_ignored_probe` has seen enough.
     pub(in crate::protocol::endpoint) fn note_last_probes(&mut self, shared: &mut Shared<A>) {
         let has_ignored = self.paths.iter().any(|path| path.probes >= PROBES_TO_WARN / 2);
-        if self.has_connected() && !self.has_path() && has_ignored && self.silence.length() == 0 {
+        if self.has_connected() && !self.has_path() && has_ignored && self.silence.length() == Duration::ZERO
+        {
             self.warn_of_blocked_udp(shared);
         }
     }

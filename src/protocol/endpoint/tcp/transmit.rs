@@ -10,7 +10,7 @@ use crate::protocol::operations::LARGEST_LATE_COPY;
 use crate::protocol::path::{Path, USUAL_HEAD};
 use crate::protocol::pushes;
 use crate::protocol::shared::{Pressure, Shared};
-use crate::protocol::time::{NEVER, Nanos};
+use crate::time::{Instant, LONG_AGO, NEVER};
 use crate::wire::{LARGEST_WHOLE_BODY, PathAck, Receipt, RecordBody, RecordHeader, RecordKind};
 
 /// A peer gets a connection once this many batches would have gone by one, or as many bytes as they hold.
@@ -35,7 +35,7 @@ impl<A: Application> Endpoint<A> {
 
     /// Whether TCP is the better link for `len` bytes, on a network that is not the limit.
     #[inline]
-    fn suits_tcp(&self, len: u64, shared: &Shared<A>, now: Nanos) -> bool {
+    fn suits_tcp(&self, len: u64, shared: &Shared<A>, now: Instant) -> bool {
         self.path_overfilled_by(len).is_some_and(|path| {
             // A path learns its packet size only from data.
             let fits = || path.allowance(now) as u64 >= path.packets_for(len) || path.mtu.wants_probe(now);
@@ -48,13 +48,13 @@ impl<A: Application> Endpoint<A> {
     }
 
     #[inline]
-    pub(in crate::protocol::endpoint) fn way(&self, shared: &Shared<A>, now: Nanos) -> Way {
+    pub(in crate::protocol::endpoint) fn way(&self, shared: &Shared<A>, now: Instant) -> Way {
         let bulk_due = || self.outbound.bulk.as_ref().map_or(0, |bulk| bulk.due());
         self.way_for(self.outbound.stream.due(), bulk_due, shared, now)
     }
 
     #[inline]
-    fn way_for(&self, stream_due: u64, bulk_due: impl Fn() -> u64, shared: &Shared<A>, now: Nanos) -> Way {
+    fn way_for(&self, stream_due: u64, bulk_due: impl Fn() -> u64, shared: &Shared<A>, now: Instant) -> Way {
         let Some(Tcp { connection: Some(connection), choice, .. }) = self.tcp.as_deref() else {
             return Way::Datagrams;
         };
@@ -80,7 +80,7 @@ impl<A: Application> Endpoint<A> {
 
     /// Pushes the latest offer, if the connection would take that at once and has little else to carry.
     #[inline]
-    pub(in crate::protocol::endpoint) fn push_offer(&mut self, now: Nanos, shared: &mut Shared<A>) {
+    pub(in crate::protocol::endpoint) fn push_offer(&mut self, now: Instant, shared: &mut Shared<A>) {
         let Some(key) = self.outbound.new_offer.take() else { return };
         self.weigh_costs(BATCH_BYTES as u64, shared);
         let Some(Tcp { connection: Some(connection), choice, .. }) = self.tcp.as_deref() else { return };
@@ -114,7 +114,7 @@ impl<A: Application> Endpoint<A> {
         &self,
         len: u64,
         shared: &Shared<A>,
-        now: Nanos,
+        now: Instant,
     ) -> Option<bool> {
         let has_room = || self.can_write() && self.outbound.unacked() + len <= BATCH_BYTES as u64;
         (self.way_for(len, || 0, shared, now) == Way::Connection).then(has_room)
@@ -134,7 +134,7 @@ impl<A: Application> Endpoint<A> {
     pub(in crate::protocol::endpoint) fn note_choice(
         &mut self,
         by_tcp: bool,
-        now: Nanos,
+        now: Instant,
         shared: &mut Shared<A>,
         links: &mut impl Links,
     ) {
@@ -158,7 +158,7 @@ impl<A: Application> Endpoint<A> {
     pub(in crate::protocol::endpoint) fn write_data(
         &mut self,
         way: Way,
-        now: Nanos,
+        now: Instant,
         shared: &mut Shared<A>,
         links: &mut impl Links,
     ) -> usize {
@@ -221,7 +221,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     /// Writes what is left over, and a record without data if one is owed.
-    pub(super) fn write_control(&mut self, now: Nanos, shared: &mut Shared<A>, links: &mut impl Links) {
+    pub(super) fn write_control(&mut self, now: Instant, shared: &mut Shared<A>, links: &mut impl Links) {
         let owes_record = self.connection().is_some_and(|connection| connection.owes_record(now));
         if self.flush(now, shared, links) && owes_record {
             let is_close = self.connection_mut().is_some_and(|it| std::mem::take(&mut it.owes_close));
@@ -239,13 +239,13 @@ impl<A: Application> Endpoint<A> {
 
     /// Returns whether the connection has taken everything, and so may be given more.
     #[inline]
-    fn flush(&mut self, now: Nanos, shared: &mut Shared<A>, links: &mut impl Links) -> bool {
+    fn flush(&mut self, now: Instant, shared: &mut Shared<A>, links: &mut impl Links) -> bool {
         let Some(Tcp { connection: Some(connection), .. }) = self.tcp.as_deref_mut() else { return false };
         match connection.writer.flush(&mut connection.socket, &mut self.outbound) {
             Ok(false) => {}
             Ok(true) => {
                 links.note_write();
-                (connection.used_at, connection.answers_until) = (now, 0);
+                (connection.used_at, connection.answers_until) = (now, LONG_AGO);
                 if connection.stage == Stage::Connecting {
                     connection.stage = Stage::Greeted;
                 }
@@ -283,9 +283,11 @@ impl<A: Application> Endpoint<A> {
 
     /// Puts into `shared.head` an ACK that only waits for data to travel with, and returns its path's rails.
     #[inline]
-    fn encode_path_ack(&mut self, now: Nanos, shared: &mut Shared<A>) -> Option<(u8, u8)> {
-        let index =
-            self.paths.iter().position(|path| path.chosen && (1..NEVER).contains(&path.acks.due_at()))?;
+    fn encode_path_ack(&mut self, now: Instant, shared: &mut Shared<A>) -> Option<(u8, u8)> {
+        let index = self
+            .paths
+            .iter()
+            .position(|path| path.chosen && ![LONG_AGO, NEVER].contains(&path.acks.due_at()))?;
         shared.head.begin(false);
         self.add_ack(index, now, shared);
         Some((self.paths[index].local, self.paths[index].remote))
