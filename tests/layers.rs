@@ -108,7 +108,7 @@ fn the_table_has_no_cycle() {
 
 #[test]
 fn each_kind_of_violation_is_caught() {
-    let imports = ["src/protocol/a.rs:2: protocol may import [\"wire\", \"link\"], not engine"];
+    let imports = ["src/protocol/a.rs:2: protocol may import [\"wire\", \"link\", \"time\"], not engine"];
     for source in [
         "use crate::engine::Engine;",
         "use crate::{wire::{self, Address}, engine};",
