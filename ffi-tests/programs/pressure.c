@@ -68,7 +68,7 @@ CASE(sends_to_a_receiver_that_does_not_poll_are_not_all_copied) {
 
 CASE(closing_without_waiting_delivers_no_fragment) {
     connect_pair(SETTINGS("close_timeout", "0", "log", "off"));
-    /* These sizes are never bundled, and take so much memory that bob keeps the last of them packed. */
+    /* These sizes take so much memory that bob keeps the last of them packed. */
     for (int index = 0; index < 30000; index++) OK(send_next(alice, index % 2 * 257, SEQLANE_MORE));
     usleep(300000);
     close_node(bob);

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 
 use super::{Engine, Error, Platform};
-use crate::protocol::{Application, Bundle, Event, Failure, LARGEST_BUNDLED, Peer, Transport, footprint};
+use crate::protocol::{Application, Event, Failure, Peer, Transport, footprint};
 use crate::time::Duration;
 
 /// Handlers may nest this deep on any stack.
@@ -29,8 +29,6 @@ pub enum Upcall<'a, T> {
 /// Events on their way up. Holding this makes a thread the only one that delivers, which keeps
 /// them in order, while the engine's lock stays free for what the handlers do.
 pub(super) struct Deliveries<T> {
-    /// What is left of the last bundle, which comes before `events`.
-    bundle: Option<(Peer, Bundle)>,
     events: VecDeque<Event<T>>,
     /// The footprints of fragments whose handlers have begun. They come off the window at once, as
     /// a handler may go on to wait for the same peer.
@@ -45,7 +43,7 @@ pub(super) struct Deliveries<T> {
 impl<T> Default for Deliveries<T> {
     fn default() -> Self {
         let (events, begun, spent) = Default::default();
-        Deliveries { bundle: None, events, begun, spent, depth: 0, refusals: 0 }
+        Deliveries { events, begun, spent, depth: 0, refusals: 0 }
     }
 }
 
@@ -63,7 +61,7 @@ impl<T> Deliveries<T> {
 
     #[inline]
     pub(super) fn has_any(&self) -> bool {
-        !self.events.is_empty() || self.bundle.is_some()
+        !self.events.is_empty()
     }
 
     #[inline]
@@ -78,29 +76,6 @@ impl<T> Deliveries<T> {
             Some((last, sum)) if *last == peer => *sum += footprint(buffer),
             _ => self.begun.push((peer, footprint(buffer))),
         }
-    }
-
-    /// Each handler gets a copy, which is aligned, and outlives the bundle if the handler calls `progress`.
-    #[inline]
-    fn deliver_bundle(this: &RefCell<Self>, upcall: &mut impl FnMut(Upcall<'_, T>)) -> usize {
-        #[repr(align(8))]
-        struct Aligned([u8; LARGEST_BUNDLED]);
-
-        let (mut copy, mut count) = (Aligned([0; LARGEST_BUNDLED]), 0);
-        loop {
-            let mut deliveries = this.borrow_mut();
-            let Some((peer, bundle)) = &mut deliveries.bundle else { return count };
-            let Some((tag, payload)) = bundle.next_fragment() else { break };
-            let (peer, data) = (*peer, &mut copy.0[..payload.len()]);
-            data.copy_from_slice(payload);
-            deliveries.refusals = 0;
-            drop(deliveries);
-            upcall(Upcall::Fragment { peer, tag, data });
-            count += 1;
-        }
-        let Deliveries { bundle, spent, .. } = &mut *this.borrow_mut();
-        spent.extend(bundle.take().map(|(_, bundle)| bundle.into_buffer()));
-        count
     }
 
     /// A handler that calls `progress` is given the next fragment, and so on down a burst. That stops
@@ -157,9 +132,6 @@ impl<T> Deliveries<T> {
     pub(super) fn deliver(this: &RefCell<Self>, upcall: &mut impl FnMut(Upcall<'_, T>)) -> usize {
         let mut count = 0;
         loop {
-            if this.borrow().bundle.is_some() {
-                count += Self::deliver_bundle(this, upcall);
-            }
             let mut deliveries = this.borrow_mut();
             match deliveries.events.pop_front() {
                 None => return count,
@@ -169,11 +141,6 @@ impl<T> Deliveries<T> {
                     drop(deliveries);
                     upcall(Upcall::Fragment { peer, tag, data: &data });
                     this.borrow_mut().spent.push(data);
-                }
-                Some(Event::Bundle { peer, bundle }) => {
-                    deliveries.begin(peer, bundle.buffer());
-                    deliveries.bundle = Some((peer, bundle));
-                    continue;
                 }
                 Some(Event::Completed { token, result }) => {
                     drop(deliveries);

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use bytes::{Buf, BufMut};
 
-use super::bundle::Bundle;
 use super::connection::Trial;
 use crate::link::{Connector, Handling, RailName, Route};
 use crate::time::{Duration, Instant};
@@ -83,8 +82,6 @@ pub struct Peer(pub u64);
 pub enum Event<T> {
     /// Hand `data` back through `Transport::release`, which reopens the peer's window.
     Fragment { peer: Peer, tag: u8, data: Vec<u8> },
-    /// Several fragments. Hand the bundle's buffer back in the same way.
-    Bundle { peer: Peer, bundle: Bundle },
     /// A send or a one-sided operation is over. The value is an atomic's old word, otherwise 0.
     Completed { token: T, result: Result<u64, Failure> },
     /// Nothing more will pass to or from `peer`. `report` tells a user why.

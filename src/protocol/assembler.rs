@@ -4,7 +4,6 @@
 use std::collections::VecDeque;
 
 use super::application::{Application, Event, Failure, Memory, Peer};
-use super::bundle::Bundle;
 use super::gets::{Gets, ReadAhead};
 use super::outbound::Outbound;
 use super::pending::Pending;
@@ -14,8 +13,8 @@ use super::reorder::{Reorder, Verdict, WINDOW};
 use crate::link::Place;
 use crate::wire::{BULK_START, Frame, MAX_FRAME_HEADER, Refusal, Update};
 
-/// The window counts bytes of the stream, and a tiny fragment outside a bundle takes many times its
-/// bytes once unpacked. Past this much memory the stream is therefore kept as it came.
+/// The window counts bytes of the stream, and a tiny fragment takes many times its bytes once unpacked.
+/// Past this much memory the stream is therefore kept as it came.
 const MOST_UNPACKED: u64 = 2 * WINDOW;
 const UNPACKING_STEP: usize = 16 << 10;
 
@@ -91,12 +90,6 @@ impl Assembler {
         let released = footprint.min(self.undelivered);
         self.undelivered -= released;
         released
-    }
-
-    #[inline]
-    fn hold<A: Application>(&mut self, buffer: &Vec<u8>, effects: &mut Effects<'_, A>) {
-        self.undelivered += footprint(buffer);
-        *effects.unread += footprint(buffer);
     }
 
     pub fn holds_packed(&self) -> bool {
@@ -201,12 +194,7 @@ impl Assembler {
 
     #[inline(always)]
     fn take_whole_fragments<A: Application>(&mut self, input: &mut &[u8], effects: &mut Effects<'_, A>) {
-        loop {
-            if let Some(bundle) = Bundle::take(input, effects.pool) {
-                self.hold(bundle.buffer(), effects);
-                effects.events.push_back(Event::Bundle { peer: effects.peer, bundle });
-            }
-            let Some((tag, payload)) = Frame::take_short_fragment(input) else { return };
+        while let Some((tag, payload)) = Frame::take_short_fragment(input) {
             let mut data = effects.pool.take(payload.len());
             data.extend_from_slice(payload);
             self.deliver(tag, data, effects);
@@ -216,17 +204,10 @@ impl Assembler {
     #[inline]
     fn read_header(&mut self, input: &mut &[u8]) -> Result<Option<Frame>, Failure> {
         let ParseState::Header { bytes, len } = &mut self.reading else { return Ok(None) };
-        let parse = |bytes: &[u8]| Frame::parse(bytes).map_err(|_| Failure::Corrupt);
         let held = usize::from(*len);
-        if held == 0
-            && let Some((frame, used)) = parse(input)?
-        {
-            *input = &input[used..];
-            return Ok(Some(frame));
-        }
         let joined = (held + input.len()).min(MAX_FRAME_HEADER);
         bytes[held..joined].copy_from_slice(&input[..joined - held]);
-        let parsed = parse(&bytes[..joined])?;
+        let parsed = Frame::parse(&bytes[..joined]).map_err(|_| Failure::Corrupt)?;
         *len = if parsed.is_some() { 0 } else { joined as u8 };
         *input = &input[parsed.map_or(joined, |(_, used)| used) - held..];
         Ok(parsed.map(|(frame, _)| frame))
@@ -279,7 +260,8 @@ impl Assembler {
 
     #[inline]
     fn deliver<A: Application>(&mut self, tag: u8, data: Vec<u8>, effects: &mut Effects<'_, A>) {
-        self.hold(&data, effects);
+        self.undelivered += footprint(&data);
+        *effects.unread += footprint(&data);
         effects.events.push_back(Event::Fragment { peer: effects.peer, tag, data });
     }
 

@@ -8,7 +8,6 @@ mod acks;
 mod application;
 mod assembler;
 mod budget;
-mod bundle;
 mod congestion;
 mod connection;
 mod counters;
@@ -43,7 +42,6 @@ mod worst_peer;
 
 pub use application::{Application, Arrival, Event, Failure, Links, Memory, Peer, modify_plainly};
 pub use assembler::footprint;
-pub use bundle::{Bundle, LARGEST_BUNDLED};
 pub use connection::{MOST_SPARE_CONNECTIONS, Trial};
 pub use counters::Counters;
 pub use endpoint::BATCH_BYTES;

@@ -431,7 +431,6 @@ impl Run {
         while let Some(event) = self.transport.events().pop_front() {
             match event {
                 Event::Fragment { peer, data, .. } => self.release(peer, data),
-                Event::Bundle { peer, bundle } => self.release(peer, bundle.into_buffer()),
                 Event::Completed { token, .. } => assert!(std::mem::take(&mut self.is_pending[token])),
                 Event::PeerEnded { .. } | Event::Silent { .. } => {}
             }

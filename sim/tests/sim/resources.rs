@@ -104,7 +104,7 @@ fn removed_peers_leave_nothing_behind() {
 #[test]
 fn tiny_fragments_are_bounded_too_and_survive_a_close() {
     const COUNT: usize = 200_000;
-    // Spaced out, each has a packet and so a buffer of its own. Together they share bundles.
+    // Spaced out, each has a packet of its own.
     for (closes, gap) in [(false, micros(4)), (true, micros(4)), (true, Duration::ZERO)] {
         let mut world = star(2, 1, 10, 1);
         world.compute(1, seconds(1));

@@ -56,10 +56,8 @@ impl Side {
             now,
         );
         while let Some(event) = self.transport.events().pop_front() {
-            match event {
-                Event::Fragment { peer, data, .. } => self.transport.reopen(peer, footprint(&data)),
-                Event::Bundle { peer, bundle } => self.transport.reopen(peer, footprint(bundle.buffer())),
-                _ => {}
+            if let Event::Fragment { peer, data, .. } = event {
+                self.transport.reopen(peer, footprint(&data));
             }
         }
     }
