@@ -15,6 +15,5 @@ mod tests;
 
 pub use self::error::Error;
 pub use self::link::{FabricLink, LinkOptions, Offloads};
-pub(crate) use self::prefetch::prefetch_beyond;
 pub use self::provider::{Provider, RailSpec};
 pub use crate::ofi::extension::SocketOptions;

@@ -8,7 +8,8 @@ use libc::iovec;
 use libfabric_sys::*;
 
 use super::endpoint::{BufferArea, FiEndpoint, Polled, poll};
-use super::{Error, prefetch_beyond};
+use super::Error;
+use super::prefetch::prefetch_beyond;
 use crate::link::{Handling, Route, SendErrors};
 use crate::ofi::extension::{RUN_BYTES, SAFE_RUN_DATAGRAMS, SEND_NOT_ECT, SEND_RUN, SOURCE_PORT_SHIFT};
 
@@ -147,7 +148,7 @@ impl Outbox {
             }
         }
         if let [whole] = body {
-            prefetch_beyond(whole.as_ptr(), whole.len(), usize::MAX);
+            prefetch_beyond(whole);
         }
         let mut cursor = start.wrapping_add(self.prefix);
         for part in [head].iter().chain(body) {

@@ -5,14 +5,13 @@ const DISTANCE: usize = 8 << 10;
 const LONG_CHUNK: usize = 1024;
 const CACHE_LINE: usize = 64;
 
-/// Fetches a chunk's worth of memory some way past `chunk`, if that lies within `extent` bytes of it.
-/// This is only a hint, so the addresses need not be valid.
+/// Fetches a chunk's worth of memory some way past `chunk`. This is only a hint, so the addresses need not be valid.
 #[inline]
-pub(crate) fn prefetch_beyond(chunk: *const u8, len: usize, extent: usize) {
-    if len < LONG_CHUNK {
+pub fn prefetch_beyond(chunk: &[u8]) {
+    if chunk.len() < LONG_CHUNK {
         return;
     }
-    for line in (DISTANCE..extent.min(DISTANCE + len)).step_by(CACHE_LINE).map(|at| chunk.wrapping_add(at)) {
+    for line in (0..chunk.len()).step_by(CACHE_LINE).map(|at| chunk.as_ptr().wrapping_add(DISTANCE + at)) {
         // SAFETY: a prefetch never faults, and changes nothing that a program can see.
         #[cfg(target_arch = "x86_64")]
         unsafe {

@@ -5,7 +5,6 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, PoisonError};
 
-use crate::fabric::prefetch_beyond;
 use crate::protocol::{Memory, modify_plainly};
 use crate::tcp::RawMemory;
 
@@ -66,7 +65,6 @@ impl Memory for Span {
     #[inline]
     fn write(&mut self, at: usize, data: &[u8]) {
         let to = self.pointer_to(&(at..at + data.len()));
-        prefetch_beyond(to.as_ptr(), data.len(), self.len - at);
         // SAFETY: in bounds, and writable by the contract of `new`. `data` is in our own buffers.
         unsafe { to.as_ptr().copy_from_nonoverlapping(data.as_ptr(), data.len()) }
     }

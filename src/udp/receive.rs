@@ -16,10 +16,8 @@ use crate::ofi::object::{Errno, Result, require};
 
 /// The most buffers that can be posted.
 pub const QUEUE: usize = 1024;
-/// The most reads in one system call, and the bytes that they should add up to, so that the first
-/// is still in the cache when the application gets to it.
+/// The most reads in one system call.
 const READS: usize = 8;
-const READ_BYTES: usize = 128 << 10;
 const CE: u8 = 0b11;
 
 struct PostedBuffer {
@@ -51,8 +49,6 @@ pub struct Receiver {
     min_multi_recv: usize,
     gro: bool,
     reading: Reading,
-    /// How many reads the next system call tries.
-    reads: usize,
     headers: [mmsghdr; READS],
     controls: [ReceiveControl; READS],
 }
@@ -64,7 +60,6 @@ impl Receiver {
             min_multi_recv: max_datagram,
             gro: false,
             reading: Reading::Datagram,
-            reads: 1,
             // SAFETY: all zeroes is a valid `mmsghdr`.
             headers: unsafe { mem::zeroed() },
             controls: [ReceiveControl([0; 96]); READS],
@@ -129,17 +124,15 @@ impl Receiver {
         }
     }
 
-    /// Makes one system call, if a buffer is posted.
+    /// Makes one system call.
     #[inline]
     pub fn poll(&mut self, socket: &Socket, cq: &Cq) {
         if self.reading == Reading::Bare {
             return self.poll_bare(socket, cq);
         }
-        match self.read(socket) {
-            // After a silence the next datagram is likely alone, and looking for a second would delay it.
-            // An unconnected socket reports no errors of the network, so any failure means no data.
-            Ok(0) | Err(_) => self.reads = 1,
-            Ok(reads) => self.complete(reads, &mut cq.completions()),
+        // An unconnected socket reports no errors of the network, so any failure means no data.
+        if let Ok(reads @ 1..) = self.read(socket) {
+            self.complete(reads, &mut cq.completions());
         }
     }
 
@@ -163,7 +156,7 @@ impl Receiver {
 
     #[inline]
     fn read(&mut self, socket: &Socket) -> Result<usize> {
-        let reads = self.reads.min(self.buffers.len());
+        let reads = READS.min(self.buffers.len());
         for index in 0..reads {
             let (header, buffer) = (&mut self.headers[index].msg_hdr, &mut self.buffers[index]);
             header.msg_iov = buffer.iov.as_mut_ptr();
@@ -171,49 +164,25 @@ impl Receiver {
             header.msg_control = (&raw mut self.controls[index]).cast();
             header.msg_controllen = size_of::<ReceiveControl>() as _;
         }
-        let (fd, flags) = (socket.fd(), libc::MSG_TRUNC);
+        let (fd, headers, no_timeout) = (socket.fd(), self.headers.as_mut_ptr(), ptr::null::<libc::timespec>());
         // SAFETY: the first `reads` headers point into `self`, and their iovecs at memory promised to `post`.
-        unsafe {
-            match reads {
-                0 => Ok(0),
-                1 => {
-                    let first = &mut self.headers[0];
-                    first.msg_len =
-                        outcome(libc::syscall(libc::SYS_recvmsg, fd, &mut first.msg_hdr, flags))? as c_uint;
-                    Ok(1)
-                }
-                _ => {
-                    let (headers, no_timeout) = (self.headers.as_mut_ptr(), ptr::null::<libc::timespec>());
-                    outcome(libc::syscall(
-                        libc::SYS_recvmmsg,
-                        fd,
-                        headers,
-                        reads as c_uint,
-                        flags,
-                        no_timeout,
-                    ))
-                }
-            }
-        }
+        outcome(unsafe { libc::syscall(libc::SYS_recvmmsg, fd, headers, reads as c_uint, libc::MSG_TRUNC, no_timeout) })
     }
 
     fn complete(&mut self, reads: usize, completions: &mut Completions) {
-        let mut now_ns = None;
-        let (mut kept, mut bytes) = (0, 0);
+        let (mut now_ns, mut kept) = (None, 0);
         for header in &self.headers[..reads] {
             // SAFETY: the kernel has just filled the header.
             let mut read = unsafe { Read::parse(&header.msg_hdr, header.msg_len as usize, &mut now_ns) };
             if self.reading != Reading::Datagram {
                 read.segment = read.bytes;
             }
-            bytes += read.bytes;
             if self.buffers[kept].fill(&read, self.min_multi_recv, completions) {
                 self.buffers.remove(kept);
             } else {
                 kept += 1;
             }
         }
-        self.reads = (READ_BYTES * reads / bytes.max(1)).clamp(1, READS);
     }
 }
 

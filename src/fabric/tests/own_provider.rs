@@ -39,16 +39,28 @@ fn reads_for(pair: &mut Pair, sizes: &[usize]) -> Vec<usize> {
     reads
 }
 
+/// Sends one batch, and returns the length of each run that arrived as one.
+fn runs_for(pair: &mut Pair, sizes: &[usize]) -> Vec<usize> {
+    let (sent, mut runs) = (datagrams(sizes.iter().copied()), Vec::new());
+    sent.iter().for_each(|datagram| pair.from.stage(pair.route, datagram, &[]));
+    pair.from.flush();
+    until("the batch arrives", || {
+        pair.to.receive(true, |run, _| runs.push(run.to_vec()));
+        runs.concat() == sent.concat()
+    });
+    runs.iter().map(Vec::len).collect()
+}
+
 #[test]
 fn equal_datagrams_travel_as_one_up_to_the_limits() {
     let mut pair = pair();
     assert_eq!(pair.from.offloads(), Offloads { gso: true, gro: true });
     assert_eq!(reads_for(&mut pair, &[1472; 44]), [44]);
-    assert_eq!(reads_for(&mut pair, &[1472; 45]), [44, 1]);
-    assert_eq!(reads_for(&mut pair, &[32; 64]), [63, 1]);
+    assert_eq!(runs_for(&mut pair, &[1472; 45]), [44 * 1472, 1472]);
+    assert_eq!(runs_for(&mut pair, &[32; 64]), [63 * 32, 32]);
     // Only the last may be shorter, and none longer.
-    assert_eq!(reads_for(&mut pair, &[100, 100, 50, 50]), [3, 1]);
-    assert_eq!(reads_for(&mut pair, &[50, 100]), [1, 1]);
+    assert_eq!(runs_for(&mut pair, &[100, 100, 50, 50]), [250, 50]);
+    assert_eq!(runs_for(&mut pair, &[50, 100]), [50, 100]);
 }
 
 #[test]
@@ -67,7 +79,7 @@ fn refused_segmentation_loses_nothing_and_is_turned_off() {
 fn without_gro_one_call_still_reads_several() {
     let mut pair = pair();
     set_option(&pair.to, libc::SOL_UDP, libc::UDP_GRO, 0);
-    assert_eq!(reads_for(&mut pair, &[1472; 20]), [1, 8, 8, 3]);
+    assert_eq!(reads_for(&mut pair, &[1472; 20]), [8, 8, 4]);
 }
 
 #[test]
