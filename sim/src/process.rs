@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use seqlane::engine::{Background, Closing, Engine, Settings, Sleep, Upcall};
+use seqlane::engine::{Closing, Engine, Settings, Sleep, Upcall};
 use seqlane::link::Link;
 use seqlane::protocol::{Peer, Transport};
 use seqlane::time::{Instant, LONG_AGO, NEVER, nanos};
@@ -37,7 +37,6 @@ pub struct Process {
     /// The time of its live entry in the agenda.
     pub run_at: Instant,
     engine: Engine<Simulated>,
-    thread: Background,
     sleep: Sleep,
     closing: Option<Closing>,
     /// When its core is free of all that run on it.
@@ -97,7 +96,6 @@ impl Process {
             paused_until: LONG_AGO,
             computes_until: LONG_AGO,
             run_at: NEVER,
-            thread: Background::default(),
             sleep: Sleep::OnLinks(LONG_AGO),
             closing: None,
             core_free_at,
@@ -232,9 +230,7 @@ impl Process {
 
     fn step_thread(&mut self) {
         self.machine.is_thread_woken.set(false);
-        let mut thread = std::mem::take(&mut self.thread);
-        self.sleep = self.call(|engine| thread.step(engine, None));
-        self.thread = thread;
+        self.sleep = self.call(|engine| engine.step_background(None));
     }
 
     /// Returns when a poll could next find something, if no packet comes first.

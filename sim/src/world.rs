@@ -166,7 +166,7 @@ impl World {
         if self.exit_status(from).is_some() {
             return Err(Failure::Cancelled);
         }
-        if self.processes[from].inspect(|transport| transport.backlog(peer)).err()
+        if self.processes[from].inspect(|transport| transport.unacknowledged(peer)).err()
             != Some(Failure::UnknownPeer)
         {
             return Ok(peer);

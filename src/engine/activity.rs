@@ -1,136 +1,70 @@
-//! What the application's threads tell the background thread, without a lock or a system call.
-
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+//! What is the application doing? Every guess about that is here, and each is that it will go on as it has.
+//!
+//! | Question | Rule |
+//! |---|---|
+//! | Is it computing? | It has not polled for a grace period, which is short just after work was left unfinished |
+//! | Is it starved? | It has lately waited for a core. The grace period then covers a few such waits |
+//! | Is it only late for an exchange? | The first offer of this computation has just come |
+//! | Will it poll soon after a burst? | Holding its sends back would have saved more time than it lost |
+//! | Is an answer about to come? | The last few silences were short, and so far this one is too |
+//!
+//! Any thread may tell or ask, without a lock. A race can only spoil a guess.
 
 use crossbeam_utils::atomic::AtomicCell;
 
 use super::Clock;
-use crate::protocol::Pressure;
-use crate::time::{Duration, Instant, NEVER, micros, millis, nanos};
+use crate::time::{Duration, Instant, micros, millis};
 
-/// An application that has not polled for this long is computing.
-const SHORTEST_GRACE: Duration = micros(500);
-/// Taking over costs the application some 80 µs of its core, which few short computations repay. So unless
-/// something has lately been pressing, the grace period is this long.
-const RELAXED_GRACE: Duration = millis(4);
-/// How long each kind of pressure counts. Each change of the grace period costs a system call.
-const PASSING_PRESSURE: Duration = micros(200);
-const LASTING_PRESSURE: Duration = millis(200);
-/// One that is short of a core is given this many times its latest wait for one, up to a limit.
-const WAITS_ALLOWED: u64 = 4;
-const LONGEST_GRACE: Duration = millis(200);
-/// How far past the grace period a poll puts the watchdog off. The two bound how long a send can be held.
-const WATCHDOG_SLACK: Duration = millis(1);
-/// An application that has computed while bulk data moved is likely to do so again. For a while, both the grace
-/// period and the slack are then this short, so that its transfers hardly pause.
-const OVERLAP_GRACE: Duration = micros(100);
-const OVERLAP_MEMORY: Duration = millis(20);
+/// Taking over costs the application some 80 µs of its core, which few shorter computations repay.
+const GRACE: Duration = millis(4);
+/// The grace period while work is unfinished. A shorter one would cost polls 3%, in putting the watchdog off.
+pub const SHORT_GRACE: Duration = micros(500);
+/// How long a wait for a core counts, or work that fell to the background thread. This spans many time slices.
+const MEMORY: Duration = millis(200);
+const WAITS_IN_A_GRACE: u64 = 4;
+const LATENESS: Duration = millis(1);
 
+/// About what a system call for one datagram costs.
+const SAVING: Duration = micros(2);
+/// By then the background thread has sent what was held: a short grace period, and the watchdog's slack.
+const LONGEST_HOLD: Duration = millis(1);
+/// Under twice the longest hold, so that one such hold is the last.
+const MOST_SAVED: Duration = micros(1900);
+
+/// The doorbell would delay an answer that comes this soon by several percent.
+const SHORT_SILENCE: Duration = micros(40);
+/// A single exchange between two computations has fewer.
+const SHORT_SILENCES_IN_A_HABIT: u8 = 3;
+
+#[derive(Default)]
 pub struct Activity {
     polled_at: AtomicCell<Instant>,
-    /// How long after a poll the application counts as computing.
-    grace: AtomicCell<Duration>,
-    overlaps_until: AtomicCell<Instant>,
-    pressed_until: AtomicCell<Instant>,
-    was_active: AtomicBool,
-    is_thread_idle: AtomicBool,
-    /// When the watchdog is set for, or `NEVER` while the thread does not wait for it. Putting it off costs
-    /// polls a system call each millisecond, a fraction of what being interrupted by a ticking thread would.
-    watchdog_at: AtomicCell<Instant>,
+    sent_at: AtomicCell<Instant>,
+    traffic_at: AtomicCell<Instant>,
+    offered_at: AtomicCell<Instant>,
+    hurries_until: AtomicCell<Instant>,
+    starves_until: AtomicCell<Instant>,
+    wait_for_core: AtomicCell<Duration>,
+    /// What holding sends back saves, less the delay that it causes.
+    saved: AtomicCell<Duration>,
+    /// How many there have been in a row.
+    short_silences: AtomicCell<u8>,
 }
 
-impl Default for Activity {
-    fn default() -> Self {
-        let (polled_at, overlaps_until, pressed_until, was_active, is_thread_idle) = Default::default();
-        let (grace, watchdog_at) = (SHORTEST_GRACE.into(), NEVER.into());
-        Activity { polled_at, grace, overlaps_until, pressed_until, was_active, is_thread_idle, watchdog_at }
-    }
-}
-
+/// The events.
 impl Activity {
     #[inline]
-    pub fn note_poll(&self, at: Instant, clock: &impl Clock) {
-        let gap = at - self.polled_at();
-        self.polled_at.store(at);
-        if gap > SHORTEST_GRACE {
-            self.note_gap(gap, at, clock);
+    pub fn note_poll(&self, now: Instant, clock: &impl Clock) {
+        let gap = now - self.polled_at();
+        self.polled_at.store(now);
+        if gap > SHORT_GRACE
+            && let Some(wait) = clock.wait_for_core(gap, now)
+            // A process that has just had a core sees only short waits, which must not replace a long one.
+            && wait >= self.wait_for_core(now) / 2
+        {
+            self.wait_for_core.store(wait.max(self.wait_for_core(now)));
+            self.starves_until.store(now + MEMORY);
         }
-        let margin = if self.is_overlapping(at) {
-            OVERLAP_GRACE / 2
-        } else {
-            self.least_grace(at).max((self.grace() + SHORTEST_GRACE) / 2)
-        };
-        if at + margin > self.watchdog_at.load() {
-            // A long grace period wears off once the waits have ended.
-            self.grace.store((self.grace() / 4 * 3).max(SHORTEST_GRACE));
-            self.set_watchdog(self.computing_from() + self.slack(at), clock);
-        }
-    }
-
-    #[inline]
-    fn is_overlapping(&self, at: Instant) -> bool {
-        at < self.overlaps_until.load() && self.grace() == SHORTEST_GRACE
-    }
-
-    #[inline]
-    pub fn is_pressed(&self, at: Instant) -> bool {
-        at < self.pressed_until.load()
-    }
-
-    #[inline]
-    fn least_grace(&self, at: Instant) -> Duration {
-        if self.is_pressed(at) { SHORTEST_GRACE } else { RELAXED_GRACE }
-    }
-
-    /// Call with the lock held.
-    #[inline]
-    pub fn note_pressure(&self, pressure: Pressure, now: Instant, clock: &impl Clock) {
-        let memory = match pressure {
-            Pressure::None => return,
-            Pressure::Passing => PASSING_PRESSURE,
-            Pressure::Lasting => LASTING_PRESSURE,
-        };
-        let was_pressed = self.is_pressed(self.polled_at());
-        self.pressed_until.store(self.pressed_until.load().max(now + memory));
-        if !was_pressed {
-            self.bring_watchdog_forward(now, clock);
-        }
-    }
-
-    /// It may have been set for a longer grace period.
-    #[cold]
-    fn bring_watchdog_forward(&self, now: Instant, clock: &impl Clock) {
-        let due = self.computing_from().max(now) + self.slack(now);
-        if (due + nanos(1)..NEVER).contains(&self.watchdog_at.load()) {
-            self.set_watchdog(due, clock);
-        }
-    }
-
-    fn slack(&self, at: Instant) -> Duration {
-        if self.is_overlapping(at) { OVERLAP_GRACE } else { WATCHDOG_SLACK }
-    }
-
-    /// The background thread has moved bulk data.
-    pub fn note_overlap(&self, now: Instant) {
-        self.overlaps_until.store(now + OVERLAP_MEMORY);
-    }
-
-    /// The background thread leaves the work to the application, and will sleep on the watchdog.
-    pub fn stand_back(&self, now: Instant, clock: &impl Clock) {
-        self.set_thread_idle(false);
-        self.restart_watchdog(now, clock);
-    }
-
-    pub fn restart_watchdog(&self, now: Instant, clock: &impl Clock) {
-        self.set_watchdog(self.computing_from().max(now + self.slack(now)), clock);
-    }
-
-    pub fn stop_watchdog(&self, clock: &impl Clock) {
-        self.set_watchdog(NEVER, clock);
-    }
-
-    pub fn watchdog_at(&self) -> Instant {
-        self.watchdog_at.load()
     }
 
     /// A waiter has woken. Its sleep was neither a computation nor a wait for a core.
@@ -138,121 +72,192 @@ impl Activity {
         self.polled_at.store(now);
     }
 
-    #[cold]
-    fn note_gap(&self, gap: Duration, now: Instant, clock: &impl Clock) {
-        let grace = self.grace();
-        let grace = clock.wait_for_core(gap, now).map_or(grace / 2, |wait| grace.max(WAITS_ALLOWED * wait));
-        self.grace.store(grace.clamp(SHORTEST_GRACE, LONGEST_GRACE));
-        self.bring_watchdog_forward(now, clock);
-    }
-
     #[inline]
-    pub fn grace(&self) -> Duration {
-        self.grace.load()
+    pub fn note_send(&self, now: Instant) {
+        self.sent_at.store(now);
     }
 
+    /// A send could have shared a packet with an earlier one.
+    #[inline]
+    pub fn note_follower(&self) {
+        self.saved.store(MOST_SAVED.min(self.saved.load() + SAVING));
+    }
+
+    /// What was held, or could have been, has waited until `now`.
+    #[inline]
+    pub fn note_flush(&self, now: Instant) {
+        self.saved.store(self.saved.load() - LONGEST_HOLD.min(now - self.sent_at()));
+    }
+
+    /// A packet last came or went `at`. Call it before `note_poll`: the silence is the time of the polls in vain.
+    #[inline]
+    pub fn note_traffic(&self, at: Instant) {
+        let before = self.traffic_at.load();
+        if at != before && self.polled_at() > before {
+            let is_short = self.polled_at() < before + SHORT_SILENCE;
+            self.short_silences.store(if is_short {
+                self.short_silences.load().saturating_add(1)
+            } else {
+                0
+            });
+        }
+        self.traffic_at.store(at);
+    }
+
+    /// A call has left work unfinished. The next poll usually finishes it, so this counts only briefly.
+    #[inline]
+    pub fn note_unfinished(&self, now: Instant) {
+        self.hurries_until.store(self.hurries_until.load().max(now + SHORT_GRACE));
+    }
+
+    /// Unfinished work has fallen to the background thread.
+    pub fn note_overlap(&self, now: Instant) {
+        self.hurries_until.store(now + MEMORY);
+    }
+
+    /// The background thread has an offer to read.
+    pub fn note_offer(&self, now: Instant) {
+        if self.offered_at.load() <= self.polled_at() {
+            self.offered_at.store(now);
+        }
+    }
+}
+
+/// The answers.
+impl Activity {
     #[inline]
     pub fn polled_at(&self) -> Instant {
         self.polled_at.load()
     }
 
-    /// When the application will count as computing, unless it polls first.
-    pub fn computing_from(&self) -> Instant {
-        let polled_at = self.polled_at();
-        polled_at
-            + if self.is_overlapping(polled_at) {
-                OVERLAP_GRACE
-            } else {
-                self.grace().max(self.least_grace(polled_at))
-            }
-    }
-
-    /// Call with the lock held, whenever something may have been left for the thread to finish.
     #[inline]
-    pub fn note_work(&self, clock: &impl Clock) {
-        self.was_active.store(true, Relaxed);
-        if self.is_thread_idle.load(Relaxed) {
-            self.set_thread_idle(false);
-            clock.wake_background();
-        }
+    pub fn sent_at(&self) -> Instant {
+        self.sent_at.load()
     }
 
-    /// Whether there was any since the last call.
-    pub fn take_work(&self) -> bool {
-        self.was_active.swap(false, Relaxed)
+    /// How long after its last poll the application counts as computing.
+    #[inline]
+    pub fn grace(&self) -> Duration {
+        let hurries = self.polled_at() < self.hurries_until.load();
+        self.scheduling_delay().max(if hurries { SHORT_GRACE } else { GRACE })
     }
 
-    /// An idle thread has stopped ticking, and must be woken for the next work.
-    pub fn set_thread_idle(&self, is_idle: bool) {
-        self.is_thread_idle.store(is_idle, Relaxed);
+    /// How long it may go without a poll although it is not computing.
+    #[inline]
+    pub fn scheduling_delay(&self) -> Duration {
+        (WAITS_IN_A_GRACE * self.wait_for_core(self.polled_at())).clamp(SHORT_GRACE, MEMORY)
     }
 
-    /// Threads may race here, since each leaves the timer running, and none for long.
-    #[cold]
-    fn set_watchdog(&self, at: Instant, clock: &impl Clock) {
-        self.watchdog_at.store(at);
-        clock.set_watchdog(at);
+    /// Until then the application may only be late for an exchange.
+    pub fn late_until(&self) -> Instant {
+        self.offered_at.load() + LATENESS
     }
 
-    /// The thread is awake, so polls need not put the watchdog off.
-    pub fn forget_watchdog(&self) {
-        self.watchdog_at.store(NEVER);
+    #[inline]
+    pub fn polls_soon_after_bursts(&self) -> bool {
+        self.saved.load() >= LONGEST_HOLD
+    }
+
+    #[inline]
+    pub fn expects_answer(&self, now: Instant) -> bool {
+        self.short_silences.load() >= SHORT_SILENCES_IN_A_HABIT
+            && now < self.traffic_at.load() + SHORT_SILENCE
+    }
+
+    #[inline]
+    fn wait_for_core(&self, now: Instant) -> Duration {
+        if now < self.starves_until.load() { self.wait_for_core.load() } else { Duration::ZERO }
     }
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use std::cell::Cell;
 
     use super::*;
-    use crate::time::LONG_AGO;
 
     #[derive(Default)]
-    struct Host {
-        is_crowded: Cell<bool>,
-        watchdog_at: Cell<Instant>,
+    pub struct Host {
+        pub is_crowded: Cell<bool>,
+        pub watchdog_settings: Cell<usize>,
     }
 
     impl Clock for Host {
         fn now(&self) -> Instant {
-            unreachable!("polls bring their own time")
+            unreachable!("events bring their own time")
         }
 
         fn wait_for_core(&self, gap: Duration, _: Instant) -> Option<Duration> {
             self.is_crowded.get().then_some(gap)
         }
 
-        fn set_watchdog(&self, at: Instant) {
-            self.watchdog_at.set(at);
+        fn set_watchdog(&self, _: Instant) {
+            self.watchdog_settings.update(|count| count + 1);
         }
 
         fn wake_background(&self) {}
     }
 
-    #[test]
-    fn the_watchdog_comes_back_when_the_wait_for_a_core_has_ended() {
-        let (activity, host) = (Activity::default(), Host { is_crowded: true.into(), ..Host::default() });
-        activity.note_poll(Instant::at(millis(100)), &host);
-        activity.stand_back(Instant::at(millis(100)), &host);
-        assert_eq!(host.watchdog_at.get(), Instant::at(millis(300)));
-        host.is_crowded.set(false);
-        (101..=110).for_each(|at| activity.note_poll(Instant::at(millis(at)), &host));
-        assert!(host.watchdog_at.get() <= Instant::at(millis(110)) + RELAXED_GRACE + WATCHDOG_SLACK);
+    fn grace_after(activity: &Activity, gap: Duration, host: &Host) -> Duration {
+        activity.note_poll(activity.polled_at() + gap, host);
+        activity.grace()
     }
 
     #[test]
-    fn the_thread_takes_over_soon_only_while_something_is_pressing() {
+    fn the_grace_period_is_short_after_unfinished_work_and_for_longer_after_an_overlap() {
         let (activity, host) = (Activity::default(), Host::default());
-        let delay_after_poll = |at| {
-            activity.note_poll(at, &host);
-            host.watchdog_at.get() - at
+        let graces = |gaps: [u64; 2]| gaps.map(|gap| grace_after(&activity, micros(gap), &host));
+        assert_eq!(graces([1, 10_000]), [GRACE; 2]);
+        activity.note_unfinished(activity.polled_at());
+        assert_eq!(graces([400, 200]), [SHORT_GRACE, GRACE]);
+        activity.note_overlap(activity.polled_at());
+        activity.note_unfinished(activity.polled_at());
+        assert_eq!(graces([190_000, 20_000]), [SHORT_GRACE, GRACE]);
+    }
+
+    #[test]
+    fn a_starved_application_has_a_long_grace_period_until_its_waits_are_forgotten() {
+        let (activity, host) = (Activity::default(), Host { is_crowded: true.into(), ..Host::default() });
+        let graces = |gaps: [u64; 3]| gaps.map(|gap| grace_after(&activity, millis(gap), &host));
+        assert_eq!(graces([8, 1, 100]), [32, 32, 200].map(millis));
+        assert_eq!(graces([100, 49, 49]), [MEMORY; 3]);
+        assert_eq!(graces([49, 49, 49]), [MEMORY, MEMORY, millis(196)]);
+        host.is_crowded.set(false);
+        assert_eq!(graces([100, 99, 1]), [millis(196), millis(196), GRACE]);
+        assert_eq!(activity.scheduling_delay(), SHORT_GRACE);
+    }
+
+    #[test]
+    fn only_the_first_offer_of_a_computation_waits() {
+        let (activity, at) = (Activity::default(), |time| Instant::at(millis(time)));
+        let late_until = |time| {
+            activity.note_offer(at(time));
+            activity.late_until()
         };
-        activity.stand_back(LONG_AGO, &host);
-        assert_eq!(delay_after_poll(Instant::at(millis(10))), millis(5));
-        activity.note_pressure(Pressure::Lasting, Instant::at(millis(10)), &host);
-        let delays = [10, 200, 220].map(|at| delay_after_poll(Instant::at(millis(at))) / micros(1));
-        assert_eq!(delays, [1500, 1500, 5000]);
-        activity.note_pressure(Pressure::Passing, Instant::at(millis(220)), &host);
-        assert_eq!([220, 221].map(|at| delay_after_poll(Instant::at(millis(at))) / micros(1)), [1500, 5000]);
+        assert_eq!([5, 7].map(late_until), [at(6); 2]);
+        activity.note_poll(at(8), &Host::default());
+        assert_eq!(late_until(20), at(21));
+    }
+
+    /// Polls each microsecond through `silences`, which repeat. Returns how many of the last round's polls read.
+    fn reads(silences: &[u64]) -> usize {
+        let (activity, host) = (Activity::default(), Host::default());
+        let through = |&length: &u64| {
+            let began = activity.polled_at() + millis(1);
+            let poll = |&step: &u64| {
+                activity.note_traffic(began);
+                activity.note_poll(began + micros(step), &host);
+                activity.expects_answer(began + micros(step))
+            };
+            (0..length).filter(poll).count()
+        };
+        (0..10).fold(0, |_, _| silences.iter().map(through).sum())
+    }
+
+    #[test]
+    fn answers_are_expected_only_after_several_have_come_soon() {
+        assert_eq!(reads(&[15]), 15);
+        assert_eq!([reads(&[100]), reads(&[5, 5, 100])], [0; 2]);
+        assert_eq!(reads(&[15, 15, 15, 15, 15, 100]), 15 + 15 + 40);
     }
 }

@@ -18,9 +18,9 @@ mod rails;
 mod reads;
 mod sending;
 mod settings;
-mod slack;
 mod state;
 mod waiting;
+mod watchdog;
 
 use std::cell::RefCell;
 use std::os::fd::RawFd;
@@ -29,7 +29,7 @@ use std::sync::{Mutex, MutexGuard, TryLockError};
 use parking_lot::ReentrantMutex;
 
 use self::activity::Activity;
-pub use self::background::{Background, Sleep};
+pub use self::background::Sleep;
 pub use self::closing::Closing;
 pub use self::error::Error;
 use self::idle::Idle;
@@ -41,8 +41,9 @@ pub use self::settings::{Description, Settings};
 use self::state::State;
 use self::waiting::Locked;
 pub use self::waiting::{Alarm, Next};
+use self::watchdog::Watchdog;
 use crate::link::{Connector, Features, Link};
-use crate::protocol::{Config, Counters, Failure, Peer, Pressure, Transport};
+use crate::protocol::{Config, Counters, Failure, Peer, Transport};
 use crate::time::{Duration, Instant};
 use crate::wire::{Address, explain_other_version};
 
@@ -54,6 +55,7 @@ pub struct Engine<P: Platform> {
     state: Mutex<State<P>>,
     deliveries: ReentrantMutex<RefCell<Deliveries<P::Token>>>,
     activity: Activity,
+    watchdog: Watchdog,
     idle: Idle,
     platform: P,
     close_timeout: Duration,
@@ -84,6 +86,7 @@ impl<P: Platform> Engine<P> {
             state: Mutex::new(State::new(Transport::new(config, address, &capabilities, connector), links)),
             deliveries: ReentrantMutex::default(),
             activity: Activity::default(),
+            watchdog: Watchdog::default(),
             idle: Idle::default(),
             platform,
             close_timeout: settings.close_timeout.map_or(Duration::MAX, Duration::from),
@@ -104,21 +107,28 @@ impl<P: Platform> Engine<P> {
     #[cold]
     fn wait_for_lock(&self) -> Result<MutexGuard<'_, State<P>>, Error> {
         // The background thread stands back only for an application that it knows to be here.
-        self.activity.note_poll(self.platform.now(), &self.platform);
+        self.note_poll(self.platform.now());
         self.state.lock().map_err(|_| Error::Poisoned)
     }
 
     #[inline]
-    fn note_work(&self) {
-        self.activity.note_work(&self.platform);
+    fn note_poll(&self, now: Instant) {
+        self.activity.note_poll(now, &self.platform);
+        self.watchdog.follow(&self.activity, now, &self.platform);
     }
 
-    /// As `note_work`, after a send or a poll. `has_unsent`: the call leaves a message behind.
     #[inline]
-    fn note_traffic(&self, transport: &mut Transport<P>, has_unsent: bool, now: Instant) {
-        let mut pressure = transport.take_pressure();
-        pressure.raise_if(has_unsent, Pressure::Passing);
-        self.activity.note_pressure(pressure, now, &self.platform);
+    fn note_work(&self) {
+        self.watchdog.note_work(&self.platform);
+    }
+
+    /// As `note_work`, at the end of a send or of a poll with traffic. `has_unsent`: the call leaves a message behind.
+    #[inline]
+    fn leave(&self, transport: &mut Transport<P>, has_unsent: bool, now: Instant) {
+        if transport.take_unfinished() || has_unsent {
+            self.activity.note_unfinished(now);
+            self.watchdog.follow(&self.activity, now, &self.platform);
+        }
         self.note_work();
     }
 

@@ -49,7 +49,7 @@ impl<P: Platform> Engine<P> {
         if !may_push {
             transport.withhold_push(peer);
         }
-        self.note_traffic(transport, false, self.platform.now());
+        self.leave(transport, false, self.platform.now());
         Ok(key)
     }
 

@@ -24,9 +24,6 @@ pub trait Doorbell {
     fn arm(&self) -> bool;
 
     fn has_rung(&self) -> bool;
-
-    /// It need not ring until it is armed again. Watching may cost each arrival some time.
-    fn rest(&self) {}
 }
 
 pub trait Platform: Application + Clock + Doorbell {

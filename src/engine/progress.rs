@@ -171,7 +171,7 @@ impl<P: Platform> Engine<P> {
     /// another thread is at it already, it returns 0 at once.
     #[inline(always)]
     pub fn progress(&self, upcall: impl FnMut(Upcall<'_, P::Token>)) -> Result<usize, Error> {
-        if self.idle.poll(&self.activity, &self.platform) { Ok(0) } else { self.poll_fully::<false>(upcall) }
+        if self.idle.poll(self) { Ok(0) } else { self.poll_fully::<false>(upcall) }
     }
 
     /// Makes the upcalls that are due, without counting as a poll. Their sends wait for the next step or poll.
@@ -196,23 +196,21 @@ impl<P: Platform> Engine<P> {
         mut upcall: impl FnMut(Upcall<'_, P::Token>),
     ) -> Result<usize, Error> {
         let Some(deliveries) = self.deliveries.try_lock() else { return Ok(0) };
-        let watched_until = self.idle.watched_until(&self.activity);
+        let was_woken = WAITS || self.idle.heeds_doorbell();
         let (platform, mut state) = (&self.platform, self.lock()?);
-        watched_until.inspect(|&at| state.rails.note_empty(at));
         let active_before = state.rails.active_at;
         if !deliveries.borrow().begun.is_empty() {
             deliveries.borrow_mut().give_back(&mut state.transport);
         }
-        state.coalescer.end_burst(|| platform.now());
-        if !state.rails.is_read_overdue() {
-            state.transmit(platform);
-        }
+        state.burst.end(&self.activity, || platform.now());
+        state.transmit(platform);
         if !state.transport.take_push_to_claim() {
-            state.poll(WAITS || watched_until.is_some(), platform);
+            state.poll(was_woken, platform);
         }
         let now = state.rails.polled_at;
-        self.activity.note_poll(now, platform);
-        state.transport.set_scheduling_delay(self.activity.grace(), now);
+        self.activity.note_traffic(state.rails.active_at);
+        self.note_poll(now);
+        state.transport.set_scheduling_delay(self.activity.scheduling_delay());
         state.transport.report_silences();
         let (has_events, mut count) = (deliveries.borrow_mut().take(&mut state.transport), 0);
         if has_events {
@@ -228,12 +226,9 @@ impl<P: Platform> Engine<P> {
             state.transmit(platform);
         }
         if state.rails.active_at != active_before {
-            self.note_traffic(&mut state.transport, false, now);
-        } else if !WAITS
-            && !has_events
-            && let Some(silence) = state.patience.note_silence(active_before, now, platform)
-        {
-            self.idle.begin(now, silence, state.next_deadline(), platform);
+            self.leave(&mut state.transport, false, now);
+        } else if !WAITS && !has_events && !self.activity.expects_answer(now) {
+            self.idle.begin(now, now - active_before, state.next_deadline(), platform);
         }
         Ok(count)
     }

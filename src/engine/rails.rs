@@ -134,10 +134,6 @@ impl<L: Link> Rails<L> {
         self.sending_time >= TIME_BETWEEN_READS
     }
 
-    pub fn make_read_overdue(&mut self) {
-        self.sending_time = TIME_BETWEEN_READS;
-    }
-
     /// Sends up to a few batches. `post_batch` returns whether there is more.
     #[inline]
     pub fn send_batches(

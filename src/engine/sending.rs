@@ -1,6 +1,5 @@
-//! Queues messages and requests, and sends those that [`Coalescer`](super::coalescing::Coalescer) does not hold.
+//! Queues messages and requests, and sends those that their [`Burst`](super::coalescing::Burst) does not hold.
 
-use super::coalescing::Ruling;
 use super::rails::Rails;
 use super::state::State;
 use super::{Engine, Error, Platform};
@@ -22,11 +21,12 @@ pub enum Urgency {
 
 /// What has been decided for an operation that is about to be queued.
 struct Departure {
+    peer: Peer,
     now: Instant,
     /// It leaves with a full batch, the next poll, or the background thread's next tick.
     is_held: bool,
-    /// `None` in a handler: what it sends leaves at the end of its poll, and is no part of any burst.
-    ruling: Option<Ruling>,
+    /// What a handler sends leaves at the end of its poll, and is no part of any burst.
+    is_reply: bool,
 }
 
 impl<P: Platform> Engine<P> {
@@ -63,8 +63,13 @@ impl<P: Platform> Engine<P> {
         let state = &mut *self.lock()?;
         // One that was asked to wait is as sure to be flushed as one that is waited for.
         let is_awaited = token.is_some() || urgency == Urgency::More;
-        let append = || state.transport.append_to_batch(peer, tag, parts, &mut token);
-        if urgency != Urgency::AtOnce && state.coalescer.hold_untimed(peer, is_awaited, append) {
+        if is_awaited
+            && urgency != Urgency::AtOnce
+            && state.transport.append_to_batch(peer, tag, parts, &mut token)
+        {
+            if state.burst.has_sent_to(peer) {
+                self.activity.note_follower();
+            }
             self.note_work();
             return Ok(Sent::Pending);
         }
@@ -82,11 +87,11 @@ impl<P: Platform> Engine<P> {
         urgency: Urgency,
         token: Option<P::Token>,
     ) -> Result<Sent, Error> {
-        if token.is_none() && state.transport.backlog(peer)?.unacknowledged >= MOST_UNACKNOWLEDGED {
+        if state.transport.unacknowledged(peer)? >= MOST_UNACKNOWLEDGED && token.is_none() {
             state.note_refusal();
             return Err(Error::Again);
         }
-        let departure = self.decide(state, peer, urgency, token.is_some())?;
+        let departure = self.decide(state, peer, urgency, token.is_some());
         if urgency == Urgency::AtOnce {
             let len: usize = parts.iter().map(Memory::len).sum();
             if departure.is_held
@@ -111,26 +116,18 @@ impl<P: Platform> Engine<P> {
         token: P::Token,
     ) -> Result<(), Error> {
         let state = &mut *self.lock()?;
-        let departure = self.decide(state, target.peer, Urgency::Normal, true)?;
+        let departure = self.decide(state, target.peer, Urgency::Normal, true);
         self.depart(state.transport.request(target, operation, token)?, &mut state.rails, &departure);
         self.finish_send(state, departure);
         Ok(())
     }
 
     #[inline(always)]
-    fn decide(
-        &self,
-        state: &mut State<P>,
-        peer: Peer,
-        urgency: Urgency,
-        is_awaited: bool,
-    ) -> Result<Departure, Error> {
-        let (now, is_behind_others) = (self.platform.now(), state.transport.backlog(peer)?.unposted > 0);
-        let ruling = (!self.is_delivering()).then(|| state.coalescer.rule_on(peer, is_awaited, now));
-        let is_held = ruling.as_ref().is_none_or(|ruling| ruling.is_held)
-            || urgency == Urgency::More
-            || (is_awaited && is_behind_others);
-        Ok(Departure { now, is_held, ruling })
+    fn decide(&self, state: &mut State<P>, peer: Peer, urgency: Urgency, is_awaited: bool) -> Departure {
+        let (now, is_reply) = (self.platform.now(), self.is_delivering());
+        let is_held =
+            is_reply || state.burst.holds(peer, is_awaited, now, &self.activity) || urgency == Urgency::More;
+        Departure { peer, now, is_held, is_reply }
     }
 
     /// Sends what is queued or, if that is held, only full batches of it.
@@ -145,23 +142,23 @@ impl<P: Platform> Engine<P> {
     }
 
     #[inline(always)]
-    fn finish_send(&self, state: &mut State<P>, departure: Departure) {
-        state.rails.report_sends(departure.now, state.transport.rails_mut());
-        let has_unsent =
-            departure.ruling.is_some() && (departure.is_held || state.rails.active_at < departure.now);
-        self.note_traffic(&mut state.transport, has_unsent, departure.now);
+    fn finish_send(&self, state: &mut State<P>, Departure { peer, now, is_held, is_reply }: Departure) {
+        state.rails.report_sends(now, state.transport.rails_mut());
+        let has_posted = state.rails.active_at >= now;
+        self.leave(&mut state.transport, !is_reply && (is_held || !has_posted), now);
         // A long run of sends reads its ACKs as it goes, or losses would wait for its end.
         if state.rails.is_read_overdue() {
             state.catch_up(&self.platform);
-            self.activity.note_poll(state.rails.polled_at, &self.platform);
+            self.note_poll(state.rails.polled_at);
         }
         // This only sets timers, which is not worth waking a waiter for.
-        if !state.waiters.is_empty() && state.transport.can_rest(departure.now) {
+        if !state.waiters.is_empty() && state.transport.can_rest(now) {
             state.transmit(&self.platform);
         }
-        if let Some(ruling) = departure.ruling {
-            let took_time = state.rails.active_at >= departure.now;
-            state.coalescer.note_send(ruling, if took_time { self.platform.now() } else { departure.now });
+        if !is_reply {
+            state.burst.add(peer, &self.activity);
+            // The time of a system call must not pass for a pause.
+            self.activity.note_send(if has_posted { self.platform.now() } else { now });
         }
     }
 }

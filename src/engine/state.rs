@@ -1,8 +1,7 @@
 //! What the engine's lock guards: the protocol, joined to the rails.
 
 use super::Platform;
-use super::coalescing::Coalescer;
-use super::idle::Patience;
+use super::coalescing::Burst;
 use super::rails::Rails;
 use super::waiting::Waiters;
 use crate::link::Link;
@@ -19,8 +18,7 @@ const RETRY_AFTER: Duration = micros(100);
 pub struct State<P: Platform> {
     pub transport: Transport<P>,
     pub rails: Rails<P::Link>,
-    pub coalescer: Coalescer,
-    pub patience: Patience,
+    pub burst: Burst,
     pub waiters: Waiters,
     /// How many polls in a row have read something.
     busy_polls: u32,
@@ -32,8 +30,7 @@ impl<P: Platform> State<P> {
         State {
             transport,
             rails: Rails::new(links),
-            coalescer: Coalescer::default(),
-            patience: Patience::default(),
+            burst: Burst::default(),
             waiters: Waiters::default(),
             busy_polls: 0,
             served_at: LONG_AGO,
@@ -68,10 +65,6 @@ impl<P: Platform> State<P> {
     pub fn transmit(&mut self, platform: &P) {
         if self.transport.wants_to_transmit() {
             let began = platform.now();
-            // In an exchange the peer's offer is just behind its get. Our get must not queue behind a whole flight.
-            if self.transport.take_new_bulk() {
-                self.rails.make_read_overdue();
-            }
             self.rails.send_batches(began, platform, |now, rails| {
                 self.transport.transmit(now, rails);
                 self.transport.wants_to_transmit()

@@ -14,7 +14,6 @@ use parking_lot::RawThreadId;
 use parking_lot::lock_api::GetThreadId;
 use smallvec::SmallVec;
 
-use super::slack::Slack;
 use super::state::State;
 use super::{Engine, Error, Platform, Upcall};
 use crate::time::{Duration, Instant, LONG_AGO, NEVER, micros, millis};
@@ -70,7 +69,6 @@ pub struct Waiters {
     /// When the rails were last active before a call said to try again.
     refused_at: Option<Instant>,
     is_background_parked: bool,
-    slack: Slack,
 }
 
 impl Waiters {
@@ -142,11 +140,10 @@ impl<P: Platform> State<P> {
             return self.waiters.announce(None);
         }
         self.announce_retry();
-        let (work_at, Waiters { enrolled, slack, .. }) = (self.next_work(), &mut self.waiters);
+        let (work_at, Waiters { enrolled, .. }) = (self.next_work(), &mut self.waiters);
         enrolled
             .extract_if(.., |waiter| work_at == LONG_AGO && waiter.until.is_some())
             .for_each(|it| it.alarm.ring());
-        let work_at = slack.relax(work_at);
         for waiter in enrolled.iter_mut().filter(|waiter| waiter.until.is_some_and(|until| work_at < until)) {
             waiter.until = Some(work_at);
             waiter.alarm.set(work_at);
@@ -221,7 +218,7 @@ impl<P: Platform> Engine<P> {
         }
         waiters.withdraw(alarm);
         if std::mem::take(&mut waiters.is_background_parked) {
-            self.activity.restart_watchdog(now, &self.platform);
+            self.watchdog.start(&self.activity, now, &self.platform);
         }
         Ok(())
     }
@@ -255,23 +252,21 @@ impl<P: Platform> Engine<P> {
         alarm.set(until.unwrap_or(NEVER));
         state.waiters.enrolled.push(Waiter { alarm, thread: this_thread(), until, is_blocked });
         // In a sleep that may be long, the watchdog would wake the background thread only for it to park.
-        if until.is_some_and(|until| until > self.activity.watchdog_at()) && state.waiters.park_background() {
-            self.activity.stop_watchdog(&self.platform);
+        if until.is_some_and(|until| until > self.watchdog.at()) && state.waiters.park_background() {
+            self.watchdog.stop(&self.platform);
         }
         if is_shut_out { Next::SleepOnAlarm } else { Next::SleepOnLinks }
     }
 
     /// Sends what is held. Returns when there will next be work, or 0 if there is some.
     fn wind_down(&self, state: &mut State<P>) -> Instant {
-        state.coalescer.end_burst(|| self.platform.now());
+        state.burst.end(&self.activity, || self.platform.now());
         state.transmit(&self.platform);
         let now = self.platform.now();
         if state.next_work() <= now || (self.is_delivering() && self.deliveries.lock().borrow().has_any()) {
             return LONG_AGO;
         }
         state.transport.drop_stale_timers(now + DISTANT, now);
-        state.waiters.slack.update(state.rails.active_at, self.activity.is_pressed(now), now);
-        let work_at = state.next_work();
-        state.waiters.slack.relax(work_at)
+        state.next_work()
     }
 }

@@ -7,8 +7,8 @@ use std::ptr;
 use libc::iovec;
 use libfabric_sys::*;
 
-use super::endpoint::{BufferArea, FiEndpoint, Polled, poll};
 use super::Error;
+use super::endpoint::{BufferArea, FiEndpoint, Polled, poll};
 use super::prefetch::prefetch_beyond;
 use crate::link::{Handling, Route, SendErrors};
 use crate::ofi::extension::{RUN_BYTES, SAFE_RUN_DATAGRAMS, SEND_NOT_ECT, SEND_RUN, SOURCE_PORT_SHIFT};

@@ -64,14 +64,13 @@ impl AckTracker {
         self.due_at = until;
     }
 
-    /// An ACK is due by `ack_by`, or at once if the sender needs it. Returns whether a gap lies before the packet.
+    /// An ACK is due by `ack_by`, or at once if the sender needs it.
     #[inline(always)]
-    pub fn record(&mut self, header: &Header, arrived_at: Instant, congested: bool, ack_by: Instant) -> bool {
+    pub fn record(&mut self, header: &Header, arrived_at: Instant, congested: bool, ack_by: Instant) {
         let is_news = self.record_number(header, arrived_at);
         self.marks = self.marks.wrapping_add(congested.into());
         let is_urgent = is_news || header.ack_now || congested;
         self.due_at = if is_urgent { LONG_AGO } else { self.due_at.min(ack_by) };
-        is_news
     }
 
     /// How long our ACKs have not arrived, if a probe that has been recorded shows that.

@@ -47,10 +47,10 @@ pub use counters::Counters;
 pub use endpoint::BATCH_BYTES;
 pub use hotel::FIRST_NUMBER;
 pub use mtu::{LARGEST_PACKET, SMALLEST_PACKET};
-pub use operations::{Backlog, Loans, Operation, SendQueue, Sent, Target};
+pub use operations::{Loans, Operation, SendQueue, Sent, Target};
 pub use regions::Access;
 pub use reorder::{MOST_UNREAD, WINDOW};
-pub use shared::{Config, PathPolicy, Pressure, RailState};
+pub use shared::{Config, PathPolicy, RailState};
 pub use transport::Transport;
 pub use worst_peer::{Tally, WorstPeer};
 

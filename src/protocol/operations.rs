@@ -77,13 +77,6 @@ pub struct Target {
     pub offset: u64,
 }
 
-/// How many bytes of a peer's stream have yet to leave, and to be acknowledged.
-#[derive(Clone, Copy, Debug)]
-pub struct Backlog {
-    pub unposted: u64,
-    pub unacknowledged: u64,
-}
-
 #[inline(always)]
 fn len_of(parts: &[impl Memory]) -> u64 {
     parts.iter().map(|part| part.len() as u64).sum()
@@ -100,13 +93,11 @@ impl<A: Application> Transport<A> {
         }
     }
 
+    /// How many bytes of the peer's stream have yet to be acknowledged.
     #[inline]
-    pub fn backlog(&self, peer: Peer) -> Result<Backlog, Failure> {
-        let outbound = &self.endpoints[self.find_open(peer)?].outbound;
-        Ok(Backlog {
-            unposted: outbound.matter_past(outbound.stream.posted()),
-            unacknowledged: outbound.stream.end() - outbound.stream.acked(),
-        })
+    pub fn unacknowledged(&self, peer: Peer) -> Result<u64, Failure> {
+        let stream = &self.endpoints[self.find_open(peer)?].outbound.stream;
+        Ok(stream.end() - stream.acked())
     }
 
     /// A fragment of `len` bytes would leave at once, and whole.

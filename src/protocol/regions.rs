@@ -74,9 +74,8 @@ impl<M: Memory> Regions<M> {
         self.by_key.get_mut(&key).filter(|region| region.offered_to.is_some())
     }
 
-    /// Regions other than offers.
-    pub fn has_windows(&self) -> bool {
-        self.by_key.len() > self.offers
+    pub fn is_empty(&self) -> bool {
+        self.by_key.is_empty()
     }
 
     pub fn has_offers(&self) -> bool {

@@ -65,26 +65,6 @@ pub struct RailState {
     pub(super) has_warned_of_size: bool,
 }
 
-/// Whether something would suffer if nobody polled for a few milliseconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Pressure {
-    #[default]
-    None,
-    /// Data waits to be sent or fetched.
-    Passing,
-    /// Packets get lost, or a peer may access our memory at any time.
-    Lasting,
-}
-
-impl Pressure {
-    #[inline(always)]
-    pub fn raise_if(&mut self, is_due: bool, to: Pressure) {
-        if is_due {
-            *self = to.max(*self);
-        }
-    }
-}
-
 pub struct Shared<A: Application> {
     pub config: Config,
     pub address: Address,
@@ -107,11 +87,9 @@ pub struct Shared<A: Application> {
     /// The memory of all peers' fragments that await their handlers.
     pub unread: u64,
     pub live_endpoints: usize,
-    /// How much bulk data has been sent and received.
-    pub bulk_bytes: u64,
-    pub has_new_bulk: bool,
     pub has_push_to_claim: bool,
-    pub pressure: Pressure,
+    /// Data of ours, or of a peer's, has had to wait for its turn.
+    pub has_backlog: bool,
     /// Closing ended with data that a peer had not acknowledged.
     pub abandoned_data: bool,
 }
@@ -157,10 +135,8 @@ impl<A: Application> Shared<A> {
             failed_features: Features::default(),
             unread: 0,
             live_endpoints: 0,
-            bulk_bytes: 0,
-            has_new_bulk: false,
             has_push_to_claim: false,
-            pressure: Pressure::None,
+            has_backlog: false,
             abandoned_data: false,
         }
     }

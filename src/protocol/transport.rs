@@ -9,9 +9,9 @@ use slab::Slab;
 use super::application::{Application, Arrival, Datagrams, Event, Failure, Links, Peer};
 use super::endpoint::{Endpoint, Phase};
 use super::pairing;
-use super::shared::{Config, Pressure, RailState, Shared};
+use super::shared::{Config, RailState, Shared};
 use crate::link::Capabilities;
-use crate::time::{Duration, Instant, LONG_AGO, NEVER, millis, seconds};
+use crate::time::{Duration, Instant, NEVER, seconds};
 use crate::wire::{Address, Header, Kind, Packet, sender_key};
 
 /// How many endpoints one call serves, so that a poll's work is bounded.
@@ -19,7 +19,6 @@ const ENDPOINTS_IN_A_CALL: usize = 32;
 /// A peer that is gone is remembered until this many have followed it, and its packets have left the network.
 const DEPARTED_REMEMBERED: usize = 1024;
 const PACKET_LIFETIME: Duration = seconds(1);
-const DELAY_MEMORY: Duration = millis(250);
 
 pub(super) enum Stranger {
     Unknown,
@@ -43,7 +42,6 @@ pub struct Transport<A: Application> {
     ready: VecDeque<usize>,
     /// An entry is stale unless its time is in its endpoint's `armed_at`.
     timers: BinaryHeap<Reverse<(Instant, usize)>>,
-    delay_noted_at: Instant,
     is_closing: bool,
     pub(super) worst_departed: super::WorstPeer,
 }
@@ -66,7 +64,6 @@ impl<A: Application> Transport<A> {
             dirty: VecDeque::new(),
             ready: VecDeque::new(),
             timers: BinaryHeap::new(),
-            delay_noted_at: LONG_AGO,
             is_closing: false,
             worst_departed: Default::default(),
         }
@@ -84,30 +81,18 @@ impl<A: Application> Transport<A> {
         &mut self.shared.rails
     }
 
-    /// A count that grows whenever bulk data moves.
-    pub fn bulk_bytes(&self) -> u64 {
-        self.shared.bulk_bytes
-    }
-
-    /// Whether, since the last call, a get has come that found its peer's bulk lane empty.
-    #[inline]
-    pub fn take_new_bulk(&mut self) -> bool {
-        std::mem::take(&mut self.shared.has_new_bulk)
-    }
-
     /// Whether, since the last call, a read has stopped for events that may give a push its place, and they still wait.
     #[inline]
     pub fn take_push_to_claim(&mut self) -> bool {
         std::mem::take(&mut self.shared.has_push_to_claim) && !self.shared.events.is_empty()
     }
 
-    /// The most that there has been since the last call.
+    /// Whether a transfer may stall if nobody polls: there has been a backlog since the last call, or there is a region or an offer.
     #[inline]
-    pub fn take_pressure(&mut self) -> Pressure {
-        let mut pressure = std::mem::take(&mut self.shared.pressure);
-        pressure.raise_if(self.has_own_offers() || self.has_offers_to_read(), Pressure::Passing);
-        pressure.raise_if(self.shared.regions.has_windows(), Pressure::Lasting);
-        pressure
+    pub fn take_unfinished(&mut self) -> bool {
+        std::mem::take(&mut self.shared.has_backlog)
+            || self.has_offers_to_read()
+            || !self.shared.regions.is_empty()
     }
 
     /// What has happened, oldest first. The engine takes them out.
@@ -248,10 +233,8 @@ impl<A: Application> Transport<A> {
 
     /// How long this process may have to wait for a core. Ranks that share one share its rate of probes.
     #[inline]
-    pub fn set_scheduling_delay(&mut self, delay: Duration, now: Instant) {
-        // A long one is remembered, as a process that has just been given a core sees only short ones.
-        if delay > self.shared.scheduling_delay || now >= self.delay_noted_at + DELAY_MEMORY {
-            (self.shared.scheduling_delay, self.delay_noted_at) = (delay, now);
+    pub fn set_scheduling_delay(&mut self, delay: Duration) {
+        if std::mem::replace(&mut self.shared.scheduling_delay, delay) != delay {
             self.shared.budget.set_interval(delay);
             let is_starved = self.shared.is_starved();
             self.shared.rails.iter_mut().for_each(|rail| rail.credits.set_starved(is_starved));

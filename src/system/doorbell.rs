@@ -10,7 +10,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
 use io_uring::{EnterFlags, IoUring, opcode, types};
-use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::unistd::{Pid, gettid};
 
@@ -43,20 +42,14 @@ struct Ring {
     /// The ring watches the links through this. The kernel frees a closed ring late, and would keep their ports.
     links: Epoll,
     owner: Pid,
-    watch: Mutex<Watch>,
-}
-
-#[derive(Default)]
-struct Watch {
-    has_links: bool,
-    is_armed: bool,
+    is_armed: Mutex<bool>,
 }
 
 impl UringDoorbell {
     /// It never arms unless every link has a descriptor.
     ///
     /// # Safety
-    /// The descriptors stay open for as long as `arm` or `rest` is called.
+    /// The descriptors stay open for as long as `arm` is called.
     pub unsafe fn new(links: &[Option<RawFd>], setting: Option<bool>) -> Self {
         let links = links.iter().copied().collect::<Option<_>>().filter(|_| setting != Some(false));
         let (links, is_demanded) = (links.unwrap_or_default(), setting == Some(true));
@@ -76,12 +69,11 @@ impl UringDoorbell {
             .setup_taskrun_flag()
             .build(1)?;
         let links = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        Ok(Ring { uring, links, owner: THREAD.with(Pid::clone), watch: Mutex::default() })
-    }
-
-    fn links(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        // SAFETY: promised to `new`.
-        self.links.iter().map(|&link| unsafe { BorrowedFd::borrow_raw(link) })
+        for &link in &self.links {
+            // SAFETY: promised to `new`.
+            links.add(unsafe { BorrowedFd::borrow_raw(link) }, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+        }
+        Ok(Ring { uring, links, owner: THREAD.with(Pid::clone), is_armed: Mutex::default() })
     }
 }
 
@@ -93,15 +85,8 @@ impl Ring {
     }
 
     /// Returns false if a link is readable already.
-    fn arm<'a>(&self, links: impl Iterator<Item = BorrowedFd<'a>>) -> io::Result<bool> {
-        let Watch { has_links, is_armed } = &mut *self.watch.lock().map_err(|_| io::ErrorKind::Other)?;
-        for link in links.filter(|_| !*has_links) {
-            match self.links.add(link, EpollEvent::new(EpollFlags::EPOLLIN, 0)) {
-                Ok(()) | Err(Errno::EEXIST) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-        *has_links = true;
+    fn arm(&self) -> io::Result<bool> {
+        let is_armed = &mut *self.is_armed.lock().map_err(|_| io::ErrorKind::Other)?;
         if *is_armed && self.has_deferred_work() {
             *is_armed = self.enter(0)?;
         }
@@ -136,18 +121,9 @@ impl Doorbell for UringDoorbell {
             (!self.links.is_empty()).then(|| self.make_ring().inspect_err(explain).ok()).flatten()
         };
         let ring = self.ring.get_or_init(make).as_ref().filter(|ring| ring.owner == THREAD.with(Pid::clone));
-        let Some(Ok(is_waiting)) = ring.map(|ring| ring.arm(self.links())) else { return false };
+        let Some(Ok(is_waiting)) = ring.map(Ring::arm) else { return false };
         self.has_rung_at_once.store(!is_waiting, Relaxed);
         true
-    }
-
-    fn rest(&self) {
-        if let Some(Some(ring)) = self.ring.get()
-            && ring.watch.lock().is_ok_and(|mut watch| std::mem::take(&mut watch.has_links))
-        {
-            // A link that stays costs only time.
-            self.links().for_each(|link| _ = ring.links.delete(link));
-        }
     }
 
     #[inline(always)]

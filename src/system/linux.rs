@@ -112,10 +112,6 @@ impl<T> Clock for Linux<T> {
 }
 
 impl<T> Doorbell for Linux<T> {
-    fn rest(&self) {
-        self.doorbell.rest();
-    }
-
     fn arm(&self) -> bool {
         self.doorbell.arm()
     }

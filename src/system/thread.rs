@@ -11,13 +11,13 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::linux::{Linux, Timers, clock};
-use crate::engine::{Background, Engine, Sleep};
+use crate::engine::{Engine, Sleep};
 use crate::time::{Duration, Instant, millis, seconds};
 
 /// The longest sleep where a link has nothing to sleep on.
 const POLLING_INTERVAL: Duration = millis(5);
 
-/// See [`Background::step`].
+/// See [`Engine::step_background`].
 pub type StandIn = Box<dyn Fn() -> bool + Send>;
 
 /// Every signal is blocked in the new thread, so that the application's handlers never run on it.
@@ -45,10 +45,9 @@ impl Thread {
         let (is_stopped, its_stand_in) = (must_stop.clone(), stand_in.clone());
         let body = move || {
             let mut sleeper = Sleeper::new(engine.platform().timers(), &links);
-            let mut background = Background::default();
             while !is_stopped.load(Relaxed) {
                 let stand_in = its_stand_in.lock().unwrap_or_else(PoisonError::into_inner);
-                let step = || background.step(&engine, stand_in.as_deref().map(|call| call as _));
+                let step = || engine.step_background(stand_in.as_deref().map(|call| call as _));
                 // Callers learn of a panic from the engine's poisoned lock, which the stand-in does not hold.
                 let poison = |panic| engine.inspect(|_| resume_unwind(panic));
                 let Ok(sleep) = catch_unwind(AssertUnwindSafe(step)).or_else(poison) else { return };

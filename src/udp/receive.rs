@@ -164,9 +164,12 @@ impl Receiver {
             header.msg_control = (&raw mut self.controls[index]).cast();
             header.msg_controllen = size_of::<ReceiveControl>() as _;
         }
-        let (fd, headers, no_timeout) = (socket.fd(), self.headers.as_mut_ptr(), ptr::null::<libc::timespec>());
+        let (fd, headers, no_timeout) =
+            (socket.fd(), self.headers.as_mut_ptr(), ptr::null::<libc::timespec>());
         // SAFETY: the first `reads` headers point into `self`, and their iovecs at memory promised to `post`.
-        outcome(unsafe { libc::syscall(libc::SYS_recvmmsg, fd, headers, reads as c_uint, libc::MSG_TRUNC, no_timeout) })
+        outcome(unsafe {
+            libc::syscall(libc::SYS_recvmmsg, fd, headers, reads as c_uint, libc::MSG_TRUNC, no_timeout)
+        })
     }
 
     fn complete(&mut self, reads: usize, completions: &mut Completions) {

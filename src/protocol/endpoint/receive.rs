@@ -11,7 +11,7 @@ use crate::protocol::outbound::Outbound;
 use crate::protocol::pairing::Pair;
 use crate::protocol::path::{Health, Outcome};
 use crate::protocol::reorder::Verdict;
-use crate::protocol::shared::{Pressure, Shared};
+use crate::protocol::shared::Shared;
 use crate::time::{Duration, Instant, millis};
 use crate::wire::{Ack, BULK_START, Header, Kind, Packet, Receipt};
 
@@ -72,9 +72,7 @@ impl<A: Application> Endpoint<A> {
         match header.kind {
             Kind::Ack => return,
             Kind::Segment if !packet.body.is_empty() => {
-                let had_bulk = self.outbound.has_bulk_work();
-                self.on_chunks(index, packet, rest, arrival, now, shared);
-                return shared.has_new_bulk |= !had_bulk && self.outbound.has_bulk_work();
+                return self.on_chunks(index, packet, rest, arrival, now, shared);
             }
             Kind::Close => self.end(Failure::PeerClosed, shared),
             Kind::Hello => {
@@ -189,7 +187,7 @@ impl<A: Application> Endpoint<A> {
             self.mark_up(index, shared);
         }
         let (peer, ack_by) = (self.peer(), shared.budget.ack_by(now));
-        let Shared { pool, regions, events, unread, read_ahead, rails, bulk_bytes, pressure, .. } = shared;
+        let Shared { pool, regions, events, unread, read_ahead, rails, has_backlog, .. } = shared;
         let (path, rail) = (&mut self.paths[index], &mut rails[arrival.rail]);
         let mut effects = Effects {
             peer,
@@ -206,7 +204,6 @@ impl<A: Application> Endpoint<A> {
         let received_before = rail.counters.bytes_received;
         let (mut header, mut chunk, mut has_news) = (first.header, first.body, false);
         loop {
-            *bulk_bytes += if header.offset >= BULK_START { chunk.len() as u64 } else { 0 };
             rail.counters.segments_received += 1;
             rail.counters.bytes_received += chunk.len() as u64;
             let verdict = match effects.on_chunk(header.offset, chunk, &mut self.reorder, &mut self.assembler)
@@ -220,8 +217,7 @@ impl<A: Application> Endpoint<A> {
                 Verdict::NoRoom => rail.counters.dropped_window += 1,
             }
             if verdict != Verdict::NoRoom {
-                let is_out_of_turn = path.acks.record(&header, arrival.at, arrival.congested, ack_by);
-                pressure.raise_if(is_out_of_turn, Pressure::Lasting);
+                path.acks.record(&header, arrival.at, arrival.congested, ack_by);
             }
             let Some(next) = next_chunk(first, rest) else { break };
             (header, chunk) = next;
@@ -235,7 +231,7 @@ impl<A: Application> Endpoint<A> {
         if header.ack_now && chunk.len() as u64 <= LARGEST_PROBE_CHUNK {
             path.check_reply_port(arrival.at);
         }
-        pressure.raise_if(header.backlog, Pressure::Passing);
+        *has_backlog |= header.backlog;
         if header.backlog
             || usize::from(header.behind) * first.body.len() >= HEAVY_FLIGHT
             || arrival.congested

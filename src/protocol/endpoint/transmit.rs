@@ -11,7 +11,7 @@ use crate::protocol::hotel::{Load, SentPacket};
 use crate::protocol::lane::Gather;
 use crate::protocol::mtu::{ETHERNET_PACKET, LARGEST_PACKET, SMALLEST_PACKET};
 use crate::protocol::path::{Health, Path};
-use crate::protocol::shared::{Pressure, Shared};
+use crate::protocol::shared::Shared;
 use crate::time::{Instant, NEVER};
 use crate::wire::{Ack, BULK_START, HeadWriter, Header, Kind, Receipt, pair_key};
 
@@ -165,7 +165,6 @@ impl<A: Application> Endpoint<A> {
             counters.segments_sent += packets as u64;
             counters.segments_resent += if is_resend { packets as u64 } else { 0 };
             counters.bytes_sent += len as u64;
-            shared.bulk_bytes += if is_bulk { len as u64 } else { 0 };
 
             let path = &mut self.paths[index];
             let charged = packets as u32 * path.cost.of(size);
@@ -183,8 +182,7 @@ impl<A: Application> Endpoint<A> {
                     || path.since_ack_request >= FRAMES_BETWEEN_ACK_REQUESTS * path.cost.of(ETHERNET_PACKET)
                     || (has_sent_all && is_awaited)
             };
-            shared.pressure.raise_if(path.has_backlog, Pressure::Passing);
-            shared.pressure.raise_if(is_resend || path.health != Health::Up, Pressure::Lasting);
+            shared.has_backlog |= path.has_backlog;
             let header = Header { ack_now, ..self.header(index, Kind::Segment, stretch.start, shared) };
             self.post_stretch(index, header, stretch.end, &mut batch, now, shared, links);
         }

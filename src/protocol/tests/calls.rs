@@ -114,7 +114,7 @@ fn warm_pair(max_datagram: u16, server_buffer: usize, checksum: bool) -> [Side; 
             side.transport.transmit(now, &mut side.sent);
         }
     }
-    assert_eq!(client.transport.backlog(client.peer).unwrap().unacknowledged, 0);
+    assert_eq!(client.transport.unacknowledged(client.peer).unwrap(), 0);
     assert_eq!(client.transport.rails()[0].packet_size, max_datagram);
     [client, server]
 }

@@ -159,11 +159,9 @@ impl<A: Application> Endpoint<A> {
         match part {
             Part::Record(record) => self.on_record(record, now, shared),
             Part::Chunk { offset, bytes } => {
-                let had_bulk = self.outbound.has_bulk_work();
                 let (mut effects, reorder, assembler) = self.effects(shared);
                 let verdict = effects.on_chunk(offset, bytes, reorder, assembler).map_err(Fault::Endpoint)?;
                 effects.finish_fetches();
-                shared.has_new_bulk |= !had_bulk && self.outbound.has_bulk_work();
                 self.note_chunk(offset..offset + bytes.len() as u64, verdict, now, shared)
             }
             Part::AckNow => {
@@ -188,7 +186,6 @@ impl<A: Application> Endpoint<A> {
             (&mut shared.rails[usize::from(connection.rail)].counters, chunk.end - chunk.start);
         counters.bytes_received += len;
         counters.tcp_bytes_received += len;
-        shared.bulk_bytes += if chunk.start >= BULK_START { len } else { 0 };
         connection.receipt_due_at = connection.receipt_due_at.min(due_at);
         // Only the end of its connection has a chunk sent again.
         if verdict == Verdict::NoRoom {

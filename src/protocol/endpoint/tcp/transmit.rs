@@ -9,7 +9,7 @@ use crate::protocol::mtu::ETHERNET_PACKET;
 use crate::protocol::operations::LARGEST_LATE_COPY;
 use crate::protocol::path::{Path, USUAL_HEAD};
 use crate::protocol::pushes;
-use crate::protocol::shared::{Pressure, Shared};
+use crate::protocol::shared::Shared;
 use crate::time::{Instant, LONG_AGO, NEVER};
 use crate::wire::{LARGEST_WHOLE_BODY, PathAck, Receipt, RecordBody, RecordHeader, RecordKind};
 
@@ -207,13 +207,12 @@ impl<A: Application> Endpoint<A> {
         counters.segments_resent += u64::from(is_resend);
         counters.bytes_sent += len;
         counters.tcp_bytes_sent += len;
-        shared.bulk_bytes += if is_bulk { len } else { 0 };
         let trial = Trial::of_long(connection.rail.into(), len, true);
         let is_written = self.flush(now, shared, links);
         if is_written && len >= BATCH_BYTES as u64 {
             links.time(trial);
         }
-        shared.pressure.raise_if(!is_written || self.outbound.unposted() > 0, Pressure::Passing);
+        shared.has_backlog |= !is_written || self.outbound.unposted() > 0;
         self.paths.iter_mut().for_each(|path| path.has_backlog = false);
         self.follow_lanes(now);
         self.complete_sends(shared);
