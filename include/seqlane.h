@@ -204,10 +204,13 @@ int seqlane_wait(seqlane_t *context, int64_t microseconds);
 int seqlane_wake(seqlane_t *context);
 
 /* A descriptor for poll, select or epoll, edge-triggered too. It is readable when seqlane_wait would
- * have work or would return. Then call seqlane_wait(context, 0), which makes it unreadable unless
- * there is more, and check your own conditions after that call. Only the thread that watches it may
- * make that call; others poll with seqlane_progress. It belongs to the context: never read or close
- * it, and stop watching it before seqlane_close. */
+ * have work or would return, for the thread that watches it. That thread then calls
+ * seqlane_wait(context, 0), and checks its own conditions after that call, which leaves the descriptor
+ * readable only if there is more. No other thread's wait takes a wake-up from it.
+ *
+ * The watcher is the thread that last called seqlane_wait_fd. If it makes no seqlane_wait(context, 0)
+ * within 10 ms, it has handed the descriptor on, to the next thread that does. The descriptor belongs
+ * to the context: never read or close it, and stop watching it before seqlane_close. */
 int seqlane_wait_fd(seqlane_t *context, int *fd);
 
 /* ---- One-sided operations ----

@@ -1,6 +1,6 @@
 //! seqlane carries tagged fragments reliably over UDP and TCP. Its interface is `include/seqlane.h`.
 //!
-//! The Rust modules are visible only so that the project's own tool, simulator and fuzzers can use
+//! The Rust modules are visible only so that the project's own tool, simulator, models and fuzzers can use
 //! them. They are not a stable interface.
 
 mod capi;
@@ -11,16 +11,22 @@ pub mod engine;
 pub mod fabric;
 #[doc(hidden)]
 pub mod link;
-mod ofi;
+#[doc(hidden)]
+pub mod ofi;
 mod plugin;
 #[doc(hidden)]
 pub mod protocol;
-mod rdm;
+#[doc(hidden)]
+pub mod rdm;
+mod sync;
 #[doc(hidden)]
 pub mod system;
 mod tcp;
 #[doc(hidden)]
 pub mod time;
+mod timer;
 mod udp;
+#[doc(hidden)]
+pub mod waiting;
 #[doc(hidden)]
 pub mod wire;

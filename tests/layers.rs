@@ -7,22 +7,25 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 /// What each module may import. A row names only rows above it, so there can be no cycle.
 const LAYERS: &[(&str, &[&str])] = &[
     ("time", &[]),
+    ("sync", &[]),
+    ("waiting", &["sync", "time"]),
+    ("timer", &["waiting", "time"]),
     ("link", &["time"]),
     ("wire", &["link"]),
     ("protocol", &["wire", "link", "time"]),
-    ("engine", &["protocol", "wire", "link", "time"]),
-    ("ofi", &[]),
+    ("engine", &["protocol", "wire", "link", "waiting", "sync", "time"]),
+    ("ofi", &["timer", "waiting", "sync", "time"]),
     ("descriptors", &["link"]),
     ("udp", &["ofi", "descriptors"]),
     ("fabric", &["link", "ofi", "time"]),
     ("tcp", &["link", "descriptors", "time"]),
-    ("system", &["engine", "protocol", "wire", "link", "fabric", "tcp", "udp", "time"]),
+    ("system", &["engine", "protocol", "wire", "link", "fabric", "tcp", "udp", "timer", "waiting", "time"]),
     ("capi", &["system", "engine", "protocol", "wire", "time"]),
-    ("rdm", &["ofi", "system", "engine", "protocol", "wire", "time"]),
+    ("rdm", &["ofi", "system", "engine", "protocol", "wire", "waiting", "time"]),
     ("plugin", &["ofi", "udp", "rdm"]),
 ];
 /// The simulator runs these, so they must not reach the operating system.
-const PURE: &[&str] = &["time", "wire", "link", "protocol", "engine"];
+const PURE: &[&str] = &["time", "waiting", "wire", "link", "protocol", "engine"];
 /// The ends of the paths that do. A glob would hide them.
 const IMPURE: &str = "libc nix rustix io_uring::IoUring socket2 libfabric_sys std::thread std::fs std::time::Instant net::UdpSocket \
                       std::* std::time::* std::net::*";

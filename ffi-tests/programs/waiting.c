@@ -294,6 +294,44 @@ CASE(the_descriptor_is_readable_from_an_event_until_it_is_served) {
     REPEAT_UNTIL (wait_in(alice, 0), !is_readable(fd, 20));
 }
 
+static void *look_twice(void *arg) {
+    wait_in(alice, 0);
+    wait_in(alice, 0);
+    return arg;
+}
+
+CASE(another_threads_wait_takes_nothing_from_the_descriptor) {
+    connect_pair(NULL);
+    int fd = descriptor_of(alice);
+    for (int round = 0; round < 2; round++) {
+        REPEAT_UNTIL (wait_in(alice, 0), !is_readable(fd, 20));
+        OK(round ? send_next(bob, 8, 0) : seqlane_wake(alice->lane));
+        do CHECK(!pthread_join(start(look_twice, NULL), NULL));
+        while (alice->received != bob->sent);
+        CHECK(is_readable(fd, 0));
+    }
+}
+
+static void *serve_edges_until_quiet(void *fd) {
+    struct epoll_event event = {.events = EPOLLIN | EPOLLET};
+    int epoll = epoll_create1(0);
+    CHECK(!epoll_ctl(epoll, EPOLL_CTL_ADD, *(int *)fd, &event));
+    while (is_readable(*(int *)fd, 20)) {
+        EQUAL(epoll_wait(epoll, &event, 1, -1), 1);
+        wait_in(alice, 0);
+    }
+    close(epoll);
+    return NULL;
+}
+
+CASE(the_descriptor_may_be_handed_to_another_thread) {
+    alice = open_node("alice", NULL);
+    int fd = descriptor_of(alice);
+    CHECK(is_readable(fd, 0));
+    CHECK(!pthread_join(start(serve_edges_until_quiet, &fd), NULL));
+    CHECK(!is_readable(fd, 0));
+}
+
 static void *wait_until_closed(void *context) {
     int status;
     while ((status = seqlane_wait(context, FOR_EVER)) == 0) continue;

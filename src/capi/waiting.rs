@@ -15,7 +15,7 @@ pub extern "C" fn seqlane_wait(context: Handle, microseconds: i64) -> c_int {
         let mut handled = Ok(());
         let upcall = |upcall: Upcall<'_, _>| handled = handled.and(context.callbacks.run(upcall));
         let count = match u64::try_from(microseconds) {
-            Ok(0) => context.engine.serve_descriptor(upcall),
+            Ok(0) => context.engine.look(upcall),
             Ok(time) => context.engine.wait(clock() + time * micros(1), upcall),
             Err(_) => context.engine.wait(NEVER, upcall),
         }?;

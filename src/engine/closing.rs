@@ -1,13 +1,30 @@
-//! Closing, in steps between which the caller may sleep.
+//! Closing: the engine drains, and then fails what is left.
 
 use super::progress::Deliveries;
-use super::{Engine, Error, Platform, Upcall};
+use super::{Engine, Error, Platform, Threads, Upcall};
 use crate::time::Instant;
 
 /// A close that has begun.
 #[must_use]
 pub struct Closing {
     deadline: Instant,
+}
+
+impl<P: Threads> Engine<P> {
+    /// Waits until each peer has acknowledged everything, has closed or is given up. Every pending operation is
+    /// completed or failed. Fragments that no handler has seen are dropped. No other thread may use the engine.
+    pub fn close(&self, mut upcall: impl FnMut(Upcall<'_, P::Token>)) -> Result<(), Error> {
+        let mut all_but_fragments = |event: Upcall<'_, P::Token>| {
+            if !matches!(event, Upcall::Fragment { .. }) {
+                upcall(event);
+            }
+        };
+        let closing = self.begin_close()?;
+        while let Some(again_at) = self.drain(&closing, &mut all_but_fragments)? {
+            self.platform.nap(again_at.min(self.next_blind_poll()));
+        }
+        self.end_close(closing, all_but_fragments)
+    }
 }
 
 impl<P: Platform> Engine<P> {

@@ -26,3 +26,9 @@ pub enum Error {
     #[error("seqlane has stopped after an internal error")]
     Poisoned,
 }
+
+impl Error {
+    pub(crate) fn cannot_wait(error: std::io::Error) -> Error {
+        Error::System(format!("cannot wait for packets: {error}"))
+    }
+}

@@ -1,6 +1,6 @@
 //! The engine: runs the protocol over links, under one lock, and decides when each send leaves.
 //!
-//! It neither sleeps nor makes a system call. Its [`Platform`] supplies the links and the clock, so the
+//! It makes no system call. Its [`Platform`] supplies the links, the clock and the ways to sleep, so the
 //! simulator runs this same code.
 #![forbid(unsafe_code)]
 
@@ -19,14 +19,12 @@ mod reads;
 mod sending;
 mod settings;
 mod state;
+mod threads;
 mod waiting;
 mod watchdog;
 
 use std::cell::RefCell;
-use std::os::fd::RawFd;
-use std::sync::{Mutex, MutexGuard, TryLockError};
-
-use parking_lot::ReentrantMutex;
+use std::sync::TryLockError;
 
 use self::activity::Activity;
 pub use self::background::Sleep;
@@ -39,11 +37,14 @@ pub use self::progress::Upcall;
 pub use self::sending::Urgency;
 pub use self::settings::{Description, Settings};
 use self::state::State;
+use self::threads::Orders;
+pub use self::threads::{Threads, WaitFds};
 use self::waiting::Locked;
-pub use self::waiting::{Alarm, Next};
+pub use self::waiting::Sleeping;
 use self::watchdog::Watchdog;
-use crate::link::{Connector, Features, Link};
+use crate::link::{Features, Link};
 use crate::protocol::{Config, Counters, Failure, Peer, Transport};
+use crate::sync::{Mutex, MutexGuard, ReentrantMutex};
 use crate::time::{Duration, Instant};
 use crate::wire::{Address, explain_other_version};
 
@@ -57,6 +58,7 @@ pub struct Engine<P: Platform> {
     activity: Activity,
     watchdog: Watchdog,
     idle: Idle,
+    orders: Orders,
     platform: P,
     close_timeout: Duration,
 }
@@ -88,6 +90,7 @@ impl<P: Platform> Engine<P> {
             activity: Activity::default(),
             watchdog: Watchdog::default(),
             idle: Idle::default(),
+            orders: Orders::default(),
             platform,
             close_timeout: settings.close_timeout.map_or(Duration::MAX, Duration::from),
         }
@@ -143,16 +146,6 @@ impl<P: Platform> Engine<P> {
 
     pub fn counters(&self) -> Result<Counters, Error> {
         self.inspect(|transport| transport.rails().iter().map(|rail| rail.counters).sum())
-    }
-
-    /// Each rail's [`Link::wait_fd`], and the connector's.
-    pub fn wait_fds(&self) -> Result<Vec<Option<RawFd>>, Error> {
-        let State { rails, transport, .. } = &mut *self.lock()?;
-        Ok(rails
-            .links()
-            .map(|link| link.wait_fd())
-            .chain(transport.connector().map(Connector::wait_fd))
-            .collect())
     }
 
     /// Sends nothing. The same address always gives the same peer. Padding after it is ignored.

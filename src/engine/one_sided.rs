@@ -1,19 +1,68 @@
 //! Regions, and the operations on them.
 
-use super::{Engine, Error, Platform};
+use super::{Engine, Error, Platform, Threads};
 use crate::protocol::{Access, Loans, Operation, Peer, Target, Transport};
-use crate::time::{Duration, Instant, LONG_AGO, millis};
+use crate::time::{Duration, millis, seconds};
 use crate::wire::Update;
 
 /// How long the gets that a deregistration waits for may stand still.
 const LONGEST_STALL: Duration = millis(250);
+/// How often it looks at them, since another thread may take the packet that it waits for.
+const LOOK_INTERVAL: Duration = millis(5);
+/// How long it waits for their ACKs before it says so.
+const WARN_AFTER: Duration = seconds(2);
 
 /// A region that takes no new operations, but may still be read for gets that had begun.
 #[must_use]
-pub struct Deregistration {
-    loans: Loans,
-    least_excess: u64,
-    moved_at: Instant,
+pub struct Deregistration(Loans);
+
+impl<P: Threads> Engine<P> {
+    /// Gets that have begun are answered from a copy. While that would be large, this waits for them
+    /// instead, and if they stall it refuses them.
+    pub fn deregister(&self, key: u64) -> Result<(), Error> {
+        let deregistration = self.begin_deregistration(key)?;
+        let (mut least_excess, mut stalls_at) = (u64::MAX, None);
+        while let excess @ 1.. = self.inspect(|transport| transport.excess(&deregistration.0))? {
+            let now = self.platform.now();
+            if excess < least_excess {
+                (least_excess, stalls_at) = (excess, Some(now + LONGEST_STALL));
+            } else if Some(now) > stalls_at {
+                break;
+            }
+            self.serve_gets(LOOK_INTERVAL)?;
+        }
+        self.end_deregistration(deregistration)
+    }
+
+    /// As `deregister`, for memory that may be unmapped already. It waits for the gets' ACKs, and so copies nothing.
+    /// A peer that is given up needs nothing.
+    pub fn deregister_freed(&self, key: u64) -> Result<(), Error> {
+        let deregistration = self.begin_deregistration(key)?;
+        let (began, mut has_warned) = (self.platform.now(), false);
+        while self.inspect(|transport| transport.is_lent(&deregistration.0))? {
+            let waited = self.platform.now() - began;
+            if waited > WARN_AFTER && !std::mem::replace(&mut has_warned, true) {
+                self.platform.warn(
+                    "closing a memory region waits for a peer that has read it and acknowledges nothing. The wait \
+                     ends when that peer answers, or is given up (peer_timeout).",
+                );
+            }
+            // The ACK is usually a round trip away, so the naps start short.
+            self.serve_gets(LOOK_INTERVAL.min(waited / 4))?;
+        }
+        self.end_deregistration(deregistration)
+    }
+
+    /// Sleeps for at most `time`, and then does a poll's work without its upcalls.
+    fn serve_gets(&self, time: Duration) -> Result<(), Error> {
+        let work_at = self.lock()?.next_deadline();
+        self.platform.nap(work_at.min(self.platform.now() + time));
+        let mut state = self.lock()?;
+        state.poll(true, &self.platform);
+        state.transmit(&self.platform);
+        self.note_work();
+        Ok(())
+    }
 }
 
 impl<P: Platform> Engine<P> {
@@ -63,40 +112,13 @@ impl<P: Platform> Engine<P> {
     }
 
     pub fn begin_deregistration(&self, key: u64) -> Result<Deregistration, Error> {
-        let loans = self.lock()?.transport.deregister(key).ok_or(Error::UnknownRegion)?;
-        Ok(Deregistration { loans, least_excess: u64::MAX, moved_at: LONG_AGO })
-    }
-
-    /// Returns whether it is worth calling again: the rest of the gets is too much to copy, and is moving.
-    pub fn serve_gets(&self, deregistration: &mut Deregistration) -> Result<bool, Error> {
-        let mut state = self.lock()?;
-        let excess @ 1.. = state.transport.excess(&deregistration.loans) else { return Ok(false) };
-        let now = self.platform.now();
-        if excess < deregistration.least_excess {
-            (deregistration.least_excess, deregistration.moved_at) = (excess, now);
-        }
-        state.poll(true, &self.platform);
-        state.transmit(&self.platform);
-        self.note_work();
-        Ok(now <= deregistration.moved_at + LONGEST_STALL)
-    }
-
-    /// Returns whether the gets still need the memory. A peer that is given up needs nothing.
-    pub fn await_gets(&self, deregistration: &Deregistration) -> Result<bool, Error> {
-        let mut state = self.lock()?;
-        if !state.transport.is_lent(&deregistration.loans) {
-            return Ok(false);
-        }
-        state.poll(true, &self.platform);
-        state.transmit(&self.platform);
-        self.note_work();
-        Ok(true)
+        self.lock()?.transport.deregister(key).map(Deregistration).ok_or(Error::UnknownRegion)
     }
 
     /// Copies what the gets still need, up to a limit, and refuses the others. The memory is then free.
     pub fn end_deregistration(&self, deregistration: Deregistration) -> Result<(), Error> {
         let transport = &mut self.lock()?.transport;
-        transport.recall(deregistration.loans);
+        transport.recall(deregistration.0);
         if transport.wants_to_transmit() {
             self.note_work();
         }

@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::ops::Range;
-use std::os::fd::RawFd;
 
 use crate::time::Duration;
 
@@ -41,9 +40,6 @@ pub trait Connector<M> {
 
     /// Adds a bounded number of the sockets that are ready. Each stays so until it is read or written.
     fn poll(&mut self, ready: &mut Vec<Ready>);
-
-    /// It is readable while `poll` would find something. `None` if the link must be polled.
-    fn wait_fd(&self) -> Option<RawFd>;
 }
 
 /// One connection. Dropping it closes it; what has been written is still sent.
@@ -144,10 +140,6 @@ impl<M> Connector<M> for NoConnector {
     }
 
     fn poll(&mut self, _: &mut Vec<Ready>) {}
-
-    fn wait_fd(&self) -> Option<RawFd> {
-        None
-    }
 }
 
 impl<M> Socket<M> for NoConnector {

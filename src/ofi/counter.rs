@@ -9,7 +9,6 @@ use libfabric_sys::*;
 use super::domain::Domain;
 use super::object::{Errno, Object, ObjectState, require, status_of, table, unsupported};
 use super::sources::Sources;
-use super::wait::BlockingWait;
 
 pub struct Counter {
     pub domain: Arc<Object<Domain>>,
@@ -43,7 +42,7 @@ impl Counter {
         let _lock = self.domain.lock();
         // A panic shows in the endpoint's next call, as these calls cannot return an error.
         status_of(|| {
-            self.sources.each(|source, directions| source.progress(directions));
+            self.sources.progress();
             Ok(())
         });
         (self.successes.get(), self.errors.get())
@@ -116,20 +115,14 @@ unsafe extern "C" fn wait(counter: *mut fid_cntr, threshold: u64, timeout_ms: c_
         // SAFETY: the contract of fi_cntr(3).
         let counter = unsafe { Object::<Counter>::of(counter) };
         require(counter.can_wait, Errno::UNSUPPORTED)?;
-        let errors_before = {
-            let _lock = counter.domain.lock();
-            counter.errors.get()
+        let mut errors_before = None;
+        let look = || {
+            let errors_before = *errors_before.get_or_insert(counter.errors.get());
+            counter.sources.progress();
+            let is_reached = counter.successes.get() >= threshold;
+            (is_reached || counter.errors.get() != errors_before).then_some(is_reached)
         };
-        let wait = BlockingWait::begin(timeout_ms, FI_WAIT_UNSPEC);
-        loop {
-            let (successes, errors) = counter.read();
-            if successes >= threshold {
-                return Ok(());
-            }
-            require(errors == errors_before, Errno(FI_EAVAIL as c_int))?;
-            require(!wait.is_over(), Errno(FI_ETIMEDOUT))?;
-            let has_changed = || (counter.successes.get(), counter.errors.get()) != (successes, errors);
-            counter.sources.pause(&counter.domain, &wait, has_changed)?;
-        }
+        let is_reached = counter.sources.wait(&counter.domain, timeout_ms, true, look)?;
+        require(is_reached.ok_or(Errno(FI_ETIMEDOUT))?, Errno(FI_EAVAIL as c_int))
     })
 }

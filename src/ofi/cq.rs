@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use libfabric_sys::*;
 
@@ -15,7 +14,6 @@ use super::object::{
 };
 pub use super::sources::ProgressSource;
 use super::sources::Sources;
-use super::wait::BlockingWait;
 
 const DEFAULT_SIZE: usize = 1024;
 
@@ -83,9 +81,9 @@ pub struct Cq {
     pub(super) sources: Sources,
     is_socket_given: Cell<bool>,
     /// Each ends the waits that have begun.
-    signals: AtomicUsize,
+    signals: Cell<usize>,
     /// No wait has ended for the last signal, so the next one will.
-    is_signal_unheard: AtomicBool,
+    is_signal_unheard: Cell<bool>,
 }
 
 impl ObjectState for Cq {
@@ -131,56 +129,27 @@ impl Cq {
             self.sources.each(|source, _| is_idle &= !source.needs_polling());
             return Ok(is_idle);
         }
-        is_idle &= self.wait == FI_WAIT_FD;
-        Ok(is_idle && self.sources.arm()? && self.is_empty() && !self.is_signal_unheard.swap(false, SeqCst))
+        is_idle &= self.wait == FI_WAIT_FD && !self.is_signal_unheard.take();
+        Ok(is_idle && self.sources.watch_descriptor(&self.domain)?)
     }
 
-    fn receivers(&self) -> Vec<libc::pollfd> {
-        let mut receivers = Vec::new();
-        self.sources.each(|source, directions| {
-            if directions & FI_RECV != 0 {
-                receivers.push(libc::pollfd { fd: source.descriptor(), events: libc::POLLIN, revents: 0 });
-            }
-        });
-        receivers
-    }
-
+    /// The domain's lock is held.
+    ///
     /// # Safety
     /// `out` has room for `count` entries of the queue's format.
     #[inline]
     unsafe fn read(&self, out: *mut c_void, count: usize) -> Result<usize> {
-        let _lock = self.domain.lock();
-        self.sources.quietly(|| {
-            self.sources.each(|source, directions| source.progress(directions));
-            let mut completions = self.completions();
-            // SAFETY: the caller's promise.
-            let outcome = unsafe {
-                match self.format {
-                    FI_CQ_FORMAT_DATA => completions.take::<fi_cq_data_entry>(out, count),
-                    FI_CQ_FORMAT_TAGGED => completions.take::<fi_cq_tagged_entry>(out, count),
-                    FI_CQ_FORMAT_MSG => completions.take::<fi_cq_msg_entry>(out, count),
-                    _ => completions.take::<fi_cq_entry>(out, count),
-                }
-            };
-            (outcome, completions.len() > 0)
-        })
-    }
-
-    /// `signals` is their number when the wait began.
-    fn is_signalled(&self, signals: usize) -> bool {
-        self.is_signal_unheard.load(SeqCst) || self.signals.load(SeqCst) != signals
-    }
-
-    fn pause(&self, wait: &BlockingWait, signals: usize) -> Result {
-        if self.domain.endpoint_type.has_thread {
-            return self.sources.pause(&self.domain, wait, || !self.is_empty() || self.is_signalled(signals));
+        self.sources.progress();
+        let mut completions = self.completions();
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.format {
+                FI_CQ_FORMAT_DATA => completions.take::<fi_cq_data_entry>(out, count),
+                FI_CQ_FORMAT_TAGGED => completions.take::<fi_cq_tagged_entry>(out, count),
+                FI_CQ_FORMAT_MSG => completions.take::<fi_cq_msg_entry>(out, count),
+                _ => completions.take::<fi_cq_entry>(out, count),
+            }
         }
-        let mut receivers = {
-            let _lock = self.domain.lock();
-            self.receivers()
-        };
-        wait.nap(&mut receivers);
-        Ok(())
     }
 }
 
@@ -219,8 +188,8 @@ pub unsafe extern "C" fn open(
             completions: RefCell::default(),
             sources: Sources::default(),
             is_socket_given: Cell::new(false),
-            signals: AtomicUsize::new(0),
-            is_signal_unheard: AtomicBool::new(false),
+            signals: Cell::new(0),
+            is_signal_unheard: Cell::new(false),
         };
         out.write(Object::publish(
             fid_cq { fid: Object::<Cq>::fid(&FID_OPS, context), ops: table(&OPS) },
@@ -239,18 +208,22 @@ unsafe extern "C" fn control(cq: *mut fid, command: c_int, argument: *mut c_void
         require(command as u32 == FI_GETWAIT && cq.wait == FI_WAIT_FD, Errno::UNSUPPORTED)?;
         let _lock = cq.domain.lock();
         if cq.domain.endpoint_type.has_thread {
-            return cq.sources.descriptor().map(|fd| argument.cast::<c_int>().write(fd));
+            return cq.sources.descriptor().map(|it| argument.cast::<c_int>().write(it.fd()));
         }
-        let [receiver] = cq.receivers()[..] else { return Err(Errno::BAD_STATE) };
+        let [socket] = cq.sources.links()[..] else { return Err(Errno::BAD_STATE) };
         cq.is_socket_given.set(true);
-        argument.cast::<c_int>().write(receiver.fd);
+        argument.cast::<c_int>().write(socket);
         Ok(())
     })
 }
 
 unsafe extern "C" fn read(cq: *mut fid_cq, out: *mut c_void, count: usize) -> isize {
     // SAFETY: the contract of fi_cq(3).
-    count_of(|| unsafe { Object::<Cq>::of(cq).read(out, count) })
+    count_of(|| unsafe {
+        let cq = Object::<Cq>::of(cq);
+        let _lock = cq.domain.lock();
+        cq.read(out, count)
+    })
 }
 
 unsafe extern "C" fn sread(
@@ -264,17 +237,13 @@ unsafe extern "C" fn sread(
     count_of(|| unsafe {
         let cq = Object::<Cq>::of(cq);
         require(cq.wait != FI_WAIT_NONE, Errno::UNSUPPORTED)?;
-        let (wait, signals) = (BlockingWait::begin(timeout_ms, cq.wait), cq.signals.load(SeqCst));
-        loop {
-            match cq.read(out, count) {
-                Err(Errno::AGAIN) if cq.is_signalled(signals) => {
-                    cq.is_signal_unheard.store(false, SeqCst);
-                    return Err(Errno::AGAIN);
-                }
-                Err(Errno::AGAIN) if !wait.is_over() => cq.pause(&wait, signals)?,
-                outcome => return outcome,
-            }
-        }
+        let mut signals_before = None;
+        let look = || {
+            let has_new_signal = *signals_before.get_or_insert(cq.signals.get()) != cq.signals.get();
+            let outcome = cq.read(out, count);
+            (outcome != Err(Errno::AGAIN) || cq.is_signal_unheard.take() || has_new_signal).then_some(outcome)
+        };
+        cq.sources.wait(&cq.domain, timeout_ms, cq.wait != FI_WAIT_FD, look)?.unwrap_or(Err(Errno::AGAIN))
     })
 }
 
@@ -333,8 +302,9 @@ unsafe extern "C" fn readerr(cq: *mut fid_cq, out: *mut fi_cq_err_entry, _flags:
 unsafe extern "C" fn signal(cq: *mut fid_cq) -> c_int {
     // SAFETY: the contract of fi_cq(3).
     let cq = unsafe { Object::<Cq>::of(cq) };
-    cq.is_signal_unheard.store(true, SeqCst);
-    cq.signals.fetch_add(1, SeqCst);
-    cq.sources.ring();
+    let _lock = cq.domain.lock_always();
+    cq.is_signal_unheard.set(true);
+    cq.signals.update(|count| count.wrapping_add(1));
+    cq.sources.notify();
     0
 }

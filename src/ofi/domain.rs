@@ -3,12 +3,16 @@
 use std::any::Any;
 use std::cell::OnceCell;
 use std::ffi::{c_int, c_void};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::io;
+use std::sync::{Arc, PoisonError, TryLockError};
 
 use libfabric_sys::*;
 
 use super::info::Query;
 use super::object::{Object, ObjectState, Result};
+use crate::sync::{Mutex, MutexGuard};
+use crate::time::Instant;
+use crate::waiting::Timer;
 
 pub struct EndpointType {
     pub ep_type: fi_ep_type,
@@ -45,6 +49,8 @@ pub struct NameFormat {
 
 pub struct Fabric {
     pub endpoint_types: &'static [&'static EndpointType],
+    pub clock: fn() -> Instant,
+    pub new_timer: fn() -> io::Result<Arc<dyn Timer>>,
 }
 
 impl ObjectState for Fabric {
@@ -54,14 +60,15 @@ impl ObjectState for Fabric {
 
 /// One endpoint type, on one interface or on all.
 pub struct Domain {
-    /// Absent under `FI_THREAD_DOMAIN`, where the application serialises its calls, unless its endpoints have threads.
-    pub(super) lock: Option<Mutex<()>>,
+    pub(super) lock: Mutex<()>,
+    /// Under `FI_THREAD_DOMAIN` the application keeps its calls apart, which is enough unless an endpoint has a thread.
+    pub(super) is_serialised: bool,
     pub address_format: u32,
     pub mr_mode: c_int,
     pub endpoint_type: &'static EndpointType,
     pub(super) shared: OnceCell<Box<dyn Any>>,
     pub name: Option<String>,
-    pub(super) _fabric: Arc<Object<Fabric>>,
+    pub(super) fabric: Arc<Object<Fabric>>,
 }
 
 impl ObjectState for Domain {
@@ -78,12 +85,18 @@ impl Domain {
     /// Must be held while any object of the domain is read or changed.
     #[inline]
     pub fn lock(&self) -> Option<MutexGuard<'_, ()>> {
-        self.lock.as_ref().map(|lock| lock.lock().unwrap_or_else(PoisonError::into_inner))
+        (!self.is_serialised).then(|| self.lock_always())
+    }
+
+    /// For a wait and for `fi_cq_signal`, which even a serialised application makes at the same time.
+    #[inline]
+    pub fn lock_always(&self) -> MutexGuard<'_, ()> {
+        self.lock.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// For an endpoint's thread, which must not wait for a caller that may be waiting for it.
     pub fn try_lock(&self) -> Option<MutexGuard<'_, ()>> {
-        match self.lock.as_ref()?.try_lock() {
+        match self.lock.try_lock() {
             Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
             outcome => outcome.ok(),
         }

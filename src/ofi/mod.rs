@@ -18,4 +18,3 @@ pub mod interfaces;
 pub mod object;
 pub mod provider;
 mod sources;
-mod wait;

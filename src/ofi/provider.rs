@@ -2,8 +2,8 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::mem;
-use std::sync::Mutex;
+use std::sync::Arc;
+use std::{io, mem};
 
 use libfabric_sys::*;
 
@@ -12,6 +12,10 @@ use super::domain::{Domain, EndpointType, Fabric};
 use super::info::{PROVIDER_NAME, Query};
 use super::object::{Errno, Object, UNSUPPORTED, array, require, status_of, table, unsupported};
 use super::{av, counter, cq, eq, interfaces};
+use crate::sync::Mutex;
+use crate::time::Instant;
+use crate::timer::{self, FdTimer};
+use crate::waiting::Timer;
 
 /// The core's private flag on a request from a layering provider, such as ofi_rxd. Its entries
 /// would be listed before ours, under a name that Open MPI takes for ours.
@@ -33,6 +37,15 @@ pub trait EndpointTypes {
 
     /// Tells the user why `fi_getinfo` has found nothing.
     fn report_refusal(_reason: &str) {}
+
+    /// The simulator has another, and other timers.
+    fn clock() -> Instant {
+        timer::clock()
+    }
+
+    fn new_timer() -> io::Result<Arc<dyn Timer>> {
+        Ok(FdTimer::new()?)
+    }
 }
 
 pub const fn entry<T: EndpointTypes>() -> fi_provider {
@@ -136,8 +149,9 @@ unsafe extern "C" fn open_fabric<T: EndpointTypes>(
     status_of(|| {
         let fid = Object::<Fabric>::fid(&FABRIC_FID_OPS, context);
         let header = fid_fabric { fid, ops: table(&FABRIC_OPS), api_version: 0 };
+        let fabric = Fabric { endpoint_types: T::ALL, clock: T::clock, new_timer: T::new_timer };
         // SAFETY: `out` is writable.
-        unsafe { out.write(Object::publish(header, Fabric { endpoint_types: T::ALL })) };
+        unsafe { out.write(Object::publish(header, fabric)) };
         Ok(())
     })
 }
@@ -179,13 +193,14 @@ unsafe extern "C" fn open_domain(
         let asked = types.iter().find(|endpoint_type| asks_for(info, endpoint_type));
         let endpoint_type = *asked.or(types.last()).ok_or(Errno::INVALID)?;
         let domain = Domain {
-            lock: (!serialised || endpoint_type.has_thread).then(Mutex::default),
+            lock: Mutex::default(),
+            is_serialised: serialised && !endpoint_type.has_thread,
             address_format: info.addr_format,
             mr_mode: info.domain_attr.as_ref().map_or(0, |attr| attr.mr_mode),
             endpoint_type,
             shared: OnceCell::new(),
             name: name.map(|name| CStr::from_ptr(name).to_string_lossy().into()),
-            _fabric: fabric,
+            fabric,
         };
         let mr = domain.endpoint_type.mr_ops.map_or(table(&UNSUPPORTED).cast(), table);
         let fid = Object::<Domain>::fid(&DOMAIN_FID_OPS, context);

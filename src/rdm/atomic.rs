@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::buffer::Buffer;
 use super::rma::{MOST_INJECTED, Transfer};
-use super::{IOV_LIMIT, RdmEndpoint, SEND_FLAGS, Token, open_mpi};
+use super::{Host, IOV_LIMIT, RdmEndpoint, SEND_FLAGS, Token, open_mpi};
 use crate::ofi::object::{Errno, Result, require};
 use crate::protocol::{Peer, Target};
 use crate::wire::{Datatype, Operator, Update};
@@ -98,7 +98,7 @@ fn next_value(buffer: &mut Option<Buffer>, size: usize) -> u64 {
     buffer.as_mut().map_or(0, |buffer| buffer.span(size).0.bytes().get_uint_ne(size))
 }
 
-impl RdmEndpoint {
+impl<H: Host> RdmEndpoint<H> {
     /// The operands are read before this returns, whatever the flags.
     ///
     /// # Safety

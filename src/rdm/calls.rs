@@ -6,12 +6,12 @@ use std::ptr::null_mut;
 use libc::iovec;
 use libfabric_sys::*;
 
-use super::RdmEndpoint;
 use super::buffer::total_len;
 use super::message::MessageHeader;
 use super::receive::ReceiveRequest;
 use super::rma::RmaRequest;
 use super::send::SendRequest;
+use super::{Caller, RdmEndpoint};
 use crate::ofi::endpoint::enter;
 use crate::ofi::object::array;
 
@@ -155,7 +155,9 @@ unsafe fn post_send(
     // SAFETY: the caller's promise.
     unsafe {
         enter(ep, |ep: &RdmEndpoint| match given {
-            None if ep.is_under_mpich && tag.is_some() => ep.send_for_mpich(request(ep.transmit.flags(None))),
+            None if ep.caller == Caller::Mpich && tag.is_some() => {
+                ep.send_for_mpich(request(ep.transmit.flags(None)))
+            }
             _ => ep.send(&request(ep.transmit.flags(given))),
         }) as isize
     }

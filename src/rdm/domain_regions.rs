@@ -9,7 +9,7 @@ use libc::iovec;
 use libfabric_sys::*;
 use rustc_hash::FxHashMap;
 
-use super::RdmEndpoint;
+use super::{Host, OnLinux, RdmEndpoint};
 use crate::ofi::object::{Errno, Result, require};
 use crate::protocol::Access;
 use crate::system::Span;
@@ -23,15 +23,21 @@ pub struct Exposure {
 }
 
 /// The domain's lock is held in each call.
-#[derive(Default)]
-pub struct DomainRegions {
-    endpoints: RefCell<Vec<*const RdmEndpoint>>,
+pub struct DomainRegions<H: Host = OnLinux> {
+    endpoints: RefCell<Vec<*const RdmEndpoint<H>>>,
     regions: RefCell<FxHashMap<u64, Exposure>>,
     key_secret: RandomState,
     keys_made: Cell<u64>,
 }
 
-impl DomainRegions {
+impl<H: Host> Default for DomainRegions<H> {
+    fn default() -> Self {
+        let (endpoints, regions, key_secret, keys_made) = Default::default();
+        DomainRegions { endpoints, regions, key_secret, keys_made }
+    }
+}
+
+impl<H: Host> DomainRegions<H> {
     /// Returns the key.
     ///
     /// # Safety
@@ -56,7 +62,7 @@ impl DomainRegions {
 
     /// # Safety
     /// `endpoint` stays where it is until it is detached.
-    pub(super) unsafe fn attach(&self, endpoint: &RdmEndpoint) {
+    pub(super) unsafe fn attach(&self, endpoint: &RdmEndpoint<H>) {
         self.endpoints.borrow_mut().push(endpoint);
         for (&key, &exposure) in self.regions.borrow().iter() {
             // A new engine has no key in use, and one that has stopped fails every other call too.
@@ -65,19 +71,23 @@ impl DomainRegions {
     }
 
     /// A closing engine still serves its peers, and would not hear of a region's end.
-    pub(super) fn detach(&self, endpoint: &RdmEndpoint) {
+    pub(super) fn detach(&self, endpoint: &RdmEndpoint<H>) {
         self.endpoints.borrow_mut().retain(|&other| !ptr::eq(other, endpoint));
         self.regions.borrow().keys().for_each(|&key| withdraw(&[endpoint], key));
     }
 }
 
-fn expose(endpoint: &RdmEndpoint, key: u64, Exposure { memory, access, base }: Exposure) -> Result {
+fn expose<H: Host>(
+    endpoint: &RdmEndpoint<H>,
+    key: u64,
+    Exposure { memory, access, base }: Exposure,
+) -> Result {
     // SAFETY: promised to `add`.
     let span = unsafe { Span::new(memory.iov_base.cast(), memory.iov_len) };
     require(endpoint.engine.register_as(key, base, span, access)?, Errno(FI_ENOKEY as c_int))
 }
 
-fn withdraw(endpoints: &[*const RdmEndpoint], key: u64) {
+fn withdraw<H: Host>(endpoints: &[*const RdmEndpoint<H>], key: u64) {
     for &endpoint in endpoints {
         // SAFETY: promised to `attach`.
         super::region::withdraw(unsafe { &*endpoint }, key);

@@ -6,13 +6,13 @@
 
 mod atomic;
 mod atomic_calls;
-mod background;
 mod buffer;
 mod busy_poll;
 mod calls;
 mod closing;
 mod credit;
 mod domain_regions;
+mod host;
 mod info;
 mod matching;
 mod message;
@@ -31,7 +31,6 @@ mod waiting;
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{c_int, c_void};
-use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::os::fd::RawFd;
 use std::sync::Arc;
@@ -41,14 +40,20 @@ use slab::Slab;
 
 use self::busy_poll::BusyPoll;
 use self::domain_regions::DomainRegions;
+pub use self::host::Host;
+use self::host::OnLinux;
+pub use self::message::MessageHeader;
 use self::message::{MessageBody, Payload};
-use self::name::RdmName;
+pub use self::mpi::Caller;
+pub use self::name::RdmName;
 use self::peers::Housekeeping;
+pub use self::receive::ReceiveRequest;
 use self::receive::Receives;
 use self::rma::Transfer;
+pub use self::send::SendRequest;
 use self::send::Sends;
 use self::waiting::Waiting;
-use crate::engine::{self, Upcall};
+use crate::engine::{self, Clock, Settings, Threads, Upcall};
 use crate::ofi::av::Av;
 use crate::ofi::cq::ProgressSource;
 use crate::ofi::direction::Direction;
@@ -57,8 +62,8 @@ use crate::ofi::endpoint::{AnyEndpoint, Bindings};
 use crate::ofi::hints;
 use crate::ofi::object::{Errno, Object, ObjectState, Result};
 use crate::protocol::Failure;
-use crate::system::{Runtime, clock};
 use crate::time::{Duration, Instant};
+use crate::waiting::Alarm;
 
 const IOV_LIMIT: usize = 4;
 const INJECT_SIZE: usize = 16 << 10;
@@ -82,7 +87,7 @@ pub const ENDPOINT_TYPE: EndpointType = EndpointType {
 
 /// What an operation of the engine's was for.
 #[derive(Clone, Copy)]
-enum Token {
+pub enum Token {
     Nothing,
     /// A slot among the sends.
     Send(usize),
@@ -128,31 +133,15 @@ impl From<engine::Error> for Errno {
 unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void) -> Result<*mut fid_ep> {
     let (engine, name, settings) =
         setup::open_engine(domain.name.as_deref().unwrap_or(setup::EVERY_INTERFACE))?;
-    let endpoint = RdmEndpoint {
-        // SAFETY: the caller's promise.
-        bindings: unsafe { Bindings::new(domain, info) },
-        engine: ManuallyDrop::new(engine),
-        name,
-        _place: sessions::Place::take(name),
-        is_directed: info.caps & FI_DIRECTED_RECV != 0,
-        was_called: Cell::new(false),
-        is_broken: Cell::new(false),
-        is_under_mpi: mpi::is_present(),
-        is_under_mpich: mpi::is_mpich(),
-        close_timeout: settings.close_timeout.map(Duration::from),
-        busy_poll: Cell::default(),
-        waiting: Waiting::default(),
-        housekeeping: RefCell::new(Housekeeping::new(settings.peer_timeout.into())),
-        sends: RefCell::default(),
-        receives: RefCell::default(),
-        transfers: RefCell::default(),
-    };
+    // SAFETY: the caller's promise.
+    let bindings = unsafe { Bindings::new(domain, info) };
+    let endpoint = RdmEndpoint::new(bindings, engine, name, &settings, info.caps, mpi::caller());
     Ok(Object::publish(ops::header(context), endpoint))
 }
 
-struct RdmEndpoint {
+pub struct RdmEndpoint<H: Host = OnLinux> {
     bindings: Bindings,
-    engine: ManuallyDrop<Runtime<Token>>,
+    engine: H,
     name: RdmName,
     _place: sessions::Place,
     /// Without `FI_DIRECTED_RECV` a receive's source is ignored.
@@ -160,9 +149,8 @@ struct RdmEndpoint {
     /// The application has posted something since the engine last ran.
     was_called: Cell<bool>,
     is_broken: Cell<bool>,
-    is_under_mpi: bool,
-    is_under_mpich: bool,
-    close_timeout: Option<Duration>,
+    caller: Caller,
+    close_timeout: Duration,
     busy_poll: Cell<BusyPoll>,
     waiting: Waiting,
     housekeeping: RefCell<Housekeeping>,
@@ -171,7 +159,7 @@ struct RdmEndpoint {
     transfers: RefCell<Slab<Transfer>>,
 }
 
-impl ObjectState for RdmEndpoint {
+impl<H: Host> ObjectState for RdmEndpoint<H> {
     type Header = fid_ep;
     const CLASS: u32 = FI_CLASS_EP;
 
@@ -180,13 +168,13 @@ impl ObjectState for RdmEndpoint {
         self.av().inspect(|av| av.detach(self)).ok();
         if self.is_enabled() {
             let _lock = self.domain.lock();
-            self.domain.shared::<DomainRegions>().detach(self);
+            self.domain.shared::<DomainRegions<H>>().detach(self);
         }
         self.drain_and_close()
     }
 }
 
-impl Deref for RdmEndpoint {
+impl<H: Host> Deref for RdmEndpoint<H> {
     type Target = Bindings;
 
     #[inline]
@@ -195,7 +183,7 @@ impl Deref for RdmEndpoint {
     }
 }
 
-impl AnyEndpoint for RdmEndpoint {
+impl<H: Host> AnyEndpoint for RdmEndpoint<H> {
     fn name(&self) -> &[u8] {
         self.name.as_bytes()
     }
@@ -204,7 +192,7 @@ impl AnyEndpoint for RdmEndpoint {
         // SAFETY: an endpoint lives in its `Object`, and detaches itself when closed.
         let _ = self.av().map(|av| unsafe { av.attach(self) });
         // SAFETY: as above.
-        unsafe { self.domain.shared::<DomainRegions>().attach(self) };
+        unsafe { self.domain.shared::<DomainRegions<H>>().attach(self) };
         self.start_background_progress();
     }
 
@@ -222,7 +210,40 @@ impl AnyEndpoint for RdmEndpoint {
     }
 }
 
-impl RdmEndpoint {
+impl<H: Host> RdmEndpoint<H> {
+    /// `name` is that of the engine's address.
+    pub fn new(
+        bindings: Bindings,
+        engine: H,
+        name: RdmName,
+        settings: &Settings,
+        caps: u64,
+        caller: Caller,
+    ) -> Self {
+        RdmEndpoint {
+            bindings,
+            engine,
+            name,
+            _place: sessions::Place::take(name),
+            is_directed: caps & FI_DIRECTED_RECV != 0,
+            was_called: Cell::new(false),
+            is_broken: Cell::new(false),
+            caller,
+            close_timeout: settings.close_timeout.map_or(Duration::MAX, Duration::from),
+            busy_poll: Cell::default(),
+            waiting: Waiting::default(),
+            housekeeping: RefCell::new(Housekeeping::new(settings.peer_timeout.into())),
+            sends: RefCell::default(),
+            receives: RefCell::default(),
+            transfers: RefCell::default(),
+        }
+    }
+
+    #[inline]
+    fn now(&self) -> Instant {
+        self.engine.platform().now()
+    }
+
     /// Checks that an operation may be posted in `direction`.
     #[inline]
     fn admit(&self, direction: &Direction) -> Result<&Av> {
@@ -288,19 +309,6 @@ impl RdmEndpoint {
         }
     }
 
-    /// The application polls in vain, and so may be waiting for what we hold back.
-    #[inline]
-    fn use_idle_time(&self, now: Instant) {
-        let mut receives = self.receives.borrow_mut();
-        if now >= receives.next_look() {
-            self.serve_waiting(&mut receives, now);
-        }
-        drop(receives);
-        if self.housekeeping.borrow().is_due(now) {
-            self.do_housekeeping(now);
-        }
-    }
-
     /// One poll outside a read of a queue. The next of those meets any error again, and reports it.
     #[cold]
     fn poll(&self) {
@@ -310,14 +318,14 @@ impl RdmEndpoint {
 
     /// What was lost belongs to no operation any more, so the entry has no context.
     fn fail_completed_sends(&self, errno: Errno) {
-        if self.is_under_mpi {
-            mpi::fail_job();
+        if self.caller != Caller::Plain {
+            H::fail_job();
         }
         self.transmit.fail(fi_cq_tagged_entry { flags: FI_SEND, ..Default::default() }, errno, 0);
     }
 }
 
-impl ProgressSource for RdmEndpoint {
+impl<H: Host> ProgressSource for RdmEndpoint<H> {
     #[inline]
     fn progress(&self, directions: u64) {
         // An application that reads a batch in small helpings does not pay a system call for each.
@@ -333,29 +341,30 @@ impl ProgressSource for RdmEndpoint {
         let poll = |_| self.engine.progress(|upcall| self.on_upcall(upcall));
         let is_eventful = |upcalls: &std::result::Result<_, _>| !matches!(upcalls, Ok(0));
         let outcome = match self.waiting.take_sleepers_poll() {
-            true => Some(self.poll_as_sleeper()).filter(is_eventful),
-            false => (0..busy_poll.polls(has_transfers, clock)).map(poll).find(is_eventful),
+            true => Some(self.engine.poll_as_waiter(|upcall| self.on_upcall(upcall))).filter(is_eventful),
+            false => (0..busy_poll.polls(has_transfers, || self.now())).map(poll).find(is_eventful),
         };
         match outcome {
             None => {
-                let now = clock();
+                let now = self.now();
                 self.busy_poll.set(busy_poll.after_empty_read(now));
-                self.use_idle_time(now);
+                self.do_chores(now);
             }
             Some(Err(error)) if !self.is_broken.replace(true) => self.fail_completed_sends(error.into()),
-            Some(_) => self.schedule_chores(),
+            Some(_) => {}
         }
+        self.schedule_chores();
     }
 
-    fn wait_fds(&self) -> Result<Vec<RawFd>> {
-        self.descriptors()
+    fn links(&self, _: u64, links: &mut Vec<RawFd>) {
+        links.extend(&self.engine.platform().links().fds);
     }
 
-    fn arm(&self) -> Result<bool> {
-        self.prepare_to_sleep()
+    fn watch(&self, alarm: &Arc<Alarm>, is_in_call: bool) -> Result<bool> {
+        self.enrol(alarm, is_in_call)
     }
 
-    fn disarm(&self) {
-        self.end_sleep();
+    fn unwatch(&self, alarm: &Arc<Alarm>) {
+        self.withdraw_alarm(alarm);
     }
 }

@@ -27,17 +27,26 @@ static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
     }
 });
 
-pub fn is_mpich() -> bool {
-    *LIBRARY == Library::Mpich
+/// What kind of program calls the endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    Plain,
+    /// Any but MPICH, or one that shows only by its launcher.
+    Mpi,
+    Mpich,
+}
+
+pub fn caller() -> Caller {
+    match *LIBRARY {
+        Library::Mpich => Caller::Mpich,
+        Library::None if launched_rank().is_none() => Caller::Plain,
+        _ => Caller::Mpi,
+    }
 }
 
 /// One that is linked statically shows only by its launcher.
 pub fn may_be_mpich() -> bool {
-    is_mpich() || (*LIBRARY == Library::None && launched_rank().is_some())
-}
-
-pub fn is_present() -> bool {
-    *LIBRARY != Library::None || launched_rank().is_some()
+    *LIBRARY == Library::Mpich || (*LIBRARY == Library::None && launched_rank().is_some())
 }
 
 /// There is no other way to tell an MPI: MPICH ignores what `fi_close` returns, and Open MPI takes the context of

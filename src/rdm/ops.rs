@@ -4,11 +4,11 @@ use std::ffi::c_void;
 
 use libfabric_sys::*;
 
-use super::{RdmEndpoint, atomic_calls, background, calls};
-use crate::ofi::endpoint::{cm_ops, ep_ops, fid_ops};
+use super::{RdmEndpoint, atomic_calls, calls};
+use crate::ofi::endpoint::{cm_ops, ep_ops};
 use crate::ofi::object::{Object, UNSUPPORTED, table};
 
-static FID_OPS: fi_ops = fi_ops { close: Some(background::close), ..fid_ops::<RdmEndpoint>() };
+static FID_OPS: fi_ops = <RdmEndpoint>::FID_OPS;
 static EP_OPS: fi_ops_ep = ep_ops::<RdmEndpoint>();
 static CM_OPS: fi_ops_cm = cm_ops::<RdmEndpoint>();
 

@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashSet;
 
-use super::RdmEndpoint;
 use super::message::CHECK;
+use super::{Caller, Host, RdmEndpoint};
 use crate::ofi::av::{AvUser, remove_and_trim};
 use crate::protocol::{Failure, Peer};
 use crate::time::{Duration, Instant, LONG_AGO, NEVER, seconds};
@@ -49,7 +49,7 @@ impl Housekeeping {
     }
 }
 
-impl RdmEndpoint {
+impl<H: Host> RdmEndpoint<H> {
     #[inline(never)]
     pub(super) fn do_housekeeping(&self, now: Instant) {
         let housekeeping = &mut *self.housekeeping.borrow_mut();
@@ -97,7 +97,7 @@ impl RdmEndpoint {
             failed += self.fail_receives(peer, failure.into());
             failed += self.transfers.borrow().iter().filter(|(_, transfer)| transfer.peer == peer).count();
             // Open MPI removes a peer as soon as its last send to it is complete.
-            if failed == 0 && (is_wanted || self.is_under_mpi) {
+            if failed == 0 && (is_wanted || self.caller != Caller::Plain) {
                 self.fail_completed_sends(failure.into());
             }
         }
@@ -108,7 +108,7 @@ impl RdmEndpoint {
     }
 }
 
-impl AvUser for RdmEndpoint {
+impl<H: Host> AvUser for RdmEndpoint<H> {
     fn on_removed(&self, peers: &[u64]) {
         if self.is_enabled() {
             // What has arrived may need an answer, which the engine takes only for a peer that it knows.

@@ -15,7 +15,7 @@ use super::buffer::Buffer;
 use super::credit::Ledger;
 use super::matching::{Envelope, Named, Posted, Selector, Unexpected};
 use super::message::{MessageBody, MessageHeader, RmaIov};
-use super::{EAGER_SIZE, IDLE_FLAGS, INJECT_SIZE, RdmEndpoint, Token};
+use super::{EAGER_SIZE, Host, IDLE_FLAGS, INJECT_SIZE, RdmEndpoint, Token};
 use crate::ofi::object::{Errno, Result, require};
 use crate::protocol::{Peer, Target};
 
@@ -157,11 +157,11 @@ impl Receive {
     }
 }
 
-impl RdmEndpoint {
+impl<H: Host> RdmEndpoint<H> {
     /// # Safety
     /// The memory of the request's parts stays writable as fi_msg(3) asks.
     #[inline]
-    pub(super) unsafe fn post_receive(&self, request: &ReceiveRequest<'_>) -> Result {
+    pub unsafe fn post_receive(&self, request: &ReceiveRequest<'_>) -> Result {
         let (av, flags) = (self.admit(&self.receive)?, request.flags);
         let (kind, allowed) =
             if request.tag.is_some() { (FI_TAGGED, PROBE_FLAGS) } else { (FI_MSG, FI_MULTI_RECV) };
@@ -254,7 +254,7 @@ impl RdmEndpoint {
 
     /// Ends the wait of every peer for a receive or for credit. Nothing can be received after this.
     pub(super) fn release_senders(&self) {
-        let (_lock, receives) = (self.domain.lock(), self.receives.borrow());
+        let receives = self.receives.borrow();
         for message in receives
             .queues
             .iter()

@@ -8,7 +8,7 @@ use libc::iovec;
 use libfabric_sys::*;
 
 use super::domain_regions::{DomainRegions, Exposure};
-use super::{RdmEndpoint, open_mpi};
+use super::{Host, RdmEndpoint, open_mpi};
 use crate::ofi::domain::Domain;
 use crate::ofi::object::{Errno, Object, ObjectState, array, require, status_of, unsupported};
 use crate::protocol::Access;
@@ -55,7 +55,7 @@ impl Drop for MemoryRegion {
 }
 
 /// An engine that refuses has stopped, and touches nothing any more.
-pub(super) fn withdraw(endpoint: &RdmEndpoint, key: u64) {
+pub(super) fn withdraw<H: Host>(endpoint: &RdmEndpoint<H>, key: u64) {
     let engine = &endpoint.engine;
     let _ = if open_mpi::may_close_freed_regions() {
         engine.deregister_freed(key)

@@ -8,7 +8,7 @@ use libfabric_sys::*;
 use super::atomic::Results;
 use super::buffer::Buffer;
 use super::message::WRITTEN;
-use super::{INJECT_SIZE, IOV_LIMIT, RdmEndpoint, SEND_FLAGS, Token};
+use super::{Host, INJECT_SIZE, IOV_LIMIT, RdmEndpoint, SEND_FLAGS, Token};
 use crate::engine::Urgency;
 use crate::ofi::object::{Errno, Result, require};
 use crate::protocol::{Memory, Peer, Target};
@@ -59,7 +59,7 @@ impl Transfer {
     }
 }
 
-impl RdmEndpoint {
+impl<H: Host> RdmEndpoint<H> {
     /// # Safety
     /// The request's local memory stays valid as fi_rma(3) asks.
     pub(super) unsafe fn transfer(&self, request: &RmaRequest<'_>) -> Result {

@@ -13,7 +13,7 @@ use super::buffer::total_len;
 use super::credit::Credit;
 use super::message::{ASK, Encoded, MessageHeader, RECEIPT, RmaIov};
 use super::mpi::MPICH_INJECT_SIZE;
-use super::{EAGER_SIZE, IDLE_FLAGS, INJECT_SIZE, IOV_LIMIT, RdmEndpoint, SEND_FLAGS, Token};
+use super::{Caller, EAGER_SIZE, Host, IDLE_FLAGS, INJECT_SIZE, IOV_LIMIT, RdmEndpoint, SEND_FLAGS, Token};
 use crate::engine::{Error, Urgency};
 use crate::ofi::av::Av;
 use crate::ofi::object::{Errno, Result, require};
@@ -107,11 +107,11 @@ unsafe fn spans(head: &[u8], parts: &[iovec]) -> SmallVec<[Span; IOV_LIMIT + 1]>
     spans
 }
 
-impl RdmEndpoint {
+impl<H: Host> RdmEndpoint<H> {
     /// # Safety
     /// The memory of the request's parts stays readable as fi_msg(3) asks.
     #[inline]
-    pub(super) unsafe fn send(&self, request: &SendRequest<'_>) -> Result {
+    pub unsafe fn send(&self, request: &SendRequest<'_>) -> Result {
         let (av, len, flags) = (self.admit(&self.transmit)?, total_len(request.parts)?, request.flags);
         require(flags & !(SEND_FLAGS | IDLE_FLAGS) == 0, Errno::BAD_FLAGS)?;
         if flags & FI_INJECT != 0 {
@@ -147,7 +147,7 @@ impl RdmEndpoint {
     /// # Safety
     /// As for `send`.
     #[inline]
-    pub(super) unsafe fn send_for_mpich(&self, request: SendRequest<'_>) -> Result {
+    pub unsafe fn send_for_mpich(&self, request: SendRequest<'_>) -> Result {
         let av = self.av()?;
         if let &[part] = request.parts
             && part.iov_len <= INJECT_SIZE
@@ -173,7 +173,7 @@ impl RdmEndpoint {
     /// Whether a rank finalizes before or after a message that it never receives is chance, and must not decide a job.
     #[cold]
     fn excuses(&self, errno: Errno) -> bool {
-        let is_excused = self.is_under_mpi && errno == Errno(FI_ECONNRESET);
+        let is_excused = self.caller != Caller::Plain && errno == Errno(FI_ECONNRESET);
         if is_excused {
             static WARNING: std::sync::Once = std::sync::Once::new();
             WARNING.call_once(|| log::warn!("a peer has closed without receiving all that was sent to it"));
@@ -213,13 +213,7 @@ impl RdmEndpoint {
     /// # Safety
     /// `len` bytes at `buffer` are readable.
     #[inline(always)]
-    pub(super) unsafe fn inject(
-        &self,
-        buffer: *const u8,
-        len: usize,
-        to: fi_addr_t,
-        head: MessageHeader,
-    ) -> Result {
+    pub unsafe fn inject(&self, buffer: *const u8, len: usize, to: fi_addr_t, head: MessageHeader) -> Result {
         let av = self.admit(&self.transmit)?;
         require(len <= INJECT_SIZE, Errno(FI_EMSGSIZE))?;
         let peer = Peer(av.peer(to)?);

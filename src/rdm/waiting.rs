@@ -1,48 +1,27 @@
-//! What the endpoint does for an application that sleeps, and so no longer polls in vain.
+//! What the endpoint does while its application sleeps or computes, and so no longer polls in vain.
 //!
-//! The engine's descriptor tells of packets and of the protocol's timers. A timer of our own tells of the chores
-//! that are otherwise done in idle polls.
+//! While it computes, the engine's thread matches and places messages, which is `FI_PROGRESS_AUTO`.
+//! The engine rings a sleeper's alarm for the protocol's work. The endpoint rings it for the chores that are
+//! otherwise done in idle polls.
 
-use std::cell::{Cell, OnceCell};
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
-use std::time::Duration;
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
-
-use super::RdmEndpoint;
-use crate::engine::Error;
+use super::{Host, RdmEndpoint};
+use crate::engine::Sleeping;
 use crate::ofi::object::Result;
-use crate::system::clock;
 use crate::time::{Instant, NEVER};
+use crate::waiting::{Alarm, Sleepers};
 
 /// An application that polls more often than this between two sleeps has turned to spinning.
 const POLLS_BETWEEN_SLEEPS: u8 = 4;
-
-struct ChoreTimer {
-    fd: TimerFd,
-    set_for: Cell<Instant>,
-}
-
-impl ChoreTimer {
-    /// This also takes back an expiry.
-    fn set(&self, at: Instant) {
-        self.set_for.set(at);
-        // Zero would turn it off. Either call fails only for a bad descriptor or time.
-        let once = Expiration::OneShot(Duration::from_nanos(at.as_nanos().max(1)).into());
-        let _ = match at {
-            NEVER => self.fd.unset(),
-            _ => self.fd.set(once, TimerSetTimeFlags::TFD_TIMER_ABSTIME),
-        };
-    }
-}
+/// With this many entries unread the thread leaves the rest in the engine, whose window then holds senders back.
+const MOST_UNREAD: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Waiting {
-    /// Made for the first sleep.
-    timer: OnceCell<ChoreTimer>,
-    /// How often the descriptors have been handed out.
-    users: Cell<usize>,
+    sleepers: RefCell<Sleepers>,
     /// How many more polls count as a sleeper's.
     polls_left: Cell<u8>,
 }
@@ -55,62 +34,63 @@ impl Waiting {
     }
 }
 
-impl RdmEndpoint {
-    pub(super) fn descriptors(&self) -> Result<Vec<RawFd>> {
-        let timer = match self.waiting.timer.get() {
-            Some(timer) => timer,
-            None => {
-                let fd = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)
-                    .map_err(io::Error::from)?;
-                self.waiting.timer.get_or_init(|| ChoreTimer { fd, set_for: Cell::new(NEVER) })
-            }
-        };
-        self.waiting.users.update(|count| count + 1);
-        Ok(vec![self.engine.descriptor()?, timer.fd.as_fd().as_raw_fd()])
+impl<H: Host> RdmEndpoint<H> {
+    pub(super) fn start_background_progress(&self) {
+        let endpoint = AtomicPtr::new(std::ptr::from_ref(self).cast_mut());
+        // SAFETY: an endpoint stays in its `Object`, and `close` ends these calls before it is dropped.
+        self.engine.set_stand_in(Some(Box::new(move || !unsafe { &*endpoint.load(Relaxed) }.stand_in())));
     }
 
-    /// Returns whether the descriptors are quiet, and will tell of the next work.
-    pub(super) fn prepare_to_sleep(&self) -> Result<bool> {
+    /// Returns whether it has done what was due.
+    fn stand_in(&self) -> bool {
+        let Some(_lock) = self.domain.try_lock() else { return false };
+        let has_delivered = self.receive.cq().map_or(0, |cq| cq.unread()) < MOST_UNREAD
+            && self.engine.deliver(|upcall| self.on_upcall(upcall)).unwrap_or(false);
+        self.schedule_chores();
+        has_delivered
+    }
+
+    pub(super) fn enrol(&self, alarm: &Arc<Alarm>, is_in_call: bool) -> Result<bool> {
         self.waiting.polls_left.set(POLLS_BETWEEN_SLEEPS);
-        if !self.is_enabled() {
-            return Ok(self.engine.arm_descriptor()?);
-        }
-        let now = clock();
-        self.use_idle_time(now);
-        // A timer that is early is left to expire, which is cheaper than moving it for each message.
-        if let Some(timer) = self.waiting.timer.get().filter(|timer| timer.set_for.get() <= now) {
-            timer.set(self.next_chore());
-        }
+        self.waiting.sleepers.borrow_mut().enrol(alarm, NEVER, ());
         self.schedule_chores();
-        Ok(self.engine.arm_descriptor()?
-            || (self.poll_as_sleeper().is_ok() && self.engine.arm_descriptor()?))
+        // Until it is enabled nobody polls, so the background thread must not stand back.
+        let is_in_call = is_in_call && self.is_enabled();
+        Ok(self.engine.watch(alarm, if is_in_call { Sleeping::InCall } else { Sleeping::OnDescriptor })?)
     }
 
-    pub(super) fn end_sleep(&self) {
-        // Another queue's sleeper would rely on the descriptor. An error shows in the next poll.
-        if self.waiting.users.get() == 1 {
-            let _ = self.engine.disarm_descriptor();
-        }
-    }
-
-    pub(super) fn poll_as_sleeper(&self) -> std::result::Result<usize, Error> {
-        let upcalls = self.engine.poll_as_waiter(|upcall| self.on_upcall(upcall));
-        self.schedule_chores();
-        upcalls
+    pub(super) fn withdraw_alarm(&self, alarm: &Arc<Alarm>) {
+        self.waiting.sleepers.borrow_mut().withdraw(alarm);
+        // An error shows in the next poll.
+        let _ = self.engine.unwatch(alarm);
     }
 
     /// Must follow all that may bring a chore forward, since another thread may be asleep.
     #[inline]
     pub(super) fn schedule_chores(&self) {
-        if let Some(timer) = self.waiting.timer.get() {
-            Some(self.next_chore()).filter(|&at| at < timer.set_for.get()).inspect(|&at| timer.set(at));
+        let mut sleepers = self.waiting.sleepers.borrow_mut();
+        if !sleepers.is_empty() {
+            sleepers.wake_by(self.next_chore(), |()| true);
         }
     }
 
-    /// When `use_idle_time` will next have something to do.
+    /// When `do_chores` will next have something to do.
     #[inline(never)]
-    fn next_chore(&self) -> Instant {
+    pub fn next_chore(&self) -> Instant {
         let housekeeping = self.housekeeping.borrow().next_work(self.sends.borrow().awaits_peers());
         housekeeping.min(self.receives.borrow().next_look())
+    }
+
+    /// The application polls in vain, and so may be waiting for what we hold back.
+    #[inline]
+    pub(super) fn do_chores(&self, now: Instant) {
+        let mut receives = self.receives.borrow_mut();
+        if now >= receives.next_look() {
+            self.serve_waiting(&mut receives, now);
+        }
+        drop(receives);
+        if self.housekeeping.borrow().is_due(now) {
+            self.do_housekeeping(now);
+        }
     }
 }

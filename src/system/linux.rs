@@ -2,67 +2,22 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::marker::PhantomData;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::sys::timerfd::{self, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
-
 use super::doorbell::UringDoorbell;
 use super::{Span, stack, starvation};
-use crate::engine::{Clock, Doorbell, Platform};
+use crate::engine::{Clock, Doorbell, Platform, Threads, WaitFds};
 use crate::fabric::FabricLink;
 use crate::protocol::Application;
 use crate::tcp::TcpConnector;
-use crate::time::{Duration, Instant, nanos, seconds};
-
-/// Calls libc itself, because the wrappers are not inlined, and every poll and send reads the clock.
-#[inline(always)]
-pub fn clock() -> Instant {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is writable. The call cannot fail, as this clock always exists.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-    Instant::at(seconds(time.tv_sec as u64) + nanos(time.tv_nsec as u64))
-}
-
-/// What ends a thread's sleeps.
-pub struct Timers {
-    alarm: EventFd,
-    timer: TimerFd,
-}
-
-impl Timers {
-    pub fn new() -> std::io::Result<Self> {
-        Ok(Timers {
-            alarm: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
-            timer: TimerFd::new(timerfd::ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?,
-        })
-    }
-
-    pub fn both(&self) -> [BorrowedFd<'_>; 2] {
-        [self.timer.as_fd(), self.alarm.as_fd()]
-    }
-
-    pub fn set(&self, at: Instant) {
-        let once = Expiration::OneShot(std::time::Duration::from_nanos(at.as_nanos()).into());
-        // This fails only for a bad descriptor or time.
-        let _ = self.timer.set(once, TimerSetTimeFlags::TFD_TIMER_ABSTIME);
-    }
-
-    /// Takes back `ring`.
-    pub fn silence(&self) {
-        let _ = self.alarm.read();
-    }
-
-    pub fn ring(&self) {
-        // If the counter is full, the thread is woken anyway.
-        let _ = self.alarm.write(1);
-    }
-}
+use crate::time::{Duration, Instant};
+use crate::timer::{FdTimer, clock, poll};
+use crate::waiting::Timer;
 
 pub struct Linux<T> {
-    timers: Arc<Timers>,
+    watchdog: Arc<FdTimer>,
+    links: WaitFds,
     doorbell: UringDoorbell,
     /// Region keys are a keyed hash of a count.
     key_secret: RandomState,
@@ -71,18 +26,15 @@ pub struct Linux<T> {
 }
 
 impl<T> Linux<T> {
-    pub(super) fn new(doorbell: UringDoorbell) -> std::io::Result<Self> {
+    pub(super) fn new(links: WaitFds, doorbell: UringDoorbell) -> std::io::Result<Self> {
         Ok(Linux {
-            timers: Arc::new(Timers::new()?),
+            watchdog: FdTimer::new()?,
+            links,
             doorbell,
             key_secret: RandomState::new(),
             keys_made: 0.into(),
             token: PhantomData,
         })
-    }
-
-    pub(super) fn timers(&self) -> &Arc<Timers> {
-        &self.timers
     }
 }
 
@@ -103,11 +55,11 @@ impl<T> Clock for Linux<T> {
     }
 
     fn set_watchdog(&self, at: Instant) {
-        self.timers.set(at);
+        self.watchdog.set(at);
     }
 
     fn wake_background(&self) {
-        self.timers.ring();
+        self.watchdog.ring();
     }
 }
 
@@ -139,5 +91,23 @@ impl<T> Platform for Linux<T> {
 
     fn is_unwinding() -> bool {
         std::thread::panicking()
+    }
+}
+
+impl<T> Threads for Linux<T> {
+    fn links(&self) -> &WaitFds {
+        &self.links
+    }
+
+    fn new_timer(&self) -> std::io::Result<Arc<dyn Timer>> {
+        Ok(FdTimer::new()?)
+    }
+
+    fn watchdog(&self) -> &dyn Timer {
+        &*self.watchdog
+    }
+
+    fn nap(&self, deadline: Instant) {
+        poll(&self.links.fds, Some(deadline - clock()));
     }
 }

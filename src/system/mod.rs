@@ -12,29 +12,25 @@ mod span;
 mod stack;
 mod starvation;
 mod thread;
-mod wait;
 
 use std::ops::Deref;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::os::fd::RawFd;
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
 
 use self::collector::Collector;
 use self::doorbell::UringDoorbell;
-pub use self::linux::{Linux, clock};
+pub use self::linux::Linux;
 pub use self::logger::print_line;
 pub use self::report::RailReport;
 pub use self::setup::{open_provider, select as select_rails};
 pub use self::span::Span;
-use self::thread::{Sleeper, StandIn, Thread};
-use self::wait::WaitSets;
-use crate::engine::{Engine, Error, Settings, Upcall};
+use self::thread::spawn_without_signals;
+use crate::engine::{Engine, Error, Settings, Threads, Upcall, WaitFds};
 use crate::fabric::FabricLink;
 use crate::link::{Link, LinkKinds};
-
-/// How often a deregistration looks at the gets that it waits for.
-const DEREGISTRATION_INTERVAL: Duration = Duration::from_millis(5);
-/// How long it waits for their ACKs before it says so.
-const DEREGISTRATION_PATIENCE: Duration = Duration::from_secs(2);
+use crate::timer::Descriptor;
+pub use crate::timer::clock;
 
 /// Who this process is, and how it stands to its peers.
 #[derive(Clone, Copy, Debug, Default)]
@@ -50,8 +46,9 @@ pub struct Identity<'a> {
 /// An engine and its background thread. `T` is the token that comes back with each completion.
 /// Dropping it without `close` drains nothing, and leaves peers to time out.
 pub struct Runtime<T> {
-    thread: Thread,
-    wait_sets: WaitSets,
+    thread: Option<JoinHandle<()>>,
+    /// Made at its first use.
+    descriptor: OnceLock<Descriptor>,
     engine: Arc<Engine<Linux<T>>>,
     /// For each rail.
     interfaces: Vec<String>,
@@ -84,10 +81,14 @@ impl<T: Send + 'static> Runtime<T> {
             rails.into_iter().map(|rail| (rail.interface, rail.link)).unzip();
         let wait_fds: Vec<_> =
             links.iter().map(Link::wait_fd).chain(connector.as_ref().map(|it| Some(it.fd()))).collect();
-        let wait_sets = WaitSets::new(links.iter().all(FabricLink::is_tunable));
+        let fds = WaitFds {
+            fds: wait_fds.iter().flatten().copied().collect(),
+            must_poll: wait_fds.contains(&None),
+            are_exact: links.iter().all(FabricLink::is_tunable),
+        };
         // SAFETY: only the engine arms it, and the engine owns the links.
         let doorbell = unsafe { UringDoorbell::new(&wait_fds, settings.io_uring) };
-        let (platform, bytes) = (Linux::new(doorbell).map_err(no_thread)?, address.to_bytes());
+        let (platform, bytes) = (Linux::new(fds, doorbell).map_err(no_thread)?, address.to_bytes());
         let engine = Arc::new(Engine::new(
             platform,
             links,
@@ -96,10 +97,12 @@ impl<T: Send + 'static> Runtime<T> {
             &settings,
             identity.keeps_silent_peers,
         ));
-        let thread = Thread::spawn(engine.clone(), wait_fds).map_err(no_thread)?;
+        let background = engine.clone();
+        let thread =
+            spawn_without_signals("seqlane", move || background.run_background()).map_err(no_thread)?;
         Ok(Runtime {
-            thread,
-            wait_sets,
+            thread: Some(thread),
+            descriptor: OnceLock::new(),
             engine,
             interfaces,
             address: bytes,
@@ -115,54 +118,33 @@ impl<T> Runtime<T> {
         &self.address
     }
 
-    /// Has the background thread call `stand_in` for the upcalls that fall due while the application computes.
-    pub fn set_stand_in(&self, stand_in: Option<StandIn>) {
-        self.thread.set_stand_in(stand_in);
-    }
-
-    /// Gets that have begun are answered from a copy. While that would be large, this waits for them
-    /// instead, and if they stall it refuses them.
-    pub fn deregister(&self, key: u64) -> Result<(), Error> {
-        let mut deregistration = self.begin_deregistration(key)?;
-        while self.serve_gets(&mut deregistration)? {
-            std::thread::sleep(DEREGISTRATION_INTERVAL);
-        }
-        self.end_deregistration(deregistration)
-    }
-
-    /// As `deregister`, for memory that may be unmapped already. It waits for the gets' ACKs, and so copies nothing.
-    pub fn deregister_freed(&self, key: u64) -> Result<(), Error> {
-        let deregistration = self.begin_deregistration(key)?;
-        let (began, mut has_warned) = (Instant::now(), false);
-        while self.await_gets(&deregistration)? {
-            let waited = began.elapsed();
-            if waited > DEREGISTRATION_PATIENCE && !std::mem::replace(&mut has_warned, true) {
-                log::warn!(
-                    "closing a memory region waits for a peer that has read it and acknowledges nothing. The wait \
-                     ends when that peer answers, or is given up (peer_timeout)."
-                );
-            }
-            // The ACK is usually a round trip away, so the naps start short.
-            std::thread::sleep((waited / 4).min(DEREGISTRATION_INTERVAL));
-        }
-        self.end_deregistration(deregistration)
-    }
-
-    /// Waits until each peer has acknowledged everything, has closed or is given up. Every pending
-    /// operation is completed or failed. Fragments that no handler has seen are dropped.
-    pub fn close(mut self, mut upcall: impl FnMut(Upcall<'_, T>)) -> Result<(), Error> {
-        self.thread.stop();
-        let mut all_but_fragments = |event: Upcall<'_, T>| {
-            if !matches!(event, Upcall::Fragment { .. }) {
-                upcall(event);
+    /// Readable while the calling thread's [`Engine::look`] has work or news.
+    pub fn descriptor(&self) -> Result<RawFd, Error> {
+        let descriptor = match self.descriptor.get() {
+            Some(descriptor) => descriptor,
+            None => {
+                let made = Descriptor::new(&self.platform().links().fds).map_err(Error::cannot_wait)?;
+                self.descriptor.get_or_init(|| made)
             }
         };
-        let mut sleeper = Sleeper::new(self.platform().timers(), &self.wait_fds()?);
-        let closing = self.begin_close()?;
-        while let Some(again_at) = self.drain(&closing, &mut all_but_fragments)? {
-            sleeper.sleep_on_links(again_at);
+        self.assign_descriptor(&descriptor.alarm).map(|()| descriptor.fd())
+    }
+
+    fn stop_thread(&mut self) {
+        if let Some(thread) = self.thread.take() {
+            self.stop_background();
+            let _ = thread.join();
         }
-        let outcome = self.end_close(closing, all_but_fragments);
+    }
+
+    /// As [`Engine::close`]. It then reports what the process carried.
+    pub fn close(mut self, upcall: impl FnMut(Upcall<'_, T>)) -> Result<(), Error> {
+        self.close_in_place(upcall)
+    }
+
+    pub(crate) fn close_in_place(&mut self, upcall: impl FnMut(Upcall<'_, T>)) -> Result<(), Error> {
+        self.stop_thread();
+        let outcome = self.engine.close(upcall);
         log::logger().flush();
         if self.prints_stats {
             self.print_summary()?;
@@ -172,8 +154,16 @@ impl<T> Runtime<T> {
     }
 }
 
+impl<T> Drop for Runtime<T> {
+    fn drop(&mut self) {
+        self.stop_thread();
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use std::time::{Duration, Instant};
+
     use nix::time::ClockId;
 
     use super::*;
@@ -216,19 +206,19 @@ mod tests {
         reader.get(Target { peer, key, offset: 0 }, memory(), ()).unwrap();
         while reader.progress(|_| {}).unwrap() == 0 {}
         // The second get leaves, and nobody acknowledges its answer for a while.
-        reader.thread.stop();
+        reader.stop_thread();
         reader.get(Target { peer, key, offset: 0 }, memory(), ()).unwrap();
         std::thread::sleep(Duration::from_millis(200));
 
         let busy = || Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap());
         let (began, busy_before) = (Instant::now(), busy());
         let late_reader = std::thread::spawn(move || {
-            std::thread::sleep(DEREGISTRATION_PATIENCE + Duration::from_millis(500));
+            std::thread::sleep(Duration::from_millis(2500));
             reader.close(|_| {}).unwrap();
         });
         owner.deregister_freed(key).unwrap();
         late_reader.join().unwrap();
-        assert!(began.elapsed() > DEREGISTRATION_PATIENCE);
+        assert!(began.elapsed() > Duration::from_secs(2));
         assert!(busy() - busy_before < began.elapsed() / 10);
         owner.close(|_| {}).unwrap();
     }

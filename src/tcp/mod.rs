@@ -167,8 +167,4 @@ impl<M: RawMemory> Connector<M> for TcpConnector {
             can_write: event.events().contains(EpollFlags::EPOLLOUT),
         }));
     }
-
-    fn wait_fd(&self) -> Option<RawFd> {
-        Some(self.fd())
-    }
 }

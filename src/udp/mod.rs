@@ -219,8 +219,8 @@ impl ProgressSource for DgramEndpoint {
         }
     }
 
-    fn descriptor(&self) -> RawFd {
-        self.socket.fd()
+    fn links(&self, directions: u64, links: &mut Vec<RawFd>) {
+        links.extend((directions & FI_RECV != 0).then(|| self.socket.fd()));
     }
 
     fn needs_polling(&self) -> bool {

@@ -1,7 +1,6 @@
 //! A TCP link whose every connection has the fuzzer at its other end.
 
 use std::cell::RefCell;
-use std::os::fd::RawFd;
 use std::rc::Rc;
 
 use seqlane::link::{Call, Connector, Ending, NO_OWNER, NoDescriptor, Place, Ready, Room, Socket, Status};
@@ -94,10 +93,6 @@ impl Connector<Span> for Lines {
             let can_write = line.awaits_room && line.room > 0;
             (can_read || can_write).then_some(Ready { owner: line.owner?, can_read, can_write })
         }));
-    }
-
-    fn wait_fd(&self) -> Option<RawFd> {
-        None
     }
 }
 

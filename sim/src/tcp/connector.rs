@@ -1,6 +1,5 @@
 //! A host's TCP, as the engine's second link.
 
-use std::os::fd::RawFd;
 use std::rc::Rc;
 
 use seqlane::link::{Call, Connector, Ending, NoDescriptor, Place, Ready, Room, Socket, Status};
@@ -57,10 +56,6 @@ impl Connector<Buffer> for TcpConnector {
         let found = self.0.in_kernel(|kernel, _, _| kernel.poll());
         ready.extend(&found);
         crate::meter::exempt(|| drop(found));
-    }
-
-    fn wait_fd(&self) -> Option<RawFd> {
-        None
     }
 }
 

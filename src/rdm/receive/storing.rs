@@ -10,7 +10,7 @@ use crate::protocol::Peer;
 use crate::rdm::buffer::Buffer;
 use crate::rdm::credit::{TCP_MESSAGES, grant_among};
 use crate::rdm::message::{GRANT, MessageBody};
-use crate::rdm::{Errno, RdmEndpoint, Token};
+use crate::rdm::{Errno, Host, RdmEndpoint, Token};
 use crate::time::{Duration, Instant, LONG_AGO, NEVER, millis, seconds};
 
 /// An offer's receive may be about to come, which would save a copy.
@@ -68,7 +68,7 @@ impl Receives {
     }
 }
 
-impl RdmEndpoint {
+impl<H: Host> RdmEndpoint<H> {
     pub fn on_ask(&self, peer: Peer) {
         let receives = &mut *self.receives.borrow_mut();
         if receives.ledger.on_ask(peer) { self.grant(peer) } else { receives.storing.look_soon() }
