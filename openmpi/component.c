@@ -1,11 +1,22 @@
-/* The component's life: opening the context, and finalize. */
-#include "btl_seqlane.h"
+/* The component's life: its registration, opening the context, and finalize. */
+#include "module.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-seqlane_t *btl_seqlane_context;
-bool btl_seqlane_in_use;
+#include "failures.h"
+#include "inherit.h"
+#include "messages.h"
+#include "modex.h"
+#include "neighbours.h"
+#include "one_sided.h"
+#include "params.h"
+#include "peers.h"
+#include "procs.h"
+#include "version.h"
+#include "windows.h"
+
+OPAL_DECLSPEC extern mca_btl_base_component_t mca_btl_seqlane_component;
 
 static int close_component(void) {
     seqlane_t *context = btl_seqlane_context;
@@ -14,7 +25,7 @@ static int close_component(void) {
     btl_seqlane_check_close(seqlane_close(context));
     btl_seqlane_messages_finalize();
     btl_seqlane_one_sided_finalize();
-    btl_seqlane_peers_finalize();
+    btl_seqlane_procs_finalize();
     return OPAL_SUCCESS;
 }
 
@@ -56,16 +67,17 @@ static bool open_context(void) {
         return false;
     }
     /* The user asked for something particular, and falling back to TCP would hide that it failed. */
-    if (status == SEQLANE_ERR_SETTING) btl_seqlane_abort(seqlane_last_error());
-    if (status < 0) btl_seqlane_complain(seqlane_last_error());
+    if (status == SEQLANE_ERR_SETTING) btl_seqlane_abort("%s", seqlane_last_error());
+    if (status < 0) btl_seqlane_complain("%s", seqlane_last_error());
     return status == SEQLANE_OK;
 }
 
 static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_threads) {
     (void)progress_threads;
     *count = 0;
-    btl_seqlane_read_choices();
-    btl_seqlane_failures_init();
+    const bool *has_ulfm = btl_seqlane_find_param("mpi_ft_enable", NULL);
+    btl_seqlane_tolerates_faults = has_ulfm && *has_ulfm;
+    btl_seqlane_warn_of_ignored_params();
     btl_seqlane_windows_init(mpi_threads);
     btl_seqlane_inherit_eager_limit();
     if (!open_context()) {
@@ -73,7 +85,7 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
         return NULL;
     }
     if (btl_seqlane_messages_init() != OPAL_SUCCESS || btl_seqlane_one_sided_init() != OPAL_SUCCESS ||
-        btl_seqlane_peers_init() != OPAL_SUCCESS)
+        btl_seqlane_procs_init() != OPAL_SUCCESS)
         btl_seqlane_abort("out of memory");
 
     const void *address;
@@ -86,22 +98,27 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     return modules;
 }
 
-/* messages.c and one_sided.c fill in their own functions. */
-mca_btl_base_module_t btl_seqlane_module = {
-    .btl_component = &mca_btl_seqlane_component,
-    .btl_add_procs = btl_seqlane_add_procs,
-    .btl_del_procs = btl_seqlane_del_procs,
-    .btl_register_error = btl_seqlane_register_error,
-    .btl_finalize = finalize,
-    .btl_dump = mca_btl_base_dump,
-};
+/* This is the first call that Open MPI makes, and after a refusal the last. */
+static int register_component(void) {
+    if (!btl_seqlane_check_series()) return OPAL_ERR_NOT_AVAILABLE;
+    mca_btl_base_module_t *btl = &btl_seqlane_module;
+    btl->btl_component = &mca_btl_seqlane_component;
+    btl->btl_add_procs = btl_seqlane_add_procs;
+    btl->btl_del_procs = btl_seqlane_del_procs;
+    btl->btl_register_error = btl_seqlane_register_error;
+    btl->btl_finalize = finalize;
+    btl->btl_dump = mca_btl_base_dump;
+    btl_seqlane_messages_attach(btl);
+    btl_seqlane_one_sided_attach(btl);
+    return btl_seqlane_register_params();
+}
 
 mca_btl_base_component_t mca_btl_seqlane_component = {
     .btl_version =
         {
             MCA_BTL_DEFAULT_VERSION("seqlane"),
             .mca_close_component = close_component,
-            .mca_register_component_params = btl_seqlane_register_params,
+            .mca_register_component_params = register_component,
         },
     .btl_init = init,
     .btl_progress = btl_seqlane_progress,

@@ -1,8 +1,7 @@
 /* A GPU's memory, which only Open MPI's accelerator functions may touch. */
-#ifndef BTL_SEQLANE_DEVICE_H
-#define BTL_SEQLANE_DEVICE_H
+#pragma once
 
-#include "btl_seqlane.h"
+#include "failures.h"
 
 #include "opal/datatype/opal_convertor.h"
 
@@ -30,6 +29,4 @@ static inline void copy_with_device(void *to, const void *from, size_t size) {
 /* 4.1 has no one-sided operations on device memory. */
 static inline bool is_on_device(const void *address) { return (void)address, false; }
 static inline void copy_with_device(void *to, const void *from, size_t size) { memcpy(to, from, size); }
-#endif
-
 #endif

@@ -1,25 +1,21 @@
 /* What a failure costs: a message, the peer under fault tolerance (ULFM), or else the job. */
-#include "btl_seqlane.h"
+#include "failures.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+#include "procs.h"
 
 /* The MPI layer's, so a process without it has none. */
 extern volatile int32_t ompi_mpi_state __attribute__((weak));
 extern bool ompi_async_mpi_finalize __attribute__((weak));
 
-bool btl_seqlane_tolerates_faults;
-
 static mca_btl_base_module_error_cb_fn_t report_to_pml;
 
 /* Open MPI 4.1 takes the text as a format. */
 static char see_above[] = "the seqlane BTL (see its message above)";
-
-void btl_seqlane_failures_init(void) {
-    const bool *is_enabled = btl_seqlane_find_param("mpi_ft_enable", NULL);
-    btl_seqlane_tolerates_faults = is_enabled && *is_enabled;
-}
 
 int btl_seqlane_register_error(mca_btl_base_module_t *btl, mca_btl_base_module_error_cb_fn_t callback) {
     (void)btl;
@@ -27,10 +23,18 @@ int btl_seqlane_register_error(mca_btl_base_module_t *btl, mca_btl_base_module_e
     return OPAL_SUCCESS;
 }
 
-void btl_seqlane_complain(const char *cause) {
-    char host[64] = "";
+static void say(const char *format, va_list values) {
+    char host[64] = "", cause[4096];
+    vsnprintf(cause, sizeof cause, format, values);
     gethostname(host, sizeof host - 1);
     fprintf(stderr, "seqlane: rank %u on %s: %s\n", (unsigned)OPAL_PROC_MY_NAME.vpid, host, cause);
+}
+
+void btl_seqlane_complain(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    say(format, values);
+    va_end(values);
 }
 
 static _Noreturn void end_job(void) {
@@ -40,20 +44,23 @@ static _Noreturn void end_job(void) {
     _exit(EXIT_FAILURE);
 }
 
-void btl_seqlane_abort(const char *cause) {
-    btl_seqlane_complain(cause);
+void btl_seqlane_abort(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    say(format, values);
+    va_end(values);
     end_job();
 }
 
-bool btl_seqlane_is_tolerated(int status) { return btl_seqlane_tolerates_faults && status == SEQLANE_ERR_UNREACHABLE; }
+static bool is_tolerated(int status) { return btl_seqlane_tolerates_faults && status == SEQLANE_ERR_UNREACHABLE; }
 
 /* ob1 cannot otherwise recover from a failed send, and would abort without saying why. */
 int btl_seqlane_check(int status) {
     static bool has_warned;
     /* Without a context this is finalize, which reports for itself. */
     if (status >= 0 || !btl_seqlane_context) return OPAL_SUCCESS;
-    if (btl_seqlane_is_tolerated(status)) return OPAL_ERR_UNREACH;
-    if (status != SEQLANE_ERR_PEER_CLOSED) btl_seqlane_abort(seqlane_last_error());
+    if (is_tolerated(status)) return OPAL_ERR_UNREACH;
+    if (status != SEQLANE_ERR_PEER_CLOSED) btl_seqlane_abort("%s", seqlane_last_error());
     /* ULFM's own agreements and revocations do that. */
     if (!has_warned && !btl_seqlane_tolerates_faults)
         btl_seqlane_complain("a message was sent to a rank that had already called MPI_Finalize");
@@ -71,21 +78,10 @@ static bool have_all_peers_finalized(void) {
 void btl_seqlane_check_close(int status) {
     /* A process that ULFM knows to be dead was dropped before the close, and so does not count. */
     if (status >= 0 || have_all_peers_finalized()) return;
-    char cause[512];
-    snprintf(cause, sizeof cause, "messages may have been lost, so the job has failed: %s", seqlane_last_error());
-    btl_seqlane_complain(cause);
+    btl_seqlane_complain("messages may have been lost, so the job has failed: %s", seqlane_last_error());
     /* The PML, through which we would end the job, is gone. The launcher ends it for this status. */
     fflush(NULL);
     _exit(EXIT_FAILURE);
-}
-
-/* ompi_proc_t is not among a BTL's headers. This is how it starts wherever there is ULFM. */
-bool btl_seqlane_has_failed(const opal_proc_t *proc) {
-    const struct {
-        opal_proc_t super;
-        bool is_active;
-    } *whole = (const void *)proc;
-    return btl_seqlane_tolerates_faults && whole && !whole->is_active;
 }
 
 /* Nobody tells a BTL of a death that ULFM has learnt of. */
@@ -103,7 +99,7 @@ void btl_seqlane_on_peer_end(void *arg, seqlane_peer_t peer, int status, const c
     if (btl_seqlane_context ? btl_seqlane_has_failed(proc) : btl_seqlane_has_lost_peer) return;
     fprintf(stderr, "seqlane: %s\n", report);
     if (!btl_seqlane_context) return;
-    if (btl_seqlane_is_tolerated(status)) {
+    if (is_tolerated(status)) {
         if (proc && report_to_pml) report_to_pml(&btl_seqlane_module, MCA_BTL_ERROR_FLAGS_NONFATAL, proc, see_above);
         return;
     }

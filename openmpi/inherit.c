@@ -1,5 +1,5 @@
 /* What a site has told btl/tcp holds for us too, unless we are told otherwise. */
-#include "btl_seqlane.h"
+#include "inherit.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>
@@ -9,22 +9,9 @@
 
 #include "opal/util/argv.h"
 
-/* Only a registered parameter is looked up in the environment and the files, and btl/tcp may not be loaded.
- * So `read` runs while its parameter is registered, by btl/tcp or for a moment by us. */
-static void read_given(const char *name, mca_base_var_type_t type, void (*read)(const mca_base_var_storage_t *, void *),
-                       void *result) {
-    char full_name[64];
-    snprintf(full_name, sizeof full_name, "btl_tcp_%s", name);
-    mca_base_var_storage_t own = {0};
-    int index = -1;
-    if (!btl_seqlane_find_param(full_name, NULL))
-        index = mca_base_var_register("opal", "btl", "tcp", name, NULL, type, NULL, 0, 0, OPAL_INFO_LVL_9,
-                                      MCA_BASE_VAR_SCOPE_READONLY, &own);
-    bool is_given;
-    const mca_base_var_storage_t *value = btl_seqlane_find_param(full_name, &is_given);
-    if (value && is_given) read(value, result);
-    if (index >= 0) mca_base_var_deregister(index);
-}
+#include "failures.h"
+#include "neighbours.h"
+#include "params.h"
 
 static void read_size(const mca_base_var_storage_t *value, void *size) { *(size_t *)size = value->sizetval; }
 
@@ -36,7 +23,8 @@ static void read_list(const mca_base_var_storage_t *value, void *words) {
 void btl_seqlane_inherit_eager_limit(void) {
     bool is_given;
     btl_seqlane_find_param("btl_seqlane_eager_limit", &is_given);
-    if (!is_given) read_given("eager_limit", MCA_BASE_VAR_TYPE_SIZE_T, read_size, &btl_seqlane_module.btl_eager_limit);
+    size_t *limit = &btl_seqlane_module.btl_eager_limit;
+    if (!is_given) btl_seqlane_read_given("tcp", "eager_limit", MCA_BASE_VAR_TYPE_SIZE_T, read_size, limit);
 }
 
 static bool is_in_block(const struct sockaddr *address, const char *block) {
@@ -83,8 +71,8 @@ char *btl_seqlane_inherit_interfaces(void) {
     if (!has_ip_rails()) return NULL;
     if (btl_seqlane_given_setting("if_include") || btl_seqlane_given_setting("if_exclude")) return NULL;
     char **include = NULL, **exclude = NULL, **allowed = NULL, *list = NULL;
-    read_given("if_include", MCA_BASE_VAR_TYPE_STRING, read_list, &include);
-    read_given("if_exclude", MCA_BASE_VAR_TYPE_STRING, read_list, &exclude);
+    btl_seqlane_read_given("tcp", "if_include", MCA_BASE_VAR_TYPE_STRING, read_list, &include);
+    btl_seqlane_read_given("tcp", "if_exclude", MCA_BASE_VAR_TYPE_STRING, read_list, &exclude);
     if (include || exclude) {
         struct ifaddrs *all = NULL;
         if (getifaddrs(&all)) all = NULL;

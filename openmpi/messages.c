@@ -1,11 +1,14 @@
 /* Descriptors, sends, receives and progress. */
-#include "btl_seqlane.h"
+#include "messages.h"
 
 #include <time.h>
 
 #include "opal/runtime/opal_progress.h"
 
 #include "device.h"
+#include "failures.h"
+#include "osc_pt2pt.h"
+#include "procs.h"
 
 enum { SIZE_CLASSES = 3 };
 

@@ -1,11 +1,13 @@
 /* Trading addresses through Open MPI's key-value store.
  *
  * The symbols that the other series lacks are weak, so that it can load us and be told of the mismatch. */
-#include "btl_seqlane.h"
+#include "modex.h"
 
 #include <stdlib.h>
 
-#define OUR_KEY (&mca_btl_seqlane_component.btl_version)
+#include "failures.h"
+
+#define OUR_KEY (&btl_seqlane_module.btl_component->btl_version)
 
 #if OPAL_MAJOR_VERSION >= 5
 #include "opal/mca/pmix/pmix-internal.h"

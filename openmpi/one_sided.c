@@ -1,9 +1,13 @@
 /* Registration, put, get and atomics: what osc/rdma needs. */
-#include "btl_seqlane.h"
+#include "one_sided.h"
 
 #include <stdlib.h>
 
 #include "device.h"
+#include "failures.h"
+#include "osc_peers.h"
+#include "region_lock.h"
+#include "rendezvous.h"
 
 typedef struct {
     opal_free_list_item_t super;
@@ -94,30 +98,27 @@ static void release(operation_t *operation) {
 }
 
 /* osc/rdma ignores the status of a completion, and would go on with wrong data, under ULFM too. */
-static int require(int status) {
-    if (status >= 0 || !btl_seqlane_context) return OPAL_SUCCESS;
-    char cause[256];
-    snprintf(cause, sizeof cause, "a one-sided operation failed: %s", seqlane_last_error());
-    btl_seqlane_abort(cause);
+static void require(int status) {
+    if (status < 0 && btl_seqlane_context) btl_seqlane_abort("a one-sided operation failed: %s", seqlane_last_error());
 }
 
 static int started(operation_t *operation, int status) {
+    require(status);
     if (status < 0) release(operation);
-    return require(status);
+    return OPAL_SUCCESS;
 }
 
 static void on_done(void *arg, int status) {
     operation_t *operation = arg;
-    int outcome = require(status);
+    require(status);
     /* In finalize the layers above are already gone. */
     if (btl_seqlane_context) {
-        if (status == SEQLANE_OK && operation->hidden_bits)
-            *(uint64_t *)operation->local_address &= ~operation->hidden_bits;
-        if (status == SEQLANE_OK && operation->stand_in && operation->fetched)
+        if (operation->hidden_bits) *(uint64_t *)operation->local_address &= ~operation->hidden_bits;
+        if (operation->stand_in && operation->fetched)
             copy_with_device(operation->local_address, operation->stand_in, operation->fetched);
         if (operation->callback)
             operation->callback(&btl_seqlane_module, operation->endpoint, operation->local_address,
-                                operation->local_handle, operation->context, operation->data, outcome);
+                                operation->local_handle, operation->context, operation->data, OPAL_SUCCESS);
     }
     release(operation);
 }
@@ -158,7 +159,7 @@ static int get(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local_add
         memmove(destination, (void *)(uintptr_t)remote_address, size);
         return done_in_place(operation);
     }
-    if (btl_seqlane_follows_region_lock) btl_seqlane_region_lock_see_get(endpoint, remote_address, size);
+    btl_seqlane_region_lock_see_get(endpoint, remote_address, size);
     return started(operation, seqlane_get(btl_seqlane_context, peer_of(endpoint), remote->key,
                                           remote_address - remote->base, destination, size, on_done, operation));
 }
@@ -177,8 +178,7 @@ static int fetch_add(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *loc
         memcpy(local_address, &old, sizeof old);
         return done_in_place(operation);
     }
-    if (btl_seqlane_follows_region_lock)
-        operation->hidden_bits = btl_seqlane_region_lock_see_add(endpoint, remote_address, operand);
+    operation->hidden_bits = btl_seqlane_region_lock_see_add(endpoint, remote_address, operand);
     int status = seqlane_fetch_add(btl_seqlane_context, peer_of(endpoint), remote->key, remote_address - remote->base,
                                    operand, local_address, on_done, operation);
     return started(operation, status);
@@ -195,7 +195,7 @@ static int compare_swap(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *
         memcpy(local_address, &old, sizeof old);
         return done_in_place(operation);
     }
-    if (btl_seqlane_follows_region_lock) btl_seqlane_region_lock_see_swap(endpoint, remote_address, compare, value);
+    btl_seqlane_region_lock_see_swap(endpoint, remote_address, compare, value);
     int status = seqlane_compare_swap(btl_seqlane_context, peer_of(endpoint), remote->key,
                                       remote_address - remote->base, compare, value, local_address, on_done, operation);
     return started(operation, status);

@@ -1,6 +1,8 @@
 /* Gets between Open MPI and a one-sided component when a window is made. */
 #include "osc.h"
 
+#include "failures.h"
+
 const mca_base_component_t *btl_seqlane_intercept_osc(const char *name, osc_select_t *ours, osc_select_t **theirs) {
     if (!&ompi_osc_base_framework || !(ompi_osc_base_framework.framework_flags & MCA_BASE_FRAMEWORK_FLAG_OPEN))
         return NULL;

@@ -1,8 +1,7 @@
 /* Our mends to the components that run windows: osc/rdma and osc/pt2pt. */
-#ifndef BTL_SEQLANE_OSC_H
-#define BTL_SEQLANE_OSC_H
+#pragma once
 
-#include "btl_seqlane.h"
+#include "module.h"
 
 #include <mpi.h>
 
@@ -73,15 +72,6 @@ bool ompi_group_have_remote_peers(MPI_Group group);
 #pragma weak PMPI_Comm_split_type
 #pragma weak PMPI_Group_free
 
-/* osc.c. intercept may be repeated, and returns NULL if that component is not loaded or is out of our reach. */
+/* May be repeated. Returns NULL if that component is not loaded or is out of our reach. */
 const mca_base_component_t *btl_seqlane_intercept_osc(const char *name, osc_select_t *ours, osc_select_t **theirs);
 void btl_seqlane_check_window_layout(MPI_Win win, MPI_Comm comm);
-
-/* osc_peers.c. Collective over a window that osc/rdma has just made. */
-int btl_seqlane_look_up_peers(MPI_Win win, MPI_Comm comm);
-
-/* osc_units.c. gather is collective, and leaves *units NULL if all ranks have the same. scale takes them over. */
-int btl_seqlane_gather_units(int unit, MPI_Comm comm, int **units);
-void btl_seqlane_scale_displacements(MPI_Win win, int *units);
-
-#endif

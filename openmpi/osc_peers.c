@@ -3,9 +3,11 @@
  * At its first use of a rank it gets that rank's place from a table, of which each host holds a slice. Unless the
  * hosts divide the ranks evenly it may ask the wrong host, and then works on another rank's memory. So we make it look
  * up those ranks at once, and answer for the table ourselves. That is as right where the defect has been mended. */
-#include "osc.h"
+#include "osc_peers.h"
 
 #include <stdlib.h>
+
+#include "failures.h"
 
 /* ompi_osc_rdma_rank_data_t. Hosts are numbered in the order of their first ranks. */
 typedef struct {

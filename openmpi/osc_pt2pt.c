@@ -2,6 +2,8 @@
  *
  * It holds a target's lock until the answer to a fetching accumulate is complete. The next accumulate waits for that lock
  * inside the progress engine, where later ones overtake it. btl/tcp hides this, by copying a short send to its socket. */
+#include "osc_pt2pt.h"
+
 #include "osc.h"
 
 unsigned btl_seqlane_pt2pt_windows;

@@ -1,5 +1,5 @@
 /* Keeps osc/rdma from the defects that our atomics expose. */
-#include "osc.h"
+#include "osc_rdma.h"
 
 #include <limits.h>
 #include <pthread.h>
@@ -8,7 +8,15 @@
 
 #include "opal/util/info.h"
 
+#include "failures.h"
+#include "neighbours.h"
+#include "osc.h"
+#include "osc_peers.h"
+#include "osc_units.h"
+#include "version.h"
+
 static osc_select_t *select_unguarded;
+static bool (*offers_atomics)(void);
 static version_t version;
 
 bool btl_seqlane_osc_rdma_is_before(unsigned major, unsigned minor, unsigned release) {
@@ -54,8 +62,7 @@ static void lock_for_compare_and_swap(MPI_Win win, opal_info_t *hints) {
 
 static int select_guarded(MPI_Win win, void **base, size_t size, int unit, MPI_Comm comm, opal_info_t *info,
                           int flavor, int *model) {
-    btl_seqlane_windows_decide();
-    if (!btl_seqlane_offers_atomics()) return select_unguarded(win, base, size, unit, comm, info, flavor, model);
+    if (!offers_atomics()) return select_unguarded(win, base, size, unit, comm, info, flavor, model);
     btl_seqlane_check_window_layout(win, comm);
     /* Only then is it certain that every rank has seqlane, and joins our collective calls. */
     bool spans_hosts = ompi_group_have_remote_peers(win->group);
@@ -85,7 +92,8 @@ static int select_guarded(MPI_Win win, void **base, size_t size, int unit, MPI_C
     return status;
 }
 
-bool btl_seqlane_guard_osc_rdma(void) {
+bool btl_seqlane_guard_osc_rdma(bool (*is_needed)(void)) {
+    offers_atomics = is_needed;
     const mca_base_component_t *rdma = btl_seqlane_intercept_osc("rdma", select_guarded, &select_unguarded);
     if (rdma)
         version = (version_t){rdma->mca_component_major_version, rdma->mca_component_minor_version,

@@ -2,10 +2,12 @@
  *
  * A rank that is alone on its host never notes its own unit in osc/rdma, and so reaches its own memory at an arbitrary
  * place. We give osc/rdma a unit of one byte on every rank, and multiply each displacement on the way in. */
-#include "osc.h"
+#include "osc_units.h"
 
 #include <pthread.h>
 #include <stdlib.h>
+
+#include "failures.h"
 
 typedef struct scaled {
     struct scaled *next;

@@ -1,11 +1,14 @@
 /* The library's settings as MCA parameters, and its counters as MPI_T variables. */
-#include "btl_seqlane.h"
+#include "params.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "opal/mca/base/mca_base_pvar.h"
+
+#include "failures.h"
+#include "neighbours.h"
 
 enum { MOST_SETTINGS = 64 };
 
@@ -16,22 +19,10 @@ static struct {
 } settings[MOST_SETTINGS];
 static size_t setting_count;
 
-struct btl_seqlane_choices btl_seqlane_choices;
+static char *one_sided;
 
-/* The parameters that mean something only under Open MPI. */
-static struct {
-    const char *name, *default_value, *help;
-    choice_t *choice;
-    char *value;
-} choices[] = {
-    {"one_sided", "auto",
-     "Run windows on seqlane's own one-sided operations, through osc/rdma: on, off, or auto for only where Open MPI "
-     "would not serve them over sends or by other means",
-     &btl_seqlane_choices.one_sided, NULL},
-    {"direct", "on",
-     "Let the receiver of a large message get it straight from the sender's buffer: on, or off to send it in fragments",
-     &btl_seqlane_choices.direct, NULL},
-};
+/* No message is this long, so ob1 never puts one. It would write all of it into a receive that is too short. */
+#define NO_PIPELINE ((size_t)1 << 60)
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
@@ -56,9 +47,7 @@ static void set_standard_defaults(mca_btl_base_module_t *btl) {
     /* ob1 keeps three in flight for a message. Smaller ones starve the pipe; larger ones leave the cache.
      * This fills two batches at the usual MTUs, with no stub to need a send call of its own. */
     btl->btl_max_send_size = 124000;
-    /* ob1 uses put for no message, unless the user lowers the threshold; then for all of one at once. */
-    btl->btl_rdma_pipeline_send_length = 0;
-    btl->btl_rdma_pipeline_frag_size = btl->btl_min_rdma_pipeline_size = NO_PIPELINE;
+    btl->btl_rdma_pipeline_frag_size = NO_PIPELINE;
     btl->btl_get_limit = btl->btl_put_limit = (size_t)1 << 60;
     btl->btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_SEND_INPLACE | MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_FOPS;
 #ifdef MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION
@@ -68,9 +57,7 @@ static void set_standard_defaults(mca_btl_base_module_t *btl) {
 }
 
 int btl_seqlane_register_params(void) {
-    /* This is the first call that Open MPI makes, and after a refusal the last. */
-    if (!btl_seqlane_check_series()) return OPAL_ERR_NOT_AVAILABLE;
-    mca_base_component_t *component = &mca_btl_seqlane_component.btl_version;
+    mca_base_component_t *component = &btl_seqlane_module.btl_component->btl_version;
     const char *name, *default_value, *help;
     for (setting_count = 0; setting_count < MOST_SETTINGS; setting_count++) {
         if (seqlane_describe_setting(setting_count, &name, &default_value, &help) < 0) break;
@@ -80,11 +67,12 @@ int btl_seqlane_register_params(void) {
             mca_base_component_var_register(component, name, help, MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0, OPAL_INFO_LVL_2,
                                             MCA_BASE_VAR_SCOPE_READONLY, &settings[setting_count].value);
     }
-    for (size_t i = 0; i < COUNT(choices); i++) {
-        choices[i].value = (char *)choices[i].default_value;
-        mca_base_component_var_register(component, choices[i].name, choices[i].help, MCA_BASE_VAR_TYPE_STRING, NULL, 0,
-                                        0, OPAL_INFO_LVL_2, MCA_BASE_VAR_SCOPE_READONLY, &choices[i].value);
-    }
+    one_sided = "auto";
+    mca_base_component_var_register(component, "one_sided",
+                                    "Run windows on seqlane's own one-sided operations, through osc/rdma: on, off, or "
+                                    "auto for only where Open MPI would not serve them over sends or by other means",
+                                    MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0, OPAL_INFO_LVL_2, MCA_BASE_VAR_SCOPE_READONLY,
+                                    &one_sided);
     for (size_t index = 0; seqlane_describe_counter(index, &name, &help) == SEQLANE_OK; index++) {
         mca_base_component_pvar_register(component, name, help, OPAL_INFO_LVL_4, MCA_BASE_PVAR_CLASS_COUNTER,
                                          MCA_BASE_VAR_TYPE_UNSIGNED_LONG_LONG, NULL, MCA_BASE_VAR_BIND_NO_OBJECT,
@@ -92,9 +80,25 @@ int btl_seqlane_register_params(void) {
                                          NULL, (void *)name);
     }
     set_standard_defaults(&btl_seqlane_module);
-    btl_seqlane_messages_attach(&btl_seqlane_module);
-    btl_seqlane_one_sided_attach(&btl_seqlane_module);
-    return mca_btl_base_param_register(component, &btl_seqlane_module);
+    int status = mca_btl_base_param_register(component, &btl_seqlane_module);
+    btl_seqlane_module.btl_min_rdma_pipeline_size = NO_PIPELINE;
+    return status;
+}
+
+/* Open MPI says nothing of a parameter that nobody reads. */
+void btl_seqlane_warn_of_ignored_params(void) {
+    static const struct {
+        const char *name, *reason;
+    } IGNORED[] = {
+        {"min_rdma_pipeline_size", "a put could overrun a receive that is too short, so no message goes by put"},
+        {"direct", "a large message always goes straight between the ranks' buffers where it can"},
+        {"tcp_fallback", "btl_seqlane_links says whether seqlane may use TCP"},
+    };
+    if (OPAL_PROC_MY_NAME.vpid != 0) return;
+    for (size_t i = 0; i < COUNT(IGNORED); i++) {
+        if (btl_seqlane_read_given("seqlane", IGNORED[i].name, MCA_BASE_VAR_TYPE_STRING, NULL, NULL))
+            btl_seqlane_complain("btl_seqlane_%s is ignored: %s", IGNORED[i].name, IGNORED[i].reason);
+    }
 }
 
 static bool is_blank(const char *text) { return !text || !text[strspn(text, " \t")]; }
@@ -104,23 +108,16 @@ static bool is_word(const char *text, const char *word) {
     return !strncasecmp(text, word, strlen(word)) && is_blank(text + strlen(word));
 }
 
-void btl_seqlane_read_choices(void) {
+choice_t btl_seqlane_one_sided_choice(void) {
     static const struct {
         const char *word;
         choice_t choice;
     } WORDS[] = {{"on", ON},   {"true", ON},   {"yes", ON}, {"1", ON}, {"auto", AUTO},
                  {"off", OFF}, {"false", OFF}, {"no", OFF}, {"0", OFF}};
-    for (size_t i = 0; i < COUNT(choices); i++) {
-        const char *value = is_blank(choices[i].value) ? choices[i].default_value : choices[i].value;
-        size_t word = 0;
-        while (word < COUNT(WORDS) && !is_word(value, WORDS[word].word)) word++;
-        if (word == COUNT(WORDS)) {
-            char cause[256];
-            snprintf(cause, sizeof cause, "btl_seqlane_%s = %.100s: expected on, off or auto", choices[i].name, value);
-            btl_seqlane_abort(cause);
-        }
-        *choices[i].choice = WORDS[word].choice;
-    }
+    if (is_blank(one_sided)) return AUTO;
+    for (size_t i = 0; i < COUNT(WORDS); i++)
+        if (is_word(one_sided, WORDS[i].word)) return WORDS[i].choice;
+    btl_seqlane_abort("btl_seqlane_one_sided = %.100s: expected on, off or auto", one_sided);
 }
 
 static bool is_mca_given(size_t setting) {
@@ -129,7 +126,6 @@ static bool is_mca_given(size_t setting) {
     return source != MCA_BASE_VAR_SOURCE_DEFAULT;
 }
 
-/* What the user gave for a setting, as its MCA parameter or its variable. NULL if that leaves the default. */
 const char *btl_seqlane_given_setting(const char *name) {
     char variable[64];
     snprintf(variable, sizeof variable, "SEQLANE_%s", name);
@@ -146,8 +142,6 @@ static const char **append(const char **next, const char *name, const char *valu
     return next;
 }
 
-/* For seqlane_options: the settings that were given as MCA parameters, and those that the job implies. The rest are
- * left to their SEQLANE_* variables. `interfaces` may be NULL. The caller frees the array. */
 const char **btl_seqlane_settings(const char *interfaces) {
     enum { IMPLIED = 3 };
     const char **pairs = calloc(2 * (setting_count + IMPLIED) + 1, sizeof *pairs), **next = pairs;

@@ -7,7 +7,9 @@
  *
  * Each step waits for the one before, so the requests alone tell how it went. Requests for other
  * addresses come from completion callbacks that run during those waits, and are passed over. */
-#include "btl_seqlane.h"
+#include "region_lock.h"
+
+#include "version.h"
 
 #define EXCLUSIVE (UINT64_C(1) << 63)
 
@@ -16,7 +18,7 @@ enum { COUNT_OFFSET = 16 };
 
 typedef enum { IDLE, LOCKED, COUNTED, ADDED, UNDONE, ADDED_AGAIN, UNDONE_AGAIN } step_t;
 
-bool btl_seqlane_follows_region_lock;
+static bool is_needed;
 
 static _Thread_local struct {
     step_t step;
@@ -26,12 +28,11 @@ static _Thread_local struct {
 
 void btl_seqlane_region_lock_init(void) {
     version_t running = btl_seqlane_running_version();
-    btl_seqlane_follows_region_lock =
-        running.major == 4 && running.minor == 1 && running.release >= 1 && running.release <= 4;
+    is_needed = running.major == 4 && running.minor == 1 && running.release >= 1 && running.release <= 4;
 }
 
 void btl_seqlane_region_lock_see_swap(endpoint_t *endpoint, uint64_t address, uint64_t compare, uint64_t value) {
-    lock.step = compare == 0 && value == EXCLUSIVE ? LOCKED : IDLE;
+    lock.step = is_needed && compare == 0 && value == EXCLUSIVE ? LOCKED : IDLE;
     lock.endpoint = endpoint;
     lock.address = address;
 }

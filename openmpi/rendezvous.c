@@ -3,11 +3,13 @@
  * ob1 asks for the whole message even if the receive is too short, and would overrun it. It tells a BTL nothing of the
  * receive, so we look that up in its record of the get. If the record is not as we know it, we fail the get, and ob1
  * has the data sent in fragments. */
-#include "btl_seqlane.h"
+#include "rendezvous.h"
 
 #include <stdlib.h>
 
 #include "device.h"
+#include "failures.h"
+#include "neighbours.h"
 
 /* The end of ob1's mca_pml_ob1_rdma_frag_t, whose header is not installed. It is the same from 4.1.0 to 5.0.9. */
 typedef struct {
@@ -47,13 +49,12 @@ static bool is_rival(const mca_btl_base_module_t *btl) {
 
 void btl_seqlane_rendezvous_decide(void) {
     const bool *uses_all = btl_seqlane_find_param("pml_ob1_use_all_rdma", NULL);
-    bool asks_for_puts = btl_seqlane_module.btl_min_rdma_pipeline_size < NO_PIPELINE;
     /* Without the flag ob1 would put what we offer. When a peer fails, ULFM gives its buffer back without asking us. */
     bool is_safe = (btl_seqlane_module.btl_flags & MCA_BTL_FLAGS_GET) && !btl_seqlane_tolerates_faults &&
                    !(uses_all && *uses_all);
     mca_btl_base_selected_module_t *item;
     FOR_EACH_BTL(item) is_safe &= !is_rival(item->btl_module);
-    uses_gets = btl_seqlane_choices.direct != OFF && !asks_for_puts && is_safe;
+    uses_gets = is_safe;
 }
 
 bool btl_seqlane_offer(endpoint_t *endpoint, void *base, size_t size, uint64_t *key) {

@@ -1,5 +1,5 @@
 /* Which Open MPI has loaded the component. Its loader checks nothing that differs between series. */
-#include "btl_seqlane.h"
+#include "version.h"
 
 #include <dlfcn.h>
 #include <stdio.h>

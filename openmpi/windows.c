@@ -2,10 +2,16 @@
  * components that would have served the job without us, so we offer them only where that does no harm.
  *
  * Each rank decides alone and all must agree, so only the configuration counts, never the job's shape. */
-#include "btl_seqlane.h"
+#include "windows.h"
+
+#include "neighbours.h"
+#include "osc_pt2pt.h"
+#include "osc_rdma.h"
+#include "params.h"
 
 enum { MOST_ATTACHMENTS = 4096, BELOW_OSC_SM = 99 };
 
+static choice_t choice;
 static bool is_decided, has_threads, offers_atomics;
 
 /* Whether another BTL could serve osc/rdma: the one for shared memory, or else one for a network. */
@@ -33,8 +39,7 @@ static bool are_served_without_us(void) {
 }
 
 static bool should_offer_atomics(void) {
-    choice_t choice = btl_seqlane_choices.one_sided;
-    if (!btl_seqlane_context || choice == OFF || !btl_seqlane_guard_osc_rdma()) return false;
+    if (!btl_seqlane_context || choice == OFF || !btl_seqlane_guard_osc_rdma(btl_seqlane_windows_decide)) return false;
     /* That osc/rdma is beyond mending. */
     if (btl_seqlane_osc_rdma_is_before(4, 1, 1) && can_use_pt2pt()) return false;
     return choice == ON || !are_served_without_us();
@@ -69,22 +74,22 @@ static void prepare_for_our_operations(void) {
 
 void btl_seqlane_windows_init(bool mpi_threads) {
     is_decided = offers_atomics = false;
+    choice = btl_seqlane_one_sided_choice();
     has_threads = mpi_threads;
     /* 5.0 may first need us in the midst of making a window. 4.1 has yet to load osc/rdma. */
-    btl_seqlane_guard_osc_rdma();
+    btl_seqlane_guard_osc_rdma(btl_seqlane_windows_decide);
 }
 
-void btl_seqlane_windows_decide(void) {
-    if (is_decided) return;
+bool btl_seqlane_windows_decide(void) {
+    if (is_decided) return offers_atomics;
     is_decided = true;
     btl_seqlane_guard_osc_pt2pt();
     offers_atomics = should_offer_atomics();
     if (offers_atomics) {
         prepare_for_our_operations();
-        return;
+    } else {
+        btl_seqlane_module.btl_flags &= ~MCA_BTL_FLAGS_ATOMIC_FOPS;
+        if (OPAL_MAJOR_VERSION >= 5) mend_emulation();
     }
-    btl_seqlane_module.btl_flags &= ~MCA_BTL_FLAGS_ATOMIC_FOPS;
-    if (OPAL_MAJOR_VERSION >= 5) mend_emulation();
+    return offers_atomics;
 }
-
-bool btl_seqlane_offers_atomics(void) { return offers_atomics; }

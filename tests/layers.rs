@@ -1,6 +1,6 @@
-//! Keeps the imports among the top-level modules of `src/` pointing one way.
+//! Keeps the imports among the top-level modules of `src/`, and among the files of `openmpi/`, pointing one way.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
@@ -29,6 +29,11 @@ const PURE: &[&str] = &["time", "waiting", "wire", "link", "protocol", "engine"]
 /// The ends of the paths that do. A glob would hide them.
 const IMPURE: &str = "libc nix rustix io_uring::IoUring socket2 libfabric_sys std::thread std::fs std::time::Instant net::UdpSocket \
                       std::* std::time::* std::net::*";
+
+/// The parts of `openmpi/`. Each is a header, a C file or both, and may use only the parts before it.
+const OPEN_MPI: &str = "module version neighbours procs failures device modex params inherit \
+                        osc osc_peers osc_units osc_pt2pt osc_rdma windows \
+                        messages rendezvous region_lock one_sided peers component";
 
 /// Calls `visit` with the line of each name, and the path up to it with `self` and `super` resolved.
 /// `stem` is the path before the braces of a grouped import.
@@ -82,6 +87,62 @@ fn violations(file: &str, source: &str) -> Vec<String> {
     });
     found.dedup();
     found
+}
+
+/// `files` are the names and texts of all that `openmpi/` holds.
+fn c_violations(files: &[(&str, &str)]) -> Vec<String> {
+    let place = |file: &str| OPEN_MPI.split(' ').position(|part| Some(part) == file.split('.').next());
+    let words = |text| str::split(text, |c: char| !c.is_alphanumeric() && c != '_');
+    // A name belongs to the first header that has it, so a declaration by hand gets round nothing.
+    let owner = |name: &str| {
+        let headers = files.iter().filter(|(file, _)| file.ends_with(".h"));
+        let declaring = headers.filter(|(_, text)| words(text).any(|word| word == name));
+        declaring.map(|&(file, _)| file).min_by_key(|file| place(file))
+    };
+    let mut found = Vec::new();
+    for &(file, text) in files {
+        let Some(own) = place(file) else {
+            found.push(format!("openmpi/{file}:1: it has no place in OPEN_MPI"));
+            continue;
+        };
+        for (number, line) in (1..).zip(text.lines()) {
+            let included = line.strip_prefix("#include \"");
+            let named = words(line).filter(|word| word.starts_with("btl_seqlane_")).filter_map(owner);
+            if let Some(later) = included.into_iter().chain(named).find(|other| place(other) > Some(own)) {
+                found.push(format!("openmpi/{file}:{number}: {} comes later", later.trim_end_matches('"')));
+            }
+        }
+    }
+    found
+}
+
+#[test]
+fn the_component_keeps_to_its_order() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("openmpi");
+    let paths: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    let is_c = |path: &&PathBuf| path.extension().is_some_and(|end| end == "c" || end == "h");
+    let texts: Vec<_> =
+        paths.iter().filter(is_c).map(|path| (path, std::fs::read_to_string(path).unwrap())).collect();
+    let files: Vec<_> =
+        texts.iter().map(|(path, text)| (path.file_name().unwrap().to_str().unwrap(), &text[..])).collect();
+    assert!(OPEN_MPI.split(' ').all(|part| files.iter().any(|(file, _)| file[..file.len() - 2] == *part)));
+    let found = c_violations(&files);
+    assert!(found.is_empty(), "\n{}", found.join("\n"));
+}
+
+#[test]
+fn each_use_of_a_later_part_is_caught() {
+    let found = c_violations(&[
+        ("peers.h", "#include \"procs.h\"\nint btl_seqlane_add(void);"),
+        ("procs.c", "#include \"procs.h\"\n#include \"peers.h\"\nextern int btl_seqlane_add(void);"),
+        ("new.c", ""),
+    ]);
+    let expected = [
+        "procs.c:2: peers.h comes later",
+        "procs.c:3: peers.h comes later",
+        "new.c:1: it has no place in OPEN_MPI",
+    ];
+    assert_eq!(found, expected.map(|text| format!("openmpi/{text}")));
 }
 
 #[test]

@@ -95,6 +95,13 @@ def test_settings_from_the_environment(testbed):
     assert "eth0 10.77.0.1:6000:" in mpi.run(testbed(), transport, "sizes", 8).stderr
 
 
+def test_each_parameter_that_has_gone_brings_one_warning(testbed):
+    gone = {"direct": "off", "min_rdma_pipeline_size": 0, "tcp_fallback": "off"}
+    result = mpi.run(testbed(), mpi.seqlane(**gone), "sizes", MIB)
+    assert result.figures()["sizes"] == 1
+    assert sorted(re.findall(r"btl_seqlane_(\w+) is ignored", result.stderr)) == list(gone)
+
+
 def test_capped_socket_buffer_names_the_sysctl(testbed):
     transport = mpi.seqlane(socket_buffer="512MiB").with_mca(btl_base_verbose=1)
     assert "net.core.rmem_max" in mpi.run(testbed(), transport, "sizes", MIB).stderr
@@ -111,7 +118,6 @@ def test_capped_socket_buffer_names_the_sysctl(testbed):
         ("path_policy", "random"),
         ("provider", "nonesuch"),
         ("one_sided", "%s%n"),
-        ("direct", "maybe"),
         ("links", "both"),
     ],
 )

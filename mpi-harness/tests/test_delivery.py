@@ -89,17 +89,11 @@ def test_other_networks(testbed, boundary_sizes, profile, mtu):
     assert stats.rails(result, 0)["eth0"]["packet_size"] == mtu - 28
 
 
-@pytest.mark.parametrize("loss", [pytest.param(0, marks=pytest.mark.short), pytest.param(10, marks=HEAVY_LOSS)])
-def test_large_messages_by_put(testbed, counting_puts, boundary_sizes, loss):
-    """Sizes only: on this path ob1 writes past the end of a receive that is too short, over any BTL."""
-    bed = testbed()
-    bed("loss", loss)
-    result = mpi.run(bed, counting_puts(mpi.seqlane(min_rdma_pipeline_size=0)), "sizes", *boundary_sizes)
-    assert result.figures()["sizes"] == len(boundary_sizes)
-    # The first bytes of each message may travel with its header.
-    eager_limit = int(mpi.parameters()["eager_limit"]["value"])
-    assert result.figures()["bytes_put"] >= sum(size - 100 for size in boundary_sizes if size > eager_limit)
-    assert bool(bed.struck("loss")) == bool(loss)
+@pytest.mark.short
+def test_ob1s_put_pipeline_stays_off(testbed):
+    """It would write past the end of the receive that is too short."""
+    result = mpi.run(testbed(), mpi.seqlane(min_rdma_pipeline_size=0).with_mca(pml_ob1_use_all_rdma=1), "semantics")
+    assert result.passed() == SEMANTICS
 
 
 def test_two_ranks_over_loopback(boundary_sizes):

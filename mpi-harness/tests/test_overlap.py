@@ -59,8 +59,9 @@ def test_reductions_pass_a_large_message(testbed, tmp_path, start, transport):
         assert job.finish().figures()["reductions"] > 30
 
 
-def test_direct_off_sends_fragments(testbed, tmp_path):
-    result = run_away(testbed(), mpi.start, mpi.seqlane(direct="off"), tmp_path, {"posted": (0, 0), "misfit": (0, 0)})
+def test_a_message_that_ob1_may_split_goes_in_fragments(testbed, tmp_path):
+    transport = mpi.seqlane().with_mca(pml_ob1_use_all_rdma=1)
+    result = run_away(testbed(), mpi.start, transport, tmp_path, {"posted": (0, 0), "misfit": (0, 0)})
     assert stats.total(result, "bytes_read_ahead") == 0
 
 

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "module.h"
+
+int btl_seqlane_publish_address(const void *address, size_t length);
+void btl_seqlane_publish_absence(void);
+
+/* The caller frees it. NULL if that process published none. */
+void *btl_seqlane_fetch_address(opal_proc_t *proc, size_t *length);

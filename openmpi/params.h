@@ -1,0 +1,17 @@
+#pragma once
+
+#include "module.h"
+
+int btl_seqlane_register_params(void);
+void btl_seqlane_warn_of_ignored_params(void);
+
+/* Ends the job if the parameter is none of these. */
+typedef enum { OFF, ON, AUTO } choice_t;
+choice_t btl_seqlane_one_sided_choice(void);
+
+/* What the user gave for a setting, as its MCA parameter or its variable. NULL if that leaves the default. */
+const char *btl_seqlane_given_setting(const char *name);
+
+/* For seqlane_options: the settings that were given as MCA parameters, and those that the job implies. The rest are
+ * left to their SEQLANE_* variables. `interfaces` may be NULL. The caller frees the array. */
+const char **btl_seqlane_settings(const char *interfaces);
