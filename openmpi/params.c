@@ -21,7 +21,7 @@ static size_t setting_count;
 
 static char *one_sided;
 
-/* No message is this long, so ob1 never puts one. It would write all of it into a receive that is too short. */
+/* No message is this long, so ob1 never puts one. */
 #define NO_PIPELINE ((size_t)1 << 60)
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
@@ -90,7 +90,7 @@ void btl_seqlane_warn_of_ignored_params(void) {
     static const struct {
         const char *name, *reason;
     } IGNORED[] = {
-        {"min_rdma_pipeline_size", "a put could overrun a receive that is too short, so no message goes by put"},
+        {"min_rdma_pipeline_size", "no message goes by ob1's put pipeline"},
         {"direct", "a large message always goes straight between the ranks' buffers where it can"},
         {"tcp_fallback", "btl_seqlane_links says whether seqlane may use TCP"},
     };

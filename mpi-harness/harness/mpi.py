@@ -99,10 +99,10 @@ def run(
         return job.finish(check)
 
 
-def parameters() -> dict[str, dict[str, str]]:
+def parameters(env: dict[str, str] | None = None) -> dict[str, dict[str, str]]:
     """What ompi_info says of each btl_seqlane_ parameter: its `value`, `help`, `type` and so on."""
     query = ["--param", "btl", "seqlane", "--level", "9", "--parsable"]
-    with Process([open_mpi_tool("ompi_info"), *query], COMPONENT_PATH) as ompi_info:
+    with Process([open_mpi_tool("ompi_info"), *query], {**COMPONENT_PATH, **(env or {})}) as ompi_info:
         listing = ompi_info.finish().stdout
     found: dict[str, dict[str, str]] = {}
     for name, key, value in re.findall(r"^mca:btl:seqlane:param:btl_seqlane_(\w+):(\w+):(.*)", listing, re.MULTILINE):

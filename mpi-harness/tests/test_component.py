@@ -102,6 +102,12 @@ def test_each_parameter_that_has_gone_brings_one_warning(testbed):
     assert sorted(re.findall(r"btl_seqlane_(\w+) is ignored", result.stderr)) == list(gone)
 
 
+@pytest.mark.short
+def test_ob1s_put_pipeline_cannot_be_turned_on():
+    given = {"OMPI_MCA_btl_seqlane_min_rdma_pipeline_size": "0"}
+    assert int(mpi.parameters(given)["min_rdma_pipeline_size"]["value"]) == 1 << 60
+
+
 def test_capped_socket_buffer_names_the_sysctl(testbed):
     transport = mpi.seqlane(socket_buffer="512MiB").with_mca(btl_base_verbose=1)
     assert "net.core.rmem_max" in mpi.run(testbed(), transport, "sizes", MIB).stderr

@@ -89,13 +89,6 @@ def test_other_networks(testbed, boundary_sizes, profile, mtu):
     assert stats.rails(result, 0)["eth0"]["packet_size"] == mtu - 28
 
 
-@pytest.mark.short
-def test_ob1s_put_pipeline_stays_off(testbed):
-    """It would write past the end of the receive that is too short."""
-    result = mpi.run(testbed(), mpi.seqlane(min_rdma_pipeline_size=0).with_mca(pml_ob1_use_all_rdma=1), "semantics")
-    assert result.passed() == SEMANTICS
-
-
 def test_two_ranks_over_loopback(boundary_sizes):
     transport = mpi.seqlane(if_include="lo")
     assert mpi.run(None, transport, "sizes", *boundary_sizes).figures()["sizes"] == len(boundary_sizes)

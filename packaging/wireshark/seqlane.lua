@@ -1,4 +1,5 @@
--- A Wireshark dissector for seqlane's packets and records, as in docs/internals/wire.md. docs/wireshark.md is its manual.
+-- A Wireshark dissector for seqlane's packets and records, as in docs/internals/wire.md.
+-- docs/wireshark.md is its manual.
 
 local VERSION = 7
 local HEADER_LEN, LENGTH_AT, CHECKSUM_LEN = 26, 24, 4
