@@ -14,6 +14,7 @@ CFLAGS ?= -O2 -g
 ARCH ?= $(shell uname -m)
 MPICH ?= $(BUILD)/mpich
 OPENMPI5 ?= $(BUILD)/openmpi5/prefix
+FUZZ_SECONDS ?= 60
 ifeq ($(origin MPICC),undefined)
 MPICC := $(shell scripts/openmpi find)
 endif
@@ -142,6 +143,22 @@ test-vm: ## Run the tests that need Debian's kernel, in QEMU: verbs on soft RoCE
 	@scripts/setup vm
 	@$(MAKE) run-pytest MARKS=vm
 
+FUZZERS := $(addprefix fuzz-,$(basename $(notdir $(wildcard fuzz/fuzz_targets/*))))
+CARGO_FUZZ := $(or $(shell command -v cargo-fuzz),$(BUILD)/cargo-fuzz/bin/cargo-fuzz)
+.PHONY: fuzz $(FUZZERS)
+
+fuzz: $(FUZZERS) ## Fuzz each target of fuzz/ for FUZZ_SECONDS; `make fuzz-NAME` runs one (ARGS go to libFuzzer)
+
+# Without a sanitizer they build on stable Rust. A life of the transport needs long inputs from the start.
+fuzz-receive: FUZZ_LENGTHS := -max_len=2048 -len_control=0
+$(FUZZERS): fuzz-%: | $(CARGO_FUZZ)
+	@mkdir -p fuzz/corpus/$*
+	PATH=$(dir $(CARGO)):$$PATH $(CARGO_FUZZ) run --sanitizer none --codegen-units 16 --target-dir fuzz/target $* \
+		fuzz/corpus/$* $(wildcard fuzz/seeds/$*/) -- -max_total_time=$(FUZZ_SECONDS) -timeout=10 $(FUZZ_LENGTHS) $(ARGS)
+
+$(BUILD)/cargo-fuzz/bin/cargo-fuzz:
+	$(CARGO) install --debug --locked --root $(BUILD)/cargo-fuzz cargo-fuzz
+
 lint: ## Check format, lints and types
 	@scripts/setup test
 	@$(MAKE) run-lint
@@ -163,7 +180,7 @@ run-demo: all $(BUILD)/programs/yardstick
 
 run-lint:
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --workspace --all-targets --no-default-features -- -D warnings
 	shellcheck .ci/run mpi-harness/testbed mpi-harness/vm mpi-harness/tests/*.sh scripts/*
 	luacheck --quiet --no-global packaging/wireshark
 	$(VENV)/ruff format --check .
@@ -171,7 +188,7 @@ run-lint:
 	$(VENV)/mypy
 
 run-cargo-test:
-	$(CARGO) test --workspace
+	$(CARGO) test --workspace --no-default-features
 
 run-pytest: all programs
 	$(PYTHON_ENV) $(VENV)/pytest $(if $(MARKS),-m '$(MARKS)') $(ARGS)
@@ -235,4 +252,5 @@ help: ## Show this list
 	@echo "  MPICC=$(MPICC) (the Open MPI to build for; empty for none)"
 	@echo "  MPICH=$(MPICH) (the MPICH to test with; conda-forge's is installed there if it is absent)"
 	@echo "  OPENMPI5=$(OPENMPI5) (likewise for Open MPI 5.0)"
+	@echo "  FUZZ_SECONDS=$(FUZZ_SECONDS)"
 	@echo "  MCA_DIR= (where to link the component; see docs/install.md)"

@@ -1,8 +1,10 @@
-//! Any bytes into every parser. What parses must survive being written and parsed again.
+//! Any bytes into each parser of the wire's formats. What parses must survive being written and parsed again.
 #![no_main]
 
+use libfabric_sys::SocketName;
 use seqlane::wire::{
     Ack, Address, Frame, Greeting, HeadWriter, MAX_FRAME_HEADER, Packet, Record, RecordBody,
+    explain_other_version,
 };
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -42,5 +44,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     if let Ok(address) = Address::parse(bytes) {
         assert_eq!(Address::parse(&address.to_bytes()), Ok(address));
+        assert_eq!(explain_other_version(bytes, "us"), None);
+    } else {
+        explain_other_version(bytes, "us");
+    }
+    if let Some(name) = SocketName::parse(bytes) {
+        assert_eq!(name.as_bytes(), bytes);
+        assert_eq!(SocketName::from(name.address()).address(), name.address());
     }
 });

@@ -23,8 +23,8 @@ use seqlane::engine::Settings;
 
 use self::faults::{Fault, Scope, Symptom};
 use self::host::Host;
-pub use self::launched::Place;
-use self::messages::Channel;
+pub use self::launched::{Invitation, Place, pmi_exchange};
+pub use self::messages::{Channel, Request};
 use self::report::Report;
 use crate::output::{Output, Progress};
 

@@ -1,6 +1,6 @@
 //! `seqlane compare`: a job over TCP and over seqlane by turns.
 
-mod figure;
+pub mod figure;
 mod input;
 mod lines;
 mod statistics;

@@ -21,11 +21,11 @@ use serde::Serialize;
 pub use self::collector::Collector;
 pub use self::launch::Launch;
 pub use self::library::load_version;
-use self::line::{Launcher, Line};
-use self::mpi::Mpi;
+pub use self::line::{Launcher, Line};
+pub use self::mpi::Mpi;
 pub use self::process::{supervise, without_signals};
 use self::recipe::{Plugin, Recipe, Variables};
-pub use self::traffic::{Carrier, Traffic};
+pub use self::traffic::{Carrier, Tally, Traffic};
 
 #[derive(Args)]
 #[group(id = "job")]

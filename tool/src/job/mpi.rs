@@ -83,7 +83,7 @@ impl Mpi {
     }
 
     /// Reads what a library, a launcher or `mpichversion` says of itself.
-    fn parse(text: &str, file: &Path) -> Option<Mpi> {
+    pub fn parse(text: &str, file: &Path) -> Option<Mpi> {
         let has = |marks: &[&str]| marks.iter().any(|mark| text.contains(mark));
         let family = if has(&["Intel(R) MPI"]) {
             Family::IntelMpi

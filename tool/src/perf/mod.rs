@@ -15,7 +15,8 @@ use seqlane::system::Identity;
 use serde_json::Value;
 
 use self::control::Control;
-use self::handshake::{Hello, Host};
+pub use self::handshake::Hello;
+use self::handshake::Host;
 use self::options::Options;
 pub use self::options::{BandwidthOptions, LatencyOptions};
 use self::plan::Test;

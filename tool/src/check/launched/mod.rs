@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+pub use self::pmi::exchange as pmi_exchange;
 use super::agent;
 use super::host::Host;
 use super::messages::Channel;
@@ -39,7 +40,7 @@ pub struct Place {
 }
 
 /// Where rank 0 waits. Only the job's own processes learn the secret.
-struct Invitation {
+pub struct Invitation {
     secret: u64,
     port: u16,
     /// Its name, which leads to the network that the launcher itself uses, and then its addresses.
@@ -73,11 +74,11 @@ impl Place {
 }
 
 impl Invitation {
-    fn to_text(&self) -> String {
+    pub fn to_text(&self) -> String {
         format!("{},{},{}", self.secret, self.port, self.hosts.join(","))
     }
 
-    fn parse(text: &str) -> Option<Invitation> {
+    pub fn parse(text: &str) -> Option<Invitation> {
         let mut words = text.split(',');
         let (secret, port) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
         Some(Invitation { secret, port, hosts: words.map(String::from).collect() })

@@ -17,7 +17,7 @@ pub fn broadcast(text: Option<&str>) -> Option<Result<String>> {
     Some(exchange(socket.into(), text).context("cannot find rank 0 through the launcher's PMI"))
 }
 
-fn exchange(socket: UnixStream, text: Option<&str>) -> Result<String> {
+pub fn exchange(socket: UnixStream, text: Option<&str>) -> Result<String> {
     socket.set_read_timeout(Some(PATIENCE))?;
     let mut reader = BufReader::new(&socket);
     let mut ask = |command: &str, wanted: &str| {
