@@ -96,13 +96,15 @@ class Process:
 
     def wait_until(self, condition: Callable[[], object], what: str) -> None:
         """Returns once `condition` holds. Fails if the command ends, or its time does, before that."""
+        began = time.monotonic()
         while True:
             ended = self._child.poll() is not None
             if condition():
                 return
             if ended or time.monotonic() > self._deadline:
                 raise CommandError(f"{'ended' if ended else 'timed out'} before {what}: {self.so_far()}")
-            time.sleep(0.01)
+            # Most commands take a few hundredths of a second, and long ones must not be disturbed.
+            time.sleep(0.002 if time.monotonic() - began < 0.1 else 0.01)
 
     def wait_for(self, text: str) -> None:
         self.wait_until(lambda: text in self.so_far().output, f"it printed {text!r}")

@@ -1,9 +1,11 @@
 """The `testbed` script as a context manager. The script's header describes the cluster and its faults."""
 
+import contextlib
 import itertools
 import os
 import subprocess
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal
 
 from . import user
@@ -42,6 +44,9 @@ class Testbed:
         if self._holder.stdout.readline() != "up\n":
             _, why = self._holder.communicate()
             raise NamespacesUnavailableError(why) if self._holder.returncode == 77 else CommandError(why)
+        with contextlib.suppress(OSError):
+            pid = self._holder.pid
+            self.env["TESTBED_HOLDER"] = Path(f"/proc/{pid}/task/{pid}/children").read_text().strip()
 
     def __enter__(self) -> "Testbed":
         return self
