@@ -20,8 +20,9 @@ def test_36_clients_and_7_servers_at_one_percent_loss(build, testbed, tmp_path, 
         figures = bed.run("h2", kv, "clients", addresses, 36, 1000, keys, env=env).figures()
         assert servers.finish().stderr == ""
     assert figures["operations"] == 36_000
-    assert figures["operations_per_second"] > 0
-    assert 0 < figures["p50_us"] <= figures["p99_us"] <= figures["p99.9_us"]
+    # Half of the operations take the median or longer, and each client has up to 4 in flight.
+    assert 0 < figures["p50_us"] * 1e-6 * figures["operations_per_second"] / 2 <= 36 * 4
+    assert figures["p50_us"] < figures["p99_us"] < figures["p99.9_us"]
     assert bed.struck("loss") > 100
 
 

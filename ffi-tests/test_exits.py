@@ -44,8 +44,13 @@ class Pair:
     def firewall(self, *rules):
         """Replaces h2's rules for what comes in."""
         chain = "add table inet test; add chain inet test in { type filter hook input priority 0; }"
-        rules = [f'add rule inet test in iifname != "mgmt" {rule}' for rule in rules]
+        counted = (rule.replace("reject", "counter reject") for rule in rules)
+        rules = [f'add rule inet test in iifname != "mgmt" {rule}' for rule in counted]
         self.bed.run("h2", "nft", "; ".join([chain, "flush chain inet test in", *rules]))
+
+    def rejected(self):
+        """How many packets those rules have struck."""
+        return sum(map(int, re.findall(r"packets (\d+)", self.bed.run("h2", "nft", "list table inet test").stdout)))
 
 
 @pytest.fixture
@@ -97,6 +102,7 @@ def test_a_firewall_that_begins_to_reject_ends_no_peer(pair, rules):
         await_echoes(client)
         pair.firewall(*rules)
         time.sleep(LONG_ENOUGH)
+        assert pair.rejected() > 0
         pair.firewall()
         await_echoes(client)
 
@@ -113,6 +119,7 @@ def test_a_stopped_peer_behind_a_firewall_that_resets_is_kept(pair):
     pair.firewall("meta l4proto tcp reject with tcp reset")
     with pair.server(), pair.client() as client:
         outlast_a_stop(pair, client)
+    assert pair.rejected() > 0
 
 
 def test_a_stopped_peer_outlasts_the_timeout_and_a_dead_host_does_not(pair):

@@ -57,6 +57,7 @@ static inline long memory_kib(const char *field) {
     while (status && fgets(line, sizeof line, status))
         if (!strncmp(line, field, strlen(field))) kib = atol(line + strlen(field) + 1);
     if (status) fclose(status);
+    REQUIRE(kib > 0, "/proc/self/status has no %s", field);
     return kib;
 }
 

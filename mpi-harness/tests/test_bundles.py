@@ -80,13 +80,16 @@ def test_a_range_with_no_port_to_spare_costs_only_the_other_legs(bundle):
 @pytest.mark.links("auto", "udp")
 def test_a_peer_that_is_silent_for_a_while_opens_few_sockets(testbed):
     bed = testbed()
-    with Traffic(bed, mpi.seqlane(if_include="10.77.0.0/24"), "pair", 8) as traffic:
-        bed("cut", "all")
-        traffic.await_strike("cut")
-        bed("mend")
-        result = traffic.stop()
-    # After a second it tries every port.
-    assert 2 < result.figures()["udp_sockets"] <= (9 if result.figures()["longest_round_ms"] < 1000 else 33)
+    # After a second it rightly tries every port, so an outage that a busy machine has drawn out shows nothing.
+    for _ in range(5):
+        with Traffic(bed, mpi.seqlane(if_include="10.77.0.0/24"), "pair", 8) as traffic:
+            bed("cut", "all")
+            traffic.await_strike("cut")
+            bed("mend", "cut")
+            figures = traffic.stop().figures()
+        if figures["longest_round_ms"] < 1000:
+            break
+    assert 2 < figures["udp_sockets"] <= 9, figures
 
 
 def test_small_messages_keep_to_one_leg(bundle):

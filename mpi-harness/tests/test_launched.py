@@ -1,6 +1,7 @@
 """`seqlane run`, `compare` and `check` under real MPIs. tool/tests has what a mock launcher can show."""
 
 import json
+import math
 import os
 import shlex
 import shutil
@@ -18,6 +19,8 @@ pytestmark = pytest.mark.timeout(90)
 
 SIZE, ROUNDS = 200_000, 10
 LOAD = [PROGRAMS / "traffic", "pair", SIZE, ROUNDS]
+# For an interval of 95% from two samples.
+STUDENTS_T = 12.706
 
 
 class Cluster:
@@ -201,19 +204,27 @@ def test_a_collector_that_is_gone_or_a_stranger_costs_the_job_nothing(cluster):
 
 
 def test_a_signal_ends_the_ranks_on_every_host(cluster, tmp_path):
+    def live_ranks():
+        return int(cluster.bed.run("h2", "pgrep", "--count", "-x", "-r", "R,S,D", "traffic", check=False).stdout)
+
     with cluster.start("run", "--", *cluster.mpirun(PROGRAMS / "traffic", "pair", 8, tmp_path / "never")) as job:
         job.wait_for("running")
+        assert live_ranks() == 2
         # The cluster numbers its processes for itself.
         cluster.bed.run("h1", "kill", cluster.bed.run("h1", "pgrep", "-x", "seqlane").stdout.strip())
         assert job.finish(check=False).status != 0
-    assert not cluster.bed.run("h2", "pgrep", "-x", "-r", "R,S,D", "traffic", check=False).stdout
+    assert live_ranks() == 0
 
 
 def assert_compared(cluster, job):
     report = json.loads(cluster.run("compare", "--json", "--rounds", 2, "--", *job).stdout)
     assert [run["carrier"] for run in report["runs"]] == ["seqlane", "tcp", "tcp", "seqlane"]
     assert all(run["bytes_sent"] > 0 for run in report["runs"] if run["carrier"] == "seqlane")
-    assert report["speed_up"]["low"] <= report["speed_up"]["factor"] <= report["speed_up"]["high"]
+    times = [run["time"] for run in report["runs"]]
+    first, second = math.log(times[1] / times[0]), math.log(times[2] / times[3])
+    mean, margin = (first + second) / 2, STUDENTS_T * abs(first - second) / 2
+    found = [math.log(report["speed_up"][name]) for name in ("low", "factor", "high")]
+    assert found == pytest.approx([mean - margin, mean, mean + margin], abs=0.001 * (1 + margin))
     return report
 
 

@@ -18,4 +18,4 @@ def test_threads_keep_their_order_when_udp_is_blocked(testbed, tmp_path):
         result = job.finish()
     assert result.figures()["in_order"] == MESSAGES
     assert bed.struck("firewall") > 0
-    assert stats.total(result, "bytes_received") > 0
+    assert stats.totals(result)[1]["tcp_bytes_received"] >= 8 * MESSAGES

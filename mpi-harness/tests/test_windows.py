@@ -66,7 +66,8 @@ def test_corners_on_our_own_operations(testbed):
 def run_unasked(bed, *args, hosts, **settings):
     """Debian's choice of components, spelled out so that the test means the same on another system."""
     result = mpi.run(bed, mpi.installed(**settings).with_mca(osc=DEBIAN), *args, hosts=hosts, timeout=60)
-    assert len(set(hosts)) == 1 or all(counters["bytes_received"] > 0 for counters in stats.totals(result).values())
+    if len(set(hosts)) > 1:
+        assert [counters["bytes_received"] > 0 for counters in stats.totals(result).values()] == [True] * len(hosts)
     return result.passed()
 
 
@@ -188,4 +189,4 @@ def test_one_host_windows_stay_off_the_network(testbed, osc):
     cases = ["fence", "lock_all", "allocated", "dynamic"]
     result = mpi.run(testbed(), mpi.installed().with_mca(osc=osc), "windows", *cases, hosts=["h1", "h1"], timeout=30)
     assert result.passed() == cases
-    assert stats.total(result, "segments_sent") == 0
+    assert stats.total(result, "bytes_sent") == 0

@@ -73,11 +73,11 @@ def test_latency_under_loss(seqlane, testbed, op):
     server, result = across(bed, seqlane, f"lat --op {op} --verify -s 3000 -n 300 -H")
     [row] = rows(result)
     assert (row["bytes"], row["iterations"]) == (3000, 300)
-    assert 0 < row["t_min_us"] <= row["t_typical_us"] <= row["p99_us"] <= row["p99.9_us"] <= row["t_max_us"]
-    histogram = row.pop("histogram")
-    assert sum(count for _, count in histogram) == 300
-    assert histogram[-1][0] == row["t_max_us"]
-    assert row["t_avg_us"] == pytest.approx(sum(time * count for time, count in histogram) / 300, rel=0.01)
+    times = [time for time, count in row.pop("histogram") for _ in range(count)]
+    assert (len(times), times[-1]) == (300, row["t_max_us"])
+    expected = [times[0], times[149], times[296], times[299], sum(times) / 300]
+    found = [row[name] for name in ("t_min_us", "t_typical_us", "p99_us", "p99.9_us", "t_avg_us")]
+    assert found == pytest.approx(expected, rel=0.01)
     assert rows(server) == [pytest.approx(row)]
     assert row["resends"] > 0
     assert bed.struck("loss") > 0
