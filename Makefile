@@ -24,6 +24,9 @@ RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 VENV := build/venv/bin
 WARNINGS := -Wall -Wextra -Werror
 PYTHON_ENV := PYTHONPATH=mpi-harness SEQLANE_TEST_BUILD=$(abspath $(BUILD)) MPICC=$(MPICC) MPICH=$(abspath $(MPICH))
+PYTEST = $(PYTHON_ENV) $(VENV)/pytest
+# The tests that pytest runs unless it is given marks, as in pyproject.toml.
+USUAL := not long and not mpich and not openmpi5 and not support and not vm and not packages
 
 # A plugin exports its entry point alone, and stays mapped because Rust's thread-local destructors outlive dlclose.
 LINK_PLUGIN = $(CC) -shared -fPIC $(WARNINGS) -Iinclude $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ \
@@ -115,11 +118,15 @@ demo: ## Print an MPI ping-pong table over loopback, seqlane beside btl/tcp
 
 test: ## Lint, run the Rust, C and MPI tests (ARGS go to pytest), and a few under MPICH and Open MPI 5.0
 	@scripts/setup test
-	@$(MAKE) run-lint run-cargo-test run-pytest run-short-mpich run-short-openmpi5
+	@echo "Building, with the tests that bear load beside it. Each part prints its output when it ends."
+	@$(MAKE) --jobs --output-sync run-under-load
+	@$(MAKE) run-alone run-short-mpich run-short-openmpi5
 
-test-long: ## Run the tests that are too slow or too large for `make test`, and its tests under each link alone
+test-long: ## Run the slow tests and the repeats that `make test` leaves out, and the suite under each link alone
 	@scripts/setup test
-	@$(MAKE) run-pytest MARKS=long
+	@$(MAKE) other-mpis
+	@$(MAKE) run-pytest MARKS='long or repeat and $(USUAL)'
+	@$(MAKE) run-short-mpich run-short-openmpi5 SHORT='short and repeat'
 	@for link in udp tcp; do $(MAKE) run-pytest ARGS="--links $$link $(ARGS)" || exit; done
 
 test-mpich: ## Run the MPI programs under MPICH, on the libfabric provider
@@ -180,7 +187,7 @@ run-demo: all $(BUILD)/programs/yardstick
 
 run-lint:
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --workspace --all-targets --no-default-features -- -D warnings
+	nice $(CARGO) clippy --workspace --all-targets --no-default-features -- -D warnings
 	shellcheck .ci/run mpi-harness/testbed mpi-harness/vm mpi-harness/tests/*.sh scripts/*
 	luacheck --quiet --no-global packaging/wireshark
 	$(VENV)/ruff format --check .
@@ -188,27 +195,53 @@ run-lint:
 	$(VENV)/mypy
 
 run-cargo-test:
+	nice $(CARGO) test --workspace --no-default-features --no-run
 	$(CARGO) test --workspace --no-default-features
 
 run-pytest: all programs
-	$(PYTHON_ENV) $(VENV)/pytest $(if $(MARKS),-m '$(MARKS)') $(ARGS)
+	$(PYTEST) $(if $(MARKS),-m '$(MARKS)') $(ARGS)
+
+# The compilers fill every core, while many tests only wait. So those that bear load start as soon as the release is
+# built, which `nice` favours, with one pytest for each folder. The others get the machine to themselves.
+UNDER_LOAD := $(addprefix run-under-load-,ffi-tests mpi-harness tool)
+# ARGS may choose no test of a part, which is pytest's status 5.
+PART = $(PYTEST) -m '$(USUAL) and not repeat and $(1)' $(2) $(ARGS) || test $$? = 5
+.PHONY: run-under-load $(UNDER_LOAD) run-alone other-mpis
+
+run-under-load: run-lint run-cargo-test other-mpis $(UNDER_LOAD)
+
+$(UNDER_LOAD): run-under-load-%: all programs
+	$(call PART,bears_load,-o testpaths=$*)
+
+run-alone: all programs
+	$(call PART,not bears_load)
+
+FOR_OPENMPI5 = BUILD=$(BUILD)/openmpi5 MPICC=$(abspath $(OPENMPI5))/bin/mpicc
 
 run-openmpi5: all programs $(OPENMPI5)/bin/mpicc
 	@SEQLANE_TEST_OTHER_STAGE=$(abspath $(STAGE)) SEQLANE_TEST_OTHER_MPICC=$(MPICC) PYTEST_ADDOPTS='-o testpaths=mpi-harness' \
-		$(MAKE) run-pytest BUILD=$(BUILD)/openmpi5 MPICC=$(abspath $(OPENMPI5))/bin/mpicc
+		$(MAKE) run-pytest $(FOR_OPENMPI5)
 
 # A short run is skipped where its MPI cannot be installed. Of ARGS it heeds only --forbid-skips, which makes that a failure.
 FORBID_SKIPS = $(filter --forbid-skips,$(ARGS))
 SHORT_ARGS = ARGS='--timeout=90 $(FORBID_SKIPS)'
+SHORT = short and not repeat
+CAN_HAVE_MPICH = test -e $(MPICH)/bin/mpicc || command -v micromamba >/dev/null
+CAN_HAVE_OPENMPI5 = test -e $(OPENMPI5)/bin/mpicc || scripts/get-openmpi5 --check
+
+# One after the other, as they share micromamba's cache.
+other-mpis:
+	@if $(CAN_HAVE_MPICH); then nice $(MAKE) mpich-programs; fi
+	@if $(CAN_HAVE_OPENMPI5) 2>/dev/null; then $(MAKE) $(OPENMPI5)/bin/mpicc && nice $(MAKE) programs $(FOR_OPENMPI5); fi
 
 run-short-mpich:
-	@if test -e $(MPICH)/bin/mpicc || command -v micromamba >/dev/null; \
-	then $(MAKE) mpich-programs run-pytest MARKS='short and mpich' $(SHORT_ARGS); \
+	@if $(CAN_HAVE_MPICH); \
+	then $(MAKE) mpich-programs run-pytest MARKS='$(SHORT) and mpich' $(SHORT_ARGS); \
 	else echo "NOT TESTED: MPICH. Install micromamba, or set MPICH to the prefix of a ch4:ofi MPICH." >&2; test -z '$(FORBID_SKIPS)'; fi
 
 run-short-openmpi5:
-	@if test -e $(OPENMPI5)/bin/mpicc || scripts/get-openmpi5 --check; \
-	then $(MAKE) run-openmpi5 MARKS='short and not mpich' $(SHORT_ARGS); \
+	@if $(CAN_HAVE_OPENMPI5); \
+	then $(MAKE) run-openmpi5 MARKS='$(SHORT) and not mpich' $(SHORT_ARGS); \
 	else test -z '$(FORBID_SKIPS)'; fi
 
 run-bench: all programs $(if $(filter all mpich%,$(ARGS)),mpich-programs)

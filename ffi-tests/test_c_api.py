@@ -8,11 +8,16 @@ import pytest
 from harness import user
 from harness.paths import ROOT
 from harness.process import run
+from harness.sweeps import repeats
 
 SOURCES = {source.stem: source for source in sorted((Path(__file__).parent / "programs").glob("*.c"))}
 LOOPBACK = {"SEQLANE_IF_INCLUDE": "lo"}
 SKIPPED = 77
-COUNT_DATAGRAMS = {"an_idle_pair_sends_only_keep_alives"}
+MARKS = {
+    "an_idle_pair_sends_only_keep_alives": pytest.mark.links("auto", "udp"),
+    "idle_sleepers_wake_less_than_once_a_second": pytest.mark.bears_load,
+    "peers_that_come_and_go_leave_nothing_behind": pytest.mark.bears_load,
+}
 
 
 def cases(program):
@@ -20,7 +25,7 @@ def cases(program):
 
 
 def parameters(program, case):
-    return pytest.param(program, case, marks=[pytest.mark.links("auto", "udp")] if case in COUNT_DATAGRAMS else [])
+    return pytest.param(program, case, marks=MARKS.get(case, ()))
 
 
 @pytest.mark.parametrize(("program", "case"), [parameters(each, case) for each in SOURCES for case in cases(each)])
@@ -41,13 +46,20 @@ def test_case(build, program, case):
 
 
 @pytest.mark.parametrize("program", ["arguments", "messages", "one_sided"])
+@pytest.mark.bears_load
 def test_valgrind_finds_no_error_or_leak(build, program):
     valgrind = ["valgrind", "--quiet", "--error-exitcode=9", "--leak-check=full", "--fair-sched=yes"]
     assert run(*valgrind, build(SOURCES[program]), env=LOOPBACK).passed() == cases(program)
 
 
-@pytest.mark.parametrize("provider", ["seqlane", "udp"])
-@pytest.mark.parametrize("program", ["messages", "one_sided", "waiting"])
+@pytest.mark.parametrize(
+    ("program", "provider"),
+    [
+        *(("messages", "seqlane"), ("messages", "udp"), ("one_sided", "seqlane")),
+        pytest.param("waiting", "seqlane", marks=pytest.mark.bears_load),
+        *repeats(("one_sided", "udp"), ("waiting", "udp")),
+    ],
+)
 @pytest.mark.links("auto", "udp")
 def test_across_a_switch_that_drops_a_tenth(build, testbed, program, provider):
     bed = testbed()
@@ -67,5 +79,6 @@ def test_every_function_of_the_header_is_called():
 
 
 @pytest.mark.parametrize("language", [["-xc", "-std=c99"], ["-xc++", "-std=c++11"]], ids=["c99", "c++11"])
+@pytest.mark.bears_load
 def test_the_header_stands_alone(stage, language):
     run("cc", *language, "-pedantic", "-Wall", "-Wextra", "-Werror", "-fsyntax-only", stage / "include" / "seqlane.h")

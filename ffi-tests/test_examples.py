@@ -6,11 +6,12 @@ import pytest
 
 from harness.paths import ROOT
 from harness.process import run
+from harness.sweeps import repeats
 
 KV = ROOT / "examples" / "kv.c"
 
 
-@pytest.mark.parametrize("keys", ["uniform", "zipf"])
+@pytest.mark.parametrize("keys", ["zipf", *repeats("uniform")])
 def test_36_clients_and_7_servers_at_one_percent_loss(build, testbed, tmp_path, keys):
     kv, addresses, env = build(KV), tmp_path / "addresses", {"SEQLANE_IF_INCLUDE": "eth0"}
     bed = testbed()

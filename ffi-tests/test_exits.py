@@ -16,7 +16,7 @@ EXITED = "which has exited or restarted"
 # Twice the time in which an exit is reported.
 LONG_ENOUGH = 1.6
 
-pytestmark = pytest.mark.links("auto")
+pytestmark = [pytest.mark.links("auto"), pytest.mark.bears_load]
 
 
 class Pair:

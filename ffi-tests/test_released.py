@@ -19,8 +19,10 @@ EXCLUDED = {
     # since become `flags`. A program that gives the struct's true size, as every other case does, is unaffected.
     "options_of_older_and_newer_headers",
 }
+# These add no call to the other programs', and today's versions of them run in test_c_api.py.
+REPEATS = dict.fromkeys(["costs", "pressure"], pytest.mark.repeat)
 CASES = [
-    pytest.param(source, case, id=f"{source.stem}-{case}")
+    pytest.param(source, case, id=f"{source.stem}-{case}", marks=REPEATS.get(source.stem, ()))
     for source in sorted(RELEASED.glob("programs/*.c"))
     for case in re.findall(r"^CASE\((\w+)\)", source.read_text(), re.MULTILINE)
     if case not in EXCLUDED

@@ -78,7 +78,7 @@ def _is_closed(folder: Path) -> bool:
 def _open_checkout() -> None:
     """For one that was made under a strict umask."""
     closed = ["(", "!", "-perm", "-o=r", "-o", "-perm", "-u=x", "!", "-perm", "-o=x", ")"]
-    search = ["find", str(ROOT), "-name", ".git", "-prune", "-o", "!", "-type", "l", *closed]
+    search = ["find", str(ROOT), "-ignore_readdir_race", "-name", ".git", "-prune", "-o", "!", "-type", "l", *closed]
     subprocess.run([*search, "-exec", "chmod", "o+rX", "{}", "+"], check=False)
 
 

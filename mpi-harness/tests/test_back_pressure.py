@@ -3,6 +3,7 @@
 import pytest
 
 from harness import mpi, stats
+from harness.sweeps import repeats
 
 KIB = 1 << 10
 SENDERS = ["h1", "h2", "h2", "h2"]
@@ -10,7 +11,7 @@ SENDERS = ["h1", "h2", "h2", "h2"]
 ALLOWANCE_KIB = 16 * KIB
 
 
-@pytest.mark.parametrize(("way", "size"), [("send", 128 * KIB), ("isend", 64 * KIB), ("isend", 140 * KIB)])
+@pytest.mark.parametrize(("way", "size"), [("send", 128 * KIB), ("isend", 140 * KIB), *repeats(("isend", 64 * KIB))])
 def test_three_senders_to_a_rank_that_probes_for_another_tag(testbed, way, size):
     bed, count = testbed(profile="offload"), 500
     ours = mpi.run(bed, mpi.seqlane(), "flood", way, size, count, hosts=SENDERS)

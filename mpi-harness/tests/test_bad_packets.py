@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import mpi, stats, user
+from harness.sweeps import repeats
 from harness.traffic import Traffic
 
 STRAYS = [sys.executable, Path(__file__).with_name("strays.py")]
@@ -32,7 +33,7 @@ def test_strays_are_counted_and_dropped(testbed, tmp_path):
     assert result.figures()["growth_kib"] < 4096
 
 
-@pytest.mark.parametrize("byte", [1, 5, 17, 25, 700], ids=lambda byte: f"byte_{byte}")
+@pytest.mark.parametrize("byte", [5, 700, *repeats(1, 17, 25)], ids=lambda byte: f"byte_{byte}")
 @pytest.mark.links("udp")
 def test_checksum_catches_flipped_bits(testbed, byte):
     bed = testbed()

@@ -8,6 +8,7 @@ import pytest
 
 from harness.paths import ROOT
 from harness.process import run
+from harness.sweeps import repeats
 
 # The benchmarks make testbeds, so they start as `make bench` does, with root if there is any.
 PYTHON = ["env", f"PYTHONPATH={ROOT}/mpi-harness", sys.executable]
@@ -19,11 +20,15 @@ def test_demo_prints_its_table():
     assert len(re.findall(r"^\| \d+ \w*B +(\| +[\d.,]+ ){4}\|$", table, re.MULTILINE)) == 5
 
 
-def test_bench_times_the_applications(testbed, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [("lammps", ["LAMMPS melt", "LAMMPS peptide"]), *repeats(("kernels", ["poll_1000", "overlap_1m"]))],
+)
+def test_bench_times_the_applications(testbed, tmp_path, name, rows):
     testbed()
-    run(*PYTHON, "-m", "bench", "apps_loss", "--only", "lammps", "kernels", "--out", tmp_path, timeout=200, root=True)
+    run(*PYTHON, "-m", "bench", "apps_loss", "--only", name, "--out", tmp_path, timeout=200, root=True)
     results = (tmp_path / "results.md").read_text()
-    for row in "LAMMPS melt", "LAMMPS peptide", "poll_1000", "overlap_1m":
+    for row in rows:
         assert re.search(rf"^\| {row} +(\| +[\d.,]+ ){{5}}\|$", results, re.MULTILINE)
     assert ElementTree.parse(tmp_path / "applications.svg").getroot().tag.endswith("svg")
 

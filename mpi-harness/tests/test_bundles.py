@@ -3,6 +3,7 @@
 import pytest
 
 from harness import mpi, ofi, stats
+from harness.sweeps import repeats
 from harness.traffic import Traffic
 
 MIB = 1 << 20
@@ -98,7 +99,7 @@ def test_small_messages_keep_to_one_leg(bundle):
     assert legs_in_use(bed, least=100_000) == 1
 
 
-@pytest.mark.parametrize("leg", [1, 3])
+@pytest.mark.parametrize("leg", [3, *repeats(1)])
 def test_a_dead_leg_stops_no_job(bundle, leg):
     """Of the 30 routes among six ranks, some all but surely start on the dead leg."""
     bed = bundle(hosts=6)
@@ -132,8 +133,7 @@ def test_a_lossy_leg_is_avoided(bundle):
     assert stats.totals(result)[0]["ports_dropped"] > 0
 
 
-@pytest.mark.parametrize("family", [4, 6])
-@pytest.mark.parametrize("ecn", ["on", "off"])
+@pytest.mark.parametrize(("family", "ecn"), [(4, "on"), (6, "off"), *repeats((4, "off"), (6, "on"))])
 def test_every_packet_bears_the_dscp(bundle, family, ecn):
     """Data, ACKs and probes, from every socket. Only a reset is the kernel's own."""
     bed = bundle()

@@ -3,10 +3,13 @@
 import pytest
 
 from harness import mpi, stats
+from harness.sweeps import repeats
 
 
 @pytest.mark.links("udp")
-@pytest.mark.parametrize(("pattern", "size", "buffer"), [("alltoall", 4096, "208KiB"), ("incast", 65536, "4MiB")])
+@pytest.mark.parametrize(
+    ("pattern", "size", "buffer"), [("alltoall", 4096, "208KiB"), *repeats(("incast", 65536, "4MiB"))]
+)
 def test_sixty_four_ranks_do_not_bury_each_other(testbed, pattern, size, buffer):
     bed = testbed(hosts=8, profile="offload")
     result = mpi.run(bed, mpi.seqlane(socket_buffer=buffer), "traffic", pattern, size, 10, hosts=bed.hosts * 8)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import mpi, stats, user
+from harness.sweeps import repeats
 from harness.traffic import Traffic
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -53,11 +54,11 @@ def test_a_full_packet_carries_the_payload_that_the_boundaries_assume(testbed, t
 
 
 def marks_of(settings, loss):
-    """Other settings than the default are in `make test` only with the heaviest loss."""
+    """`make test` has the defaults under light and heavy loss, and the other provider under heavy loss."""
     if loss == 10:
-        return [HEAVY_LOSS]
+        return [HEAVY_LOSS, pytest.mark.repeat] if settings == "small_buffer" else [HEAVY_LOSS]
     if settings == "default":
-        return [pytest.mark.short] if loss == 1 else []
+        return [pytest.mark.short if loss == 1 else pytest.mark.repeat]
     return [pytest.mark.long]
 
 
@@ -128,7 +129,7 @@ def test_message_arrives_while_its_sender_sleeps(testbed, tmp_path):
     assert bed.struck("loss") > 100
 
 
-@pytest.mark.parametrize("jobs", [40, pytest.param(200, marks=pytest.mark.long)])
+@pytest.mark.parametrize("jobs", [12, *repeats(40), pytest.param(200, marks=pytest.mark.long)])
 def test_jobs_that_send_and_finalize_at_once(testbed, jobs):
     # A cluster for each job in flight: launchers that start together race to create their session folders.
     beds = [testbed() for _ in range(4)]

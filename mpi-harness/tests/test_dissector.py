@@ -165,6 +165,7 @@ def write_capture(file, datagrams):
     return file
 
 
+@pytest.mark.bears_load
 def test_each_flaw_is_named(tmp_path):
     ack = struct.pack("<IHIIQIIHBB", 20, 0, 0, 0, 0, 0, 0, 0, 0, 2) + struct.pack("<4H", 0, 3, 2, 5)
     cases = [
@@ -196,6 +197,7 @@ def dissect_connection(tmp_path, segments, *fields):
     return dissect(tmp_path / "capture", *fields)[1:]
 
 
+@pytest.mark.bears_load
 def test_records_are_read_however_tcp_cuts_them(tmp_path):
     ack = b"\x21" + struct.pack("<IHIIQIIHBB", 20, 0, 0, 0, 0, 0, 0, 0, 0, 0)
     fragment = struct.pack("<BBH", 0, 7, 100) + bytes(100)
@@ -208,6 +210,7 @@ def test_records_are_read_however_tcp_cuts_them(tmp_path):
         assert [values(rows, field) for field in fields] == expected
 
 
+@pytest.mark.bears_load
 def test_each_flaw_of_a_record_is_named(tmp_path):
     cases = [
         (record(version=4), "Wire version 4, and this dissector reads 7"),
@@ -221,6 +224,7 @@ def test_each_flaw_of_a_record_is_named(tmp_path):
     assert values(rows, "_ws.expert.message") == [message for _, message in cases]
 
 
+@pytest.mark.bears_load
 def test_a_frame_is_found_behind_a_cut_header_and_a_late_chunk(tmp_path):
     stream = b"".join(struct.pack("<BBH", 0, tag, 10) + bytes(10) for tag in (1, 2, 3, 4))
     chunks = [packet(stream[start:stop], offset=start) for start, stop in [(0, 16), (30, 56), (16, 30)]]

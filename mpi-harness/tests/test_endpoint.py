@@ -14,7 +14,7 @@ LIBRARIES = [
     pytest.param({}, id="system"),
     pytest.param({"LD_LIBRARY_PATH": str(ofi.MPICH / "lib")}, id="of_mpich", marks=pytest.mark.mpich),
 ]
-
+MARKS = dict.fromkeys(["completions", "peers"], pytest.mark.bears_load)
 
 # What each line of a program's standard error must hold.
 COMPLAINTS = {
@@ -25,7 +25,9 @@ COMPLAINTS = {
 
 
 @pytest.mark.parametrize("libfabric", LIBRARIES)
-@pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.stem)
+@pytest.mark.parametrize(
+    "source", [pytest.param(it, marks=MARKS.get(it.stem, ())) for it in SOURCES], ids=lambda source: source.stem
+)
 def test_cases(stage, tmp_path, source, libfabric):
     program = tmp_path / source.stem
     run("cc", "-std=gnu11", "-O1", "-pthread", "-Wall", "-Wextra", "-Werror", "-o", program, source, "-lfabric")

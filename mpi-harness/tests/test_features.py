@@ -8,6 +8,7 @@ import pytest
 from harness import mpi, stats
 from harness.paths import PROGRAMS
 from harness.stats import warnings
+from harness.sweeps import repeats
 from harness.traffic import Traffic
 
 pytestmark = pytest.mark.links("udp")
@@ -16,7 +17,7 @@ MIB = 1 << 20
 FAULTS = {"gso": ("gso", 1600), "ecn": ("ect",)}
 
 
-@pytest.mark.parametrize("broken", [["gso"], ["ecn"], ["ecn", "gso"]], ids="+".join)
+@pytest.mark.parametrize("broken", [["gso"], ["ecn", "gso"], *repeats(["ecn"])], ids="+".join)
 def test_feature_that_never_works(testbed, broken):
     bed = testbed(hosts=3, profile="offload")
     for feature in broken:
@@ -41,8 +42,7 @@ def test_feature_that_breaks_in_mid_job(testbed, feature):
     assert f"without {feature.upper()}" in warning
 
 
-@pytest.mark.parametrize("feature", FAULTS)
-@pytest.mark.parametrize("version", [4, 6])
+@pytest.mark.parametrize(("feature", "version"), [("gso", 4), ("ecn", 6), *repeats(("gso", 6), ("ecn", 4))])
 def test_setting_turns_a_feature_off(testbed, feature, version):
     bed = testbed(profile="offload")
     for host in bed.hosts:
@@ -71,7 +71,9 @@ OPTIONS = {
 }
 
 
-@pytest.mark.parametrize("option", OPTIONS)
+@pytest.mark.parametrize(
+    "option", ["every", "SO_RCVBUF", *repeats("IP_MTU_DISCOVER", "IP_TOS", "IP_RECVTOS", "SO_TIMESTAMPNS")]
+)
 def test_refused_socket_option_costs_no_rail(testbed, option):
     bed = testbed()
     job = (*OPTIONS[option], errno.ENOPROTOOPT, PROGRAMS / "traffic", "alltoall", MIB, 3)

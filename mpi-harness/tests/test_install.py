@@ -12,6 +12,8 @@ from harness import mpi, stats, user
 from harness.paths import ROOT, STAGE, open_mpi_tool
 from harness.process import run
 
+pytestmark = pytest.mark.bears_load
+
 COMPONENT = "lib/openmpi/mca_btl_seqlane.so"
 LAYOUT = {
     *("include/seqlane.h", "lib/libseqlane.so", "lib/libseqlane.so.0", "lib/pkgconfig/seqlane.pc"),

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from harness import mpi, ofi, stats
+from harness.sweeps import repeats
 from harness.traffic import Traffic
 
 MIB = 1 << 20
@@ -47,7 +48,13 @@ def start(request):
 @under_either_mpi
 @pytest.mark.parametrize(
     ("setting", "size", "least", "most"),
-    [("auto", 1000, 0, 0.05), ("auto", 20_000, 0.8, 1), ("auto", MIB, 0.8, 1), ("udp", MIB, 0, 0), ("tcp", 8, 1, 1)],
+    [
+        ("auto", 1000, 0, 0.05),
+        ("auto", 20_000, 0.8, 1),
+        ("udp", MIB, 0, 0),
+        ("tcp", 8, 1, 1),
+        *repeats(("auto", MIB, 0.8, 1)),
+    ],
 )
 def test_what_goes_by_tcp(testbed, start, setting, size, least, most):
     with start(testbed(profile="tso"), "traffic", "star", size, 200, links=setting) as job:
@@ -154,10 +161,12 @@ def test_tcp_blocked_from_the_start(testbed, fault):
     [
         (["h1", "h2"], 8, "firewall", "all"),
         (["h1", "h2"], 4 * MIB, "firewall", "h2"),
-        (["h1", "h1", "h2", "h2", "h3"], 100_000, "firewall", "all"),
-        (["h1", "h2"], 4 * MIB, "tcp-firewall", "all"),
         (["h1", "h2", "h3"], 100_000, "tcp-firewall", "h3"),
         (["h1", "h2"], 4 * MIB, "tcp-reset", "all"),
+        *repeats(
+            (["h1", "h1", "h2", "h2", "h3"], 100_000, "firewall", "all"),
+            (["h1", "h2"], 4 * MIB, "tcp-firewall", "all"),
+        ),
     ],
 )
 def test_a_link_fails_in_mid_job(testbed, hosts, size, fault, blocked):

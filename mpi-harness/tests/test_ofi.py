@@ -5,6 +5,7 @@ import time
 import pytest
 
 from harness import mpi, ofi, stats, support
+from harness.sweeps import repeats
 
 KIB, MIB = 1 << 10, 1 << 20
 TWO_BY_TWO = ["h1", "h1", "h2", "h2"]
@@ -32,7 +33,7 @@ def assert_carried_by_seqlane(result, ranks):
 
 
 @under_each_mpi
-@pytest.mark.parametrize("loss", [0, pytest.param(1, marks=pytest.mark.short)])
+@pytest.mark.parametrize("loss", [pytest.param(1, marks=pytest.mark.short), *repeats(0)])
 def test_every_byte_arrives(testbed, run, loss, links):
     bed = testbed()
     bed("loss", loss)

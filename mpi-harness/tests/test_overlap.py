@@ -3,6 +3,7 @@
 import pytest
 
 from harness import mpi, ofi, stats
+from harness.sweeps import repeats
 
 MIB = 1 << 20
 OB1 = pytest.param(mpi.start, mpi.seqlane, id="ob1", marks=pytest.mark.short)
@@ -27,7 +28,7 @@ def run_away(bed, start, transport, folder, cases):
 
 
 @pytest.mark.parametrize(("start", "transport"), [OB1, *TAGGED])
-@pytest.mark.parametrize("loss", [0, 2])
+@pytest.mark.parametrize("loss", [2, *repeats(0)])
 def test_messages_travel_while_both_ranks_are_away(testbed, tmp_path, start, transport, loss):
     bed = testbed()
     bed("loss", loss)

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from harness import mpi, stats
+from harness.sweeps import repeats
 from harness.traffic import Traffic
 
 MIB = 1 << 20
@@ -32,7 +33,7 @@ def test_addresses_that_mislead(testbed, network):
     assert_star_works(bed)
 
 
-@pytest.mark.parametrize("versions", [(4, 4), (6, 6), (46, 46), (46, 4, 6)], ids=str)
+@pytest.mark.parametrize("versions", [[6, 6], [46, 4, 6], *repeats([4, 4], [46, 46])], ids=str)
 def test_ip_versions(testbed, versions):
     bed = testbed(hosts=len(versions))
     for host, version in zip(bed.hosts, versions, strict=True):
@@ -81,7 +82,7 @@ def test_path_that_shrinks_in_mid_transfer(testbed):
         assert_settled_and_warned_once(traffic.stop(), bed)
 
 
-@pytest.mark.parametrize("blocked", ["h1", "h2", "all"])
+@pytest.mark.parametrize("blocked", ["h1", "all", *repeats("h2")])
 def test_firewall_is_named(testbed, blocked):
     bed = testbed()
     bed("firewall", blocked)

@@ -14,6 +14,7 @@ def provider_path(stage):
     return {"FI_PROVIDER_PATH": str(stage / "lib" / "libfabric")}
 
 
+@pytest.mark.bears_load
 def test_fi_info_lists_it(testbed, provider_path):
     listing = testbed().run("h1", "fi_info", "-p", "seqlane", env=provider_path).stdout
     assert "provider: seqlane" in listing
@@ -21,6 +22,7 @@ def test_fi_info_lists_it(testbed, provider_path):
     assert "domain: eth0" in listing
 
 
+@pytest.mark.bears_load
 def test_only_those_who_name_it_find_it(testbed, provider_path):
     bed = testbed()
     for names, is_found in {"": False, "^tcp": False, "^tcp,seqlane": False, "tcp,Seqlane": True}.items():
@@ -69,6 +71,7 @@ def test_fi_pingpong_runs_on_it(testbed, provider_path):
         pytest.param({"LD_LIBRARY_PATH": str(ofi.MPICH / "lib")}, id="of_mpich", marks=pytest.mark.mpich),
     ],
 )
+@pytest.mark.bears_load
 def test_log_names_the_hint_that_was_refused(provider_path, tmp_path, libfabric):
     program = tmp_path / "setup"
     run("cc", "-o", program, ROOT / "mpi-harness" / "provider" / "setup.c", "-lfabric")

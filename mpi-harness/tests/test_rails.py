@@ -5,6 +5,7 @@ import time
 import pytest
 
 from harness import mpi, stats
+from harness.sweeps import repeats
 from harness.traffic import Traffic
 
 MIB = 1 << 20
@@ -27,7 +28,7 @@ def test_one_large_message_stripes(testbed):
     assert min(bed.received_bytes("h2", rail) for rail in (0, 1)) > 8 * MIB
 
 
-@pytest.mark.parametrize("slow", [0, 1])
+@pytest.mark.parametrize("slow", [0, *repeats(1)])
 @pytest.mark.links("auto", "udp")
 def test_adaptive_policy_prefers_the_faster_rail(testbed, slow):
     bed = testbed(rails=2)

@@ -68,6 +68,7 @@ def test_faults_strike_as_told_and_only_their_own_cluster(testbed):
 @pytest.mark.parametrize(
     ("fault", "outcome"), [("tcp-firewall", "TimeoutError"), ("tcp-reset", "ConnectionRefusedError")]
 )
+@pytest.mark.bears_load
 def test_tcp_is_stopped_on_the_rails_alone_until_mended(testbed, fault, outcome):
     bed = testbed(hosts=3, profile="tso")
 
@@ -95,6 +96,7 @@ def test_a_policer_passes_its_rate_and_a_burst(testbed, protocols):
     assert bed.struck("police") > 0
 
 
+@pytest.mark.bears_load
 def test_cubic_holds_on_every_rail(testbed):
     bed = testbed(rails=2)
     bed("congctl", "reno")
@@ -103,6 +105,7 @@ def test_cubic_holds_on_every_rail(testbed):
         assert "congctl cubic" in bed.run("h1", "ip", "route", "get", bed.address("h2", rail)).stdout
 
 
+@pytest.mark.bears_load
 def test_no_host_has_a_way_out(testbed):
     bed = testbed()
     routes = bed.run("h1", "ip", "route").stdout.splitlines()
@@ -111,11 +114,13 @@ def test_no_host_has_a_way_out(testbed):
 
 
 @pytest.mark.parametrize("words", [("loss", "1%"), ("loss", 101), ("cut", "h9"), ("family", "h1", 5), ("up",)], ids=str)
+@pytest.mark.bears_load
 def test_bad_commands_are_refused(testbed, words):
     with pytest.raises(CommandError, match="testbed: "):
         testbed()(*words)
 
 
+@pytest.mark.bears_load
 def test_without_root_and_without_traces():
     """The harness gives no root to a copy of the script."""
     with tempfile.TemporaryDirectory() as folder:

@@ -96,6 +96,7 @@ def test_the_text_ends_with_the_link_at_fault(testbed, check):
         (("loss", 2), ("loss", "network")),
     ],
 )
+@pytest.mark.bears_load
 def test_each_kind_of_fault_is_told_apart(testbed, check, fault, expected):
     bed = testbed(hosts=3)
     bed(*fault)
@@ -103,6 +104,7 @@ def test_each_kind_of_fault_is_told_apart(testbed, check, fault, expected):
 
 
 @pytest.mark.parametrize(("blocked", "other"), [("UDP", "TCP"), ("TCP", "UDP")])
+@pytest.mark.bears_load
 def test_a_link_that_is_closed_to_callers_is_named_and_the_job_would_run(testbed, check, blocked, other):
     bed = testbed(profile="offload")
     calls = {"UDP": "meta l4proto udp ct state new", "TCP": "tcp flags == syn"}[blocked]
@@ -115,6 +117,7 @@ def test_a_link_that_is_closed_to_callers_is_named_and_the_job_would_run(testbed
     assert re.search(r"^ +h1 +eth0 +yes ", result.stdout, re.MULTILINE)
 
 
+@pytest.mark.bears_load
 def test_a_blocked_tcp_link_does_not_hide_a_fault_of_the_other(testbed, check):
     bed = testbed()
     bed("tcp-reset", "all")
@@ -128,6 +131,7 @@ def test_a_narrow_switch_is_found(testbed, check):
     assert faults(check(bed, "--json", seconds=0.1)) == [("small_packets", "link", "h1", "h2")]
 
 
+@pytest.mark.bears_load
 def test_only_the_links_that_the_settings_allow_count(testbed, check):
     bed = testbed()
     bed("firewall", "all")
@@ -166,6 +170,7 @@ def test_names_are_text_and_settings_go_along(seqlane, script, tmp_path):
     assert not (tmp_path / "struck").exists()
 
 
+@pytest.mark.bears_load
 def test_hosts_that_cannot_take_part_are_named_and_the_rest_measured(seqlane, script):
     rsh = script(
         "rsh",

@@ -7,7 +7,7 @@ import pytest
 
 from harness.process import run
 
-pytestmark = pytest.mark.timeout(30)
+pytestmark = [pytest.mark.timeout(30), pytest.mark.bears_load]
 
 # The launcher finds `$RANK` in its environment.
 SUMMARY = "$RANK segments_sent=200 segments_resent=3 bytes_sent=1024"

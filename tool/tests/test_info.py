@@ -9,6 +9,8 @@ from harness import mpi
 from harness.paths import open_mpi_tool
 from harness.process import run
 
+pytestmark = pytest.mark.bears_load
+
 
 @pytest.fixture
 def info(seqlane, tmp_path):

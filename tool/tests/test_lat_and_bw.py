@@ -8,6 +8,7 @@ import time
 import pytest
 
 from harness.process import Process, run
+from harness.sweeps import repeats
 
 LATENCY_COLUMNS = (
     "#bytes #iterations t_min[usec] t_max[usec] t_typical[usec] t_avg[usec] t_stdev[usec] "
@@ -84,7 +85,9 @@ def test_latency_under_loss(seqlane, testbed, op):
 
 
 @pytest.mark.links("udp")
-@pytest.mark.parametrize(("flags", "directions"), [("--op send", 1), ("--op get", 1), ("-b", 2), ("--op put -b", 2)])
+@pytest.mark.parametrize(
+    ("flags", "directions"), [("--op send", 1), ("--op get", 1), ("--op put -b", 2), *repeats(("-b", 2))]
+)
 def test_bandwidth_under_loss(seqlane, testbed, flags, directions):
     bed = testbed()
     bed("loss", 2)
@@ -281,7 +284,9 @@ def test_an_absent_device_is_named(seqlane):
     assert "absent0" in json.loads(result.stdout)["error"]
 
 
-@pytest.mark.parametrize("words", ["bw -s 16MiB", "bw -s 1MiB -t 8192 --op get -b", "lat -s 8MiB -t 128 --op put"])
+@pytest.mark.parametrize(
+    "words", ["bw -s 1MiB -t 8192 --op get -b", "lat -s 8MiB -t 128 --op put", *repeats("bw -s 16MiB")]
+)
 def test_timed_run_posts_no_more_than_fits_its_time(seqlane, testbed, words):
     bed = testbed(profile="offload")
     for host in bed.hosts:

@@ -15,7 +15,7 @@ import pytest
 from harness.paths import PROGRAMS
 from harness.process import Process, run
 
-pytestmark = pytest.mark.timeout(30)
+pytestmark = [pytest.mark.timeout(30), pytest.mark.bears_load]
 
 ODD = ["a b", "$(touch struck)", "; *", "", "--json", "it's"]
 # Notes each signal for a while after the first, so that a second copy would show.
