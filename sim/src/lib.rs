@@ -24,11 +24,12 @@ mod traffic;
 mod world;
 
 pub use ledger::{Delivery, Ending, Violation};
-pub use machine::HostSpec;
+pub use machine::{HostSpec, Machine, Simulated};
 pub use net::{Cable, Net, NodeKind, PortId};
 pub use net_file::NetFile;
 pub use network::{Coalescing, Faults, Firewall, PortCounters};
 pub use one_sided::Operation;
+pub use process::Program;
 pub use report::{Latency, Memory, PortReport, Report};
 pub use script::Script;
 pub use syntax::ParseError;

@@ -6,10 +6,10 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use seqlane::engine::{Closing, Engine, Settings, Sleep, Upcall};
+use seqlane::engine::{Closing, Engine, Platform, Settings, Sleep, Upcall};
 use seqlane::link::Link;
 use seqlane::protocol::{Peer, Transport};
-use seqlane::time::{Instant, LONG_AGO, NEVER, nanos};
+use seqlane::time::{Duration, Instant, LONG_AGO, NEVER, nanos};
 use seqlane::wire::{Address, RailAddress};
 
 use crate::agenda::Due;
@@ -24,6 +24,40 @@ use crate::tcp::{Kernel, TcpConnector};
 const MOST_IDLE_POLLS: u32 = 10_000;
 const UNPOISONED: &str = "a panic ends the run";
 
+/// Takes the place of the plain application and its engine, with an engine and threads of its own.
+pub trait Program {
+    /// One turn on the processor. Returns when it is next to run, if no packet comes first.
+    fn run(&mut self) -> Instant;
+
+    fn compute(&mut self, duration: Duration);
+
+    fn close(&mut self);
+}
+
+pub fn open_engine<P: Platform<Link = Socket, Connector = TcpConnector>>(
+    machine: &Rc<Machine>,
+    address: &Address,
+    platform: impl FnOnce(Simulated) -> P,
+) -> (Engine<P>, Settings) {
+    let spec = machine.spec;
+    let settings = Settings {
+        peer_timeout: spec.peer_timeout.unwrap_or_default().into(),
+        close_timeout: Some(spec.close_timeout.into()),
+        path_policy: spec.path_policy,
+        detect_exits: spec.detect_exits,
+        ..Settings::default()
+    };
+    let platform = platform(Simulated(machine.clone()));
+    let connector = spec.links.tcp.then(|| TcpConnector(machine.clone()));
+    let engine =
+        Engine::new(platform, links(machine), connector, address.clone(), &settings, spec.keeps_silent_peers);
+    (engine, settings)
+}
+
+fn links(machine: &Rc<Machine>) -> Vec<Socket> {
+    (0..machine.ports.len()).map(|rail| Socket::new(machine.clone(), rail)).collect()
+}
+
 pub struct Process {
     pub host: usize,
     pub address: Address,
@@ -36,6 +70,7 @@ pub struct Process {
     pub computes_until: Instant,
     /// The time of its live entry in the agenda.
     pub run_at: Instant,
+    pub program: Option<Box<dyn Program>>,
     engine: Engine<Simulated>,
     sleep: Sleep,
     closing: Option<Closing>,
@@ -53,14 +88,13 @@ pub struct Process {
 impl Process {
     pub fn new(host: usize, name: &str, machine: Machine, core_free_at: Rc<Cell<Instant>>) -> Self {
         let (spec, machine) = (machine.spec, Rc::new(machine));
-        let links: Vec<_> = (0..machine.ports.len()).map(|rail| Socket::new(machine.clone(), rail)).collect();
         let rail = |(interface, socket): (u8, &Socket)| RailAddress {
             interface,
             max_datagram: socket.capabilities().max_datagram as u16,
             name: socket.name(),
         };
         let address = Address {
-            rails: (0..).zip(&links).map(rail).collect(),
+            rails: (0..).zip(&links(&machine)).map(rail).collect(),
             key: machine.network.borrow_mut().rng.u64(1..),
             host: host as u64,
             rank: host as u32,
@@ -69,24 +103,9 @@ impl Process {
             release: None,
             links: spec.links,
         };
-        let settings = Settings {
-            peer_timeout: spec.peer_timeout.unwrap_or_default().into(),
-            close_timeout: Some(spec.close_timeout.into()),
-            path_policy: spec.path_policy,
-            detect_exits: spec.detect_exits,
-            ..Settings::default()
-        };
-        let platform = Simulated(machine.clone());
-        let connector = spec.links.tcp.then(|| TcpConnector(machine.clone()));
         Process {
-            engine: Engine::new(
-                platform,
-                links,
-                connector,
-                address.clone(),
-                &settings,
-                spec.keeps_silent_peers,
-            ),
+            engine: open_engine(&machine, &address, |platform| platform).0,
+            program: None,
             host,
             address,
             machine,
@@ -143,7 +162,7 @@ impl Process {
     }
 
     /// Makes sure that it runs at `at`, or as soon after as it can.
-    fn wake(&mut self, at: Instant) {
+    pub fn wake(&mut self, at: Instant) {
         self.runnable_since = self.runnable_since.min(at.max(self.now()).max(self.paused_until));
         let at = at.max(self.ready_at());
         if at < self.run_at && !self.machine.has_exited.get() {
@@ -198,7 +217,11 @@ impl Process {
         self.machine.waited_for_core.set(shares_core.then_some(waited));
 
         let packets = self.machine.packets.get();
-        let next = if now < self.computes_until {
+        let next = if let Some(mut program) = self.program.take() {
+            let next = self.call(|_| program.run());
+            self.program = Some(program);
+            next
+        } else if now < self.computes_until {
             self.run_thread().min(self.computes_until)
         } else {
             self.run_application(ledger, hosts)
@@ -288,7 +311,10 @@ impl Process {
     }
 
     pub fn begin_close(&mut self) {
-        if self.closing.is_none() && !self.machine.has_exited.get() {
+        if let Some(program) = &mut self.program {
+            program.close();
+            self.wake(LONG_AGO);
+        } else if self.closing.is_none() && !self.machine.has_exited.get() {
             self.computes_until = LONG_AGO;
             self.closing = Some(self.call(Engine::begin_close).expect(UNPOISONED));
             self.wake(LONG_AGO);
@@ -311,7 +337,7 @@ impl Process {
 
     /// What the engine had acknowledged counts as having arrived.
     pub fn kill(&mut self, ledger: &mut Ledger, hosts: &FxHashMap<Peer, usize>) {
-        if self.machine.exit() {
+        if self.machine.exit() && self.program.is_none() {
             let mut upcall = self.upcalls(ledger, hosts);
             while self.call(|engine| engine.progress(&mut upcall)).expect(UNPOISONED) > 0 {}
         }

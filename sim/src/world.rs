@@ -4,19 +4,21 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use seqlane::engine::{Error, Urgency};
+use seqlane::engine::{Engine, Error, Platform, Settings, Urgency};
 use seqlane::protocol::{Access, Counters, Failure, Memory, Peer, Sent, Target};
 use seqlane::time::{Duration, Instant, LONG_AGO, millis, seconds};
 use seqlane::wire::Address;
 
 use crate::agenda::Due;
 use crate::ledger::{Delivery, Ending, Ledger, Unfinished, Violation};
-use crate::machine::{HostSpec, Machine};
+use crate::machine::{HostSpec, Machine, Simulated};
 use crate::memory::Buffer;
 use crate::net::{Net, PortId};
 use crate::network::{Faults, Network, PortCounters};
 use crate::one_sided::{Operation, Region};
-use crate::process::Process;
+use crate::process::{Process, Program, open_engine};
+use crate::socket::Socket;
+use crate::tcp::TcpConnector;
 
 /// The protocol must not count on its clock's origin, so the world's is not 0.
 const START: Instant = Instant::at(seconds(1000));
@@ -163,7 +165,7 @@ impl World {
     fn peer(&mut self, from: usize, to: usize) -> Result<Peer, Failure> {
         let peer = Peer(self.address(to).key);
         self.processes[from].stop_waiting(&mut self.ledger, &self.hosts);
-        if self.exit_status(from).is_some() {
+        if self.exit_status(from).is_some() || self.processes[from].program.is_some() {
             return Err(Failure::Cancelled);
         }
         if self.processes[from].inspect(|transport| transport.unacknowledged(peer)).err()
@@ -274,9 +276,36 @@ impl World {
     /// The application of `host` makes no progress call for this long. The background thread goes on.
     pub fn compute(&mut self, host: usize, duration: Duration) {
         self.processes[host].stop_waiting(&mut self.ledger, &self.hosts);
-        if !self.processes[host].is_closing() {
+        if let Some(program) = &mut self.processes[host].program {
+            program.compute(duration);
+        } else if !self.processes[host].is_closing() {
             self.processes[host].computes_until = self.now() + duration;
         }
+    }
+}
+
+/// Hosts that run a [`Program`]. The ledger knows nothing of their traffic.
+impl World {
+    /// An engine with the address of `host`, on a platform that wraps the simulator's.
+    pub fn open_engine<P: Platform<Link = Socket, Connector = TcpConnector>>(
+        &self,
+        host: usize,
+        platform: impl FnOnce(Simulated) -> P,
+    ) -> (Rc<Machine>, Engine<P>, Settings) {
+        let Process { machine, address, .. } = &self.processes[host];
+        let (engine, settings) = open_engine(machine, address, platform);
+        (machine.clone(), engine, settings)
+    }
+
+    pub fn start(&mut self, host: usize, program: impl Program + 'static) {
+        self.processes[host].program = Some(Box::new(program));
+        self.wake(host);
+    }
+
+    /// Its program has been given something to do.
+    pub fn wake(&mut self, host: usize) {
+        let now = self.now();
+        self.processes[host].wake(now);
     }
 }
 

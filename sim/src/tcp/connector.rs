@@ -9,7 +9,6 @@ use seqlane::time::Instant;
 use super::EndId;
 use super::kernel::End;
 use crate::machine::Machine;
-use crate::memory::Buffer;
 use crate::network::Network;
 use crate::socket::port_at;
 
@@ -23,7 +22,7 @@ pub struct TcpSocket {
     id: EndId,
 }
 
-impl Connector<Buffer> for TcpConnector {
+impl<M: Memory> Connector<M> for TcpConnector {
     type Socket = TcpSocket;
 
     fn room(&mut self) -> Room {
@@ -39,7 +38,7 @@ impl Connector<Buffer> for TcpConnector {
             )
         })?;
         let mut socket = TcpSocket { machine: self.0.clone(), id };
-        socket.set_owner(owner);
+        Socket::<M>::set_owner(&mut socket, owner);
         Ok(socket)
     }
 
@@ -69,7 +68,7 @@ impl TcpSocket {
     }
 }
 
-impl Socket<Buffer> for TcpSocket {
+impl<M: Memory> Socket<M> for TcpSocket {
     fn set_owner(&mut self, owner: u64) {
         self.with(|end, _, _| end.owner = owner);
     }
@@ -85,7 +84,7 @@ impl Socket<Buffer> for TcpSocket {
         Ok(written)
     }
 
-    fn read(&mut self, place: Option<Place<'_, Buffer>>, rest: &mut [u8]) -> Result<usize, Ending> {
+    fn read(&mut self, place: Option<Place<'_, M>>, rest: &mut [u8]) -> Result<usize, Ending> {
         let room = place.as_ref().map_or(0, Place::size);
         let read = |end: &mut End, network: &mut Network, now| {
             let most = room + rest.len();

@@ -1,5 +1,7 @@
 //! Random applications on random networks, under random faults, judged by the ledger.
 
+mod tagged;
+
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
@@ -469,9 +471,13 @@ fn a_send_whose_write_finds_the_peer_closed_fails() {
 #[test]
 #[ignore = "takes minutes; SEEDS=FIRST..END picks the schedules"]
 fn many_fault_schedules_keep_the_promise() {
+    run_seeds(chosen_seeds());
+}
+
+fn chosen_seeds() -> Range<u64> {
     let seeds = std::env::var("SEEDS").unwrap_or("0..100000".into());
     let (first, end) = seeds.split_once("..").expect("SEEDS is FIRST..END");
-    run_seeds(first.parse().unwrap()..end.parse().unwrap());
+    first.parse().unwrap()..end.parse().unwrap()
 }
 
 #[test]
