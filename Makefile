@@ -197,6 +197,7 @@ run-lint:
 run-cargo-test:
 	nice $(CARGO) test --workspace --no-default-features --no-run
 	$(CARGO) test --workspace --no-default-features
+	$(CARGO) test --features loom --test loom
 
 run-pytest: all programs
 	$(PYTEST) $(if $(MARKS),-m '$(MARKS)') $(ARGS)
