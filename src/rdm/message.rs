@@ -46,7 +46,7 @@ pub enum MessageBody<'a> {
     Offer(Vec<RmaIov>),
     /// An offer that the receiver reads, or has read, into its own memory.
     Stored {
-        place: usize,
+        slot: usize,
         len: usize,
     },
 }
@@ -159,7 +159,7 @@ impl MessageBody<'_> {
         match self {
             MessageBody::Bytes(bytes) => MessageBody::Bytes(bytes.into_owned().into()),
             MessageBody::Offer(regions) => MessageBody::Offer(regions),
-            MessageBody::Stored { place, len } => MessageBody::Stored { place, len },
+            MessageBody::Stored { slot, len } => MessageBody::Stored { slot, len },
         }
     }
 }

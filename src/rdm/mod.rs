@@ -91,12 +91,10 @@ pub enum Token {
     Nothing,
     /// A slot among the sends.
     Send(usize),
-    /// A slot among the large receives.
+    /// A slot among the fetches.
     Fetch(usize),
     /// A slot among the reads, writes and atomics.
     Transfer(usize),
-    /// A place among the stored offers.
-    Store(usize),
 }
 
 impl From<Failure> for Errno {
@@ -297,12 +295,9 @@ impl<H: Host> RdmEndpoint<H> {
                 Token::Nothing => {}
                 Token::Send(slot) => self.on_sent(slot, result.err().map(Errno::from)),
                 Token::Transfer(slot) => self.on_transferred(slot, result.map_err(Errno::from)),
-                Token::Fetch(slot) => self.on_fetched(slot, result.err().map(Errno::from)),
-                Token::Store(place) => self.end_storing_get(
-                    &mut self.receives.borrow_mut().storing,
-                    place,
-                    result.err().map(Errno::from),
-                ),
+                Token::Fetch(slot) => {
+                    self.end_get(&mut self.receives.borrow_mut().fetches, slot, result.err().map(Errno::from))
+                }
             },
             Upcall::PeerEnded { peer, failure, report } => self.on_peer_end(peer, failure, report),
             Upcall::Silent { .. } => {}
@@ -336,7 +331,7 @@ impl<H: Host> ProgressSource for RdmEndpoint<H> {
         }
         let busy_poll = Some(self.busy_poll.take()).filter(|_| !was_called).unwrap_or_default();
         let has_transfers = self.sends.borrow().has_unfinished()
-            || self.receives.borrow().is_fetching()
+            || self.receives.borrow().fetches.is_running()
             || !self.transfers.borrow().is_empty();
         let poll = |_| self.engine.progress(|upcall| self.on_upcall(upcall));
         let is_eventful = |upcalls: &std::result::Result<_, _>| !matches!(upcalls, Ok(0));

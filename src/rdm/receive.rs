@@ -1,5 +1,6 @@
 //! Receives: posting, peeking, claiming and cancelling them, and placing the messages that they match.
 
+mod fetching;
 mod storing;
 
 use std::ffi::{c_int, c_void};
@@ -8,16 +9,16 @@ use std::rc::Rc;
 use libc::iovec;
 use libfabric_sys::*;
 use rustc_hash::FxHashMap;
-use slab::Slab;
 
+use self::fetching::{Fetches, Taker};
 use self::storing::Storing;
 use super::buffer::Buffer;
 use super::credit::Ledger;
 use super::matching::{Envelope, Named, Posted, Selector, Unexpected};
-use super::message::{MessageBody, MessageHeader, RmaIov};
-use super::{EAGER_SIZE, Host, IDLE_FLAGS, INJECT_SIZE, RdmEndpoint, Token};
+use super::message::{MessageBody, MessageHeader};
+use super::{EAGER_SIZE, Host, IDLE_FLAGS, INJECT_SIZE, RdmEndpoint};
 use crate::ofi::object::{Errno, Result, require};
-use crate::protocol::{Peer, Target};
+use crate::protocol::Peer;
 
 const PROBE_FLAGS: u64 = FI_PEEK | FI_CLAIM | FI_DISCARD;
 
@@ -83,14 +84,6 @@ struct MatchedReceive {
     error: Option<Errno>,
 }
 
-/// A large message on its way into its buffer.
-struct Fetch {
-    outcome: MatchedReceive,
-    source: Peer,
-    receipt: Option<u64>,
-    gets_left: usize,
-}
-
 #[derive(Default)]
 pub struct Queues {
     posted: Posted<Receive>,
@@ -102,9 +95,9 @@ pub struct Receives {
     pub queues: [Queues; 2],
     /// By the context that claimed them.
     claimed: FxHashMap<*mut c_void, Message<'static>>,
-    fetches: Slab<Fetch>,
+    pub fetches: Fetches,
     pub ledger: Ledger,
-    pub storing: Storing,
+    storing: Storing,
     pub dead: FxHashMap<Peer, Errno>,
     pub min_multi_recv: usize,
 }
@@ -117,13 +110,8 @@ impl Default for Receives {
 }
 
 impl Receives {
-    #[inline]
-    pub fn is_fetching(&self) -> bool {
-        !self.fetches.is_empty() || self.storing.reads > 0
-    }
-
     pub fn has_messages(&self) -> bool {
-        self.is_fetching()
+        self.fetches.is_running()
             || !self.claimed.is_empty()
             || self.queues.iter().any(|queues| !queues.unexpected.is_empty())
     }
@@ -133,8 +121,7 @@ impl Receives {
         let waiting =
             self.queues.iter().flat_map(|queues| queues.unexpected.iter()).chain(self.claimed.values());
         let offers = waiting.filter(|message| matches!(message.body, MessageBody::Offer(_)));
-        let fetches = self.fetches.iter().take(self.fetches.len()).map(|(_, fetch)| fetch.source);
-        offers.map(|message| message.source).chain(fetches).chain(self.storing.sources())
+        offers.map(|message| message.source).chain(self.fetches.sources())
     }
 }
 
@@ -186,12 +173,9 @@ impl<H: Host> RdmEndpoint<H> {
                 let buffer = (probe == FI_CLAIM).then(buffer).transpose()?;
                 let message = receives.claimed.remove(&report.context).ok_or(Errno::INVALID)?;
                 match buffer {
-                    Some(buffer) => self.place(
-                        &mut receives.fetches,
-                        &mut receives.storing,
-                        message,
-                        &mut Receive { buffer, report },
-                    ),
+                    Some(buffer) => {
+                        self.place(&mut receives.fetches, message, &mut Receive { buffer, report })
+                    }
                     None => {
                         self.receive.succeed(report.describe(&message), report.is_reported);
                         self.discard(receives, message);
@@ -212,12 +196,7 @@ impl<H: Host> RdmEndpoint<H> {
             }
             let message = self.take_unexpected(receives, queue, slot);
             let mut part = receive.split(len, receives.min_multi_recv);
-            self.place(
-                &mut receives.fetches,
-                &mut receives.storing,
-                message,
-                part.as_mut().unwrap_or(&mut receive),
-            );
+            self.place(&mut receives.fetches, message, part.as_mut().unwrap_or(&mut receive));
             if part.is_none() {
                 return;
             }
@@ -247,9 +226,7 @@ impl<H: Host> RdmEndpoint<H> {
 
     fn discard(&self, receives: &mut Receives, message: Message<'_>) {
         self.send_receipt(message.source, message.head.receipt);
-        if let MessageBody::Stored { place, .. } = message.body {
-            self.take_stored(&mut receives.storing, place, None);
-        }
+        self.take_stored(&mut receives.fetches, &message.body, Taker::Nobody);
     }
 
     /// Ends the wait of every peer for a receive or for credit. Nothing can be received after this.
@@ -299,7 +276,6 @@ impl<H: Host> RdmEndpoint<H> {
             let mut part = receive.split(len, receives.min_multi_recv);
             self.place(
                 &mut receives.fetches,
-                &mut receives.storing,
                 Message { source, head, body },
                 part.as_mut().unwrap_or(receive),
             );
@@ -319,7 +295,10 @@ impl<H: Host> RdmEndpoint<H> {
             return;
         }
         // A short one is an offer only because its credit came late.
-        if !(len <= EAGER_SIZE && receives.ledger.has_room(len) && self.store(receives, queue, slot)) {
+        if !(len <= EAGER_SIZE
+            && receives.ledger.has_room(len)
+            && self.store_unexpected(receives, queue, slot))
+        {
             receives.ledger.account(source).offers.insert((queue, serial), slot);
             if receives.ledger.waiting.insert(source) {
                 receives.storing.look_soon();
@@ -329,82 +308,18 @@ impl<H: Host> RdmEndpoint<H> {
 
     /// Uses `receive` up.
     #[inline(always)]
-    fn place(
-        &self,
-        fetches: &mut Slab<Fetch>,
-        storing: &mut Storing,
-        message: Message<'_>,
-        receive: &mut Receive,
-    ) {
+    fn place(&self, fetches: &mut Fetches, message: Message<'_>, receive: &mut Receive) {
         let (buffer, report) =
             (&mut receive.buffer, Report { share: receive.report.share.take(), ..receive.report });
         let whole = report.describe(&message);
         let entry = fi_cq_tagged_entry { len: whole.len.min(buffer.len()), buf: buffer.start(), ..whole };
         let outcome = MatchedReceive { entry, report, overflow: whole.len - entry.len, error: None };
-        let (source, receipt) = (message.source, message.head.receipt);
-        match message.body {
-            MessageBody::Bytes(bytes) => {
-                buffer.fill(&bytes);
-                self.send_receipt(source, receipt);
-                self.complete(outcome);
-            }
-            MessageBody::Offer(regions) => {
-                self.fetch(fetches, Fetch { outcome, source, receipt, gets_left: 0 }, &regions, buffer)
-            }
-            MessageBody::Stored { place, .. } => {
-                self.take_stored(storing, place, Some((buffer.clone(), outcome)))
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn fetch(&self, fetches: &mut Slab<Fetch>, mut fetch: Fetch, regions: &[RmaIov], buffer: &mut Buffer) {
-        let token = Token::Fetch(fetches.vacant_key());
-        (fetch.gets_left, fetch.outcome.error) = self.get_regions(fetch.source, regions, buffer, token);
-        if fetch.gets_left == 0 {
-            self.end_fetch(fetch);
-        } else {
-            fetches.insert(fetch);
-        }
-    }
-
-    /// Gets what fits of `regions`, with one get for each stretch that lies together on both sides.
-    /// Returns how many have started, and why any has not.
-    pub(super) fn get_regions(
-        &self,
-        peer: Peer,
-        regions: &[RmaIov],
-        buffer: &mut Buffer,
-        token: Token,
-    ) -> (usize, Option<Errno>) {
-        let (mut started, mut refusal) = (0, None);
-        for region in regions {
-            let mut offset = 0;
-            while offset < region.len && buffer.len() > 0 {
-                let (span, len) = buffer.span(region.len - offset);
-                match self.engine.get(Target { peer, key: region.key, offset: offset as u64 }, span, token) {
-                    Ok(()) => started += 1,
-                    Err(error) => refusal = Some(error.into()),
-                }
-                offset += len;
-            }
-        }
-        (started, refusal)
-    }
-
-    pub(super) fn on_fetched(&self, slot: usize, error: Option<Errno>) {
-        let receives = &mut *self.receives.borrow_mut();
-        let fetches = &mut receives.fetches;
-        let fetch = &mut fetches[slot];
-        (fetch.gets_left, fetch.outcome.error) = (fetch.gets_left - 1, fetch.outcome.error.or(error));
-        if fetch.gets_left == 0 {
-            self.end_fetch(fetches.remove(slot));
-        }
-    }
-
-    fn end_fetch(&self, fetch: Fetch) {
-        self.send_receipt(fetch.source, fetch.receipt);
-        self.complete(fetch.outcome);
+        let MessageBody::Bytes(bytes) = &message.body else {
+            return self.fetch(fetches, message, buffer.clone(), outcome);
+        };
+        buffer.fill(bytes);
+        self.send_receipt(message.source, message.head.receipt);
+        self.complete(outcome);
     }
 
     #[inline(always)]
@@ -446,7 +361,7 @@ impl<H: Host> RdmEndpoint<H> {
     pub(super) fn fail_receives(&self, peer: Peer, errno: Errno) -> usize {
         let receives = &mut *self.receives.borrow_mut();
         receives.dead.insert(peer, errno);
-        let mut count = receives.fetches.iter().filter(|(_, fetch)| fetch.source == peer).count();
+        let mut count = receives.fetches.count_receives(peer);
         for Queues { posted, .. } in &mut receives.queues {
             for position in posted.naming(peer) {
                 self.abandon(posted.remove(position).report, errno);

@@ -3,14 +3,11 @@
 //! The tcp provider stores unexpected messages. So programs run on it in which two ranks both send before they
 //! receive, and they must not hang here.
 
-use libc::iovec;
-
-use super::{MatchedReceive, Receives};
+use super::Receives;
 use crate::protocol::Peer;
-use crate::rdm::buffer::Buffer;
 use crate::rdm::credit::{TCP_MESSAGES, grant_among};
-use crate::rdm::message::{GRANT, MessageBody};
-use crate::rdm::{Errno, Host, RdmEndpoint, Token};
+use crate::rdm::message::GRANT;
+use crate::rdm::{Host, RdmEndpoint};
 use crate::time::{Duration, Instant, LONG_AGO, NEVER, millis, seconds};
 
 /// An offer's receive may be about to come, which would save a copy.
@@ -19,24 +16,8 @@ const PATIENCE: Duration = millis(1);
 const RETRY: Duration = millis(100);
 const WARN_AFTER: Duration = seconds(60);
 
-/// An offered message in our own memory, or on its way there.
-struct Stored {
-    source: Peer,
-    receipt: Option<u64>,
-    /// The gets fill its spare capacity.
-    bytes: Vec<u8>,
-    len: usize,
-    gets_left: usize,
-    error: Option<Errno>,
-    /// The receive that has matched it.
-    taker: Option<(Buffer, MatchedReceive)>,
-    is_discarded: bool,
-}
-
 #[derive(Default)]
 pub struct Storing {
-    stored: slab::Slab<Stored>,
-    pub reads: usize,
     pub look_at: Option<Instant>,
     /// Since when peers have waited, and nothing has changed.
     full_since: Option<Instant>,
@@ -51,16 +32,12 @@ impl Storing {
             self.look_at = None;
         }
     }
-
-    pub fn sources(&self) -> impl Iterator<Item = Peer> {
-        self.stored.iter().take(self.stored.len()).map(|(_, stored)| stored.source)
-    }
 }
 
 impl Receives {
     #[inline]
     pub fn next_look(&self) -> Instant {
-        if self.ledger.waiting.is_empty() || self.is_fetching() {
+        if self.ledger.waiting.is_empty() || self.fetches.is_running() {
             NEVER
         } else {
             self.storing.look_at.unwrap_or(LONG_AGO)
@@ -127,7 +104,7 @@ impl<H: Host> RdmEndpoint<H> {
             let awaits =
                 || self.sends.borrow().has_unfinished() || queues.iter().any(|it| it.posted.names(peer));
             if ledger.can_make_room(peer, len, || *is_awaited.get_or_insert_with(awaits))
-                && self.store(receives, queue, slot)
+                && self.store_unexpected(receives, queue, slot)
             {
                 receives.ledger.account(peer).offers.remove(&(queue, serial));
                 has_served = true;
@@ -136,68 +113,13 @@ impl<H: Host> RdmEndpoint<H> {
         has_served
     }
 
-    /// Begins to read the unexpected offer in `slot`. Returns false if there is no memory for it.
-    pub(super) fn store(&self, receives: &mut Receives, queue: usize, slot: usize) -> bool {
+    /// Returns false if there is no memory for the offer in `slot`.
+    pub(super) fn store_unexpected(&self, receives: &mut Receives, queue: usize, slot: usize) -> bool {
         let message = receives.queues[queue].unexpected.get_mut(slot);
-        let (source, len, mut bytes) = (message.source, message.body.len(), Vec::<u8>::new());
-        let (MessageBody::Offer(regions), Ok(())) = (&message.body, bytes.try_reserve_exact(len)) else {
-            return false;
-        };
-        // SAFETY: `Stored` keeps the bytes, and leaves them alone, until its last get has ended.
-        let buffer = unsafe { Buffer::new(&[iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: len }]) };
-        let Ok(mut buffer) = buffer else { return false };
-        let place = receives.storing.stored.vacant_key();
-        let (gets, error) = self.get_regions(source, regions, &mut buffer, Token::Store(place));
-        let receipt = message.head.receipt.take();
-        message.body = MessageBody::Stored { place, len };
-        // The call below counts as a get, so that a read with no others ends too.
-        let gets_left = gets + 1;
-        let stored =
-            Stored { source, receipt, bytes, len, gets_left, error, taker: None, is_discarded: false };
-        receives.storing.stored.insert(stored);
-        receives.storing.reads += 1;
-        receives.ledger.hold(source, len);
-        self.end_storing_get(&mut receives.storing, place, None);
-        true
-    }
-
-    pub fn end_storing_get(&self, storing: &mut Storing, place: usize, error: Option<Errno>) {
-        let stored = &mut storing.stored[place];
-        (stored.gets_left, stored.error) = (stored.gets_left - 1, stored.error.or(error));
-        if stored.gets_left == 0 {
-            storing.reads -= 1;
-            self.send_receipt(stored.source, stored.receipt);
-            self.hand_over(storing, place);
+        let is_stored = self.store(&mut receives.fetches, message);
+        if is_stored {
+            receives.ledger.hold(message.source, message.body.len());
         }
-    }
-
-    /// Gives a stored message to a receive, or with `None` discards it.
-    #[inline(never)]
-    pub(super) fn take_stored(
-        &self,
-        storing: &mut Storing,
-        place: usize,
-        taker: Option<(Buffer, MatchedReceive)>,
-    ) {
-        let stored = &mut storing.stored[place];
-        (stored.is_discarded, stored.taker) = (taker.is_none(), taker);
-        self.hand_over(storing, place);
-    }
-
-    /// Does nothing until the message has been both read and taken.
-    fn hand_over(&self, storing: &mut Storing, place: usize) {
-        let stored = &storing.stored[place];
-        if stored.gets_left == 0
-            && (stored.taker.is_some() || stored.is_discarded)
-            && let Stored { mut bytes, len, error, taker: Some((mut buffer, outcome)), .. } =
-                storing.stored.remove(place)
-        {
-            if error.is_none() {
-                // SAFETY: every get has succeeded, so they have written that much.
-                unsafe { bytes.set_len(len) };
-                buffer.fill(&bytes);
-            }
-            self.complete(MatchedReceive { error, ..outcome });
-        }
+        is_stored
     }
 }
