@@ -173,7 +173,11 @@ impl Job {
         envelopes
             .into_iter()
             .for_each(|envelope| self.order(envelope.to, Order::Receive(envelope, Kind::Receive)));
+        let began = self.schedule.world.now();
         self.await_closes()?;
+        // Giving up on a peer takes a third of that.
+        let is_prompt = self.schedule.is_fatal || self.schedule.world.now() < began + PATIENCE * 3 / 4;
+        self.audit.borrow_mut().require(is_prompt, || "a close has waited for its timeout".into());
         self.await_end("never ends", |audit, runs| audit.unfinished(runs, Operation::is_send))?;
         self.await_end("is lost in silence", |audit, runs| audit.undelivered(runs))?;
         (0..hosts).for_each(|host| self.order(host, Order::Cancel { one_in: 1 }));
