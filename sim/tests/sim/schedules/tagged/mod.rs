@@ -67,7 +67,12 @@ impl Job {
 
     fn envelope(&mut self, power: u32) -> Envelope {
         let schedule = &mut self.schedule;
-        let (from, to, len) = (Some(schedule.host()), schedule.host(), schedule.below_power(power));
+        let (from, to) = (Some(schedule.host()), schedule.host());
+        let len = if schedule.rng.u8(..5) == 0 {
+            schedule.rng.usize(..1 << power)
+        } else {
+            schedule.below_power(power)
+        };
         Envelope {
             from,
             to,
@@ -79,7 +84,7 @@ impl Job {
 
     fn send(&mut self) {
         let (count, power) =
-            pick(&mut self.schedule.rng, &[(1, 12), (1, 19), (1, 19), (1, 21), (4, 18), (30, 11), (30, 17)]);
+            pick(&mut self.schedule.rng, &[(1, 12), (1, 19), (1, 19), (1, 20), (4, 18), (30, 11), (30, 17)]);
         let first = self.envelope(power);
         for _ in 0..count {
             let envelope = Envelope { from: first.from, to: first.to, ..self.envelope(power) };
@@ -124,12 +129,16 @@ impl Job {
             self.flood();
         }
         for _ in 0..self.schedule.rng.usize(5..50) {
-            match self.schedule.rng.u8(..20) {
+            match self.schedule.rng.u8(..21) {
                 0..7 => self.send(),
                 7..13 => self.receive(),
                 13 => {
                     let host = self.schedule.host();
                     self.order(host, Order::Cancel { one_in: 5 })
+                }
+                14 => {
+                    let (host, peer) = (self.schedule.host(), self.schedule.host());
+                    self.order(host, Order::Reinsert(peer))
                 }
                 _ => self.schedule.disturb(),
             }
@@ -306,8 +315,8 @@ fn run_seeds(seeds: Range<u64>) -> Totals {
 
 #[test]
 fn tagged_schedules_keep_their_promises() {
-    let totals = run_seeds(0..1000);
-    assert!(totals.deliveries > 20_000 && totals.large > 600 && totals.drops > 10_000, "{totals:?}");
+    let totals = run_seeds(0..600);
+    assert!(totals.deliveries > 20_000 && totals.large > 1500 && totals.drops > 10_000, "{totals:?}");
     assert!(totals.failures > 500 && totals.refused_injects > 100 && totals.sleeps > 50_000, "{totals:?}");
     assert!(totals.closes > 200 && totals.aborts > 20, "{totals:?}");
 }

@@ -90,6 +90,8 @@ pub enum Order {
     Cancel {
         one_in: usize,
     },
+    /// Removes this host from the address vector, and inserts it again.
+    Reinsert(usize),
     Compute(Duration),
     Close,
 }
@@ -111,6 +113,7 @@ pub struct Rank {
     /// Null once it is closed.
     ep: Cell<*mut fid_ep>,
     cq: *mut fid_cq,
+    av: *mut fid_av,
     /// In the order of closing.
     objects: [*mut fid; 4],
     orders: RefCell<VecDeque<Order>>,
@@ -175,6 +178,7 @@ impl Rank {
             engine,
             ep: ep.into(),
             cq,
+            av,
             objects: [cq.cast(), av.cast(), domain.cast(), fabric.cast()],
             orders,
             computes_until,
@@ -270,6 +274,16 @@ impl Rank {
         }
     }
 
+    fn reinsert(&self, peer: usize) {
+        let (name, mut index) = (self.setup.names[peer].as_bytes().as_ptr().cast(), peer as fi_addr_t);
+        // SAFETY: the address vector is open.
+        unsafe {
+            assert_eq!(self.checked(fi_av_remove(self.av, &mut index, 1, 0) as isize), 0);
+            assert_eq!(fi_av_insert(self.av, name, 1, &mut index, 0, null_mut()), 1);
+        }
+        assert_eq!(index, peer as fi_addr_t);
+    }
+
     fn signal(&self) {
         // SAFETY: the queue is open.
         unsafe { fi_cq_signal(self.cq) };
@@ -287,6 +301,7 @@ impl Rank {
                     self.receive(serial, if kind == Kind::Probe { FI_PEEK | FI_CLAIM } else { 0 });
                 }
                 Some(Order::Cancel { one_in }) => self.cancel(one_in),
+                Some(Order::Reinsert(peer)) => self.reinsert(peer),
                 Some(Order::Compute(duration)) => {
                     self.computes_until.set(clock() + duration);
                     self.signal();
