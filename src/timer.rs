@@ -101,10 +101,8 @@ impl Descriptor {
     pub fn add(&self, links: &[RawFd]) -> io::Result<()> {
         for &fd in links {
             // SAFETY: only the kernel sees it, which refuses one that is closed.
-            match self
-                .epoll
-                .add(unsafe { BorrowedFd::borrow_raw(fd) }, EpollEvent::new(EpollFlags::EPOLLIN, 0))
-            {
+            let fd = unsafe { BorrowedFd::borrow_raw(fd) };
+            match self.epoll.add(fd, EpollEvent::new(EpollFlags::EPOLLIN, 0)) {
                 Ok(()) | Err(Errno::EEXIST) => {}
                 Err(error) => return Err(error.into()),
             }
