@@ -3,7 +3,7 @@
 
 use libfabric_sys::SocketName;
 use seqlane::wire::{
-    Ack, Address, Frame, Greeting, HeadWriter, MAX_FRAME_HEADER, Packet, Record, RecordBody,
+    Ack, Address, Frame, Greeting, HeadWriter, MAX_FRAME_HEADER, Packet, PacketNumber, Record, RecordBody,
     explain_other_version,
 };
 
@@ -12,8 +12,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let mut head = HeadWriter::default();
         head.begin(true);
         if let Some(ack) = &packet.ack {
-            let mut above = u64::from(ack.largest) + 1;
-            for numbers in ack.ranges(ack.largest.into()) {
+            let mut above = PacketNumber(ack.largest.into()) + 1;
+            for numbers in ack.ranges(above - 1) {
                 assert!(numbers.start <= numbers.end && numbers.end <= above);
                 above = numbers.start;
             }

@@ -4,6 +4,7 @@
 
 mod agenda;
 mod cable_options;
+mod cubic;
 mod ledger;
 mod machine;
 mod memory;
@@ -23,6 +24,7 @@ mod tcp;
 mod traffic;
 mod world;
 
+pub use cubic::Cubic;
 pub use ledger::{Delivery, Ending, Violation};
 pub use machine::{HostSpec, Machine, Simulated};
 pub use net::{Cable, Net, NodeKind, PortId};

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use seqlane::engine::{Clock, Doorbell, Platform, Settings};
 use seqlane::link::LinkKinds;
-use seqlane::protocol::{Application, PathPolicy};
+use seqlane::protocol::{Application, NewController, PathPolicy};
 use seqlane::time::{Duration, Instant, NEVER, micros, nanos, seconds};
 
 use crate::memory::Buffer;
@@ -40,6 +40,8 @@ pub struct HostSpec {
     pub hosts_per_core: usize,
     /// Idle polls can watch a flag, as with io_uring.
     pub has_doorbell: bool,
+    /// What its datagrams obey instead of our congestion controller.
+    pub controller: Option<NewController>,
 }
 
 impl Default for HostSpec {
@@ -61,6 +63,7 @@ impl Default for HostSpec {
             wake_time: micros(1),
             hosts_per_core: 1,
             has_doorbell: true,
+            controller: None,
         }
     }
 }
@@ -170,6 +173,10 @@ impl Doorbell for Simulated {
 
 impl Platform for Simulated {
     type Link = Socket;
+
+    fn rival_controller(&self) -> Option<NewController> {
+        self.0.spec.controller
+    }
 
     fn warn(&self, text: &str) {
         meter::exempt(|| self.0.warnings.borrow_mut().push(text.into()));

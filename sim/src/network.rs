@@ -41,6 +41,8 @@ pub struct Faults {
     pub black_hole_above: Option<usize>,
     /// ECN-capable packets vanish.
     pub drops_ect: bool,
+    /// They are marked as congested, whether or not they are.
+    pub marks_ect: bool,
     /// Only datagrams from a rail's first port pass, as through a firewall that has seen no other.
     pub drops_further_ports: bool,
     /// Runs of more bytes vanish, as with broken segmentation offload.
@@ -372,6 +374,7 @@ impl Network {
             self.discard(index, packet);
             return None;
         }
+        packet.is_marked |= faults.marks_ect && packet.is_ect;
         let rng = &mut self.rng;
         let strikes = |rng: &mut Rng, chance: f64| chance > 0.0 && rng.f64() < chance;
         // TCP's own checksum finds the damage.

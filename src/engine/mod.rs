@@ -82,6 +82,7 @@ impl<P: Platform> Engine<P> {
             path_policy: settings.path_policy,
             features: Features { ecn: settings.ecn, gso: settings.gso },
             read_ahead: settings.read_ahead,
+            controller: platform.rival_controller(),
         };
         let capabilities: Vec<_> = links.iter().map(Link::capabilities).collect();
         Engine {

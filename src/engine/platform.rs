@@ -1,7 +1,7 @@
 //! What the engine needs from the machine that it runs on: a real one, or the simulator's.
 
 use crate::link::Link;
-use crate::protocol::Application;
+use crate::protocol::{Application, NewController};
 use crate::time::{Duration, Instant};
 
 pub trait Clock {
@@ -28,6 +28,11 @@ pub trait Doorbell {
 
 pub trait Platform: Application + Clock + Doorbell {
     type Link: Link;
+
+    /// A congestion controller to use instead of ours.
+    fn rival_controller(&self) -> Option<NewController> {
+        None
+    }
 
     fn warn(&self, text: &str);
 

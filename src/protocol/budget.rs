@@ -3,7 +3,7 @@
 //! Probes that find losses pay for themselves. Those that only find a busy peer do not, and soon run the
 //! budget dry. Then probes and keep-alives are put off, and ACKs wait longer for data to ride on.
 
-use super::acks::ACK_DELAY;
+use super::path::ACK_DELAY;
 use crate::time::{Duration, Instant, LONG_AGO, micros, millis};
 
 /// The balance is in parts of a probe.

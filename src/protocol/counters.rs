@@ -50,7 +50,6 @@ counters! {
     bytes_read_ahead: "Bytes of large messages asked for early, while the application computed",
     ports_added: "Times that a path spread its data over one more source port",
     ports_dropped: "Times that a path left a source port for its silence or its losses",
-    cuts_undone: "Cuts of a congestion window that were taken back, because the packets were only late",
     tcp_bytes_sent: "The part of bytes_sent that went by TCP",
     tcp_bytes_received: "The part of bytes_received that came by TCP",
     tcp_connections: "Connections to peers that were opened, by either end",

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use super::application::Peer;
-use super::mtu::{ETHERNET_PACKET, SMALLEST_PACKET};
+use super::path::{ETHERNET_PACKET, SMALLEST_PACKET};
 use crate::link::BufferCost;
 use crate::time::{Duration, Instant, LONG_AGO, NEVER, micros, millis};
 
@@ -27,9 +27,6 @@ pub const EAGER_BYTES: u32 = 17 << 10;
 const PERIOD: Duration = millis(100);
 /// Our own paths may overdraw one buffer in this time, together. Peers that do the same then send us no more than that.
 const OVERDRAFT_TIME: Duration = micros(250);
-
-/// With this many senders a rail counts as crowded.
-pub const CROWD: u64 = 16;
 
 /// All that a path gets until it has carried data. Senders that start together are counted meanwhile.
 pub fn first_credit(cost: BufferCost) -> u32 {

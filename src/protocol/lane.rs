@@ -322,14 +322,8 @@ impl<M: Memory> Lane<M> {
         (if self.gaps == 0 { start..self.posted } else { self.stop_at_gap(start) }, false)
     }
 
-    /// The bytes of `chunk`, if they lie together in the extent that the last chunk ended in.
-    #[inline(always)]
-    pub fn slice(&self, chunk: &Range<u64>) -> Option<&[u8]> {
-        let extent = self.extents.get(self.cursor)?;
-        (extent.start <= chunk.start && chunk.end <= extent.end()).then(|| extent.read(chunk.clone()))
-    }
-
     /// The bytes of `chunk`, which must not be acknowledged yet.
+    #[inline]
     pub fn gather(&mut self, chunk: Range<u64>) -> Gather<'_> {
         let holds_start = |extent: &Extent<M>| (extent.start..extent.end()).contains(&chunk.start);
         if !self.extents.get(self.cursor).is_some_and(holds_start) {

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use super::application::{Application, Failure, Links, Memory, Peer};
-use super::endpoint::{BATCH_BYTES, Endpoint, Phase};
+use super::endpoint::{Endpoint, Phase};
 use super::lane::Lane;
 use super::outbound::Outbound;
+use super::path::BATCH_BYTES;
 use super::pending::Request;
 use super::regions::{Access, Readers};
 use super::transport::Transport;

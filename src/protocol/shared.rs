@@ -10,6 +10,7 @@ use super::connection::{SendCosts, TcpLink};
 use super::counters::Counters;
 use super::credit::Credits;
 use super::gets::ReadAhead;
+use super::path::{Congestion, Controller, ETHERNET_PACKET, NewController};
 use super::pool::Pool;
 use super::regions::Regions;
 use super::reorder::{MOST_UNREAD, WINDOW};
@@ -45,6 +46,8 @@ pub struct Config {
     pub features: Features,
     /// The most memory to read offers into.
     pub read_ahead: usize,
+    /// Only the simulator has another than ours, as a rival.
+    pub controller: Option<NewController>,
 }
 
 pub struct RailState {
@@ -58,11 +61,31 @@ pub struct RailState {
     pub send_costs: SendCosts,
     pub(super) cost: BufferCost,
     pub(super) source_ports: u8,
+    pub(super) may_spread: bool,
+    controller: NewController,
     /// Those that are allowed, and that the link has.
     pub(super) features: Features,
+    /// What some path has had to drop.
+    pub(super) failed_features: Features,
     pub(super) credits: Credits,
     pub(super) loaded_until: Instant,
-    pub(super) has_warned_of_size: bool,
+}
+
+impl RailState {
+    pub(super) fn new_controller(&self) -> Box<dyn Controller> {
+        (self.controller)(self.cost.of(ETHERNET_PACKET))
+    }
+}
+
+/// What a user is told only once, however many peers it holds for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Topic {
+    BlockedUdp,
+    BlockedTcp,
+    NarrowTcp,
+    SmallPath { rail: u8 },
+    Ecn,
+    Gso,
 }
 
 pub struct Shared<A: Application> {
@@ -75,6 +98,7 @@ pub struct Shared<A: Application> {
     pub read_ahead: ReadAhead,
     pub events: VecDeque<Event<A::Token>>,
     pub warnings: Vec<String>,
+    warned_of: Vec<Topic>,
     /// Peers whose silence is yet to be reported; `None` if the engine has not asked.
     pub silent: Option<FxHashSet<Peer>>,
     pub tcp: Option<TcpLink<A>>,
@@ -82,8 +106,6 @@ pub struct Shared<A: Application> {
     pub head: HeadWriter,
     pub budget: ProbeBudget,
     pub scheduling_delay: Duration,
-    /// What some path has had to drop.
-    pub failed_features: Features,
     /// The memory of all peers' fragments that await their handlers.
     pub unread: u64,
     pub live_endpoints: usize,
@@ -115,7 +137,9 @@ impl<A: Application> Shared<A> {
             },
             credits: Credits::new(link.receive_capacity, link.cost),
             loaded_until: LONG_AGO,
-            has_warned_of_size: false,
+            failed_features: Features::default(),
+            may_spread: config.path_policy == PathPolicy::Adaptive,
+            controller: config.controller.unwrap_or(Congestion::boxed),
         };
         Shared {
             config,
@@ -127,17 +151,24 @@ impl<A: Application> Shared<A> {
             read_ahead: ReadAhead { room: config.read_ahead, ..ReadAhead::default() },
             events: VecDeque::new(),
             warnings: Vec::new(),
+            warned_of: Vec::new(),
             silent: None,
             tcp: connector.map(TcpLink::new),
             head: HeadWriter::default(),
             budget: ProbeBudget::default(),
             scheduling_delay: Duration::ZERO,
-            failed_features: Features::default(),
             unread: 0,
             live_endpoints: 0,
             has_push_to_claim: false,
             has_backlog: false,
             abandoned_data: false,
+        }
+    }
+
+    pub fn warn_once(&mut self, topic: Topic, text: impl FnOnce(&Self) -> String) {
+        if !self.warned_of.contains(&topic) {
+            self.warned_of.push(topic);
+            self.warnings.push(text(self));
         }
     }
 

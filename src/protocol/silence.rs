@@ -18,7 +18,7 @@ pub enum Wait {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Alarm {
-    Warn,
+    Warn(Wait),
     GiveUp,
 }
 
@@ -69,21 +69,26 @@ impl Silence {
         timeout.is_some_and(|timeout| self.length - self.excused >= timeout)
     }
 
-    /// Starts the count over if the wait is of a new kind, and returns when to call `count`.
+    /// Starts the count over if the wait is of a new kind.
     #[inline]
-    pub fn watch(&mut self, wait: Wait, timeout: Option<Duration>, now: Instant) -> Instant {
+    pub fn watch(&mut self, wait: Wait, now: Instant) {
         if wait != self.wait {
             *self = Silence { wait, counted_at: now, ..Silence::default() };
         }
-        if wait == Wait::Nothing || self.is_accepted() {
+    }
+
+    /// When to call `count`, at the latest.
+    #[inline]
+    pub fn count_at(&self, timeout: Option<Duration>) -> Instant {
+        if self.wait == Wait::Nothing || self.is_accepted() {
             return NEVER;
         }
         let patience = timeout.map_or(Duration::MAX, |timeout| timeout - (self.length - self.excused));
         self.counted_at + patience.min(COUNT_INTERVAL)
     }
 
-    pub fn count(&mut self, wait: Wait, timeout: Option<Duration>, now: Instant) -> Option<Alarm> {
-        if self.watch(wait, timeout, now) == NEVER {
+    pub fn count(&mut self, timeout: Option<Duration>, now: Instant) -> Option<Alarm> {
+        if self.count_at(timeout) == NEVER {
             return None;
         }
         // A long gap means that we were stopped ourselves. It counts a little, in case we always are.
@@ -94,10 +99,10 @@ impl Silence {
             gap
         };
         self.counted_at = now;
-        if wait == Wait::Answer && self.has_outlasted(timeout) {
+        if self.wait == Wait::Answer && self.has_outlasted(timeout) {
             return Some(Alarm::GiveUp);
         }
         let is_long = self.length >= WARN_AFTER.min(timeout.unwrap_or(Duration::MAX));
-        (is_long && !std::mem::replace(&mut self.has_warned, true)).then_some(Alarm::Warn)
+        (is_long && !std::mem::replace(&mut self.has_warned, true)).then_some(Alarm::Warn(self.wait))
     }
 }

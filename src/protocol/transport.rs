@@ -1,12 +1,12 @@
 //! The transport: finds the endpoint for each packet, and decides which endpoint acts next.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::application::{Application, Arrival, Datagrams, Event, Failure, Links, Peer};
+use super::deadlines::Deadlines;
 use super::endpoint::{Endpoint, Phase};
 use super::pairing;
 use super::shared::{Config, RailState, Shared};
@@ -40,8 +40,7 @@ pub struct Transport<A: Application> {
     dirty: VecDeque<usize>,
     /// Endpoints with data, credit and an open window. They take turns, a batch each.
     ready: VecDeque<usize>,
-    /// An entry is stale unless its time is in its endpoint's `armed_at`.
-    timers: BinaryHeap<Reverse<(Instant, usize)>>,
+    deadlines: Deadlines,
     is_closing: bool,
     pub(super) worst_departed: super::WorstPeer,
 }
@@ -63,7 +62,7 @@ impl<A: Application> Transport<A> {
             departed: VecDeque::new(),
             dirty: VecDeque::new(),
             ready: VecDeque::new(),
-            timers: BinaryHeap::new(),
+            deadlines: Deadlines::default(),
             is_closing: false,
             worst_departed: Default::default(),
         }
@@ -245,44 +244,28 @@ impl<A: Application> Transport<A> {
     /// [`wants_to_transmit`](Self::wants_to_transmit) is false.
     #[inline]
     pub fn next_deadline(&self) -> Instant {
-        self.timers.peek().map_or(NEVER, |Reverse((at, _))| *at).min(self.lobby_due_at())
+        self.deadlines.first().map_or(NEVER, |(at, _)| at).min(self.lobby_due_at())
     }
 
     /// Makes [`next_deadline`](Self::next_deadline) exact if it is past `after`, for a caller that is to sleep.
     pub fn drop_stale_timers(&mut self, after: Instant, now: Instant) {
-        while let Some(&Reverse((at, index))) = self.timers.peek().filter(|Reverse((at, _))| *at > after) {
-            if let Some(endpoint) = self.endpoints.get_mut(index).filter(|it| it.armed_at.last() == Some(&at))
-            {
-                let deadline = endpoint.next_deadline(now, &self.shared.config);
-                if deadline <= at {
-                    return;
-                }
-                endpoint.armed_at.pop();
-                if deadline < *endpoint.armed_at.last().unwrap_or(&NEVER) {
-                    endpoint.armed_at.push(deadline);
-                    self.timers.push(Reverse((deadline, index)));
-                }
+        while let Some((at, index)) = self.deadlines.first().filter(|&(at, _)| at > after) {
+            let endpoint = &mut self.endpoints[index];
+            let deadline = endpoint.next_deadline(now, &self.shared);
+            if deadline <= at {
+                return;
             }
-            self.timers.pop();
+            self.deadlines.set(index, &mut endpoint.armed, deadline);
         }
     }
 
     #[inline]
     pub fn on_timers(&mut self, now: Instant) {
         for _ in 0..ENDPOINTS_IN_A_CALL {
-            let Some(&Reverse((at, index))) = self.timers.peek().filter(|Reverse((at, _))| *at <= now) else {
-                break;
-            };
-            self.timers.pop();
-            if let Some(endpoint) =
-                self.endpoints.get_mut(index).filter(|endpoint| endpoint.armed_at.last() == Some(&at))
-            {
-                endpoint.armed_at.pop();
-                if !endpoint.has_ended() {
-                    endpoint.on_timer(now, &mut self.shared);
-                }
-                self.mark_dirty(index);
-            }
+            let Some((_, index)) = self.deadlines.first().filter(|&(at, _)| at <= now) else { break };
+            self.deadlines.set(index, &mut self.endpoints[index].armed, NEVER);
+            self.endpoints[index].on_timers(now, &mut self.shared);
+            self.mark_dirty(index);
         }
         (0..self.shared.rails.len()).for_each(|rail| self.fill_turns(rail, now));
         if now >= self.lobby_due_at() {
@@ -339,12 +322,8 @@ impl<A: Application> Transport<A> {
         if endpoint.can_send_data(&self.shared, now) && !std::mem::replace(&mut endpoint.is_ready, true) {
             self.ready.push_back(index);
         }
-        // A deadline that moves later keeps its old entry, so steady traffic rarely touches the heap.
-        let deadline = endpoint.next_deadline(now, &self.shared.config);
-        if deadline < *endpoint.armed_at.last().unwrap_or(&NEVER) && !endpoint.is_disposable() {
-            endpoint.armed_at.push(deadline);
-            self.timers.push(Reverse((deadline, index)));
-        }
+        let deadline = endpoint.next_deadline(now, &self.shared);
+        self.deadlines.bring_forward(index, &mut endpoint.armed, deadline);
         if !is_done {
             self.mark_dirty(index);
         } else if endpoint.is_disposable() {
@@ -356,7 +335,8 @@ impl<A: Application> Transport<A> {
 
     #[cold]
     fn dispose(&mut self, index: usize, now: Instant, links: &mut impl Links) {
-        let endpoint = self.endpoints.remove(index);
+        let mut endpoint = self.endpoints.remove(index);
+        self.deadlines.set(index, &mut endpoint.armed, NEVER);
         self.worst_departed.consider(&endpoint.address.label, endpoint.tally);
         let key = endpoint.address.key;
         if !endpoint.has_ended() {

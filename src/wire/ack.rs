@@ -1,10 +1,12 @@
 //! The ACK: which segments arrived on this path, and how much more the sender may send.
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{Error, Receipt};
+use super::{Error, PacketNumber, Receipt};
 
 pub const MAX_ACK_RANGES: usize = 64;
 const FIXED_LEN: usize = size_of::<RawAck>();
@@ -80,16 +82,16 @@ impl<'a> Ack<'a> {
     }
 
     /// Returns the bytes written. Ranges too old to encode are left out.
-    pub(super) fn write(&self, ranges: impl Iterator<Item = (u64, u64)>, out: &mut [u8]) -> usize {
+    pub(super) fn write(&self, ranges: impl Iterator<Item = Range<PacketNumber>>, out: &mut [u8]) -> usize {
         let (room, (fixed, mut pairs)) = (out.len(), out.split_at_mut(FIXED_LEN));
         self.bulk_received.inspect(|&offset| pairs.put_u64_le(offset));
         let (mut count, mut above) = (0, None);
-        for (first, last) in ranges.take(MAX_ACK_RANGES) {
-            let Ok(gap) = u16::try_from(above.map_or(0, |above: u64| above - last - 1)) else { break };
-            let len = u16::try_from(last - first + 1).unwrap_or(u16::MAX);
+        for run in ranges.take(MAX_ACK_RANGES) {
+            let Ok(gap) = u16::try_from(above.unwrap_or(run.end) - run.end) else { break };
+            let len = u16::try_from(run.end - run.start).unwrap_or(u16::MAX);
             pairs.put_u16_le(gap);
             pairs.put_u16_le(len);
-            above = Some(last + 1 - u64::from(len));
+            above = Some(run.end - u64::from(len));
             count += 1;
         }
         let raw = RawAck {
@@ -114,10 +116,10 @@ impl<'a> Ack<'a> {
     }
 
     /// The runs of numbers received, newest first, given `largest` expanded to 64 bits.
-    pub fn ranges(&self, largest: u64) -> impl Iterator<Item = std::ops::Range<u64>> + use<'a> {
-        self.encoded_ranges.chunks_exact(RANGE_LEN).scan(largest.saturating_add(1), |above, mut pair| {
-            let end = above.saturating_sub(pair.get_u16_le().into());
-            *above = end.saturating_sub(pair.get_u16_le().into());
+    pub fn ranges(&self, largest: PacketNumber) -> impl Iterator<Item = Range<PacketNumber>> + use<'a> {
+        self.encoded_ranges.chunks_exact(RANGE_LEN).scan(largest + 1, |above, mut pair| {
+            let end = *above - u64::from(pair.get_u16_le());
+            *above = end - u64::from(pair.get_u16_le());
             Some(*above..end)
         })
     }

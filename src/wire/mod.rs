@@ -5,6 +5,7 @@
 mod ack;
 mod address;
 mod frame;
+mod numbers;
 mod packet;
 mod record;
 mod release;
@@ -13,6 +14,7 @@ mod update;
 pub use ack::{Ack, MAX_ACK_RANGES};
 pub use address::{Address, MAX_LABEL, MAX_RAIL_NAME, MAX_RAILS, RailAddress};
 pub use frame::{Frame, MAX_FRAME_HEADER, Refusal};
+pub use numbers::PacketNumber;
 pub use packet::{HeadWriter, Header, Kind, Packet, pair_key, sender_key};
 pub use record::{
     Greeting, LARGEST_WHOLE_BODY, PathAck, Receipt, Record, RecordBody, RecordHeader, RecordKind,
@@ -44,11 +46,6 @@ impl From<bytes::TryGetError> for Error {
     fn from(_: bytes::TryGetError) -> Self {
         Error::Malformed
     }
-}
-
-/// The 64-bit segment number nearest to `near` that ends in the 32 bits of `wire`.
-pub fn expand_number(wire: u32, near: u64) -> u64 {
-    near.wrapping_add_signed(i64::from(wire.wrapping_sub(near as u32) as i32))
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use bytes::Buf;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{Ack, Error, VERSION};
+use super::{Ack, Error, PacketNumber, VERSION};
 
 const HEADER_LEN: usize = size_of::<RawHeader>();
 const CHECKSUM_LEN: usize = 4;
@@ -151,8 +151,8 @@ impl HeadWriter {
             if checksummed { (HEADER_LEN + CHECKSUM_LEN, HAS_CHECKSUM) } else { (HEADER_LEN, 0) };
     }
 
-    /// `ranges` are the runs of numbers received, newest first, as `(first, last)`.
-    pub fn add_ack(&mut self, ack: &Ack<'_>, ranges: impl Iterator<Item = (u64, u64)>) {
+    /// `ranges` are the runs of numbers received, newest first.
+    pub fn add_ack(&mut self, ack: &Ack<'_>, ranges: impl Iterator<Item = std::ops::Range<PacketNumber>>) {
         self.len += ack.write(ranges, &mut self.bytes[self.len..]);
         self.flags |= HAS_ACK;
     }

@@ -101,7 +101,7 @@ fn datagram(
     let mut head = HeadWriter::default();
     head.begin(checksummed);
     if let Some(ack) = ack {
-        head.add_ack(ack, ranges.iter().copied());
+        head.add_ack(ack, ranges.iter().map(|&(first, last)| PacketNumber(first)..PacketNumber(last + 1)));
     }
     let (front, back) = body.split_at(body.len() / 2);
     [head.finish(header, &[front, back]), body].concat()
@@ -147,7 +147,7 @@ proptest! {
             last -= len + gap;
         }
         let bytes = datagram(&header, false, Some(&Ack::default()), &ranges, &[]);
-        let parsed: Vec<_> = Packet::parse(&bytes).unwrap().ack.unwrap().ranges(LARGEST).collect();
+        let parsed: Vec<_> = Packet::parse(&bytes).unwrap().ack.unwrap().ranges(PacketNumber(LARGEST)).map(|run| run.start.0..run.end.0).collect();
         for (parsed, &(first, last)) in parsed.iter().zip(&ranges) {
             prop_assert_eq!(parsed, &(first.max(last - 65_534)..last + 1));
         }
@@ -224,7 +224,7 @@ proptest! {
     #[test]
     fn a_number_expands_across_any_wrap(near in 1u64 << 31..1 << 62, distance: i32) {
         let number = near.wrapping_add_signed(distance.into());
-        prop_assert_eq!(expand_number(number as u32, near), number);
+        prop_assert_eq!(PacketNumber(near).nearest(number as u32), PacketNumber(number));
     }
 
     #[test]

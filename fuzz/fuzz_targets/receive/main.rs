@@ -11,13 +11,14 @@ use seqlane::link::{
     BufferCost, Capabilities, Ending, Features, Handling, LinkKinds, RailName, Route, Status,
 };
 use seqlane::protocol::{
-    Access, Application, Arrival, Config, Event, FIRST_NUMBER, Links, Memory, Operation, Peer, Sent, Target,
-    Transport, footprint,
+    Access, Application, Arrival, Config, Event, Links, Memory, Operation, Peer, Sent, Target, Transport,
+    footprint,
 };
 use seqlane::time::{Instant, micros, nanos, seconds};
 use seqlane::wire::{
-    Ack, Address, BULK_START, Frame, Greeting, HeadWriter, Header, Kind, MAX_FRAME_HEADER, Packet, PathAck,
-    RailAddress, Receipt, RecordBody, RecordHeader, RecordKind, Refusal, Update, pair_key,
+    Ack, Address, BULK_START, Frame, Greeting, HeadWriter, Header, Kind, MAX_FRAME_HEADER, Packet,
+    PacketNumber, PathAck, RailAddress, Receipt, RecordBody, RecordHeader, RecordKind, Refusal, Update,
+    pair_key,
 };
 
 use self::lines::{Line, Lines};
@@ -390,7 +391,7 @@ impl Run {
         let ranges = ack.ranges.into_iter().scan(1 << 32, |above: &mut u64, (gap, len)| {
             let last = *above - 1 - u64::from(gap);
             *above = last - u64::from(len);
-            Some((*above, last))
+            Some(PacketNumber(*above)..PacketNumber(last + 1))
         });
         head.add_ack(
             &Ack {
@@ -488,7 +489,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
         tap,
         lines,
         now: Instant::at(seconds(1)),
-        number: FIRST_NUMBER as u32,
+        number: PacketNumber::FIRST.low_bits(),
         offset: 0,
         is_pending,
     };

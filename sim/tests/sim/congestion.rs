@@ -158,7 +158,9 @@ fn a_cut_window_soon_fills_the_link_again_although_its_acks_queue() {
     let after = [(); 3].map(|()| exchange(&mut world, |_| {}));
     println!("{calm:.3?} {after:.3?} {cuts} {}", world.total_counters().window_cuts);
     assert!(world.total_counters().window_cuts > cuts);
+    // An exchange that starts with unequal windows loses a round trip to evening them out, which is 2% of it.
     assert!(calm.iter().chain(&after).all(|&share| share > 0.9), "{calm:?} {after:?}");
+    assert!(calm[2] > 0.92 && after[2] > 0.92, "{calm:?} {after:?}");
 }
 
 #[test]

@@ -118,12 +118,13 @@ fn a_long_stream_does_not_creep_up_the_queue() {
 }
 
 #[test]
-fn a_cut_for_packets_that_were_only_late_is_undone() {
+fn a_cut_for_packets_that_were_only_late_costs_little() {
     let cable = Cable { delay: micros(50), ..Cable::gigabits(10) };
     let run = |is_disturbed: bool| {
         let spec = HostSpec { socket_buffer: LARGE_BUFFER, ..HostSpec::default() };
         let mut world = World::new(&Net::star(2, 1, cable), spec, 1);
         transfer(&mut world, 4 * MIB);
+        let start = world.now();
         (0..64).for_each(|_| world.send(0, 1, 64 * KIB, Mode::Lent).unwrap());
         world.run_for(millis(1));
         let late = Faults { reordering: 1.0, longest_hold: micros(400), ..Faults::default() };
@@ -132,9 +133,11 @@ fn a_cut_for_packets_that_were_only_late_is_undone() {
         world.set_faults(Faults::default());
         finish(&mut world);
         assert_eq!(world.drops(), 0);
-        world.total_counters()
+        (world.deliveries()[64].at - start, world.total_counters().window_cuts)
     };
-    let [calm, disturbed] = [false, true].map(run);
-    assert!(calm.window_cuts == 0 && disturbed.window_cuts > 0, "{disturbed}");
-    assert_eq!(disturbed.cuts_undone, disturbed.window_cuts);
+    let [(calm, 0), (disturbed, 1..)] = [false, true].map(run) else {
+        panic!("only the late packets must cut")
+    };
+    println!("{disturbed}, against {calm}");
+    assert!(disturbed < calm + calm / 50);
 }

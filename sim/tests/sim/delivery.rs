@@ -1,7 +1,7 @@
 //! Once, whole and in order, whatever the network does to packets.
 
-use seqlane::protocol::FIRST_NUMBER;
 use seqlane::time::{micros, millis};
+use seqlane::wire::PacketNumber;
 use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, World};
 
 use crate::{KIB, MIB, finish, star};
@@ -67,8 +67,8 @@ fn segment_numbers_cross_their_wrap_amid_loss() {
         }
         finish(&mut world);
         assert_eq!(world.deliveries().len(), 40);
-        assert!(FIRST_NUMBER <= u32::MAX.into());
-        assert!(FIRST_NUMBER + world.counters(0, 0).segments_sent > u64::from(u32::MAX) + 64);
+        assert!(PacketNumber::FIRST.0 <= u32::MAX.into());
+        assert!(PacketNumber::FIRST.0 + world.counters(0, 0).segments_sent > u64::from(u32::MAX) + 64);
         assert!(world.drops() > 0);
     }
 }

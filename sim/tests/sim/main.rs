@@ -15,6 +15,7 @@ mod one_sided;
 mod paths;
 mod pushes;
 mod resources;
+mod rivals;
 mod schedules;
 mod tcp;
 mod traffic;

@@ -39,6 +39,7 @@ struct Schedule {
     harm: Harm,
     /// Hosts may close or die, and faults may last.
     is_fatal: bool,
+    marks_every_packet: bool,
     regions: Vec<u64>,
     /// How many more waits may be long enough for TCP's timers.
     long_waits: u8,
@@ -60,13 +61,16 @@ impl Schedule {
         };
         let policies = [PathPolicy::Source, PathPolicy::Destination, PathPolicy::First];
         let links = pick(&mut rng, &[LinkKinds::UDP, LinkKinds::TCP, LinkKinds::BOTH, LinkKinds::BOTH]);
+        // Few schedules would spread over ports by chance.
+        let must_spread = seed % 10 == 9;
+        let links = if must_spread { LinkKinds::UDP } else { links };
         let harm = match rng.u8(..6) {
             0 if links == LinkKinds::BOTH => Harm::SparesUdp,
             1 | 2 if links.tcp => Harm::SparesTcp,
             _ => pick(&mut rng, &[Harm::Passing, Harm::Any]),
         };
         let (rails, checksum, is_fatal) = (rng.u8(1..=3), rng.bool(), harm != Harm::Passing);
-        let is_starved = rng.u8(..4) == 0;
+        let (rails, is_starved) = (if must_spread { 1 } else { rails }, rng.u8(..4) == 0 && !must_spread);
         let spec = HostSpec {
             links,
             peer_timeout: Some(if is_fatal { seconds(1) } else { seconds(20) }),
@@ -74,7 +78,11 @@ impl Schedule {
             detect_exits: rng.bool(),
             tcp_buffer: pick(&mut rng, &[3 * KIB, 64 * KIB, MIB, MIB]),
             cuts_reads: rng.bool(),
-            path_policy: if rng.bool() { PathPolicy::Adaptive } else { pick(&mut rng, &policies) },
+            path_policy: if rng.bool() || must_spread {
+                PathPolicy::Adaptive
+            } else {
+                pick(&mut rng, &policies)
+            },
             checksum,
             socket_buffer: pick(&mut rng, &[32 * KIB, 416 * KIB, 4 * MIB]),
             receive_cost: pick(&mut rng, &[Duration::ZERO, nanos(300), micros(5)]),
@@ -118,6 +126,7 @@ impl Schedule {
             spec,
             harm,
             is_fatal,
+            marks_every_packet: seed % 8 == 7,
             regions,
             long_waits,
             gone,
@@ -317,6 +326,7 @@ impl Schedule {
             black_hole_above: pick(rng, &[None, None, None, None, Some(300), Some(1000), Some(1472)]),
             drops_further_ports: rng.u8(..8) == 0,
             drops_ect: rng.u8(..8) == 0,
+            marks_ect: self.marks_every_packet,
             longest_run: pick(rng, &[None, None, None, None, None, Some(1600), Some(9000)]),
             jitter: pick(rng, &[Duration::ZERO, Duration::ZERO, Duration::ZERO, micros(100)]),
             coalescing: pick(rng, &[Off, Off, Off, Timer(micros(256)), Throttle(micros(50))]),
@@ -459,7 +469,7 @@ fn fault_schedules_keep_the_promise() {
     assert!(totals.deliveries > 10_000 && totals.drops > 10_000, "{totals:?}");
     assert!(totals.operations > 2 * totals.refusals && totals.refusals > 1000, "{totals:?}");
     assert!(totals.failures_reported > 100 && totals.path_failures > 100, "{totals:?}");
-    assert!(totals.ports_added > 30 && totals.ports_dropped > 100, "{totals:?}");
+    assert!(totals.ports_added > 100 && totals.ports_dropped > 100, "{totals:?}");
     assert!(totals.tcp_bytes > 100 << 20 && totals.connections > 1000 && totals.stalls > 50, "{totals:?}");
 }
 

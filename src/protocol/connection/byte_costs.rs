@@ -3,7 +3,7 @@
 //! TCP nearly always does. The exception is a path that cuts its large packets up in software, as a traffic shaper
 //! does. Every long send is timed, and now and then the link that has lost gets a few, to be timed again.
 
-use crate::protocol::endpoint::BATCH_BYTES;
+use crate::protocol::path::BATCH_BYTES;
 use crate::time::{Duration, micros};
 
 /// A TCP that writes a batch faster is not being cut up, and so datagrams are not even timed.

@@ -4,7 +4,8 @@
 //! network is the limit, and datagrams get a term. If they fall behind the rate that TCP had, TCP gets a term instead.
 
 use crate::link::Status;
-use crate::time::{Duration, Instant, NEVER, micros, millis, seconds};
+use crate::protocol::rate::Rate;
+use crate::time::{Duration, Instant, NEVER, micros, millis, nanos, seconds};
 
 /// TCP loses the traffic at this much trouble. Each sign adds one unit, and each byte that it carries takes one off.
 const TROUBLE_UNIT: u64 = 8 << 20;
@@ -24,7 +25,7 @@ const BUSY_FLIGHT: u64 = 32 << 10;
 /// A longer wait for an ACK is the peer's absence, and counts as only this.
 const LONGEST_WAIT: Duration = millis(2);
 /// The rate is that of about this much time.
-const RATE_MEMORY: Duration = millis(20);
+const RATE_MEMORY: Duration = millis(15);
 /// A chunk is about this much time at TCP's rate, within limits.
 const CHUNK_TIME: Duration = millis(1);
 const CHUNKS: (u64, u64) = (256 << 10, 4 << 20);
@@ -44,9 +45,7 @@ pub struct Choice {
     status_at: Instant,
     written_since_status: u64,
     losses: u32,
-    /// TCP's rate, as two fading sums.
-    tcp_bytes: u64,
-    tcp_time: Duration,
+    tcp_rate: Rate,
     shortfall: u64,
     /// How much had been acknowledged at the last measurement, and when, if the link was busy then.
     acked: u64,
@@ -56,7 +55,7 @@ pub struct Choice {
 impl Default for Choice {
     fn default() -> Self {
         let (trouble, term, term_ends_at, is_datagrams_term, status_at, losses) = Default::default();
-        let (tcp_bytes, tcp_time, shortfall, acked) = Default::default();
+        let (shortfall, acked) = Default::default();
         Choice {
             datagrams_cost_less: false,
             trouble,
@@ -66,8 +65,7 @@ impl Default for Choice {
             status_at,
             written_since_status: 0,
             losses,
-            tcp_bytes,
-            tcp_time,
+            tcp_rate: Rate::assume(0, CHUNK_TIME / 4),
             shortfall,
             acked,
             busy_at: NEVER,
@@ -89,18 +87,13 @@ impl Choice {
     /// The most to give TCP in one record. The end of each costs a short packet, and a long one holds up the other lane.
     #[inline]
     pub fn largest_chunk(&self) -> usize {
-        self.by_tcp_in(CHUNK_TIME).clamp(CHUNKS.0, CHUNKS.1) as usize
+        self.tcp_rate.amount_in(CHUNK_TIME).clamp(CHUNKS.0, CHUNKS.1) as usize
     }
 
     /// The peer's get waits behind our push. On a slow network the two directions would so take turns.
     #[inline]
     pub fn longest_push(&self) -> usize {
-        self.by_tcp_in(PUSH_TIME) as usize
-    }
-
-    #[inline]
-    fn by_tcp_in(&self, time: Duration) -> u64 {
-        self.tcp_bytes * time / self.tcp_time.max(CHUNK_TIME / 4)
+        self.tcp_rate.amount_in(PUSH_TIME) as usize
     }
 
     /// TCP has taken `len` more bytes. `status` is asked now and then.
@@ -148,15 +141,10 @@ impl Choice {
 
     fn sample(&mut self, bytes: u64, time: Duration, now: Instant) {
         if !self.prefers_datagrams(now) {
-            (self.tcp_bytes, self.tcp_time) = (self.tcp_bytes + bytes, self.tcp_time + time);
-            if self.tcp_time > RATE_MEMORY {
-                (self.tcp_bytes, self.tcp_time) = (self.tcp_bytes / 2, self.tcp_time / 2);
-            }
-            return;
+            return self.tcp_rate.sample(bytes, time, RATE_MEMORY / time.max(nanos(1)));
         }
-        let by_tcp_in = |time: Duration| self.tcp_bytes * time / self.tcp_time.max(LONGEST_WAIT);
-        self.shortfall = (self.shortfall + by_tcp_in(time) * 4 / 5).saturating_sub(bytes);
-        if self.shortfall > by_tcp_in(LEEWAY).max(LEAST_LEEWAY) {
+        self.shortfall = (self.shortfall + self.tcp_rate.amount_in(time) * 4 / 5).saturating_sub(bytes);
+        if self.shortfall > self.tcp_rate.amount_in(LEEWAY).max(LEAST_LEEWAY) {
             let term = if now < self.term_ends_at { self.term } else { TERMS.1 };
             (self.term_ends_at, self.is_datagrams_term, self.shortfall) = (now + term, false, 0);
         }

@@ -5,7 +5,7 @@
 //! one's. So now and then a few sends are timed, in pairs of one on each link, and each pair casts a vote.
 
 use super::byte_costs::ByteCosts;
-use crate::protocol::endpoint::BATCH_BYTES;
+use crate::protocol::path::BATCH_BYTES;
 use crate::time::Duration;
 
 const SENDS_IN_A_TRIAL: u16 = 16;

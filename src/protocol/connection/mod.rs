@@ -22,9 +22,9 @@ pub use self::reader::{Part, Reader};
 use self::writer::Writer;
 use super::application::{Application, Memory, Peer};
 use super::outbound::Outbound;
-use crate::link::{Connector, LinkKinds, Ready, Room};
+use crate::link::{Connector, Ready, Room};
 use crate::time::{Instant, LONG_AGO, NEVER};
-use crate::wire::BULK_START;
+use crate::wire::{BULK_START, PacketNumber};
 
 /// Connections that only add speed stop at this many. Those that a job needs stop where descriptors do.
 pub const MOST_SPARE_CONNECTIONS: usize = 256;
@@ -41,29 +41,14 @@ pub struct TcpLink<A: Application> {
     pub needs_room: bool,
     /// A peer has answered over TCP and not over UDP, so the next is not given UDP's head start.
     pub suspects_firewall: bool,
-    /// The links of which a user has been told that they do not pass.
-    pub warned_of: LinkKinds,
-    pub has_warned_of_size: bool,
     pub ready: Vec<Ready>,
     pub scratch: Vec<u8>,
 }
 
 impl<A: Application> TcpLink<A> {
     pub fn new(connector: A::Connector) -> Self {
-        let (lobby, peers, needs_room, suspects_firewall, has_warned_of_size, ready, scratch) =
-            Default::default();
-        let warned_of = LinkKinds { udp: false, tcp: false };
-        TcpLink {
-            connector,
-            lobby,
-            peers,
-            needs_room,
-            suspects_firewall,
-            warned_of,
-            has_warned_of_size,
-            ready,
-            scratch,
-        }
+        let (lobby, peers, needs_room, suspects_firewall, ready, scratch) = Default::default();
+        TcpLink { connector, lobby, peers, needs_room, suspects_firewall, ready, scratch }
     }
 
     /// Whether there may be one more connection. A needed one may take the place of one that has had its turn.
@@ -168,7 +153,7 @@ pub struct Flight {
     pub inquiries: u8,
     pub inquired_at: Instant,
     /// The path and the packet number of the inquiry that is unanswered.
-    pub inquiry: Option<(usize, u64)>,
+    pub inquiry: Option<(usize, PacketNumber)>,
     /// How many answers have shown that they stand still.
     pub strikes: u8,
 }

@@ -1,5 +1,6 @@
 //! An endpoint: our state for one peer. One stream runs each way, over one or more paths.
 
+mod liveness;
 mod paths;
 mod receive;
 mod report;
@@ -8,10 +9,9 @@ mod tcp;
 mod timers;
 mod transmit;
 
-use smallvec::SmallVec;
-
 use super::application::{Application, Event, Failure, Peer};
 use super::assembler::{Assembler, Effects};
+use super::deadlines::Armed;
 use super::gets::Gets;
 use super::outbound::Outbound;
 use super::path::{Health, Path};
@@ -23,7 +23,6 @@ use crate::time::{Instant, LONG_AGO, NEVER};
 use crate::wire::Address;
 
 use tcp::Tcp;
-pub use transmit::BATCH_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -47,9 +46,7 @@ pub struct Endpoint<A: Application> {
     pub tally: super::Tally,
     pub is_dirty: bool,
     pub is_ready: bool,
-    /// The times of this endpoint's entries among the timers, latest first. A distant one, such as a
-    /// keep-alive's, serves again after each nearer one has fired, so they do not pile up.
-    pub armed_at: SmallVec<[Instant; 4]>,
+    pub armed: Armed,
     reorder: Reorder,
     assembler: Assembler,
     has_begun_search: bool,
@@ -67,8 +64,8 @@ pub struct Endpoint<A: Application> {
     /// Since when the peer's window has been shut; `NEVER` while it is open.
     blocked_since: Instant,
     has_warned_of_block: bool,
-    /// When to give back spare capacity.
-    shrink_at: Instant,
+    /// `heard_at`, as it was when spare capacity was last given back.
+    shrunk_at: Instant,
 }
 
 impl<A: Application> Endpoint<A> {
@@ -85,7 +82,7 @@ impl<A: Application> Endpoint<A> {
             tally: Default::default(),
             is_dirty: false,
             is_ready: false,
-            armed_at: SmallVec::new(),
+            armed: Armed::default(),
             reorder: Reorder::default(),
             assembler: Assembler::default(),
             has_begun_search: false,
@@ -99,7 +96,7 @@ impl<A: Application> Endpoint<A> {
             is_bulk_next: false,
             blocked_since: NEVER,
             has_warned_of_block: false,
-            shrink_at: NEVER,
+            shrunk_at: LONG_AGO,
         }
     }
 
@@ -237,8 +234,8 @@ impl<A: Application> Endpoint<A> {
         (self.reorder, self.assembler) = Default::default();
         self.forget_transfers(shared);
         for path in &mut self.paths {
-            path.evict(u16::MAX, |_| {});
-            (path.probe_due, path.chosen) = (false, false);
+            path.abandon_all(|_| {});
+            (path.prober.is_due, path.chosen) = (false, false);
             shared.rails[usize::from(path.local)].credits.forget(&mut path.claim);
         }
         self.shrink();
@@ -251,8 +248,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     fn shrink(&mut self) {
-        self.shrink_at = NEVER;
-        self.armed_at.shrink_to_fit();
+        self.shrunk_at = self.heard_at;
         self.outbound.shrink();
         self.pending.shrink();
         self.gets.iter_mut().for_each(|gets| gets.shrink());

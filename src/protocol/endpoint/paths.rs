@@ -14,9 +14,9 @@ impl<A: Application> Endpoint<A> {
         self.paths.iter().position(|path| (path.local, path.remote) == pair).unwrap_or_else(|| {
             let ours = shared.address.rails[usize::from(pair.0)].max_datagram;
             let theirs = self.address.rails[usize::from(pair.1)].max_datagram;
-            let spread = pair_key(shared.address.key, self.address.key) as u8;
+            let jitter = pair_key(shared.address.key, self.address.key) as u8;
             self.paths.reserve_exact(1);
-            self.paths.push(Path::new(pair, &shared.rails[usize::from(pair.0)], ours.min(theirs), spread));
+            self.paths.push(Path::new(pair, &shared.rails[usize::from(pair.0)], ours.min(theirs), jitter));
             self.paths.len() - 1
         })
     }
@@ -31,7 +31,7 @@ impl<A: Application> Endpoint<A> {
         for pair in pairing::disjoint(&shared.address, &self.address, likely) {
             let index = self.path_index(pair, shared);
             let path = &mut self.paths[index];
-            (path.fallback, path.probe_due) = (false, path.health != Health::Up);
+            (path.fallback, path.prober.is_due) = (false, path.health != Health::Up);
         }
     }
 
@@ -41,7 +41,7 @@ impl<A: Application> Endpoint<A> {
         for pair in pairing::candidates(&shared.address, &self.address) {
             let index = self.path_index(pair, shared);
             let path = &mut self.paths[index];
-            path.probe_due |= path.health != Health::Up && path.hotel.is_empty();
+            path.prober.is_due |= path.health != Health::Up && path.hotel.is_empty();
         }
     }
 
@@ -69,7 +69,6 @@ impl<A: Application> Endpoint<A> {
         };
         for path in &mut self.paths {
             path.chosen = chosen.contains(&(path.local, path.remote));
-            path.is_adaptive = shared.config.path_policy == PathPolicy::Adaptive;
         }
     }
 }

@@ -6,10 +6,9 @@ use crate::link::Features;
 use crate::protocol::application::{Application, Arrival, Datagrams, Failure};
 use crate::protocol::assembler::Effects;
 use crate::protocol::lane::Lane;
-use crate::protocol::mtu::SMALLEST_PACKET;
 use crate::protocol::outbound::Outbound;
 use crate::protocol::pairing::Pair;
-use crate::protocol::path::{Health, Outcome};
+use crate::protocol::path::{Health, Outcome, SMALLEST_PACKET};
 use crate::protocol::reorder::Verdict;
 use crate::protocol::shared::Shared;
 use crate::time::{Duration, Instant, millis};
@@ -63,7 +62,8 @@ impl<A: Application> Endpoint<A> {
         self.heard_at = now;
         let index = self.path_index((arrival.rail as u8, header.rail), shared);
         if let Some(ack) = packet.ack.as_ref().filter(|_| !self.has_ended()) {
-            self.paths[index].acks_ride_on_replies = header.kind == Kind::Segment && !packet.body.is_empty();
+            self.paths[index].history.acks_ride_on_replies =
+                header.kind == Kind::Segment && !packet.body.is_empty();
             if !self.on_ack(index, ack, arrival.at, shared) {
                 shared.rails[arrival.rail].counters.dropped_malformed += 1;
                 return;
@@ -88,7 +88,7 @@ impl<A: Application> Endpoint<A> {
         let path = &mut self.paths[index];
         path.acks.record(header, arrival.at, arrival.congested, shared.budget.ack_by(now));
         if header.ack_now {
-            path.check_reply_port(arrival.at);
+            path.note_probed();
         }
     }
 
@@ -103,9 +103,9 @@ impl<A: Application> Endpoint<A> {
         if !self.outbound.could_have_sent(&ack.receipt()) {
             return false;
         }
-        let Some(outcome) =
-            self.paths[index].on_ack(ack, at, shared.failed_features, |chunk| self.outbound.mark_lost(chunk))
-        else {
+        let path = &mut self.paths[index];
+        let rail = &mut shared.rails[usize::from(path.local)];
+        let Some(outcome) = path.on_ack(ack, at, rail, |chunk| self.outbound.mark_lost(chunk)) else {
             return false;
         };
         let was_sending_close = self.is_sending_close() && self.has_sent_close;
@@ -151,24 +151,26 @@ impl<A: Application> Endpoint<A> {
         self.is_checking = false;
     }
 
-    pub(super) fn note_outcome(&mut self, index: usize, outcome: &Outcome, shared: &mut Shared<A>) {
+    pub(super) fn on_loss_timer(&mut self, index: usize, now: Instant, shared: &mut Shared<A>) {
+        let path = &mut self.paths[index];
+        let rail = &mut shared.rails[usize::from(path.local)];
+        let outcome = path.on_loss_timer(now, rail, |chunk| self.outbound.mark_lost(chunk));
+        self.note_outcome(index, &outcome, shared);
+    }
+
+    fn note_outcome(&mut self, index: usize, outcome: &Outcome, shared: &mut Shared<A>) {
         let path = &self.paths[index];
         shared.budget.note_ack(outcome.delivered_data, outcome.found_loss);
         if outcome.dropped != Features::default() {
             self.warn_of_features(path, outcome.dropped, shared);
         }
         let rail = &mut shared.rails[usize::from(path.local)];
-        rail.counters.window_cuts += u64::from(outcome.cut_window);
-        rail.counters.cuts_undone += u64::from(outcome.undid_cut);
-        rail.counters.ports_added += u64::from(outcome.added_port);
-        rail.counters.ports_dropped += u64::from(outcome.dropped_ports);
         rail.rtt = path.rtt.smoothed();
         if path.mtu.size() > SMALLEST_PACKET || outcome.settled_small {
             rail.packet_size = path.mtu.size();
         }
-        if outcome.settled_small && !std::mem::replace(&mut rail.has_warned_of_size, true) {
-            let warning = self.explain_small_path(path, shared);
-            shared.warnings.push(warning);
+        if outcome.settled_small {
+            self.warn_of_small_path(path, shared);
         }
     }
 
@@ -226,10 +228,10 @@ impl<A: Application> Endpoint<A> {
         effects.finish_fetches();
         self.removed = self.removed && (!has_news || self.stays_removed());
         let path = &mut self.paths[index];
-        path.note_peer_flight(header.behind);
+        path.acks.note_peer_flight(header.behind);
         // On a lossy path a probe may carry a short tail.
         if header.ack_now && chunk.len() as u64 <= LARGEST_PROBE_CHUNK {
-            path.check_reply_port(arrival.at);
+            path.note_probed();
         }
         *has_backlog |= header.backlog;
         if header.backlog
@@ -258,6 +260,11 @@ impl<A: Application> Endpoint<A> {
                 path.acks.ack_at_once();
             }
         }
+    }
+
+    pub(super) fn end_turn(&mut self, index: usize, shared: &mut Shared<A>) {
+        let path = &mut self.paths[index];
+        shared.rails[usize::from(path.local)].credits.end_turn(&mut path.claim);
     }
 
     /// Tells the peer that its turn has come, on the path from its rail `remote` to our `local`.

@@ -6,7 +6,7 @@ use crate::protocol::application::{Application, Failure};
 use crate::protocol::connection::Outcome;
 use crate::protocol::pairing::{self, Pair};
 use crate::protocol::path::Path;
-use crate::protocol::shared::Shared;
+use crate::protocol::shared::{Shared, Topic};
 use crate::protocol::silence::Wait;
 use crate::time::{Duration, seconds};
 
@@ -116,69 +116,72 @@ impl<A: Application> Endpoint<A> {
         }
     }
 
-    /// Once, however many peers it holds for.
     pub(super) fn warn_of_blocked_udp(&self, shared: &mut Shared<A>) {
-        if shared.tcp.as_mut().is_some_and(|link| !std::mem::replace(&mut link.warned_of.udp, true)) {
+        shared.warn_once(Topic::BlockedUdp, |shared| {
             let (us, them, tried) = (&shared.address.label, &self.address.label, self.describe_paths(shared));
-            shared.warnings.push(format!(
+            format!(
                 "{us} gets no answer from {them} over UDP, and goes on over TCP, which is slower for small \
                  messages. Paths tried: {tried}. Allow UDP on these ports (port_range confines them), or set \
                  `links` to tcp."
-            ));
-        }
+            )
+        });
     }
 
     pub(super) fn warn_of_blocked_tcp(&self, shared: &mut Shared<A>) {
-        if shared.tcp.as_mut().is_some_and(|link| !std::mem::replace(&mut link.warned_of.tcp, true)) {
+        shared.warn_once(Topic::BlockedTcp, |shared| {
             let (us, them, tried) = (&shared.address.label, &self.address.label, self.describe_paths(shared));
-            shared.warnings.push(format!(
+            format!(
                 "{us} cannot connect to {them}, and goes on over UDP, which can be slower for large messages. \
                  Paths tried: {tried}.{} Allow TCP on these ports (port_range confines them), or set `links` to udp.",
                 self.describe_tcp()
-            ));
-        }
+            )
+        });
     }
 
     pub(super) fn warn_of_narrow_tcp(&self, shared: &mut Shared<A>) {
-        if shared.tcp.as_mut().is_some_and(|link| !std::mem::replace(&mut link.has_warned_of_size, true)) {
+        shared.warn_once(Topic::NarrowTcp, |shared| {
             let (us, them) = (&shared.address.label, &self.address.label);
-            shared.warnings.push(format!(
+            format!(
                 "connections from {us} to {them} open, and then carry no data. Trying segments of \
                  {NARROW_SEGMENT} bytes. Check the MTU of the switches and routers between them."
-            ));
-        }
+            )
+        });
     }
 
-    pub(super) fn explain_small_path(&self, path: &Path, shared: &Shared<A>) -> String {
-        format!(
-            "the path {} from {} to {} carries packets of only {} bytes, although both ends allow {}. Using \
-             the smaller size. Check the MTU of the switches and routers between them.",
-            self.describe((path.local, path.remote), shared),
-            shared.address.label,
-            self.address.label,
-            path.mtu.size(),
-            path.mtu.ceiling(),
-        )
+    pub(super) fn warn_of_small_path(&self, path: &Path, shared: &mut Shared<A>) {
+        shared.warn_once(Topic::SmallPath { rail: path.local }, |shared| {
+            let (name, size, ceiling) = (self.name(path, shared), path.mtu.size(), path.mtu.ceiling());
+            format!(
+                "{name} carries packets of only {size} bytes, although both ends allow {ceiling}. Using \
+                 the smaller size. Check the MTU of the switches and routers between them."
+            )
+        });
     }
 
-    /// Once for each feature, however many paths drop it.
     #[cold]
     pub(super) fn warn_of_features(&self, path: &Path, dropped: Features, shared: &mut Shared<A>) {
+        let name = self.name(path, shared);
+        if dropped.ecn {
+            shared.warn_once(Topic::Ecn, |_| {
+                format!(
+                    "{name} drops UDP packets that are ECN-capable. Going on without ECN there. Check the \
+                     switches and firewalls between them, or turn the `ecn` setting off."
+                )
+            });
+        }
+        if dropped.gso {
+            shared.warn_once(Topic::Gso, |_| {
+                format!(
+                    "{name} keeps losing long runs of UDP packets, and passes them one by one. Going on without GSO \
+                     there, which is slower."
+                )
+            });
+        }
+    }
+
+    fn name(&self, path: &Path, shared: &Shared<A>) -> String {
         let (us, them) = (&shared.address.label, &self.address.label);
-        let path =
-            format!("the path {} from {us} to {them}", self.describe((path.local, path.remote), shared));
-        if dropped.ecn && !std::mem::replace(&mut shared.failed_features.ecn, true) {
-            shared.warnings.push(format!(
-                "{path} drops UDP packets that are ECN-capable. Going on without ECN there. Check the \
-                 switches and firewalls between them, or turn the `ecn` setting off."
-            ));
-        }
-        if dropped.gso && !std::mem::replace(&mut shared.failed_features.gso, true) {
-            shared.warnings.push(format!(
-                "{path} keeps losing long runs of UDP packets, and passes them one by one. Going on without GSO \
-                 there, which is slower."
-            ));
-        }
+        format!("the path {} from {us} to {them}", self.describe((path.local, path.remote), shared))
     }
 
     fn describe(&self, (local, remote): Pair, shared: &Shared<A>) -> String {

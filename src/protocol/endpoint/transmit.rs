@@ -7,25 +7,16 @@ use super::tcp::Way;
 use crate::link::{Features, Handling};
 use crate::protocol::application::{Application, Links};
 use crate::protocol::connection::Trial;
-use crate::protocol::hotel::{Load, SentPacket};
 use crate::protocol::lane::Gather;
-use crate::protocol::mtu::{ETHERNET_PACKET, LARGEST_PACKET, SMALLEST_PACKET};
-use crate::protocol::path::{Health, Path};
+use crate::protocol::path::{
+    Allowance, BATCH_BYTES, Health, LARGEST_PACKET, Limit, Load, Path, SMALLEST_PACKET, SentPacket,
+};
 use crate::protocol::shared::Shared;
 use crate::time::{Instant, NEVER};
 use crate::wire::{Ack, BULK_START, HeadWriter, Header, Kind, Receipt, pair_key};
 
-/// With each frame's headers this stays within 64 KiB, which is what a segmentation offload takes
-/// whole, and a traffic shaper's usual burst. A shaper cuts a larger batch up, at a timer a frame.
-pub const BATCH_BYTES: usize = 64_000;
-/// The most that every kernel takes as one run.
-const BATCH_PACKETS: usize = 63;
-/// However large the window, an ACK is asked for after this many frames, so that lent memory comes back soon.
-const FRAMES_BETWEEN_ACK_REQUESTS: u32 = 128;
 /// A tail this short rides in its probe, which saves the recovery a round trip.
 pub const LARGEST_PROBE_CHUNK: u64 = 160;
-/// A chunk that only asks for a turn takes as little of the peer's buffer as any packet.
-const ASKING_CHUNK: usize = 64;
 
 static PADDING: [u8; LARGEST_PACKET as usize] = [0; LARGEST_PACKET as usize];
 
@@ -58,8 +49,10 @@ enum Acking {
 
 impl<A: Application> Endpoint<A> {
     pub fn can_send_data(&mut self, shared: &Shared<A>, now: Instant) -> bool {
-        let has_open_path =
-            |this: &mut Self| this.outbound.has_work() && this.pick_path(now, |_| true).is_some();
+        let has_open_path = |this: &mut Self| {
+            this.outbound.has_work()
+                && this.schedule(now, |_| 1).is_some_and(|pick| this.allowance(pick, 1, now).packets > 0)
+        };
         self.outbound.has_work()
             && match self.way(shared, now) {
                 Way::Datagrams => has_open_path(self),
@@ -71,7 +64,7 @@ impl<A: Application> Endpoint<A> {
     #[inline]
     pub fn can_rest(&self, now: Instant) -> bool {
         !self.outbound.has_work()
-            && self.paths.iter().all(|path| !path.probe_due && path.acks.due_at() > now)
+            && self.paths.iter().all(|path| !path.prober.is_due && path.acks.due_at() > now)
             && self
                 .connection()
                 .is_none_or(|connection| !connection.owes_record(now) && connection.writer.is_empty())
@@ -111,29 +104,21 @@ impl<A: Application> Endpoint<A> {
         if !self.outbound.has_work() {
             return 0;
         }
-        let is_only_path = self.paths.len() == 1;
-        let Some((index, share)) = self.pick_path(now, |rail| is_only_path || links.room(rail) > 0) else {
+        let Some(pick) = self.schedule(now, |rail| links.room(rail)) else { return 0 };
+        let (index, port, room) = (pick.path, pick.port, self.room(pick.path, links));
+        let path = &mut self.paths[index];
+        let (rail, size) = (usize::from(path.local), path.mtu.size());
+        path.begin_batch(self.outbound.unposted(), &mut shared.rails[rail].credits, now);
+        let may_probe = room > 1 && path.mtu.wants_probe(now);
+        let Allowance { packets: most @ 1.., limit } =
+            self.allowance(pick, room - usize::from(may_probe), now)
+        else {
             return 0;
         };
-        let room = self.room(index, links);
-        if room == 0 {
-            return 0;
-        } else if !is_only_path {
-            self.pass_over_others(index, now);
+        if pick.share != usize::MAX {
+            self.pass_over_others(pick, now);
         }
-        let path = &mut self.paths[index];
-        let (rail, is_starved) = (usize::from(path.local), shared.is_starved());
-        let only_asks =
-            path.plan_flight(self.outbound.unposted(), is_starved, &mut shared.rails[rail].credits, now);
-        let (size, window) = (path.mtu.size(), path.window());
-        let (port, flow_share) = path.pick_flow(self.outbound.unposted());
-        let allowance = path.allowance(now).min(share).min(flow_share);
-        let may_probe = room > 1 && path.mtu.wants_probe(now);
-        let room = room - usize::from(may_probe);
-        // Where the link is the bottleneck a full batch saves nothing. It makes the queue lumpy, and empties a
-        // shaper's bucket, so that each of its timers that is late wastes the link.
-        let batch_bytes = if path.fills_link() { BATCH_BYTES / 2 } else { BATCH_BYTES };
-        let most = allowance.min(room).min(batch_bytes / usize::from(size)).min(BATCH_PACKETS);
+        let path = &self.paths[index];
         let beside = path.load_beside(port);
         let mut batch =
             Batch { port, beside, features: path.trials.in_use(shared.rails[rail].features), run: 0 };
@@ -152,11 +137,7 @@ impl<A: Application> Endpoint<A> {
             // Only a stretch's first packet may have an ACK.
             let (first, others) =
                 (usize::from(size) - shared.head.size(), usize::from(size) - shared.head.plain_size());
-            let (stretch, is_resend) = self.outbound.lane(is_bulk).cut(if only_asks {
-                ASKING_CHUNK
-            } else {
-                first + (most - sent - 1) * others
-            });
+            let (stretch, is_resend) = self.outbound.lane(is_bulk).cut(first + (most - sent - 1) * others);
             let len = (stretch.end - stretch.start) as usize;
             let packets = if len <= first { 1 } else { 1 + (len - first).div_ceil(others) };
             (sent, has_resent) = (sent + packets, has_resent || is_resend);
@@ -170,25 +151,20 @@ impl<A: Application> Endpoint<A> {
             let charged = packets as u32 * path.cost.of(size);
             path.since_ack_request = path.since_ack_request.min(path.hotel.in_flight()) + charged;
             path.has_backlog = self.outbound.unposted() > 0;
-            let has_sent_all = !self.outbound.has_work();
-            let ack_now = (sent == most || has_sent_all) && {
-                let demand = u64::from(path.hotel.in_flight() + charged - path.cost.of(size))
-                    + self.outbound.unposted();
-                let needs_window = demand >= u64::from(window / 2) && path.since_ack_request >= window / 4;
-                let is_awaited = has_resent || !self.pending.lent.is_empty() || path.has_backlog;
-                needs_window
-                    || sent == allowance
-                    || (path.flows.is_spread() && sent > 1)
-                    || path.since_ack_request >= FRAMES_BETWEEN_ACK_REQUESTS * path.cost.of(ETHERNET_PACKET)
-                    || (has_sent_all && is_awaited)
-            };
+            let is_last = sent == most || !self.outbound.has_work();
+            let is_held_up =
+                sent == most && (limit == Limit::Window || (limit == Limit::Share && path.has_backlog));
+            let is_awaited = !self.outbound.has_work()
+                && (has_resent || !self.pending.lent.is_empty() || path.has_backlog);
+            let demand =
+                u64::from(path.hotel.in_flight() + charged - path.cost.of(size)) + self.outbound.unposted();
+            let ack_now = is_last && (is_held_up || is_awaited || path.wants_ack(demand, sent));
             shared.has_backlog |= path.has_backlog;
             let header = Header { ack_now, ..self.header(index, Kind::Segment, stretch.start, shared) };
             self.post_stretch(index, header, stretch.end, &mut batch, now, shared, links);
         }
         self.complete_sends(shared);
         let path = &mut self.paths[index];
-        path.note_batch(sent, now);
         if is_long && sent > 0 {
             links.time(Trial::of_long(rail, sent as u64 * u64::from(size), false));
         }
@@ -202,7 +178,7 @@ impl<A: Application> Endpoint<A> {
             shared.rails[rail].counters.probes_sent += 1;
         } else if fills_packets
             && sent < room
-            && !is_starved
+            && !shared.is_starved()
             && let Some(port) = path.scout_port(now)
         {
             self.begin_packet(index, Acking::Never, now, shared);
@@ -225,13 +201,13 @@ impl<A: Application> Endpoint<A> {
         let mut is_done = true;
         for index in 0..self.paths.len() {
             let path = &self.paths[index];
-            if !path.probe_due && path.acks.due_at() > now {
+            if !path.prober.is_due && path.acks.due_at() > now {
                 continue;
             }
             if self.room(index, links) == 0 {
                 is_done = false;
                 self.paths[index].note_jam(now);
-            } else if self.paths[index].probe_due {
+            } else if self.paths[index].prober.is_due {
                 self.send_probe(index, now, shared, links);
             } else {
                 self.begin_packet(index, Acking::IfOwed, now, shared);
@@ -256,7 +232,7 @@ impl<A: Application> Endpoint<A> {
         self.begin_packet(index, Acking::Always, now, shared);
         let path = &mut self.paths[index];
         if path.hotel.is_full() {
-            path.evict(1, |chunk| self.outbound.mark_lost(chunk));
+            path.abandon_oldest(|chunk| self.outbound.mark_lost(chunk));
         }
         let port = if is_close { path.reply_port() } else { path.probe_port(now) };
         let counters = &mut shared.rails[usize::from(path.local)].counters;
@@ -270,7 +246,7 @@ impl<A: Application> Endpoint<A> {
             (Kind::Padding, Body::Padding(usize::from(SMALLEST_PACKET) - shared.head.size()))
         // On a clean path silence means a busy peer, and the copy would be wasted.
         } else if path.chosen
-            && path.is_lossy(now)
+            && path.history.is_lossy(now)
             && path.flows.get(port).is_some()
             && (1..=LARGEST_PROBE_CHUNK).contains(&(tail.end - tail.start))
         {
@@ -281,7 +257,7 @@ impl<A: Application> Endpoint<A> {
         } else {
             (Kind::Segment, NO_BODY)
         };
-        path.note_probe(now);
+        path.prober.note_probe(now);
         self.post_control((index, port), kind, body, now, shared, links);
     }
 
@@ -348,10 +324,7 @@ impl<A: Application> Endpoint<A> {
             let chunk = header.offset..end.min(full);
             header.ack_now = ack_now && chunk.end == end;
             header.backlog = has_backlog || chunk.end < end;
-            match lane.slice(&chunk) {
-                Some(whole) => post(path, head, header, &[whole], batch, now, links),
-                None => post_gathered(path, head, header, &lane.gather(chunk.clone()), batch, now, links),
-            }
+            post(path, head, header, &lane.gather(chunk.clone()), batch, now, links);
             batch.run = if batch.features.gso && chunk.end == full { batch.run + 1 } else { 0 };
             if chunk.end == end {
                 return path.note_sent(batch.port, path.hotel.in_flight() - in_flight, now);
@@ -382,7 +355,7 @@ impl<A: Application> Endpoint<A> {
         let path = &mut self.paths[index];
         let batch = Batch { port, beside: path.load_beside(port), features: Features::default(), run: 0 };
         let in_flight = path.hotel.in_flight();
-        post_gathered(path, &mut shared.head, Header { offset, ..header }, &slices, &batch, now, links);
+        post(path, &mut shared.head, Header { offset, ..header }, &slices, &batch, now, links);
         if ack_now {
             path.note_sent(port, if has_data { path.hotel.in_flight() - in_flight } else { 0 }, now);
         }
@@ -418,7 +391,7 @@ fn post(
 ) {
     let Header { kind, offset, .. } = header;
     let head = head.finish(
-        &Header { behind: path.hotel.span(), number: path.hotel.next_number() as u32, ..header },
+        &Header { behind: path.hotel.span(), number: path.hotel.next_number().low_bits(), ..header },
         body,
     );
     let is_ect = batch.features.ecn;
@@ -452,18 +425,4 @@ fn post(
     } else if kind != Kind::Ack {
         path.hotel.skip();
     }
-}
-
-/// Out of line, so that the copy of `post` for one slice has no loops.
-#[inline(never)]
-fn post_gathered(
-    path: &mut Path,
-    head: &mut HeadWriter,
-    header: Header,
-    body: &[&[u8]],
-    batch: &Batch,
-    now: Instant,
-    links: &mut impl Links,
-) {
-    post(path, head, header, body, batch, now, links);
 }

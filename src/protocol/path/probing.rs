@@ -1,124 +1,138 @@
-//! When a path that hears nothing probes, and from which port.
+//! When a path that hears nothing probes, and from which port (rules L4 to L7, and F5).
 
-use super::{Health, Path};
-use crate::protocol::credit::CROWD;
-use crate::protocol::hotel::SentPacket;
-use crate::time::{Duration, Instant, NEVER, micros, millis, seconds};
+use crate::time::{Duration, Instant, LONG_AGO, NEVER, micros, millis, seconds};
 
 /// Probes back off to this, and further only as a share of the silence so far.
 const FAST_PROBES: Duration = millis(4);
+/// About as long as TCP waits.
 pub const SLOWEST_PROBES: Duration = millis(250);
+/// With this many senders a rail counts as crowded.
+const CROWD: u64 = 16;
 /// Repeated probes are this far apart for each path that sends to the peer's rail. So however many wait
 /// for a slow host, they soon send it only some 60,000 probes a second together.
 const CROWD_SPACING: Duration = micros(25);
-/// A silence this long is an outage, not a lost packet.
+/// A silence of so many probes and this long is an outage, not a lost packet. After half as long other ports are tried.
+const OUTAGE_PROBES: u8 = 3;
 const OUTAGE: Duration = millis(15);
-/// After a silence this long the port's route may be dead, so other ports are tried.
-const DEAD_ROUTE: Duration = millis(8);
 /// Each port costs a socket, and a peer that is only slow looks as silent. So only so many are tried at first.
 const FIRST_PORTS: u8 = 8;
 const ALL_PORTS_AFTER: Duration = seconds(1);
 
-/// The port for one more try, `silence` after the last answer. A firewall may pass only the port that
-/// receives, or the fault may have passed. So of each four tries one is from that port, and one from the usual one.
-fn try_port(tries: &mut u8, usual: u8, ports: u8, silence: Duration) -> u8 {
-    *tries = tries.wrapping_add(1);
-    let others = if silence < ALL_PORTS_AFTER { ports.min(FIRST_PORTS) } else { ports } - 1;
-    match *tries % 4 {
-        0 => usual,
-        1 if usual != 0 => 0,
-        _ => (*tries - 1 - *tries / 4).checked_rem(others).map_or(0, |nth| nth + 1),
+/// Counts the tries to get round a route that may be dead.
+#[derive(Default)]
+pub struct PortSearch(u8);
+
+impl PortSearch {
+    /// The port for one more, `silence` after the last answer. A firewall may pass only the port that
+    /// receives, or the fault may have passed. So of each four tries one is from that port, and one from the usual one.
+    pub fn next(&mut self, usual: u8, ports: u8, silence: Duration) -> u8 {
+        self.0 = self.0.wrapping_add(1);
+        let others = if silence < ALL_PORTS_AFTER { ports.min(FIRST_PORTS) } else { ports } - 1;
+        match self.0 % 4 {
+            0 => usual,
+            1 if usual != 0 => 0,
+            _ => (self.0 - 1 - self.0 / 4).checked_rem(others).map_or(0, |nth| nth + 1),
+        }
     }
 }
 
-impl Path {
-    /// When the path's silence became an outage, if it has.
-    pub fn outage_since(&self, now: Instant) -> Option<Instant> {
-        let since = || self.silent_since + OUTAGE.max(4 * self.rtt.probe_timeout());
-        (self.probes >= 3).then(since).filter(|&since| now >= since)
+pub struct Prober {
+    /// One is to leave as soon as the rail has room.
+    pub is_due: bool,
+    /// Probes since the last answer.
+    pub count: u8,
+    /// What the probe timer runs from.
+    pub timer_start: Instant,
+    /// The budget could not pay for a probe, and is asked again at this time.
+    pub unaffordable_until: Instant,
+    /// When the last new ACK came.
+    pub answered_at: Instant,
+    /// When the first packet left that has had no answer since; `NEVER` if none has.
+    silent_since: Instant,
+    /// About how many paths send to the peer's rail.
+    senders: u64,
+    /// A random number for this pair of processes.
+    jitter: u8,
+    search: PortSearch,
+}
+
+impl Prober {
+    /// A peer that has yet to answer counts as crowded.
+    pub fn new(jitter: u8) -> Self {
+        Prober {
+            is_due: false,
+            count: 0,
+            timer_start: LONG_AGO,
+            unaffordable_until: LONG_AGO,
+            answered_at: LONG_AGO,
+            silent_since: NEVER,
+            senders: CROWD,
+            jitter,
+            search: PortSearch::default(),
+        }
+    }
+
+    #[inline]
+    pub fn note_sent(&mut self, now: Instant) {
+        self.silent_since = self.silent_since.min(now);
+        // A trickle of new data must not put off the probing of a silent path.
+        if self.count == 0 {
+            self.timer_start = now;
+        }
     }
 
     pub fn note_probe(&mut self, now: Instant) {
-        (self.probe_due, self.probes, self.timer_start) = (false, self.probes.saturating_add(1), now);
+        (self.is_due, self.count, self.timer_start) = (false, self.count.saturating_add(1), now);
     }
 
-    /// The rail is full. A probe that cannot leave spends a number, which starts the clock of silence.
-    pub fn note_jam(&mut self, now: Instant) {
-        if self.probe_due && self.chosen && self.hotel.is_empty() {
-            let port = self.flows.main_port();
-            self.hotel.check_in(SentPacket::bare(port, now));
-            self.note_sent(port, 0, now);
-        }
-    }
-
-    /// A probe follows the oldest packet, since only a packet of the same flow can show that to be lost.
-    pub fn probe_port(&mut self, now: Instant) -> u8 {
-        let oldest = self.hotel.oldest().and_then(|(_, packet)| self.flows.get(packet.port));
-        let usual = oldest.map_or(self.flows.main_port(), |flow| flow.port);
-        let silence = now - self.silent_since;
-        let may_be_dead = match self.health {
-            Health::Unproven => self.probes >= 2,
-            _ => self.probes >= 3 && silence >= DEAD_ROUTE,
-        };
-        if may_be_dead { try_port(&mut self.probe_tries, usual, self.flows.ports(), silence) } else { usual }
-    }
-
-    /// Where a packet that only answers leaves from.
+    /// An ACK has named a new packet. `crowd` is its field of that name.
     #[inline]
-    pub fn reply_port(&self) -> u8 {
-        self.reply_port.unwrap_or_else(|| self.flows.main_port())
+    pub fn note_answer(&mut self, crowd: u8, is_more_out: bool, at: Instant) {
+        (self.answered_at, self.timer_start) = (at, self.timer_start.max(at));
+        (self.count, self.search, self.unaffordable_until) = (0, PortSearch::default(), LONG_AGO);
+        (self.senders, self.silent_since) = (1 << crowd.min(20), if is_more_out { at } else { NEVER });
     }
 
-    /// A probe has come, and has been recorded. If the peer has not heard our answers, their route may be dead.
-    pub fn check_reply_port(&mut self, arrived_at: Instant) {
-        if let Some(silence) = self.acks.unheard_for(arrived_at) {
-            self.reply_port =
-                Some(try_port(&mut self.reply_tries, self.flows.main_port(), self.flows.ports(), silence));
-        }
+    pub fn is_crowded(&self) -> bool {
+        self.senders >= CROWD
     }
 
-    /// When to probe, if something here is unacknowledged.
-    pub fn probe_at(&self) -> Instant {
-        if self.hotel.is_empty() {
-            return NEVER;
+    /// When the silence became an outage, if it has.
+    #[inline]
+    pub fn outage_since(&self, timeout: Duration, now: Instant) -> Option<Instant> {
+        let since = || self.silent_since + OUTAGE.max(4 * timeout);
+        (self.count >= OUTAGE_PROBES).then(since).filter(|&since| now >= since)
+    }
+
+    /// The port for the next probe. On a path that has never worked, the third already tries another.
+    pub fn port(&mut self, usual: u8, ports: u8, has_worked: bool, now: Instant) -> u8 {
+        let silence = now - self.silent_since;
+        let may_be_dead =
+            if has_worked { self.count >= OUTAGE_PROBES && silence >= OUTAGE / 2 } else { self.count >= 2 };
+        if may_be_dead { self.search.next(usual, ports, silence) } else { usual }
+    }
+
+    /// When to probe for a packet whose ACK should come within `timeout`.
+    #[inline]
+    pub fn probe_at(&self, timeout: Duration) -> Instant {
+        if self.count == 0 {
+            return self.timer_start + timeout;
         }
-        // Where loss is common and replies are prompt, a wasted probe costs less than a late one.
-        let is_eager = self.acks_ride_on_replies && self.is_lossy(self.timer_start);
-        let timeout = if is_eager { self.rtt.reply_timeout() } else { self.rtt.probe_timeout() };
         let silence = self.timer_start - self.silent_since;
         let slowest = (silence / 8).clamp(FAST_PROBES, SLOWEST_PROBES).max(timeout);
-        let interval = (timeout << self.probes.into()).min(slowest);
-        if self.probes == 0 {
-            return self.timer_start + interval.max(self.crowd_delay());
-        }
         // In a crowd, probes would soon fill a paused peer's socket.
-        let steep = (silence * (self.senders() / CROWD).min(3)).min(SLOWEST_PROBES);
-        self.timer_start + self.spaced(interval.max(self.jittered(steep)))
+        let steep = (silence * (self.senders / CROWD).min(3)).min(SLOWEST_PROBES);
+        self.timer_start
+            + (timeout << self.count.into()).min(slowest).max(self.jittered(steep)).max(self.spacing())
     }
 
-    /// About how many paths send to the peer's rail. One that has yet to answer counts as crowded.
-    pub(super) fn senders(&self) -> u64 {
-        if self.health == Health::Unproven { CROWD } else { 1 << self.crowd.min(20) }
-    }
-
-    /// `interval`, or more where the peer has so many senders that it would bury it.
-    pub fn spaced(&self, interval: Duration) -> Duration {
-        interval
-            .max(self.jittered((self.senders() * CROWD_SPACING).min(SLOWEST_PROBES)))
-            .max(self.crowd_delay())
-    }
-
-    /// How long a crowded peer may take to answer. Probing it sooner would take the little time that it has.
-    fn crowd_delay(&self) -> Duration {
-        if self.senders() < CROWD {
-            Duration::ZERO
-        } else {
-            (2 * self.rtt.peak_peer_delay(self.timer_start)).min(SLOWEST_PROBES)
-        }
+    /// The least time between two packets that the peer has not asked for, lest its senders together bury it.
+    pub fn spacing(&self) -> Duration {
+        self.jittered((self.senders * CROWD_SPACING).min(SLOWEST_PROBES))
     }
 
     /// From a quarter of `interval` to all of it, so that those who fell silent together do not probe together.
-    pub fn jittered(&self, interval: Duration) -> Duration {
-        interval - interval / 1024 * 3 * u64::from(self.spread)
+    fn jittered(&self, interval: Duration) -> Duration {
+        interval - interval / 1024 * 3 * u64::from(self.jitter)
     }
 }

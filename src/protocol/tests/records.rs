@@ -6,12 +6,12 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::protocol::acks::AckTracker;
+use crate::protocol::WINDOW;
+use crate::protocol::path::AckTracker;
 use crate::protocol::pool::Pool;
 use crate::protocol::reorder::{Reorder, Verdict};
-use crate::protocol::{FIRST_NUMBER, WINDOW};
 use crate::time::LONG_AGO;
-use crate::wire::{Ack, HeadWriter, Header, Kind, Packet};
+use crate::wire::{Ack, HeadWriter, Header, Kind, Packet, PacketNumber};
 
 fn stream(offsets: std::ops::Range<usize>) -> Vec<u8> {
     offsets.map(|offset| (offset % 251) as u8).collect()
@@ -28,7 +28,7 @@ fn acknowledged(acks: &mut AckTracker, largest: u64) -> BTreeSet<u64> {
     acks.write_ack(Ack::default(), &mut head, LONG_AGO);
     let ack = Packet::parse(head.finish(&header(0, 0), &[])).unwrap().ack.unwrap();
     assert_eq!(ack.largest, largest as u32);
-    ack.ranges(largest).flatten().collect()
+    ack.ranges(PacketNumber(largest)).flat_map(|run| run.start.0..run.end.0).collect()
 }
 
 proptest! {
@@ -75,13 +75,13 @@ proptest! {
     ) {
         let (mut acks, mut arrived) = (AckTracker::default(), BTreeSet::new());
         for arrival in arrivals {
-            let number = FIRST_NUMBER + arrival;
+            let number = PacketNumber::FIRST.0 + arrival;
             acks.record(&header(number, arrival.saturating_sub(waits_from) as u16), LONG_AGO, false, LONG_AGO);
             arrived.insert(number);
             prop_assert!(acks.owes_ack());
             let named = acknowledged(&mut acks, *arrived.last().unwrap());
             prop_assert!(named.is_subset(&arrived) && !acks.owes_ack());
-            prop_assert!(arrived.range(FIRST_NUMBER + waits_from..).all(|number| named.contains(number)));
+            prop_assert!(arrived.range(PacketNumber::FIRST.0 + waits_from..).all(|number| named.contains(number)));
         }
     }
 }

@@ -7,6 +7,7 @@ use super::Tcp;
 use crate::link::{Call, Connector, Ending, RailName, Socket};
 use crate::protocol::application::{Application, Failure, Links};
 use crate::protocol::connection::{Caller, Connection, Need, Outcome, SocketOf, Stage};
+use crate::protocol::endpoint::liveness::ACCEPTED_PROBES;
 use crate::protocol::endpoint::{Endpoint, Phase};
 use crate::protocol::pairing::{self, Pairs};
 use crate::protocol::path::Health;
@@ -18,7 +19,6 @@ use crate::wire::{BULK_START, Greeting, RecordBody, RecordHeader, RecordKind, pa
 const HEAD_START: Duration = millis(40);
 /// How often the kernel is asked whether the peer's host answers, while we wait for the peer.
 const CHECK_INTERVAL: Duration = millis(250);
-const CHECKS_OF_ACCEPTED_SILENCE: Duration = seconds(5);
 /// A new connection is then quicker than the kernel's next resend, and may take another rail.
 const TIMEOUTS_TO_DROP: u8 = 3;
 /// A connection that has lasted so long has proved itself.
@@ -62,7 +62,7 @@ impl<A: Application> Endpoint<A> {
         (is_wanted && self.phase == Phase::Open).then_some(Need::Spare)
     }
 
-    /// Does all that is due on the TCP link, but for sending data.
+    /// Makes a connection if one is needed, and sends what it owes but data.
     #[inline]
     pub(in crate::protocol::endpoint) fn tend_connection(
         &mut self,
@@ -83,18 +83,26 @@ impl<A: Application> Endpoint<A> {
         {
             self.dial(need, now, shared);
         }
-        let check_at = self.check_connection(need, now, shared, links);
-        let inquire_at = self.inquire_after_flight(now, shared);
+        let is_checking_by_tcp = self.is_checking && !self.has_path();
+        if let Some(Tcp { connection: Some(connection), dialler, .. }) = self.tcp.as_deref_mut()
+            && connection.stage == Stage::Open
+        {
+            connection.owes_ping |= is_checking_by_tcp && !connection.is_pinged;
+            if connection.is_settled() && need != Some(Need::Needed) && now >= connection.made_at + PROOF_TIME
+            {
+                dialler.failures = 0;
+            }
+        }
         self.write_control(now, shared, links);
-        let close_at = self.check_close(now, shared);
-        let need = if self.connection().is_some() { need } else { self.need(shared) };
-        let Some(tcp) = &mut self.tcp else { return };
-        tcp.due_at = close_at.min(match &tcp.connection {
-            // A receipt that is overdue waits for the socket, not for time to pass.
-            Some(it) if it.receipt_due_at <= now => check_at.min(inquire_at),
-            Some(it) => check_at.min(inquire_at).min(it.receipt_due_at),
-            None => need.map_or(NEVER, |need| tcp.dialler.retry_at(need)),
-        });
+        if self.is_closing_by_connection() {
+            self.check_close(now, shared);
+        }
+    }
+
+    #[inline]
+    pub(in crate::protocol::endpoint) fn dial_at(&self, shared: &Shared<A>) -> Instant {
+        let tcp = self.tcp.as_ref().filter(|tcp| tcp.connection.is_none());
+        tcp.and_then(|tcp| Some(tcp.dialler.retry_at(self.need(shared)?))).unwrap_or(NEVER)
     }
 
     /// The pairs of rails to connect by, best first. They are tried in turn.
@@ -213,69 +221,60 @@ impl<A: Application> Endpoint<A> {
         shared.tcp.iter_mut().for_each(|link| link.suspects_firewall |= has_no_path);
     }
 
-    /// Drops a connection that is dead or idle. Returns when to call again.
     #[inline]
-    fn check_connection(
-        &mut self,
-        need: Option<Need>,
-        now: Instant,
-        shared: &mut Shared<A>,
-        links: &mut impl Links,
-    ) -> Instant {
-        let (has_path, is_needed) = (self.has_path(), need == Some(Need::Needed));
-        let bulk_received = self.gets.as_ref().map_or(0, |gets| gets.fetches.received() - BULK_START);
-        let moved = self.outbound.total_acked() + self.reorder.received() + bulk_received;
-        let Some(Tcp { connection: Some(connection), dialler, .. }) = self.tcp.as_deref_mut() else {
+    fn has_idle_connection(&self, shared: &Shared<A>) -> bool {
+        self.connection().is_some_and(|it| it.stage == Stage::Open && it.is_settled())
+            && self.need(shared) != Some(Need::Needed)
+    }
+
+    #[inline]
+    pub(in crate::protocol::endpoint) fn connection_check_at(&self, shared: &Shared<A>) -> Instant {
+        let Some(Tcp { connection: Some(connection), dialler, .. }) = self.tcp.as_deref() else {
             return NEVER;
         };
         if connection.stage == Stage::Connecting {
-            let gives_up_at = connection.made_at + dialler.connect_time();
-            if now >= gives_up_at {
-                // We may have been too busy to hear that it was accepted.
-                connection.writer.is_blocked = false;
-                self.write_control(now, shared, links);
-                if self.connection().is_some_and(|connection| connection.stage == Stage::Connecting) {
-                    self.lose_connection(Outcome::Unanswered, now, shared);
-                }
-            }
-            return gives_up_at;
-        }
-        let is_open = connection.stage == Stage::Open;
-        connection.owes_ping |= is_open && self.is_checking && !has_path && !connection.is_pinged;
-        if is_open && connection.is_settled() && !is_needed {
-            if now >= connection.made_at + PROOF_TIME {
-                dialler.failures = 0;
-            }
+            connection.made_at + dialler.connect_time()
+        } else if self.has_idle_connection(shared) {
             // Where it is the only way, it would soon be made again.
-            let closes_at = if has_path || self.removed { connection.used_at + IDLE_TIME } else { NEVER };
-            if now >= closes_at {
-                self.demand = 0;
-                self.drop_connection(shared);
-            }
-            return closes_at;
-        }
-        let interval = if self.silence.is_accepted() {
-            CHECKS_OF_ACCEPTED_SILENCE
+            if self.has_path() || self.removed { connection.used_at + IDLE_TIME } else { NEVER }
+        } else if self.silence.is_accepted() {
+            connection.checked_at + ACCEPTED_PROBES
         } else {
-            within_timeout(CHECK_INTERVAL, shared)
-        };
-        if now < connection.checked_at + interval {
-            return connection.checked_at + interval;
+            connection.checked_at + within_timeout(CHECK_INTERVAL, shared)
+        }
+    }
+
+    /// Drops a connection that is unanswered, idle or dead.
+    pub(in crate::protocol::endpoint) fn check_connection(&mut self, now: Instant, shared: &mut Shared<A>) {
+        if self.has_idle_connection(shared) {
+            self.demand = 0;
+            self.drop_connection(shared);
+            return;
+        }
+        let is_needed = self.need(shared) == Some(Need::Needed);
+        let bulk_received = self.gets.as_ref().map_or(0, |gets| gets.fetches.received() - BULK_START);
+        let Some(Tcp { connection: Some(connection), dialler, .. }) = self.tcp.as_deref_mut() else { return };
+        if connection.stage == Stage::Connecting {
+            // We may have been too busy to hear that it was accepted.
+            connection.writer.is_blocked = false;
+            self.flush(now, shared, || {});
+            if self.connection().is_some_and(|connection| connection.stage == Stage::Connecting) {
+                self.lose_connection(Outcome::Unanswered, now, shared);
+            }
+            return;
         }
         let status = connection.socket.status();
         if status.timeouts >= TIMEOUTS_TO_DROP {
-            let has_narrowed = is_open && dialler.note_jam(moved);
-            if has_narrowed && !has_path {
+            let moved = self.outbound.total_acked() + self.reorder.received() + bulk_received;
+            if connection.stage == Stage::Open && dialler.note_jam(moved) && !self.has_path() {
                 self.warn_of_narrow_tcp(shared);
             }
-            self.lose_connection(Outcome::Unanswered, now, shared);
-            return NEVER;
+            return self.lose_connection(Outcome::Unanswered, now, shared);
         }
         self.silence.excuse(now - status.unanswered_for);
         // This gives the peer's kernel something to acknowledge.
         connection.owes_ping |= is_needed;
         connection.checked_at = now;
-        now + interval
     }
 
     /// Silence does not count up to the time when the peer's host last answered on the connection.
@@ -388,23 +387,28 @@ impl<A: Application> Endpoint<A> {
             return self.end(Failure::Cancelled, shared);
         }
         for path in &mut self.paths {
-            path.evict(u16::MAX, |_| {});
-            path.probe_due = false;
+            path.abandon_all(|_| {});
+            path.prober.is_due = false;
         }
         let tcp = self.tcp.get_or_insert_default();
         (tcp.closes_at, tcp.dialler.failed_at) = (now + CLOSE_TIME, LONG_AGO);
     }
 
-    /// Ends the endpoint once the peer's host has our Close. Returns when to call again.
-    #[inline]
-    fn check_close(&mut self, now: Instant, shared: &mut Shared<A>) -> Instant {
-        let Some(tcp) = self.tcp.as_ref().filter(|tcp| tcp.closes_at != NEVER) else { return NEVER };
+    /// Ends the endpoint once the peer's host has our Close.
+    fn check_close(&mut self, now: Instant, shared: &mut Shared<A>) {
         let has_arrived = |it: &Connection<SocketOf<A>>| {
             !it.owes_close && it.writer.is_empty() && it.socket.status().undelivered == 0
         };
-        if now >= tcp.closes_at || tcp.connection.as_deref().is_some_and(has_arrived) {
+        if self.tcp.as_ref().is_some_and(|tcp| now >= tcp.closes_at)
+            || self.connection().is_some_and(has_arrived)
+        {
             self.end(Failure::Cancelled, shared);
         }
-        now + CLOSE_CHECKS
+    }
+
+    /// The kernel does not say when it has, so it is asked.
+    #[inline]
+    pub(in crate::protocol::endpoint) fn close_check_at(&self, now: Instant) -> Instant {
+        if self.is_closing_by_connection() { now + CLOSE_CHECKS } else { NEVER }
     }
 }

@@ -17,8 +17,6 @@ pub struct Tcp<A: Application> {
     pub connection: Option<Box<Connection<SocketOf<A>>>>,
     pub dialler: Dialler,
     choice: Choice,
-    /// When there is next something to do, if nothing comes first.
-    pub due_at: Instant,
     /// When the peer last answered a Hello or a ping.
     pub answered_at: Instant,
     /// How many probes datagram paths have ignored, while the peer was heard here.
@@ -30,7 +28,7 @@ pub struct Tcp<A: Application> {
 impl<A: Application> Default for Tcp<A> {
     fn default() -> Self {
         let (connection, dialler, choice, answered_at, ignored_probes) = Default::default();
-        Tcp { connection, dialler, choice, due_at: NEVER, answered_at, ignored_probes, closes_at: NEVER }
+        Tcp { connection, dialler, choice, answered_at, ignored_probes, closes_at: NEVER }
     }
 }
 

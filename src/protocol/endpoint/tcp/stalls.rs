@@ -16,27 +16,34 @@ const PROBES_TO_WARN: u8 = 8;
 const UNAFFORDABLE_INQUIRIES: u8 = 8;
 
 impl<A: Application> Endpoint<A> {
-    /// Has a probe ask after chunks that the connection is slow to deliver. Returns when to call again.
+    /// The path that is to ask after chunks which the connection is slow to deliver, and when.
     #[inline]
-    pub(super) fn inquire_after_flight(&mut self, now: Instant, shared: &mut Shared<A>) -> Instant {
-        let Some(Tcp { connection: Some(connection), .. }) = self.tcp.as_deref_mut() else { return NEVER };
-        let flight = &mut connection.flight;
+    fn next_inquiry(&self, shared: &Shared<A>) -> Option<(usize, Instant)> {
+        let flight = &self.connection()?.flight;
         // A path repeats an unanswered probe by itself.
         if flight.is_empty() || flight.inquiry.is_some_and(|(index, _)| self.paths[index].chosen) {
-            return NEVER;
+            return None;
         }
-        let paths = self.paths.iter_mut().enumerate().filter(|(_, path)| path.chosen);
-        let Some((index, path)) = paths.min_by_key(|(_, path)| path.probes) else { return NEVER };
+        let paths = self.paths.iter().enumerate().filter(|(_, path)| path.chosen);
+        let (index, path) = paths.min_by_key(|(_, path)| path.prober.count)?;
         let first = RECEIPT_DELAY + 2 * (path.rtt.probe_timeout() + shared.turn_time());
-        let patience = |inquiries: u8| path.spaced((first << inquiries.into()).min(SLOWEST_PROBES));
-        if now >= flight.inquired_at + patience(flight.inquiries) {
-            (flight.inquiries, flight.inquired_at) = (flight.inquiries.saturating_add(1), now);
-            if shared.budget.spend(now).is_ok() || flight.inquiries >= UNAFFORDABLE_INQUIRIES {
-                (flight.inquiry, path.probe_due) = (Some((index, path.hotel.next_number())), true);
-                return NEVER;
-            }
+        let patience = (first << flight.inquiries.into()).min(SLOWEST_PROBES);
+        Some((index, flight.inquired_at + patience.max(path.prober.spacing())))
+    }
+
+    #[inline]
+    pub(in crate::protocol::endpoint) fn inquiry_at(&self, shared: &Shared<A>) -> Instant {
+        self.next_inquiry(shared).map_or(NEVER, |(_, at)| at)
+    }
+
+    pub(in crate::protocol::endpoint) fn inquire(&mut self, now: Instant, shared: &mut Shared<A>) {
+        let Some((index, _)) = self.next_inquiry(shared) else { return };
+        let Some(Tcp { connection: Some(connection), .. }) = self.tcp.as_deref_mut() else { return };
+        let (flight, path) = (&mut connection.flight, &mut self.paths[index]);
+        (flight.inquiries, flight.inquired_at) = (flight.inquiries.saturating_add(1), now);
+        if shared.budget.spend(now).is_ok() || flight.inquiries >= UNAFFORDABLE_INQUIRIES {
+            (flight.inquiry, path.prober.is_due) = (Some((index, path.hotel.next_number())), true);
         }
-        flight.inquired_at + patience(flight.inquiries)
     }
 
     /// Call after an ACK. One that answers an inquiry would have told of the chunks, had they arrived.
@@ -44,7 +51,8 @@ impl<A: Application> Endpoint<A> {
     pub(in crate::protocol::endpoint) fn judge_flight(&mut self, now: Instant, shared: &mut Shared<A>) {
         let Some(Tcp { connection: Some(connection), choice, .. }) = self.tcp.as_deref_mut() else { return };
         let flight = &mut connection.flight;
-        let inquiry = flight.inquiry.take_if(|(index, number)| self.paths[*index].has_acked(*number));
+        let inquiry =
+            flight.inquiry.take_if(|(index, number)| self.paths[*index].history.largest_acked >= *number);
         if inquiry.is_none() || !flight.holds_up(&self.outbound) {
             return;
         }
@@ -69,7 +77,7 @@ impl<A: Application> Endpoint<A> {
         // Another chance with each answer would put off the verdict for ever.
         if !self.paths.iter().filter_map(outage).any(|since| since < *answered_at) {
             *answered_at = now;
-            self.paths.iter_mut().for_each(|path| path.probe_due |= outage(path).is_some());
+            self.paths.iter_mut().for_each(|path| path.prober.is_due |= outage(path).is_some());
         }
     }
 
@@ -83,12 +91,12 @@ impl<A: Application> Endpoint<A> {
             return false;
         };
         connection.owes_ping |= *answered_at <= since && !connection.is_pinged;
-        (since + nanos(1)..=self.paths[index].timer_start).contains(answered_at)
+        (since + nanos(1)..=self.paths[index].prober.timer_start).contains(answered_at)
     }
 
     /// The likeliest path has ignored another probe.
     pub(in crate::protocol::endpoint) fn note_ignored_probe(&mut self, shared: &mut Shared<A>) {
-        let is_evidence = !self.has_path() && self.heard_at >= self.paths[0].timer_start;
+        let is_evidence = !self.has_path() && self.heard_at >= self.paths[0].prober.timer_start;
         let Some(tcp) = self.tcp.as_mut().filter(|tcp| tcp.dialler.has_connected && is_evidence) else {
             return;
         };
@@ -100,7 +108,7 @@ impl<A: Application> Endpoint<A> {
 
     /// A short job ends before `note_ignored_probe` has seen enough.
     pub(in crate::protocol::endpoint) fn note_last_probes(&mut self, shared: &mut Shared<A>) {
-        let has_ignored = self.paths.iter().any(|path| path.probes >= PROBES_TO_WARN / 2);
+        let has_ignored = self.paths.iter().any(|path| path.prober.count >= PROBES_TO_WARN / 2);
         if self.has_connected() && !self.has_path() && has_ignored && self.silence.length() == Duration::ZERO
         {
             self.warn_of_blocked_udp(shared);

@@ -4,10 +4,9 @@ use super::Tcp;
 use crate::link::{Ending, Socket};
 use crate::protocol::application::{Application, Links};
 use crate::protocol::connection::{Outcome, Stage, Trial};
-use crate::protocol::endpoint::{BATCH_BYTES, Endpoint};
-use crate::protocol::mtu::ETHERNET_PACKET;
+use crate::protocol::endpoint::Endpoint;
 use crate::protocol::operations::LARGEST_LATE_COPY;
-use crate::protocol::path::{Path, USUAL_HEAD};
+use crate::protocol::path::{BATCH_BYTES, ETHERNET_PACKET, Path, USUAL_HEAD};
 use crate::protocol::pushes;
 use crate::protocol::shared::Shared;
 use crate::time::{Instant, LONG_AGO, NEVER};
@@ -38,11 +37,11 @@ impl<A: Application> Endpoint<A> {
     fn suits_tcp(&self, len: u64, shared: &Shared<A>, now: Instant) -> bool {
         self.path_overfilled_by(len).is_some_and(|path| {
             // A path learns its packet size only from data.
-            let fits = || path.allowance(now) as u64 >= path.packets_for(len) || path.mtu.wants_probe(now);
+            let fits = || path.could_send(len, now) || path.mtu.wants_probe(now);
             // Credit and turns cost round trips, which are long where processes wait for cores.
             shared.is_starved()
                 || shared.rails[usize::from(path.local)].send_costs.wants_tcp(len)
-                || path.is_lossy(now)
+                || path.history.is_lossy(now)
                 || !fits()
         })
     }
@@ -162,7 +161,7 @@ impl<A: Application> Endpoint<A> {
         shared: &mut Shared<A>,
         links: &mut impl Links,
     ) -> usize {
-        if !self.flush(now, shared, links) {
+        if !self.flush(now, shared, || links.note_write()) {
             return 0;
         }
         self.note_choice(true, now, shared, links);
@@ -208,7 +207,7 @@ impl<A: Application> Endpoint<A> {
         counters.bytes_sent += len;
         counters.tcp_bytes_sent += len;
         let trial = Trial::of_long(connection.rail.into(), len, true);
-        let is_written = self.flush(now, shared, links);
+        let is_written = self.flush(now, shared, || links.note_write());
         if is_written && len >= BATCH_BYTES as u64 {
             links.time(trial);
         }
@@ -222,10 +221,10 @@ impl<A: Application> Endpoint<A> {
     /// Writes what is left over, and a record without data if one is owed.
     pub(super) fn write_control(&mut self, now: Instant, shared: &mut Shared<A>, links: &mut impl Links) {
         let owes_record = self.connection().is_some_and(|connection| connection.owes_record(now));
-        if self.flush(now, shared, links) && owes_record {
+        if self.flush(now, shared, || links.note_write()) && owes_record {
             let is_close = self.connection_mut().is_some_and(|it| std::mem::take(&mut it.owes_close));
             self.push_record(if is_close { RecordKind::Close } else { RecordKind::Chunk }, 0, &[], shared);
-            self.flush(now, shared, links);
+            self.flush(now, shared, || links.note_write());
         }
     }
 
@@ -238,12 +237,12 @@ impl<A: Application> Endpoint<A> {
 
     /// Returns whether the connection has taken everything, and so may be given more.
     #[inline]
-    fn flush(&mut self, now: Instant, shared: &mut Shared<A>, links: &mut impl Links) -> bool {
+    pub(super) fn flush(&mut self, now: Instant, shared: &mut Shared<A>, note_write: impl FnOnce()) -> bool {
         let Some(Tcp { connection: Some(connection), .. }) = self.tcp.as_deref_mut() else { return false };
         match connection.writer.flush(&mut connection.socket, &mut self.outbound) {
             Ok(false) => {}
             Ok(true) => {
-                links.note_write();
+                note_write();
                 (connection.used_at, connection.answers_until) = (now, LONG_AGO);
                 if connection.stage == Stage::Connecting {
                     connection.stage = Stage::Greeted;

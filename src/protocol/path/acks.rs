@@ -1,10 +1,12 @@
 //! What has arrived on a path, and when to say so.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
-use super::hotel::FIRST_NUMBER;
+use super::probing::PortSearch;
 use crate::time::{Duration, Instant, LONG_AGO, NEVER, micros, millis};
-use crate::wire::{Ack, HeadWriter, Header, MAX_ACK_RANGES, expand_number};
+use crate::wire::{Ack, HeadWriter, Header, MAX_ACK_RANGES, PacketNumber};
 
 /// How long an ACK that nobody waits for may wait for data to travel with. Sooner, it would often
 /// leave in the midst of a burst, just before the reply.
@@ -14,26 +16,43 @@ pub const ACK_DELAY: Duration = micros(50);
 const UNHEARD_AFTER: Duration = millis(4);
 
 pub struct AckTracker {
-    /// Runs of numbers as `(first, last)`, oldest first.
-    ranges: SmallVec<[(u64, u64); 1]>,
+    /// Runs of numbers, oldest first.
+    ranges: SmallVec<[Range<PacketNumber>; 1]>,
     /// The packet that came last. Where flows overtake each other, it need not be the largest.
-    latest: u64,
+    latest: PacketNumber,
     latest_arrived_at: Instant,
     /// The sender has stopped caring about the numbers below this.
-    floor: u64,
+    floor: PacketNumber,
     /// Since that last rose: when the first ACK left, and whether a probe has come.
     told_at: Instant,
     is_probed: bool,
+    /// The port that ACKs leave from instead of the main one, whose route may be dead.
+    detour: Option<(u8, PortSearch)>,
     due_at: Instant,
     marks: u16,
     reordered: bool,
+    /// The most packets that the peer has lately had in flight.
+    peer_flight: u16,
 }
 
 impl Default for AckTracker {
     fn default() -> Self {
-        let (ranges, latest, latest_arrived_at, floor, is_probed, marks, reordered) = Default::default();
+        let (ranges, latest, latest_arrived_at, floor, is_probed, detour, marks, reordered, peer_flight) =
+            Default::default();
         let (told_at, due_at) = (NEVER, NEVER);
-        AckTracker { ranges, latest, latest_arrived_at, floor, told_at, is_probed, due_at, marks, reordered }
+        AckTracker {
+            ranges,
+            latest,
+            latest_arrived_at,
+            floor,
+            told_at,
+            is_probed,
+            detour,
+            due_at,
+            marks,
+            reordered,
+            peer_flight,
+        }
     }
 }
 
@@ -48,6 +67,16 @@ impl AckTracker {
 
     pub fn latest_arrived_at(&self) -> Instant {
         self.latest_arrived_at
+    }
+
+    pub fn peer_flight(&self) -> u16 {
+        self.peer_flight
+    }
+
+    /// Chunks have come, and the sender of the last had `behind` earlier packets out.
+    #[inline]
+    pub fn note_peer_flight(&mut self, behind: u16) {
+        self.peer_flight = behind.saturating_add(1).max(self.peer_flight - self.peer_flight.div_ceil(32));
     }
 
     pub fn owes_ack(&self) -> bool {
@@ -73,26 +102,38 @@ impl AckTracker {
         self.due_at = if is_urgent { LONG_AGO } else { self.due_at.min(ack_by) };
     }
 
-    /// How long our ACKs have not arrived, if a probe that has been recorded shows that.
-    pub fn unheard_for(&mut self, arrived_at: Instant) -> Option<Duration> {
+    /// A probe has been recorded. If it shows that our ACKs do not arrive, the next tries another of the link's `ports`.
+    pub fn note_probed(&mut self, main_port: u8, ports: u8) {
         // The first may only have replaced an ACK that was lost by chance.
-        let is_repeated = std::mem::replace(&mut self.is_probed, true);
-        Some(arrived_at - self.told_at).filter(|&time| is_repeated && time >= UNHEARD_AFTER)
+        let (is_repeated, silence) =
+            (std::mem::replace(&mut self.is_probed, true), self.latest_arrived_at - self.told_at);
+        if is_repeated && silence >= UNHEARD_AFTER {
+            let (port, search) = self.detour.get_or_insert_default();
+            *port = search.next(main_port, ports, silence);
+        }
+    }
+
+    #[inline]
+    pub fn port(&self) -> Option<u8> {
+        self.detour.as_ref().map(|&(port, _)| port)
+    }
+
+    pub fn use_main_port(&mut self) {
+        self.detour = None;
     }
 
     /// Returns whether the number begins a range.
     #[inline(always)]
     fn record_number(&mut self, header: &Header, arrived_at: Instant) -> bool {
-        let largest = self.ranges.last().map(|range| range.1);
-        let number = expand_number(header.number, largest.unwrap_or(FIRST_NUMBER));
+        let number = self.ranges.last().map_or(PacketNumber::FIRST, |run| run.end).nearest(header.number);
         (self.latest, self.latest_arrived_at) = (number, arrived_at);
-        let floor = number.saturating_sub(header.behind.into());
+        let floor = number - u64::from(header.behind);
         if floor > self.floor {
             (self.floor, self.told_at, self.is_probed) = (floor, NEVER, false);
         }
         match self.ranges.last_mut() {
-            Some(newest) if newest.1 + 1 == number => {
-                newest.1 = number;
+            Some(newest) if newest.end == number => {
+                newest.end += 1;
                 false
             }
             _ => self.record_out_of_turn(number),
@@ -100,19 +141,19 @@ impl AckTracker {
     }
 
     #[inline(never)]
-    fn record_out_of_turn(&mut self, number: u64) -> bool {
-        let index = self.ranges.partition_point(|range| range.1 < number);
-        let above = self.ranges.get(index).copied();
-        if above.is_some_and(|range| range.0 <= number) {
+    fn record_out_of_turn(&mut self, number: PacketNumber) -> bool {
+        let index = self.ranges.partition_point(|run| run.end <= number);
+        let above = self.ranges.get(index).map(|run| run.start);
+        if above.is_some_and(|start| start <= number) {
             return false;
         }
         self.reordered |= above.is_some();
-        let continues = index > 0 && self.ranges[index - 1].1 + 1 == number;
-        match (continues, above.is_some_and(|range| range.0 == number + 1)) {
-            (true, true) => self.ranges[index - 1].1 = self.ranges.remove(index).1,
-            (true, false) => self.ranges[index - 1].1 = number,
-            (false, true) => self.ranges[index].0 = number,
-            (false, false) => self.ranges.insert(index, (number, number)),
+        let continues = index > 0 && self.ranges[index - 1].end == number;
+        match (continues, above == Some(number + 1)) {
+            (true, true) => self.ranges[index - 1].end = self.ranges.remove(index).end,
+            (true, false) => self.ranges[index - 1].end += 1,
+            (false, true) => self.ranges[index].start = number,
+            (false, false) => self.ranges.insert(index, number..number + 1),
         }
         if self.ranges.len() > MAX_ACK_RANGES {
             self.ranges.remove(0);
@@ -122,7 +163,7 @@ impl AckTracker {
 
     /// Adds an ACK to `head`. `stream` has the fields that the path does not know.
     pub fn write_ack(&mut self, stream: Ack<'_>, head: &mut HeadWriter, now: Instant) {
-        let Some(&(_, largest)) = self.ranges.last() else { return };
+        let Some(largest) = self.ranges.last().map(|run| run.end - 1) else { return };
         // A hole seldom fills, since its data comes again under a new number. If one has, the sender should
         // hear of it once, although it had given up.
         if self.ranges.len() > 1 && !self.reordered {
@@ -131,7 +172,7 @@ impl AckTracker {
         let latest_below = u16::try_from(largest - self.latest).ok();
         let delay = latest_below.and((now - self.latest_arrived_at).as_nanos().try_into().ok());
         let ack = Ack {
-            largest: largest as u32,
+            largest: largest.low_bits(),
             latest_below: latest_below.unwrap_or(0),
             delay: delay.unwrap_or(u32::MAX),
             arrived_at: self.latest_arrived_at.as_nanos() as u32,
@@ -139,7 +180,7 @@ impl AckTracker {
             reordered: std::mem::take(&mut self.reordered),
             ..stream
         };
-        head.add_ack(&ack, self.ranges.iter().rev().copied());
+        head.add_ack(&ack, self.ranges.iter().rev().cloned());
         (self.due_at, self.told_at) = (NEVER, self.told_at.min(now));
         if ack.reordered {
             self.prune();
@@ -148,7 +189,7 @@ impl AckTracker {
 
     #[inline]
     fn prune(&mut self) {
-        let obsolete = self.ranges.partition_point(|range| range.1 < self.floor);
+        let obsolete = self.ranges.partition_point(|run| run.end <= self.floor);
         self.ranges.drain(..obsolete.min(self.ranges.len() - 1));
     }
 

@@ -1,7 +1,7 @@
 //! The sender's side of credit: what the peer has granted a path, and when the path may go beyond it.
 
-use super::credit::{Credits, EAGER_BYTES};
 use super::rtt::Rtt;
+use crate::protocol::credit::{Credits, EAGER_BYTES};
 use crate::time::{Duration, Instant, NEVER, micros, millis, nanos, seconds};
 
 /// So much of a round trip is spent in the two hosts.
@@ -39,10 +39,6 @@ impl Grant {
         }
     }
 
-    pub fn set(&mut self, credit: u32) {
-        (self.credit, self.pipe) = (credit, 0);
-    }
-
     /// `load` was acknowledged in `total`, of which `network` was not spent in the peer's buffer. Queues on the
     /// way out count only as far as the path's length calls for, or credit would not keep them short.
     #[inline]
@@ -58,25 +54,30 @@ impl Grant {
         self.pipe = 0;
     }
 
-    /// Call it as each flight begins.
-    #[inline]
-    pub fn begin_flight(&mut self) {
-        self.is_overdrawn = false;
-    }
-
     #[inline]
     pub fn note_data(&mut self, now: Instant) {
         self.overdraft_at = self.overdraft_at.max(now + LIFETIME);
     }
 
-    /// Lets a short flight of `len` bytes, which cost `needed`, leave whole if the grant is too old to forbid it.
-    pub fn overdraw(&mut self, len: u64, needed: u32, rail: &mut Credits, now: Instant) -> bool {
-        self.is_overdrawn =
-            len <= EAGER_BYTES.into() && now >= self.overdraft_at && rail.pay_overdraft(needed, now);
-        if self.is_overdrawn {
-            self.set(needed);
+    /// Lets a short flight of `len` bytes, which cost `needed`, leave whole if the grant is too old to forbid it. The part of a
+    /// crowded peer's buffer that no credit covers is there to let a flight finish too, which saves a round trip.
+    #[inline]
+    pub fn begin_flight(
+        &mut self,
+        len: u64,
+        needed: u32,
+        is_crowded: bool,
+        rail: &mut Credits,
+        now: Instant,
+    ) {
+        let window = self.window();
+        self.is_overdrawn = needed > window
+            && len <= EAGER_BYTES.into()
+            && now >= self.overdraft_at
+            && rail.pay_overdraft(needed, now);
+        if self.is_overdrawn || (is_crowded && needed > window && needed - window <= window / 3) {
+            (self.credit, self.pipe) = (needed, 0);
         }
-        self.is_overdrawn
     }
 
     pub fn note_loss(&mut self, packets: u32, now: Instant) {

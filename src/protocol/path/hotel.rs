@@ -6,10 +6,8 @@ use std::ops::Range;
 use super::mtu::SMALLEST_PACKET;
 use crate::link::BufferCost;
 use crate::time::Instant;
-use crate::wire::Kind;
+use crate::wire::{Kind, PacketNumber};
 
-/// Just under the wrap of the 32 bits on the wire, so that every run exercises it.
-pub const FIRST_NUMBER: u64 = (1 << 32) - 64;
 /// Keeps every packet within reach of the header's 16-bit `behind`.
 const CAPACITY: usize = 8192;
 
@@ -76,7 +74,7 @@ impl SentPacket {
 pub struct Hotel {
     /// One room for each number from `oldest` on. The first is never vacant.
     slots: VecDeque<Option<SentPacket>>,
-    oldest: u64,
+    oldest: PacketNumber,
     /// The summed cost of the packets.
     in_flight: u32,
     cost: BufferCost,
@@ -84,10 +82,10 @@ pub struct Hotel {
 
 impl Hotel {
     pub fn new(cost: BufferCost) -> Self {
-        Hotel { slots: VecDeque::new(), oldest: FIRST_NUMBER, in_flight: 0, cost }
+        Hotel { slots: VecDeque::new(), oldest: PacketNumber::FIRST, in_flight: 0, cost }
     }
 
-    pub fn next_number(&self) -> u64 {
+    pub fn next_number(&self) -> PacketNumber {
         self.oldest + self.slots.len() as u64
     }
 
@@ -108,11 +106,11 @@ impl Hotel {
         self.slots.len().try_into().unwrap_or(u16::MAX)
     }
 
-    pub fn get(&self, number: u64) -> Option<&SentPacket> {
-        self.slots.get(number.checked_sub(self.oldest)? as usize)?.as_ref()
+    pub fn get(&self, number: PacketNumber) -> Option<&SentPacket> {
+        self.slots.get((number - self.oldest) as usize).filter(|_| number >= self.oldest)?.as_ref()
     }
 
-    pub fn oldest(&self) -> Option<(u64, &SentPacket)> {
+    pub fn oldest(&self) -> Option<(PacketNumber, &SentPacket)> {
         Some((self.oldest, self.get(self.oldest)?))
     }
 
@@ -129,17 +127,24 @@ impl Hotel {
 
     /// The oldest of these that is still here.
     #[inline]
-    pub fn first_in(&self, numbers: Range<u64>) -> Option<(u64, &SentPacket)> {
-        (numbers.start.max(self.oldest)..numbers.end).find_map(|number| Some((number, self.get(number)?)))
+    pub fn first_in(&self, numbers: Range<PacketNumber>) -> Option<(PacketNumber, &SentPacket)> {
+        (numbers.start.max(self.oldest).0..numbers.end.0)
+            .map(PacketNumber)
+            .find_map(|number| Some((number, self.get(number)?)))
     }
 
     /// Removes whichever of `numbers` are still here, and shows each to `leaving`.
     #[inline(always)]
-    pub fn check_out(&mut self, numbers: Range<u64>, mut leaving: impl FnMut(u64, SentPacket)) {
+    pub fn check_out(
+        &mut self,
+        numbers: Range<PacketNumber>,
+        mut leaving: impl FnMut(PacketNumber, SentPacket),
+    ) {
         let [start, end] =
             [numbers.start, numbers.end].map(|number| number.clamp(self.oldest, self.next_number()));
         let slots = self.slots.range_mut((start - self.oldest) as usize..(end - self.oldest) as usize);
-        for (number, packet) in (start..).zip(slots).filter_map(|(number, slot)| Some((number, slot.take()?)))
+        for (number, packet) in
+            (start.0..).map(PacketNumber).zip(slots).filter_map(|(number, slot)| Some((number, slot.take()?)))
         {
             self.in_flight -= self.cost.of(packet.size);
             leaving(number, packet);

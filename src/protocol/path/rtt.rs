@@ -15,13 +15,11 @@ const DRIFT: u64 = 5000;
 
 #[derive(Default)]
 pub struct Rtt {
-    /// 0 until the first sample.
+    samples: u8,
     smoothed: Duration,
     variance: Duration,
     /// How long the peer usually takes to answer.
     peer_delay: Duration,
-    /// The longest that it has taken lately, as of `sampled_at`.
-    peak_peer_delay: Duration,
     sampled_at: Instant,
     latest: [Duration; 2],
     /// How much of each of those was spent in queues on the way out.
@@ -34,11 +32,19 @@ pub struct Rtt {
 }
 
 impl Rtt {
-    /// `total` ran from a packet's departure to its ACK's arrival, and the peer held it for `held`.
-    /// `one_way` is its arrival by the peer's clock, less its departure by ours.
-    pub fn sample(&mut self, total: Duration, held: Duration, one_way: u32, now: Instant) {
-        let (network, elapsed) = ((total - held).max(nanos(1)), now - self.sampled_at);
-        if self.smoothed == Duration::ZERO {
+    /// `network` ran from a packet's departure to its ACK's arrival, less the time for which the peer `held` it. `one_way` is
+    /// its arrival by the peer's clock, less its departure by ours. Returns how long it spent in queues on the way out.
+    pub(super) fn sample(
+        &mut self,
+        network: Duration,
+        held: Duration,
+        one_way: u32,
+        was_alone: bool,
+        now: Instant,
+    ) -> Duration {
+        let elapsed = now - self.sampled_at;
+        self.samples = self.samples.saturating_add(1);
+        if self.samples == 1 {
             (self.smoothed, self.variance) = (network, network / 2);
             (self.latest, self.base) = ([network; 2], [network; 2]);
         }
@@ -48,9 +54,10 @@ impl Rtt {
         self.smoothed = (7 * self.smoothed + believed) / 8;
         self.peer_delay =
             (3 * self.peer_delay + held.min(2 * self.peer_delay + ACK_DELAY).min(LONGEST_PEER_DELAY)) / 4;
-        (self.peak_peer_delay, self.sampled_at) = (held.max(self.peak_peer_delay(now) / 4 * 3), now);
+        self.sampled_at = now;
         self.latest = [self.latest[1], network];
-        if now >= self.period_end {
+        // A queue of our own must not come to count as part of the path.
+        if now >= self.period_end && was_alone {
             (self.base, self.period_end) = ([self.base[1], network], now + BASE_LIFETIME);
         }
         self.base[1] = self.base[1].min(network);
@@ -61,6 +68,11 @@ impl Rtt {
         let outward = nanos(measured.max(0) as u64).min(network - self.base());
         (self.outward, self.one_way_base) =
             ([self.outward[1], outward], one_way.wrapping_sub(outward.as_nanos() as u32));
+        outward
+    }
+
+    pub fn samples(&self) -> u8 {
+        self.samples
     }
 
     pub fn smoothed(&self) -> Duration {
@@ -70,11 +82,6 @@ impl Rtt {
     /// From a packet's departure to its ACK's arrival, the peer's slowness included.
     pub fn total(&self) -> Duration {
         self.smoothed + self.peer_delay
-    }
-
-    /// It fades with time too, or one pause would slow a recovery long afterwards.
-    pub fn peak_peer_delay(&self, now: Instant) -> Duration {
-        self.peak_peer_delay - (now - self.sampled_at) / 2
     }
 
     pub fn base(&self) -> Duration {
@@ -91,11 +98,6 @@ impl Rtt {
         self.outward[0].min(self.outward[1])
     }
 
-    /// The same by the last sample alone.
-    pub fn latest_outward_queueing(&self) -> Duration {
-        self.outward[1]
-    }
-
     /// How long a silence must last before it is worth a probe.
     pub fn probe_timeout(&self) -> Duration {
         self.timeout_allowing(self.peer_delay.max(ACK_DELAY))
@@ -107,7 +109,7 @@ impl Rtt {
     }
 
     fn timeout_allowing(&self, ack_delay: Duration) -> Duration {
-        if self.smoothed == Duration::ZERO {
+        if self.samples == 0 {
             return FIRST_TIMEOUT;
         }
         self.smoothed + (4 * self.variance).max(JITTER) + ack_delay + self.peer_delay

@@ -18,6 +18,9 @@ const RETRY_AFTER: Duration = seconds(60);
 /// What one ACK, or one timer, showed of the data packets that it settled.
 #[derive(Default)]
 pub struct Evidence {
+    /// Their sizes; 0 for none.
+    pub largest_delivered: u16,
+    pub largest_lost: u16,
     has_lost_ect: bool,
     has_delivered_ect: bool,
     has_delivered_not_ect: bool,
@@ -33,6 +36,7 @@ pub struct Evidence {
 impl Evidence {
     #[inline]
     pub fn note_delivered(&mut self, packet: &SentPacket) {
+        self.largest_delivered = self.largest_delivered.max(packet.size);
         self.has_delivered_ect |= packet.is_ect;
         self.has_delivered_not_ect |= !packet.is_ect && packet.chunk_len > 0;
         self.longest_delivered_run = self.longest_delivered_run.max(packet.place_in_run);
@@ -43,6 +47,7 @@ impl Evidence {
 
     /// Call in the order of sending.
     pub fn note_lost(&mut self, packet: &SentPacket) {
+        self.largest_lost = self.largest_lost.max(packet.size);
         self.has_lost_ect |= packet.is_ect;
         // A driver that cannot cut a run may still send its first packet.
         let is_from_start = packet.place_in_run <= 2 || packet.place_in_run == self.lost_so_far + 1;

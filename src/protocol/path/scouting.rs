@@ -8,10 +8,12 @@
 
 use smallvec::SmallVec;
 
-use super::flows::{Flows, SMALLEST_BATCH};
+use super::flow::{Forecast, SMALLEST_BATCH};
+use super::flows::Flows;
 use super::hotel::Hotel;
-use super::pace::{Pace, Rate};
+use crate::protocol::rate::Rate;
 use crate::time::{Duration, Instant, micros, seconds};
+use crate::wire::PacketNumber;
 
 /// A shorter queue is not worth avoiding, and a smaller lead proves nothing.
 pub const LEAST_LEAD: Duration = micros(15);
@@ -27,7 +29,7 @@ const WARY_TIME: Duration = seconds(10);
 const RATE_MEMORY: u64 = 32;
 
 struct Race {
-    scout: u64,
+    scout: PacketNumber,
     port: u8,
     sent_at: Instant,
     /// The lead that it needs.
@@ -35,7 +37,7 @@ struct Race {
     /// Its round trip, and its arrival by the peer's clock.
     arrival: Option<(Duration, u32)>,
     /// Each flow's last packet before it.
-    rivals: SmallVec<[u64; 4]>,
+    rivals: SmallVec<[PacketNumber; 4]>,
 }
 
 struct Trial {
@@ -59,8 +61,6 @@ pub struct Limits {
     pub room: usize,
     /// A full packet's cost.
     pub packet: u32,
-    /// The path's least round trip.
-    pub base: Duration,
 }
 
 #[derive(Default)]
@@ -81,7 +81,7 @@ impl Scouting {
     /// A batch has joined a queue of `queueing`. Returns the port from which a scout must leave as packet `number`.
     pub fn after_batch(
         &mut self,
-        number: u64,
+        number: PacketNumber,
         queueing: Duration,
         flows: &mut Flows,
         now: Instant,
@@ -90,7 +90,10 @@ impl Scouting {
         if self.batches_to_wait > 0 || self.race.is_some() || self.trial.is_some() {
             return None;
         }
-        let rivals = flows.last_packets()?.collect();
+        let rivals = flows
+            .active()
+            .map(|flow| (flow.in_flight > 0).then_some(flow.last_sent))
+            .collect::<Option<_>>()?;
         let port = flows.spare_port(now)?;
         let margin = LEAST_LEAD.max(queueing / 8);
         self.race = Some(Race { scout: number, port, sent_at: now, margin, arrival: None, rivals });
@@ -99,7 +102,7 @@ impl Scouting {
 
     /// Takes the samples of packets that left under load.
     pub fn sample(&mut self, load: u32, time: Duration, flows: &mut Flows, now: Instant) {
-        self.rate.sample(load, time, RATE_MEMORY);
+        self.rate.sample(load.into(), time, RATE_MEMORY);
         let Some(trial) = &mut self.trial else { return };
         trial.samples_left -= 1;
         let Some(Trial { port, rate_needed, .. }) = self.trial.take_if(|trial| trial.samples_left == 0)
@@ -130,13 +133,13 @@ impl Scouting {
     /// Call it once the hotel has let go of what the ACK names. Returns whether a flow was added.
     pub fn on_ack(
         &mut self,
-        ack: Sighting<impl Fn(u64) -> bool>,
+        ack: Sighting<impl Fn(PacketNumber) -> bool>,
         hotel: &Hotel,
         flows: &mut Flows,
-        Limits { room, packet, base }: Limits,
+        Limits { room, packet }: Limits,
     ) -> bool {
         let is_over = |race: &mut Race| race.rivals.iter().any(|&rival| hotel.get(rival).is_none());
-        let Some(Race { port, margin, arrival, rivals, sent_at, .. }) = self.race.take_if(is_over) else {
+        let Some(Race { port, margin, arrival, rivals, .. }) = self.race.take_if(is_over) else {
             if let Some(race) =
                 self.race.as_mut().filter(|race| race.arrival.is_none() && (ack.covers)(race.scout))
             {
@@ -149,7 +152,7 @@ impl Scouting {
             i64::from(ack.peer_clock.wrapping_sub(arrived_at) as i32) >= margin.as_nanos() as i64
                 && rivals.iter().all(|&rival| hotel.get(rival).is_some() || (ack.covers)(rival))
         };
-        let (winner, count) = (arrival.filter(has_won), flows.count());
+        let (winner, count) = (arrival.filter(has_won), flows.active().count());
         let longest_pause = if count > 1 { LONGEST_SPREAD_PAUSE } else { LONGEST_PAUSE };
         self.pause = (self.pause + self.pause / 2 + 1).min(longest_pause);
         self.batches_to_wait = self.batches_to_wait.max(self.pause / 8 * 8);
@@ -169,8 +172,8 @@ impl Scouting {
             self.begin_trial(None, self.lone_rate * (count as u64 + 2).min(5) / 2);
         }
         // What the scout took beyond the least may be a queue, or the time that each packet takes on a slow link.
-        let feared_time = base + u64::from(SMALLEST_BATCH) * (latency - base);
-        flows.add(port, Pace::assume(2 * SMALLEST_BATCH * packet, ack.at - sent_at, latency), feared_time);
+        let rate = Rate::assume(SMALLEST_BATCH * u64::from(packet), latency);
+        flows.add(port, Forecast::assume(rate, latency));
         (self.pause, self.batches_to_wait) = (0, 0);
         true
     }
