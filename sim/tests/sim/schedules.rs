@@ -90,10 +90,11 @@ impl Schedule {
             wake_time: if is_starved { millis(1) } else { micros(1) },
             close_timeout: pick(&mut rng, &[Duration::ZERO, millis(1), millis(100), PATIENCE, PATIENCE]),
             has_doorbell: rng.bool(),
-            source_ports: pick(&mut rng, &[1, 2, 32, 32, 32, 64]),
+            source_ports: pick(&mut rng, &[1, 2, 32, 32, 32, 64]).max(if must_spread { 32 } else { 1 }),
             ..HostSpec::default()
         };
         let (hosts, leg_count) = (rng.u8(2..=4), if rails == 1 { pick(&mut rng, &[0, 2, 4]) } else { 0 });
+        let leg_count = if must_spread { 4 } else { leg_count };
         let leg = |_| Cable {
             bits_per_second: cable.bits_per_second / pick(&mut rng, &[4, 4, 40]),
             is_fair: rng.u8(..4) == 0,
