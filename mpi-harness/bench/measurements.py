@@ -182,7 +182,7 @@ def two_rails(transport: mpi.Transport) -> Figures:
 
 @measurement("under 100 ms", beside_tcp=False)
 def failover(transport: mpi.Transport) -> Figures:
-    """One of two rails dies under a stream of 1 MiB messages. The longest time that a message took."""
+    """One of two rails dies under a transfer of 1 MiB messages. The longest time that a message took."""
     figures = {}
     for rail in 0, 1:
         with Cluster(2, rails=2) as bed, Traffic(bed, transport, "pair", MIB) as traffic:
@@ -194,7 +194,7 @@ def failover(transport: mpi.Transport) -> Figures:
     return figures
 
 
-def _bundle() -> Testbed:
+def _bond() -> Testbed:
     bed = Cluster(2, "offload")
     bed("legs", 4, "500mbit")
     return bed
@@ -202,8 +202,8 @@ def _bundle() -> Testbed:
 
 @measurement("at least 3 times btl/tcp")
 def bundle(transport: mpi.Transport) -> Figures:
-    """1 MiB messages over four links of 500 Mbit/s, of which a hash of the ports picks one."""
-    with _bundle() as bed:
+    """1 MiB messages over a bond of four cables of 500 Mbit/s, of which a hash of the ports picks one."""
+    with _bond() as bed:
         return {"MB/s": _bandwidth(bed, transport)}
 
 
@@ -212,35 +212,35 @@ def mpich_bundle(_: mpi.Transport) -> Figures:
     """The same under MPICH, beside libfabric's TCP provider."""
     figures = {}
     for name, transport in ("seqlane", ofi.seqlane()), ("tcp", ofi.provider("tcp", FI_TCP_IFACE="eth0")):
-        with _bundle() as bed:
+        with _bond() as bed:
             figures[f"{name}, MB/s"] = ofi.run_mpich(bed, transport, "yardstick", 1, "bw_1m").figures()["bw_1m"]
     return figures
 
 
-@measurement("a message takes under 100 ms, and the lossy link carries little", beside_tcp=False)
+@measurement("a message takes under 100 ms, and the lossy cable carries little", beside_tcp=False)
 def bad_leg(transport: mpi.Transport) -> Figures:
-    """Each link of that bundle dies in turn under a stream of 1 MiB messages. Then one loses 5% of its frames."""
-    with _bundle() as bed, Traffic(bed, transport, "pair", MIB) as traffic:
+    """Each cable of that bond dies in turn under a transfer of 1 MiB messages. Then one loses 5% of its frames."""
+    with _bond() as bed, Traffic(bed, transport, "pair", MIB) as traffic:
         for leg in range(1, 5):
             time.sleep(0.3)
             bed("cut-leg", leg)
             time.sleep(0.2)
             bed("mend")
         figures = {"longest message, ms": traffic.stop().figures()["longest_round_ms"]}
-    with _bundle() as bed:
+    with _bond() as bed:
         bed("cut-leg", 1, 5)
         figures["with a lossy link, MB/s"] = _bandwidth(bed, transport)
         carried = bed.leg_bytes("h2")
     return figures | {"% of the bytes on that link": 100 * carried[0] / sum(carried)}
 
 
-@measurement("under 1 ms, with the stream at 90% of the link")
+@measurement("under 1 ms, with the transfer at 90% of the cable")
 def loaded_latency(transport: mpi.Transport) -> Figures:
-    """A third host pings through a port of 1 Gbit/s with a queue of 2 MB, which a stream of 1 MiB messages fills."""
+    """A third host pings through a port of 1 Gbit/s with a queue of 2 MB, which a transfer of 1 MiB messages fills."""
     with Cluster(3, "offload") as bed:
         bed("shape", "h2", "1gbit", "2mb")
         with mpi.start(bed, transport, "yardstick", 3, "bw_1m", hosts=["h1", "h2"]) as job:
-            job.wait_until(lambda: bed.received_bytes("h2") > 16 * MIB, "the stream began")
+            job.wait_until(lambda: bed.received_bytes("h2") > 16 * MIB, "the transfer began")
             pings = bed.run("h3", "ping", "-n", "-c", 200, "-i", 0.01, bed.address("h2")).stdout
             rate = job.finish().figures()["bw_1m"]
     return {
@@ -276,7 +276,7 @@ def crowd(transport: mpi.Transport) -> Figures:
 
 @measurement("the TCP flow keeps at least 25%")
 def tcp_share(transport: mpi.Transport) -> Figures:
-    """A bulk TCP flow joins a stream of 16 MiB messages at a port shaped to 1 Gbit/s, with a queue of 128 KiB."""
+    """A bulk TCP flow joins a transfer of 16 MiB messages at a port shaped to 1 Gbit/s, with a queue of 128 KiB."""
     flow = [sys.executable, Path(__file__).with_name("tcp_flow.py")]
     figures = {}
     for algorithm in congestion_algorithms():

@@ -95,7 +95,7 @@ class Testbed:
         return int(self.run(host, "cat", f"/sys/class/net/eth{rail}/statistics/rx_bytes").stdout)
 
     def leg_bytes(self, host: str) -> list[int]:
-        """What each leg of a bundle has carried to the host."""
+        """What each leg of a bond has carried to the host."""
         return [int(count) for _, count in sorted(self("leg-bytes", host).figures().items())]
 
     @staticmethod

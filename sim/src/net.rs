@@ -122,7 +122,7 @@ impl Net {
 
     /// `hosts` on each of two switches, which `legs` join: the even ranks on one, and the odd on the other.
     /// The switches are the last two nodes, and the legs take their first ports.
-    pub fn bundle(hosts: u8, access: Cable, legs: &[Cable]) -> Net {
+    pub fn bond(hosts: u8, access: Cable, legs: &[Cable]) -> Net {
         let (mut net, each) = (Net::default(), usize::from(hosts));
         for host in 0..2 * each {
             net.add_node(format!("host{host}"), NodeKind::Host, 1);

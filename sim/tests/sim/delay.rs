@@ -68,7 +68,7 @@ const DEEP: Cable = Cable { queue_bytes: 2_000_000, ..Cable::gigabits(1) };
 /// Host 0 streams to host 1 through a slow port, and host 2 sends small messages through it.
 fn behind_a_deep_queue(seed: u64) -> World {
     let spec = HostSpec { socket_buffer: LARGE_BUFFER, ..HostSpec::default() };
-    World::new(&Net::bundle(2, Cable::gigabits(25), &[DEEP]), spec, seed)
+    World::new(&Net::bond(2, Cable::gigabits(25), &[DEEP]), spec, seed)
 }
 
 /// Returns the stream's share of the link, and the median time of the small messages.
@@ -104,7 +104,7 @@ fn a_stream_keeps_a_deep_queue_short() {
 fn a_long_stream_does_not_creep_up_the_queue() {
     let spec = HostSpec { socket_buffer: LARGE_BUFFER, ..HostSpec::default() };
     let jumbo = |rate| Cable { mtu: 9000, queue_bytes: 8_000_000, ..Cable::gigabits(rate) };
-    let mut world = World::new(&Net::bundle(2, jumbo(25), &[jumbo(1)]), spec, 1);
+    let mut world = World::new(&Net::bond(2, jumbo(25), &[jumbo(1)]), spec, 1);
     let start = world.now();
     (0..5000).for_each(|_| world.send(0, 1, MIB, Mode::Lent).unwrap());
     world.run_for(seconds(41));

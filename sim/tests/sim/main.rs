@@ -1,7 +1,7 @@
 //! The protocol's tests, on the simulator's virtual clock. Every run is seeded and bounded.
 
+mod bonds;
 mod bulk;
-mod bundles;
 mod congestion;
 mod credit;
 mod crowds;

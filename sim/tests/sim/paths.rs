@@ -4,7 +4,7 @@ use seqlane::protocol::PathPolicy;
 use seqlane::time::{Duration, micros, millis};
 use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, World};
 
-use crate::bundles::{assert_no_slower, times_by_size};
+use crate::bonds::{assert_no_slower, times_by_size};
 use crate::{KIB, MIB, PATIENCE, finish, ping_pong, star, transfer};
 
 const POLICIES: [PathPolicy; 4] =

@@ -17,7 +17,7 @@ fn share_beside_cubic(cable: Cable, first: usize, time: Duration) -> f64 {
             SPEC()
         }
     };
-    let mut world = World::with_hosts(&Net::bundle(2, Cable::gigabits(25), &[cable]), spec_of, 1);
+    let mut world = World::with_hosts(&Net::bond(2, Cable::gigabits(25), &[cable]), spec_of, 1);
     let mebibytes = (cable.bits_per_second as f64 * time.as_secs_f64()) as usize / 8 / MIB;
     let received = [(first, time / 10), (2 - first, time * 4 / 10), (first, time / 2)].map(|(from, time)| {
         (0..mebibytes).for_each(|_| world.send(from, from + 1, MIB, Mode::Lent).unwrap());

@@ -33,7 +33,7 @@ struct Schedule {
     rng: Rng,
     world: World,
     rails: usize,
-    /// The ends of the links between the switches, if the net is a bundle.
+    /// The ends of the cables between the switches, if the net is a bond.
     legs: Vec<PortId>,
     spec: HostSpec,
     harm: Harm,
@@ -101,11 +101,8 @@ impl Schedule {
             ..cable
         };
         let legs: Vec<_> = (0..leg_count).map(leg).collect();
-        let net = if legs.is_empty() {
-            Net::star(hosts, rails, cable)
-        } else {
-            Net::bundle(hosts / 2, cable, &legs)
-        };
+        let net =
+            if legs.is_empty() { Net::star(hosts, rails, cable) } else { Net::bond(hosts / 2, cable, &legs) };
         // One host may be set up otherwise than the rest.
         let odd_links = match harm {
             _ if links != LinkKinds::BOTH || rng.u8(..4) > 0 => links,

@@ -1,4 +1,4 @@
-"""A bundle of links, of which a hash of addresses and ports picks one."""
+"""A bond: parallel cables, of which a hash of addresses and ports picks one."""
 
 import pytest
 
@@ -18,7 +18,7 @@ under_each_mpi = pytest.mark.parametrize(
 
 
 @pytest.fixture
-def bundle(testbed):
+def bond(testbed):
     def make(hosts=2):
         bed = testbed(hosts=hosts)
         bed("legs", 4, "200mbit")
@@ -33,8 +33,8 @@ def legs_in_use(bed, least=MIB):
 
 @under_each_mpi
 @pytest.mark.links("auto", "udp")
-def test_large_messages_take_every_leg(bundle, run, seqlane):
-    bed = bundle()
+def test_large_messages_take_every_leg(bond, run, seqlane):
+    bed = bond()
     result = run(bed, seqlane(), "sizes", *[8 * MIB] * 4)
     # One job in 2,500 has no port for some leg.
     assert legs_in_use(bed) >= 3
@@ -47,8 +47,8 @@ def test_large_messages_take_every_leg(bundle, run, seqlane):
     ids=["first", "source_ports", "port_range"],
 )
 @pytest.mark.links("udp")
-def test_settings_keep_to_one_leg(bundle, settings, most_sockets):
-    bed = bundle()
+def test_settings_keep_to_one_leg(bond, settings, most_sockets):
+    bed = bond()
     result = mpi.run(bed, mpi.seqlane(if_include="10.77.0.0/24", **settings), "traffic", "pair", 4 * MIB, 2)
     assert legs_in_use(bed) == 1
     # One more is connected to the peer, on the same port.
@@ -56,8 +56,8 @@ def test_settings_keep_to_one_leg(bundle, settings, most_sockets):
 
 
 @pytest.mark.links("udp")
-def test_further_ports_stay_within_the_range(bundle):
-    bed = bundle()
+def test_further_ports_stay_within_the_range(bond):
+    bed = bond()
     transport = mpi.seqlane(if_include="10.77.0.0/24", port_range="7000-7099", source_ports=24)
     with Traffic(bed, transport, "pair", 4 * MIB) as traffic:
         traffic.await_bytes(16 * MIB, "h2")
@@ -70,8 +70,8 @@ def test_further_ports_stay_within_the_range(bundle):
 
 
 @pytest.mark.links("udp")
-def test_a_range_with_no_port_to_spare_costs_only_the_other_legs(bundle):
-    bed = bundle()
+def test_a_range_with_no_port_to_spare_costs_only_the_other_legs(bond):
+    bed = bond()
     transport = mpi.seqlane(if_include="10.77.0.0/24", port_range="7000-7000", source_ports=8)
     result = mpi.run(bed, transport, "traffic", "pair", 4 * MIB, 2)
     assert result.figures()["rounds"] == 2
@@ -93,16 +93,16 @@ def test_a_peer_that_is_silent_for_a_while_opens_few_sockets(testbed):
     assert 2 < figures["udp_sockets"] <= 9, figures
 
 
-def test_small_messages_keep_to_one_leg(bundle):
-    bed = bundle()
+def test_small_messages_keep_to_one_leg(bond):
+    bed = bond()
     mpi.run(bed, mpi.seqlane(), "traffic", "pair", 1000, 3000)
     assert legs_in_use(bed, least=100_000) == 1
 
 
 @pytest.mark.parametrize("leg", [3, *repeats(1)])
-def test_a_dead_leg_stops_no_job(bundle, leg):
+def test_a_dead_leg_stops_no_job(bond, leg):
     """Of the 30 routes among six ranks, some all but surely start on the dead leg."""
-    bed = bundle(hosts=6)
+    bed = bond(hosts=6)
     bed("cut-leg", leg)
     result = mpi.run(bed, mpi.seqlane(), "traffic", "alltoall", MIB, 3)
     assert result.figures()["rounds"] == 3
@@ -110,8 +110,8 @@ def test_a_dead_leg_stops_no_job(bundle, leg):
 
 
 @pytest.mark.links("auto", "udp")
-def test_each_leg_may_die_in_mid_transfer(bundle):
-    bed = bundle()
+def test_each_leg_may_die_in_mid_transfer(bond):
+    bed = bond()
     with Traffic(bed, mpi.seqlane(), "pair", 4 * MIB) as traffic:
         for leg in range(1, 5):
             bed("cut-leg", leg)
@@ -123,8 +123,8 @@ def test_each_leg_may_die_in_mid_transfer(bundle):
 
 
 @pytest.mark.links("auto", "udp")
-def test_a_lossy_leg_is_avoided(bundle):
-    bed = bundle()
+def test_a_lossy_leg_is_avoided(bond):
+    bed = bond()
     bed("cut-leg", 2, 5)
     result = mpi.run(bed, mpi.seqlane(), "traffic", "pair", 16 * MIB, 4)
     counts = bed.leg_bytes("h2")
@@ -134,9 +134,9 @@ def test_a_lossy_leg_is_avoided(bundle):
 
 
 @pytest.mark.parametrize(("family", "ecn"), [(4, "on"), (6, "off"), *repeats((4, "off"), (6, "on"))])
-def test_every_packet_bears_the_dscp(bundle, family, ecn):
+def test_every_packet_bears_the_dscp(bond, family, ecn):
     """Data, ACKs and probes, from every socket. Only a reset is the kernel's own."""
-    bed = bundle()
+    bed = bond()
     for host in bed.hosts:
         bed("family", host, family)
     field = "ip dscp" if family == 4 else "ip6 dscp"

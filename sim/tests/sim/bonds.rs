@@ -1,4 +1,4 @@
-//! Links among which switches choose by a hash of the ports, as in a bond or a leaf-and-spine fabric.
+//! Cables among which switches choose by a hash of the ports, as in a bond or a leaf-and-spine fabric.
 
 use seqlane::protocol::PathPolicy;
 use seqlane::time::{Duration, micros, millis, nanos, seconds};
@@ -10,12 +10,12 @@ const LEG: Cable = Cable { bits_per_second: 500_000_000, ..Cable::gigabits(1) };
 /// The payload's share of one leg, in Gbit/s.
 const ONE_LEG: f64 = 0.47;
 
-fn bundle(legs: &[Cable], spec: HostSpec, seed: u64) -> World {
-    World::new(&Net::bundle(1, Cable::gigabits(25), legs), spec, seed)
+fn bond(legs: &[Cable], spec: HostSpec, seed: u64) -> World {
+    World::new(&Net::bond(1, Cable::gigabits(25), legs), spec, seed)
 }
 
 fn four_legs(seed: u64) -> World {
-    bundle(&[LEG; 4], HostSpec::default(), seed)
+    bond(&[LEG; 4], HostSpec::default(), seed)
 }
 
 /// A leg's port on the switch of host `side`.
@@ -35,7 +35,7 @@ fn bytes_by_leg(world: &World) -> [u64; 4] {
 #[test]
 fn one_transfer_fills_every_leg() {
     for (legs, seed) in [2, 4, 8].into_iter().flat_map(|legs| (0..4).map(move |seed| (legs, seed))) {
-        let mut world = bundle(&vec![LEG; legs], HostSpec::default(), seed);
+        let mut world = bond(&vec![LEG; legs], HostSpec::default(), seed);
         let [first, second] = [(); 2].map(|()| transfer(&mut world, 8 * MIB) / ONE_LEG / legs as f64);
         let counters = world.total_counters();
         println!("{legs} legs: {first:.2} then {second:.2}, {} ports added", counters.ports_added);
@@ -49,7 +49,7 @@ fn a_static_policy_or_a_single_port_keeps_to_one_leg() {
     let policies = [PathPolicy::Source, PathPolicy::Destination, PathPolicy::First];
     let by_policy = policies.map(|path_policy| HostSpec { path_policy, ..HostSpec::default() });
     for spec in by_policy.into_iter().chain([HostSpec { source_ports: 1, ..HostSpec::default() }]) {
-        let mut world = bundle(&[LEG; 4], spec, 1);
+        let mut world = bond(&[LEG; 4], spec, 1);
         transfer(&mut world, 4 * MIB);
         assert_eq!(bytes_by_leg(&world).iter().filter(|&&bytes| bytes > 0).count(), 1, "{spec:?}");
     }
@@ -87,7 +87,7 @@ fn traffic_leaves_a_leg_that_dies() {
     let policies = [PathPolicy::Adaptive, PathPolicy::First];
     for (leg, seed) in (0..4).flat_map(|leg| (0..4).map(move |seed| (leg, seed))) {
         let spec = HostSpec { path_policy: policies[seed as usize % 2], ..HostSpec::default() };
-        let mut world = bundle(&[LEG; 4], spec, seed);
+        let mut world = bond(&[LEG; 4], spec, seed);
         (0..200).for_each(|_| world.send(0, 1, 64 * KIB, Mode::Queued).unwrap());
         world.run_for(millis(30));
         afflict(&mut world, leg, Faults::loss(1.0));
@@ -176,16 +176,16 @@ pub fn assert_no_slower(times: [Duration; 5], alone: [Duration; 5]) {
 #[test]
 fn a_slow_leg_delays_nothing() {
     let fast = Cable::gigabits(1);
-    let alone = times_by_size(&mut bundle(&[fast], HostSpec::default(), 1));
+    let alone = times_by_size(&mut bond(&[fast], HostSpec::default(), 1));
     for slow in [Cable { bits_per_second: 50_000_000, ..fast }, Cable { delay: micros(150), ..fast }] {
         for seed in 0..4 {
-            assert_no_slower(times_by_size(&mut bundle(&[fast, slow], HostSpec::default(), seed)), alone);
+            assert_no_slower(times_by_size(&mut bond(&[fast, slow], HostSpec::default(), seed)), alone);
         }
     }
 }
 
 #[test]
-fn one_shared_link_gets_one_flow() {
+fn one_shared_cable_gets_one_flow() {
     for (senders, loss) in [(1, 0.0), (1, 0.01), (3, 0.0), (3, 0.01)] {
         let mut world = star(senders + 1, 1, 1, 1);
         world.set_faults(Faults::loss(loss));
@@ -204,7 +204,7 @@ fn more_ports_take_no_larger_share_of_a_fair_queue() {
     for ports in [2, 4, 32] {
         let spec_of =
             |host| HostSpec { source_ports: if host == 2 { 1 } else { ports }, ..HostSpec::default() };
-        let mut world = World::with_hosts(&Net::bundle(2, Cable::gigabits(25), &[FAIR]), spec_of, 1);
+        let mut world = World::with_hosts(&Net::bond(2, Cable::gigabits(25), &[FAIR]), spec_of, 1);
         for from in [0, 2] {
             (0..64).for_each(|_| world.send(from, from + 1, MIB, Mode::Lent).unwrap());
         }
@@ -215,9 +215,9 @@ fn more_ports_take_no_larger_share_of_a_fair_queue() {
 }
 
 #[test]
-fn a_bundle_of_fair_queues_is_filled() {
+fn a_bond_of_fair_queues_is_filled() {
     for (legs, seed) in [1, 2, 4].into_iter().flat_map(|legs| (0..3).map(move |seed| (legs, seed))) {
-        let mut world = bundle(&vec![FAIR; legs], HostSpec::default(), seed);
+        let mut world = bond(&vec![FAIR; legs], HostSpec::default(), seed);
         transfer(&mut world, legs * 16 * MIB);
         let goodput = transfer(&mut world, 16 * MIB);
         println!("{legs} legs: {goodput:.2} Gbit/s, {} ports added", world.total_counters().ports_added);
@@ -225,7 +225,7 @@ fn a_bundle_of_fair_queues_is_filled() {
     }
 }
 
-/// Each host sends to another, and receives from one. Returns the mean share of a host's link that carried payload.
+/// Each host sends to another, and receives from one. Returns the mean share of a host's cable that carried payload.
 fn permutation(hosts: usize, source_ports: u8, rounds: usize) -> f64 {
     let (cable, spec) = (Cable::gigabits(10), HostSpec { source_ports, ..HostSpec::default() });
     let mut world = World::new(&Net::fat_tree(hosts, cable).unwrap(), spec, 1);
