@@ -149,8 +149,9 @@ enum {
      * Sends from a callback always wait like this, and leave before seqlane_progress returns. */
     SEQLANE_MORE = 1,
     /* Send the fragment before returning, or else fail with SEQLANE_ERR_AGAIN. That is the answer
-     * before the peer has first answered, in a burst, in a callback, and for more than the window or
-     * 64,000 bytes. A retry may never succeed: send without the flag instead. */
+     * before the peer has first answered, in a burst, in a callback, and for more than 64,000 bytes or
+     * than the network and the peer have room for. A retry may never succeed: send without the flag
+     * instead. */
     SEQLANE_AT_ONCE = 2
 };
 

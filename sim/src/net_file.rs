@@ -35,7 +35,7 @@ impl NetFile {
         reader.read_text(text, path)?;
         reader.connect()?;
         if reader.net.hosts() == 0 {
-            return Err(ParseError::new(path.display(), "it has no Hca with a link"));
+            return Err(ParseError::new(path.display(), "it has no Hca with a cable"));
         }
         let mut script = Script::default();
         reader.commands.iter().try_for_each(|line| script.append_line(line, &reader.net))?;
@@ -84,7 +84,7 @@ impl Reader {
                 // ibnetdiscover's headings, when it groups nodes.
                 "chassis" | "non-chassis" => Ok(()),
                 _ if rest.skip('=') => read_options(&mut self.defaults, Cursor(&line.text)),
-                _ => Err(format!("`{:.40}` is not a node, a link or a setting", line.text)),
+                _ => Err(format!("`{:.40}` is not a node, a cable or a setting", line.text)),
             };
             result.map_err(|problem| line.error(problem))?;
         }
@@ -117,7 +117,7 @@ impl Reader {
     }
 
     fn read_link(&mut self, node: Option<usize>, line: &Line) -> Result<(), String> {
-        let node = node.ok_or("a link must follow a Switch or Hca line")?;
+        let node = node.ok_or("a cable must follow a Switch or Hca line")?;
         let mut rest = Cursor(&line.text);
         let near = self.net.port(node, rest.port()?.unwrap_or(1))?;
         let (far_name, far_port) = (rest.name()?.into(), rest.port()?.unwrap_or(1));
@@ -163,7 +163,7 @@ impl Reader {
         for node in [near, far].map(|end| &self.net.nodes[end.node]) {
             if node.kind == NodeKind::Host && node.ports.iter().flatten().count() > MAX_RAILS {
                 return Err(format!(
-                    "\"{}\" has more than {MAX_RAILS} links, the most for a host",
+                    "\"{}\" has more than {MAX_RAILS} cables, the most for a host",
                     node.name
                 ));
             }

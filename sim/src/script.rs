@@ -151,7 +151,7 @@ fn node(rest: &mut Cursor, net: &Net) -> Result<usize, String> {
 fn host(rest: &mut Cursor, net: &Net) -> Result<usize, String> {
     let node = node(rest, net)?;
     let rank = net.host_nodes().position(|host| host == node);
-    rank.ok_or_else(|| format!("\"{}\" is not an Hca with a link", net.nodes[node].name))
+    rank.ok_or_else(|| format!("\"{}\" is not an Hca with a cable", net.nodes[node].name))
 }
 
 /// `"node"[port]`, or `"node"` for all its cables.
@@ -162,7 +162,7 @@ fn ports(rest: &mut Cursor, net: &Net) -> Result<Vec<PortId>, String> {
         cables.filter(|(_, cable)| cable.is_some()).map(|(port, _)| PortId { node, port }).collect();
     match rest.port()?.map(|port| net.port(node, port)).transpose()? {
         Some(port) if linked.contains(&port) => Ok(vec![port]),
-        Some(port) => Err(format!("{} has no link", net.describe(port))),
+        Some(port) => Err(format!("{} has no cable", net.describe(port))),
         None => Ok(linked),
     }
 }

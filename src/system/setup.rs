@@ -257,7 +257,7 @@ pub fn announce(rails: &[OpenRail], address: &Address, settings: &Settings) {
     let needs_socket = settings.dscp > 0 || settings.busy_poll || settings.source_ports > Some(1);
     if needs_socket && !rails.iter().any(|open| open.link.is_tunable()) {
         log::warn!(
-            "{label}: dscp, busy_poll and source_ports have no effect with provider {}",
+            "{label}: dscp, busy_poll and source_ports have no effect on datagrams with provider {}",
             settings.provider
         );
     }

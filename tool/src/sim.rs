@@ -10,11 +10,11 @@ use seqlane_sim::{Cable, HostSpec, Net, NetFile, Script, Traffic, simulate};
 use crate::output::{Output, Progress};
 
 #[derive(Args)]
-#[command(after_help = "SEQLANE_LINKS, SEQLANE_PATH_POLICY, SEQLANE_CHECKSUM, SEQLANE_PEER_TIMEOUT and \
-                  SEQLANE_SOCKET_BUFFER apply to the simulated hosts. Without SEQLANE_LINKS they use \
-                  only UDP, unless the script has a fault of one link.")]
+#[command(after_help = "SEQLANE_LINKS, SEQLANE_PATH_POLICY, SEQLANE_CHECKSUM, SEQLANE_PEER_TIMEOUT, \
+                  SEQLANE_SOCKET_BUFFER and SEQLANE_SOURCE_PORTS apply to the simulated hosts. Without \
+                  SEQLANE_LINKS they use only UDP, unless the script has a fault of one link.")]
 pub struct Options {
-    /// A net file, in ibsim's format; without it, a fat tree of 25 Gbit/s links
+    /// A net file, in ibsim's format; without it, a fat tree of 25 Gbit/s cables
     #[arg(required_unless_present = "hosts")]
     net: Option<PathBuf>,
     /// How many hosts take part [default: all of the net's]

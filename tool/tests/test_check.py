@@ -83,7 +83,7 @@ def test_the_text_ends_with_the_link_at_fault(testbed, check):
     bed.run("h1", "ip", "link", "set", "eth0", "mtu", 1300)
     result = check(bed, "--all", seconds=0.1)
     assert result.status == 1
-    assert "the link between h1 and h2: packets towards h1 are limited to 1272 bytes" in result.stdout.splitlines()[-1]
+    assert "the path between h1 and h2: packets towards h1 are limited to 1272 bytes" in result.stdout.splitlines()[-1]
     assert "h2    h1  1 of 1  1 of 1  1272" in result.stdout
 
 

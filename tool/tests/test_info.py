@@ -114,7 +114,7 @@ def test_defects_of_osc_rdma_are_named_where_it_serves(info):
     asked = {**mpi.COMPONENT_PATH, "OMPI_MCA_osc": "rdma,pt2pt", "OMPI_MCA_btl_seqlane_one_sided": "on"}
     for env in debian, asked:
         [problem] = problems(info(env), "osc/rdma")
-        assert "MPI_Get_accumulate" in problem["what"]
+        assert "a strided accumulate is very slow" in problem["what"]
     report = info(asked, after=problem["mend"])
     assert report["open_mpi"]["windows"] == "pt2pt"
     assert not problems(report, "osc/rdma")

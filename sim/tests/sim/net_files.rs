@@ -36,7 +36,7 @@ fn untidy_files_mean_the_same() {
 }
 
 #[test]
-fn options_set_the_link() {
+fn options_set_the_cable() {
     let rates = [
         ("", 8.0),
         ("w=1", 2.0),
@@ -68,7 +68,7 @@ fn what_ibnetdiscover_prints_loads() {
 #[test]
 fn a_bad_line_is_reported_with_its_number() {
     let cases = [
-        ("Swich 4 \"t\"", "`Swich 4 \"t\"` is not a node, a link or a setting"),
+        ("Swich 4 \"t\"", "`Swich 4 \"t\"` is not a node, a cable or a setting"),
         ("Switch 256 \"t\"", "`256` is not a port number from 1 to 255"),
         ("Switch 4 t", "expected a name in double quotes at `t`"),
         ("Hca 1 \"a\"", "there is already a node called \"a\""),
@@ -82,13 +82,13 @@ fn a_bad_line_is_reported_with_its_number() {
         ("gbit=0", "`gbit=0` should be a number of Gbit/s from 0.001 to 10000"),
         ("rate=5", "expected one of w=, s=, e=, gbit=, delay=, buffer=, ecn= and mtu= at `rate=5`"),
         ("include \"absent\"", "absent: No such file or directory (os error 2)"),
-        ("do Unlink \"b\"[1]", "\"b\"[1] has no link"),
+        ("do Unlink \"b\"[1]", "\"b\"[1] has no cable"),
         ("do Error \"a\" 101", "`101` is not a percentage from 0 to 100"),
         ("do Error \"a\" 5 17", "expected the end of the line at `17`"),
         ("do Wait -1", "`-1` is not a number of seconds, or a time such as 20ms"),
         ("do Wait 2h", "a script may wait for an hour in all"),
         ("do UDP \"a\" refuse", "`refuse` is not one of pass, drop"),
-        ("do Reset \"s\"", "\"s\" is not an Hca with a link"),
+        ("do Reset \"s\"", "\"s\" is not an Hca with a cable"),
         ("do Stall \"a\" long", "`long` is not a number of seconds, or a time such as 20ms"),
         ("do Descriptors \"a\" -1", "`-1` is not a number of descriptors"),
         (
@@ -99,7 +99,7 @@ fn a_bad_line_is_reported_with_its_number() {
     for (line, problem) in cases {
         assert_eq!(parse(&format!("{PAIR}{line}")).unwrap_err().to_string(), format!("net:10: {problem}"));
     }
-    assert_eq!(parse("").unwrap_err().to_string(), "net: it has no Hca with a link");
+    assert_eq!(parse("").unwrap_err().to_string(), "net: it has no Hca with a cable");
 }
 
 #[test]

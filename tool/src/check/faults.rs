@@ -157,7 +157,7 @@ impl Network<'_> {
                     if legs[0].from == host { &legs[0].from_interface } else { &legs[0].to_interface };
                 format!("host {host} ({interface})")
             }
-            [one, other] => format!("the link between {one} and {other}{on}"),
+            [one, other] => format!("the path between {one} and {other}{on}"),
             _ => format!("the whole network{on}"),
         };
         let way = match *hosts {
@@ -211,7 +211,7 @@ impl Network<'_> {
                 or_zero(loss_percent(legs.iter().copied()))
             ),
             Symptom::Slow => format!(
-                "the bandwidth{way} is {:.2} Gbit/s, where others have {:.2}. Look at link speeds and other load",
+                "the bandwidth{way} is {:.2} Gbit/s, where others have {:.2}. Look at the ports' speeds and other load",
                 or_zero(median(gbits)),
                 self.good.gbits
             ),

@@ -110,10 +110,10 @@ impl Report {
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (hosts, links) = (counted(self.hosts.len(), "host"), counted(self.links.len() / 2, "link"));
+        let (hosts, paths) = (counted(self.hosts.len(), "host"), counted(self.links.len() / 2, "path"));
         writeln!(
             f,
-            "{hosts} and {links} in {:.1} s. Figures are seqlane / plain TCP; a host's are medians.",
+            "{hosts} and {paths} in {:.1} s. Figures are seqlane / plain TCP; a host's are medians.",
             self.seconds
         )?;
         for network in BTreeSet::from_iter(self.links.iter().map(|leg| &leg.network)) {

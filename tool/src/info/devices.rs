@@ -79,8 +79,8 @@ impl Bond {
         if follows_policy && *links > 1 && !policy.ends_with("3+4") {
             problems.warn(
                 format!(
-                    "{name} picks a link by {policy}, which ignores ports, so all that goes to one host takes \
-                     one of its {links} links; the switch must hash ports too"
+                    "{name} picks a cable by {policy}, which ignores ports, so all that goes to one host takes \
+                     one of its {links} cables; the switch must hash ports too"
                 ),
                 format!("sudo ip link set dev {} type bond xmit_hash_policy layer3+4", quoted(name)),
             );

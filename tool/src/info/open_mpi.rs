@@ -13,8 +13,8 @@ use crate::installed;
 
 /// Every component's struct starts with three ints, a name of 16 bytes, and Open MPI's version.
 const VERSION_OFFSET: u64 = 28;
-const RDMA_DEFECTS: &str = "MPI_Get_accumulate through a derived type can return garbage, a strided \
-    accumulate is very slow, and an access across two attached regions aborts";
+const RDMA_DEFECTS: &str =
+    "a strided accumulate is very slow, and an access across two attached regions aborts";
 
 #[derive(Serialize)]
 pub struct OpenMpi {
