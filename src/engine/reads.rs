@@ -24,8 +24,16 @@ mod tests {
 
     fn datagram(body_len: usize) -> Vec<u8> {
         let (kind, mut head, body) = (Kind::Segment, HeadWriter::default(), vec![7; body_len]);
-        let header =
-            Header { kind, rail: 0, ack_now: false, backlog: false, behind: 0, number: 0, key: 1, offset: 0 };
+        let header = Header {
+            kind,
+            rail: 0,
+            ack_now: false,
+            backlog: false,
+            behind: 0,
+            number: 0,
+            key: 1,
+            offset: Default::default(),
+        };
         head.begin(true);
         [head.finish(&header, &[&body]), &body].concat()
     }

@@ -11,7 +11,7 @@ use super::pool::Pool;
 use super::regions::{Access, Regions};
 use super::reorder::{Reorder, Verdict, WINDOW};
 use crate::link::Place;
-use crate::wire::{BULK_START, Frame, MAX_FRAME_HEADER, Refusal, Update};
+use crate::wire::{Frame, MAX_FRAME_HEADER, Offset, Refusal, Update};
 
 /// The window counts bytes of the stream, and a tiny fragment takes many times its bytes once unpacked.
 /// Past this much memory the stream is therefore kept as it came.
@@ -282,12 +282,12 @@ impl<A: Application> Effects<'_, A> {
     #[inline(always)]
     pub fn on_chunk(
         &mut self,
-        offset: u64,
+        offset: Offset,
         chunk: &[u8],
         reorder: &mut Reorder,
         assembler: &mut Assembler,
     ) -> Result<Verdict, Failure> {
-        if offset >= BULK_START {
+        if offset.is_bulk() {
             return Ok(self.on_bulk_chunk(offset, chunk));
         }
         let mut result = Ok(());
@@ -342,7 +342,7 @@ impl<A: Application> Effects<'_, A> {
             return Ok(());
         }
         let bulk = self.outbound.bulk_mut();
-        let end = bulk.end().checked_add(len).ok_or(Failure::Corrupt)?;
+        let end = Some(bulk.end() + len).filter(|&end| end < Offset::MAX).ok_or(Failure::Corrupt)?;
         match found {
             Ok((region, range)) => {
                 if bulk.lend(region.memory.view(range), Some(key), self.pool) {

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::application::Failure;
 use super::reorder::Verdict;
-use crate::wire::{BULK_START, Refusal};
+use crate::wire::{Offset, Refusal};
 
 const MOST_RUNS: usize = 2048;
 
@@ -21,7 +21,7 @@ pub enum Sink {
 }
 
 pub struct Fetch {
-    offsets: Range<u64>,
+    offsets: Range<Offset>,
     pub sink: Sink,
     pub refusal: Option<Refusal>,
 }
@@ -30,25 +30,30 @@ pub struct Fetches {
     /// In the order of their offsets, with no gaps.
     queue: VecDeque<Fetch>,
     /// Everything below has arrived, or been refused.
-    received: u64,
+    received: Offset,
     /// The same beyond `received`: sorted, and with gaps between them.
-    runs: VecDeque<Range<u64>>,
-    end: u64,
+    runs: VecDeque<Range<Offset>>,
+    end: Offset,
 }
 
 impl Default for Fetches {
     fn default() -> Self {
-        Fetches { queue: VecDeque::new(), received: BULK_START, runs: VecDeque::new(), end: BULK_START }
+        Fetches {
+            queue: VecDeque::new(),
+            received: Offset::BULK_START,
+            runs: VecDeque::new(),
+            end: Offset::BULK_START,
+        }
     }
 }
 
 impl Fetches {
-    pub fn received(&self) -> u64 {
+    pub fn received(&self) -> Offset {
         self.received
     }
 
     pub fn has_room_for(&self, len: u64) -> bool {
-        self.end.checked_add(len).is_some()
+        self.end + len < Offset::MAX
     }
 
     /// The peer gives each get the next offsets too, so neither side has to name them.
@@ -75,11 +80,11 @@ impl Fetches {
     #[inline(always)]
     pub fn accept(
         &mut self,
-        offset: u64,
+        offset: Offset,
         chunk: &[u8],
         mut place: impl FnMut(&mut Sink, usize, &[u8]),
     ) -> Verdict {
-        let (mut at, end) = (offset.max(self.received), offset.saturating_add(chunk.len() as u64));
+        let (mut at, end) = (offset.max(self.received), offset + chunk.len() as u64);
         if end > self.end || (at > self.received && self.runs.len() >= MOST_RUNS) {
             return Verdict::NoRoom;
         }
@@ -101,7 +106,7 @@ impl Fetches {
 
     /// The sink of the byte at `offset`, and the positions in its fetch from there on. `None` unless it is awaited.
     #[inline]
-    pub fn sink_at(&mut self, offset: u64) -> Option<(&mut Sink, Range<usize>)> {
+    pub fn sink_at(&mut self, offset: Offset) -> Option<(&mut Sink, Range<usize>)> {
         let index =
             Some(self.index_of(offset)).filter(|_| offset >= self.received && self.runs.len() < MOST_RUNS)?;
         let Fetch { offsets, sink, .. } = self.queue.get_mut(index)?;
@@ -109,7 +114,7 @@ impl Fetches {
     }
 
     /// The peer will not send these offsets, which must be the rest of one fetch.
-    pub fn refuse(&mut self, offsets: Range<u64>, refusal: Refusal) -> Result<(), Failure> {
+    pub fn refuse(&mut self, offsets: Range<Offset>, refusal: Refusal) -> Result<(), Failure> {
         let index = self.index_of(offsets.start);
         let is_its_rest = |fetch: &&mut Fetch| {
             offsets.start >= self.received && offsets.end == fetch.offsets.end && fetch.refusal.is_none()
@@ -125,13 +130,13 @@ impl Fetches {
         if self.queue.front()?.offsets.end <= self.received { self.queue.pop_front() } else { None }
     }
 
-    fn index_of(&self, offset: u64) -> usize {
+    fn index_of(&self, offset: Offset) -> usize {
         self.queue.partition_point(|fetch| fetch.offsets.end <= offset)
     }
 
     /// Returns whether any of `offsets` is new. None is below `received`.
     #[inline(always)]
-    pub fn note_arrival(&mut self, offsets: Range<u64>) -> bool {
+    pub fn note_arrival(&mut self, offsets: Range<Offset>) -> bool {
         if offsets.start == self.received && self.runs.is_empty() {
             self.received = offsets.end;
             return true;
@@ -140,7 +145,7 @@ impl Fetches {
     }
 
     #[inline(never)]
-    fn merge(&mut self, mut offsets: Range<u64>) -> bool {
+    fn merge(&mut self, mut offsets: Range<Offset>) -> bool {
         let index = self.runs.partition_point(|run| run.end < offsets.start);
         if self.runs.get(index).is_some_and(|run| run.start <= offsets.start && offsets.end <= run.end) {
             return false;
@@ -183,14 +188,15 @@ mod tests {
                 let start = rng.usize(..total);
                 let chunk = &source[start..total.min(start + rng.usize(1..40))];
                 let is_new = copy[start..][..chunk.len()].contains(&0);
-                let verdict = fetches.accept(BULK_START + start as u64, chunk, |sink, within, part| {
-                    let Sink::Request { at, .. } = *sink else { unreachable!() };
-                    assert!(at + within >= finished, "a fetch that is over was written to");
-                    copy[at + within..][..part.len()].copy_from_slice(part);
-                });
+                let verdict =
+                    fetches.accept(Offset::BULK_START + start as u64, chunk, |sink, within, part| {
+                        let Sink::Request { at, .. } = *sink else { unreachable!() };
+                        assert!(at + within >= finished, "a fetch that is over was written to");
+                        copy[at + within..][..part.len()].copy_from_slice(part);
+                    });
                 assert_eq!(verdict, if is_new { Verdict::New } else { Verdict::Duplicate });
                 while let Some(fetch) = fetches.pop_finished() {
-                    finished = (fetch.offsets.end - BULK_START) as usize;
+                    finished = (fetch.offsets.end - Offset::BULK_START) as usize;
                     assert_eq!(copy[..finished], source[..finished]);
                 }
             }
@@ -202,11 +208,12 @@ mod tests {
     fn nothing_is_taken_beyond_what_was_asked_for() {
         let mut fetches = Fetches::default();
         [10, 10].into_iter().for_each(|len| fetches.push(len, Sink::Nowhere));
-        for offset in [BULK_START + 19, u64::MAX] {
+        for offset in [Offset::BULK_START + 19, Offset::MAX] {
             assert_eq!(fetches.accept(offset, &[0; 2], |_, _, _| panic!()), Verdict::NoRoom);
         }
-        let mut refuse =
-            |start, end| fetches.refuse(BULK_START + start..BULK_START + end, Refusal::Forbidden);
+        let mut refuse = |start, end| {
+            fetches.refuse(Offset::BULK_START + start..Offset::BULK_START + end, Refusal::Forbidden)
+        };
         let outcomes =
             [(0, 9), (5, 20), (20, 20), (15, 20), (12, 20)].map(|(start, end)| refuse(start, end).is_ok());
         assert_eq!(outcomes, [false, false, false, true, false]);

@@ -15,7 +15,7 @@ use super::pool::Pool;
 use super::pushes::Push;
 use super::reorder::Verdict;
 use crate::link::Place;
-use crate::wire::{Frame, Refusal};
+use crate::wire::{Frame, Offset, Refusal};
 
 /// Offers are read in parts, and few at a time, since a get that the application makes waits behind them.
 const PART: usize = 256 << 10;
@@ -68,7 +68,7 @@ impl Gets {
     #[inline]
     pub fn place_for<'a, A: Application>(
         &'a mut self,
-        offset: u64,
+        offset: Offset,
         most: usize,
         pending: &'a mut Pending<A>,
     ) -> Option<Place<'a, A::Memory>> {
@@ -206,7 +206,7 @@ impl<A: Application> Effects<'_, A> {
     }
 
     #[inline(always)]
-    pub fn on_bulk_chunk(&mut self, offset: u64, chunk: &[u8]) -> Verdict {
+    pub fn on_bulk_chunk(&mut self, offset: Offset, chunk: &[u8]) -> Verdict {
         let Some(gets) = self.gets else { return Verdict::NoRoom };
         gets.fetches.accept(offset, chunk, |sink, within, part| match sink {
             Sink::Request { serial, at, .. } => {
@@ -221,12 +221,12 @@ impl<A: Application> Effects<'_, A> {
 
     /// These offsets have been read into what `place_for` gave.
     #[inline]
-    pub fn on_bulk_placed(&mut self, offsets: std::ops::Range<u64>) {
+    pub fn on_bulk_placed(&mut self, offsets: std::ops::Range<Offset>) {
         self.gets.iter_mut().for_each(|gets| _ = gets.fetches.note_arrival(offsets.clone()));
         self.finish_fetches();
     }
 
-    pub fn on_withheld(&mut self, offsets: std::ops::Range<u64>, refusal: Refusal) -> Result<(), Failure> {
+    pub fn on_withheld(&mut self, offsets: std::ops::Range<Offset>, refusal: Refusal) -> Result<(), Failure> {
         self.gets.as_mut().ok_or(Failure::Corrupt)?.fetches.refuse(offsets, refusal)?;
         self.finish_fetches();
         Ok(())

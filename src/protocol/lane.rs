@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::application::Memory;
 use super::pool::Pool;
 use super::reorder::WINDOW;
-use crate::wire::{Frame, MAX_FRAME_HEADER};
+use crate::wire::{Frame, MAX_FRAME_HEADER, Offset};
 
 const FIRST_PAGE: usize = 256;
 const FULL_PAGE: usize = 64 << 10;
@@ -30,14 +30,14 @@ enum Bytes<M> {
 }
 
 struct Extent<M> {
-    start: u64,
+    start: Offset,
     bytes: Bytes<M>,
 }
 
 impl<M: Memory> Extent<M> {
     /// The bytes at these offsets.
     #[inline(always)]
-    fn read(&self, offsets: Range<u64>) -> &[u8] {
+    fn read(&self, offsets: Range<Offset>) -> &[u8] {
         let range = (offsets.start - self.start) as usize..(offsets.end - self.start) as usize;
         match &self.bytes {
             Bytes::Copied(page) => &page[range],
@@ -50,7 +50,7 @@ impl<M: Memory> Extent<M> {
         matches!(self.bytes, Bytes::Lent { region, .. } if region == of_region)
     }
 
-    fn end(&self) -> u64 {
+    fn end(&self) -> Offset {
         let len = match &self.bytes {
             Bytes::Copied(page) => page.len(),
             Bytes::Lent { memory, .. } => memory.len(),
@@ -71,21 +71,21 @@ fn append(page: &mut Vec<u8>, header: [u8; 4], parts: &[impl Memory]) {
 pub struct Lane<M> {
     extents: VecDeque<Extent<M>>,
     /// Chunks to send again, ahead of new ones.
-    lost: VecDeque<Range<u64>>,
+    lost: VecDeque<Range<Offset>>,
     /// The extent that the last chunk ended in, where the next is likely to start.
     cursor: usize,
-    acked: u64,
-    posted: u64,
-    end: u64,
+    acked: Offset,
+    posted: Offset,
+    end: Offset,
     /// The end of the peer's window.
-    limit: u64,
+    limit: Offset,
     /// How many gaps lie beyond `posted`, which never rests in one.
     gaps: usize,
 }
 
 impl<M> Lane<M> {
     /// `window` starts at the lane's first offset.
-    pub fn new(Range { start, end: limit }: Range<u64>) -> Self {
+    pub fn new(Range { start, end: limit }: Range<Offset>) -> Self {
         let (extents, lost) = Default::default();
         Lane { extents, lost, cursor: 0, acked: start, posted: start, end: start, limit, gaps: 0 }
     }
@@ -96,15 +96,15 @@ impl<M: Memory> Lane<M> {
         self.acked == self.end
     }
 
-    pub fn acked(&self) -> u64 {
+    pub fn acked(&self) -> Offset {
         self.acked
     }
 
-    pub fn posted(&self) -> u64 {
+    pub fn posted(&self) -> Offset {
         self.posted
     }
 
-    pub fn end(&self) -> u64 {
+    pub fn end(&self) -> Offset {
         self.end
     }
 
@@ -115,7 +115,7 @@ impl<M: Memory> Lane<M> {
 
     /// New bytes that the peer's window admits.
     pub fn sendable(&self) -> u64 {
-        self.end.min(self.limit).saturating_sub(self.posted)
+        self.end.min(self.limit) - self.posted
     }
 
     /// What is left to send of a large message that has begun to leave, or is next. Small ones share pages, and count as 0.
@@ -215,7 +215,7 @@ impl<M: Memory> Lane<M> {
     }
 
     /// Leaves out the next `len` offsets, and returns them.
-    pub fn skip(&mut self, len: usize) -> Range<u64> {
+    pub fn skip(&mut self, len: usize) -> Range<Offset> {
         let start = self.end;
         self.push(Bytes::Gap(len));
         self.gaps += 1;
@@ -236,7 +236,7 @@ impl<M: Memory> Lane<M> {
 
     /// Ends the new stretch that begins at `start` before any gap.
     #[cold]
-    fn stop_at_gap(&mut self, start: u64) -> Range<u64> {
+    fn stop_at_gap(&mut self, start: Offset) -> Range<Offset> {
         let first = self.extents.partition_point(|extent| extent.start < start);
         let mut reached = self.extents.range(first..).take_while(|extent| extent.start < self.posted);
         let end =
@@ -247,16 +247,16 @@ impl<M: Memory> Lane<M> {
     }
 
     /// The indices of the extents that have some of `offsets`.
-    fn extents_in(&self, offsets: &Range<u64>) -> Range<usize> {
+    fn extents_in(&self, offsets: &Range<Offset>) -> Range<usize> {
         let first = self.extents.partition_point(|extent| extent.end() <= offsets.start);
         first..first.max(self.extents.partition_point(|extent| extent.start < offsets.end))
     }
 
     /// How many bytes of `region` have yet to be acknowledged. Its loans lie within `offsets`.
-    pub fn unacked_of(&self, region: u64, offsets: &Range<u64>) -> u64 {
+    pub fn unacked_of(&self, region: u64, offsets: &Range<Offset>) -> u64 {
         let lent =
             self.extents.range(self.extents_in(offsets)).filter(|extent| extent.is_lent_from(Some(region)));
-        lent.map(|extent| extent.end().saturating_sub(extent.start.max(self.acked))).sum()
+        lent.map(|extent| extent.end() - extent.start.max(self.acked)).sum()
     }
 
     /// Keeps the answers from `region` while what is yet to leave of them fits `allowance`. That part of each
@@ -264,9 +264,9 @@ impl<M: Memory> Lane<M> {
     pub fn break_off(
         &mut self,
         region: u64,
-        offsets: &Range<u64>,
+        offsets: &Range<Offset>,
         allowance: &mut u64,
-        mut on_gap: impl FnMut(Range<u64>),
+        mut on_gap: impl FnMut(Range<Offset>),
     ) {
         let mut begun = None;
         for index in self.extents_in(&(offsets.start.max(self.posted)..offsets.end)) {
@@ -294,7 +294,7 @@ impl<M: Memory> Lane<M> {
     }
 
     /// Ends the loans within `offsets` that lie in `of_region`, by copying what is unacknowledged.
-    pub fn end_loans(&mut self, offsets: &Range<u64>, of_region: Option<u64>, pool: &mut Pool) {
+    pub fn end_loans(&mut self, offsets: &Range<Offset>, of_region: Option<u64>, pool: &mut Pool) {
         for extent in self.extents.range_mut(self.extents_in(offsets)) {
             if extent.is_lent_from(of_region) {
                 let start = extent.start.max(self.acked);
@@ -308,7 +308,7 @@ impl<M: Memory> Lane<M> {
 
     /// Cuts the next stretch to send, of at most `most` bytes, and says whether it is a resend.
     #[inline]
-    pub fn cut(&mut self, most: usize) -> (Range<u64>, bool) {
+    pub fn cut(&mut self, most: usize) -> (Range<Offset>, bool) {
         if let Some(lost) = self.lost.front_mut() {
             let chunk = lost.start..lost.end.min(lost.start + most as u64);
             lost.start = chunk.end;
@@ -324,7 +324,7 @@ impl<M: Memory> Lane<M> {
 
     /// The bytes of `chunk`, which must not be acknowledged yet.
     #[inline]
-    pub fn gather(&mut self, chunk: Range<u64>) -> Gather<'_> {
+    pub fn gather(&mut self, chunk: Range<Offset>) -> Gather<'_> {
         let holds_start = |extent: &Extent<M>| (extent.start..extent.end()).contains(&chunk.start);
         if !self.extents.get(self.cursor).is_some_and(holds_start) {
             self.cursor = self.extents.partition_point(|extent| extent.end() <= chunk.start);
@@ -341,12 +341,12 @@ impl<M: Memory> Lane<M> {
     }
 
     /// As `gather`, for a chunk that may have any number of parts.
-    pub fn slices(&self, chunk: Range<u64>) -> impl Iterator<Item = &[u8]> {
+    pub fn slices(&self, chunk: Range<Offset>) -> impl Iterator<Item = &[u8]> {
         let extents = self.extents.range(if chunk.is_empty() { 0..0 } else { self.extents_in(&chunk) });
         extents.map(move |extent| extent.read(extent.start.max(chunk.start)..extent.end().min(chunk.end)))
     }
 
-    pub fn mark_lost(&mut self, chunk: Range<u64>) {
+    pub fn mark_lost(&mut self, chunk: Range<Offset>) {
         let chunk = chunk.start.max(self.acked)..chunk.end;
         match self.lost.back_mut() {
             _ if chunk.is_empty() => {}
@@ -356,7 +356,7 @@ impl<M: Memory> Lane<M> {
     }
 
     /// Lets go of everything below `received`, which must not exceed `posted`.
-    pub fn acknowledge(&mut self, received: u64, pool: &mut Pool) {
+    pub fn acknowledge(&mut self, received: Offset, pool: &mut Pool) {
         if received <= self.acked {
             return;
         }
@@ -374,7 +374,7 @@ impl<M: Memory> Lane<M> {
     }
 
     /// Takes the window of an ACK that `acknowledge` has seen. It may move back, but not for an old ACK.
-    pub fn set_window(&mut self, received: u64, window: u64) {
+    pub fn set_window(&mut self, received: Offset, window: u64) {
         if received == self.acked {
             self.limit = received + window.min(WINDOW);
         }

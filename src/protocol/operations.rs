@@ -11,7 +11,7 @@ use super::pending::Request;
 use super::regions::{Access, Readers};
 use super::transport::Transport;
 use crate::time::Instant;
-use crate::wire::{Frame, Refusal, Update};
+use crate::wire::{Frame, Offset, Refusal, Update};
 
 /// A fragment this short is copied into the queue, even where it could be lent.
 const LARGEST_COPY: u64 = 16 << 10;
@@ -282,7 +282,7 @@ impl<A: Application> Transport<A> {
         loans.readers.iter().any(|(peer, lent)| self.is_unacked(*peer, lent))
     }
 
-    fn is_unacked(&self, peer: Peer, offsets: &Range<u64>) -> bool {
+    fn is_unacked(&self, peer: Peer, offsets: &Range<Offset>) -> bool {
         self.bulk_for(peer).is_some_and(|bulk| bulk.acked() < offsets.end)
     }
 

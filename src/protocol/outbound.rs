@@ -8,27 +8,32 @@ use super::application::Memory;
 use super::lane::Lane;
 use super::pool::Pool;
 use super::reorder::WINDOW;
-use crate::wire::{BULK_START, Frame, Receipt};
+use crate::wire::{Frame, Offset, Receipt};
 
 pub struct Outbound<M> {
     pub stream: Lane<M>,
     /// Most peers never get anything.
     pub bulk: Option<Box<Lane<M>>>,
     /// The latest run of frames that only advise the peer, so that nothing is lost with them.
-    advice: Range<u64>,
+    advice: Range<Offset>,
     /// The key of the latest offer, until it is pushed or its chance has passed.
     pub new_offer: Option<u64>,
 }
 
 impl<M> Default for Outbound<M> {
     fn default() -> Self {
-        Outbound { stream: Lane::new(0..WINDOW), bulk: None, advice: 0..0, new_offer: None }
+        Outbound {
+            stream: Lane::new(Offset(0)..Offset(WINDOW)),
+            bulk: None,
+            advice: Range::default(),
+            new_offer: None,
+        }
     }
 }
 
 impl<M: Memory> Outbound<M> {
     pub fn bulk_mut(&mut self) -> &mut Lane<M> {
-        self.bulk.get_or_insert_with(|| Box::new(Lane::new(BULK_START..u64::MAX)))
+        self.bulk.get_or_insert_with(|| Box::new(Lane::new(Offset::BULK_START..Offset::MAX)))
     }
 
     #[inline(always)]
@@ -78,14 +83,14 @@ impl<M: Memory> Outbound<M> {
 
     /// Each lane's first offset that is not acknowledged.
     #[inline]
-    pub fn acked(&self) -> [u64; 2] {
-        [self.stream.acked(), self.bulk.as_ref().map_or(BULK_START, |bulk| bulk.acked())]
+    pub fn acked(&self) -> [Offset; 2] {
+        [self.stream.acked(), self.bulk.as_ref().map_or(Offset::BULK_START, |bulk| bulk.acked())]
     }
 
     #[inline]
     pub fn total_acked(&self) -> u64 {
         let [stream, bulk] = self.acked();
-        stream + (bulk - BULK_START)
+        stream.0 + (bulk - Offset::BULK_START)
     }
 
     /// Bytes of both lanes that are yet to be acknowledged, sent or not. Those past the window do not count.
@@ -101,13 +106,13 @@ impl<M: Memory> Outbound<M> {
 
     #[inline]
     pub fn could_have_sent(&self, receipt: &Receipt) -> bool {
-        let bulk_posted = self.bulk.as_ref().map_or(BULK_START, |bulk| bulk.posted());
+        let bulk_posted = self.bulk.as_ref().map_or(Offset::BULK_START, |bulk| bulk.posted());
         receipt.received <= self.stream.posted() && receipt.bulk_received <= Some(bulk_posted)
     }
 
     /// How much the stream holds past `offset`, or 0 if that is all advice.
     #[inline(always)]
-    pub fn matter_past(&self, offset: u64) -> u64 {
+    pub fn matter_past(&self, offset: Offset) -> u64 {
         let end = self.stream.end();
         if end == self.advice.end && offset >= self.advice.start { 0 } else { end - offset }
     }
@@ -119,13 +124,13 @@ impl<M: Memory> Outbound<M> {
     }
 
     /// Adds the payload of the frame that has just been advised, from a region. Returns its offsets.
-    pub fn lend_as_advice(&mut self, memory: M, region: u64, pool: &mut Pool) -> Range<u64> {
+    pub fn lend_as_advice(&mut self, memory: M, region: u64, pool: &mut Pool) -> Range<Offset> {
         self.stream.lend(memory, Some(region), pool);
         std::mem::replace(&mut self.advice.end, self.stream.end())..self.stream.end()
     }
 
-    pub fn mark_lost(&mut self, chunk: Range<u64>) {
-        self.lane(chunk.start >= BULK_START).mark_lost(chunk);
+    pub fn mark_lost(&mut self, chunk: Range<Offset>) {
+        self.lane(chunk.start.is_bulk()).mark_lost(chunk);
     }
 
     pub fn shrink(&mut self) {

@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 
 use super::application::{Application, Event, Failure};
+use crate::wire::Offset;
 
 /// A one-sided operation. They complete in the order that they were sent.
 pub struct Request<A: Application> {
     /// Where the request ends in our stream.
-    pub end: u64,
+    pub end: Offset,
     /// Where a get's bulk data goes. A request without one is answered in the stream.
     pub destination: Option<A::Memory>,
     pub is_answered: bool,
@@ -16,7 +17,7 @@ pub struct Request<A: Application> {
 }
 
 impl<A: Application> Request<A> {
-    pub fn new(end: u64, destination: Option<A::Memory>, token: A::Token) -> Self {
+    pub fn new(end: Offset, destination: Option<A::Memory>, token: A::Token) -> Self {
         Request { end, destination, is_answered: false, result: Ok(0), token }
     }
 
@@ -27,9 +28,9 @@ impl<A: Application> Request<A> {
 
 pub struct Pending<A: Application> {
     /// Copied sends, with their ends. They are complete once posted.
-    pub copied: VecDeque<(u64, A::Token)>,
+    pub copied: VecDeque<(Offset, A::Token)>,
     /// Sends from lent memory, with their ends. They are complete once acknowledged.
-    pub lent: VecDeque<(u64, A::Token)>,
+    pub lent: VecDeque<(Offset, A::Token)>,
     pub requests: VecDeque<Request<A>>,
     /// Requests are numbered. This is the oldest one's serial.
     first_serial: u64,
@@ -46,13 +47,13 @@ impl<A: Application> Default for Pending<A> {
 
 impl<A: Application> Pending<A> {
     #[inline(always)]
-    pub fn complete_sends(&mut self, posted: u64, acked: u64, events: &mut VecDeque<Event<A::Token>>) {
+    pub fn complete_sends(&mut self, posted: Offset, acked: Offset, events: &mut VecDeque<Event<A::Token>>) {
         if !self.copied.is_empty() || !self.lent.is_empty() {
             self.complete_reached(posted, acked, events);
         }
     }
 
-    fn complete_reached(&mut self, posted: u64, acked: u64, events: &mut VecDeque<Event<A::Token>>) {
+    fn complete_reached(&mut self, posted: Offset, acked: Offset, events: &mut VecDeque<Event<A::Token>>) {
         for (sends, reached) in [(&mut self.copied, posted), (&mut self.lent, acked)] {
             while sends.front().is_some_and(|(end, _)| *end <= reached)
                 && let Some((_, token)) = sends.pop_front()

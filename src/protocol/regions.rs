@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::application::{Memory, Peer};
-use crate::wire::{Operator, Refusal, Update};
+use crate::wire::{Offset, Operator, Refusal, Update};
 
 /// What a region lets peers do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ impl Access {
 }
 
 /// Peers whose bulk lanes may still point into a region, each with the offsets from its first loan to its last.
-pub type Readers = SmallVec<[(Peer, Range<u64>); 2]>;
+pub type Readers = SmallVec<[(Peer, Range<Offset>); 2]>;
 
 pub struct Region<M> {
     pub memory: M,
@@ -36,7 +36,7 @@ pub struct Region<M> {
     /// The peer that has been offered the region, until its get comes.
     pub offered_to: Option<Peer>,
     /// The offsets at which a peer's stream borrows it.
-    pub pushed: Option<(Peer, Range<u64>)>,
+    pub pushed: Option<(Peer, Range<Offset>)>,
     is_offer: bool,
 }
 

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::pool::Pool;
+use crate::wire::Offset;
 
 /// How far a stream may run ahead of the handlers. It bounds the memory that one peer can fill.
 pub const WINDOW: u64 = 4 << 20;
@@ -24,12 +25,12 @@ pub enum Verdict {
 
 /// Contiguous bytes that came early.
 struct EarlyBytes {
-    start: u64,
+    start: Offset,
     bytes: Vec<u8>,
 }
 
 impl EarlyBytes {
-    fn end(&self) -> u64 {
+    fn end(&self) -> Offset {
         self.start + self.bytes.len() as u64
     }
 }
@@ -37,21 +38,26 @@ impl EarlyBytes {
 pub struct Reorder {
     /// Sorted, disjoint, and all beyond `received`.
     early: VecDeque<EarlyBytes>,
-    received: u64,
+    received: Offset,
     /// The end of the window as last advertised.
-    advertised: u64,
+    advertised: Offset,
     /// The furthest that it has ever been. What was sent before it moved back is still taken.
-    limit: u64,
+    limit: Offset,
 }
 
 impl Default for Reorder {
     fn default() -> Self {
-        Reorder { early: VecDeque::new(), received: 0, advertised: WINDOW, limit: WINDOW }
+        Reorder {
+            early: VecDeque::new(),
+            received: Offset(0),
+            advertised: Offset(WINDOW),
+            limit: Offset(WINDOW),
+        }
     }
 }
 
 impl Reorder {
-    pub fn received(&self) -> u64 {
+    pub fn received(&self) -> Offset {
         self.received
     }
 
@@ -59,12 +65,12 @@ impl Reorder {
     #[inline(always)]
     pub fn accept<P: AsMut<Pool>>(
         &mut self,
-        offset: u64,
+        offset: Offset,
         chunk: &[u8],
         pool: &mut P,
         mut consume: impl FnMut(&[u8], &mut P),
     ) -> Verdict {
-        let end = offset.saturating_add(chunk.len() as u64);
+        let end = offset + chunk.len() as u64;
         if end <= self.received {
             return Verdict::Duplicate;
         }
@@ -81,7 +87,7 @@ impl Reorder {
 
     /// All of `chunk` would be taken, and in order.
     #[inline]
-    pub fn is_next(&self, chunk: &Range<u64>) -> bool {
+    pub fn is_next(&self, chunk: &Range<Offset>) -> bool {
         chunk.start == self.received && chunk.end <= self.limit
     }
 
@@ -89,7 +95,7 @@ impl Reorder {
     #[inline(always)]
     pub fn advance<P: AsMut<Pool>>(
         &mut self,
-        end: u64,
+        end: Offset,
         pool: &mut P,
         mut consume: impl FnMut(&[u8], &mut P),
     ) {
@@ -106,7 +112,7 @@ impl Reorder {
 
     /// Stores the parts of an early chunk that no run holds yet.
     #[inline(never)]
-    fn keep(&mut self, offset: u64, chunk: &[u8], pool: &mut Pool) -> Verdict {
+    fn keep(&mut self, offset: Offset, chunk: &[u8], pool: &mut Pool) -> Verdict {
         let (mut at, end, mut verdict) = (offset, offset + chunk.len() as u64, Verdict::Duplicate);
         while at < end {
             let index = self.early.partition_point(|run| run.end() <= at);
@@ -146,7 +152,7 @@ impl Reorder {
 
     /// The peer may be stalled on a window that could now be much larger.
     pub fn should_reopen(&self, full: u64, undelivered: u64) -> bool {
-        self.advertised.saturating_sub(self.received) < full / 4 && undelivered <= full / 2
+        self.advertised - self.received < full / 4 && undelivered <= full / 2
     }
 
     pub fn shrink(&mut self) {

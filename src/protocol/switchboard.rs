@@ -84,7 +84,7 @@ impl<A: Application> Transport<A> {
         let index = self.find_or_meet(key, (!was_answered).then_some(address)).ok()?;
         let endpoint = Some(&mut self.endpoints[index]).filter(|endpoint| !endpoint.has_ended())?;
         let need = if is_needed { Need::Needed } else { Need::Spare };
-        endpoint.accept(caller, record.header.offset, need, now, &mut self.shared);
+        endpoint.accept(caller, record.header.offset.0, need, now, &mut self.shared);
         endpoint.read_connection(now, &mut self.shared);
         self.mark_dirty(index);
         Some(())

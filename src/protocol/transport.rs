@@ -12,7 +12,7 @@ use super::pairing;
 use super::shared::{Config, RailState, Shared};
 use crate::link::Capabilities;
 use crate::time::{Duration, Instant, NEVER, seconds};
-use crate::wire::{Address, Header, Kind, Packet, sender_key};
+use crate::wire::{Address, Header, Kind, Offset, Packet, sender_key};
 
 /// How many endpoints one call serves, so that a poll's work is bounded.
 const ENDPOINTS_IN_A_CALL: usize = 32;
@@ -180,7 +180,8 @@ impl<A: Application> Transport<A> {
     ) {
         let Header { kind, key, offset, .. } = packet.header;
         // One who has had an answer from us before is a peer that we have forgotten, not a new one.
-        let index = match self.find_or_meet(key, (kind == Kind::Hello && offset == 0).then_some(packet.body))
+        let index = match self
+            .find_or_meet(key, (kind == Kind::Hello && offset == Offset(0)).then_some(packet.body))
         {
             Ok(index) => index,
             // The last words of a peer that has left are nothing to alarm a user with.

@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{Error, PacketNumber, Receipt};
+use super::{Error, Offset, PacketNumber, Receipt};
 
 pub const MAX_ACK_RANGES: usize = 64;
 const FIXED_LEN: usize = size_of::<RawAck>();
@@ -25,9 +25,9 @@ pub struct Ack<'a> {
     /// When that segment arrived: the low bits of the receiver's clock, in nanoseconds.
     pub arrived_at: u32,
     /// Every byte of the stream below this offset has arrived.
-    pub received: u64,
+    pub received: Offset,
     /// The same for bulk data, if the sender of this ACK has dealt in any.
-    pub bulk_received: Option<u64>,
+    pub bulk_received: Option<Offset>,
     /// How far past `received` the stream may go.
     pub window: u32,
     /// How much of the receiver's socket buffer this path may fill.
@@ -68,8 +68,12 @@ impl<'a> Ack<'a> {
             latest_below: raw.latest_below.get(),
             delay: raw.delay.get(),
             arrived_at: raw.arrived_at.get(),
-            received: raw.received.get(),
-            bulk_received: if raw.ranges & HAS_BULK != 0 { Some(input.try_get_u64_le()?) } else { None },
+            received: Offset(raw.received.get()),
+            bulk_received: if raw.ranges & HAS_BULK != 0 {
+                Some(Offset(input.try_get_u64_le()?))
+            } else {
+                None
+            },
             window: raw.window.get(),
             credit: raw.credit.get(),
             marks: raw.marks.get(),
@@ -84,7 +88,7 @@ impl<'a> Ack<'a> {
     /// Returns the bytes written. Ranges too old to encode are left out.
     pub(super) fn write(&self, ranges: impl Iterator<Item = Range<PacketNumber>>, out: &mut [u8]) -> usize {
         let (room, (fixed, mut pairs)) = (out.len(), out.split_at_mut(FIXED_LEN));
-        self.bulk_received.inspect(|&offset| pairs.put_u64_le(offset));
+        self.bulk_received.inspect(|&offset| pairs.put_u64_le(offset.0));
         let (mut count, mut above) = (0, None);
         for run in ranges.take(MAX_ACK_RANGES) {
             let Ok(gap) = u16::try_from(above.unwrap_or(run.end) - run.end) else { break };
@@ -99,7 +103,7 @@ impl<'a> Ack<'a> {
             latest_below: self.latest_below.into(),
             delay: self.delay.into(),
             arrived_at: self.arrived_at.into(),
-            received: self.received.into(),
+            received: self.received.0.into(),
             window: self.window.into(),
             credit: self.credit.into(),
             marks: self.marks.into(),

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::{Error, Update};
+use super::{Error, Offset, Update};
 
 pub const MAX_FRAME_HEADER: usize = 35;
 
@@ -51,8 +51,8 @@ pub enum Frame {
     },
     /// These offsets of bulk data, the rest of one get's answer, will not be sent.
     Withheld {
-        start: u64,
-        end: u64,
+        start: Offset,
+        end: Offset,
         refusal: Refusal,
     },
     Refused(Refusal),
@@ -127,7 +127,7 @@ impl Frame {
             }
             Frame::Push { key, len } => put(&[5], &[key, len]),
             Frame::Done { value } => put(&[6], &[value]),
-            Frame::Withheld { start, end, refusal } => put(&[7, refusal as u8], &[start, end]),
+            Frame::Withheld { start, end, refusal } => put(&[7, refusal as u8], &[start.0, end.0]),
             Frame::Refused(refusal) => put(&[8, refusal as u8], &[]),
             Frame::Offer { key, len } => put(&[10], &[key, len]),
             Frame::Retract { key } => put(&[11], &[key]),
@@ -163,7 +163,11 @@ impl Frame {
             6 => Frame::Done { value: fields.get_u64_le() },
             7 => {
                 let refusal = Refusal::parse(fields.get_u8())?;
-                Frame::Withheld { start: fields.get_u64_le(), end: fields.get_u64_le(), refusal }
+                Frame::Withheld {
+                    start: Offset(fields.get_u64_le()),
+                    end: Offset(fields.get_u64_le()),
+                    refusal,
+                }
             }
             8 => Frame::Refused(Refusal::parse(fields.get_u8())?),
             10 => Frame::Offer { key: fields.get_u64_le(), len: fields.get_u64_le() },

@@ -14,7 +14,7 @@ mod update;
 pub use ack::{Ack, MAX_ACK_RANGES};
 pub use address::{Address, MAX_LABEL, MAX_RAIL_NAME, MAX_RAILS, RailAddress};
 pub use frame::{Frame, MAX_FRAME_HEADER, Refusal};
-pub use numbers::PacketNumber;
+pub use numbers::{Offset, PacketNumber};
 pub use packet::{HeadWriter, Header, Kind, Packet, pair_key, sender_key};
 pub use record::{
     Greeting, LARGEST_WHOLE_BODY, PathAck, Receipt, Record, RecordBody, RecordHeader, RecordKind,
@@ -26,8 +26,6 @@ pub use crate::link::{LinkKinds, RailName};
 
 /// Both ends must speak the same version.
 pub const VERSION: u8 = 7;
-/// The offsets of bulk data start here. Those below are the stream's.
-pub const BULK_START: u64 = 1 << 63;
 
 /// Why bytes could not be parsed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -51,6 +51,21 @@ place! {
     PacketNumber
 }
 
+place! {
+    /// A byte's place in a lane: in the stream from 0, or in the bulk data from [`Offset::BULK_START`].
+    Offset
+}
+
+impl Offset {
+    pub const BULK_START: Offset = Offset(1 << 63);
+    pub const MAX: Offset = Offset(u64::MAX);
+
+    #[inline(always)]
+    pub fn is_bulk(self) -> bool {
+        self >= Offset::BULK_START
+    }
+}
+
 impl PacketNumber {
     /// Just under the wrap of those bits, so that every run exercises it.
     pub const FIRST: PacketNumber = PacketNumber((1 << 32) - 64);

@@ -4,7 +4,7 @@ use bytes::Buf;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{Ack, Error, PacketNumber, VERSION};
+use super::{Ack, Error, Offset, PacketNumber, VERSION};
 
 const HEADER_LEN: usize = size_of::<RawHeader>();
 const CHECKSUM_LEN: usize = 4;
@@ -44,8 +44,8 @@ pub struct Header {
     pub number: u32,
     /// See [`pair_key`].
     pub key: u64,
-    /// Where the chunk starts: in the stream, or from [`BULK_START`](super::BULK_START) on in the bulk data.
-    pub offset: u64,
+    /// Where the chunk starts.
+    pub offset: Offset,
 }
 
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
@@ -117,7 +117,7 @@ impl<'a> Packet<'a> {
             behind: raw.behind.get(),
             number: raw.number.get(),
             key: raw.key.get(),
-            offset: raw.offset.get(),
+            offset: Offset(raw.offset.get()),
         };
         let ack = if flags & HAS_ACK != 0 { Some(Ack::parse(&mut rest)?) } else { None };
         Ok(Packet { header, checksummed, ack, body: rest })
@@ -187,7 +187,7 @@ impl HeadWriter {
             behind: header.behind.into(),
             number: header.number.into(),
             key: header.key.into(),
-            offset: header.offset.into(),
+            offset: header.offset.0.into(),
             len: (len as u16).into(),
         };
         fixed.copy_from_slice(raw.as_bytes());

@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{Ack, Error, VERSION};
+use super::{Ack, Error, Offset, VERSION};
 
 const HEADER_LEN: usize = size_of::<RawHeader>();
 /// The longest body that must arrive whole before it is used, as one with a checksum must.
@@ -40,8 +40,8 @@ pub enum RecordKind {
 /// What has arrived by either link, as in an [`Ack`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Receipt {
-    pub received: u64,
-    pub bulk_received: Option<u64>,
+    pub received: Offset,
+    pub bulk_received: Option<Offset>,
     pub window: u32,
 }
 
@@ -54,7 +54,7 @@ pub struct RecordHeader {
     pub ping: bool,
     pub pong: bool,
     /// Where the chunk starts. In a Hello, a number that grows with each connection of the pair.
-    pub offset: u64,
+    pub offset: Offset,
     pub receipt: Receipt,
 }
 
@@ -152,10 +152,10 @@ impl<'a> Record<'a> {
             ack_now: raw.flags & ACK_NOW != 0,
             ping: raw.flags & PING != 0,
             pong: raw.flags & PONG != 0,
-            offset: raw.offset.get(),
+            offset: Offset(raw.offset.get()),
             receipt: Receipt {
-                received: raw.received.get(),
-                bulk_received: Some(raw.bulk_received.get()).filter(|&offset| offset != 0),
+                received: Offset(raw.received.get()),
+                bulk_received: Some(raw.bulk_received.get()).filter(|&offset| offset != 0).map(Offset),
                 window: raw.window.get(),
             },
         };
@@ -206,9 +206,9 @@ impl RecordHeader {
                 | flag(path_ack.is_some(), HAS_PATH_ACK),
             extra_len: ((head_end - start - HEADER_LEN) as u16).into(),
             body_len: body_len.into(),
-            offset: self.offset.into(),
-            received: self.receipt.received.into(),
-            bulk_received: self.receipt.bulk_received.unwrap_or(0).into(),
+            offset: self.offset.0.into(),
+            received: self.receipt.received.0.into(),
+            bulk_received: self.receipt.bulk_received.unwrap_or_default().0.into(),
             window: self.receipt.window.into(),
             rest_checksum: 0.into(),
             header_checksum: 0.into(),

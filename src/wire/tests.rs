@@ -15,7 +15,7 @@ prop_compose! {
         rail in 0..MAX_RAILS as u8,
         (ack_now, backlog, behind, number, key, offset) in any::<(bool, bool, u16, u32, u64, u64)>(),
     ) -> Header {
-        Header { kind, rail, ack_now, backlog, behind, number, key, offset }
+        Header { kind, rail, ack_now, backlog, behind, number, key, offset: Offset(offset) }
     }
 }
 
@@ -26,7 +26,7 @@ prop_compose! {
         bulk_received: Option<u64>,
         (arrived_at, latest_below) in any::<(u32, u16)>(),
     ) -> Ack<'static> {
-        Ack { largest, latest_below, delay, arrived_at, received, bulk_received, window, credit, marks, reordered, crowd, encoded_ranges: &[] }
+        Ack { largest, latest_below, delay, arrived_at, received: Offset(received), bulk_received: bulk_received.map(Offset), window, credit, marks, reordered, crowd, encoded_ranges: &[] }
     }
 }
 
@@ -35,9 +35,10 @@ prop_compose! {
         kind in select(&[RecordKind::Chunk, RecordKind::Hello, RecordKind::Welcome, RecordKind::Decline, RecordKind::Close]),
         (ack_now, ping, pong, received, window) in any::<(bool, bool, bool, u64, u32)>(),
         offset in 0..u64::MAX - u64::from(u32::MAX),
-        bulk_received in prop::option::of(BULK_START..),
+        bulk_received in prop::option::of(Offset::BULK_START.0..),
     ) -> RecordHeader {
-        RecordHeader { kind, ack_now, ping, pong, offset, receipt: Receipt { received, bulk_received, window } }
+        let receipt = Receipt { received: Offset(received), bulk_received: bulk_received.map(Offset), window };
+        RecordHeader { kind, ack_now, ping, pong, offset: Offset(offset), receipt }
     }
 }
 
@@ -56,8 +57,8 @@ fn frame() -> impl Strategy<Value = Frame> {
         words().prop_map(|[key, ..]| Frame::Taken { key }),
         words().prop_map(|[value, ..]| Frame::Done { value }),
         (words(), select(refusals)).prop_map(|([start, end, ..], refusal)| Frame::Withheld {
-            start,
-            end,
+            start: Offset(start),
+            end: Offset(end),
             refusal
         }),
         words().prop_map(|[key, len, ..]| Frame::Offer { key, len }),

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use seqlane::link::{Call, Connector, Ending, NO_OWNER, NoDescriptor, Place, Ready, Room, Socket, Status};
 use seqlane::protocol::Memory;
-use seqlane::wire::{BULK_START, Record, RecordKind};
+use seqlane::wire::{Record, RecordKind};
 
 use crate::Span;
 
@@ -115,8 +115,8 @@ impl Socket<Span> for Plug {
             let Some(bytes) = line.output.get(..needed) else { return Ok(written) };
             let Record { header, body, streamed_len, .. } = Record::parse(bytes).unwrap();
             if header.kind == RecordKind::Chunk {
-                let posted = &mut posted[usize::from(header.offset >= BULK_START)];
-                *posted = (header.offset + body.len() as u64 + u64::from(streamed_len)).max(*posted);
+                let posted = &mut posted[usize::from(header.offset.is_bulk())];
+                *posted = (header.offset.0 + body.len() as u64 + u64::from(streamed_len)).max(*posted);
             }
             line.streamed = needed + streamed_len as usize;
         }

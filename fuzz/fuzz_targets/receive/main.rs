@@ -16,9 +16,8 @@ use seqlane::protocol::{
 };
 use seqlane::time::{Instant, micros, nanos, seconds};
 use seqlane::wire::{
-    Ack, Address, BULK_START, Frame, Greeting, HeadWriter, Header, Kind, MAX_FRAME_HEADER, Packet,
-    PacketNumber, PathAck, RailAddress, Receipt, RecordBody, RecordHeader, RecordKind, Refusal, Update,
-    pair_key,
+    Ack, Address, Frame, Greeting, HeadWriter, Header, Kind, MAX_FRAME_HEADER, Offset, Packet, PacketNumber,
+    PathAck, RailAddress, Receipt, RecordBody, RecordHeader, RecordKind, Refusal, Update, pair_key,
 };
 
 use self::lines::{Line, Lines};
@@ -89,8 +88,8 @@ impl Links for Tap {
             self.numbers[rail] = header.number;
         }
         if header.kind == Kind::Segment {
-            let posted = &mut self.posted[usize::from(header.offset >= BULK_START)];
-            *posted = (header.offset + body.len() as u64).max(*posted);
+            let posted = &mut self.posted[usize::from(header.offset.is_bulk())];
+            *posted = (header.offset.0 + body.len() as u64).max(*posted);
         }
     }
 }
@@ -191,7 +190,8 @@ fn address(key: u64) -> Address {
 }
 
 fn record(kind: RecordKind, offset: u64, body: &[u8]) -> Vec<u8> {
-    let (mut bytes, header) = (Vec::new(), RecordHeader { kind, offset, ..RecordHeader::default() });
+    let (mut bytes, header) =
+        (Vec::new(), RecordHeader { kind, offset: Offset(offset), ..RecordHeader::default() });
     header.write(None, RecordBody::Whole { parts: &[body], checksummed: false }, &mut bytes);
     bytes
 }
@@ -232,7 +232,7 @@ impl Run {
             behind: 0,
             number,
             key: pair_key(THEM, US),
-            offset,
+            offset: Offset(offset),
         }
     }
 
@@ -286,7 +286,7 @@ impl Run {
                 let kind = kinds.get(usize::from(255 - kind)).copied().unwrap_or(Kind::Segment);
                 self.number = self.number.wrapping_add(1).wrapping_add_signed(skip.into());
                 let (rail, behind, offset) =
-                    (rails[1].into(), behind.into(), self.offset.saturating_add_signed(gap.into()));
+                    (rails[1].into(), behind.into(), Offset(self.offset.saturating_add_signed(gap.into())));
                 let (header, body) =
                     (Header { rail, ack_now, backlog, behind, offset, ..self.header(kind) }, body.bytes());
                 self.offset += if gap == 0 { body.len() as u64 } else { 0 };
@@ -294,7 +294,8 @@ impl Run {
             }
             Step::Bulk { offset, len } => {
                 self.number = self.number.wrapping_add(1);
-                let header = Header { offset: BULK_START + u64::from(offset), ..self.header(Kind::Segment) };
+                let header =
+                    Header { offset: Offset::BULK_START + u64::from(offset), ..self.header(Kind::Segment) };
                 let body = &ZEROS[..usize::from(len / 2)];
                 self.receive(&[head.finish(&header, &[body]), body].concat(), false, false);
             }
@@ -350,12 +351,14 @@ impl Run {
                 let kinds = [RecordKind::Close, RecordKind::Hello, RecordKind::Welcome, RecordKind::Decline];
                 let kind = kinds.get(usize::from(255 - kind)).copied().unwrap_or(RecordKind::Chunk);
                 let [received, in_bulk] =
-                    self.tap.posted.map(|posted| posted.saturating_sub(below_posted.into()));
-                let receipt = Receipt { received, bulk_received: (in_bulk > 0).then_some(in_bulk), window };
+                    self.tap.posted.map(|posted| Offset(posted.saturating_sub(below_posted.into())));
+                let receipt = Receipt { received, bulk_received: (in_bulk.0 > 0).then_some(in_bulk), window };
                 let offset = bulk_offset
-                    .map_or(self.offset.saturating_add_signed(gap.into()), |at| BULK_START + u64::from(at));
+                    .map_or(Offset(self.offset.saturating_add_signed(gap.into())), |at| {
+                        Offset::BULK_START + u64::from(at)
+                    });
                 let (body, mut head, mut bytes) = (body.bytes(), HeadWriter::default(), Vec::new());
-                self.offset += if offset == self.offset { body.len() as u64 } else { 0 };
+                self.offset += if offset.0 == self.offset { body.len() as u64 } else { 0 };
                 let path_ack = ack.map(|ack| {
                     self.add_ack(ack, 0, &mut head);
                     PathAck { senders_rail: 0, receivers_rail: 0, ack: head.ack_bytes() }
@@ -386,7 +389,7 @@ impl Run {
     fn add_ack(&self, ack: NearAck, rail: usize, head: &mut HeadWriter) {
         let largest = self.tap.numbers[rail].wrapping_sub(ack.below_sent.into());
         let [received, in_bulk] =
-            self.tap.posted.map(|posted| posted.saturating_sub(ack.below_posted.into()));
+            self.tap.posted.map(|posted| Offset(posted.saturating_sub(ack.below_posted.into())));
         let (delay, window, credit, marks, reordered) = ack.fields;
         let ranges = ack.ranges.into_iter().scan(1 << 32, |above: &mut u64, (gap, len)| {
             let last = *above - 1 - u64::from(gap);
@@ -452,8 +455,8 @@ impl Body<'_> {
                     Frame::Get { key, offset, len, is_ahead: kind >= 128 },
                     Frame::Update { key, offset, update: Update::fetch_add(len) },
                     Frame::Withheld {
-                        start: BULK_START + offset,
-                        end: BULK_START + len,
+                        start: Offset::BULK_START + offset,
+                        end: Offset::BULK_START + len,
                         refusal: Refusal::Forbidden,
                     },
                     Frame::Offer { key, len: len * offset },

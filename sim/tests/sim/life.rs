@@ -114,7 +114,7 @@ fn neither_a_computing_peer_nor_our_own_pause_is_a_death() {
 
 #[test]
 fn a_short_timeout_takes_neither_an_idle_peer_nor_our_own_pause_for_a_death() {
-    for timeout in [20, 100, 200, 500].map(|ms| millis(ms)) {
+    for timeout in [20, 100, 200, 500].map(millis) {
         let spec = HostSpec { peer_timeout: Some(timeout), ..HostSpec::default() };
         let mut world = World::new(&Net::star(2, 1, Cable::gigabits(10)), spec, 1);
         transfer(&mut world, MIB);

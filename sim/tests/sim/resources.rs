@@ -166,8 +166,16 @@ fn strays_are_counted_and_allocate_nothing() {
     let mut rng = fastrand::Rng::with_seed(1);
     let mut strays = Vec::new();
     for kind in [Kind::Segment, Kind::Ack, Kind::Padding, Kind::Hello, Kind::Close] {
-        let header =
-            Header { kind, rail: 0, ack_now: true, backlog: false, behind: 0, number: 1, key, offset: 0 };
+        let header = Header {
+            kind,
+            rail: 0,
+            ack_now: true,
+            backlog: false,
+            behind: 0,
+            number: 1,
+            key,
+            offset: Default::default(),
+        };
         let stray = [HeadWriter::default().finish(&header, &[&address]), &address].concat();
         strays.extend((0..=stray.len()).map(|len| stray[..len].to_vec()));
         strays.push([&[stray[0] ^ 0x30], &stray[1..]].concat());

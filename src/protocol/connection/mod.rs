@@ -24,7 +24,7 @@ use super::application::{Application, Memory, Peer};
 use super::outbound::Outbound;
 use crate::link::{Connector, Ready, Room};
 use crate::time::{Instant, LONG_AGO, NEVER};
-use crate::wire::{BULK_START, PacketNumber};
+use crate::wire::{Offset, PacketNumber};
 
 /// Connections that only add speed stop at this many. Those that a job needs stop where descriptors do.
 pub const MOST_SPARE_CONNECTIONS: usize = 256;
@@ -146,7 +146,7 @@ impl<S> Connection<S> {
 #[derive(Default)]
 pub struct Flight {
     /// The stream's and the bulk data's, in the order written.
-    chunks: [VecDeque<Range<u64>>; 2],
+    chunks: [VecDeque<Range<Offset>>; 2],
     /// When the first was written, or some were last acknowledged.
     pub moved_at: Instant,
     /// How often the peer has been asked about them since, and the last time.
@@ -170,11 +170,11 @@ impl Flight {
     }
 
     #[inline]
-    pub fn check_in(&mut self, chunk: Range<u64>, now: Instant) {
+    pub fn check_in(&mut self, chunk: Range<Offset>, now: Instant) {
         if self.is_empty() {
             self.note_movement(now);
         }
-        let chunks = &mut self.chunks[usize::from(chunk.start >= BULK_START)];
+        let chunks = &mut self.chunks[usize::from(chunk.start.is_bulk())];
         match chunks.back_mut() {
             Some(last) if last.end == chunk.start => last.end = chunk.end,
             _ => chunks.push_back(chunk),
@@ -206,7 +206,7 @@ impl Flight {
     /// The next byte that the peer lacks of some lane is here, and not in a datagram.
     pub fn holds_up(&self, outbound: &Outbound<impl Memory>) -> bool {
         let holds =
-            |(chunks, acked): (&VecDeque<Range<u64>>, u64)| chunks.iter().any(|it| it.contains(&acked));
+            |(chunks, acked): (&VecDeque<Range<Offset>>, Offset)| chunks.iter().any(|it| it.contains(&acked));
         self.chunks.iter().zip(outbound.acked()).any(holds)
     }
 

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use crate::wire::{self, Record, RecordKind};
+use crate::wire::{self, Offset, Record, RecordKind};
 
 pub enum Part<'a> {
     /// Comes before the record's chunk, if it has one.
     Record(&'a Record<'a>),
     Chunk {
-        offset: u64,
+        offset: Offset,
         bytes: &'a [u8],
     },
     /// The sender waits to hear of the chunk that has just ended.
@@ -20,13 +20,13 @@ pub struct Reader {
     /// The start of a record, until there is enough of it.
     start: Vec<u8>,
     /// The offsets of the present chunk that are yet to come.
-    chunk: Range<u64>,
+    chunk: Range<Offset>,
     ack_now: bool,
 }
 
 impl Reader {
     #[inline]
-    pub fn chunk(&self) -> Range<u64> {
+    pub fn chunk(&self) -> Range<Offset> {
         self.chunk.clone()
     }
 
@@ -94,8 +94,11 @@ mod tests {
             let (mut input, mut sent, mut asked_at) = (Vec::new(), Vec::new(), Vec::new());
             for _ in 0..rng.usize(1..6) {
                 let body: Vec<_> = (0..rng.usize(..100)).map(|_| rng.u8(..)).collect();
-                let header =
-                    RecordHeader { offset: sent.len() as u64, ack_now: rng.bool(), ..Default::default() };
+                let header = RecordHeader {
+                    offset: Offset(sent.len() as u64),
+                    ack_now: rng.bool(),
+                    ..Default::default()
+                };
                 if rng.bool() {
                     header.write(None, RecordBody::Whole { parts: &[&body], checksummed: true }, &mut input);
                 } else {
@@ -111,7 +114,7 @@ mod tests {
                     match part {
                         Part::Record(_) => {}
                         Part::Chunk { offset, bytes } => {
-                            assert_eq!(offset, got.len() as u64);
+                            assert_eq!(offset.0, got.len() as u64);
                             got.extend_from_slice(bytes);
                         }
                         Part::AckNow => answered_at.push(got.len()),

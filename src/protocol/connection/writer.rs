@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use crate::link::{Ending, MOST_PARTS, Socket};
 use crate::protocol::application::Memory;
 use crate::protocol::outbound::Outbound;
-use crate::wire::{BULK_START, PathAck, RecordBody, RecordHeader};
+use crate::wire::{Offset, PathAck, RecordBody, RecordHeader};
 
 static FILLER: [u8; 16 << 10] = [0; 16 << 10];
 
@@ -15,7 +15,7 @@ static FILLER: [u8; 16 << 10] = [0; 16 << 10];
 pub struct Writer {
     /// What is yet to be written: these bytes, and then this much of a lane.
     bytes: Vec<u8>,
-    chunk: Range<u64>,
+    chunk: Range<Offset>,
     /// The socket takes nothing until it is reported ready.
     pub is_blocked: bool,
 }
@@ -46,10 +46,10 @@ impl Writer {
         let mut has_written = false;
         while !self.is_blocked && !self.is_empty() {
             // The lane has let go of what datagrams have delivered meanwhile. The peer skips those offsets too.
-            let lane = outbound.lane(self.chunk.start >= BULK_START);
+            let lane = outbound.lane(self.chunk.start.is_bulk());
             let kept = lane.acked().clamp(self.chunk.start, self.chunk.end)..self.chunk.end;
-            let skipped = (self.chunk.start..kept.start).step_by(FILLER.len());
-            let filler = skipped.map(|at| &FILLER[..FILLER.len().min((kept.start - at) as usize)]);
+            let skipped = (1..=(kept.start - self.chunk.start) as usize).rev().step_by(FILLER.len());
+            let filler = skipped.map(|rest| &FILLER[..FILLER.len().min(rest)]);
             let mut parts = SmallVec::<[&[u8]; MOST_PARTS]>::new();
             parts.push(&self.bytes);
             parts.extend(filler.chain(lane.slices(kept.clone())).take(MOST_PARTS - 1));

@@ -8,6 +8,7 @@ use crate::protocol::shared::{Config, Shared};
 use crate::protocol::silence::{Alarm, Wait};
 use crate::protocol::watch::REPORT_AFTER;
 use crate::time::{Duration, Instant, LONG_AGO, NEVER, millis, seconds};
+use crate::wire::Offset;
 
 /// How often to ask whether a shut receive window has opened, in case the news was lost.
 const WINDOW_PROBES: Duration = millis(10);
@@ -194,7 +195,7 @@ impl<A: Application> Endpoint<A> {
         self.connection_mut().into_iter().for_each(|connection| connection.owes_close = true);
         // One without an ACK could arrive first, and make delivered data look lost.
         let has_heard = self.paths.iter().any(|path| !path.acks.is_empty());
-        if self.has_connected() && (!self.has_path() || (!has_heard && self.reorder.received() > 0)) {
+        if self.has_connected() && (!self.has_path() || (!has_heard && self.reorder.received() > Offset(0))) {
             return self.close_by_connection(now, shared);
         }
         for path in &mut self.paths {

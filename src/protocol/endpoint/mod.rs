@@ -20,7 +20,7 @@ use super::reorder::Reorder;
 use super::shared::Shared;
 use super::silence::Silence;
 use crate::time::{Instant, LONG_AGO, NEVER};
-use crate::wire::Address;
+use crate::wire::{Address, Offset};
 
 use tcp::Tcp;
 
@@ -58,7 +58,7 @@ pub struct Endpoint<A: Application> {
     demand: u8,
     heard_at: Instant,
     /// Where the peer's stream, and its bulk data, last had nothing behind it.
-    backlog_ended_at: [u64; 2],
+    backlog_ended_at: [Offset; 2],
     /// The stream took all of the last batch, although bulk data waited.
     is_bulk_next: bool,
     /// Since when the peer's window has been shut; `NEVER` while it is open.
@@ -92,7 +92,7 @@ impl<A: Application> Endpoint<A> {
             tcp: None,
             demand: 0,
             heard_at: LONG_AGO,
-            backlog_ended_at: [0; 2],
+            backlog_ended_at: Default::default(),
             is_bulk_next: false,
             blocked_since: NEVER,
             has_warned_of_block: false,

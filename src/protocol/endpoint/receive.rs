@@ -12,7 +12,7 @@ use crate::protocol::path::{Health, Outcome, SMALLEST_PACKET};
 use crate::protocol::reorder::Verdict;
 use crate::protocol::shared::Shared;
 use crate::time::{Duration, Instant, millis};
-use crate::wire::{Ack, BULK_START, Header, Kind, Packet, Receipt};
+use crate::wire::{Ack, Header, Kind, Offset, Packet, Receipt};
 
 /// A sender with fewer bytes in flight, and none waiting, has no window worth cutting.
 const HEAVY_FLIGHT: usize = 12_000;
@@ -79,7 +79,7 @@ impl<A: Application> Endpoint<A> {
                 let claim = &mut self.paths[index].claim;
                 shared.rails[arrival.rail].credits.note_greeting(
                     claim,
-                    header.backlog && self.backlog_ended_at == [0; 2],
+                    header.backlog && self.backlog_ended_at == [Offset(0); 2],
                     now,
                 );
             }
@@ -138,7 +138,7 @@ impl<A: Application> Endpoint<A> {
         stream.acknowledge(receipt.received, &mut shared.pool);
         stream.set_window(receipt.received, receipt.window.into());
         if let Some(bulk) = bulk {
-            bulk.acknowledge(receipt.bulk_received.unwrap_or(0), &mut shared.pool);
+            bulk.acknowledge(receipt.bulk_received.unwrap_or(Offset(0)), &mut shared.pool);
         }
         self.complete_sends(shared);
         self.follow_lanes(at);
@@ -241,7 +241,7 @@ impl<A: Application> Endpoint<A> {
             rail.loaded_until = now + LOAD_MEMORY;
         }
         // What a chunk says of the backlog is old news if a later one, perhaps on another path, has ended it.
-        let backlog_ended_at = &mut self.backlog_ended_at[usize::from(header.offset >= BULK_START)];
+        let backlog_ended_at = &mut self.backlog_ended_at[usize::from(header.offset.is_bulk())];
         if header.offset < *backlog_ended_at {
             return;
         }
@@ -254,7 +254,7 @@ impl<A: Application> Endpoint<A> {
             }
             return;
         }
-        *backlog_ended_at = header.offset.saturating_add(chunk.len() as u64);
+        *backlog_ended_at = header.offset + chunk.len() as u64;
         for path in &mut self.paths {
             if rails[usize::from(path.local)].credits.end_turn(&mut path.claim) {
                 path.acks.ack_at_once();

@@ -13,7 +13,7 @@ use crate::protocol::path::{
 };
 use crate::protocol::shared::Shared;
 use crate::time::{Instant, NEVER};
-use crate::wire::{Ack, BULK_START, HeadWriter, Header, Kind, Receipt, pair_key};
+use crate::wire::{Ack, HeadWriter, Header, Kind, Offset, Receipt, pair_key};
 
 /// A tail this short rides in its probe, which saves the recovery a round trip.
 pub const LARGEST_PROBE_CHUNK: u64 = 160;
@@ -21,14 +21,14 @@ pub const LARGEST_PROBE_CHUNK: u64 = 160;
 static PADDING: [u8; LARGEST_PACKET as usize] = [0; LARGEST_PACKET as usize];
 
 enum Body {
-    Chunk(Range<u64>),
+    Chunk(Range<Offset>),
     Padding(usize),
     Address,
     /// Padding that asks for no answer.
     Scout(usize),
 }
 
-const NO_BODY: Body = Body::Chunk(0..0);
+const NO_BODY: Body = Body::Chunk(Offset(0)..Offset(0));
 
 /// The packets of a batch so far.
 struct Batch {
@@ -308,14 +308,14 @@ impl<A: Application> Endpoint<A> {
         &mut self,
         index: usize,
         mut header: Header,
-        end: u64,
+        end: Offset,
         batch: &mut Batch,
         now: Instant,
         shared: &mut Shared<A>,
         links: &mut impl Links,
     ) {
         let (path, head) = (&mut self.paths[index], &mut shared.head);
-        let lane = self.outbound.lane(header.offset >= BULK_START);
+        let lane = self.outbound.lane(header.offset.is_bulk());
         let (Header { ack_now, backlog: has_backlog, .. }, in_flight) = (header, path.hotel.in_flight());
         let (size, checksummed) =
             (usize::from(path.mtu.size()), shared.address.checksum || self.address.checksum);
@@ -345,12 +345,14 @@ impl<A: Application> Endpoint<A> {
         links: &mut impl Links,
     ) {
         let ack_now = kind != Kind::Ack && !matches!(body, Body::Scout(_));
-        let header = Header { ack_now, ..self.header(index, kind, 0, shared) };
+        let header = Header { ack_now, ..self.header(index, kind, Offset(0), shared) };
         let has_data = matches!(&body, Body::Chunk(chunk) if !chunk.is_empty());
         let (offset, slices) = match body {
             Body::Chunk(chunk) => (chunk.start, self.outbound.stream.gather(chunk)),
-            Body::Padding(len) | Body::Scout(len) => (0, Gather::from_slice(&[&PADDING[..len]])),
-            Body::Address => (self.has_answered().into(), Gather::from_slice(&[&shared.address_bytes])),
+            Body::Padding(len) | Body::Scout(len) => (Offset(0), Gather::from_slice(&[&PADDING[..len]])),
+            Body::Address => {
+                (Offset(self.has_answered().into()), Gather::from_slice(&[&shared.address_bytes]))
+            }
         };
         let path = &mut self.paths[index];
         let batch = Batch { port, beside: path.load_beside(port), features: Features::default(), run: 0 };
@@ -363,7 +365,7 @@ impl<A: Application> Endpoint<A> {
 
     /// A header that `post` has yet to number.
     #[inline(always)]
-    fn header(&self, index: usize, kind: Kind, offset: u64, shared: &Shared<A>) -> Header {
+    fn header(&self, index: usize, kind: Kind, offset: Offset, shared: &Shared<A>) -> Header {
         let (rail, key) = (self.paths[index].local, pair_key(shared.address.key, self.address.key));
         Header {
             kind,

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::mtu::SMALLEST_PACKET;
 use crate::link::BufferCost;
 use crate::time::Instant;
-use crate::wire::{Kind, PacketNumber};
+use crate::wire::{Kind, Offset, PacketNumber};
 
 /// Keeps every packet within reach of the header's 16-bit `behind`.
 const CAPACITY: usize = 8192;
@@ -33,7 +33,7 @@ impl Load {
 pub struct SentPacket {
     pub kind: Kind,
     pub sent_at: Instant,
-    pub offset: u64,
+    pub offset: Offset,
     pub chunk_len: u16,
     /// The whole datagram's size.
     pub size: u16,
@@ -56,7 +56,7 @@ impl SentPacket {
         SentPacket { kind, sent_at, offset, chunk_len, size, is_ect, place_in_run, port, load, beside }
     }
 
-    pub fn chunk(&self) -> Range<u64> {
+    pub fn chunk(&self) -> Range<Offset> {
         self.offset..self.offset + u64::from(self.chunk_len)
     }
 

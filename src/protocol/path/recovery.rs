@@ -11,7 +11,7 @@ use super::{Flow, Health, Path};
 use crate::link::Features;
 use crate::protocol::shared::RailState;
 use crate::time::{Duration, Instant, LONG_AGO, NEVER, nanos, seconds};
-use crate::wire::{Ack, PacketNumber};
+use crate::wire::{Ack, Offset, PacketNumber};
 
 /// How long the sight of loss, or of reordering, changes a path's habits.
 const MEMORY: Duration = seconds(1);
@@ -74,7 +74,7 @@ impl Path {
         ack: &Ack<'_>,
         at: Instant,
         rail: &mut RailState,
-        mut lost: impl FnMut(Range<u64>),
+        mut lost: impl FnMut(Range<Offset>),
     ) -> Option<Outcome> {
         let largest = self.hotel.next_number().nearest(ack.largest);
         if largest >= self.hotel.next_number() {
@@ -130,7 +130,7 @@ impl Path {
         &mut self,
         now: Instant,
         rail: &mut RailState,
-        lost: impl FnMut(Range<u64>),
+        lost: impl FnMut(Range<Offset>),
     ) -> Outcome {
         let mut found = Findings::default();
         self.settle(now, rail, &mut found, lost);
@@ -199,7 +199,7 @@ impl Path {
         now: Instant,
         rail: &mut RailState,
         found: &mut Findings,
-        lost: impl FnMut(Range<u64>),
+        lost: impl FnMut(Range<Offset>),
     ) {
         self.history.loss_at = None;
         if self.hotel.oldest().is_some_and(|(number, _)| number < self.history.largest_acked) {
@@ -226,7 +226,7 @@ impl Path {
         now: Instant,
         rail: &mut RailState,
         found: &mut Findings,
-        mut lost: impl FnMut(Range<u64>),
+        mut lost: impl FnMut(Range<Offset>),
     ) {
         let (newest_acked, heir) = found.newest.unwrap_or((LONG_AGO, 0));
         let (probe_timeout, mut next) = (self.rtt.probe_timeout(), PacketNumber::default());
@@ -264,7 +264,7 @@ impl Path {
         packet: &SentPacket,
         now: Instant,
         found: &mut Findings,
-        lost: impl FnMut(Range<u64>),
+        lost: impl FnMut(Range<Offset>),
     ) {
         self.remove(number, lost);
         if packet.is_size_probe() {
@@ -292,7 +292,7 @@ impl Path {
         heir: u8,
         now: Instant,
         found: &mut Findings,
-        mut lost: impl FnMut(Range<u64>),
+        mut lost: impl FnMut(Range<Offset>),
     ) {
         let (mut next, end, mut with_data) = (PacketNumber::default(), self.hotel.next_number(), 0);
         while let Some((number, &packet)) = self.hotel.first_in(next..end) {
@@ -310,7 +310,7 @@ impl Path {
     }
 
     /// The one way out of the hotel for a packet that was not acknowledged. Its chunk is sent again.
-    fn remove(&mut self, number: PacketNumber, mut lost: impl FnMut(Range<u64>)) {
+    fn remove(&mut self, number: PacketNumber, mut lost: impl FnMut(Range<Offset>)) {
         self.hotel.check_out(number..number + 1, |_, packet| {
             if packet.is_size_probe() {
                 self.mtu.abandon_probe();
@@ -325,20 +325,20 @@ impl Path {
     }
 
     /// Stops waiting for the oldest packet, without drawing conclusions.
-    pub fn abandon_oldest(&mut self, lost: impl FnMut(Range<u64>)) {
+    pub fn abandon_oldest(&mut self, lost: impl FnMut(Range<Offset>)) {
         if let Some((number, _)) = self.hotel.oldest() {
             self.remove(number, lost);
         }
     }
 
-    pub fn abandon_all(&mut self, mut lost: impl FnMut(Range<u64>)) {
+    pub fn abandon_all(&mut self, mut lost: impl FnMut(Range<Offset>)) {
         while !self.hotel.is_empty() {
             self.abandon_oldest(&mut lost);
         }
     }
 
     /// Takes the path out of use until it answers again.
-    pub fn mark_down(&mut self, lost: impl FnMut(Range<u64>)) {
+    pub fn mark_down(&mut self, lost: impl FnMut(Range<Offset>)) {
         self.abandon_all(lost);
         self.congestion.restart(self.hotel.next_number());
         (self.health, self.prober.is_due) = (Health::Down, true);

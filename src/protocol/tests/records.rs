@@ -11,7 +11,7 @@ use crate::protocol::path::AckTracker;
 use crate::protocol::pool::Pool;
 use crate::protocol::reorder::{Reorder, Verdict};
 use crate::time::LONG_AGO;
-use crate::wire::{Ack, HeadWriter, Header, Kind, Packet, PacketNumber};
+use crate::wire::{Ack, HeadWriter, Header, Kind, Offset, Packet, PacketNumber};
 
 fn stream(offsets: std::ops::Range<usize>) -> Vec<u8> {
     offsets.map(|offset| (offset % 251) as u8).collect()
@@ -19,7 +19,7 @@ fn stream(offsets: std::ops::Range<usize>) -> Vec<u8> {
 
 fn header(number: u64, behind: u16) -> Header {
     let (kind, number) = (Kind::Segment, number as u32);
-    Header { kind, rail: 0, ack_now: false, backlog: false, behind, number, key: 0, offset: 0 }
+    Header { kind, rail: 0, ack_now: false, backlog: false, behind, number, key: 0, offset: Offset(0) }
 }
 
 /// The numbers that an ACK written now would name.
@@ -45,23 +45,23 @@ proptest! {
             let expected = if model.contains(&false) { Verdict::New } else { Verdict::Duplicate };
             model.fill(true);
             let chunk = stream(offset..offset + len);
-            let verdict = reorder.accept(offset as u64, &chunk, &mut pool, |bytes, _| passed.extend_from_slice(bytes));
+            let verdict = reorder.accept(Offset(offset as u64), &chunk, &mut pool, |bytes, _| passed.extend_from_slice(bytes));
             prop_assert_eq!(verdict, expected);
             prop_assert_eq!(has_arrived.iter().position(|has| !has), Some(passed.len()));
-            prop_assert_eq!(reorder.received(), passed.len() as u64);
+            prop_assert_eq!(reorder.received().0, passed.len() as u64);
         }
         prop_assert_eq!(&passed, &stream(0..passed.len()));
     }
 
     #[test]
     fn reorder_takes_what_any_of_its_windows_allowed_and_no_more(steps in vec((1..2000usize, 0..2 * WINDOW), 1..30)) {
-        let (mut reorder, mut pool, mut limit) = (Reorder::default(), Pool::default(), WINDOW);
+        let (mut reorder, mut pool, mut limit) = (Reorder::default(), Pool::default(), Offset(WINDOW));
         for (len, undelivered) in steps {
             reorder.accept(reorder.received(), &vec![0; len], &mut pool, |_, _| {});
             limit = limit.max(reorder.received() + WINDOW.saturating_sub(undelivered));
             prop_assert_eq!(u64::from(reorder.advertise(WINDOW, undelivered)), WINDOW.saturating_sub(undelivered));
             prop_assert_ne!(reorder.accept(limit - 1, &[0], &mut pool, |_, _| {}), Verdict::NoRoom);
-            for offset in [limit - 1, limit, u64::MAX] {
+            for offset in [limit - 1, limit, Offset::MAX] {
                 prop_assert_eq!(reorder.accept(offset, &[0; 2], &mut pool, |_, _| {}), Verdict::NoRoom);
             }
         }

@@ -13,7 +13,7 @@ use crate::protocol::pairing::{self, Pairs};
 use crate::protocol::path::Health;
 use crate::protocol::shared::Shared;
 use crate::time::{Duration, Instant, LONG_AGO, NEVER, millis, seconds};
-use crate::wire::{BULK_START, Greeting, RecordBody, RecordHeader, RecordKind, pair_key};
+use crate::wire::{Greeting, Offset, RecordBody, RecordHeader, RecordKind, pair_key};
 
 /// Datagrams get this long to bring an answer, and longer on a host whose processes wait for cores.
 const HEAD_START: Duration = millis(40);
@@ -252,7 +252,7 @@ impl<A: Application> Endpoint<A> {
             return;
         }
         let is_needed = self.need(shared) == Some(Need::Needed);
-        let bulk_received = self.gets.as_ref().map_or(0, |gets| gets.fetches.received() - BULK_START);
+        let bulk_received = self.gets.as_ref().map_or(0, |gets| gets.fetches.received() - Offset::BULK_START);
         let Some(Tcp { connection: Some(connection), dialler, .. }) = self.tcp.as_deref_mut() else { return };
         if connection.stage == Stage::Connecting {
             // We may have been too busy to hear that it was accepted.
@@ -265,7 +265,7 @@ impl<A: Application> Endpoint<A> {
         }
         let status = connection.socket.status();
         if status.timeouts >= TIMEOUTS_TO_DROP {
-            let moved = self.outbound.total_acked() + self.reorder.received() + bulk_received;
+            let moved = self.outbound.total_acked() + self.reorder.received().0 + bulk_received;
             if connection.stage == Stage::Open && dialler.note_jam(moved) && !self.has_path() {
                 self.warn_of_narrow_tcp(shared);
             }
@@ -382,7 +382,7 @@ impl<A: Application> Endpoint<A> {
         now: Instant,
         shared: &mut Shared<A>,
     ) {
-        let may_be_waiting = self.reorder.received() > 0 || self.has_connected();
+        let may_be_waiting = self.reorder.received() > Offset(0) || self.has_connected();
         if !may_be_waiting || shared.tcp.is_none() || !self.address.links.tcp {
             return self.end(Failure::Cancelled, shared);
         }

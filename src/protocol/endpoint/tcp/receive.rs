@@ -9,7 +9,7 @@ use crate::protocol::endpoint::Endpoint;
 use crate::protocol::reorder::Verdict;
 use crate::protocol::shared::Shared;
 use crate::time::{Duration, Instant, LONG_AGO, micros};
-use crate::wire::{self, Ack, BULK_START, PathAck, Record, RecordKind, pair_key};
+use crate::wire::{self, Ack, Offset, PathAck, Record, RecordKind, pair_key};
 
 /// How far a read goes into records whose places are not known yet. Copying this much costs about a system call.
 const BLIND_READ: usize = 32 << 10;
@@ -126,11 +126,11 @@ impl<A: Application> Endpoint<A> {
     #[inline]
     fn place_for<'a>(
         &'a mut self,
-        chunk: &Range<u64>,
+        chunk: &Range<Offset>,
         shared: &'a mut Shared<A>,
     ) -> Option<Place<'a, A::Memory>> {
         let len @ 1.. = (chunk.end - chunk.start) as usize else { return None };
-        if chunk.start >= BULK_START {
+        if chunk.start.is_bulk() {
             self.gets.as_mut()?.place_for(chunk.start, len, &mut self.pending)
         } else if self.reorder.is_next(chunk) {
             let Endpoint { assembler, gets, pending, .. } = self;
@@ -140,9 +140,9 @@ impl<A: Application> Endpoint<A> {
         }
     }
 
-    fn on_placed(&mut self, chunk: Range<u64>, now: Instant, shared: &mut Shared<A>) -> Result<(), Fault> {
+    fn on_placed(&mut self, chunk: Range<Offset>, now: Instant, shared: &mut Shared<A>) -> Result<(), Fault> {
         let ((mut effects, reorder, assembler), mut result) = (self.effects(shared), Ok(()));
-        if chunk.start >= BULK_START {
+        if chunk.start.is_bulk() {
             effects.on_bulk_placed(chunk.clone());
         } else {
             result = assembler.note_placed(chunk.end - chunk.start, &mut effects);
@@ -174,7 +174,7 @@ impl<A: Application> Endpoint<A> {
     #[inline]
     fn note_chunk(
         &mut self,
-        chunk: Range<u64>,
+        chunk: Range<Offset>,
         verdict: Verdict,
         now: Instant,
         shared: &mut Shared<A>,

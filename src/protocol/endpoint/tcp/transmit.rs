@@ -10,7 +10,7 @@ use crate::protocol::path::{BATCH_BYTES, ETHERNET_PACKET, Path, USUAL_HEAD};
 use crate::protocol::pushes;
 use crate::protocol::shared::Shared;
 use crate::time::{Instant, LONG_AGO, NEVER};
-use crate::wire::{LARGEST_WHOLE_BODY, PathAck, Receipt, RecordBody, RecordHeader, RecordKind};
+use crate::wire::{LARGEST_WHOLE_BODY, Offset, PathAck, Receipt, RecordBody, RecordHeader, RecordKind};
 
 /// A peer gets a connection once this many batches would have gone by one, or as many bytes as they hold.
 const BATCHES_TO_CONNECT: u8 = 4;
@@ -228,8 +228,10 @@ impl<A: Application> Endpoint<A> {
         }
     }
 
-    pub(super) fn push_record(&mut self, kind: RecordKind, offset: u64, body: &[u8], shared: &Shared<A>) {
-        let (header, checksummed) = (self.record_header(kind, offset, shared), self.is_checksummed(shared));
+    /// A record without a chunk. Only a Hello has a `generation`, which stands in the offset's place.
+    pub(super) fn push_record(&mut self, kind: RecordKind, generation: u64, body: &[u8], shared: &Shared<A>) {
+        let (header, checksummed) =
+            (self.record_header(kind, Offset(generation), shared), self.is_checksummed(shared));
         if let Some(connection) = self.connection_mut() {
             connection.writer.push(&header, None, RecordBody::Whole { parts: &[body], checksummed });
         }
@@ -260,7 +262,7 @@ impl<A: Application> Endpoint<A> {
 
     /// It pays what the connection owes, but for a Close.
     #[inline]
-    fn record_header(&mut self, kind: RecordKind, offset: u64, shared: &Shared<A>) -> RecordHeader {
+    fn record_header(&mut self, kind: RecordKind, offset: Offset, shared: &Shared<A>) -> RecordHeader {
         let receipt = self.receipt(shared);
         let (ping, pong) = self.connection_mut().map_or((false, false), |connection| {
             connection.receipt_due_at = NEVER;
