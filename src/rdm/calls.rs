@@ -163,8 +163,7 @@ unsafe fn post_send(
     }
 }
 
-/// `fields` gives the tag and the data. Being a closure, it gets each call code of its own, which
-/// knows the shape of the head.
+/// `fields` gives the tag and the data.
 #[inline(always)]
 unsafe fn post_inject(
     ep: *mut fid_ep,

@@ -7,7 +7,6 @@
 mod atomic;
 mod atomic_calls;
 mod buffer;
-mod busy_poll;
 mod calls;
 mod closing;
 mod credit;
@@ -38,7 +37,6 @@ use std::sync::Arc;
 use libfabric_sys::*;
 use slab::Slab;
 
-use self::busy_poll::BusyPoll;
 use self::domain_regions::DomainRegions;
 pub use self::host::Host;
 use self::host::OnLinux;
@@ -69,6 +67,9 @@ const IOV_LIMIT: usize = 4;
 const INJECT_SIZE: usize = 16 << 10;
 /// The longest message that is sent unasked, and so the most that an unexpected one holds.
 const EAGER_SIZE: usize = 64 << 10;
+/// MPICH yields the processor between reads of its queue, which takes several times as long as a poll. With one poll
+/// in each, its latency is 9% longer.
+const POLLS_IN_A_READ: usize = 4;
 /// The default flags that a send may have.
 const SEND_FLAGS: u64 = hints::SEND_FLAGS | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
 /// Programs pass these to say what the call says already.
@@ -149,7 +150,6 @@ pub struct RdmEndpoint<H: Host = OnLinux> {
     is_broken: Cell<bool>,
     caller: Caller,
     close_timeout: Duration,
-    busy_poll: Cell<BusyPoll>,
     waiting: Waiting,
     housekeeping: RefCell<Housekeeping>,
     sends: RefCell<Sends>,
@@ -228,7 +228,6 @@ impl<H: Host> RdmEndpoint<H> {
             is_broken: Cell::new(false),
             caller,
             close_timeout: settings.close_timeout.map_or(Duration::MAX, Duration::from),
-            busy_poll: Cell::default(),
             waiting: Waiting::default(),
             housekeeping: RefCell::new(Housekeeping::new(settings.peer_timeout.into())),
             sends: RefCell::default(),
@@ -329,22 +328,14 @@ impl<H: Host> ProgressSource for RdmEndpoint<H> {
         if !self.is_enabled() || (is_draining && !was_called) {
             return;
         }
-        let busy_poll = Some(self.busy_poll.take()).filter(|_| !was_called).unwrap_or_default();
-        let has_transfers = self.sends.borrow().has_unfinished()
-            || self.receives.borrow().fetches.is_running()
-            || !self.transfers.borrow().is_empty();
         let poll = |_| self.engine.progress(|upcall| self.on_upcall(upcall));
         let is_eventful = |upcalls: &std::result::Result<_, _>| !matches!(upcalls, Ok(0));
         let outcome = match self.waiting.take_sleepers_poll() {
             true => Some(self.engine.poll_as_waiter(|upcall| self.on_upcall(upcall))).filter(is_eventful),
-            false => (0..busy_poll.polls(has_transfers, || self.now())).map(poll).find(is_eventful),
+            false => (0..POLLS_IN_A_READ).map(poll).find(is_eventful),
         };
         match outcome {
-            None => {
-                let now = self.now();
-                self.busy_poll.set(busy_poll.after_empty_read(now));
-                self.do_chores(now);
-            }
+            None => self.do_chores(self.now()),
             Some(Err(error)) if !self.is_broken.replace(true) => self.fail_completed_sends(error.into()),
             Some(_) => {}
         }

@@ -153,11 +153,10 @@ impl<H: Host> RdmEndpoint<H> {
             && part.iov_len <= INJECT_SIZE
             && self.has_credit(av, Peer(av.peer(request.to)?))
         {
-            let head =
-                MessageHeader { tag: request.tag, data: request.data, receipt: None, needs_match: false };
+            let injected = SendRequest { parts: &[part], context: null_mut(), flags: FI_INJECT, ..request };
             let was_called = self.was_called.get();
             // SAFETY: the caller's promise.
-            if unsafe { self.inject(part.iov_base.cast(), part.iov_len, request.to, head) }.is_ok() {
+            if unsafe { self.send(&injected) }.is_ok() {
                 // Reading this entry must not poll, or the messages of a burst would leave one by one.
                 self.was_called.set(was_called);
                 if request.flags & FI_COMPLETION != 0 {
@@ -167,7 +166,7 @@ impl<H: Host> RdmEndpoint<H> {
             }
         }
         // SAFETY: as above.
-        unsafe { self.send_out_of_line(&request) }
+        unsafe { self.send(&request) }
     }
 
     /// Whether a rank finalizes before or after a message that it never receives is chance, and must not decide a job.
@@ -208,44 +207,14 @@ impl<H: Host> RdmEndpoint<H> {
         }
     }
 
-    /// `send`, less all that the inject calls cannot ask for.
-    ///
     /// # Safety
     /// `len` bytes at `buffer` are readable.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn inject(&self, buffer: *const u8, len: usize, to: fi_addr_t, head: MessageHeader) -> Result {
-        let av = self.admit(&self.transmit)?;
-        require(len <= INJECT_SIZE, Errno(FI_EMSGSIZE))?;
-        let peer = Peer(av.peer(to)?);
-        let part = iovec { iov_base: buffer.cast_mut().cast(), iov_len: len };
-        let mut sends = self.sends.borrow_mut();
-        let credit = sends.credit(av, peer);
-        if !credit.has_room() || credit.should_ask() {
-            drop(sends);
-            let MessageHeader { tag, data, .. } = head;
-            let request =
-                SendRequest { parts: &[part], to, tag, data, context: null_mut(), flags: FI_INJECT };
-            // SAFETY: the caller's promise.
-            return unsafe { self.send_out_of_line(&request) };
-        }
-        let encoded = Encoded::new(head, None);
-        // SAFETY: both are copied before the engine's call returns.
-        let spans =
-            unsafe { [Span::new(encoded.bytes().as_ptr(), encoded.bytes().len()), Span::new(buffer, len)] };
-        match self.with_peer(av, to, || self.engine.send_copy(peer, encoded.kind, &spans, Urgency::Normal)) {
-            Err(errno) if !self.excuses(errno) => return Err(errno),
-            _ => credit.spend(len),
-        }
-        self.transmit.succeed(fi_cq_tagged_entry { flags: FI_SEND, ..Default::default() }, false);
-        Ok(())
-    }
-
-    /// # Safety
-    /// As for `send`.
-    #[cold]
-    unsafe fn send_out_of_line(&self, request: &SendRequest<'_>) -> Result {
+        let (parts, MessageHeader { tag, data, .. }) =
+            (&[iovec { iov_base: buffer.cast_mut().cast(), iov_len: len }], head);
         // SAFETY: the caller's promise.
-        unsafe { self.send(request) }
+        unsafe { self.send(&SendRequest { parts, to, tag, data, context: null_mut(), flags: FI_INJECT }) }
     }
 
     /// Leaves no trace if it fails.
