@@ -7,13 +7,14 @@
 //! | Is it only late for an exchange? | The first offer of this computation has just come |
 //! | Will it poll soon after a burst? | Holding its sends back would have saved more time than it lost |
 //! | Is an answer about to come? | The last few silences were short, and so far this one is too |
+//! | Is it in a brisk exchange? | Traffic has had no pause for a while. Timers may then be late by an eighth of that while |
 //!
 //! Any thread may tell or ask, without a lock. A race can only spoil a guess.
 
 use crossbeam_utils::atomic::AtomicCell;
 
 use super::Clock;
-use crate::time::{Duration, Instant, micros, millis};
+use crate::time::{Duration, Instant, LONG_AGO, micros, millis};
 
 /// Taking over costs the application some 80 µs of its core, which few shorter computations repay.
 const GRACE: Duration = millis(4);
@@ -36,11 +37,17 @@ const SHORT_SILENCE: Duration = micros(40);
 /// A single exchange between two computations has fewer.
 const SHORT_SILENCES_IN_A_HABIT: u8 = 3;
 
+/// A brisk exchange has no pause this long, so a loss that waits for a late timer ends it.
+const PAUSE: Duration = micros(250);
+const BRISK_TIME_PER_SLACK: u64 = 8;
+const LARGEST_SLACK: Duration = millis(1);
+
 #[derive(Default)]
 pub struct Activity {
     polled_at: AtomicCell<Instant>,
     sent_at: AtomicCell<Instant>,
     traffic_at: AtomicCell<Instant>,
+    brisk_since: AtomicCell<Instant>,
     offered_at: AtomicCell<Instant>,
     hurries_until: AtomicCell<Instant>,
     starves_until: AtomicCell<Instant>,
@@ -101,6 +108,9 @@ impl Activity {
                 0
             });
         }
+        if at > before + PAUSE {
+            self.brisk_since.store(at);
+        }
         self.traffic_at.store(at);
     }
 
@@ -138,8 +148,7 @@ impl Activity {
     /// How long after its last poll the application counts as computing.
     #[inline]
     pub fn grace(&self) -> Duration {
-        let hurries = self.polled_at() < self.hurries_until.load();
-        self.scheduling_delay().max(if hurries { SHORT_GRACE } else { GRACE })
+        self.scheduling_delay().max(if self.hurries() { SHORT_GRACE } else { GRACE })
     }
 
     /// How long it may go without a poll although it is not computing.
@@ -162,6 +171,19 @@ impl Activity {
     pub fn expects_answer(&self, now: Instant) -> bool {
         self.short_silences.load() >= SHORT_SILENCES_IN_A_HABIT
             && now < self.traffic_at.load() + SHORT_SILENCE
+    }
+
+    /// No sleeper's timer need fire before this. In a brisk exchange the next packet overtakes each deadline, and
+    /// to set the kernel's timer for them would add a fifth to the round trip, or more.
+    pub fn timers_rest_until(&self) -> Instant {
+        let traffic_at = self.traffic_at.load();
+        let slack = LARGEST_SLACK.min((traffic_at - self.brisk_since.load()) / BRISK_TIME_PER_SLACK);
+        if self.hurries() { LONG_AGO } else { traffic_at + slack }
+    }
+
+    #[inline]
+    fn hurries(&self) -> bool {
+        self.polled_at() < self.hurries_until.load()
     }
 
     #[inline]
@@ -237,6 +259,23 @@ pub(super) mod tests {
         assert_eq!([5, 7].map(late_until), [at(6); 2]);
         activity.note_poll(at(8), &Host::default());
         assert_eq!(late_until(20), at(21));
+    }
+
+    #[test]
+    fn timers_are_late_only_in_a_brisk_exchange_that_leaves_nothing_unfinished() {
+        let activity = Activity::default();
+        let slack_after = |packets: usize, gap: u64| {
+            for _ in 0..packets {
+                let now = activity.polled_at() + micros(gap);
+                activity.note_traffic(now);
+                activity.note_poll(now, &Host::default());
+            }
+            activity.timers_rest_until() - activity.polled_at()
+        };
+        assert_eq!([slack_after(40, 20), slack_after(1000, 20)], [micros(100), LARGEST_SLACK]);
+        activity.note_unfinished(activity.polled_at());
+        assert_eq!([slack_after(1, 20), slack_after(30, 20)], [Duration::ZERO, LARGEST_SLACK]);
+        assert_eq!([slack_after(1, 251), slack_after(100, 251)], [Duration::ZERO; 2]);
     }
 
     /// Polls each microsecond through `silences`, which repeat. Returns how many of the last round's polls read.

@@ -68,6 +68,8 @@ pub struct Waiters {
     /// When the rails were last active before a call said to try again.
     refused_at: Option<Instant>,
     is_background_parked: bool,
+    /// No sleeper's timer need fire before this.
+    timers_rest_until: Instant,
 }
 
 impl Waiters {
@@ -142,6 +144,7 @@ impl<P: Platform> State<P> {
         }
         self.announce_retry();
         let work_at = self.next_work();
+        let work_at = if work_at == LONG_AGO { work_at } else { work_at.max(self.waiters.timers_rest_until) };
         self.waiters.sleepers.wake_by(work_at, |role| !role.is_shut_out);
     }
 }
@@ -331,6 +334,7 @@ impl<P: Threads> Engine<P> {
             return None;
         }
         state.transport.drop_stale_timers(now + DISTANT, now);
-        Some(state.next_work()).filter(|&at| at > now)
+        state.waiters.timers_rest_until = self.activity.timers_rest_until();
+        Some(state.next_work()).filter(|&at| at > now).map(|at| at.max(state.waiters.timers_rest_until))
     }
 }
