@@ -24,6 +24,8 @@ RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 VENV := build/venv/bin
 WARNINGS := -Wall -Wextra -Werror
 PYTHON_ENV := PYTHONPATH=mpi-harness SEQLANE_TEST_BUILD=$(abspath $(BUILD)) MPICC=$(MPICC) MPICH=$(abspath $(MPICH))
+# Keeps the developer's own settings and key out. The Python harness does that itself.
+STOCK_SETTINGS := XDG_CONFIG_HOME=/nonexistent
 PYTEST = $(PYTHON_ENV) $(VENV)/pytest
 # The tests that pytest runs unless it is given marks, as in pyproject.toml.
 USUAL := not long and not mpich and not openmpi5 and not support and not vm and not packages
@@ -175,7 +177,7 @@ bench: ## Compare seqlane with its peers; write tables and charts to build/bench
 	@$(MAKE) run-bench
 
 bench-wait: all $(BUILD)/ping_pong ## Time a sleeping ping-pong of the C API beside blocking TCP
-	@SEQLANE_IF_INCLUDE=lo $(BUILD)/ping_pong
+	@$(STOCK_SETTINGS) SEQLANE_IF_INCLUDE=lo $(BUILD)/ping_pong
 
 $(BUILD)/ping_pong: ffi-tests/bench/ping_pong.c include/seqlane.h | all
 	$(CC) -std=gnu11 $(WARNINGS) $(CFLAGS) -Iinclude -o $@ $< -L$(STAGE)/lib -lseqlane -Wl,-rpath,$(abspath $(STAGE))/lib
@@ -196,7 +198,7 @@ run-lint:
 
 run-cargo-test:
 	nice $(CARGO) test --workspace --no-default-features --no-run
-	$(CARGO) test --workspace --no-default-features
+	$(STOCK_SETTINGS) $(CARGO) test --workspace --no-default-features
 	$(CARGO) test --features loom --test loom
 
 run-pytest: all programs

@@ -76,7 +76,7 @@ typedef void (*seqlane_silence_fn)(void *arg, seqlane_peer_t peer, uint64_t mill
 struct seqlane_options {
     size_t size;
     const char *name;                /* how messages call this process, such as "rank 3" */
-    const char *const *settings;     /* name, value, name, value, ..., NULL; these beat SEQLANE_* variables */
+    const char *const *settings;     /* name, value, name, value, ..., NULL; these beat variables and files */
     seqlane_peer_end_fn on_peer_end; /* if NULL, failures are logged as warnings */
     void *arg;                       /* for on_peer_end and on_silence */
     uint64_t rank;                   /* what the static path policies spread by */
@@ -259,6 +259,10 @@ int seqlane_compare_swap(seqlane_t *context, seqlane_peer_t peer, uint64_t key, 
  * last. Any of the outputs may be NULL. The texts live for ever. */
 int seqlane_describe_setting(size_t index, const char **name, const char **default_value, const char **help);
 int seqlane_describe_counter(size_t index, const char **name, const char **help);
+
+/* What the settings files and the SEQLANE_* variables give for a setting. Like snprintf, it writes at most
+ * `size` bytes, and returns the whole value's length. That is 0 for a setting that is left at its default. */
+int seqlane_given_setting(const char *name, char *value, size_t size);
 
 /* Reads the counter called `name`, summed over the rails. */
 int seqlane_counter(seqlane_t *context, const char *name, uint64_t *value);

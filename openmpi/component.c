@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "failures.h"
 #include "inherit.h"
@@ -53,6 +54,13 @@ static int open_on(const char *interfaces, seqlane_t **context) {
     return status;
 }
 
+/* Ranks mostly share their settings. Then rank 0 ends the job before the others have repeated its message. */
+static _Noreturn void refuse_settings(void) {
+    enum { SECONDS_TO_END_A_JOB = 3 };
+    if (OPAL_PROC_MY_NAME.vpid != 0) sleep(SECONDS_TO_END_A_JOB);
+    btl_seqlane_abort("%s", seqlane_last_error());
+}
+
 static bool open_context(void) {
     char *inherited = btl_seqlane_inherit_interfaces();
     int status = inherited && !*inherited ? SEQLANE_ERR_SETTING : open_on(inherited, &btl_seqlane_context);
@@ -67,7 +75,7 @@ static bool open_context(void) {
         return false;
     }
     /* The user asked for something particular, and falling back to TCP would hide that it failed. */
-    if (status == SEQLANE_ERR_SETTING) btl_seqlane_abort("%s", seqlane_last_error());
+    if (status == SEQLANE_ERR_SETTING) refuse_settings();
     if (status < 0) btl_seqlane_complain("%s", seqlane_last_error());
     return status == SEQLANE_OK;
 }

@@ -1,7 +1,6 @@
 /* The library's settings as MCA parameters, and its counters as MPI_T variables. */
 #include "params.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -127,10 +126,9 @@ static bool is_mca_given(size_t setting) {
 }
 
 const char *btl_seqlane_given_setting(const char *name) {
-    char variable[64];
-    snprintf(variable, sizeof variable, "SEQLANE_%s", name);
-    for (char *letter = variable; *letter; letter++) *letter = (char)toupper((unsigned char)*letter);
-    const char *value = getenv(variable);
+    static char text[256];
+    /* Opening the context will report a bad file. */
+    const char *value = seqlane_given_setting(name, text, sizeof text) > 0 ? text : NULL;
     for (size_t i = 0; i < setting_count; i++)
         if (!strcmp(settings[i].name, name) && is_mca_given(i)) value = settings[i].value;
     return is_blank(value) ? NULL : value;

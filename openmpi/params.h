@@ -9,9 +9,10 @@ void btl_seqlane_warn_of_ignored_params(void);
 typedef enum { OFF, ON, AUTO } choice_t;
 choice_t btl_seqlane_one_sided_choice(void);
 
-/* What the user gave for a setting, as its MCA parameter or its variable. NULL if that leaves the default. */
+/* What the user gave for a setting, as its MCA parameter, as its variable or in a file. NULL if that leaves the
+ * default. The text lasts until the next call. */
 const char *btl_seqlane_given_setting(const char *name);
 
 /* For seqlane_options: the settings that were given as MCA parameters, and those that the job implies. The rest are
- * left to their SEQLANE_* variables. `interfaces` may be NULL. The caller frees the array. */
+ * left to the variables and files. `interfaces` may be NULL. The caller frees the array. */
 const char **btl_seqlane_settings(const char *interfaces);

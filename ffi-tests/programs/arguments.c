@@ -182,6 +182,19 @@ CASE(settings_beat_variables) {
     unsetenv("SEQLANE_PATH_POLICY");
 }
 
+CASE(a_given_setting_is_read_as_by_snprintf) {
+    char value[8] = "rubbish";
+    EQUAL(seqlane_given_setting("dscp", value, sizeof value), 0);
+    CHECK(!*value);
+    setenv("SEQLANE_PORT_RANGE", " 5000-5010", true);
+    EQUAL(seqlane_given_setting("port_range", NULL, 0), 9);
+    EQUAL(seqlane_given_setting("Port_Range", value, sizeof value), 9);
+    CHECK(strcmp(value, "5000-50") == 0);
+    FAILS(seqlane_given_setting("port_range", NULL, 1), SEQLANE_ERR_ARGUMENT, "value");
+    FAILS(seqlane_given_setting("prot_range", value, sizeof value), SEQLANE_ERR_ARGUMENT, "no setting");
+    unsetenv("SEQLANE_PORT_RANGE");
+}
+
 CASE(every_described_setting_takes_its_default) {
     const char *name, *value, *help;
     size_t index = 0;

@@ -120,11 +120,24 @@ def _prepare() -> str | None:
     return home
 
 
+@functools.cache
+def _configuration_without_ours() -> str:
+    """A configuration folder with all that the developer's has, such as pip's index, but seqlane's settings and key."""
+    folder = Path(tempfile.mkdtemp(prefix="seqlane-config-", dir="/tmp"))
+    atexit.register(shutil.rmtree, folder)
+    folder.chmod(0o755)
+    for entry in Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config").glob("*"):
+        if entry.name != "seqlane":
+            (folder / entry.name).symlink_to(entry)
+    return str(folder)
+
+
 @contextmanager
 def ordinary() -> Iterator[None]:
     """The first use must come before the process has other threads."""
     with ExitStack() as undo:
         undo.enter_context(patch.dict(os.environ))
+        configuration = _configuration_without_ours()
         if os.getuid() == 0 and (home := _prepare()):
             undo.callback(os.setgroups, os.getgroups())
             undo.callback(regain_root)
@@ -136,6 +149,7 @@ def ordinary() -> Iterator[None]:
             for name in [name for name in os.environ if name == "TMPDIR" or name.startswith("XDG_")]:
                 del os.environ[name]
             undo.enter_context(patch.object(tempfile, "tempdir", "/tmp"))
+        os.environ["XDG_CONFIG_HOME"] = configuration
         if os.getuid():
             os.environ["TESTBED_USER"] = f"{os.getuid()}:{os.getgid()}"
         yield

@@ -5,8 +5,9 @@ use std::ffi::{c_char, c_int};
 use super::handles::Handle;
 use super::status::{Fault, OK, guard};
 use super::{output, text};
-use crate::engine::Settings;
+use crate::engine::{Error, Settings};
 use crate::protocol::Counters;
+use crate::system::Choices;
 
 type Text = *const c_char;
 
@@ -37,6 +38,27 @@ pub unsafe extern "C" fn seqlane_describe_setting(
             Settings::DESCRIPTIONS.get(index).ok_or(Fault::Argument("there is no setting at that index"))?;
         // SAFETY: the header's contract for the outputs.
         Ok(unsafe { fill(&[(name, setting.name), (default_value, setting.default), (help, setting.help)]) })
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn seqlane_given_setting(name: Text, value: *mut c_char, size: usize) -> c_int {
+    guard(|| {
+        // SAFETY: `name` is null or a C string.
+        let name = unsafe { text(name, "name") }?.trim();
+        let name = Settings::names().find(|known| known.eq_ignore_ascii_case(name));
+        let name = name.ok_or(Fault::Argument("there is no setting of that name"))?;
+        let choices = Choices::of_host().map_err(Error::from)?;
+        let given = choices.value(name).unwrap_or_default();
+        if let Some(room) = size.checked_sub(1) {
+            let (value, len) = (output(value, "value")?.cast::<u8>(), given.len().min(room));
+            // SAFETY: the caller's `size` bytes, of which this fills no more.
+            unsafe {
+                value.as_ptr().copy_from_nonoverlapping(given.as_ptr(), len);
+                value.add(len).write(0);
+            }
+        }
+        Ok(given.len().try_into().unwrap_or(c_int::MAX))
     })
 }
 

@@ -35,7 +35,7 @@ pub use self::platform::{Clock, Doorbell, Platform};
 use self::progress::Deliveries;
 pub use self::progress::Upcall;
 pub use self::sending::Urgency;
-pub use self::settings::{Description, Settings};
+pub use self::settings::{Description, Place, Settings};
 use self::state::State;
 use self::threads::Orders;
 pub use self::threads::{Threads, WaitFds};

@@ -1,7 +1,10 @@
 //! The settings. MCA parameters, environment variables, `seqlane info` and the docs derive from this list.
 
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -22,16 +25,31 @@ pub struct Description {
     pub help: &'static str,
 }
 
+/// A line of a settings file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Place {
+    pub file: PathBuf,
+    pub line: usize,
+}
+
+impl Display for Place {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, line {}", self.file.display(), self.line)
+    }
+}
+
 macro_rules! settings {
     ($($name:ident: $type:ty = $default:literal, $parse:path, $help:literal;)*) => {
         #[derive(Clone, Debug, PartialEq)]
         pub struct Settings {
             $(#[doc = $help] pub $name: $type,)*
+            /// Of the values that came from a file, by name.
+            pub places: BTreeMap<String, Place>,
         }
 
         impl Default for Settings {
             fn default() -> Self {
-                Settings { $($name: $parse($default).expect("a default parses"),)* }
+                Settings { $($name: $parse($default).expect("a default parses"),)* places: BTreeMap::new() }
             }
         }
 
@@ -103,23 +121,14 @@ settings! {
 }
 
 impl Settings {
-    /// The defaults, overridden by `SEQLANE_*` variables, overridden by `explicit`.
-    pub fn gather<'a>(explicit: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, Error> {
-        let explicit: Vec<_> = explicit.into_iter().collect();
-        let mut settings = Settings::default();
-        for name in Self::DESCRIPTIONS.iter().map(|setting| setting.name.trim_end_matches('\0')) {
-            let is_overridden = explicit.iter().any(|(given, _)| given.trim().eq_ignore_ascii_case(name));
-            if let Some(value) = std::env::var_os(Self::variable(name)).filter(|_| !is_overridden) {
-                settings.set(name, &value.to_string_lossy())?;
-            }
-        }
-        explicit.into_iter().try_for_each(|(name, value)| settings.set(name, value))?;
-        if !settings.if_include.is_empty() && !settings.if_exclude.is_empty() {
-            return Err(Error::Setting(
-                "if_include and if_exclude are both set: use one or the other".into(),
-            ));
-        }
-        Ok(settings)
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        Self::DESCRIPTIONS.iter().map(|setting| setting.name.trim_end_matches('\0'))
+    }
+
+    /// For a valid setting that cannot be honoured. `why` goes on from "name = ".
+    pub fn blame(&self, name: &str, why: impl Display) -> Error {
+        let place = self.places.get(name).map(|place| format!("{place}: "));
+        Error::Setting(format!("{}{name} = {why}", place.unwrap_or_default()))
     }
 
     /// A firewall that needs `port_range` was probably opened for one port a process.
@@ -155,8 +164,8 @@ impl Interfaces {
     }
 }
 
-impl std::fmt::Display for Interfaces {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl Display for Interfaces {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let text = |pattern: &Pattern| match pattern {
             Pattern::Name(name) => name.clone(),
             Pattern::Block(block) => block.to_string(),
@@ -362,18 +371,5 @@ mod tests {
             let is_listed = include_str!("../../docs/settings.md").contains(&format!("---|\n{rows}\n"));
             assert!(is_listed, "docs/settings.md needs this table:\n{rows}");
         }
-    }
-
-    #[test]
-    fn a_port_range_means_one_port_unless_more_are_allowed() {
-        let ports = |given: &[_]| Settings::gather(given.iter().copied()).unwrap().ports_on_a_rail();
-        assert_eq!(ports(&[("source_ports", "Auto")]), 32);
-        assert_eq!(ports(&[("port_range", "5000-5100")]), 1);
-        assert_eq!(ports(&[("port_range", "5000-5100"), ("source_ports", "8")]), 8);
-    }
-
-    #[test]
-    fn include_and_exclude_together_are_ambiguous() {
-        assert!(Settings::gather([("if_include", "a"), ("if_exclude", "b")]).is_err());
     }
 }

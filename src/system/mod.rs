@@ -7,6 +7,7 @@ mod linux;
 mod logger;
 mod reach;
 mod report;
+mod settings;
 mod setup;
 mod span;
 mod stack;
@@ -23,6 +24,7 @@ use self::doorbell::UringDoorbell;
 pub use self::linux::Linux;
 pub use self::logger::print_line;
 pub use self::report::RailReport;
+pub use self::settings::{Choice, Choices, FileError, is_absent, settings_files, user_folder};
 pub use self::setup::{open_provider, select as select_rails};
 pub use self::span::Span;
 use self::thread::spawn_without_signals;
@@ -169,9 +171,13 @@ mod tests {
     use super::*;
     use crate::protocol::{Access, Target};
 
+    fn on_loopback() -> Settings {
+        Choices::from_iter([("if_include", "lo")]).settings().unwrap()
+    }
+
     #[test]
     fn a_poisoned_lock_is_an_error_and_no_deadlock() {
-        let settings = Settings::gather([("if_include", "lo")]).unwrap();
+        let settings = on_loopback();
         let runtime = Runtime::<()>::open(Identity::default(), settings).unwrap();
         let (finished, outcome) = std::sync::mpsc::channel();
         std::thread::spawn(move || {
@@ -196,9 +202,8 @@ mod tests {
             return;
         }
         nix::unistd::alarm::set(30);
-        let settings = || Settings::gather([("if_include", "lo")]).unwrap();
         let [owner, mut reader] =
-            [(); 2].map(|()| Runtime::<()>::open(Identity::default(), settings()).unwrap());
+            [(); 2].map(|()| Runtime::<()>::open(Identity::default(), on_loopback()).unwrap());
         // SAFETY: the memory is never freed.
         let memory = || unsafe { Span::new(vec![7u8; 4096].leak().as_mut_ptr(), 4096) };
         let key = owner.register(memory(), Access::GET).unwrap();
@@ -225,7 +230,7 @@ mod tests {
 
     #[test]
     fn a_panic_wakes_those_who_wait() {
-        let settings = Settings::gather([("if_include", "lo")]).unwrap();
+        let settings = on_loopback();
         let runtime = Arc::new(Runtime::<()>::open(Identity::default(), settings).unwrap());
         let (waiter, (finished, outcome)) = (runtime.clone(), std::sync::mpsc::channel());
         std::thread::spawn(move || finished.send(waiter.wait(crate::time::NEVER, |_| {})));

@@ -68,10 +68,10 @@ pub fn select<'a>(specs: &'a [RailSpec], settings: &Settings) -> Result<Vec<&'a 
     let found = || format!("provider {} has these interfaces: {}", settings.provider, list(specs));
     match ranked.len() {
         0 if !include.is_empty() => {
-            Err(Error::Setting(format!("if_include = {include} matches nothing; {}", found())))
+            Err(settings.blame("if_include", format!("{include} matches nothing; {}", found())))
         }
         0 if !exclude.is_empty() => {
-            Err(Error::Setting(format!("if_exclude = {exclude} leaves nothing; {}", found())))
+            Err(settings.blame("if_exclude", format!("{exclude} leaves nothing; {}", found())))
         }
         0 => Err(Error::System(format!("there is no usable interface; {}", found()))),
         _ => Ok(ranked),
@@ -135,25 +135,28 @@ fn open_rail(spec: &RailSpec, settings: &Settings) -> Result<Result<OpenRail, Ra
     let Some(ports) = settings.port_range.clone() else {
         return Ok((1..PORTS_TRIED).map(|_| open(0)).find(is_settled).unwrap_or_else(|| open(0)));
     };
-    let range = format!("port_range = {}-{}", ports.start(), ports.end());
+    let range = format!("{}-{}", ports.start(), ports.end());
     if let Some((port, opened)) = ports.map(|port| (port, open(port))).find(|(_, opened)| is_settled(opened))
     {
-        return opened.map(Ok).map_err(|error| Error::Setting(format!("{range}: port {port}: {error}")));
+        return opened
+            .map(Ok)
+            .map_err(|error| settings.blame("port_range", format!("{range}: port {port}: {error}")));
     }
     let source_ports = settings.ports_on_a_rail();
     let interface = list(std::slice::from_ref(spec));
     let needs =
         if source_ports > 1 { format!("{source_ports} ports (source_ports)") } else { "a free port".into() };
-    Err(Error::Setting(format!(
-        "{range} is used up on {interface}: it needs {needs} for each process on the host"
-    )))
+    Err(settings.blame(
+        "port_range",
+        format!("{range} is used up on {interface}: it needs {needs} for each process on the host"),
+    ))
 }
 
 pub fn open_rails(settings: &Settings, label: &str) -> Result<Vec<OpenRail>, Error> {
     let provider = open_provider(&settings.provider).map_err(|error| {
         let is_chosen = settings.provider != Settings::default().provider;
         if is_chosen {
-            Error::Setting(format!("provider = {}: {error}", settings.provider))
+            settings.blame("provider", format!("{}: {error}", settings.provider))
         } else {
             Error::System(error.to_string())
         }
@@ -187,7 +190,7 @@ pub fn connector(rails: &mut [OpenRail], settings: &Settings) -> Result<Option<T
             .map_err(|error| Error::System(format!("cannot watch TCP's ports: {error}"))),
         None if settings.links.udp => Ok(None),
         None => {
-            Err(Error::Setting(format!("links = tcp: provider {} has no IP addresses", settings.provider)))
+            Err(settings.blame("links", format!("tcp: provider {} has no IP addresses", settings.provider)))
         }
     }
 }

@@ -29,7 +29,7 @@ pub mod parsers {
 
 /// Run MPI jobs on seqlane, compare it with TCP, and check hosts and networks.
 ///
-/// Settings come from SEQLANE_* variables; `seqlane info` lists them.
+/// Settings come from settings.toml and SEQLANE_* variables; `seqlane info` lists them.
 /// The exit status is 0 on success, 1 on failure, and 2 for a wrong command line.
 #[derive(Parser)]
 #[command(name = "seqlane", version)]

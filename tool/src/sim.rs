@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
-use seqlane::engine::Settings;
+use seqlane::system::Choices;
 use seqlane_sim::{Cable, HostSpec, Net, NetFile, Script, Traffic, simulate};
 
 use crate::output::{Output, Progress};
@@ -61,10 +61,11 @@ impl From<Pattern> for seqlane_sim::Pattern {
     }
 }
 
-/// Where no variable is set, the simulator's own default stands: that of a stock host.
+/// Where no variable is set, the simulator's own default stands: that of a stock host. The settings files
+/// describe this host, and would keep a run from being repeated on another.
 fn host_spec(script: &Script) -> Result<HostSpec> {
-    let settings = Settings::gather([])?;
-    let is_set = |name| std::env::var_os(Settings::variable(name)).is_some_and(|value| !value.is_empty());
+    let choices = Choices::of_variables();
+    let (settings, is_set) = (choices.settings()?, |name| choices.value(name).is_some());
     let mut spec =
         HostSpec { path_policy: settings.path_policy, checksum: settings.checksum, ..HostSpec::default() };
     spec.source_ports = settings.ports_on_a_rail();

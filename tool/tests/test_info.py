@@ -72,7 +72,7 @@ def test_the_text_shows_providers_settings_and_mends(seqlane):
         r"seqlane +in use",
         r"udp +available",
         r"lo +127\.0\.0\.1 +yes",
-        r"SEQLANE_SOCKET_BUFFER=1GiB \(set\)",
+        r"SEQLANE_SOCKET_BUFFER=1GiB \(from the variable\)",
         r"SEQLANE_PATH_POLICY=adaptive ",
         r"\$ sudo sysctl -w net.core.rmem_max=1073741824",
         r"\$ unset SEQLANE_CHEKSUM",

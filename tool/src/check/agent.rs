@@ -1,8 +1,8 @@
 //! One host's part in a check. It does what the coordinator asks, until the coordinator goes.
 
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
@@ -100,8 +100,9 @@ impl Agent {
             Kind::Udp => ("links", "udp"),
             Kind::Tcp => ("links", "tcp"),
         }));
-        let engine = Runtime::open(Identity::default(), self.settings(&own)?)?;
-        let listener = TcpListener::bind((ip, 0)).context("cannot listen on TCP")?;
+        let settings = self.settings(&own)?;
+        let engine = Runtime::open(Identity::default(), settings.clone())?;
+        let listener = listen(&[ip], &settings).context("cannot listen on TCP")?;
         listener.set_nonblocking(true)?;
         let (address, packet_size) = (engine.address().to_vec(), engine.rails()?[0].packet_size);
         let opened = Opened { address, tcp: listener.local_addr()?, packet_size };
@@ -128,6 +129,13 @@ impl Agent {
         self.tcp = stream.map(TcpPipe::new).transpose()?;
         Ok(Reached { seqlane: has_answered, tcp: self.tcp.is_some() })
     }
+}
+
+/// On the first of `ips` that will do, and if it can on a port that the firewall passes. Jobs take the lowest.
+pub fn listen(ips: &[IpAddr], settings: &Settings) -> io::Result<TcpListener> {
+    let ports = settings.port_range.clone().into_iter().flatten().rev().chain([0]);
+    let addresses = ports.flat_map(|port| ips.iter().map(move |&ip| SocketAddr::new(ip, port)));
+    TcpListener::bind(&Vec::from_iter(addresses)[..])
 }
 
 fn answers(pipe: &SeqlanePipe) -> bool {

@@ -38,7 +38,7 @@ pub enum Test {
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// Adopt these settings, in place of the host's own. Answers with its [`Interface`]s.
+    /// Adopt these settings, over the host's own. Answers with its [`Interface`]s.
     Survey(Vec<(String, String)>),
     /// Open a fresh endpoint on this address, in place of the last: as a job would, or with `only` one link.
     /// Answers with [`Opened`].

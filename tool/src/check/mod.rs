@@ -106,11 +106,10 @@ fn check_count(hosts: usize) -> Result<()> {
     Ok(())
 }
 
-/// Our settings go along, because a remote shell passes no variable on.
+/// Our variables go along, because a remote shell passes none on. Each host reads its own files, as in a job.
 fn greet(hosts: &mut [Host]) {
     let settings = Vec::from_iter(
-        crate::setting_names()
-            .filter_map(|name| Some((name.into(), env::var(Settings::variable(name)).ok()?))),
+        Settings::names().filter_map(|name| Some((name.into(), env::var(Settings::variable(name)).ok()?))),
     );
     let progress = Progress::new("starting");
     thread::scope(|scope| {

@@ -14,7 +14,7 @@ use serde::Serialize;
 use self::network::Network;
 pub use self::network::{mtu, offloads_udp};
 use self::open_mpi::OpenMpi;
-use self::settings::Setting;
+use self::settings::Listing;
 use crate::output::{Output, printable, quoted};
 
 #[derive(Serialize)]
@@ -53,7 +53,8 @@ struct Report {
     #[serde(flatten)]
     network: Network,
     open_mpi: OpenMpi,
-    settings: Vec<Setting>,
+    #[serde(flatten)]
+    settings: Listing,
     problems: Problems,
 }
 
@@ -76,9 +77,8 @@ pub fn run(output: &Output) -> Result<()> {
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "seqlane {}, wire version {}\n", self.version, self.wire_version)?;
-        writeln!(f, "{}\n{}\nSettings", self.network, self.open_mpi)?;
-        self.settings.iter().try_for_each(|setting| writeln!(f, "  {setting}"))?;
-        writeln!(f, "\n{}", if self.problems.0.is_empty() { "No problems found." } else { "Problems" })?;
+        writeln!(f, "{}\n{}\n{}", self.network, self.open_mpi, self.settings)?;
+        writeln!(f, "{}", if self.problems.0.is_empty() { "No problems found." } else { "Problems" })?;
         self.problems.0.iter().try_for_each(|Problem { fatal, what, mend }| {
             let severity = if *fatal { "error" } else { "warning" };
             writeln!(f, "  {severity}: {}\n    $ {}", printable(what), printable(mend))

@@ -10,6 +10,7 @@ use seqlane::system::{self, Identity, Runtime};
 use seqlane::wire::Address;
 use serde::Serialize;
 
+use super::settings::undo;
 use super::{Problems, devices, ethtool, quoted};
 use crate::output::{Table, or_dash};
 
@@ -68,10 +69,6 @@ pub fn offloads_udp(interface: &str) -> Option<bool> {
     ethtool::feature(interface, UDP_SEGMENTATION).map(|feature| feature.is_on)
 }
 
-fn unset(name: &str) -> String {
-    format!("unset {}", Settings::variable(name))
-}
-
 fn uses_udp(settings: Option<&Settings>) -> bool {
     settings.is_none_or(|settings| settings.links.udp)
 }
@@ -95,7 +92,9 @@ impl Network {
             let (provider, used) = (system::open_provider(name), name == chosen);
             match &provider {
                 Ok(provider) if used => network.inspect_rails(provider, settings, problems),
-                Err(error) if used && name != PROVIDERS[0] => problems.fail(error, unset("provider")),
+                Err(error) if used && name != PROVIDERS[0] => {
+                    problems.fail(error, undo(settings, "provider"))
+                }
                 Err(error) if used => problems.fail(error, "sudo ip link set lo up"),
                 _ => {}
             }
@@ -147,6 +146,7 @@ fn select<'a>(
     links: &mut Vec<&str>,
     problems: &mut Problems,
 ) -> Vec<&'a RailSpec> {
+    let unset = |name| undo(Some(settings), name);
     let selected = system::select_rails(provider.specs(), settings);
     match (&selected, Runtime::<()>::open(Identity::default(), settings.clone())) {
         (_, Ok(engine)) => {

@@ -11,7 +11,7 @@ mod session;
 
 use anyhow::Result;
 use seqlane::engine::Settings;
-use seqlane::system::Identity;
+use seqlane::system::{Choices, Identity};
 use serde_json::Value;
 
 use self::control::Control;
@@ -51,15 +51,10 @@ pub fn run(options: Options, output: &Output) -> Result<()> {
 }
 
 fn settings(options: &Options) -> Result<Settings> {
-    let mut explicit = Vec::new();
-    if let Some(device) = &options.common.device {
-        explicit.extend([("if_include", device.as_str()), ("if_exclude", "")]);
-    }
     // Somebody is watching, and a blocked port should not take a minute to show.
-    if std::env::var_os(Settings::variable("peer_timeout")).is_none() {
-        explicit.push(("peer_timeout", "10"));
-    }
-    Ok(Settings::gather(explicit)?)
+    let ours = Choices::from_iter([("peer_timeout", "10")]);
+    let device = options.common.device.iter().map(|device| ("if_include", device.as_str()));
+    Ok(ours.under(Choices::of_host()?).under(device.collect()).settings()?)
 }
 
 /// `greeting` is the client's, if we are the server.

@@ -7,11 +7,12 @@ mod pmix;
 use std::collections::BTreeMap;
 use std::env;
 use std::io::{self, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, TcpListener, TcpStream, ToSocketAddrs};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use seqlane::engine::Settings;
 use serde::{Deserialize, Serialize};
 
 pub use self::pmi::exchange as pmi_exchange;
@@ -103,9 +104,10 @@ pub fn gather(place: &Place) -> Result<Option<Vec<Host>>> {
         }
         return Ok(None);
     }
-    let any =
-        [IpAddr::from(Ipv6Addr::UNSPECIFIED), Ipv4Addr::UNSPECIFIED.into()].map(|ip| SocketAddr::new(ip, 0));
-    let listener = TcpListener::bind(&any[..]).context("cannot listen for the other ranks")?;
+    let any = [Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()];
+    // This host's agent will report a bad setting.
+    let settings = Settings::gather([]).unwrap_or_default();
+    let listener = agent::listen(&any, &settings).context("cannot listen for the other ranks")?;
     let is_link_local = |ip: &IpAddr| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
     let ips = agent::subnets()?
         .into_iter()
