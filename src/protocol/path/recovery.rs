@@ -19,18 +19,33 @@ const MEMORY: Duration = seconds(1);
 const LIGHT_LOAD: u32 = 3;
 
 /// What earlier ACKs have shown.
-#[derive(Default)]
 pub struct History {
     pub largest_acked: PacketNumber,
     /// The last ACK came with data, so the next is not likely to be delayed.
     pub acks_ride_on_replies: bool,
     marks: u16,
     /// When a packet that has been overtaken will have had its time.
-    loss_at: Option<Instant>,
+    loss_at: Instant,
     /// The last run of packets that were judged lost, in case they turn up.
     last_lost: Range<PacketNumber>,
     lossy_until: Instant,
     reordering_until: Instant,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        let (largest_acked, acks_ride_on_replies, marks, last_lost, lossy_until, reordering_until) =
+            Default::default();
+        History {
+            largest_acked,
+            acks_ride_on_replies,
+            marks,
+            loss_at: NEVER,
+            last_lost,
+            lossy_until,
+            reordering_until,
+        }
+    }
 }
 
 impl History {
@@ -65,7 +80,7 @@ impl Path {
     /// When a packet will have been overtaken for too long.
     #[inline]
     pub fn loss_at(&self) -> Instant {
-        self.history.loss_at.filter(|_| !self.hotel.is_empty()).unwrap_or(NEVER)
+        if self.hotel.is_empty() { NEVER } else { self.history.loss_at }
     }
 
     /// `lost` is given each chunk that must be sent again. `None` if the ACK names a packet that was never sent.
@@ -201,7 +216,7 @@ impl Path {
         found: &mut Findings,
         lost: impl FnMut(Range<Offset>),
     ) {
-        self.history.loss_at = None;
+        self.history.loss_at = NEVER;
         if self.hotel.oldest().is_some_and(|(number, _)| number < self.history.largest_acked) {
             self.judge_overtaken(now, rail, found, lost);
         }
@@ -242,7 +257,7 @@ impl Path {
             match loss::judge(number, packet.sent_at, self.flows.get(packet.port).map(Flow::state), path, now)
             {
                 Fate::OnItsWay => {}
-                Fate::LostAt(at) => self.history.loss_at = self.history.loss_at.or(Some(at)),
+                Fate::LostAt(at) => self.history.loss_at = self.history.loss_at.min(at),
                 Fate::Lost => self.lose(number, &packet, now, found, &mut lost),
                 Fate::FlowLost => {
                     self.lose_flow(packet.port, heir, now, found, &mut lost);
