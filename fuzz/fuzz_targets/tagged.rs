@@ -16,6 +16,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     if let Some(name) = RdmName::parse(bytes) {
         let again = RdmName::of(&name.address()).expect("its rails fitted before");
-        assert_eq!((again.address().key, again.to_string()), (name.address().key, name.to_string()));
+        assert_eq!((again.address().id, again.to_string()), (name.address().id, name.to_string()));
     }
 });

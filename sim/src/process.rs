@@ -95,7 +95,7 @@ impl Process {
         };
         let address = Address {
             rails: (0..).zip(&links(&machine)).map(rail).collect(),
-            key: machine.network.borrow_mut().rng.u64(1..),
+            id: machine.network.borrow_mut().rng.u64(1..),
             host: host as u64,
             rank: host as u32,
             checksum: spec.checksum,

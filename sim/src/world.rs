@@ -59,7 +59,7 @@ impl World {
             Process::new(host, &net.nodes[node].name, machine, core.clone())
         };
         let processes: Vec<_> = net.host_nodes().enumerate().map(start).collect();
-        let hosts = processes.iter().map(|process| (Peer(process.address.key), process.host)).collect();
+        let hosts = processes.iter().map(|process| (Peer(process.address.id), process.host)).collect();
         World { network, processes, hosts, ledger: Ledger::default() }
     }
 
@@ -163,7 +163,7 @@ fn failure(error: Error) -> Failure {
 impl World {
     /// Readies `from` for a call, and adds `to` as its peer if it is not one.
     fn peer(&mut self, from: usize, to: usize) -> Result<Peer, Failure> {
-        let peer = Peer(self.address(to).key);
+        let peer = Peer(self.address(to).id);
         self.processes[from].stop_waiting(&mut self.ledger, &self.hosts);
         if self.exit_status(from).is_some() || self.processes[from].program.is_some() {
             return Err(Failure::Cancelled);

@@ -31,7 +31,7 @@ mod tests {
             backlog: false,
             behind: 0,
             number: 0,
-            key: 1,
+            id: 1,
             offset: Default::default(),
         };
         head.begin(true);

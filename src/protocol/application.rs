@@ -75,7 +75,7 @@ pub struct Arrival {
     pub congested: bool,
 }
 
-/// A peer, named by the key in its address.
+/// A peer, named by the id in its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Peer(pub u64);
 

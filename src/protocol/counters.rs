@@ -44,7 +44,7 @@ counters! {
     send_errors: "Packets that the provider refused to send",
     dropped_version: "Packets dropped for being of another wire version",
     dropped_malformed: "Packets dropped for being truncated or malformed",
-    dropped_stray: "Packets dropped for lacking the key of a live peer",
+    dropped_stray: "Packets dropped for lacking the id of a live peer",
     dropped_checksum: "Packets dropped for a wrong or missing checksum",
     dropped_window: "Segments dropped for want of room in the receive window",
     bytes_read_ahead: "Bytes of large messages asked for early, while the application computed",
@@ -54,7 +54,7 @@ counters! {
     tcp_bytes_received: "The part of bytes_received that came by TCP",
     tcp_connections: "Connections to peers that were opened, by either end",
     tcp_stalls: "Times that a connection stood still, and its data went again in datagrams",
-    tcp_strays: "Connections closed for not showing the key of a live peer in time",
+    tcp_strays: "Connections closed for not showing the id of a live peer in time",
     bytes_pushed: "Bytes of large messages sent before their receiver had asked for them",
 }
 

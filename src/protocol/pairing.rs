@@ -46,7 +46,7 @@ pub fn candidates(ours: &Address, theirs: &Address) -> Pairs {
     for (local, our_rail) in (0u8..).zip(&ours.rails) {
         for (remote, their_rail) in (0u8..).zip(&theirs.rails) {
             if let Some(distance) = distance(&our_rail.name, &their_rail.name, ours.host == theirs.host) {
-                let tie_break = if ours.key < theirs.key { (local, remote) } else { (remote, local) };
+                let tie_break = if ours.id < theirs.id { (local, remote) } else { (remote, local) };
                 ranked.push((distance, local.abs_diff(remote), tie_break, (local, remote)));
             }
         }

@@ -80,8 +80,8 @@ impl<A: Application> Transport<A> {
         let hello = std::mem::take(&mut caller.hello);
         let record =
             Record::parse(&hello).ok().filter(|it| it.checksummed || !self.shared.address.checksum)?;
-        let Greeting { key, was_answered, is_needed, address } = Greeting::parse(record.body).ok()?;
-        let index = self.find_or_meet(key, (!was_answered).then_some(address)).ok()?;
+        let Greeting { id, was_answered, is_needed, address } = Greeting::parse(record.body).ok()?;
+        let index = self.find_or_meet(id, (!was_answered).then_some(address)).ok()?;
         let endpoint = Some(&mut self.endpoints[index]).filter(|endpoint| !endpoint.has_ended())?;
         let need = if is_needed { Need::Needed } else { Need::Spare };
         endpoint.accept(caller, record.header.offset.0, need, now, &mut self.shared);

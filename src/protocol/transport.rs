@@ -12,7 +12,7 @@ use super::pairing;
 use super::shared::{Config, RailState, Shared};
 use crate::link::Capabilities;
 use crate::time::{Duration, Instant, NEVER, seconds};
-use crate::wire::{Address, Header, Kind, Offset, Packet, sender_key};
+use crate::wire::{Address, Header, Kind, Offset, Packet, sender_id};
 
 /// How many endpoints one call serves, so that a poll's work is bounded.
 const ENDPOINTS_IN_A_CALL: usize = 32;
@@ -33,8 +33,8 @@ pub struct Transport<A: Application> {
     pub(super) shared: Shared<A>,
     pub(super) endpoints: Slab<Endpoint<A>>,
     /// `None` marks a peer that is gone, so that its delayed packets are not taken for a new one.
-    by_key: FxHashMap<u64, Option<usize>>,
-    /// The keys of those, and when each went.
+    by_id: FxHashMap<u64, Option<usize>>,
+    /// The ids of those, and when each went.
     departed: VecDeque<(u64, Instant)>,
     /// Endpoints that may owe an ACK or a probe, or need a new deadline. They go before any data.
     dirty: VecDeque<usize>,
@@ -58,7 +58,7 @@ impl<A: Application> Transport<A> {
         Transport {
             shared: Shared::new(config, address, links, connector),
             endpoints: Slab::new(),
-            by_key: FxHashMap::default(),
+            by_id: FxHashMap::default(),
             departed: VecDeque::new(),
             dirty: VecDeque::new(),
             ready: VecDeque::new(),
@@ -106,7 +106,7 @@ impl<A: Application> Transport<A> {
 
     /// Sends nothing. Adding a peer again, or one that has already written to us, gives the same peer.
     pub fn add_peer(&mut self, address: Address) -> Result<Peer, Failure> {
-        let index = match self.by_key.get(&address.key) {
+        let index = match self.by_id.get(&address.id) {
             Some(known) => known.ok_or(Failure::PeerClosed)?,
             None if !address.links.overlaps(self.address().links)
                 || pairing::candidates(self.address(), &address).is_empty() =>
@@ -128,16 +128,16 @@ impl<A: Application> Transport<A> {
     }
 
     fn insert(&mut self, address: Address) -> usize {
-        let key = address.key;
+        let id = address.id;
         let index = self.endpoints.insert(Endpoint::new(address));
-        self.by_key.insert(key, Some(index));
+        self.by_id.insert(id, Some(index));
         self.shared.live_endpoints += 1;
         index
     }
 
     #[inline]
     pub(super) fn index_of(&self, peer: Peer) -> Option<usize> {
-        *self.by_key.get(&peer.0)?
+        *self.by_id.get(&peer.0)?
     }
 
     #[inline(always)]
@@ -178,10 +178,10 @@ impl<A: Application> Transport<A> {
         arrival: Arrival,
         now: Instant,
     ) {
-        let Header { kind, key, offset, .. } = packet.header;
+        let Header { kind, id, offset, .. } = packet.header;
         // One who has had an answer from us before is a peer that we have forgotten, not a new one.
         let index = match self
-            .find_or_meet(key, (kind == Kind::Hello && offset == Offset(0)).then_some(packet.body))
+            .find_or_meet(id, (kind == Kind::Hello && offset == Offset(0)).then_some(packet.body))
         {
             Ok(index) => index,
             // The last words of a peer that has left are nothing to alarm a user with.
@@ -196,13 +196,13 @@ impl<A: Application> Transport<A> {
         self.fill_turns(arrival.rail, now);
     }
 
-    /// The endpoint of whoever sent the pair's `key`. A newcomer gets one if its `address` agrees with that.
+    /// The endpoint of whoever sent the pair's `id`. A newcomer gets one if its `address` agrees with that.
     #[inline]
-    pub(super) fn find_or_meet(&mut self, key: u64, address: Option<&[u8]>) -> Result<usize, Stranger> {
-        let key = sender_key(key, self.shared.address.key);
-        match (self.by_key.get(&key), address) {
+    pub(super) fn find_or_meet(&mut self, id: u64, address: Option<&[u8]>) -> Result<usize, Stranger> {
+        let id = sender_id(id, self.shared.address.id);
+        match (self.by_id.get(&id), address) {
             (Some(known), _) => known.ok_or(Stranger::Departed),
-            (None, Some(address)) if !self.is_closing && Address::peek_key(address) == Ok(key) => {
+            (None, Some(address)) if !self.is_closing && Address::peek_id(address) == Ok(id) => {
                 Ok(self.insert(Address::parse(address).map_err(|_| Stranger::Malformed)?))
             }
             (None, _) => Err(Stranger::Unknown),
@@ -339,22 +339,22 @@ impl<A: Application> Transport<A> {
         let mut endpoint = self.endpoints.remove(index);
         self.deadlines.set(index, &mut endpoint.armed, NEVER);
         self.worst_departed.consider(&endpoint.address.label, endpoint.tally);
-        let key = endpoint.address.key;
+        let id = endpoint.address.id;
         if !endpoint.has_ended() {
             self.shared.live_endpoints -= 1;
-            self.by_key.remove(&key);
+            self.by_id.remove(&id);
             return;
         }
         for path in &endpoint.paths {
             path.route.into_iter().for_each(|route| links.forget(path.local.into(), route));
         }
-        self.by_key.insert(key, None);
-        self.departed.push_back((key, now));
+        self.by_id.insert(id, None);
+        self.departed.push_back((id, now));
         while let Some(&(oldest, at)) = self.departed.front()
             && self.departed.len() > DEPARTED_REMEMBERED
             && now > at + PACKET_LIFETIME
         {
-            self.by_key.remove(&oldest);
+            self.by_id.remove(&oldest);
             self.departed.pop_front();
         }
     }

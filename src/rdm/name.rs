@@ -10,7 +10,7 @@ use crate::ofi::object::Result;
 use crate::wire::{self, Address};
 
 pub const FORMAT: NameFormat = NameFormat {
-    peer: |bytes| Address::peek_key(RdmName::parse(bytes)?.as_bytes()).ok(),
+    peer: |bytes| Address::peek_id(RdmName::parse(bytes)?.as_bytes()).ok(),
     text: |bytes| Some(RdmName::parse(bytes)?.to_string()),
     successor: super::sessions::successor,
 };
@@ -61,7 +61,7 @@ impl RdmName {
     }
 }
 
-/// Shows the rails, and not the secret key.
+/// Shows the rails, and not the id, with which anyone could pose as a peer.
 impl std::fmt::Display for RdmName {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let rails: Vec<_> = self.address().rails.iter().map(|rail| rail.name.to_string()).collect();

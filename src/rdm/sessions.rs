@@ -15,7 +15,7 @@ use crate::ofi::domain::{NAME_LEN, OpaqueName};
 /// The endpoints that took one place in their sessions' order of opening.
 #[derive(Default)]
 struct Lineage {
-    keys: Vec<u64>,
+    ids: Vec<u64>,
     open: Option<RdmName>,
 }
 
@@ -44,7 +44,7 @@ impl Place {
             lineages.push(Lineage::default());
             lineages.len() - 1
         });
-        lineages[place].keys.push(name.address().key);
+        lineages[place].ids.push(name.address().id);
         lineages[place].open = Some(name);
         *has_successors = *session > 1 && pmix::put(*session, &successors(lineages)).is_some();
         Place(Some(place))
@@ -59,12 +59,12 @@ impl Drop for Place {
     }
 }
 
-/// Records of an endpoint's key, and the name of the one that has its place now.
+/// Records of an endpoint's id, and the name of the one that has its place now.
 fn successors(lineages: &[Lineage]) -> Vec<u8> {
     let mut records = Vec::new();
-    for Lineage { keys, open } in lineages {
+    for Lineage { ids, open } in lineages {
         let Some(name) = open else { continue };
-        records.extend(keys.iter().flat_map(|key| [&key.to_le_bytes(), name.as_bytes()].concat()));
+        records.extend(ids.iter().flat_map(|id| [&id.to_le_bytes(), name.as_bytes()].concat()));
     }
     records
 }
@@ -77,8 +77,8 @@ pub fn successor(name: &[u8]) -> Option<OpaqueName> {
         HISTORY.lock().has_successors = false;
         return None;
     };
-    let key = address.key.to_le_bytes();
-    records.chunks_exact(key.len() + NAME_LEN).find_map(|record| record.strip_prefix(&key)?.try_into().ok())
+    let id = address.id.to_le_bytes();
+    records.chunks_exact(id.len() + NAME_LEN).find_map(|record| record.strip_prefix(&id)?.try_into().ok())
 }
 
 /// The little that we need of PMIx's standard ABI, from the library that Open MPI has loaded.

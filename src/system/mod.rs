@@ -115,7 +115,7 @@ impl<T: Send + 'static> Runtime<T> {
 }
 
 impl<T> Runtime<T> {
-    /// What a peer passes to [`Engine::add_peer`]. It holds this process's secret key.
+    /// What a peer passes to [`Engine::add_peer`].
     pub fn address(&self) -> &[u8] {
         &self.address
     }

@@ -238,15 +238,15 @@ pub fn address(
 ) -> Result<Address, Error> {
     let random = getrandom::u64().map_err(|error| Error::System(format!("no random numbers: {error}")))?;
     // Neither 0 nor all ones, which callers like to keep for "no peer" and "any peer".
-    let key = random.clamp(1, u64::MAX - 1);
+    let id = random.clamp(1, u64::MAX - 1);
     let describe = |OpenRail { interface, link, .. }: &OpenRail| RailAddress {
         interface: rails.iter().take_while(|other| other.interface != *interface).count() as u8,
         max_datagram: link.capabilities().max_datagram.min(LARGEST_PACKET.into()) as u16,
         name: link.name(),
     };
-    let (host, checksum) = (host_id().unwrap_or(key), settings.checksum);
+    let (host, checksum) = (host_id().unwrap_or(id), settings.checksum);
     let rails = rails.iter().map(describe).collect();
-    Ok(Address { key, host, rank, checksum, label, release: Some(Release::OURS), links, rails })
+    Ok(Address { id, host, rank, checksum, label, release: Some(Release::OURS), links, rails })
 }
 
 /// Tells a user who asks that seqlane is in use, and how.

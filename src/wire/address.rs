@@ -18,8 +18,8 @@ const USES_TCP: u8 = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
-    /// Random, and never 0. It is the process's identity, and the secret that packets to it must carry.
-    pub key: u64,
+    /// Random, and never 0. Packets to the process must carry it, which keeps out strays and blind guesses.
+    pub id: u64,
     /// Equal for processes that share a loopback interface.
     pub host: u64,
     /// What the static path policies spread by.
@@ -58,7 +58,7 @@ impl Address {
             out.put_slice(bytes);
         }
         let mut out = vec![VERSION];
-        out.put_u64_le(self.key);
+        out.put_u64_le(self.id);
         out.put_u64_le(self.host);
         out.put_u32_le(self.rank);
         let flags = [
@@ -91,8 +91,8 @@ impl Address {
         out
     }
 
-    /// The key alone, so that a stray can be told from a peer before anything is allocated.
-    pub fn peek_key(mut input: &[u8]) -> Result<u64, Error> {
+    /// The id alone, so that a stray can be told from a peer before anything is allocated.
+    pub fn peek_id(mut input: &[u8]) -> Result<u64, Error> {
         match input.try_get_u8()? {
             VERSION => Ok(input.try_get_u64_le()?),
             other => Err(Error::Version(other)),
@@ -101,7 +101,7 @@ impl Address {
 
     /// Bytes after the address are ignored, so that a carrier may pad it.
     pub fn parse(input: &[u8]) -> Result<Self, Error> {
-        let key = Self::peek_key(input)?;
+        let id = Self::peek_id(input)?;
         let input = &mut &input[1 + size_of::<u64>()..];
         let (host, rank, flags) = (input.try_get_u64_le()?, input.try_get_u32_le()?, input.try_get_u8()?);
         let (checksum, label) = (flags & WANTS_CHECKSUM != 0, get_label(input)?.to_owned());
@@ -109,7 +109,7 @@ impl Address {
         release.iter_mut().try_for_each(|release| input.try_copy_to_slice(&mut release.0))?;
         let links = LinkKinds { udp: flags & USES_UDP != 0, tcp: flags & USES_TCP != 0 };
         let count = usize::from(input.try_get_u8()?);
-        if key == 0 || !(1..=MAX_RAILS).contains(&count) {
+        if id == 0 || !(1..=MAX_RAILS).contains(&count) {
             return Err(Error::Malformed);
         }
         let mut rails = Vec::with_capacity(count);
@@ -123,6 +123,6 @@ impl Address {
             };
             rails.push(RailAddress { interface, max_datagram, name });
         }
-        Ok(Address { key, host, rank, checksum, label, release, links, rails })
+        Ok(Address { id, host, rank, checksum, label, release, links, rails })
     }
 }

@@ -15,7 +15,7 @@ pub use ack::{Ack, MAX_ACK_RANGES};
 pub use address::{Address, MAX_LABEL, MAX_RAIL_NAME, MAX_RAILS, RailAddress};
 pub use frame::{Frame, MAX_FRAME_HEADER, Refusal};
 pub use numbers::{Offset, PacketNumber};
-pub use packet::{HeadWriter, Header, Kind, Packet, pair_key, sender_key};
+pub use packet::{HeadWriter, Header, Kind, Packet, pair_id, sender_id};
 pub use record::{
     Greeting, LARGEST_WHOLE_BODY, PathAck, Receipt, Record, RecordBody, RecordHeader, RecordKind,
 };

@@ -42,8 +42,8 @@ pub struct Header {
     /// How far below `number` the sender still wants to hear about.
     pub behind: u16,
     pub number: u32,
-    /// See [`pair_key`].
-    pub key: u64,
+    /// See [`pair_id`].
+    pub id: u64,
     /// Where the chunk starts.
     pub offset: Offset,
 }
@@ -55,18 +55,18 @@ struct RawHeader {
     flags_and_rail: u8,
     behind: U16,
     number: U32,
-    key: U64,
+    id: U64,
     offset: U64,
     len: U16,
 }
 
-/// The key in packets from `sender` to `receiver`. It names the one and proves knowledge of the other.
-pub fn pair_key(sender: u64, receiver: u64) -> u64 {
+/// The id in packets from `sender` to `receiver`. It names the one and proves knowledge of the other.
+pub fn pair_id(sender: u64, receiver: u64) -> u64 {
     receiver ^ sender.rotate_left(1)
 }
 
-/// The inverse of [`pair_key`].
-pub fn sender_key(pair: u64, receiver: u64) -> u64 {
+/// The inverse of [`pair_id`].
+pub fn sender_id(pair: u64, receiver: u64) -> u64 {
     (pair ^ receiver).rotate_right(1)
 }
 
@@ -116,7 +116,7 @@ impl<'a> Packet<'a> {
             backlog: flags & BACKLOG != 0,
             behind: raw.behind.get(),
             number: raw.number.get(),
-            key: raw.key.get(),
+            id: raw.id.get(),
             offset: Offset(raw.offset.get()),
         };
         let ack = if flags & HAS_ACK != 0 { Some(Ack::parse(&mut rest)?) } else { None };
@@ -186,7 +186,7 @@ impl HeadWriter {
                 | header.rail,
             behind: header.behind.into(),
             number: header.number.into(),
-            key: header.key.into(),
+            id: header.id.into(),
             offset: header.offset.0.into(),
             len: (len as u16).into(),
         };

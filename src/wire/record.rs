@@ -29,7 +29,7 @@ pub enum RecordKind {
     Chunk = 0,
     /// A [`Greeting`], from the end that connected.
     Hello = 1,
-    /// The pair's key: the connection is accepted.
+    /// The pair's id: the connection is accepted.
     Welcome = 2,
     /// Nothing: the peer is there, but does not want this connection.
     Decline = 3,
@@ -227,8 +227,8 @@ const IS_NEEDED: u8 = 2;
 /// The body of a Hello record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Greeting<'a> {
-    /// See [`pair_key`](super::pair_key).
-    pub key: u64,
+    /// See [`pair_id`](super::pair_id).
+    pub id: u64,
     /// The receiver has answered this sender before.
     pub was_answered: bool,
     /// The sender has no other way to the receiver.
@@ -238,13 +238,13 @@ pub struct Greeting<'a> {
 
 impl<'a> Greeting<'a> {
     pub fn parse(mut body: &'a [u8]) -> Result<Self, Error> {
-        let (key, flags) = (body.try_get_u64_le()?, body.try_get_u8()?);
+        let (id, flags) = (body.try_get_u64_le()?, body.try_get_u8()?);
         let (was_answered, is_needed) = (flags & WAS_ANSWERED != 0, flags & IS_NEEDED != 0);
-        Ok(Greeting { key, was_answered, is_needed, address: body })
+        Ok(Greeting { id, was_answered, is_needed, address: body })
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
         let flags = u8::from(self.was_answered) * WAS_ANSWERED + u8::from(self.is_needed) * IS_NEEDED;
-        [&self.key.to_le_bytes()[..], &[flags], self.address].concat()
+        [&self.id.to_le_bytes()[..], &[flags], self.address].concat()
     }
 }

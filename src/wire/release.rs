@@ -8,7 +8,7 @@ use super::address::{HAS_RELEASE, get_label};
 
 /// A packet has four bits for the version, so an address that starts with more is just garbage.
 const LAST_VERSION: u8 = 15;
-/// The key, the host and the rank.
+/// The id, the host and the rank.
 const NUMBERS_LEN: usize = 20;
 
 /// Major, minor and patch.

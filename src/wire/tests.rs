@@ -13,9 +13,9 @@ prop_compose! {
     fn header()(
         kind in select(&[Kind::Segment, Kind::Ack, Kind::Padding, Kind::Hello, Kind::Close]),
         rail in 0..MAX_RAILS as u8,
-        (ack_now, backlog, behind, number, key, offset) in any::<(bool, bool, u16, u32, u64, u64)>(),
+        (ack_now, backlog, behind, number, id, offset) in any::<(bool, bool, u16, u32, u64, u64)>(),
     ) -> Header {
-        Header { kind, rail, ack_now, backlog, behind, number, key, offset: Offset(offset) }
+        Header { kind, rail, ack_now, backlog, behind, number, id, offset: Offset(offset) }
     }
 }
 
@@ -82,13 +82,13 @@ fn rail() -> impl Strategy<Value = RailAddress> {
 
 prop_compose! {
     fn address()(
-        key in 1u64..,
+        id in 1u64..,
         (host, rank, checksum) in any::<(u64, u32, bool)>(),
         (release, udp, tcp) in any::<(Option<[u8; 3]>, bool, bool)>(),
         label in "\\PC{0,24}",
         rails in vec(rail(), 1..=MAX_RAILS),
     ) -> Address {
-        Address { key, host, rank, checksum, label, release: release.map(Release), links: LinkKinds { udp, tcp }, rails }
+        Address { id, host, rank, checksum, label, release: release.map(Release), links: LinkKinds { udp, tcp }, rails }
     }
 }
 
@@ -192,10 +192,10 @@ proptest! {
 
     #[test]
     fn a_greeting_parses_back_but_not_cut_before_its_address(
-        (key, was_answered, is_needed) in any::<(u64, bool, bool)>(),
+        (id, was_answered, is_needed) in any::<(u64, bool, bool)>(),
         address in address(),
     ) {
-        let greeting = Greeting { key, was_answered, is_needed, address: &address.to_bytes() };
+        let greeting = Greeting { id, was_answered, is_needed, address: &address.to_bytes() };
         let bytes = greeting.to_bytes();
         prop_assert_eq!(Greeting::parse(&bytes), Ok(greeting));
         for len in 0..bytes.len() - greeting.address.len() {
@@ -215,7 +215,7 @@ proptest! {
     #[test]
     fn an_address_parses_back_padded_but_not_cut(address in address(), padding in 0..9usize) {
         let bytes = address.to_bytes();
-        prop_assert_eq!(Address::peek_key(&bytes), Ok(address.key));
+        prop_assert_eq!(Address::peek_id(&bytes), Ok(address.id));
         prop_assert_eq!(Address::parse(&[bytes.clone(), vec![0; padding]].concat()), Ok(address));
         for len in 0..bytes.len() {
             prop_assert_eq!(Address::parse(&bytes[..len]), Err(Error::Malformed));
@@ -229,8 +229,8 @@ proptest! {
     }
 
     #[test]
-    fn a_pair_key_names_its_sender_and_its_direction(a: u64, b: u64) {
-        prop_assert_eq!(sender_key(pair_key(a, b), b), a);
-        prop_assert_eq!(BTreeSet::from([pair_key(a, b), pair_key(b, a), pair_key(a, a), 0]).len(), 4);
+    fn a_pair_id_names_its_sender_and_its_direction(a: u64, b: u64) {
+        prop_assert_eq!(sender_id(pair_id(a, b), b), a);
+        prop_assert_eq!(BTreeSet::from([pair_id(a, b), pair_id(b, a), pair_id(a, a), 0]).len(), 4);
     }
 }

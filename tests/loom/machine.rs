@@ -203,7 +203,7 @@ pub fn settings() -> Settings {
 pub fn address() -> Address {
     let rails = vec![RailAddress { interface: 0, max_datagram: 1200, name: Loopback.name() }];
     let (label, links) = ("the model".into(), LinkKinds::UDP);
-    Address { rails, key: 1, host: 1, rank: 0, checksum: false, label, release: None, links }
+    Address { rails, id: 1, host: 1, rank: 0, checksum: false, label, release: None, links }
 }
 
 /// The peer is the engine itself.

@@ -1,4 +1,4 @@
-//! A transport against strangers, and a peer that knows its key and follows no rule, on both links. It must not panic
+//! A transport against strangers, and a peer that knows its id and follows no rule, on both links. It must not panic
 //! or spin, must send only sound packets and records, must keep to its regions, and must complete each operation once.
 #![no_main]
 
@@ -17,7 +17,7 @@ use seqlane::protocol::{
 use seqlane::time::{Instant, micros, nanos, seconds};
 use seqlane::wire::{
     Ack, Address, Frame, Greeting, HeadWriter, Header, Kind, MAX_FRAME_HEADER, Offset, Packet, PacketNumber,
-    PathAck, RailAddress, Receipt, RecordBody, RecordHeader, RecordKind, Refusal, Update, pair_key,
+    PathAck, RailAddress, Receipt, RecordBody, RecordHeader, RecordKind, Refusal, Update, pair_id,
 };
 
 use self::lines::{Line, Lines};
@@ -113,7 +113,7 @@ enum Body<'a> {
 #[derive(Arbitrary, Debug)]
 enum Step<'a> {
     Stray(&'a [u8]),
-    /// Any bytes, with the right key and length written over them.
+    /// Any bytes, with the right id and length written over them.
     Keyed(&'a [u8]),
     Hello,
     /// A packet whose number and offset are near what is expected.
@@ -179,14 +179,14 @@ enum LineStep<'a> {
     End(u8),
 }
 
-fn address(key: u64) -> Address {
+fn address(id: u64) -> Address {
     let rail = |interface| RailAddress {
         interface,
         max_datagram: MAX_DATAGRAM,
-        name: RailName::Socket(([10, interface, 0, key as u8], 7000).into()),
+        name: RailName::Socket(([10, interface, 0, id as u8], 7000).into()),
     };
     let (label, rails) = (String::new(), vec![rail(0), rail(1)]);
-    Address { key, host: key, rank: 0, checksum: false, label, release: None, links: LinkKinds::BOTH, rails }
+    Address { id, host: id, rank: 0, checksum: false, label, release: None, links: LinkKinds::BOTH, rails }
 }
 
 fn record(kind: RecordKind, offset: u64, body: &[u8]) -> Vec<u8> {
@@ -231,7 +231,7 @@ impl Run {
             backlog: false,
             behind: 0,
             number,
-            key: pair_key(THEM, US),
+            id: pair_id(THEM, US),
             offset: Offset(offset),
         }
     }
@@ -256,8 +256,8 @@ impl Run {
             Step::Stray(bytes) => self.receive(bytes, false, false),
             Step::Keyed(bytes) => {
                 let mut datagram = bytes.to_vec();
-                if let Some(key) = datagram.get_mut(8..16) {
-                    key.copy_from_slice(&pair_key(THEM, US).to_le_bytes());
+                if let Some(id) = datagram.get_mut(8..16) {
+                    id.copy_from_slice(&pair_id(THEM, US).to_le_bytes());
                 }
                 if let Some(len) = datagram.get_mut(24..26) {
                     len.copy_from_slice(&(bytes.len() as u16).to_le_bytes());
@@ -318,8 +318,8 @@ impl Run {
             Step::Close => self.transport.begin_close(),
             Step::Call(bytes) => self.lines.0.borrow_mut().call(bytes.into()),
             Step::Greet { generation, was_answered, is_needed } => {
-                let (key, address) = (pair_key(THEM, US), &address(THEM).to_bytes());
-                let body = Greeting { key, was_answered, is_needed, address }.to_bytes();
+                let (id, address) = (pair_id(THEM, US), &address(THEM).to_bytes());
+                let body = Greeting { id, was_answered, is_needed, address }.to_bytes();
                 self.lines.0.borrow_mut().call(record(RecordKind::Hello, generation.into(), &body));
             }
             Step::Line(age, step) => {
@@ -335,7 +335,7 @@ impl Run {
         match step {
             LineStep::Bytes(bytes) => line.input.extend(bytes),
             LineStep::Welcome => {
-                line.input.extend(record(RecordKind::Welcome, 0, &pair_key(THEM, US).to_le_bytes()))
+                line.input.extend(record(RecordKind::Welcome, 0, &pair_id(THEM, US).to_le_bytes()))
             }
             LineStep::Near {
                 kind,

@@ -2,7 +2,7 @@
 
 use seqlane::protocol::{Access, Failure, MOST_UNREAD, WINDOW};
 use seqlane::time::{Duration, micros, millis, seconds};
-use seqlane::wire::{HeadWriter, Header, Kind, Refusal, pair_key};
+use seqlane::wire::{HeadWriter, Header, Kind, Refusal, pair_id};
 use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, Operation, World};
 
 use crate::{KIB, MIB, finish, star, transfer};
@@ -159,10 +159,10 @@ fn strays_are_counted_and_allocate_nothing() {
     finish(&mut world);
     let before = (world.allocations(1), world.port_counters(world.port(1, 0)).packets_sent);
 
-    // An earlier job had the same ports and other keys.
+    // An earlier job had the same ports and other ids.
     let earlier = star(2, 1, 10, 2);
-    let (key, address) =
-        (pair_key(earlier.address(0).key, earlier.address(1).key), earlier.address(0).to_bytes());
+    let (id, address) =
+        (pair_id(earlier.address(0).id, earlier.address(1).id), earlier.address(0).to_bytes());
     let mut rng = fastrand::Rng::with_seed(1);
     let mut strays = Vec::new();
     for kind in [Kind::Segment, Kind::Ack, Kind::Padding, Kind::Hello, Kind::Close] {
@@ -173,7 +173,7 @@ fn strays_are_counted_and_allocate_nothing() {
             backlog: false,
             behind: 0,
             number: 1,
-            key,
+            id,
             offset: Default::default(),
         };
         let stray = [HeadWriter::default().finish(&header, &[&address]), &address].concat();

@@ -75,7 +75,7 @@ impl<A: Application> Endpoint<A> {
         let is_watched = !self.is_waiting() && self.phase == Phase::Open && !self.removed;
         match config.keep_alive.filter(|_| is_watched && (self.has_path() || self.has_connected())) {
             // Up to a quarter early, so that peers that fell quiet together are not checked together.
-            Some(interval) => self.heard_at + interval - interval / 1024 * (self.address.key & 0xff),
+            Some(interval) => self.heard_at + interval - interval / 1024 * (self.address.id & 0xff),
             None => NEVER,
         }
     }

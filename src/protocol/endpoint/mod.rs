@@ -101,7 +101,7 @@ impl<A: Application> Endpoint<A> {
     }
 
     pub fn peer(&self) -> Peer {
-        Peer(self.address.key)
+        Peer(self.address.id)
     }
 
     pub fn has_ended(&self) -> bool {

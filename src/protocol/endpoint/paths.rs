@@ -5,7 +5,7 @@ use crate::protocol::application::Application;
 use crate::protocol::pairing::{self, Pair};
 use crate::protocol::path::{Health, Path};
 use crate::protocol::shared::{PathPolicy, Shared};
-use crate::wire::pair_key;
+use crate::wire::pair_id;
 
 impl<A: Application> Endpoint<A> {
     /// The index of the path for `pair`, which is made if it is new.
@@ -14,7 +14,7 @@ impl<A: Application> Endpoint<A> {
         self.paths.iter().position(|path| (path.local, path.remote) == pair).unwrap_or_else(|| {
             let ours = shared.address.rails[usize::from(pair.0)].max_datagram;
             let theirs = self.address.rails[usize::from(pair.1)].max_datagram;
-            let jitter = pair_key(shared.address.key, self.address.key) as u8;
+            let jitter = pair_id(shared.address.id, self.address.id) as u8;
             self.paths.reserve_exact(1);
             self.paths.push(Path::new(pair, &shared.rails[usize::from(pair.0)], ours.min(theirs), jitter));
             self.paths.len() - 1

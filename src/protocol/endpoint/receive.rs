@@ -24,8 +24,8 @@ const LOAD_MEMORY: Duration = millis(10);
 fn next_chunk<'a>(first: &Packet<'a>, rest: &mut impl Datagrams<'a>) -> Option<(Header, &'a [u8])> {
     let mut after = rest.clone();
     let Packet { header, checksummed, ack, body } = Packet::parse(after.next()?).ok()?;
-    let is_like = (header.kind, header.key, header.rail, checksummed)
-        == (Kind::Segment, first.header.key, first.header.rail, first.checksummed);
+    let is_like = (header.kind, header.id, header.rail, checksummed)
+        == (Kind::Segment, first.header.id, first.header.rail, first.checksummed);
     (is_like && ack.is_none() && !body.is_empty()).then(|| {
         *rest = after;
         (header, body)

@@ -13,7 +13,7 @@ use crate::protocol::path::{
 };
 use crate::protocol::shared::Shared;
 use crate::time::{Instant, NEVER};
-use crate::wire::{Ack, HeadWriter, Header, Kind, Offset, Receipt, pair_key};
+use crate::wire::{Ack, HeadWriter, Header, Kind, Offset, Receipt, pair_id};
 
 /// A tail this short rides in its probe, which saves the recovery a round trip.
 pub const LARGEST_PROBE_CHUNK: u64 = 160;
@@ -366,7 +366,7 @@ impl<A: Application> Endpoint<A> {
     /// A header that `post` has yet to number.
     #[inline(always)]
     fn header(&self, index: usize, kind: Kind, offset: Offset, shared: &Shared<A>) -> Header {
-        let (rail, key) = (self.paths[index].local, pair_key(shared.address.key, self.address.key));
+        let (rail, id) = (self.paths[index].local, pair_id(shared.address.id, self.address.id));
         Header {
             kind,
             rail,
@@ -374,7 +374,7 @@ impl<A: Application> Endpoint<A> {
             backlog: self.outbound.unposted() > 0,
             behind: 0,
             number: 0,
-            key,
+            id,
             offset,
         }
     }

@@ -79,12 +79,12 @@ const LATER: Instant = Instant::at(millis(500));
 
 /// A client, and a server with this socket buffer, that have found their packet size.
 fn warm_pair(max_datagram: u16, server_buffer: usize, checksum: bool) -> [Side; 2] {
-    let address = |key: u64| {
-        let name = RailName::Socket(([192, 0, 2, key as u8], 9).into());
+    let address = |id: u64| {
+        let name = RailName::Socket(([192, 0, 2, id as u8], 9).into());
         let rails = vec![RailAddress { interface: 0, max_datagram, name }];
         Address {
-            key,
-            host: key,
+            id,
+            host: id,
             rank: 0,
             checksum,
             label: String::new(),
@@ -93,7 +93,7 @@ fn warm_pair(max_datagram: u16, server_buffer: usize, checksum: bool) -> [Side; 
             rails,
         }
     };
-    let [mut client, mut server] = [(1, 4 << 20), (2, server_buffer)].map(|(key, buffer)| {
+    let [mut client, mut server] = [(1, 4 << 20), (2, server_buffer)].map(|(id, buffer)| {
         let link = Capabilities {
             max_datagram: max_datagram.into(),
             features: Features::default(),
@@ -101,8 +101,8 @@ fn warm_pair(max_datagram: u16, server_buffer: usize, checksum: bool) -> [Side; 
             receive_capacity: linux_socket_capacity(buffer),
             cost: BufferCost::LINUX_SOCKET,
         };
-        let mut transport = Transport::new(Config::default(), address(key), &[link], None);
-        let peer = transport.add_peer(address(3 - key)).unwrap();
+        let mut transport = Transport::new(Config::default(), address(id), &[link], None);
+        let peer = transport.add_peer(address(3 - id)).unwrap();
         transport.send(peer, 0, &[Zeros(300_000)], None, |_| {}).unwrap();
         Side { transport, peer, sent: Vec::new() }
     });

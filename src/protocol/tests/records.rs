@@ -19,7 +19,7 @@ fn stream(offsets: std::ops::Range<usize>) -> Vec<u8> {
 
 fn header(number: u64, behind: u16) -> Header {
     let (kind, number) = (Kind::Segment, number as u32);
-    Header { kind, rail: 0, ack_now: false, backlog: false, behind, number, key: 0, offset: Offset(0) }
+    Header { kind, rail: 0, ack_now: false, backlog: false, behind, number, id: 0, offset: Offset(0) }
 }
 
 /// The numbers that an ACK written now would name.

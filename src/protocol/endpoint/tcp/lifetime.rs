@@ -13,7 +13,7 @@ use crate::protocol::pairing::{self, Pairs};
 use crate::protocol::path::Health;
 use crate::protocol::shared::Shared;
 use crate::time::{Duration, Instant, LONG_AGO, NEVER, millis, seconds};
-use crate::wire::{Greeting, Offset, RecordBody, RecordHeader, RecordKind, pair_key};
+use crate::wire::{Greeting, Offset, RecordBody, RecordHeader, RecordKind, pair_id};
 
 /// Datagrams get this long to bring an answer, and longer on a host whose processes wait for cores.
 const HEAD_START: Duration = millis(40);
@@ -135,8 +135,7 @@ impl<A: Application> Endpoint<A> {
         let Some((rail, to)) = way.and_then(to).filter(|_| link.admits(need, now)) else {
             return self.note_failure(Outcome::Unwanted, now, shared);
         };
-        let call =
-            Call { rail: rail.into(), to, owner: self.address.key, is_narrow: tcp.dialler.is_narrow() };
+        let call = Call { rail: rail.into(), to, owner: self.address.id, is_narrow: tcp.dialler.is_narrow() };
         let socket = match link.connector.connect(call) {
             Ok(socket) => socket,
             // That wait is ours, and must not count as the peer's silence.
@@ -148,9 +147,9 @@ impl<A: Application> Endpoint<A> {
         tcp.dialler.generation += 1;
         let generation = tcp.dialler.generation;
         self.install(Connection::new(socket, rail, generation, Stage::Connecting, now), shared);
-        let key = pair_key(shared.address.key, self.address.key);
+        let id = pair_id(shared.address.id, self.address.id);
         let greeting =
-            Greeting { key, was_answered, is_needed: need == Need::Needed, address: &shared.address_bytes };
+            Greeting { id, was_answered, is_needed: need == Need::Needed, address: &shared.address_bytes };
         self.push_record(RecordKind::Hello, generation, &greeting.to_bytes(), shared);
         self.connection_mut().into_iter().for_each(|connection| connection.owes_close = is_closing);
     }
@@ -173,15 +172,15 @@ impl<A: Application> Endpoint<A> {
         now: Instant,
         shared: &mut Shared<A>,
     ) {
-        let (key, is_own) =
-            (pair_key(shared.address.key, self.address.key), self.address.key == shared.address.key);
+        let (id, is_own) =
+            (pair_id(shared.address.id, self.address.id), self.address.id == shared.address.id);
         self.silence.excuse(now);
         // When both ends connect at once, each must keep the same one.
         let is_welcome = match self.connection() {
             Some(ours) if is_own => ours.generation == generation && ours.stage != Stage::Open,
             Some(ours) => {
                 ours.stage == Stage::Connecting
-                    || (generation, shared.address.key) > (ours.generation, self.address.key)
+                    || (generation, shared.address.id) > (ours.generation, self.address.id)
             }
             None => !is_own && shared.tcp.as_mut().is_some_and(|link| link.admits(need, now)),
         };
@@ -193,7 +192,7 @@ impl<A: Application> Endpoint<A> {
             let _ = caller.socket.write(&[&record]);
             return;
         }
-        caller.socket.set_owner(self.address.key);
+        caller.socket.set_owner(self.address.id);
         if let Some(ours) = self.connection_mut().filter(|_| is_own) {
             ours.other_end = Some(caller.socket);
             ours.owes_ping = true;
@@ -202,7 +201,7 @@ impl<A: Application> Endpoint<A> {
                 Connection::new(caller.socket, caller.rail as u8, generation, Stage::Open, now),
                 shared,
             );
-            self.push_record(RecordKind::Welcome, 0, &key.to_le_bytes(), shared);
+            self.push_record(RecordKind::Welcome, 0, &id.to_le_bytes(), shared);
         }
         let is_closing = self.has_sent_close;
         if let Some(Tcp { connection: Some(connection), dialler, .. }) = self.tcp.as_deref_mut() {

@@ -9,7 +9,7 @@ use crate::protocol::endpoint::Endpoint;
 use crate::protocol::reorder::Verdict;
 use crate::protocol::shared::Shared;
 use crate::time::{Duration, Instant, LONG_AGO, micros};
-use crate::wire::{self, Ack, Offset, PathAck, Record, RecordKind, pair_key};
+use crate::wire::{self, Ack, Offset, PathAck, Record, RecordKind, pair_id};
 
 /// How far a read goes into records whose places are not known yet. Copying this much costs about a system call.
 const BLIND_READ: usize = 32 << 10;
@@ -198,7 +198,7 @@ impl<A: Application> Endpoint<A> {
     #[inline]
     fn on_record(&mut self, record: &Record<'_>, now: Instant, shared: &mut Shared<A>) -> Result<(), Fault> {
         const MALFORMED: Fault = Fault::Wire(wire::Error::Malformed);
-        let (header, key) = (&record.header, pair_key(self.address.key, shared.address.key));
+        let (header, id) = (&record.header, pair_id(self.address.id, shared.address.id));
         if self.is_checksummed(shared) && !record.checksummed {
             return Err(Fault::Wire(wire::Error::Checksum));
         }
@@ -210,7 +210,7 @@ impl<A: Application> Endpoint<A> {
                 shared.rails[usize::from(connection.rail)].counters.segments_received += u64::from(has_data);
             }
             (RecordKind::Close, true) => {}
-            (RecordKind::Welcome, false) if record.body == key.to_le_bytes() => self.note_open(true, shared),
+            (RecordKind::Welcome, false) if record.body == id.to_le_bytes() => self.note_open(true, shared),
             (RecordKind::Decline, false) => return Err(Fault::Connection(Outcome::Unwanted)),
             _ => return Err(MALFORMED),
         }

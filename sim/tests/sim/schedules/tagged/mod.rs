@@ -42,7 +42,7 @@ impl Job {
         let (hosts, caller) = (world.hosts(), pick(rng, &[Caller::Plain, Caller::Mpi, Caller::Mpich]));
         let address = |index: usize| match index < hosts {
             true => world.address(index).clone(),
-            false => Address { key: index as u64, ..world.address(0).clone() },
+            false => Address { id: index as u64, ..world.address(0).clone() },
         };
         let count = pick(rng, &[hosts, CROWD, CROWD]);
         let names: Vec<_> = (0..count).map(|index| RdmName::of(&address(index)).unwrap()).collect();
