@@ -71,6 +71,16 @@ def test_across_a_switch_that_drops_a_tenth(build, testbed, program, provider):
     assert bed.struck("loss") > 100
 
 
+@pytest.mark.parametrize("program", ["messages", "one_sided"])
+@pytest.mark.parametrize("links", ["auto", "tcp"])
+@pytest.mark.bears_load
+def test_with_a_key(build, key_file, program, links):
+    env = {**LOOPBACK, "SEQLANE_KEY_FILE": str(key_file), "SEQLANE_LINKS": links, "SEQLANE_LOG": "info"}
+    result = run(build(SOURCES[program]), env=env)
+    assert result.passed() == cases(program)
+    assert ", encrypted" in result.stderr
+
+
 def test_every_function_of_the_header_is_called():
     declared = set(re.findall(r"\b(seqlane_\w+)\(", (ROOT / "include" / "seqlane.h").read_text()))
     called = set(re.findall(r"\b(seqlane_\w+)\(", "".join(source.read_text() for source in SOURCES.values())))

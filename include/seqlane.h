@@ -40,7 +40,8 @@ enum {
     SEQLANE_ERR_CANCELLED = -9,   /* our context was closed first */
     SEQLANE_ERR_REFUSED = -10,    /* the target refused: wrong key, right, bounds or alignment */
     SEQLANE_ERR_NO_HANDLER = -11, /* a fragment was dropped because its tag has no handler */
-    SEQLANE_ERR_INTERNAL = -12    /* a bug in seqlane; the context is of no further use */
+    SEQLANE_ERR_INTERNAL = -12,   /* a bug in seqlane; the context is of no further use */
+    SEQLANE_ERR_KEY = -13         /* the key file is unusable, or we and the peer do not have the same key */
 };
 
 /* A fixed description of a code. */
@@ -97,6 +98,10 @@ enum {
  * A process may have 256 contexts open. */
 int seqlane_open(const struct seqlane_options *options, seqlane_t **context);
 
+/* Returns 1 if a context with these options would encrypt all that it sends, and 0 if not. It opens none.
+ * SEQLANE_ERR_KEY means that it is to have a key, but cannot use the file. */
+int seqlane_has_key(const struct seqlane_options *options);
+
 /* Waits until peers have acknowledged all that was sent, and frees the context. It waits for as long as
  * a peer is alive, unless the close_timeout setting is given. Every pending completion runs before it
  * returns, and finds the context stale already. Fragments that no handler has seen yet are dropped.
@@ -113,7 +118,8 @@ int seqlane_close(seqlane_t *context);
 int seqlane_address(seqlane_t *context, const void **address, size_t *length);
 
 /* Makes a peer of an address, which may be our own, and may have padding after it. Nothing is sent
- * yet. Only the side that sends first needs to call this: the other meets the peer in a handler. */
+ * yet. Only the side that sends first needs to call this: the other meets the peer in a handler.
+ * SEQLANE_ERR_KEY means that only one of the two has a key, or that their keys differ. */
 int seqlane_add_peer(seqlane_t *context, const void *address, size_t length, seqlane_peer_t *peer);
 
 /* Returns SEQLANE_OK if the peer has ever answered. Otherwise it starts to ask, and returns

@@ -18,6 +18,8 @@ mod plugin;
 pub mod protocol;
 #[doc(hidden)]
 pub mod rdm;
+#[doc(hidden)]
+pub mod seal;
 mod sync;
 #[doc(hidden)]
 pub mod system;

@@ -12,20 +12,24 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("timer", &["waiting", "time"]),
     ("link", &["time"]),
     ("wire", &["link"]),
-    ("protocol", &["wire", "link", "time"]),
-    ("engine", &["protocol", "wire", "link", "waiting", "sync", "time"]),
+    ("seal", &["wire"]),
+    ("protocol", &["seal", "wire", "link", "time"]),
+    ("engine", &["protocol", "seal", "wire", "link", "waiting", "sync", "time"]),
     ("ofi", &["timer", "waiting", "sync", "time"]),
     ("descriptors", &["link"]),
     ("udp", &["ofi", "descriptors"]),
     ("fabric", &["link", "ofi", "time"]),
     ("tcp", &["link", "descriptors", "time"]),
-    ("system", &["engine", "protocol", "wire", "link", "fabric", "tcp", "udp", "timer", "waiting", "time"]),
+    (
+        "system",
+        &["engine", "protocol", "seal", "wire", "link", "fabric", "tcp", "udp", "timer", "waiting", "time"],
+    ),
     ("capi", &["system", "engine", "protocol", "wire", "time"]),
     ("rdm", &["ofi", "system", "engine", "protocol", "wire", "waiting", "time"]),
     ("plugin", &["ofi", "udp", "rdm"]),
 ];
 /// The simulator runs these, so they must not reach the operating system.
-const PURE: &[&str] = &["time", "waiting", "wire", "link", "protocol", "engine"];
+const PURE: &[&str] = &["time", "waiting", "wire", "link", "seal", "protocol", "engine"];
 /// The ends of the paths that do. A glob would hide them.
 const IMPURE: &str = "libc nix rustix io_uring::IoUring socket2 libfabric_sys std::thread std::fs std::time::Instant net::UdpSocket \
                       std::* std::time::* std::net::*";
@@ -172,7 +176,8 @@ fn the_table_has_no_cycle() {
 
 #[test]
 fn each_kind_of_violation_is_caught() {
-    let imports = ["src/protocol/a.rs:2: protocol may import [\"wire\", \"link\", \"time\"], not engine"];
+    let imports =
+        ["src/protocol/a.rs:2: protocol may import [\"seal\", \"wire\", \"link\", \"time\"], not engine"];
     for source in [
         "use crate::engine::Engine;",
         "use crate::{wire::{self, Address}, engine};",

@@ -8,6 +8,7 @@ import pytest
 
 from . import user
 from .paths import STAGE
+from .process import run
 from .testbed import NamespacesUnavailableError, Testbed
 
 
@@ -76,6 +77,13 @@ def stage() -> Path:
     if not (STAGE / "lib" / "libseqlane.so").exists():
         pytest.fail(f"nothing is built in {STAGE}: run `make` first")
     return STAGE
+
+
+@pytest.fixture
+def key_file(stage: Path, tmp_path: Path) -> Path:
+    """A new key, for the setting `key_file`."""
+    run(stage / "bin" / "seqlane", "keygen", tmp_path / "key")
+    return tmp_path / "key"
 
 
 @pytest.fixture

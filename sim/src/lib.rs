@@ -20,13 +20,14 @@ mod routes;
 mod script;
 mod socket;
 mod syntax;
+mod tampering;
 mod tcp;
 mod traffic;
 mod world;
 
 pub use cubic::Cubic;
 pub use ledger::{Delivery, Ending, Violation};
-pub use machine::{HostSpec, Machine, Simulated};
+pub use machine::{HostSpec, Machine, Sealing, Simulated};
 pub use net::{Cable, Net, NodeKind, PortId};
 pub use net_file::NetFile;
 pub use network::{Coalescing, Faults, Firewall, PortCounters};

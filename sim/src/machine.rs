@@ -6,13 +6,28 @@ use std::rc::Rc;
 use seqlane::engine::{Clock, Doorbell, Platform, Settings};
 use seqlane::link::LinkKinds;
 use seqlane::protocol::{Application, NewController, PathPolicy};
+use seqlane::seal::{Keyring, Secret};
 use seqlane::time::{Duration, Instant, NEVER, micros, nanos, seconds};
 
 use crate::memory::Buffer;
 use crate::meter;
 use crate::network::Network;
 use crate::socket::{ReceiveQueue, Socket};
+use crate::tampering::NonceWatch;
 use crate::tcp::{Kernel, TcpConnector};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sealing {
+    /// Every byte of it is this.
+    pub secret: u8,
+    pub uses_of_a_key: u32,
+}
+
+impl Sealing {
+    pub(crate) fn keyring(self, id: u64) -> Keyring {
+        Keyring::new(Secret::new(&[self.secret; Secret::LEN]), id, id).with_uses_of_a_key(self.uses_of_a_key)
+    }
+}
 
 /// How every host is set up.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +40,7 @@ pub struct HostSpec {
     pub path_policy: PathPolicy,
     pub source_ports: u8,
     pub checksum: bool,
+    pub sealing: Option<Sealing>,
     /// As the kernel reports it, which is twice what was asked for.
     pub socket_buffer: usize,
     /// What a connection holds each way.
@@ -55,6 +71,7 @@ impl Default for HostSpec {
             path_policy: PathPolicy::Adaptive,
             source_ports: Settings::default().ports_on_a_rail(),
             checksum: false,
+            sealing: None,
             socket_buffer: 416 << 10,
             tcp_buffer: 1 << 20,
             cuts_reads: false,
@@ -85,13 +102,15 @@ pub struct Machine {
     pub is_thread_woken: Cell<bool>,
     pub has_exited: Cell<bool>,
     pub warnings: RefCell<Vec<String>>,
+    pub nonces: RefCell<NonceWatch>,
 }
 
 impl Machine {
     pub fn new(host: usize, node: usize, spec: HostSpec, network: Rc<RefCell<Network>>) -> Self {
         let ports = network.borrow().node_ports[node].clone();
         ports.iter().for_each(|&port| network.borrow_mut().ports[port].has_tcp = spec.links.tcp);
-        let (clock, packets, waited_for_core, is_thread_woken, has_exited, warnings) = Default::default();
+        let (clock, packets, waited_for_core, is_thread_woken, has_exited, warnings, nonces) =
+            Default::default();
         Machine {
             queues: ports.iter().map(|_| ReceiveQueue::new(spec.socket_buffer).into()).collect(),
             kernel: Kernel::new(host, &spec).into(),
@@ -105,6 +124,7 @@ impl Machine {
             is_thread_woken,
             has_exited,
             warnings,
+            nonces,
         }
     }
 

@@ -37,6 +37,8 @@ pub struct Faults {
     pub longest_hold: Duration,
     /// One bit is flipped.
     pub corruption: f64,
+    /// It is altered or cut where no checksum shows it, or a copy is replayed, reflected or sent to another port.
+    pub tampering: f64,
     /// Larger packets vanish.
     pub black_hole_above: Option<usize>,
     /// ECN-capable packets vanish.
@@ -119,8 +121,10 @@ pub struct Packet {
     pub is_marked: bool,
     /// The bytes that the kernel took in one piece with it, its own included.
     pub run_bytes: Rc<Cell<usize>>,
+    /// A copy that tampering has made.
+    pub is_forged: bool,
     /// The last port held or copied it, and now lets it in.
-    is_released: bool,
+    pub is_released: bool,
 }
 
 /// What switches tell packets apart by.
@@ -297,7 +301,7 @@ impl Network {
     ) -> Box<Packet> {
         let mut packet = self.spares.pop().unwrap_or_default();
         (packet.from, packet.to, packet.segment) = (from, to, None);
-        (packet.is_ect, packet.is_marked) = (false, false);
+        (packet.is_ect, packet.is_marked, packet.is_forged) = (false, false, false);
         packet.bytes.clear();
         parts.for_each(|part| packet.bytes.extend_from_slice(part));
         packet
@@ -341,7 +345,11 @@ impl Network {
 
     /// Handles a packet that has reached a port. Returns it if that was its destination.
     pub fn arrive(&mut self, index: usize, packet: Box<Packet>) -> Option<Box<Packet>> {
-        let packet = self.suffer_faults(index, packet)?;
+        let mut packet = self.suffer_faults(index, packet)?;
+        let tampering = self.ports[index].faults.tampering;
+        if tampering > 0.0 && !packet.is_forged && self.rng.f64() < tampering {
+            self.tamper(index, &mut packet);
+        }
         let port = &mut self.ports[index];
         port.counters.packets_received += 1;
         port.counters.bytes_received += packet.bytes.len() as u64 + u64::from(IP_HEADERS);

@@ -49,8 +49,16 @@ pub fn open_engine<P: Platform<Link = Socket, Connector = TcpConnector>>(
     };
     let platform = platform(Simulated(machine.clone()));
     let connector = spec.links.tcp.then(|| TcpConnector(machine.clone()));
-    let engine =
-        Engine::new(platform, links(machine), connector, address.clone(), &settings, spec.keeps_silent_peers);
+    let keyring = spec.sealing.map(|sealing| sealing.keyring(address.id));
+    let engine = Engine::new(
+        platform,
+        links(machine),
+        connector,
+        keyring,
+        address.clone(),
+        &settings,
+        spec.keeps_silent_peers,
+    );
     (engine, settings)
 }
 
@@ -93,14 +101,16 @@ impl Process {
             max_datagram: socket.capabilities().max_datagram as u16,
             name: socket.name(),
         };
+        let id = machine.network.borrow_mut().rng.u64(1..);
         let address = Address {
             rails: (0..).zip(&links(&machine)).map(rail).collect(),
-            id: machine.network.borrow_mut().rng.u64(1..),
+            id,
             host: host as u64,
             rank: host as u32,
             checksum: spec.checksum,
             label: format!("rank {host} on {name:.20}"),
             release: None,
+            fingerprint: spec.sealing.map(|sealing| sealing.keyring(id).fingerprint(id)),
             links: spec.links,
         };
         Process {

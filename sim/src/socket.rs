@@ -136,15 +136,23 @@ impl Link for Socket {
         self.machine.network.borrow().ports[self.port()].room(self.machine.clock.get())
     }
 
-    fn post(&mut self, to: Route, handling: Handling, head: &[u8], body: &[&[u8]]) {
+    fn post_with(&mut self, to: Route, handling: Handling, len: usize, fill: impl FnOnce(&mut [u8])) {
         if self.machine.has_exited.get() {
             return;
         }
         let now = self.machine.work_on(1, self.machine.spec.send_cost);
+        let mut packet = meter::exempt(|| {
+            let mut packet =
+                self.machine.network.borrow_mut().packet(self.port(), to.0 as usize, std::iter::empty());
+            packet.bytes.resize(len, 0);
+            packet
+        });
+        fill(&mut packet.bytes);
         meter::exempt(|| {
             let mut network = self.machine.network.borrow_mut();
-            let parts = std::iter::once(head).chain(body.iter().copied());
-            let mut packet = network.packet(self.machine.ports[self.rail], to.0 as usize, parts);
+            if let Some(sealing) = self.machine.spec.sealing {
+                self.machine.nonces.borrow_mut().note_packet(&packet.bytes, packet.to, sealing.uses_of_a_key);
+            }
             let run = self.run_bytes.take().filter(|_| handling.joins_run).unwrap_or_default();
             run.set(run.get() + packet.bytes.len());
             (packet.is_ect, packet.run_bytes, self.run_bytes) = (handling.is_ect, run.clone(), Some(run));

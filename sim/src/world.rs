@@ -465,6 +465,11 @@ impl World {
         self.processes[host].machine.kernel.borrow().answered_at.get(&peer).copied().unwrap_or(LONG_AGO)
     }
 
+    /// How many keys `host` has sealed with.
+    pub fn keys_used(&self, host: usize) -> usize {
+        self.processes[host].machine.nonces.borrow().keys()
+    }
+
     pub fn socket_drops(&self, host: usize) -> u64 {
         self.processes[host].socket_drops
     }

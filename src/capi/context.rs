@@ -191,6 +191,15 @@ pub unsafe extern "C" fn seqlane_open(options: *const Options, context: *mut Han
 }
 
 #[unsafe(no_mangle)]
+pub unsafe extern "C" fn seqlane_has_key(options: *const Options) -> c_int {
+    guard(|| {
+        // SAFETY: the header's contract for `options`.
+        let settings = unsafe { Options::read(options)?.settings()? };
+        Ok(crate::system::load_secret(&settings)?.is_some().into())
+    })
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn seqlane_close(context: Handle) -> c_int {
     guard(|| {
         let Context { engine, callbacks, .. } = *context.remove()?;

@@ -29,6 +29,7 @@ codes! {
     ERR_REFUSED = -10, c"the target refused the access";
     ERR_NO_HANDLER = -11, c"a fragment's tag has no handler";
     ERR_INTERNAL = -12, c"internal error";
+    ERR_KEY = -13, c"the key file is unusable, or the peer's key is not the same";
 }
 
 /// Why a call failed.
@@ -67,6 +68,7 @@ impl Fault {
             Fault::Stale | Fault::Engine(Error::UnknownRegion) => ERR_STALE,
             Fault::NoHandler(_) => ERR_NO_HANDLER,
             Fault::Engine(Error::Setting(_)) => ERR_SETTING,
+            Fault::Engine(Error::Key(_)) => ERR_KEY,
             Fault::Engine(Error::System(_)) => ERR_SYSTEM,
             Fault::Engine(Error::NoCommonNetwork(_) | Error::Undrained) => ERR_UNREACHABLE,
             Fault::Engine(Error::Failure(failure)) => failure_code(*failure),

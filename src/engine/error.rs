@@ -1,4 +1,4 @@
-use crate::protocol::Failure;
+use crate::protocol::{Failure, KeyMismatch};
 use crate::wire;
 
 #[derive(Debug, thiserror::Error)]
@@ -12,6 +12,9 @@ pub enum Error {
     Address(#[from] wire::Error),
     #[error("{0}")]
     OtherVersion(String),
+    /// The key file cannot be used, or a peer does not have the same key.
+    #[error("{0}")]
+    Key(String),
     /// No rail of ours could exchange packets with any of the peer's.
     #[error("{0}")]
     NoCommonNetwork(String),
@@ -28,6 +31,15 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn of_keys(mismatch: KeyMismatch, us: &str, them: &str) -> Error {
+        let cause = match mismatch {
+            KeyMismatch::TheyHaveNone => format!("{them} has no key, and {us} sends nothing unencrypted"),
+            KeyMismatch::WeHaveNone => format!("{us} has no key, and {them} accepts nothing unencrypted"),
+            KeyMismatch::Different => format!("{them} has another key than {us}"),
+        };
+        Error::Key(format!("{cause}. Give every host the same key file"))
+    }
+
     pub(crate) fn cannot_wait(error: std::io::Error) -> Error {
         Error::System(format!("cannot wait for packets: {error}"))
     }

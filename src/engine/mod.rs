@@ -35,7 +35,7 @@ pub use self::platform::{Clock, Doorbell, Platform};
 use self::progress::Deliveries;
 pub use self::progress::Upcall;
 pub use self::sending::Urgency;
-pub use self::settings::{Description, Place, Settings};
+pub use self::settings::{Description, KeyFile, Place, Settings};
 use self::state::State;
 use self::threads::Orders;
 pub use self::threads::{Threads, WaitFds};
@@ -44,6 +44,7 @@ pub use self::waiting::Sleeping;
 use self::watchdog::Watchdog;
 use crate::link::{Features, Link};
 use crate::protocol::{Config, Counters, Failure, Peer, Transport};
+use crate::seal::Keyring;
 use crate::sync::{Mutex, MutexGuard, ReentrantMutex};
 use crate::time::{Duration, Instant};
 use crate::wire::{Address, explain_other_version};
@@ -64,11 +65,12 @@ pub struct Engine<P: Platform> {
 }
 
 impl<P: Platform> Engine<P> {
-    /// `links` are those of the rails of `address`. There is a connector if that uses TCP.
+    /// `links` are those of the rails of `address`. There is a connector if that uses TCP, and a keyring if it has a fingerprint.
     pub fn new(
         platform: P,
         links: Vec<P::Link>,
         connector: Option<P::Connector>,
+        keyring: Option<Keyring>,
         address: Address,
         settings: &Settings,
         keeps_silent_peers: bool,
@@ -78,7 +80,8 @@ impl<P: Platform> Engine<P> {
             peer_timeout,
             keep_alive: peer_timeout.map(|timeout| timeout / KEEP_ALIVES_IN_A_TIMEOUT),
             keeps_silent_peers,
-            detects_exits: settings.detect_exits && !keeps_silent_peers,
+            // Anyone can forge the refusals that show an exit.
+            detects_exits: settings.detect_exits && !keeps_silent_peers && keyring.is_none(),
             path_policy: settings.path_policy,
             features: Features { ecn: settings.ecn, gso: settings.gso },
             read_ahead: settings.read_ahead,
@@ -86,7 +89,10 @@ impl<P: Platform> Engine<P> {
         };
         let capabilities: Vec<_> = links.iter().map(Link::capabilities).collect();
         Engine {
-            state: Mutex::new(State::new(Transport::new(config, address, &capabilities, connector), links)),
+            state: Mutex::new(State::new(
+                Transport::new(config, address, &capabilities, connector, keyring),
+                links,
+            )),
             deliveries: ReentrantMutex::default(),
             activity: Activity::default(),
             watchdog: Watchdog::default(),
@@ -156,6 +162,9 @@ impl<P: Platform> Engine<P> {
             explain_other_version(address, &transport.address().label)
                 .map_or(error.into(), Error::OtherVersion)
         })?;
+        if let Some(mismatch) = transport.key_mismatch(&theirs) {
+            return Err(Error::of_keys(mismatch, &transport.address().label, &theirs.label));
+        }
         transport.add_peer(theirs.clone()).map_err(|failure| {
             let describe = |address: &Address| {
                 let names: Vec<_> = address.rails.iter().map(|rail| rail.name.to_string()).collect();

@@ -118,6 +118,19 @@ impl<L: Link> Rails<L> {
         has_read
     }
 
+    #[inline(always)]
+    fn link_to_post_on(&mut self, rail: usize, handling: Handling) -> &mut L {
+        let rail = &mut self.rails[rail];
+        rail.has_posted = true;
+        if self.sweeps_at == NEVER {
+            self.posts_since_sweep += 1;
+            if self.posts_since_sweep >= POSTS_TO_SWEEP || handling.source_port > 0 {
+                self.sweeps_at = self.polled_at + SWEEP_INTERVAL;
+            }
+        }
+        &mut rail.link
+    }
+
     #[cold]
     fn sweep(&mut self, now: Instant) {
         let has_more = self.links().map(Link::close_idle_sockets).filter(|&has_more| has_more).count() > 0;
@@ -187,16 +200,20 @@ impl<L: Link> Links for Rails<L> {
     }
 
     #[inline(always)]
+    fn post_with(
+        &mut self,
+        rail: usize,
+        route: Route,
+        handling: Handling,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) {
+        self.link_to_post_on(rail, handling).post_with(route, handling, len, fill);
+    }
+
+    #[inline(always)]
     fn post(&mut self, rail: usize, route: Route, handling: Handling, head: &[u8], body: &[&[u8]]) {
-        let rail = &mut self.rails[rail];
-        rail.has_posted = true;
-        if self.sweeps_at == NEVER {
-            self.posts_since_sweep += 1;
-            if self.posts_since_sweep >= POSTS_TO_SWEEP || handling.source_port > 0 {
-                self.sweeps_at = self.polled_at + SWEEP_INTERVAL;
-            }
-        }
-        rail.link.post(route, handling, head, body);
+        self.link_to_post_on(rail, handling).post(route, handling, head, body);
     }
 
     fn forget(&mut self, rail: usize, route: Route) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -98,6 +98,8 @@ settings! {
         "How traffic is spread over rails: adaptive, source, destination or first";
     checksum: bool = "off", switch,
         "Protect all that goes to and from this process with a CRC32C, beside UDP's and TCP's own checksums";
+    key_file: KeyFile = "", key_file,
+        "The key that encrypts all traffic, or none; by default seqlane/key in the user's configuration folder, if that exists";
     stats: bool = "off", switch,
         "Print the counters to standard error at close";
     report_to: Option<(u128, Vec<SocketAddr>)> = "", report_to,
@@ -140,6 +142,23 @@ impl Settings {
     pub fn variable(name: &str) -> String {
         format!("SEQLANE_{}", name.to_ascii_uppercase())
     }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum KeyFile {
+    Usual,
+    None,
+    At(PathBuf),
+}
+
+/// Only a shell would expand `~`, and a file or an MCA parameter passes through none.
+fn key_file(text: &str) -> Result<KeyFile, String> {
+    Ok(match Path::new(text).strip_prefix("~") {
+        _ if text.is_empty() => KeyFile::Usual,
+        _ if text.eq_ignore_ascii_case("none") => KeyFile::None,
+        Ok(rest) => KeyFile::At(std::env::home_dir().ok_or("this user has no home")?.join(rest)),
+        Err(_) => KeyFile::At(text.into()),
+    })
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -11,9 +11,10 @@ use super::endpoint::FiEndpoint;
 use super::error::{Error, check};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
+use super::prefetch::prefetch_beyond;
 use super::provider::has_socket_names;
 use crate::link::{
-    BufferCost, Capabilities, Features, Handling, Link, Metadata, RailName, Route, SendErrors,
+    BufferCost, Capabilities, Features, Handling, Link, Metadata, RailName, Route, SendErrors, joined,
     linux_socket_capacity,
 };
 use crate::ofi::extension::{Reading, SocketOptions, SocketStatus};
@@ -187,8 +188,17 @@ impl Link for FabricLink {
     }
 
     #[inline(always)]
+    fn post_with(&mut self, to: Route, handling: Handling, len: usize, fill: impl FnOnce(&mut [u8])) {
+        self.outbox.post(to, handling, len, fill);
+    }
+
+    #[inline(always)]
     fn post(&mut self, to: Route, handling: Handling, head: &[u8], body: &[&[u8]]) {
-        self.outbox.post(to, handling, head, body);
+        if let [whole] = body {
+            prefetch_beyond(whole);
+        }
+        let (len, fill) = joined(head, body);
+        self.post_with(to, handling, len, fill);
     }
 
     #[inline]

@@ -9,7 +9,6 @@ use libfabric_sys::*;
 
 use super::Error;
 use super::endpoint::{BufferArea, FiEndpoint, Polled, poll};
-use super::prefetch::prefetch_beyond;
 use crate::link::{Handling, Route, SendErrors};
 use crate::ofi::extension::{RUN_BYTES, SAFE_RUN_DATAGRAMS, SEND_NOT_ECT, SEND_RUN, SOURCE_PORT_SHIFT};
 
@@ -118,8 +117,7 @@ impl Outbox {
     /// Copying beats pointing the kernel at the caller's memory: it takes one hot iovec faster than
     /// two cold ones for each datagram.
     #[inline(always)]
-    pub fn post(&mut self, to: Route, handling: Handling, head: &[u8], body: &[&[u8]]) {
-        let len = head.len() + body.iter().map(|part| part.len()).sum::<usize>();
+    pub fn post(&mut self, to: Route, handling: Handling, len: usize, fill: impl FnOnce(&mut [u8])) {
         let end = self.staged + self.footprint(len);
         if len > self.max_datagram {
             return self.count_error(libc::EMSGSIZE);
@@ -147,17 +145,8 @@ impl Outbox {
                 });
             }
         }
-        if let [whole] = body {
-            prefetch_beyond(whole);
-        }
-        let mut cursor = start.wrapping_add(self.prefix);
-        for part in [head].iter().chain(body) {
-            // SAFETY: `len` bytes of staging were set aside, which the provider does not hold.
-            unsafe {
-                ptr::copy_nonoverlapping(part.as_ptr(), cursor, part.len());
-                cursor = cursor.add(part.len());
-            }
-        }
+        // SAFETY: `len` bytes of the mapping were set aside, which the provider does not hold.
+        fill(unsafe { std::slice::from_raw_parts_mut(start.add(self.prefix), len) });
     }
 
     #[inline]

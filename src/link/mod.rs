@@ -47,9 +47,15 @@ pub trait Link {
     /// How many more datagrams of any size `post` takes now.
     fn room(&mut self) -> usize;
 
-    /// Copies one datagram, to leave at the next `flush`. One that is too long, or finds no room, is
-    /// dropped and counts as a send error. An empty one is never delivered.
-    fn post(&mut self, to: Route, handling: Handling, head: &[u8], body: &[&[u8]]);
+    /// Has `fill` write one datagram of `len` bytes, to leave at the next `flush`. One that is too long, or finds no
+    /// room, is dropped and counts as a send error. An empty one is never delivered.
+    fn post_with(&mut self, to: Route, handling: Handling, len: usize, fill: impl FnOnce(&mut [u8]));
+
+    /// As `post_with`, for a copy of `head` and `body`.
+    fn post(&mut self, to: Route, handling: Handling, head: &[u8], body: &[&[u8]]) {
+        let (len, fill) = joined(head, body);
+        self.post_with(to, handling, len, fill);
+    }
 
     /// Sends what was posted. What cannot leave now is retried by the next `flush`, `room` or `receive`.
     fn flush(&mut self);
@@ -70,6 +76,19 @@ pub trait Link {
 
     /// Once `receive` has returned 0, this is readable when a datagram waits. `None` if the link must be polled.
     fn wait_fd(&self) -> Option<RawFd>;
+}
+
+/// The length of the datagram that is `head` and `body`, and what copies it.
+#[inline(always)]
+pub fn joined(head: &[u8], body: &[&[u8]]) -> (usize, impl FnOnce(&mut [u8])) {
+    let fill = move |mut rest: &mut [u8]| {
+        for part in [head].iter().chain(body) {
+            let place;
+            (place, rest) = rest.split_at_mut(part.len());
+            place.copy_from_slice(part);
+        }
+    };
+    (head.len() + body.iter().map(|part| part.len()).sum::<usize>(), fill)
 }
 
 /// The most that `Capabilities::source_ports` can be.

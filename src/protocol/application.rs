@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::{Buf, BufMut};
 
 use super::connection::Trial;
-use crate::link::{Connector, Handling, RailName, Route};
+use crate::link::{Connector, Handling, RailName, Route, joined};
 use crate::time::{Duration, Instant};
 use crate::wire::Refusal;
 
@@ -53,7 +53,18 @@ pub trait Links {
     /// As the methods of [`Link`](crate::link::Link), on the link of `rail`.
     fn resolve(&mut self, rail: usize, remote: &RailName) -> Option<Route>;
     fn room(&mut self, rail: usize) -> usize;
-    fn post(&mut self, rail: usize, route: Route, handling: Handling, head: &[u8], body: &[&[u8]]);
+    fn post_with(
+        &mut self,
+        rail: usize,
+        route: Route,
+        handling: Handling,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    );
+    fn post(&mut self, rail: usize, route: Route, handling: Handling, head: &[u8], body: &[&[u8]]) {
+        let (len, fill) = joined(head, body);
+        self.post_with(rail, route, handling, len, fill);
+    }
     fn forget(&mut self, _rail: usize, _route: Route) {}
     /// A connection has taken bytes.
     fn note_write(&mut self) {}

@@ -56,6 +56,8 @@ counters! {
     tcp_stalls: "Times that a connection stood still, and its data went again in datagrams",
     tcp_strays: "Connections closed for not showing the id of a live peer in time",
     bytes_pushed: "Bytes of large messages sent before their receiver had asked for them",
+    dropped_unauthentic: "Packets and records dropped for a wrong or missing seal",
+    dropped_replayed: "Sealed packets and connections dropped for having come before, or too late to tell",
 }
 
 impl Counters {
@@ -65,6 +67,8 @@ impl Counters {
             wire::Error::Checksum => &mut self.dropped_checksum,
             wire::Error::Version(_) => &mut self.dropped_version,
             wire::Error::Malformed => &mut self.dropped_malformed,
+            wire::Error::Unauthentic => &mut self.dropped_unauthentic,
+            wire::Error::Replayed => &mut self.dropped_replayed,
         } += 1;
     }
 

@@ -15,6 +15,7 @@ mod endpoint;
 mod fetches;
 mod gets;
 mod lane;
+mod opening;
 mod operations;
 mod outbound;
 mod pairing;
@@ -36,6 +37,7 @@ pub use application::{Application, Arrival, Event, Failure, Links, Memory, Peer,
 pub use assembler::footprint;
 pub use connection::{MOST_SPARE_CONNECTIONS, Trial};
 pub use counters::Counters;
+pub use opening::KeyMismatch;
 pub use operations::{Loans, Operation, SendQueue, Sent, Target};
 pub use path::{
     BATCH_BYTES, Congestion, Controller, Feedback, LARGEST_PACKET, NewController, Rtt, SMALLEST_PACKET,

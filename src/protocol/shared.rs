@@ -15,6 +15,7 @@ use super::pool::Pool;
 use super::regions::Regions;
 use super::reorder::{MOST_UNREAD, WINDOW};
 use crate::link::{BufferCost, Capabilities, Features, MOST_SOURCE_PORTS};
+use crate::seal::Keyring;
 use crate::time::{Duration, Instant, LONG_AGO, millis};
 use crate::wire::{Address, HeadWriter, RailAddress};
 
@@ -102,6 +103,8 @@ pub struct Shared<A: Application> {
     /// Peers whose silence is yet to be reported; `None` if the engine has not asked.
     pub silent: Option<FxHashSet<Peer>>,
     pub tcp: Option<TcpLink<A>>,
+    /// With one, all that is sent is sealed, and nothing else is accepted.
+    pub keyring: Option<Box<Keyring>>,
     /// The packet being built.
     pub head: HeadWriter,
     pub budget: ProbeBudget,
@@ -122,6 +125,7 @@ impl<A: Application> Shared<A> {
         address: Address,
         links: &[Capabilities],
         connector: Option<A::Connector>,
+        keyring: Option<Keyring>,
     ) -> Self {
         let rail = |(link, rail): (&Capabilities, &RailAddress)| RailState {
             counters: Counters::default(),
@@ -154,7 +158,8 @@ impl<A: Application> Shared<A> {
             warned_of: Vec::new(),
             silent: None,
             tcp: connector.map(TcpLink::new),
-            head: HeadWriter::default(),
+            head: if keyring.is_some() { HeadWriter::for_sealing() } else { HeadWriter::default() },
+            keyring: keyring.map(Box::new),
             budget: ProbeBudget::default(),
             scheduling_delay: Duration::ZERO,
             unread: 0,

@@ -5,7 +5,7 @@ use super::connection::{Caller, Need, SocketOf};
 use super::transport::Transport;
 use crate::link::{Connector, NO_OWNER, Ready};
 use crate::time::{Instant, NEVER};
-use crate::wire::{Greeting, Record};
+use crate::wire::{Greeting, Record, RecordKind, SealedRecord};
 
 impl<A: Application> Transport<A> {
     pub fn connector(&self) -> Option<&A::Connector> {
@@ -62,8 +62,10 @@ impl<A: Application> Transport<A> {
 
     #[cold]
     pub(super) fn serve_lobby(&mut self, now: Instant) {
+        let needed = if self.shared.keyring.is_some() { SealedRecord::needed } else { Record::needed };
         let (Some(link), rails) = (&mut self.shared.tcp, &mut self.shared.rails) else { return };
-        let callers = link.lobby.serve(&mut link.connector, now, |rail| rails[rail].counters.tcp_strays += 1);
+        let callers =
+            link.lobby.serve(&mut link.connector, needed, now, |rail| rails[rail].counters.tcp_strays += 1);
         link.needs_room |= link.lobby.lacks_descriptors();
         self.make_room(now);
         for caller in callers {
@@ -77,9 +79,12 @@ impl<A: Application> Transport<A> {
 
     /// `None` if the caller is no live peer, and has been closed.
     fn admit(&mut self, mut caller: Caller<SocketOf<A>>, now: Instant) -> Option<()> {
+        self.open_hello(&mut caller)?;
         let hello = std::mem::take(&mut caller.hello);
-        let record =
-            Record::parse(&hello).ok().filter(|it| it.checksummed || !self.shared.address.checksum)?;
+        let is_hello = |record: &Record<'_>| {
+            record.header.kind == RecordKind::Hello && (record.checksummed || !self.shared.address.checksum)
+        };
+        let record = Record::parse(&hello).ok().filter(is_hello)?;
         let Greeting { id, was_answered, is_needed, address } = Greeting::parse(record.body).ok()?;
         let index = self.find_or_meet(id, (!was_answered).then_some(address)).ok()?;
         let endpoint = Some(&mut self.endpoints[index]).filter(|endpoint| !endpoint.has_ended())?;

@@ -11,6 +11,7 @@ use super::endpoint::{Endpoint, Phase};
 use super::pairing;
 use super::shared::{Config, RailState, Shared};
 use crate::link::Capabilities;
+use crate::seal::Keyring;
 use crate::time::{Duration, Instant, NEVER, seconds};
 use crate::wire::{Address, Header, Kind, Offset, Packet, sender_id};
 
@@ -46,17 +47,19 @@ pub struct Transport<A: Application> {
 }
 
 impl<A: Application> Transport<A> {
-    /// `links` describe the rails of `address`. There is a connector if that uses TCP.
+    /// `links` describe the rails of `address`. There is a connector if that uses TCP, and a keyring if it has a fingerprint.
     pub fn new(
         config: Config,
         address: Address,
         links: &[Capabilities],
         connector: Option<A::Connector>,
+        keyring: Option<Keyring>,
     ) -> Self {
         assert_eq!(address.links.tcp, connector.is_some());
+        assert_eq!(address.fingerprint.is_some(), keyring.is_some());
         assert_eq!(address.rails.len(), links.len());
         Transport {
-            shared: Shared::new(config, address, links, connector),
+            shared: Shared::new(config, address, links, connector, keyring),
             endpoints: Slab::new(),
             by_id: FxHashMap::default(),
             departed: VecDeque::new(),
@@ -157,7 +160,21 @@ impl<A: Application> Transport<A> {
 
     /// Takes any datagrams at all that arrived together.
     #[inline]
-    pub fn receive<'a>(&mut self, mut datagrams: impl Datagrams<'a>, arrival: Arrival, now: Instant) {
+    pub fn receive<'a>(&mut self, datagrams: impl Datagrams<'a>, arrival: Arrival, now: Instant) {
+        if self.shared.keyring.is_some() {
+            self.receive_sealed(datagrams, arrival, now)
+        } else {
+            self.receive_plain(datagrams, arrival, now)
+        }
+    }
+
+    #[inline]
+    pub(super) fn receive_plain<'a>(
+        &mut self,
+        mut datagrams: impl Datagrams<'a>,
+        arrival: Arrival,
+        now: Instant,
+    ) {
         while let Some(datagram) = datagrams.next() {
             let counters = &mut self.shared.rails[arrival.rail].counters;
             match Packet::parse(datagram) {
@@ -184,28 +201,46 @@ impl<A: Application> Transport<A> {
             .find_or_meet(id, (kind == Kind::Hello && offset == Offset(0)).then_some(packet.body))
         {
             Ok(index) => index,
-            // The last words of a peer that has left are nothing to alarm a user with.
-            Err(Stranger::Departed) if matches!(kind, Kind::Ack | Kind::Close) => return,
-            Err(Stranger::Malformed) => {
-                return self.shared.rails[arrival.rail].counters.dropped_malformed += 1;
+            Err(stranger) => {
+                return self.turn_away(stranger, matches!(kind, Kind::Ack | Kind::Close), arrival.rail);
             }
-            Err(_) => return self.shared.rails[arrival.rail].counters.dropped_stray += 1,
         };
         self.endpoints[index].on_packet(packet, rest, arrival, now, &mut self.shared);
         self.mark_dirty(index);
         self.fill_turns(arrival.rail, now);
     }
 
-    /// The endpoint of whoever sent the pair's `id`. A newcomer gets one if its `address` agrees with that.
+    #[cold]
+    pub(super) fn turn_away(&mut self, stranger: Stranger, is_ack_or_close: bool, rail: usize) {
+        let counters = &mut self.shared.rails[rail].counters;
+        match stranger {
+            // The last words of a peer that has left are nothing to alarm a user with.
+            Stranger::Departed if is_ack_or_close => {}
+            Stranger::Malformed => counters.dropped_malformed += 1,
+            _ => counters.dropped_stray += 1,
+        }
+    }
+
+    /// The endpoint of whoever sent the pair's `id`.
+    #[inline]
+    pub(super) fn find_sender(&self, id: u64) -> Result<usize, Stranger> {
+        self.by_id
+            .get(&sender_id(id, self.shared.address.id))
+            .ok_or(Stranger::Unknown)?
+            .ok_or(Stranger::Departed)
+    }
+
+    /// A newcomer gets an endpoint if its `address` agrees with the pair's `id`.
     #[inline]
     pub(super) fn find_or_meet(&mut self, id: u64, address: Option<&[u8]>) -> Result<usize, Stranger> {
-        let id = sender_id(id, self.shared.address.id);
-        match (self.by_id.get(&id), address) {
-            (Some(known), _) => known.ok_or(Stranger::Departed),
-            (None, Some(address)) if !self.is_closing && Address::peek_id(address) == Ok(id) => {
+        match (self.find_sender(id), address) {
+            (Err(Stranger::Unknown), Some(address))
+                if !self.is_closing
+                    && Address::peek_id(address) == Ok(sender_id(id, self.shared.address.id)) =>
+            {
                 Ok(self.insert(Address::parse(address).map_err(|_| Stranger::Malformed)?))
             }
-            (None, _) => Err(Stranger::Unknown),
+            (found, _) => found,
         }
     }
 
@@ -349,6 +384,10 @@ impl<A: Application> Transport<A> {
             path.route.into_iter().for_each(|route| links.forget(path.local.into(), route));
         }
         self.by_id.insert(id, None);
+        // With a key it is remembered for good, or a replay of all that it ever sent would be delivered again.
+        if let Some(keyring) = &mut self.shared.keyring {
+            return keyring.forget(id);
+        }
         self.departed.push_back((id, now));
         while let Some(&(oldest, at)) = self.departed.front()
             && self.departed.len() > DEPARTED_REMEMBERED

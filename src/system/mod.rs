@@ -1,8 +1,10 @@
 //! The engine on a real machine: Linux's clock, a background thread, and rails on libfabric.
 //! The C ABI, the tool and the tagged endpoint are all thin fronts on a [`Runtime`].
 
+mod channel;
 mod collector;
 mod doorbell;
+mod key_file;
 mod linux;
 mod logger;
 mod reach;
@@ -19,8 +21,10 @@ use std::os::fd::RawFd;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
+pub use self::channel::{SEALED_GREETING, SealedChannel};
 use self::collector::Collector;
 use self::doorbell::UringDoorbell;
+pub use self::key_file::{create_key_file, key_path, load_secret, parse_key, usual_key_path};
 pub use self::linux::Linux;
 pub use self::logger::print_line;
 pub use self::report::RailReport;
@@ -71,11 +75,12 @@ impl<T> Deref for Runtime<T> {
 impl<T: Send + 'static> Runtime<T> {
     pub fn open(identity: Identity<'_>, settings: Settings) -> Result<Self, Error> {
         logger::install(settings.log);
-        let label = setup::label(&identity);
+        let (label, secret) = (setup::label(&identity), load_secret(&settings)?);
         let mut rails = setup::open_rails(&settings, &label)?;
         let connector = setup::connector(&mut rails, &settings)?;
         let links = LinkKinds { tcp: connector.is_some(), ..settings.links };
-        let address = setup::address(&rails, links, label, identity.rank, &settings)?;
+        let address = setup::address(&rails, links, label, identity.rank, secret.as_ref(), &settings)?;
+        let keyring = secret.map(|secret| key_file::new_keyring(secret, address.id)).transpose()?;
         setup::announce(&rails, &address, &settings);
 
         let no_thread = |error| Error::System(format!("cannot start the background thread: {error}"));
@@ -95,6 +100,7 @@ impl<T: Send + 'static> Runtime<T> {
             platform,
             links,
             connector,
+            keyring,
             address,
             &settings,
             identity.keeps_silent_peers,

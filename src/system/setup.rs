@@ -12,6 +12,7 @@ use crate::engine::{Error, Settings};
 use crate::fabric::{self, FabricLink, LinkOptions, Provider, RailSpec, SocketOptions};
 use crate::link::{Link, LinkKinds, RailName};
 use crate::protocol::{LARGEST_PACKET, SMALLEST_PACKET};
+use crate::seal::Secret;
 use crate::tcp::{Listener, TcpConnector};
 use crate::wire::{Address, MAX_LABEL, MAX_RAIL_NAME, MAX_RAILS, RailAddress, Release};
 
@@ -229,24 +230,30 @@ pub fn label(identity: &Identity<'_>) -> String {
     label
 }
 
+pub fn random() -> Result<u64, Error> {
+    getrandom::u64().map_err(|error| Error::System(format!("no random numbers: {error}")))
+}
+
 pub fn address(
     rails: &[OpenRail],
     links: LinkKinds,
     label: String,
     rank: u32,
+    secret: Option<&Secret>,
     settings: &Settings,
 ) -> Result<Address, Error> {
-    let random = getrandom::u64().map_err(|error| Error::System(format!("no random numbers: {error}")))?;
     // Neither 0 nor all ones, which callers like to keep for "no peer" and "any peer".
-    let id = random.clamp(1, u64::MAX - 1);
+    let id = random()?.clamp(1, u64::MAX - 1);
     let describe = |OpenRail { interface, link, .. }: &OpenRail| RailAddress {
         interface: rails.iter().take_while(|other| other.interface != *interface).count() as u8,
         max_datagram: link.capabilities().max_datagram.min(LARGEST_PACKET.into()) as u16,
         name: link.name(),
     };
-    let (host, checksum) = (host_id().unwrap_or(id), settings.checksum);
+    // A seal finds all that a checksum would.
+    let (host, checksum) = (host_id().unwrap_or(id), settings.checksum && secret.is_none());
+    let fingerprint = secret.map(|secret| secret.fingerprint(id));
     let rails = rails.iter().map(describe).collect();
-    Ok(Address { id, host, rank, checksum, label, release: Some(Release::OURS), links, rails })
+    Ok(Address { id, host, rank, checksum, label, release: Some(Release::OURS), fingerprint, links, rails })
 }
 
 /// Tells a user who asks that seqlane is in use, and how.
@@ -256,7 +263,8 @@ pub fn announce(rails: &[OpenRail], address: &Address, settings: &Settings) {
         format!("{} {} ({}-byte packets)", open.interface, rail.name, rail.max_datagram)
     };
     let described: Vec<_> = rails.iter().zip(&address.rails).map(describe).collect();
-    log::info!("{label}: provider {}, rails {}", settings.provider, described.join(", "));
+    let sealing = if address.fingerprint.is_some() { ", encrypted" } else { "" };
+    log::info!("{label}: provider {}, rails {}{sealing}", settings.provider, described.join(", "));
     let needs_socket = settings.dscp > 0 || settings.busy_poll || settings.source_ports > Some(1);
     if needs_socket && !rails.iter().any(|open| open.link.is_tunable()) {
         log::warn!(

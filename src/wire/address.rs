@@ -15,6 +15,7 @@ const WANTS_CHECKSUM: u8 = 1;
 pub(super) const HAS_RELEASE: u8 = 2;
 const USES_UDP: u8 = 4;
 const USES_TCP: u8 = 8;
+const HAS_FINGERPRINT: u8 = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
@@ -29,6 +30,8 @@ pub struct Address {
     /// How messages name the process, such as "rank 3 on node7".
     pub label: String,
     pub release: Option<Release>,
+    /// Of its secret, if it has one. It then seals all that it sends.
+    pub fingerprint: Option<u32>,
     /// With TCP, each rail listens on the address and the port that take its datagrams.
     pub links: LinkKinds,
     pub rails: Vec<RailAddress>,
@@ -66,10 +69,12 @@ impl Address {
             (self.release.is_some(), HAS_RELEASE),
             (self.links.udp, USES_UDP),
             (self.links.tcp, USES_TCP),
+            (self.fingerprint.is_some(), HAS_FINGERPRINT),
         ];
         out.put_u8(flags.iter().map(|&(is_set, bit)| u8::from(is_set) * bit).sum());
         put_counted(&mut out, self.label.as_bytes());
         self.release.inspect(|release| out.put_slice(&release.0));
+        self.fingerprint.inspect(|&fingerprint| out.put_u32_le(fingerprint));
         out.put_u8(self.rails.len() as u8);
         for rail in &self.rails {
             out.put_u8(rail.interface);
@@ -107,6 +112,7 @@ impl Address {
         let (checksum, label) = (flags & WANTS_CHECKSUM != 0, get_label(input)?.to_owned());
         let mut release = (flags & HAS_RELEASE != 0).then_some(Release([0; 3]));
         release.iter_mut().try_for_each(|release| input.try_copy_to_slice(&mut release.0))?;
+        let fingerprint = (flags & HAS_FINGERPRINT != 0).then(|| input.try_get_u32_le()).transpose()?;
         let links = LinkKinds { udp: flags & USES_UDP != 0, tcp: flags & USES_TCP != 0 };
         let count = usize::from(input.try_get_u8()?);
         if id == 0 || !(1..=MAX_RAILS).contains(&count) {
@@ -123,6 +129,6 @@ impl Address {
             };
             rails.push(RailAddress { interface, max_datagram, name });
         }
-        Ok(Address { id, host, rank, checksum, label, release, links, rails })
+        Ok(Address { id, host, rank, checksum, label, release, fingerprint, links, rails })
     }
 }

@@ -9,6 +9,7 @@ mod numbers;
 mod packet;
 mod record;
 mod release;
+mod sealed;
 mod update;
 
 pub use ack::{Ack, MAX_ACK_RANGES};
@@ -20,6 +21,7 @@ pub use record::{
     Greeting, LARGEST_WHOLE_BODY, PathAck, Receipt, Record, RecordBody, RecordHeader, RecordKind,
 };
 pub use release::{Release, explain_other_version};
+pub use sealed::{SealedPacket, SealedRecord, Serial, TAG_LEN};
 pub use update::{Datatype, Operator, Update};
 
 pub use crate::link::{LinkKinds, RailName};
@@ -38,6 +40,10 @@ pub enum Error {
     Malformed,
     #[error("its checksum is wrong")]
     Checksum,
+    #[error("its seal is wrong or missing")]
+    Unauthentic,
+    #[error("it has come before")]
+    Replayed,
 }
 
 impl From<bytes::TryGetError> for Error {

@@ -4,16 +4,16 @@ use bytes::Buf;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{Ack, Error, Offset, PacketNumber, VERSION};
+use super::{Ack, Error, Offset, PacketNumber, SealedPacket, VERSION};
 
-const HEADER_LEN: usize = size_of::<RawHeader>();
+pub(super) const HEADER_LEN: usize = size_of::<RawHeader>();
 const CHECKSUM_LEN: usize = 4;
 
 const HAS_ACK: u8 = 0x10;
 const ACK_NOW: u8 = 0x20;
 const BACKLOG: u8 = 0x40;
 const HAS_CHECKSUM: u8 = 0x80;
-const RAIL_MASK: u8 = 0x0f;
+pub(super) const RAIL_MASK: u8 = 0x0f;
 
 /// What a packet's body is. Every kind but `Ack` is numbered, and acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,16 +48,16 @@ pub struct Header {
     pub offset: Offset,
 }
 
-#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
-struct RawHeader {
-    version_and_kind: u8,
-    flags_and_rail: u8,
-    behind: U16,
-    number: U32,
-    id: U64,
-    offset: U64,
-    len: U16,
+pub(super) struct RawHeader {
+    pub version_and_kind: u8,
+    pub flags_and_rail: u8,
+    pub behind: U16,
+    pub number: U32,
+    pub id: U64,
+    pub offset: U64,
+    pub len: U16,
 }
 
 /// The id in packets from `sender` to `receiver`. It names the one and proves knowledge of the other.
@@ -135,15 +135,27 @@ pub struct HeadWriter {
     bytes: [u8; HEADER_LEN + CHECKSUM_LEN + Ack::MAX_LEN],
     len: usize,
     flags: u8,
+    /// What sealing will add.
+    reserved: usize,
 }
 
 impl Default for HeadWriter {
     fn default() -> Self {
-        HeadWriter { bytes: [0; HEADER_LEN + CHECKSUM_LEN + Ack::MAX_LEN], len: HEADER_LEN, flags: 0 }
+        HeadWriter {
+            bytes: [0; HEADER_LEN + CHECKSUM_LEN + Ack::MAX_LEN],
+            len: HEADER_LEN,
+            flags: 0,
+            reserved: 0,
+        }
     }
 }
 
 impl HeadWriter {
+    /// Its sizes leave room for the seal.
+    pub fn for_sealing() -> Self {
+        HeadWriter { reserved: SealedPacket::OVERHEAD, ..HeadWriter::default() }
+    }
+
     /// Starts the next packet.
     #[inline]
     pub fn begin(&mut self, checksummed: bool) {
@@ -157,20 +169,21 @@ impl HeadWriter {
         self.flags |= HAS_ACK;
     }
 
+    /// How much of the datagram is not the body's.
     #[inline]
     pub fn size(&self) -> usize {
-        self.len
+        self.len + self.reserved
     }
 
     /// The ACK alone; empty if there is none.
     pub fn ack_bytes(&self) -> &[u8] {
-        &self.bytes[self.plain_size()..self.len]
+        &self.bytes[self.bare_size() - self.reserved..self.len]
     }
 
     /// What `size` is for a packet without an ACK.
     #[inline]
-    pub fn plain_size(&self) -> usize {
-        if self.flags & HAS_CHECKSUM == 0 { HEADER_LEN } else { HEADER_LEN + CHECKSUM_LEN }
+    pub fn bare_size(&self) -> usize {
+        self.reserved + if self.flags & HAS_CHECKSUM == 0 { HEADER_LEN } else { HEADER_LEN + CHECKSUM_LEN }
     }
 
     #[inline(always)]

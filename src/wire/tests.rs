@@ -82,13 +82,13 @@ fn rail() -> impl Strategy<Value = RailAddress> {
 
 prop_compose! {
     fn address()(
-        id in 1u64..,
+        (id, fingerprint) in (1u64.., any::<Option<u32>>()),
         (host, rank, checksum) in any::<(u64, u32, bool)>(),
         (release, udp, tcp) in any::<(Option<[u8; 3]>, bool, bool)>(),
         label in "\\PC{0,24}",
         rails in vec(rail(), 1..=MAX_RAILS),
     ) -> Address {
-        Address { id, host, rank, checksum, label, release: release.map(Release), links: LinkKinds { udp, tcp }, rails }
+        Address { id, host, rank, checksum, label, release: release.map(Release), fingerprint, links: LinkKinds { udp, tcp }, rails }
     }
 }
 

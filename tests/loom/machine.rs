@@ -166,10 +166,12 @@ impl Link for Loopback {
         64
     }
 
-    fn post(&mut self, _: Route, _: Handling, head: &[u8], body: &[&[u8]]) {
+    fn post_with(&mut self, _: Route, _: Handling, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let mut datagram = vec![0; len];
+        fill(&mut datagram);
         system_call(|state| match state.losses.checked_sub(1) {
             Some(left) => state.losses = left,
-            None => state.datagrams.push_back([head, &body.concat()].concat()),
+            None => state.datagrams.push_back(datagram),
         });
     }
 
@@ -203,14 +205,24 @@ pub fn settings() -> Settings {
 pub fn address() -> Address {
     let rails = vec![RailAddress { interface: 0, max_datagram: 1200, name: Loopback.name() }];
     let (label, links) = ("the model".into(), LinkKinds::UDP);
-    Address { rails, id: 1, host: 1, rank: 0, checksum: false, label, release: None, links }
+    Address {
+        rails,
+        id: 1,
+        host: 1,
+        rank: 0,
+        checksum: false,
+        label,
+        release: None,
+        fingerprint: None,
+        links,
+    }
 }
 
 /// The peer is the engine itself.
 pub fn open() -> (Arc<Engine<Model>>, Peer) {
     let links = WaitFds { fds: vec![0], must_poll: false, are_exact: true };
     let platform = Model { links, watchdog: new_timer().unwrap() };
-    let engine = Engine::new(platform, vec![Loopback], None, address(), &settings(), false);
+    let engine = Engine::new(platform, vec![Loopback], None, None, address(), &settings(), false);
     let peer = engine.add_peer(&address().to_bytes()).unwrap();
     engine.progress(|_| {}).unwrap();
     (engine.into(), peer)

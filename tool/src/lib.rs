@@ -6,6 +6,7 @@ mod generate;
 mod info;
 mod installed;
 mod job;
+mod keygen;
 mod output;
 mod perf;
 mod run;
@@ -57,6 +58,13 @@ enum Command {
     Check(check::Options),
     /// Show what seqlane finds on this host, and how to mend what is wrong
     Info,
+    /// Make a key, with which all that seqlane carries for you is encrypted
+    ///
+    /// Only you can read the file, and an existing one is never overwritten. Every host needs the same key.
+    Keygen {
+        /// Where to write it [default: seqlane/key in your configuration folder]
+        path: Option<PathBuf>,
+    },
     /// Measure latency between two hosts, like ib_send_lat
     Lat(perf::LatencyOptions),
     /// Measure bandwidth between two hosts, like ib_send_bw
@@ -83,6 +91,7 @@ fn run(command: Command, output: &Output) -> Result<ExitCode> {
         Command::Check(options) => return check::run(options, output),
         Command::Agent => check::serve(),
         Command::Info => info::run(output),
+        Command::Keygen { path } => keygen::run(path, output),
         Command::Lat(options) => perf::run(options.into(), output),
         Command::Bw(options) => perf::run(options.into(), output),
         Command::Sim(options) => sim::run(options, output),

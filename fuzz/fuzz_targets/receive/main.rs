@@ -80,8 +80,9 @@ impl Links for Tap {
         if self.is_jammed && rail == 0 { 0 } else { 64 }
     }
 
-    fn post(&mut self, rail: usize, _: Route, _: Handling, head: &[u8], body: &[&[u8]]) {
-        let datagram = [head, &body.concat()].concat();
+    fn post_with(&mut self, rail: usize, _: Route, _: Handling, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let mut datagram = vec![0; len];
+        fill(&mut datagram);
         assert!(datagram.len() <= MAX_DATAGRAM.into() && self.room(rail) > 0);
         let Packet { header, body, .. } = Packet::parse(&datagram).unwrap();
         if header.kind != Kind::Ack {
@@ -186,7 +187,17 @@ fn address(id: u64) -> Address {
         name: RailName::Socket(([10, interface, 0, id as u8], 7000).into()),
     };
     let (label, rails) = (String::new(), vec![rail(0), rail(1)]);
-    Address { id, host: id, rank: 0, checksum: false, label, release: None, links: LinkKinds::BOTH, rails }
+    Address {
+        id,
+        host: id,
+        rank: 0,
+        checksum: false,
+        label,
+        release: None,
+        fingerprint: None,
+        links: LinkKinds::BOTH,
+        rails,
+    }
 }
 
 fn record(kind: RecordKind, offset: u64, body: &[u8]) -> Vec<u8> {
@@ -483,7 +494,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
     let (max_datagram, features, cost) = (MAX_DATAGRAM.into(), config.features, BufferCost::LINUX_SOCKET);
     let link = Capabilities { max_datagram, features, source_ports: 4, receive_capacity: 312 << 10, cost };
     let lines = Lines::default();
-    let mut transport = Transport::new(config, address(US), &[link; 2], Some(lines.clone()));
+    let mut transport = Transport::new(config, address(US), &[link; 2], Some(lines.clone()), None);
     transport.register(OPEN_REGION, Span { len: 40_000, is_writable: true }, Access::ALL);
     transport.register(READ_ONLY_REGION, Span { len: 40_000, is_writable: false }, Access::GET);
     let (tap, is_pending) = Default::default();

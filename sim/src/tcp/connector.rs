@@ -76,6 +76,10 @@ impl<M: Memory> Socket<M> for TcpSocket {
     fn write(&mut self, parts: &[&[u8]]) -> Result<usize, Ending> {
         let write = |end: &mut End, _: &mut Network, _| {
             let written = end.stream.write(parts)?;
+            if let Some(sealing) = self.machine.spec.sealing {
+                let bytes = parts.iter().copied().flatten().take(written);
+                self.machine.nonces.borrow_mut().note_written(self.id, bytes, sealing.uses_of_a_key);
+            }
             end.awaits_room = written < parts.iter().map(|part| part.len()).sum();
             Ok(written)
         };

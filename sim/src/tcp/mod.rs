@@ -6,9 +6,10 @@ mod stream;
 
 pub use self::connector::TcpConnector;
 pub use self::kernel::Kernel;
+pub use self::stream::HEADER;
 
 /// One end of a connection.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EndId {
     /// The host that connected, and how many connections it had made.
     connection: (usize, u32),

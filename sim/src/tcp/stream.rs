@@ -10,7 +10,7 @@ use super::{EndId, Kind, Segment};
 use crate::network::{IP_HEADERS, Network, Packet};
 
 /// How much longer TCP's header is than UDP's. A packet's bytes begin with as many zeros.
-const HEADER: usize = 24;
+pub const HEADER: usize = 24;
 const FIRST_WINDOW: f64 = 10.0;
 const SYN_TIMEOUT: Duration = seconds(1);
 const TIMEOUTS: (Duration, Duration) = (millis(200), seconds(120));

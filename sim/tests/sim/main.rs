@@ -17,6 +17,7 @@ mod pushes;
 mod resources;
 mod rivals;
 mod schedules;
+mod sealing;
 mod tcp;
 mod traffic;
 

@@ -8,11 +8,12 @@ use std::ops::Range;
 use fastrand::Rng;
 use seqlane::link::LinkKinds;
 use seqlane::protocol::{Access, Failure, PathPolicy};
+use seqlane::seal::USES_OF_A_KEY;
 use seqlane::time::{Duration, micros, millis, nanos, seconds};
 use seqlane::wire::Update;
 use seqlane_sim::Coalescing::{Off, Throttle, Timer};
 use seqlane_sim::Firewall::{Drops, Passes, Refuses};
-use seqlane_sim::{Cable, Ending, Faults, HostSpec, Mode, Net, Operation, PortId, Violation, World};
+use seqlane_sim::{Cable, Ending, Faults, HostSpec, Mode, Net, Operation, PortId, Sealing, Violation, World};
 
 use crate::{KIB, MIB, PATIENCE};
 
@@ -71,8 +72,12 @@ impl Schedule {
         };
         let (rails, checksum, is_fatal) = (rng.u8(1..=3), rng.bool(), harm != Harm::Passing);
         let (rails, is_starved) = (if must_spread { 1 } else { rails }, rng.u8(..4) == 0 && !must_spread);
+        let sealing = (seed % 7 == 3)
+            .then(|| Sealing { secret: 1, uses_of_a_key: pick(&mut rng, &[5, 300, USES_OF_A_KEY]) });
+        let checksum = checksum && sealing.is_none();
         let spec = HostSpec {
             links,
+            sealing,
             peer_timeout: Some(if is_fatal { seconds(1) } else { seconds(20) }),
             keeps_silent_peers: rng.u8(..4) == 0,
             detect_exits: rng.bool(),
@@ -321,6 +326,7 @@ impl Schedule {
             reordering: pick(rng, &[0.0, 0.0, 0.02, 0.5]),
             longest_hold: pick(rng, &[micros(20), millis(1), millis(100)]),
             corruption: if self.spec.checksum { pick(rng, &[0.0, 0.1]) } else { 0.0 },
+            tampering: if self.spec.sealing.is_some() { pick(rng, &[0.002, 0.02, 0.3]) } else { 0.0 },
             black_hole_above: pick(rng, &[None, None, None, None, Some(300), Some(1000), Some(1472)]),
             drops_further_ports: rng.u8(..8) == 0,
             drops_ect: rng.u8(..8) == 0,
@@ -418,6 +424,9 @@ struct Totals {
     tcp_bytes: u64,
     connections: u64,
     stalls: u64,
+    forgeries: u64,
+    replays: u64,
+    keys: usize,
 }
 
 fn run_seeds(seeds: Range<u64>) -> Totals {
@@ -450,6 +459,9 @@ fn run_seeds(seeds: Range<u64>) -> Totals {
         totals.tcp_bytes += counters.tcp_bytes_received;
         totals.connections += counters.tcp_connections;
         totals.stalls += counters.tcp_stalls;
+        totals.forgeries += counters.dropped_unauthentic;
+        totals.replays += counters.dropped_replayed;
+        totals.keys += world.keys_used(0);
     }
     println!("seeds {seeds:?}: {totals:?}");
     assert!(
@@ -469,6 +481,7 @@ fn fault_schedules_keep_the_promise() {
     assert!(totals.failures_reported > 100 && totals.path_failures > 100, "{totals:?}");
     assert!(totals.ports_added > 100 && totals.ports_dropped > 100, "{totals:?}");
     assert!(totals.tcp_bytes > 100 << 20 && totals.connections > 1000 && totals.stalls > 50, "{totals:?}");
+    assert!(totals.forgeries > 1000 && totals.replays > 1000 && totals.keys > 1000, "{totals:?}");
 }
 
 #[test]

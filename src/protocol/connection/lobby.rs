@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 
 use crate::link::{Connector, NoDescriptor, Socket};
+use crate::seal::{RecordOpener, RecordSealer};
 use crate::time::{Duration, Instant, NEVER, millis, seconds};
-use crate::wire::{Record, RecordKind};
+use crate::wire;
 
 /// A peer's Hello nearly always comes with its connection, so few need to wait. The oldest makes way.
 const MOST_WAITING: usize = 16;
@@ -15,23 +16,28 @@ const ACCEPTS_IN_A_CALL: usize = 32;
 /// How soon to accept again after descriptors have run out.
 const SHORTAGE_PAUSE: Duration = millis(20);
 
+/// How long the first record is, as far as its start shows.
+type Needed = fn(&[u8]) -> Result<usize, wire::Error>;
+
 pub struct Caller<S> {
     pub socket: S,
     pub rail: usize,
     pub hello: Vec<u8>,
+    /// Once a sealed Hello has been opened.
+    pub keys: Option<(RecordSealer, RecordOpener)>,
     came_at: Instant,
 }
 
 impl<S> Caller<S> {
-    /// Reads no further than the first record. Returns whether that is whole, or `None` if it is no Hello.
-    fn read<M>(&mut self) -> Option<bool>
+    /// Reads no further than the first record. Returns whether that is whole, or `None` if it is none.
+    fn read<M>(&mut self, needed: Needed) -> Option<bool>
     where
         S: Socket<M>,
     {
         loop {
-            let (held, needed) = (self.hello.len(), Record::needed(&self.hello).ok()?);
+            let (held, needed) = (self.hello.len(), needed(&self.hello).ok()?);
             if held == needed {
-                return (Record::parse(&self.hello).ok()?.header.kind == RecordKind::Hello).then_some(true);
+                return Some(true);
             }
             let mut bytes = [0; LONGEST_HELLO];
             match self.socket.read(None, bytes.get_mut(held..needed)?).ok()? {
@@ -68,10 +74,11 @@ impl<S> Lobby<S> {
         self.resumes_at != NEVER
     }
 
-    /// Returns those whose Hello has come. `turned_away` is given the rail of each that is closed.
+    /// Returns those whose first record has come. `turned_away` is given the rail of each that is closed.
     pub fn serve<M>(
         &mut self,
         connector: &mut impl Connector<M, Socket = S>,
+        needed: Needed,
         now: Instant,
         mut turned_away: impl FnMut(usize),
     ) -> Vec<Caller<S>>
@@ -86,7 +93,7 @@ impl<S> Lobby<S> {
                 None => match connector.accept() {
                     Ok(Some((socket, rail))) => {
                         accepts += 1;
-                        Caller { socket, rail, hello: Vec::new(), came_at: now }
+                        Caller { socket, rail, hello: Vec::new(), keys: None, came_at: now }
                     }
                     Ok(None) => break,
                     Err(NoDescriptor) => {
@@ -95,7 +102,7 @@ impl<S> Lobby<S> {
                     }
                 },
             };
-            match caller.read() {
+            match caller.read(needed) {
                 Some(true) => greeted.push(caller),
                 Some(false) if now < caller.came_at + PATIENCE => self.waiting.push_back(caller),
                 _ => turned_away(caller.rail),

@@ -19,10 +19,11 @@ pub use self::costs::{SendCosts, Trial};
 pub use self::dialler::{Dialler, Need, Outcome};
 pub use self::lobby::{Caller, Lobby};
 pub use self::reader::{Part, Reader};
-use self::writer::Writer;
+pub use self::writer::Writer;
 use super::application::{Application, Memory, Peer};
 use super::outbound::Outbound;
 use crate::link::{Connector, Ready, Room};
+use crate::seal::{RecordOpener, RecordSealer};
 use crate::time::{Instant, LONG_AGO, NEVER};
 use crate::wire::{Offset, PacketNumber};
 
@@ -85,6 +86,7 @@ pub struct Connection<S> {
     /// Of two connections between a pair of processes, this says which is the later.
     pub generation: u64,
     pub stage: Stage,
+    pub opener: Option<Box<RecordOpener>>,
     pub reader: Reader,
     pub writer: Writer,
     pub flight: Flight,
@@ -106,15 +108,24 @@ pub struct Connection<S> {
 }
 
 impl<S> Connection<S> {
-    pub fn new(socket: S, rail: u8, generation: u64, stage: Stage, now: Instant) -> Self {
+    pub fn new(
+        socket: S,
+        keys: Option<(RecordSealer, RecordOpener)>,
+        rail: u8,
+        generation: u64,
+        stage: Stage,
+        now: Instant,
+    ) -> Self {
+        let (sealer, opener) = keys.unzip();
         Connection {
             socket,
             other_end: None,
             rail,
             generation,
             stage,
+            opener: opener.map(Box::new),
             reader: Reader::default(),
-            writer: Writer::default(),
+            writer: Writer::new(sealer),
             flight: Flight::default(),
             made_at: now,
             used_at: now,

@@ -12,6 +12,7 @@ use crate::protocol::path::{
     Allowance, BATCH_BYTES, Health, LARGEST_PACKET, Limit, Load, Path, SMALLEST_PACKET, SentPacket,
 };
 use crate::protocol::shared::Shared;
+use crate::seal::Keyring;
 use crate::time::{Instant, NEVER};
 use crate::wire::{Ack, HeadWriter, Header, Kind, Offset, Receipt, pair_id};
 
@@ -136,7 +137,7 @@ impl<A: Application> Endpoint<A> {
             self.begin_packet(index, if defers_ack { Acking::Never } else { Acking::IfOwed }, now, shared);
             // Only a stretch's first packet may have an ACK.
             let (first, others) =
-                (usize::from(size) - shared.head.size(), usize::from(size) - shared.head.plain_size());
+                (usize::from(size) - shared.head.size(), usize::from(size) - shared.head.bare_size());
             let (stretch, is_resend) = self.outbound.lane(is_bulk).cut(first + (most - sent - 1) * others);
             let len = (stretch.end - stretch.start) as usize;
             let packets = if len <= first { 1 } else { 1 + (len - first).div_ceil(others) };
@@ -314,7 +315,7 @@ impl<A: Application> Endpoint<A> {
         shared: &mut Shared<A>,
         links: &mut impl Links,
     ) {
-        let (path, head) = (&mut self.paths[index], &mut shared.head);
+        let (peer, path, head) = (self.address.id, &mut self.paths[index], &mut shared.head);
         let lane = self.outbound.lane(header.offset.is_bulk());
         let (Header { ack_now, backlog: has_backlog, .. }, in_flight) = (header, path.hotel.in_flight());
         let (size, checksummed) =
@@ -324,7 +325,16 @@ impl<A: Application> Endpoint<A> {
             let chunk = header.offset..end.min(full);
             header.ack_now = ack_now && chunk.end == end;
             header.backlog = has_backlog || chunk.end < end;
-            post(path, head, header, &lane.gather(chunk.clone()), batch, now, links);
+            post(
+                path,
+                head,
+                sealing(&mut shared.keyring, peer),
+                header,
+                &lane.gather(chunk.clone()),
+                batch,
+                now,
+                links,
+            );
             batch.run = if batch.features.gso && chunk.end == full { batch.run + 1 } else { 0 };
             if chunk.end == end {
                 return path.note_sent(batch.port, path.hotel.in_flight() - in_flight, now);
@@ -357,7 +367,16 @@ impl<A: Application> Endpoint<A> {
         let path = &mut self.paths[index];
         let batch = Batch { port, beside: path.load_beside(port), features: Features::default(), run: 0 };
         let in_flight = path.hotel.in_flight();
-        post(path, &mut shared.head, Header { offset, ..header }, &slices, &batch, now, links);
+        post(
+            path,
+            &mut shared.head,
+            sealing(&mut shared.keyring, self.address.id),
+            Header { offset, ..header },
+            &slices,
+            &batch,
+            now,
+            links,
+        );
         if ack_now {
             path.note_sent(port, if has_data { path.hotel.in_flight() - in_flight } else { 0 }, now);
         }
@@ -380,11 +399,19 @@ impl<A: Application> Endpoint<A> {
     }
 }
 
+/// The keyring, if there is one, with the id of the peer to seal for.
+#[inline(always)]
+fn sealing(keyring: &mut Option<Box<Keyring>>, peer: u64) -> Option<(&mut Keyring, u64)> {
+    keyring.as_deref_mut().map(|keyring| (keyring, peer))
+}
+
 /// Numbers a packet, sends it, and checks it into the hotel.
 #[inline(always)]
+#[expect(clippy::too_many_arguments, reason = "they are parts of the caller's own, borrowed apart")]
 fn post(
     path: &mut Path,
     head: &mut HeadWriter,
+    sealing: Option<(&mut Keyring, u64)>,
     header: Header,
     body: &[&[u8]],
     batch: &Batch,
@@ -392,27 +419,29 @@ fn post(
     links: &mut impl Links,
 ) {
     let Header { kind, offset, .. } = header;
+    let len = body.iter().map(|slice| slice.len()).sum::<usize>() as u16;
+    let size = head.size() as u16 + len;
     let head = head.finish(
         &Header { behind: path.hotel.span(), number: path.hotel.next_number().low_bits(), ..header },
         body,
     );
     let is_ect = batch.features.ecn;
     if let Some(route) = path.route {
-        links.post(
-            path.local.into(),
-            route,
-            Handling { is_ect, joins_run: batch.run > 0, source_port: batch.port },
-            head,
-            body,
-        );
+        let (rail, handling) =
+            (path.local.into(), Handling { is_ect, joins_run: batch.run > 0, source_port: batch.port });
+        match sealing {
+            None => links.post(rail, route, handling, head, body),
+            Some((keyring, peer)) => links.post_with(rail, route, handling, size.into(), |staging| {
+                keyring.seal_packet(peer, (path.local, path.remote), head, body, staging)
+            }),
+        }
     }
     if header.ack_now {
         path.since_ack_request = 0;
     }
-    let len = body.iter().map(|slice| slice.len()).sum::<usize>() as u16;
     let chunk_len = if kind == Kind::Segment { len } else { 0 };
     if chunk_len > 0 || header.ack_now {
-        let (size, place_in_run, beside) = (head.len() as u16 + len, batch.run + 1, batch.beside);
+        let (place_in_run, beside) = (batch.run + 1, batch.beside);
         let bare = SentPacket::bare(batch.port, now);
         path.hotel.check_in(SentPacket {
             kind,

@@ -37,8 +37,10 @@ impl Links for Vec<Vec<u8>> {
     fn room(&mut self, _: usize) -> usize {
         usize::MAX
     }
-    fn post(&mut self, _: usize, _: Route, _: Handling, head: &[u8], body: &[&[u8]]) {
-        self.push([head, &body.concat()].concat());
+    fn post_with(&mut self, _: usize, _: Route, _: Handling, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let mut datagram = vec![0; len];
+        fill(&mut datagram);
+        self.push(datagram);
     }
 }
 
@@ -89,6 +91,7 @@ fn warm_pair(max_datagram: u16, server_buffer: usize, checksum: bool) -> [Side; 
             checksum,
             label: String::new(),
             release: None,
+            fingerprint: None,
             links: LinkKinds::UDP,
             rails,
         }
@@ -101,7 +104,7 @@ fn warm_pair(max_datagram: u16, server_buffer: usize, checksum: bool) -> [Side; 
             receive_capacity: linux_socket_capacity(buffer),
             cost: BufferCost::LINUX_SOCKET,
         };
-        let mut transport = Transport::new(Config::default(), address(id), &[link], None);
+        let mut transport = Transport::new(Config::default(), address(id), &[link], None, None);
         let peer = transport.add_peer(address(3 - id)).unwrap();
         transport.send(peer, 0, &[Zeros(300_000)], None, |_| {}).unwrap();
         Side { transport, peer, sent: Vec::new() }

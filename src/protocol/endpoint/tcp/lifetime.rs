@@ -6,7 +6,7 @@
 use super::Tcp;
 use crate::link::{Call, Connector, Ending, RailName, Socket};
 use crate::protocol::application::{Application, Failure, Links};
-use crate::protocol::connection::{Caller, Connection, Need, Outcome, SocketOf, Stage};
+use crate::protocol::connection::{Caller, Connection, Need, Outcome, SocketOf, Stage, Writer};
 use crate::protocol::endpoint::liveness::ACCEPTED_PROBES;
 use crate::protocol::endpoint::{Endpoint, Phase};
 use crate::protocol::pairing::{self, Pairs};
@@ -146,7 +146,8 @@ impl<A: Application> Endpoint<A> {
         };
         tcp.dialler.generation += 1;
         let generation = tcp.dialler.generation;
-        self.install(Connection::new(socket, rail, generation, Stage::Connecting, now), shared);
+        let keys = shared.keyring.as_mut().map(|keyring| keyring.call(self.address.id));
+        self.install(Connection::new(socket, keys, rail, generation, Stage::Connecting, now), shared);
         let id = pair_id(shared.address.id, self.address.id);
         let greeting =
             Greeting { id, was_answered, is_needed: need == Need::Needed, address: &shared.address_bytes };
@@ -185,20 +186,22 @@ impl<A: Application> Endpoint<A> {
             None => !is_own && shared.tcp.as_mut().is_some_and(|link| link.admits(need, now)),
         };
         if !is_welcome {
-            let (mut record, checksummed) = (Vec::new(), self.is_checksummed(shared));
+            let (mut writer, checksummed) =
+                (Writer::new(caller.keys.map(|(sealer, _)| sealer)), self.is_checksummed(shared));
             let header = RecordHeader { kind: RecordKind::Decline, ..RecordHeader::default() };
-            header.write(None, RecordBody::Whole { parts: &[], checksummed }, &mut record);
+            writer.push(&header, None, RecordBody::Whole { parts: &[], checksummed });
             // If this is lost, the peer only tries again later.
-            let _ = caller.socket.write(&[&record]);
+            let _ = writer.flush(&mut caller.socket, &mut self.outbound, shared.keyring.as_deref_mut());
             return;
         }
         caller.socket.set_owner(self.address.id);
         if let Some(ours) = self.connection_mut().filter(|_| is_own) {
             ours.other_end = Some(caller.socket);
+            ours.opener = caller.keys.map(|(_, opener)| opener.into());
             ours.owes_ping = true;
         } else {
             self.install(
-                Connection::new(caller.socket, caller.rail as u8, generation, Stage::Open, now),
+                Connection::new(caller.socket, caller.keys, caller.rail as u8, generation, Stage::Open, now),
                 shared,
             );
             self.push_record(RecordKind::Welcome, 0, &id.to_le_bytes(), shared);
@@ -290,7 +293,11 @@ impl<A: Application> Endpoint<A> {
             self.push_record(RecordKind::Chunk, 0, &[], shared);
             if let Some(Tcp { connection: Some(connection), .. }) = self.tcp.as_deref_mut() {
                 // If this fails, the peer asks again on its next connection.
-                let _ = connection.writer.flush(&mut connection.socket, &mut self.outbound);
+                let _ = connection.writer.flush(
+                    &mut connection.socket,
+                    &mut self.outbound,
+                    shared.keyring.as_deref_mut(),
+                );
             }
         }
         self.lose_connection(Outcome::Unwanted, now, shared);

@@ -8,6 +8,7 @@ use crate::protocol::connection::{Outcome, Part, Stage};
 use crate::protocol::endpoint::Endpoint;
 use crate::protocol::reorder::Verdict;
 use crate::protocol::shared::Shared;
+use crate::seal::RecordOpener;
 use crate::time::{Duration, Instant, LONG_AGO, micros};
 use crate::wire::{self, Ack, Offset, PathAck, Record, RecordKind, pair_id};
 
@@ -16,6 +17,8 @@ const BLIND_READ: usize = 32 << 10;
 const LARGEST_READ: usize = 128 << 10;
 /// Reads go to the start of a page. A little further in, where an allocator would put them, AMD's processors copy slowly.
 const PAGE: usize = 4096;
+/// What lies before a read, for the start of a sealed record that it completes.
+const HEADROOM: usize = RecordOpener::HEADROOM.next_multiple_of(PAGE);
 /// So that a poll's work is bounded.
 const READS_IN_A_CALL: usize = 4;
 /// How long a receipt that nobody waits for may wait for data to travel with. TCP needs none to keep going.
@@ -33,7 +36,7 @@ impl<A: Application> Endpoint<A> {
     pub fn read_connection(&mut self, now: Instant, shared: &mut Shared<A>) -> bool {
         let Some(link) = &mut shared.tcp else { return false };
         let (mut scratch, mut has_read) = (std::mem::take(&mut link.scratch), false);
-        scratch.resize(LARGEST_READ + PAGE, 0);
+        scratch.resize(HEADROOM + LARGEST_READ + PAGE, 0);
         let start = scratch.as_ptr().addr().wrapping_neg() % PAGE;
         for _ in 0..READS_IN_A_CALL {
             let outcome = self.read_once(&mut scratch[start..], now, shared);
@@ -75,7 +78,7 @@ impl<A: Application> Endpoint<A> {
     #[inline]
     fn read_once(
         &mut self,
-        scratch: &mut [u8],
+        buffer: &mut [u8],
         now: Instant,
         shared: &mut Shared<A>,
     ) -> Result<Option<bool>, Fault> {
@@ -83,10 +86,11 @@ impl<A: Application> Endpoint<A> {
             return Ok(None);
         };
         let chunk = connection.reader.chunk();
-        let place = self.place_for(&chunk, shared);
+        // Sealed bytes cannot be read into place, since they may be forged.
+        let place = if connection.opener.is_some() { None } else { self.place_for(&chunk, shared) };
         let room = place.as_ref().map_or(0, Place::size);
-        let scratch =
-            &mut scratch[..LARGEST_READ.min((chunk.end - chunk.start) as usize - room + BLIND_READ)];
+        let most = LARGEST_READ.min((chunk.end - chunk.start) as usize - room + BLIND_READ);
+        let scratch = &mut buffer[HEADROOM..][..most];
         let mut outcome =
             connection.other_end.as_mut().unwrap_or(&mut connection.socket).read(place, scratch);
         // Nothing is written to the end that connected, but it can be reset by itself.
@@ -97,29 +101,41 @@ impl<A: Application> Endpoint<A> {
         let len @ 1.. = outcome.map_err(|ending| Fault::Connection(Outcome::Ended(ending)))? else {
             return Ok(None);
         };
+        let (placed, mut result) = (len.min(room), Ok(()));
+        let buffer = &mut buffer[..HEADROOM + len - placed];
+        let (texts, opened) = match connection.opener.as_mut().zip(shared.keyring.as_ref()) {
+            Some((opener, keyring)) => opener.open(keyring, buffer, HEADROOM),
+            None => (std::iter::once(HEADROOM..buffer.len()).collect(), Ok(())),
+        };
         let mut reader = std::mem::take(&mut connection.reader);
-        connection.used_at = now;
-        connection.answers_until = if room > 0 { now + RECEIPT_DELAY } else { LONG_AGO };
-        if connection.stage == Stage::Open {
-            self.heard_at = now;
+        if !texts.is_empty() {
+            connection.used_at = now;
+            connection.answers_until = if room > 0 { now + RECEIPT_DELAY } else { LONG_AGO };
+            if connection.stage == Stage::Open {
+                self.heard_at = now;
+            }
         }
 
-        let (placed, mut result) = (len.min(room), Ok(()));
         if placed > 0 {
             self.on_placed(chunk.start..chunk.start + placed as u64, now, shared)?;
             if reader.advance(placed) {
                 self.on_part(Part::AckNow, now, shared)?;
             }
         }
-        let take = |part: Part<'_>| {
-            result = self.on_part(part, now, shared);
-            result.is_ok() && !self.has_ended()
-        };
-        reader.feed(&scratch[..len - placed], take).map_err(Fault::Wire)?;
+        for text in texts {
+            let take = |part: Part<'_>| {
+                result = self.on_part(part, now, shared);
+                result.is_ok() && !self.has_ended()
+            };
+            reader.feed(&buffer[text], take).map_err(Fault::Wire)?;
+            if result.is_err() || self.has_ended() {
+                break;
+            }
+        }
         if let Some(connection) = self.connection_mut() {
             connection.reader = reader;
         }
-        result.map(|()| Some(len == room + scratch.len()))
+        result.and(opened.map_err(Fault::Wire)).map(|()| Some(len == room + most))
     }
 
     /// Where the start of `chunk` belongs, if it can be read straight there.

@@ -241,7 +241,11 @@ impl<A: Application> Endpoint<A> {
     #[inline]
     pub(super) fn flush(&mut self, now: Instant, shared: &mut Shared<A>, note_write: impl FnOnce()) -> bool {
         let Some(Tcp { connection: Some(connection), .. }) = self.tcp.as_deref_mut() else { return false };
-        match connection.writer.flush(&mut connection.socket, &mut self.outbound) {
+        match connection.writer.flush(
+            &mut connection.socket,
+            &mut self.outbound,
+            shared.keyring.as_deref_mut(),
+        ) {
             Ok(false) => {}
             Ok(true) => {
                 note_write();
