@@ -37,18 +37,14 @@ LINK_PLUGIN = $(CC) -shared -fPIC $(WARNINGS) -Iinclude $(CPPFLAGS) $(CFLAGS) $(
 # What is installed, by its path under PREFIX.
 COMPONENT := lib/openmpi/mca_btl_seqlane.so
 PRODUCTS := bin/seqlane include/seqlane.h lib/$(SONAME) lib/libseqlane.so lib/pkgconfig/seqlane.pc lib/libfabric/libseqlane-fi.so \
-	lib/wireshark/plugins/seqlane.lua
-BUILT := $(PRODUCTS) $(if $(MPICC),$(COMPONENT))
+	$(COMPONENT) lib/wireshark/plugins/seqlane.lua
 # The command writes these itself. scripts/install expands the pattern.
 MANUAL := 'share/man/man1/seqlane*.1' share/bash-completion/completions/seqlane share/zsh/site-functions/_seqlane \
 	share/fish/vendor_completions.d/seqlane.fish
 
-.PHONY: all demo test test-long test-mpich test-openmpi5 test-support test-vm lint bench install uninstall deb clean help programs mpich-programs cargo-build FORCE
+.PHONY: all demo test test-long test-mpich test-openmpi5 test-openmpi6 test-support test-vm lint bench install uninstall deb clean help programs mpich-programs cargo-build FORCE
 
-all: $(addprefix $(STAGE)/,$(BUILT) share/man/man1/seqlane.1) ## Build everything into build/stage, laid out as it is installed
-ifeq ($(MPICC),)
-	@echo "Built without the Open MPI component. For it, install libopenmpi-dev or set MPICC to Open MPI's mpicc."
-endif
+all: $(addprefix $(STAGE)/,$(PRODUCTS) share/man/man1/seqlane.1) ## Build everything into build/stage, laid out as it is installed
 
 cargo-build:
 ifneq ($(CARGO),)
@@ -88,14 +84,9 @@ $(STAGE)/lib/libfabric/libseqlane-fi.so: src/plugin.c $(RELEASE)/libseqlane.a
 	@mkdir -p $(@D)
 	$(LINK_PLUGIN)
 
-# Changes only when MPICC names another Open MPI, and then rebuilds what was compiled for the last one.
-$(BUILD)/openmpi.flags: FORCE
+$(STAGE)/$(COMPONENT): $(wildcard openmpi/*.[ch] openmpi/abi/*.h) include/seqlane.h $(RELEASE)/libseqlane.a
 	@mkdir -p $(@D)
-	@flags=$$(scripts/openmpi flags '$(MPICC)' $(CPPFLAGS)) && { echo "$$flags" | cmp -s - $@ || echo "$$flags" >$@; }
-
-$(STAGE)/$(COMPONENT): $(BUILD)/openmpi.flags $(wildcard openmpi/*.[ch]) include/seqlane.h $(RELEASE)/libseqlane.a
-	@mkdir -p $(@D)
-	$(LINK_PLUGIN) -fvisibility=hidden $$(cat $<)
+	$(LINK_PLUGIN) -D_GNU_SOURCE -fvisibility=hidden -Wl,--no-undefined
 
 programs: $(patsubst mpi-harness/%.c,$(BUILD)/%,$(wildcard mpi-harness/programs/*.c))
 
@@ -142,6 +133,18 @@ test-openmpi5: ## Run the MPI tests under Open MPI 5.0
 $(BUILD)/openmpi5/prefix/bin/mpicc:
 	scripts/get-openmpi5 $(BUILD)/openmpi5/prefix
 
+$(BUILD)/openmpi5/headers:
+	scripts/from-debian $@ trixie libopenmpi-dev libpmix-dev || rm -rf $@
+
+test-openmpi6: ## Run the component's tests under Debian's Open MPI 6.0
+	@scripts/setup openmpi6
+	@$(MAKE) run-openmpi6 MARKS='$(USUAL) or openmpi5' ARGS='$(OPENMPI6_TESTS) $(ARGS)'
+
+OPENMPI6_TESTS := $(patsubst %,mpi-harness/tests/test_%.py,abi component delivery device inheritance ordering overlap)
+
+$(BUILD)/openmpi6/prefix/bin/mpicc:
+	scripts/get-openmpi6 $(BUILD)/openmpi6/prefix
+
 test-support: ## Test every MPI in the README's table; installs them in build/mpis
 	@scripts/setup test
 	@scripts/get-mpis $(BUILD)/mpis
@@ -182,7 +185,7 @@ bench-wait: all $(BUILD)/ping_pong ## Time a sleeping ping-pong of the C API bes
 $(BUILD)/ping_pong: ffi-tests/bench/ping_pong.c include/seqlane.h | all
 	$(CC) -std=gnu11 $(WARNINGS) $(CFLAGS) -Iinclude -o $@ $< -L$(STAGE)/lib -lseqlane -Wl,-rpath,$(abspath $(STAGE))/lib
 
-.PHONY: bench-wait run-demo run-lint run-cargo-test run-pytest run-openmpi5 run-short-mpich run-short-openmpi5 run-bench
+.PHONY: bench-wait run-demo run-lint run-cargo-test run-pytest run-openmpi5 run-openmpi6 run-short-mpich run-short-openmpi5 run-bench
 
 run-demo: all $(BUILD)/programs/yardstick
 	@$(PYTHON_ENV) python3 -m bench.demo
@@ -219,11 +222,16 @@ $(UNDER_LOAD): run-under-load-%: all programs
 run-alone: all programs
 	$(call PART,not bears_load)
 
+# Another Open MPI gets a build folder of its own. The headers are only for test_abi.py.
 FOR_OPENMPI5 = BUILD=$(BUILD)/openmpi5 MPICC=$(abspath $(OPENMPI5))/bin/mpicc
 
-run-openmpi5: all programs $(OPENMPI5)/bin/mpicc
-	@SEQLANE_TEST_OTHER_STAGE=$(abspath $(STAGE)) SEQLANE_TEST_OTHER_MPICC=$(MPICC) PYTEST_ADDOPTS='-o testpaths=mpi-harness' \
+run-openmpi5: $(OPENMPI5)/bin/mpicc $(BUILD)/openmpi5/headers
+	@SEQLANE_TEST_HEADERS=$(abspath $(BUILD))/openmpi5/headers PYTEST_ADDOPTS='-o testpaths=mpi-harness' \
 		$(MAKE) run-pytest $(FOR_OPENMPI5)
+
+run-openmpi6: $(BUILD)/openmpi6/prefix/bin/mpicc
+	@SEQLANE_TEST_HEADERS=$(abspath $(BUILD))/openmpi6/prefix PYTEST_ADDOPTS='-o testpaths=mpi-harness' \
+		$(MAKE) run-pytest BUILD=$(BUILD)/openmpi6 MPICC=$(abspath $<)
 
 # A short run is skipped where its MPI cannot be installed. Of ARGS it heeds only --forbid-skips, which makes that a failure.
 FORBID_SKIPS = $(filter --forbid-skips,$(ARGS))
@@ -235,7 +243,7 @@ CAN_HAVE_OPENMPI5 = test -e $(OPENMPI5)/bin/mpicc || scripts/get-openmpi5 --chec
 # One after the other, as they share micromamba's cache.
 other-mpis:
 	@if $(CAN_HAVE_MPICH); then nice $(MAKE) mpich-programs; fi
-	@if $(CAN_HAVE_OPENMPI5) 2>/dev/null; then $(MAKE) $(OPENMPI5)/bin/mpicc && nice $(MAKE) programs $(FOR_OPENMPI5); fi
+	@if $(CAN_HAVE_OPENMPI5) 2>/dev/null; then $(MAKE) $(OPENMPI5)/bin/mpicc $(BUILD)/openmpi5/headers && nice $(MAKE) programs $(FOR_OPENMPI5); fi
 
 run-short-mpich:
 	@if $(CAN_HAVE_MPICH); \
@@ -258,13 +266,13 @@ AS_BUILDER := $(and $(IS_ROOT),$(filter $(SUDO_USER),$(shell stat -c %U .)),runu
 
 install: ## Install under PREFIX, and link the component where Open MPI finds it
 	@$(AS_BUILDER) $(MAKE) all
-	@MPICC='$(MPICC)' scripts/install add $(STAGE) $(BUILT) $(MANUAL)
+	@MPICC='$(MPICC)' scripts/install add $(STAGE) $(PRODUCTS) $(MANUAL)
 
 uninstall: ## Remove what `make install` with the same variables installed
-	@MPICC='$(MPICC)' scripts/install remove $(STAGE) $(PRODUCTS) $(COMPONENT) $(MANUAL)
+	@MPICC='$(MPICC)' scripts/install remove $(STAGE) $(PRODUCTS) $(MANUAL)
 
 deb: all ## Build a Debian package in build/
-	@MPICC='$(MPICC)' scripts/deb $(VERSION) $(BUILD) $(BUILT) $(MANUAL)
+	@MPICC='$(MPICC)' scripts/deb $(VERSION) $(BUILD) $(PRODUCTS) $(MANUAL)
 
 rpm: ## Build rpm packages in build/ (ARGS go to rpmbuild)
 	@MPICC='$(MPICC)' scripts/rpm $(VERSION) $(BUILD) $(ARGS)
@@ -285,7 +293,7 @@ help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo "  PREFIX=$(PREFIX)  LIBDIR=PREFIX/lib  DESTDIR=  BUILD=$(BUILD)"
-	@echo "  MPICC=$(MPICC) (the Open MPI to build for; empty for none)"
+	@echo "  MPICC=$(MPICC) (the Open MPI to test with, and in which root's install links the component)"
 	@echo "  MPICH=$(MPICH) (the MPICH to test with; conda-forge's is installed there if it is absent)"
 	@echo "  OPENMPI5=$(OPENMPI5) (likewise for Open MPI 5.0)"
 	@echo "  FUZZ_SECONDS=$(FUZZ_SECONDS)"

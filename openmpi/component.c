@@ -1,10 +1,9 @@
 /* The component's life: its registration, opening the context, and finalize. */
 #include "module.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
+#include "convertor.h"
 #include "failures.h"
 #include "inherit.h"
 #include "messages.h"
@@ -14,10 +13,9 @@
 #include "params.h"
 #include "peers.h"
 #include "procs.h"
-#include "version.h"
 #include "windows.h"
 
-OPAL_DECLSPEC extern mca_btl_base_component_t mca_btl_seqlane_component;
+__attribute__((visibility("default"))) extern mca_btl_base_component_t mca_btl_seqlane_component;
 
 static int close_component(void) {
     seqlane_t *context = btl_seqlane_context;
@@ -37,14 +35,14 @@ static int finalize(mca_btl_base_module_t *btl) {
 
 static int open_on(const char *interfaces, seqlane_t **context) {
     char name[32];
-    snprintf(name, sizeof name, "rank %u", (unsigned)OPAL_PROC_MY_NAME.vpid);
+    snprintf(name, sizeof name, "rank %u", (unsigned)own_name().vpid);
     const char **settings = btl_seqlane_settings(interfaces);
     struct seqlane_options options = {
         .size = sizeof options,
         .name = name,
         .settings = settings,
         .on_peer_end = btl_seqlane_on_peer_end,
-        .rank = OPAL_PROC_MY_NAME.vpid,
+        .rank = own_name().vpid,
         /* A rank may sit at a breakpoint. One that dies is the launcher's to notice. */
         .flags = SEQLANE_KEEP_SILENT_PEERS | SEQLANE_CLOSED_ALONE,
         .on_silence = btl_seqlane_on_silence,
@@ -57,7 +55,7 @@ static int open_on(const char *interfaces, seqlane_t **context) {
 /* Ranks mostly share their settings. Then rank 0 ends the job before the others have repeated its message. */
 static _Noreturn void refuse_settings(void) {
     enum { SECONDS_TO_END_A_JOB = 3 };
-    if (OPAL_PROC_MY_NAME.vpid != 0) sleep(SECONDS_TO_END_A_JOB);
+    if (own_name().vpid != 0) sleep(SECONDS_TO_END_A_JOB);
     btl_seqlane_abort("%s", seqlane_last_error());
 }
 
@@ -80,9 +78,22 @@ static bool open_context(void) {
     return status == SEQLANE_OK;
 }
 
+/* The job runs as it would without us, so only those who ask are told. A launcher may load us too. */
+static void stay_off(const char *reason) {
+    if (!btl_seqlane_running.major || !btl_seqlane_is_verbose()) return;
+    char host[64] = "";
+    gethostname(host, sizeof host - 1);
+    fprintf(stderr, "seqlane: on %s: staying off, because %s\n", host, reason);
+}
+
 static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_threads) {
     (void)progress_threads;
     *count = 0;
+    if (!btl_seqlane_can_read_convertors()) {
+        stay_off("this Open MPI has another layout of opal_convertor_t");
+        btl_seqlane_publish_absence();
+        return NULL;
+    }
     const bool *has_ulfm = btl_seqlane_find_param("mpi_ft_enable", NULL);
     btl_seqlane_tolerates_faults = has_ulfm && *has_ulfm;
     btl_seqlane_warn_of_ignored_params();
@@ -92,23 +103,38 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
         btl_seqlane_publish_absence();
         return NULL;
     }
-    if (btl_seqlane_messages_init() != OPAL_SUCCESS || btl_seqlane_one_sided_init() != OPAL_SUCCESS ||
-        btl_seqlane_procs_init() != OPAL_SUCCESS)
-        btl_seqlane_abort("out of memory");
+    btl_seqlane_messages_init();
+    if (!btl_seqlane_procs_init()) btl_seqlane_abort("out of memory");
 
     const void *address;
     size_t length;
     btl_seqlane_check(seqlane_address(btl_seqlane_context, &address, &length));
-    int status = btl_seqlane_publish_address(address, length);
     mca_btl_base_module_t **modules = malloc(sizeof *modules);
-    if (status != OPAL_SUCCESS || !modules) btl_seqlane_abort("cannot publish this rank's address");
+    if (!modules || !btl_seqlane_publish_address(address, length))
+        btl_seqlane_abort("cannot publish this rank's address");
     modules[(*count)++] = &btl_seqlane_module;
     return modules;
 }
 
+/* As one that was built with this Open MPI would. */
+static void take_its_versions(mca_base_component_t *component) {
+    version_t running = btl_seqlane_running;
+    int interface = running.major == 4 ? BTL_VERSION_v4 : BTL_VERSION_v5;
+    component->mca_type_major_version = interface / 100;
+    component->mca_type_minor_version = interface / 10 % 10;
+    component->mca_project_major_version = component->mca_component_major_version = running.major;
+    component->mca_project_minor_version = component->mca_component_minor_version = running.minor;
+    component->mca_project_release_version = component->mca_component_release_version = running.release;
+}
+
 /* This is the first call that Open MPI makes, and after a refusal the last. */
 static int register_component(void) {
-    if (!btl_seqlane_check_series()) return OPAL_ERR_NOT_AVAILABLE;
+    const char *obstacle = btl_seqlane_bind();
+    if (obstacle) {
+        stay_off(obstacle);
+        return OPAL_ERR_NOT_AVAILABLE;
+    }
+    take_its_versions(&mca_btl_seqlane_component.btl_version);
     mca_btl_base_module_t *btl = &btl_seqlane_module;
     btl->btl_component = &mca_btl_seqlane_component;
     btl->btl_add_procs = btl_seqlane_add_procs;
@@ -124,7 +150,11 @@ static int register_component(void) {
 mca_btl_base_component_t mca_btl_seqlane_component = {
     .btl_version =
         {
-            MCA_BTL_DEFAULT_VERSION("seqlane"),
+            .mca_major_version = MCA_BASE_VERSION_MAJOR,
+            .mca_minor_version = MCA_BASE_VERSION_MINOR,
+            .mca_project_name = "opal",
+            .mca_type_name = "btl",
+            .mca_component_name = "seqlane",
             .mca_close_component = close_component,
             .mca_register_component_params = register_component,
         },

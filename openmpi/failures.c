@@ -2,15 +2,9 @@
 #include "failures.h"
 
 #include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "procs.h"
-
-/* The MPI layer's, so a process without it has none. */
-extern volatile int32_t ompi_mpi_state __attribute__((weak));
-extern bool ompi_async_mpi_finalize __attribute__((weak));
 
 static mca_btl_base_module_error_cb_fn_t report_to_pml;
 
@@ -27,7 +21,7 @@ static void say(const char *format, va_list values) {
     char host[64] = "", cause[4096];
     vsnprintf(cause, sizeof cause, format, values);
     gethostname(host, sizeof host - 1);
-    fprintf(stderr, "seqlane: rank %u on %s: %s\n", (unsigned)OPAL_PROC_MY_NAME.vpid, host, cause);
+    fprintf(stderr, "seqlane: rank %u on %s: %s\n", (unsigned)own_name().vpid, host, cause);
 }
 
 void btl_seqlane_complain(const char *format, ...) {
@@ -70,9 +64,8 @@ int btl_seqlane_check(int status) {
 
 /* MPI_Finalize closes us after a fence, which the job's other ranks join only when they need nothing more from us. */
 static bool have_all_peers_finalized(void) {
-    enum { FINALIZE_PAST_COMM_SELF_DESTRUCT = 4 };
-    return &ompi_mpi_state && ompi_mpi_state == FINALIZE_PAST_COMM_SELF_DESTRUCT && &ompi_async_mpi_finalize &&
-           !ompi_async_mpi_finalize && !btl_seqlane_has_met_other_job;
+    return *ompi_mpi_state == OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT && !*ompi_async_mpi_finalize &&
+           !btl_seqlane_has_met_other_job;
 }
 
 void btl_seqlane_check_close(int status) {
@@ -105,6 +98,6 @@ void btl_seqlane_on_peer_end(void *arg, seqlane_peer_t peer, int status, const c
     }
     /* Nobody tells a BTL of MPI_Comm_disconnect, and another job may have gone before it acknowledged our last
      * message. If it still matters to us, a send to it will fail. */
-    if (status == SEQLANE_ERR_UNREACHABLE && proc && proc->proc_name.jobid != OPAL_PROC_MY_NAME.jobid) return;
+    if (status == SEQLANE_ERR_UNREACHABLE && proc && proc->proc_name.jobid != own_name().jobid) return;
     end_job();
 }

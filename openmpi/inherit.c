@@ -4,10 +4,6 @@
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <ifaddrs.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "opal/util/argv.h"
 
 #include "failures.h"
 #include "neighbours.h"

@@ -3,11 +3,10 @@
 
 #include <time.h>
 
-#include "opal/runtime/opal_progress.h"
-
-#include "device.h"
+#include "convertor.h"
 #include "failures.h"
 #include "osc_pt2pt.h"
+#include "pool.h"
 #include "procs.h"
 
 enum { SIZE_CLASSES = 3 };
@@ -16,13 +15,13 @@ typedef struct {
     mca_btl_base_descriptor_t base;
     /* Our buffer, then perhaps the user's memory. */
     mca_btl_base_segment_t segments[2];
-    opal_free_list_t *home;
+    pool_t *home;
     endpoint_t *endpoint;
     _Alignas(8) unsigned char buffer[];
 } fragment_t;
 
 static struct {
-    opal_free_list_t list;
+    pool_t pool;
     size_t size;
 } classes[SIZE_CLASSES];
 
@@ -30,10 +29,6 @@ static struct {
 static endpoint_t *volatile waiting;
 
 static bool is_polled_first;
-
-static bool is_readable_in_place(const opal_convertor_t *convertor) {
-    return !opal_convertor_need_buffers(convertor) && !(convertor->flags & CONVERTS_ON_DEVICE);
-}
 
 static bool must_complete_on_return(size_t size) {
     return __atomic_load_n(&btl_seqlane_pt2pt_windows, __ATOMIC_RELAXED) && size <= btl_seqlane_module.btl_eager_limit;
@@ -44,9 +39,9 @@ static mca_btl_base_descriptor_t *alloc(mca_btl_base_module_t *btl, endpoint_t *
     (void)btl, (void)endpoint, (void)order;
     int class = 0;
     while (class < SIZE_CLASSES && size > classes[class].size) class++;
-    fragment_t *fragment = class < SIZE_CLASSES ? (fragment_t *)opal_free_list_get(&classes[class].list) : NULL;
+    fragment_t *fragment = class < SIZE_CLASSES ? pool_take(&classes[class].pool) : NULL;
     if (!fragment) return NULL;
-    fragment->home = &classes[class].list;
+    fragment->home = &classes[class].pool;
     fragment->segments[0].seg_addr.pval = fragment->buffer;
     fragment->segments[0].seg_len = size;
     fragment->base.des_segments = fragment->segments;
@@ -59,7 +54,7 @@ static mca_btl_base_descriptor_t *alloc(mca_btl_base_module_t *btl, endpoint_t *
 
 static int release(mca_btl_base_module_t *btl, mca_btl_base_descriptor_t *descriptor) {
     (void)btl;
-    opal_free_list_return(((fragment_t *)descriptor)->home, &descriptor->super);
+    pool_give_back(((fragment_t *)descriptor)->home, descriptor);
     return OPAL_SUCCESS;
 }
 
@@ -83,7 +78,7 @@ static mca_btl_base_descriptor_t *prepare_src(mca_btl_base_module_t *btl, endpoi
         }
         fragment->segments[0].seg_len = reserve + *size;
     } else {
-        opal_convertor_get_current_pointer(convertor, &fragment->segments[1].seg_addr.pval);
+        fragment->segments[1].seg_addr.pval = next_byte_of(convertor);
         fragment->segments[1].seg_len = *size;
         fragment->base.des_segment_count = 2;
     }
@@ -137,7 +132,7 @@ static int send_at_once(mca_btl_base_module_t *btl, endpoint_t *endpoint, opal_c
                         mca_btl_base_descriptor_t **descriptor) {
     if (endpoint != waiting && (payload_size == 0 || is_readable_in_place(convertor))) {
         struct iovec parts[2] = {{header, header_size}, {NULL, payload_size}};
-        if (payload_size > 0) opal_convertor_get_current_pointer(convertor, &parts[1].iov_base);
+        if (payload_size > 0) parts[1].iov_base = next_byte_of(convertor);
         btl_seqlane_in_use = true;
         if (seqlane_sendv(btl_seqlane_context, peer_of(endpoint), tag, parts, 2, SEQLANE_AT_ONCE, NULL, NULL) == SEQLANE_OK)
             return OPAL_SUCCESS;
@@ -149,26 +144,25 @@ static int send_at_once(mca_btl_base_module_t *btl, endpoint_t *endpoint, opal_c
 static void on_fragment(void *arg, seqlane_peer_t peer, uint8_t tag, const void *data, size_t length) {
     (void)arg;
     btl_seqlane_in_use = true;
-    const mca_btl_active_message_callback_t *trigger = &mca_btl_base_active_message_trigger[tag];
+    const mca_btl_active_message_callback_t *trigger = &(*mca_btl_base_active_message_trigger)[tag];
     /* One segment, because with more ob1 misses MPI_ERR_TRUNCATE. */
     mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)data, .seg_len = length};
     if (!trigger->cbfunc) btl_seqlane_abort("a message arrived for a component that this rank has not loaded");
-#if OPAL_MAJOR_VERSION >= 5
-    mca_btl_base_receive_descriptor_t descriptor = {
-        .endpoint = endpoint_of(peer),
-        .des_segments = &segment,
-        .des_segment_count = 1,
-        .tag = tag,
-        .cbdata = trigger->cbdata,
-    };
-    trigger->cbfunc(&btl_seqlane_module, &descriptor);
-#else
-    (void)peer;
-    mca_btl_base_descriptor_t descriptor;
-    descriptor.des_segments = &segment;
-    descriptor.des_segment_count = 1;
-    trigger->cbfunc(&btl_seqlane_module, tag, &descriptor, trigger->cbdata);
-#endif
+    if (btl_seqlane_running.major >= 5) {
+        mca_btl_base_receive_descriptor_t descriptor = {
+            .endpoint = endpoint_of(peer),
+            .des_segments = &segment,
+            .des_segment_count = 1,
+            .tag = tag,
+            .cbdata = trigger->cbdata,
+        };
+        ((mca_btl_base_module_recv_cb_fn_t_v5)trigger->cbfunc)(&btl_seqlane_module, &descriptor);
+    } else {
+        mca_btl_base_descriptor_t descriptor;
+        descriptor.des_segments = &segment;
+        descriptor.des_segment_count = 1;
+        ((mca_btl_base_module_recv_cb_fn_t_v4)trigger->cbfunc)(&btl_seqlane_module, tag, &descriptor, trigger->cbdata);
+    }
 }
 
 /* Until it has traffic of its own, the BTL is polled once a kernel tick, to spare a job on shared memory.
@@ -202,22 +196,19 @@ void btl_seqlane_messages_attach(mca_btl_base_module_t *btl) {
     btl->btl_sendi = send_at_once;
 }
 
-int btl_seqlane_messages_init(void) {
+void btl_seqlane_messages_init(void) {
     const mca_btl_base_module_t *btl = &btl_seqlane_module;
     size_t largest = btl->btl_eager_limit > btl->btl_max_send_size ? btl->btl_eager_limit : btl->btl_max_send_size;
     const size_t sizes[SIZE_CLASSES] = {256, 8 << 10, largest > 8 << 10 ? largest : 8 << 10};
-    const int growth[SIZE_CLASSES] = {64, 8, 1};
     is_polled_first = false;
     for (int class = 0; class < SIZE_CLASSES; class++) {
         classes[class].size = sizes[class];
-        int status = free_list_init(&classes[class].list, sizeof(fragment_t) + sizes[class], growth[class]);
-        if (status != OPAL_SUCCESS) return status;
+        classes[class].pool = (pool_t)POOL_OF(sizeof(fragment_t) + sizes[class]);
     }
     for (int tag = 0; tag < MCA_BTL_TAG_MAX; tag++)
         btl_seqlane_check(seqlane_set_handler(btl_seqlane_context, (uint8_t)tag, on_fragment, NULL));
-    return OPAL_SUCCESS;
 }
 
 void btl_seqlane_messages_finalize(void) {
-    for (int class = 0; class < SIZE_CLASSES; class++) OBJ_DESTRUCT(&classes[class].list);
+    for (int class = 0; class < SIZE_CLASSES; class++) pool_empty(&classes[class].pool);
 }

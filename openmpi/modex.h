@@ -2,7 +2,7 @@
 
 #include "module.h"
 
-int btl_seqlane_publish_address(const void *address, size_t length);
+bool btl_seqlane_publish_address(const void *address, size_t length);
 void btl_seqlane_publish_absence(void);
 
 /* The caller frees it. NULL if that process published none. */

@@ -1,20 +1,17 @@
-/* The Open MPI BTL: a thin adapter from Open MPI's structs and macros to include/seqlane.h.
+/* The Open MPI BTL: a thin adapter from Open MPI's structs, as abi/ declares them, to include/seqlane.h.
  *
  * Each part includes this, and only parts that come before it in the order that tests/layers.rs holds. */
 #pragma once
 
-#include "opal_config.h"
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
-#include "opal/class/opal_bitmap.h"
-#include "opal/class/opal_free_list.h"
-#include "opal/mca/btl/base/base.h"
-#include "opal/mca/btl/btl.h"
-#include "opal/util/proc.h"
-
+#include "binding.h"
+#include "objects.h"
 #include "seqlane.h"
 
-typedef struct mca_btl_base_endpoint_t endpoint_t;
-typedef mca_btl_base_registration_handle_t handle_t;
+#define COUNT(array) (sizeof(array) / sizeof *(array))
 
 /* Open MPI copies this to the peer. */
 struct mca_btl_base_registration_handle_t {
@@ -39,8 +36,4 @@ _Static_assert(sizeof(endpoint_t *) == sizeof(seqlane_peer_t), "seqlane needs a 
 static inline seqlane_peer_t peer_of(endpoint_t *endpoint) { return (seqlane_peer_t)(uintptr_t)endpoint; }
 static inline endpoint_t *endpoint_of(seqlane_peer_t peer) { return (endpoint_t *)(uintptr_t)peer; }
 
-static inline int free_list_init(opal_free_list_t *list, size_t item_size, int growth) {
-    OBJ_CONSTRUCT(list, opal_free_list_t);
-    return opal_free_list_init(list, item_size, 16, OBJ_CLASS(opal_free_list_item_t), 0, 0, 0, -1, growth, NULL, 0,
-                               NULL, NULL, NULL);
-}
+static inline opal_process_name_t own_name(void) { return opal_proc_local_get()->proc_name; }

@@ -1,9 +1,6 @@
 /* What the rest of Open MPI has loaded, and how it is set. */
 #include "neighbours.h"
 
-#include <stdio.h>
-#include <string.h>
-
 static bool is_called(const mca_btl_base_module_t *btl, const char *name) {
     return !strcmp(btl->btl_component->btl_version.mca_component_name, name);
 }
@@ -13,7 +10,6 @@ bool btl_seqlane_is_shared_memory(const mca_btl_base_module_t *btl) {
 }
 
 bool btl_seqlane_has_tcp(void) {
-    mca_btl_base_selected_module_t *item;
     FOR_EACH_BTL(item) {
         if (is_called(item->btl_module, "tcp")) return true;
     }

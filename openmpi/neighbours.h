@@ -3,7 +3,7 @@
 #include "module.h"
 
 /* The BTLs are known only after init. */
-#define FOR_EACH_BTL(item) OPAL_LIST_FOREACH (item, &mca_btl_base_modules_initialized, mca_btl_base_selected_module_t)
+#define FOR_EACH_BTL(item) FOR_EACH(mca_btl_base_selected_module_t, item, mca_btl_base_modules_initialized)
 bool btl_seqlane_is_shared_memory(const mca_btl_base_module_t *btl);
 bool btl_seqlane_has_tcp(void);
 

@@ -1,21 +1,14 @@
 /* Registration, put, get and atomics: what osc/rdma needs. */
 #include "one_sided.h"
 
-#include <stdlib.h>
-
 #include "device.h"
 #include "failures.h"
 #include "osc_peers.h"
+#include "pool.h"
 #include "region_lock.h"
 #include "rendezvous.h"
 
 typedef struct {
-    opal_free_list_item_t super;
-    handle_t handle;
-} registration_t;
-
-typedef struct {
-    opal_free_list_item_t super;
     endpoint_t *endpoint;
     void *local_address;
     handle_t *local_handle;
@@ -28,7 +21,7 @@ typedef struct {
     size_t fetched;
 } operation_t;
 
-static opal_free_list_t registrations, operations;
+static pool_t handles = POOL_OF(sizeof(handle_t)), operations = POOL_OF(sizeof(operation_t));
 
 static bool register_region(void *base, size_t size, uint32_t flags, uint64_t *key) {
     if (size > 0 && is_on_device(base)) {
@@ -52,24 +45,23 @@ static handle_t *register_mem(mca_btl_base_module_t *btl, endpoint_t *endpoint, 
     if (is_message ? !btl_seqlane_offer(endpoint, base, size, &handle.key)
                    : !register_region(base, size, flags, &handle.key))
         return NULL;
-    registration_t *registration = (registration_t *)opal_free_list_get(&registrations);
-    if (!registration) btl_seqlane_abort("out of memory");
-    registration->handle = handle;
-    return &registration->handle;
+    handle_t *kept = pool_take(&handles);
+    if (!kept) btl_seqlane_abort("out of memory");
+    *kept = handle;
+    return kept;
 }
 
 static int deregister_mem(mca_btl_base_module_t *btl, handle_t *handle) {
     (void)btl;
     if (!btl_seqlane_context || handle == &btl_seqlane_receive_handle) return OPAL_SUCCESS;
-    registration_t *registration = (registration_t *)((char *)handle - offsetof(registration_t, handle));
     btl_seqlane_check(seqlane_deregister(btl_seqlane_context, handle->key));
-    opal_free_list_return(&registrations, &registration->super);
+    pool_give_back(&handles, handle);
     return OPAL_SUCCESS;
 }
 
 static operation_t *begin(endpoint_t *endpoint, void *local_address, handle_t *local_handle,
                           mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
-    operation_t *operation = (operation_t *)opal_free_list_get(&operations);
+    operation_t *operation = pool_take(&operations);
     if (!operation) btl_seqlane_abort("out of memory");
     operation->endpoint = endpoint;
     operation->local_address = local_address;
@@ -94,7 +86,7 @@ static void *reachable_buffer(operation_t *operation, size_t size) {
 
 static void release(operation_t *operation) {
     free(operation->stand_in);
-    opal_free_list_return(&operations, &operation->super);
+    pool_give_back(&operations, operation);
 }
 
 /* osc/rdma ignores the status of a completion, and would go on with wrong data, under ULFM too. */
@@ -213,13 +205,7 @@ void btl_seqlane_one_sided_attach(mca_btl_base_module_t *btl) {
     btl->btl_atomic_cswap = compare_swap;
 }
 
-int btl_seqlane_one_sided_init(void) {
-    btl_seqlane_region_lock_init();
-    int status = free_list_init(&registrations, sizeof(registration_t), 64);
-    return status != OPAL_SUCCESS ? status : free_list_init(&operations, sizeof(operation_t), 64);
-}
-
 void btl_seqlane_one_sided_finalize(void) {
-    OBJ_DESTRUCT(&registrations);
-    OBJ_DESTRUCT(&operations);
+    pool_empty(&handles);
+    pool_empty(&operations);
 }

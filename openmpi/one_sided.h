@@ -3,5 +3,4 @@
 #include "module.h"
 
 void btl_seqlane_one_sided_attach(mca_btl_base_module_t *btl);
-int btl_seqlane_one_sided_init(void);
 void btl_seqlane_one_sided_finalize(void);

@@ -3,16 +3,15 @@
 
 #include "failures.h"
 
-const mca_base_component_t *btl_seqlane_intercept_osc(const char *name, osc_select_t *ours, osc_select_t **theirs) {
-    if (!&ompi_osc_base_framework || !(ompi_osc_base_framework.framework_flags & MCA_BASE_FRAMEWORK_FLAG_OPEN))
+const mca_base_component_t *btl_seqlane_intercept_osc(const char *name, osc_select_t ours, osc_select_t *theirs) {
+    if (!ompi_osc_base_framework || !(ompi_osc_base_framework->framework_flags & MCA_BASE_FRAMEWORK_FLAG_OPEN))
         return NULL;
-    mca_base_component_list_item_t *item;
-    OPAL_LIST_FOREACH (item, &ompi_osc_base_framework.framework_components, mca_base_component_list_item_t) {
-        osc_component_t *component = (osc_component_t *)item->cli_component;
-        if (strcmp(component->version.mca_component_name, name)) continue;
-        if (component->select != ours) *theirs = component->select;
-        component->select = ours;
-        return &component->version;
+    FOR_EACH(mca_base_component_list_item_t, item, &ompi_osc_base_framework->framework_components) {
+        ompi_osc_base_component_t *component = (ompi_osc_base_component_t *)item->cli_component;
+        if (strcmp(component->osc_version.mca_component_name, name)) continue;
+        if (component->osc_select != ours) *theirs = component->osc_select;
+        component->osc_select = ours;
+        return &component->osc_version;
     }
     return NULL;
 }
@@ -20,8 +19,8 @@ const mca_base_component_t *btl_seqlane_intercept_osc(const char *name, osc_sele
 void btl_seqlane_check_window_layout(MPI_Win win, MPI_Comm comm) {
     MPI_Group group;
     PMPI_Comm_group(comm, &group);
-    if (win->group != group || win->accumulate_ops > SAME_OP)
-        btl_seqlane_abort("this Open MPI's windows are not laid out as seqlane expects. Build seqlane with its own "
-                          "headers, or do without seqlane: --mca btl ^seqlane.");
+    if (end_of(win)->w_group != group || end_of(win)->w_acc_ops > OMPI_WIN_ACCUMULATE_OPS_SAME_OP)
+        btl_seqlane_abort("this Open MPI's windows are not laid out as seqlane expects. Do without seqlane: "
+                          "--mca btl ^seqlane.");
     PMPI_Group_free(&group);
 }

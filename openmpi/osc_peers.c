@@ -5,8 +5,6 @@
  * up those ranks at once, and answer for the table ourselves. That is as right where the defect has been mended. */
 #include "osc_peers.h"
 
-#include <stdlib.h>
-
 #include "failures.h"
 
 /* ompi_osc_rdma_rank_data_t. Hosts are numbered in the order of their first ranks. */
@@ -51,15 +49,15 @@ static bool is_misplaced(int rank, int ranks, int hosts) {
 
 /* An empty put looks its target up, and does no more. A rank that is known already causes no get. */
 static int look_up_misplaced(MPI_Win win, const place_t *places, int ranks, int hosts) {
-    const osc_module_t *osc = win->osc;
-    int status = osc->fence(MPI_MODE_NOPRECEDE, win);
+    const osc_module_t *osc = end_of(win)->w_osc_module;
+    int status = osc->osc_fence(MPI_MODE_NOPRECEDE, win);
     for (int rank = 0; rank < ranks && status == OPAL_SUCCESS; rank++) {
         if (!is_misplaced(rank, ranks, hosts)) continue;
         awaited = &places[rank];
-        status = osc->put(NULL, 0, MPI_BYTE, rank, 0, 0, MPI_BYTE, win);
+        status = osc->osc_put(NULL, 0, MPI_BYTE, rank, 0, 0, MPI_BYTE, win);
         awaited = NULL;
     }
-    return status != OPAL_SUCCESS ? status : osc->fence(MPI_MODE_NOSUCCEED, win);
+    return status != OPAL_SUCCESS ? status : osc->osc_fence(MPI_MODE_NOSUCCEED, win);
 }
 
 int btl_seqlane_look_up_peers(MPI_Win win, MPI_Comm comm) {

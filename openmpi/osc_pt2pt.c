@@ -8,7 +8,7 @@
 
 unsigned btl_seqlane_pt2pt_windows;
 
-static osc_select_t *select_uncounted;
+static osc_select_t select_uncounted;
 static int (*free_uncounted)(MPI_Win);
 
 static int free_counted(MPI_Win win) {
@@ -24,8 +24,8 @@ static int select_counted(MPI_Win win, void **base, size_t size, int unit, MPI_C
     __atomic_add_fetch(&btl_seqlane_pt2pt_windows, 1, __ATOMIC_RELAXED);
     int status = select_uncounted(win, base, size, unit, comm, info, flavor, model);
     if (status == OPAL_SUCCESS) {
-        free_uncounted = win->osc->free;
-        win->osc->free = free_counted;
+        free_uncounted = end_of(win)->w_osc_module->osc_free;
+        end_of(win)->w_osc_module->osc_free = free_counted;
     } else {
         __atomic_sub_fetch(&btl_seqlane_pt2pt_windows, 1, __ATOMIC_RELAXED);
     }

@@ -1,21 +1,16 @@
 /* Keeps osc/rdma from the defects that our atomics expose. */
 #include "osc_rdma.h"
 
-#include <limits.h>
 #include <pthread.h>
-#include <stdlib.h>
 #include <unistd.h>
-
-#include "opal/util/info.h"
 
 #include "failures.h"
 #include "neighbours.h"
 #include "osc.h"
 #include "osc_peers.h"
 #include "osc_units.h"
-#include "version.h"
 
-static osc_select_t *select_unguarded;
+static osc_select_t select_unguarded;
 static bool (*offers_atomics)(void);
 static version_t version;
 
@@ -56,7 +51,7 @@ static void leave_own_folder(void) {
 /* Every accumulate takes the target's lock, and most are then a get and a put. A compare-and-swap that skips the lock
  * can fall between the two, and be lost. It skips it for either value that MPI gives this field, and with this hint. */
 static void lock_for_compare_and_swap(MPI_Win win, opal_info_t *hints) {
-    win->accumulate_ops = ANY_OPS;
+    end_of(win)->w_acc_ops = OMPI_WIN_ACCUMULATE_OPS_SAME_OP + 1;
     if (opal_info_set(hints, "acc_single_intrinsic", "false") != OPAL_SUCCESS) btl_seqlane_abort("out of memory");
 }
 
@@ -65,7 +60,7 @@ static int select_guarded(MPI_Win win, void **base, size_t size, int unit, MPI_C
     if (!offers_atomics()) return select_unguarded(win, base, size, unit, comm, info, flavor, model);
     btl_seqlane_check_window_layout(win, comm);
     /* Only then is it certain that every rank has seqlane, and joins our collective calls. */
-    bool spans_hosts = ompi_group_have_remote_peers(win->group);
+    bool spans_hosts = ompi_group_have_remote_peers(end_of(win)->w_group);
     if (spans_hosts && btl_seqlane_osc_rdma_is_before(4, 1, 1)) {
         btl_seqlane_complain("osc/rdma in Open MPI 4.1.0 gets accumulates wrong, so no window across hosts may use it. "
                              "Use --mca osc ^ucx below MPI_THREAD_MULTIPLE, or a later Open MPI.");
@@ -75,14 +70,14 @@ static int select_guarded(MPI_Win win, void **base, size_t size, int unit, MPI_C
     if (spans_hosts && flavor != MPI_WIN_FLAVOR_DYNAMIC) status = btl_seqlane_gather_units(unit, comm, &units);
     if (status != OPAL_SUCCESS) return status;
 
-    opal_info_t *hints = OBJ_NEW(opal_info_t);
+    opal_info_t *hints = new_object(opal_info_t_class);
     if (!hints || (info && opal_info_dup(info, &hints) != OPAL_SUCCESS)) btl_seqlane_abort("out of memory");
     lock_for_compare_and_swap(win, hints);
     bool shares_file_names = btl_seqlane_osc_rdma_is_before(5, 0, 0);
     if (shares_file_names) enter_own_folder();
     status = select_unguarded(win, base, size, units ? 1 : unit, comm, hints, flavor, model);
     if (shares_file_names) leave_own_folder();
-    OBJ_RELEASE(hints);
+    release_object(hints);
     if (status != OPAL_SUCCESS) {
         free(units);
         return status;

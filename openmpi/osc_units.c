@@ -5,7 +5,6 @@
 #include "osc_units.h"
 
 #include <pthread.h>
-#include <stdlib.h>
 
 #include "failures.h"
 
@@ -49,44 +48,44 @@ static scaled_t *find(MPI_Win win, bool removes) {
 static int put(const void *from, int count, MPI_Datatype type, int target, ptrdiff_t at, int target_count,
                MPI_Datatype target_type, MPI_Win win) {
     IN_BYTES(window);
-    return window->osc.put(from, count, type, target, at, target_count, target_type, win);
+    return window->osc.osc_put(from, count, type, target, at, target_count, target_type, win);
 }
 
 static int rput(const void *from, int count, MPI_Datatype type, int target, ptrdiff_t at, int target_count,
                 MPI_Datatype target_type, MPI_Win win, MPI_Request *request) {
     IN_BYTES(window);
-    return window->osc.rput(from, count, type, target, at, target_count, target_type, win, request);
+    return window->osc.osc_rput(from, count, type, target, at, target_count, target_type, win, request);
 }
 
 static int get(void *to, int count, MPI_Datatype type, int target, ptrdiff_t at, int target_count,
                MPI_Datatype target_type, MPI_Win win) {
     IN_BYTES(window);
-    return window->osc.get(to, count, type, target, at, target_count, target_type, win);
+    return window->osc.osc_get(to, count, type, target, at, target_count, target_type, win);
 }
 
 static int rget(void *to, int count, MPI_Datatype type, int target, ptrdiff_t at, int target_count,
                 MPI_Datatype target_type, MPI_Win win, MPI_Request *request) {
     IN_BYTES(window);
-    return window->osc.rget(to, count, type, target, at, target_count, target_type, win, request);
+    return window->osc.osc_rget(to, count, type, target, at, target_count, target_type, win, request);
 }
 
 static int accumulate(const void *from, int count, MPI_Datatype type, int target, ptrdiff_t at, int target_count,
                       MPI_Datatype target_type, MPI_Op op, MPI_Win win) {
     IN_BYTES(window);
-    return window->osc.accumulate(from, count, type, target, at, target_count, target_type, op, win);
+    return window->osc.osc_accumulate(from, count, type, target, at, target_count, target_type, op, win);
 }
 
 static int raccumulate(const void *from, int count, MPI_Datatype type, int target, ptrdiff_t at, int target_count,
                        MPI_Datatype target_type, MPI_Op op, MPI_Win win, MPI_Request *request) {
     IN_BYTES(window);
-    return window->osc.raccumulate(from, count, type, target, at, target_count, target_type, op, win, request);
+    return window->osc.osc_raccumulate(from, count, type, target, at, target_count, target_type, op, win, request);
 }
 
 static int get_accumulate(const void *from, int count, MPI_Datatype type, void *old, int old_count,
                           MPI_Datatype old_type, int target, ptrdiff_t at, int target_count, MPI_Datatype target_type,
                           MPI_Op op, MPI_Win win) {
     IN_BYTES(window);
-    return window->osc.get_accumulate(from, count, type, old, old_count, old_type, target, at, target_count,
+    return window->osc.osc_get_accumulate(from, count, type, old, old_count, old_type, target, at, target_count,
                                       target_type, op, win);
 }
 
@@ -94,47 +93,47 @@ static int rget_accumulate(const void *from, int count, MPI_Datatype type, void 
                            MPI_Datatype old_type, int target, ptrdiff_t at, int target_count, MPI_Datatype target_type,
                            MPI_Op op, MPI_Win win, MPI_Request *request) {
     IN_BYTES(window);
-    return window->osc.rget_accumulate(from, count, type, old, old_count, old_type, target, at, target_count,
+    return window->osc.osc_rget_accumulate(from, count, type, old, old_count, old_type, target, at, target_count,
                                        target_type, op, win, request);
 }
 
 static int fetch_and_op(const void *from, void *old, MPI_Datatype type, int target, ptrdiff_t at, MPI_Op op,
                         MPI_Win win) {
     IN_BYTES(window);
-    return window->osc.fetch_and_op(from, old, type, target, at, op, win);
+    return window->osc.osc_fetch_and_op(from, old, type, target, at, op, win);
 }
 
 static int compare_and_swap(const void *from, const void *expected, void *old, MPI_Datatype type, int target,
                             ptrdiff_t at, MPI_Win win) {
     IN_BYTES(window);
-    return window->osc.compare_and_swap(from, expected, old, type, target, at, win);
+    return window->osc.osc_compare_and_swap(from, expected, old, type, target, at, win);
 }
 
 static int free_window(MPI_Win win) {
     scaled_t *window = find(win, true);
-    int status = window->osc.free(win);
+    int status = window->osc.osc_free(win);
     free(window->units);
     free(window);
     return status;
 }
 
 void btl_seqlane_scale_displacements(MPI_Win win, int *units) {
-    osc_module_t *osc = win->osc;
+    osc_module_t *osc = end_of(win)->w_osc_module;
     scaled_t *window = malloc(sizeof *window);
     if (!window) btl_seqlane_abort("out of memory");
     pthread_mutex_lock(&lock);
     *window = (scaled_t){windows, win, units, *osc};
     windows = window;
     pthread_mutex_unlock(&lock);
-    osc->put = put;
-    osc->rput = rput;
-    osc->get = get;
-    osc->rget = rget;
-    osc->accumulate = accumulate;
-    osc->raccumulate = raccumulate;
-    osc->get_accumulate = get_accumulate;
-    osc->rget_accumulate = rget_accumulate;
-    osc->fetch_and_op = fetch_and_op;
-    osc->compare_and_swap = compare_and_swap;
-    osc->free = free_window;
+    osc->osc_put = put;
+    osc->osc_rput = rput;
+    osc->osc_get = get;
+    osc->osc_rget = rget;
+    osc->osc_accumulate = accumulate;
+    osc->osc_raccumulate = raccumulate;
+    osc->osc_get_accumulate = get_accumulate;
+    osc->osc_rget_accumulate = rget_accumulate;
+    osc->osc_fetch_and_op = fetch_and_op;
+    osc->osc_compare_and_swap = compare_and_swap;
+    osc->osc_free = free_window;
 }

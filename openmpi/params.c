@@ -1,11 +1,6 @@
 /* The library's settings as MCA parameters, and its counters as MPI_T variables. */
 #include "params.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-#include "opal/mca/base/mca_base_pvar.h"
-
 #include "failures.h"
 #include "neighbours.h"
 
@@ -22,8 +17,6 @@ static char *one_sided;
 
 /* No message is this long, so ob1 never puts one. */
 #define NO_PIPELINE ((size_t)1 << 60)
-
-#define COUNT(array) (sizeof(array) / sizeof *(array))
 
 static int read_counter(const mca_base_pvar_t *pvar, void *value, void *object) {
     (void)object;
@@ -49,9 +42,7 @@ static void set_standard_defaults(mca_btl_base_module_t *btl) {
     btl->btl_rdma_pipeline_frag_size = NO_PIPELINE;
     btl->btl_get_limit = btl->btl_put_limit = (size_t)1 << 60;
     btl->btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_SEND_INPLACE | MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_FOPS;
-#ifdef MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION
-    btl->btl_flags |= MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION;
-#endif
+    if (btl_seqlane_running.major >= 5) btl->btl_flags |= MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION;
     btl->btl_atomic_flags = MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_CSWAP;
 }
 
@@ -93,7 +84,7 @@ void btl_seqlane_warn_of_ignored_params(void) {
         {"direct", "a large message always goes straight between the ranks' buffers where it can"},
         {"tcp_fallback", "btl_seqlane_links says whether seqlane may use TCP"},
     };
-    if (OPAL_PROC_MY_NAME.vpid != 0) return;
+    if (own_name().vpid != 0) return;
     for (size_t i = 0; i < COUNT(IGNORED); i++) {
         if (btl_seqlane_read_given("seqlane", IGNORED[i].name, MCA_BASE_VAR_TYPE_STRING, NULL, NULL))
             btl_seqlane_complain("btl_seqlane_%s is ignored: %s", IGNORED[i].name, IGNORED[i].reason);
@@ -105,6 +96,18 @@ static bool is_blank(const char *text) { return !text || !text[strspn(text, " \t
 static bool is_word(const char *text, const char *word) {
     text += strspn(text, " \t");
     return !strncasecmp(text, word, strlen(word)) && is_blank(text + strlen(word));
+}
+
+static void read_is_info(const mca_base_var_storage_t *value, void *is_info) {
+    *(bool *)is_info = value->stringval && is_word(value->stringval, "info");
+}
+
+bool btl_seqlane_is_verbose(void) {
+    char log[16];
+    bool is_info = seqlane_given_setting("log", log, sizeof log) > 0 && is_word(log, "info");
+    btl_seqlane_read_given("seqlane", "log", MCA_BASE_VAR_TYPE_STRING, read_is_info, &is_info);
+    const int *verbosity = btl_seqlane_find_param("btl_base_verbose", NULL);
+    return is_info || (verbosity && *verbosity > 0);
 }
 
 choice_t btl_seqlane_one_sided_choice(void) {
@@ -144,7 +147,7 @@ const char **btl_seqlane_settings(const char *interfaces) {
     enum { IMPLIED = 3 };
     const char **pairs = calloc(2 * (setting_count + IMPLIED) + 1, sizeof *pairs), **next = pairs;
     if (!pairs) btl_seqlane_abort("out of memory");
-    if (opal_btl_base_framework.framework_verbose > 0) next = append(next, "log", "info");
+    if (opal_btl_base_framework->framework_verbose > 0) next = append(next, "log", "info");
     for (size_t i = 0; i < setting_count; i++)
         if (is_mca_given(i)) next = append(next, settings[i].name, settings[i].value);
     if (interfaces) next = append(next, "if_include", interfaces);

@@ -5,6 +5,9 @@
 int btl_seqlane_register_params(void);
 void btl_seqlane_warn_of_ignored_params(void);
 
+/* This works before our parameters are registered, and under any Open MPI. */
+bool btl_seqlane_is_verbose(void);
+
 /* Ends the job if the parameter is none of these. */
 typedef enum { OFF, ON, AUTO } choice_t;
 choice_t btl_seqlane_one_sided_choice(void);

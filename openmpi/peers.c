@@ -1,8 +1,6 @@
 /* Makes peers of the processes that Open MPI adds, and removes them. */
 #include "peers.h"
 
-#include <stdlib.h>
-
 #include "failures.h"
 #include "modex.h"
 #include "procs.h"

@@ -5,7 +5,7 @@
 /* These outlast the processes, which are gone by the time that we close. */
 extern bool btl_seqlane_has_lost_peer, btl_seqlane_has_met_other_job;
 
-int btl_seqlane_procs_init(void);
+bool btl_seqlane_procs_init(void);
 void btl_seqlane_procs_finalize(void);
 void btl_seqlane_remember_proc(seqlane_peer_t peer, opal_proc_t *proc);
 void btl_seqlane_forget_proc(seqlane_peer_t peer, const opal_proc_t *proc);

@@ -9,8 +9,6 @@
  * addresses come from completion callbacks that run during those waits, and are passed over. */
 #include "region_lock.h"
 
-#include "version.h"
-
 #define EXCLUSIVE (UINT64_C(1) << 63)
 
 /* From regions_lock to region_count in ompi_osc_rdma_state_t. */
@@ -18,21 +16,18 @@ enum { COUNT_OFFSET = 16 };
 
 typedef enum { IDLE, LOCKED, COUNTED, ADDED, UNDONE, ADDED_AGAIN, UNDONE_AGAIN } step_t;
 
-static bool is_needed;
-
 static _Thread_local struct {
     step_t step;
     endpoint_t *endpoint;
     uint64_t address;
 } lock;
 
-void btl_seqlane_region_lock_init(void) {
-    version_t running = btl_seqlane_running_version();
-    is_needed = running.major == 4 && running.minor == 1 && running.release >= 1 && running.release <= 4;
+static bool is_needed(void) {
+    return btl_seqlane_running.major == 4 && btl_seqlane_running.release >= 1 && btl_seqlane_running.release <= 4;
 }
 
 void btl_seqlane_region_lock_see_swap(endpoint_t *endpoint, uint64_t address, uint64_t compare, uint64_t value) {
-    lock.step = is_needed && compare == 0 && value == EXCLUSIVE ? LOCKED : IDLE;
+    lock.step = is_needed() && compare == 0 && value == EXCLUSIVE ? LOCKED : IDLE;
     lock.endpoint = endpoint;
     lock.address = address;
 }

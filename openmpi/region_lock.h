@@ -2,7 +2,6 @@
 
 #include "module.h"
 
-void btl_seqlane_region_lock_init(void);
 void btl_seqlane_region_lock_see_swap(endpoint_t *endpoint, uint64_t address, uint64_t compare, uint64_t value);
 void btl_seqlane_region_lock_see_get(endpoint_t *endpoint, uint64_t address, size_t size);
 

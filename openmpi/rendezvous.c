@@ -5,13 +5,12 @@
  * has the data sent in fragments. */
 #include "rendezvous.h"
 
-#include <stdlib.h>
-
+#include "convertor.h"
 #include "device.h"
 #include "failures.h"
 #include "neighbours.h"
 
-/* The end of ob1's mca_pml_ob1_rdma_frag_t, whose header is not installed. It is the same from 4.1.0 to 5.0.9. */
+/* The end of ob1's mca_pml_ob1_rdma_frag_t, whose header is not installed. It is the same from 4.1.0 to 6.0.0. */
 typedef struct {
     size_t length, remaining;
     const char *request;
@@ -52,7 +51,6 @@ void btl_seqlane_rendezvous_decide(void) {
     /* Without the flag ob1 would put what we offer. When a peer fails, ULFM gives its buffer back without asking us. */
     bool is_safe = (btl_seqlane_module.btl_flags & MCA_BTL_FLAGS_GET) && !btl_seqlane_tolerates_faults &&
                    !(uses_all && *uses_all);
-    mca_btl_base_selected_module_t *item;
     FOR_EACH_BTL(item) is_safe &= !is_rival(item->btl_module);
     uses_gets = is_safe;
 }
@@ -64,9 +62,9 @@ bool btl_seqlane_offer(endpoint_t *endpoint, void *base, size_t size, uint64_t *
 
 /* The request's layout depends on how Open MPI was configured, but each object in it names its class. */
 static const opal_convertor_t *convertor_in(const char *request) {
-    for (size_t at = 0; at < LONGEST_PREFIX; at += _Alignof(opal_convertor_t)) {
-        const opal_convertor_t *candidate = (const opal_convertor_t *)(request + at);
-        if (candidate->super.obj_class == OBJ_CLASS(opal_convertor_t)) return candidate;
+    for (size_t at = 0; at < LONGEST_PREFIX; at += _Alignof(opal_object_t)) {
+        const opal_object_t *candidate = (const opal_object_t *)(request + at);
+        if (candidate->obj_class == opal_convertor_t_class) return (const opal_convertor_t *)candidate;
     }
     return NULL;
 }
@@ -80,8 +78,10 @@ static bool fit_to_receive(transfer_t *transfer, uint64_t remote_address, const 
         end->remote_address != remote_address)
         return false;
     const opal_convertor_t *convertor = convertor_in(end->request);
-    if (!convertor || convertor->bConverted != end->offset || convertor->local_size < end->offset) return false;
-    size_t room = convertor->local_size - end->offset;
+    if (!convertor || CONVERTOR_FIELD(convertor, bConverted) != end->offset) return false;
+    size_t capacity = CONVERTOR_FIELD(convertor, local_size);
+    if (capacity < end->offset) return false;
+    size_t room = capacity - end->offset;
     if (room < transfer->size) transfer->size = room;
     return true;
 }

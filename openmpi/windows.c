@@ -17,7 +17,6 @@ static bool is_decided, has_threads, offers_atomics;
 /* Whether another BTL could serve osc/rdma: the one for shared memory, or else one for a network. */
 static bool has_rival(bool within_host) {
     const uint32_t needed = MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_FOPS;
-    mca_btl_base_selected_module_t *item;
     FOR_EACH_BTL(item) {
         const mca_btl_base_module_t *btl = item->btl_module;
         if (btl == &btl_seqlane_module || (btl->btl_flags & needed) != needed) continue;
@@ -34,7 +33,7 @@ static bool can_use_pt2pt(void) {
 static bool are_served_without_us(void) {
     if (has_rival(false)) return true;
     /* osc/rdma emulates over sends. Unlike our operations that keeps a one-host window on shared memory. */
-    if (OPAL_MAJOR_VERSION >= 5) return btl_seqlane_has_tcp();
+    if (btl_seqlane_running.major >= 5) return btl_seqlane_has_tcp();
     return btl_seqlane_find_param("osc_ucx_priority", NULL) || can_use_pt2pt();
 }
 
@@ -65,7 +64,7 @@ static void prepare_for_our_operations(void) {
     if (attachments) *attachments = MOST_ATTACHMENTS;
     /* Without us, osc/sm would have had the one-host windows from MPI_Win_allocate. In 5.0 it ranks first anyway. */
     unsigned *priority = default_of("osc_rdma_priority");
-    if (priority && OPAL_MAJOR_VERSION < 5 && !has_rival(true)) *priority = BELOW_OSC_SM;
+    if (priority && btl_seqlane_running.major < 5 && !has_rival(true)) *priority = BELOW_OSC_SM;
     /* With atomics it fetches garbage through a derived type, so no other value is right. 4.1.5's release candidates
      * bear its number. */
     unsigned long *most_atomics = btl_seqlane_find_param("osc_rdma_network_max_amo", NULL);
@@ -89,7 +88,7 @@ bool btl_seqlane_windows_decide(void) {
         prepare_for_our_operations();
     } else {
         btl_seqlane_module.btl_flags &= ~MCA_BTL_FLAGS_ATOMIC_FOPS;
-        if (OPAL_MAJOR_VERSION >= 5) mend_emulation();
+        if (btl_seqlane_running.major >= 5) mend_emulation();
     }
     return offers_atomics;
 }

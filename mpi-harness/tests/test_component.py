@@ -132,3 +132,10 @@ def test_bad_setting_fails_at_start(testbed, setting, value):
     assert result.status != 0
     assert "running" not in result.stdout
     assert any(setting in line and value in line for line in result.stderr.splitlines()), result
+
+
+@pytest.mark.short
+def test_matched_receive_into_a_type_with_gaps(testbed):
+    result = mpi.run(testbed(), UNFORCED.with_mca(pml=None), "matched")
+    assert result.passed() == ["strided_mrecv"]
+    assert stats.total(result, "bytes_received") > 2 * MIB

@@ -50,7 +50,7 @@ class Machine:
 
     def make(self, *args, root=False, check=True):
         clean = ["env", "-i", f"HOME={self.home}", "PATH=/usr/sbin:/usr/bin:/sbin:/bin"]
-        choices = ["CARGO=", f"MPICC={open_mpi_tool('mpicc')}", f"CPPFLAGS={os.environ.get('CPPFLAGS', '')}"]
+        choices = ["CARGO=", f"MPICC={open_mpi_tool('mpicc')}"]
         return run(*clean, "make", "-j2", "-C", self.checkout, *choices, *args, check=check, root=root)
 
     def delete_checkout(self):
@@ -142,21 +142,10 @@ def test_sudo_install_builds_as_the_user(machine, tmp_path):
     assert {path.owner() for path in machine.checkout.rglob("*")} == {"nobody"}
 
 
-def test_builds_without_open_mpi(machine, tmp_path):
-    result = machine.make("install", "MPICC=")
-    assert "without the Open MPI component" in result.stdout
-    assert files_under(machine.home / ".local") == files_under(STAGE) - {COMPONENT}
-    assert not (machine.home / ".openmpi").exists()
-    assert_c_program_builds_with_pkg_config(machine.home / ".local", tmp_path)
-
-
-def test_open_mpi_without_internal_headers_is_explained(machine):
-    mpicc = machine.home / "mpicc"
-    mpicc.write_text('#!/bin/sh\ncase $1 in --showme:version) echo "Open MPI 5.0.0" ;; *) echo /var/empty ;; esac\n')
-    mpicc.chmod(0o755)
-    result = machine.make(f"MPICC={mpicc}", "CPPFLAGS=", check=False)
-    assert result.status != 0
-    assert "--with-devel-headers" in result.stderr
+def test_build_needs_no_open_mpi(machine):
+    machine.make("install", "MPICC=")
+    assert files_under(machine.home / ".local") == files_under(STAGE)
+    assert files_under(machine.home / ".openmpi") == {"components/mca_btl_seqlane.so"}
 
 
 def test_deb_makes_plain_mpirun_use_seqlane(machine, testbed, tmp_path):

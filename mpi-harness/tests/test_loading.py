@@ -1,47 +1,37 @@
-"""The component under another series of Open MPI, and in a process that loads Open MPI privately."""
+"""The component under an Open MPI that it does not know, and in a process that loads Open MPI privately."""
 
-import os
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
-from harness import mpi, stats
+from harness import mpi, stats, strangers
 from harness.paths import STAGE, open_mpi_tool
 from harness.process import run
 
-
-def assert_says_what_to_do(result, stage, built_for, running):
-    assert f"{stage}/lib/openmpi/mca_btl_seqlane.so was built for Open MPI {built_for}," in result.stderr
-    assert f"stays off under Open MPI {running}" in result.stderr
-    assert "make install MPICC=" in result.stderr
+pytestmark = pytest.mark.short
 
 
-def test_unknown_series_is_refused(tmp_path):
-    (tmp_path / "version.c").write_text('const char opal_version_string[] = "9.7.1";\n')
-    run("cc", "-shared", "-fPIC", "-o", tmp_path / "version.so", tmp_path / "version.c")
-    result = run(open_mpi_tool("ompi_info"), env={**mpi.COMPONENT_PATH, "LD_PRELOAD": str(tmp_path / "version.so")})
-    assert_says_what_to_do(result, STAGE, mpi.series(), "9.7.1")
-    assert "btl: seqlane" not in result.stdout
+def test_needs_no_library_or_symbol_of_an_mpi():
+    component = STAGE / "lib/openmpi/mca_btl_seqlane.so"
+    needs = run("readelf", "--dynamic", component).stdout + run("nm", "--dynamic", "--undefined-only", component).stdout
+    assert not [name for name in ("mpi", "opal", "open-pal", "mca_base", "pmix") if name in needs.lower()]
 
 
-@pytest.mark.openmpi5
-@pytest.mark.parametrize("binding", ["", "1"], ids=["lazy", "now"])
-@pytest.mark.parametrize("stranger", ["component", "open_mpi"])
-def test_wrong_series_says_what_to_do_and_leaves_the_job_to_tcp(testbed, monkeypatch, stranger, binding):
-    ours = (mpi.series(), STAGE, os.environ["MPICC"])
-    monkeypatch.setenv("MPICC", os.environ["SEQLANE_TEST_OTHER_MPICC"])
-    other = (mpi.series(), Path(os.environ["SEQLANE_TEST_OTHER_STAGE"]), os.environ["MPICC"])
-    if ours[0] == other[0]:
-        pytest.skip(f"NOT TESTED: both Open MPIs are of series {ours[0]}")
-    (built_for, stage, _), (running, its_stage, mpicc) = (other, ours) if stranger == "component" else (ours, other)
-    monkeypatch.setenv("MPICC", mpicc)
-    program = its_stage.parent / "programs" / "sizes"
-    env = {"OMPI_MCA_mca_base_component_path": f"{stage}/lib/openmpi:SYSTEM_DEFAULT", "LD_BIND_NOW": binding}
-    result = mpi.run(testbed(), replace(mpi.tcp().with_mca(btl=None), env=env), program, 1 << 20)
+@pytest.mark.parametrize("kind", ["series", "debug"])
+def test_stays_off_in_silence_and_says_why_if_asked(testbed, tmp_path, kind):
+    preload, reason = strangers.build(kind, tmp_path)
+    bed, transport = testbed(), mpi.installed()
+    transport = replace(transport.with_mca(btl=None), env={**transport.env, **preload})
+    result = mpi.run(bed, transport, "sizes", 1 << 20)
     assert result.figures()["sizes"] == 1
-    assert_says_what_to_do(result, stage, built_for, running)
+    assert "seqlane" not in result.output
+
+    assert "seqlane" not in run(open_mpi_tool("ompi_info"), env=transport.env).output
+    for asking in {"OMPI_MCA_btl_base_verbose": "1"}, {"OMPI_MCA_btl_seqlane_log": "info"}, {"SEQLANE_LOG": " Info"}:
+        said = run(open_mpi_tool("ompi_info"), env={**transport.env, **asking}).stderr
+        assert "staying off, because Open MPI" in said
+        assert reason in said
 
 
 def test_open_mpi_loaded_privately_as_by_python(testbed):
