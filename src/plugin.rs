@@ -1,22 +1,11 @@
 //! The libfabric plug-in: one provider with both endpoint types. `plugin.c` exports it.
 
-use std::sync::Once;
-
-use libfabric_sys::{Core, fi_provider, log_info};
+use libfabric_sys::{fi_provider, log_info, version};
 
 use crate::ofi::domain::EndpointType;
 use crate::ofi::info::PROVIDER_NAME;
 use crate::ofi::provider::{EndpointTypes, entry};
 use crate::{rdm, udp};
-
-/// Lists of providers. The MPIs' own are here because they choose from an answer, and put no name in the hints.
-const NAMING_VARIABLES: [&str; 5] = [
-    "FI_PROVIDER",
-    "I_MPI_OFI_PROVIDER",
-    "OMPI_MCA_mtl_ofi_provider_include",
-    "OMPI_MCA_btl_ofi_provider_include",
-    "OMPI_MCA_opal_common_ofi_provider_include",
-];
 
 /// A list that starts with `^` names those that are not wanted.
 fn is_named_in(list: &str) -> bool {
@@ -31,8 +20,8 @@ impl EndpointTypes for Plugin {
 
     /// A program that takes whatever libfabric finds would otherwise change its transport when we are installed.
     fn is_wanted(provider: &str, fabric: &str) -> bool {
-        let is_named_by = |variable| std::env::var(variable).is_ok_and(|list| is_named_in(&list));
-        is_named_in(provider) || is_named_in(fabric) || NAMING_VARIABLES.into_iter().any(is_named_by)
+        let chosen = std::env::var("FI_PROVIDER").unwrap_or_default();
+        [provider, fabric, &chosen].into_iter().any(is_named_in)
     }
 
     fn report_refusal(reason: &str) {
@@ -41,22 +30,17 @@ impl EndpointTypes for Plugin {
     }
 }
 
+/// The core skips a provider that claims an older API than the application asks for, and itself refuses one that is newer
+/// than its own. We use nothing that changed after 1.5. The core's version cannot be asked for where it is built into an MPI.
+const EVERY_API: u32 = version(2, 0xffff);
+
 /// It is mutable because the core writes `context`.
-static mut PROVIDER: fi_provider = entry::<Plugin>();
+static mut PROVIDER: fi_provider = fi_provider { fi_version: EVERY_API, ..entry::<Plugin>() };
 
 // For plugin.c alone: rustc would export the symbol from libseqlane.so.
 std::arch::global_asm!(".hidden seqlane_fi_provider");
 
 #[unsafe(no_mangle)]
 pub extern "C" fn seqlane_fi_provider() -> *mut fi_provider {
-    static VERSIONED: Once = Once::new();
-    VERSIONED.call_once(|| {
-        // The core skips a provider that claims less than the application asks for, which may be
-        // the running core's own version. We use nothing that changed after 1.5.
-        if let Some(core) = Core::loaded() {
-            // SAFETY: `fi_version` has no preconditions, and nobody has the entry's address yet.
-            unsafe { PROVIDER.fi_version = (core.version)() };
-        }
-    });
     &raw mut PROVIDER
 }

@@ -74,7 +74,7 @@ fn command_line(text: &str) {
 fn mpi_version(text: &str) {
     if let Some(mpi) = Mpi::parse(text, Path::new("mpirun")) {
         assert!(text.contains(&mpi.version));
-        _ = mpi.check_device();
+        _ = mpi.is_before_5();
     }
 }
 

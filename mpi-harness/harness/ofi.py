@@ -1,4 +1,7 @@
-"""Starts the MPI programs on a libfabric provider: under Open MPI's mtl/ofi, or under MPICH."""
+"""Starts the MPI programs on a libfabric provider: under MPICH, or under Open MPI's mtl/ofi.
+
+That is no way for users, but it drives the tagged endpoint without a second MPI.
+"""
 
 import os
 from collections import Counter

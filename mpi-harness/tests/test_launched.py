@@ -4,16 +4,15 @@ import json
 import math
 import os
 import shlex
-import shutil
 import sys
 
 import pytest
 
 from harness import mpi, stats
-from harness.ofi import MPICH, MPICH_PROGRAMS
+from harness.cluster import Cluster
+from harness.ofi import MPICH_PROGRAMS
 from harness.one_way import lose_towards
-from harness.paths import PROGRAMS, open_mpi_tool
-from harness.testbed import SCRIPT
+from harness.paths import PROGRAMS
 
 pytestmark = pytest.mark.timeout(90)
 
@@ -23,43 +22,9 @@ LOAD = [PROGRAMS / "traffic", "pair", SIZE, ROUNDS]
 STUDENTS_T = 12.706
 
 
-class Cluster:
-    """Two hosts, and a remote shell that passes no variable on, as ssh does not."""
-
-    def __init__(self, bed, seqlane, folder):
-        self.bed, self.seqlane, self.rsh = bed, seqlane, folder / "rsh"
-        login = 'env -i HOME="$HOME" PATH="$PATH" TESTBED_INSIDE=1'
-        self.rsh.write_text(f'#!/bin/sh\nexec {login} {shlex.quote(str(SCRIPT))} rsh "$@"\n')
-        self.rsh.chmod(0o755)
-        self.env = {
-            "HOME": str(folder),
-            "OMPI_MCA_plm_rsh_agent": str(self.rsh),
-            "PRTE_MCA_plm_ssh_agent": str(self.rsh),
-            "OMPI_MCA_oob_tcp_if_include": "mgmt",
-            "PRTE_MCA_prte_if_include": "mgmt",
-            "OMPI_MCA_rtc": "^hwloc",
-            "OMPI_MCA_odls_base_sigkill_timeout": "0",
-        }
-
-    def mpirun(self, *words, hosts="h1,h2"):
-        flags = ["--allow-run-as-root", "--bind-to", "none", "--mca", "btl_tcp_if_include", "eth0"]
-        return [open_mpi_tool("mpirun"), *flags, "-H", hosts, *words]
-
-    def hydra(self, *words):
-        flags = ["-launcher", "rsh", "-launcher-exec", self.rsh, "-iface", "mgmt", "-genv", "FI_TCP_IFACE", "eth0"]
-        return [MPICH / "bin/mpiexec", *flags, "-hosts", "h1,h2", *words]
-
-    def start(self, *words, **env):
-        return self.bed.start("h1", self.seqlane, *words, env={**self.env, **env}, timeout=80)
-
-    def run(self, *words, check=True, **env):
-        with self.start(*words, **env) as job:
-            return job.finish(check)
-
-
 @pytest.fixture
 def cluster(testbed, stage, tmp_path):
-    return Cluster(testbed(), stage / "bin/seqlane", tmp_path)
+    return Cluster(testbed(), tmp_path)
 
 
 @pytest.mark.short
@@ -78,22 +43,19 @@ def test_the_btl_is_picked_and_settings_reach_every_host(cluster, links):
 
 
 @pytest.fixture
-def without_component(cluster, stage, tmp_path):
-    shutil.copytree(stage, tmp_path / "prefix", symlinks=True, ignore=shutil.ignore_patterns("openmpi"))
-    cluster.seqlane = tmp_path / "prefix/bin/seqlane"
+def without_component(cluster):
+    cluster.copy_install(without="openmpi")
 
 
 @pytest.mark.short
 @pytest.mark.usefixtures("without_component")
-def test_without_the_component_a_strided_mrecv_is_right_or_the_job_is_refused(cluster):
+def test_without_the_component_a_strided_mrecv_is_right(cluster):
     job = cluster.mpirun(PROGRAMS / "matched")
-    result = cluster.run("run", "--", *job, check=False)
+    result = cluster.run("run", "--", *job)
+    assert result.passed() == ["strided_mrecv"]
     if mpi.series() == "4.1":
-        assert (result.status, result.stdout) == (1, "")
-        assert "cannot use seqlane" in result.stderr
-        assert "make install MPICC=" in result.stderr
+        assert "running without seqlane: Open MPI 4.1" in result.stderr
     else:
-        assert (result.status, result.passed()) == (0, ["strided_mrecv"]), result
         assert "through the libfabric provider: seqlane carried" in result.stderr
 
 
@@ -127,9 +89,8 @@ def test_an_open_mpi_without_the_component_gets_the_provider(cluster):
 
 
 @pytest.mark.parametrize("plugin", ["btl", pytest.param("provider", marks=pytest.mark.openmpi5)])
-def test_an_appfile_is_carried(cluster, stage, tmp_path, plugin):
-    left_out = shutil.ignore_patterns("openmpi") if plugin == "provider" else None
-    cluster.seqlane = shutil.copytree(stage, tmp_path / "prefix", symlinks=True, ignore=left_out) / "bin/seqlane"
+def test_an_appfile_is_carried(cluster, tmp_path, plugin):
+    cluster.copy_install(without="openmpi" if plugin == "provider" else "")
     (tmp_path / "appfile").write_text("".join(f"-H {host} -n 1 {' '.join(map(str, LOAD))}\n" for host in ("h1", "h2")))
     report = json.loads(cluster.run("run", "--json", "--", *cluster.mpirun("--app", tmp_path / "appfile")).stdout)
     assert report.items() >= {"plugin": plugin, "carrier": "seqlane", "ranks": 2, "hosts": 2}.items()

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness import mpi, ofi, stats
+from harness import mpi, ofi
 from harness.paths import ROOT
 from harness.process import run
 
@@ -44,14 +44,6 @@ def test_a_plain_job_does_not_take_it(testbed, provider_path, run):
     result = run(testbed(), mpi.Transport(env=env), "sizes", 8, 1 << 20, hosts=["h1", "h1"])
     assert result.figures()["sizes"] == 2
     assert "seqlane" not in result.stderr
-
-
-@pytest.mark.short
-def test_open_mpi_may_name_it_by_its_own_parameter(testbed):
-    transport = ofi.seqlane()
-    env = {name: value for name, value in transport.env.items() if name != "FI_PROVIDER"}
-    result = mpi.run(testbed(), mpi.Transport(transport.mca, env), "sizes", 1 << 20)
-    assert stats.total(result, "bytes_received") >= 1 << 20
 
 
 def test_fi_pingpong_runs_on_it(testbed, provider_path):

@@ -14,6 +14,7 @@ pub const PROVIDER_NAME: &CStr = c"seqlane";
 
 /// The arguments of `fi_getinfo`. The methods are unsafe because they follow its pointers.
 pub struct Query<'a> {
+    pub api: u32,
     pub node: *const c_char,
     pub service: *const c_char,
     pub flags: u64,

@@ -83,8 +83,8 @@ unsafe extern "C" fn getinfo<T: EndpointTypes>(
             return Err(Errno::NO_DATA);
         }
         let interfaces = interfaces::list()?;
-        let query = Query { node, service, flags, hints, interfaces, refusals: RefCell::default() };
-        let list = entries(T::ALL, api, &query).map_err(|reasons| {
+        let query = Query { api, node, service, flags, hints, interfaces, refusals: RefCell::default() };
+        let list = entries(T::ALL, &query).map_err(|reasons| {
             reasons.iter().for_each(|reason| T::report_refusal(reason));
             Errno::NO_DATA
         })?;
@@ -97,7 +97,8 @@ unsafe extern "C" fn getinfo<T: EndpointTypes>(
 ///
 /// # Safety
 /// The pointers of `query` are null or valid.
-unsafe fn entries(types: &[&EndpointType], api: u32, query: &Query<'_>) -> Result<InfoList, Vec<String>> {
+unsafe fn entries(types: &[&EndpointType], query: &Query<'_>) -> Result<InfoList, Vec<String>> {
+    let api = query.api;
     if api != ANY_API && api < OLDEST_API {
         return Err(vec![format!(
             "the API version is {}.{}, and the oldest on offer is 1.5",

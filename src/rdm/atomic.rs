@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::buffer::Buffer;
 use super::rma::{MOST_INJECTED, Transfer};
-use super::{Host, IOV_LIMIT, RdmEndpoint, SEND_FLAGS, Token, open_mpi};
+use super::{Host, IOV_LIMIT, RdmEndpoint, SEND_FLAGS, Token};
 use crate::ofi::object::{Errno, Result, require};
 use crate::protocol::{Peer, Target};
 use crate::wire::{Datatype, Operator, Update};
@@ -45,18 +45,15 @@ pub struct AtomicRequest<'a> {
 
 /// Where the old values go. The engine completes one peer's updates in order.
 pub struct Results {
-    buffer: Option<Buffer>,
+    buffer: Buffer,
     size: usize,
-    /// The operand, if the application may have misstated its type.
-    doubtful: Option<u64>,
 }
 
 impl Results {
-    pub fn push(&mut self, value: u64) -> Result {
+    pub fn push(&mut self, value: u64) {
         let mut bytes = [0; 8];
         bytes.as_mut_slice().put_uint_ne(value, self.size);
-        self.buffer.iter_mut().for_each(|buffer| buffer.fill(&bytes[..self.size]));
-        self.doubtful.map_or(Ok(()), |operand| open_mpi::check_signs(operand, value, self.size))
+        self.buffer.fill(&bytes[..self.size]);
     }
 }
 
@@ -118,23 +115,19 @@ impl<H: Host> RdmEndpoint<H> {
         let mut operands = buffer_if(operator != Operator::Read, request.operands)?;
         let mut compares = buffer_if(operator.uses_compare(), request.compares)?;
         let results = buffer_if(fetches, request.results)?;
-        let is_doubtful = count == 1 && open_mpi::is_doubtful(datatype, operator);
 
         let (transfers, peer) = (&mut *self.transfers.borrow_mut(), Peer(av.peer(request.peer)?));
         require(flags & FI_INJECT == 0 || transfers.len() < MOST_INJECTED, Errno::AGAIN)?;
         let kind = FI_ATOMIC | if fetches { FI_READ } else { FI_WRITE };
         let slot = transfers.insert(Transfer::new(peer, kind, request.context, flags));
-        transfers[slot].results = Some(Results { buffer: results, size, doubtful: None });
+        transfers[slot].results = results.map(|buffer| Results { buffer, size });
         let address = |part: fi_rma_ioc, index: usize| part.addr.saturating_add((index * size) as u64);
         let mut targets = remote.iter().flat_map(|&part| {
             (0..part.count).map(move |index| Target { peer, key: part.key, offset: address(part, index) })
         });
         let started = targets.try_for_each(|target| {
             let (operand, compare) = (next_value(&mut operands, size), next_value(&mut compares, size));
-            if let Some(results) = &mut transfers[slot].results {
-                results.doubtful = is_doubtful.then_some(operand);
-            }
-            let update = Update { datatype, operator, fetches: fetches || is_doubtful, operand, compare };
+            let update = Update { datatype, operator, fetches, operand, compare };
             self.with_peer(av, request.peer, || self.engine.update(target, update, Token::Transfer(slot)))
                 .map(|()| transfers[slot].pieces_left += 1)
         });

@@ -9,7 +9,7 @@ use libfabric_sys::*;
 use super::name::RdmName;
 use super::region::{LEAST_MR_MODE, choose_mr_mode};
 use super::setup::EVERY_INTERFACE;
-use super::{INJECT_SIZE, IOV_LIMIT, SEND_FLAGS, atomic, mpi, open_mpi};
+use super::{INJECT_SIZE, IOV_LIMIT, SEND_FLAGS, atomic, mpi};
 use crate::ofi::domain::NAME_LEN;
 use crate::ofi::info::Query;
 use crate::ofi::object::array;
@@ -44,13 +44,10 @@ pub unsafe fn list(query: &Query<'_>, list: &mut InfoList) {
                 "a node or a service cannot name a peer, only with FI_SOURCE an interface".to_owned(),
             );
         }
-        if hints.caps & FI_ATOMIC != 0 && open_mpi::is_too_old_for_atomics() {
+        if hints.tx_attr.as_ref().is_some_and(|send| mpi::would_deadlock_on_atomics(query.api, &hints, send))
+        {
             return query
-                .refuse("caps asks for FI_ATOMIC, which Open MPI gets only from version 5.0".to_owned());
-        }
-        if hints.caps & FI_ATOMIC != 0 && open_mpi::would_take_atomics_unasked() {
-            return query
-                .refuse("caps asks for FI_ATOMIC, which needs --mca osc_rdma_acc_use_amo 0".to_owned());
+                .refuse("FI_ATOMIC with FI_DELIVERY_COMPLETE needs an API version above 1.5".to_owned());
         }
         let accepted = hints.domain_attr.as_ref().map_or(!0, |attr| attr.mr_mode);
         let mr_mode = choose_mr_mode(accepted);
@@ -73,7 +70,8 @@ pub unsafe fn list(query: &Query<'_>, list: &mut InfoList) {
             let fill = |info: &mut fi_info| {
                 (info.src_addr, info.src_addrlen) = (malloc_copy(&own), own.len());
                 describe(info, hints.caps, mr_mode);
-                if mpi::may_be_mpich() {
+                if mpi::are_mpichs(&hints) {
+                    info.mode = mpi::MPICH_MARK;
                     let asked = hints.tx_attr.as_ref().map_or(0, |attr| attr.inject_size);
                     (*info.tx_attr).inject_size = asked.clamp(mpi::MPICH_INJECT_SIZE, INJECT_SIZE);
                 }

@@ -17,7 +17,6 @@ mod matching;
 mod message;
 mod mpi;
 mod name;
-mod open_mpi;
 mod ops;
 mod peers;
 mod receive;
@@ -130,11 +129,13 @@ impl From<engine::Error> for Errno {
 /// # Safety
 /// The pointers of `info` are null or valid.
 unsafe fn open(domain: Arc<Object<Domain>>, info: &fi_info, context: *mut c_void) -> Result<*mut fid_ep> {
+    let caller = Caller::of(info);
     let (engine, name, settings) =
-        setup::open_engine(domain.name.as_deref().unwrap_or(setup::EVERY_INTERFACE))?;
+        setup::open_engine(domain.name.as_deref().unwrap_or(setup::EVERY_INTERFACE), caller)?;
     // SAFETY: the caller's promise.
     let bindings = unsafe { Bindings::new(domain, info) };
-    let endpoint = RdmEndpoint::new(bindings, engine, name, &settings, info.caps, mpi::caller());
+    let mut endpoint = RdmEndpoint::new(bindings, engine, name, &settings, info.caps, caller);
+    endpoint._place = (caller == Caller::Mpi).then(|| sessions::Place::take(name));
     Ok(Object::publish(ops::header(context), endpoint))
 }
 
@@ -142,7 +143,7 @@ pub struct RdmEndpoint<H: Host = OnLinux> {
     bindings: Bindings,
     engine: H,
     name: RdmName,
-    _place: sessions::Place,
+    _place: Option<sessions::Place>,
     /// Without `FI_DIRECTED_RECV` a receive's source is ignored.
     is_directed: bool,
     /// The application has posted something since the engine last ran.
@@ -222,7 +223,7 @@ impl<H: Host> RdmEndpoint<H> {
             bindings,
             engine,
             name,
-            _place: sessions::Place::take(name),
+            _place: None,
             is_directed: caps & FI_DIRECTED_RECV != 0,
             was_called: Cell::new(false),
             is_broken: Cell::new(false),

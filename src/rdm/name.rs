@@ -4,9 +4,11 @@ use std::sync::Once;
 
 use libfabric_sys::fi_addr_t;
 
+use super::mpi;
 use crate::ofi::av::Av;
 use crate::ofi::domain::{NAME_LEN, NameFormat, OpaqueName};
 use crate::ofi::object::Result;
+use crate::system::{host_name, launcher};
 use crate::wire::{self, Address};
 
 pub const FORMAT: NameFormat = NameFormat {
@@ -36,8 +38,12 @@ impl RdmName {
         let address = Address::parse(bytes);
         // libfabric's error code cannot say this.
         if address.is_err()
-            && let Some(mismatch) = wire::explain_other_version(bytes, "this process")
+            && let Some(mismatch) = wire::explain_other_version(bytes, &format!("host {}", host_name()))
         {
+            // An MPI has no other way to that peer, and not every one looks whether it was inserted.
+            if launcher::rank().is_some() {
+                mpi::refuse_job(mismatch);
+            }
             static WARNED: Once = Once::new();
             WARNED.call_once(|| log::warn!("{mismatch}"));
         }

@@ -8,7 +8,7 @@ use libc::iovec;
 use libfabric_sys::*;
 
 use super::domain_regions::{DomainRegions, Exposure};
-use super::{Host, RdmEndpoint, open_mpi};
+use super::{Caller, Host, RdmEndpoint};
 use crate::ofi::domain::Domain;
 use crate::ofi::object::{Errno, Object, ObjectState, array, require, status_of, unsupported};
 use crate::protocol::Access;
@@ -57,11 +57,11 @@ impl Drop for MemoryRegion {
 /// An engine that refuses has stopped, and touches nothing any more.
 pub(super) fn withdraw<H: Host>(endpoint: &RdmEndpoint<H>, key: u64) {
     let engine = &endpoint.engine;
-    let _ = if open_mpi::may_close_freed_regions() {
-        engine.deregister_freed(key)
-    } else {
-        engine.deregister(key)
-    };
+    // Open MPI's btl/ofi, which asks for this level, caches registrations and closes one only some time after its
+    // memory was freed. Every read of it is complete by then, but its ACK may still be on the way.
+    let may_be_freed =
+        endpoint.caller != Caller::Mpich && endpoint.transmit.flags(None) & FI_DELIVERY_COMPLETE != 0;
+    let _ = if may_be_freed { engine.deregister_freed(key) } else { engine.deregister(key) };
 }
 
 pub static MR_OPS: fi_ops_mr =

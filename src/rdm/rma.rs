@@ -106,11 +106,12 @@ impl<H: Host> RdmEndpoint<H> {
     /// `result` holds an atomic's old value.
     pub(super) fn on_transferred(&self, slot: usize, result: Result<u64>) {
         let transfers = &mut *self.transfers.borrow_mut();
-        let outcome = result.and_then(|value| match &mut transfers[slot] {
-            Transfer { results: Some(results), error: None, .. } => results.push(value),
-            _ => Ok(()),
-        });
-        self.end_part(transfers, slot, outcome.err());
+        if let (Ok(value), Transfer { results: Some(results), error: None, .. }) =
+            (result, &mut transfers[slot])
+        {
+            results.push(value);
+        }
+        self.end_part(transfers, slot, result.err());
     }
 
     pub(super) fn end_part(&self, transfers: &mut slab::Slab<Transfer>, slot: usize, error: Option<Errno>) {

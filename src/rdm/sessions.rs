@@ -9,7 +9,6 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use parking_lot::Mutex;
 
 use super::name::RdmName;
-use super::open_mpi;
 use crate::ofi::domain::{NAME_LEN, OpaqueName};
 
 /// The endpoints that took one place in their sessions' order of opening.
@@ -31,13 +30,10 @@ static HISTORY: Mutex<History> =
     Mutex::new(History { lineages: Vec::new(), session: 0, has_successors: false });
 
 /// An open endpoint's place in the history.
-pub struct Place(Option<usize>);
+pub struct Place(usize);
 
 impl Place {
     pub fn take(name: RdmName) -> Place {
-        if !open_mpi::is_loaded() {
-            return Place(None);
-        }
         let History { lineages, session, has_successors } = &mut *HISTORY.lock();
         *session += u32::from(lineages.iter().all(|lineage| lineage.open.is_none()));
         let place = lineages.iter().position(|lineage| lineage.open.is_none()).unwrap_or_else(|| {
@@ -47,15 +43,13 @@ impl Place {
         lineages[place].ids.push(name.address().id);
         lineages[place].open = Some(name);
         *has_successors = *session > 1 && pmix::put(*session, &successors(lineages)).is_some();
-        Place(Some(place))
+        Place(place)
     }
 }
 
 impl Drop for Place {
     fn drop(&mut self) {
-        if let Some(place) = self.0 {
-            HISTORY.lock().lineages[place].open = None;
-        }
+        HISTORY.lock().lineages[self.0].open = None;
     }
 }
 

@@ -2,21 +2,25 @@
 
 use libfabric_sys::*;
 
-use super::Token;
 use super::name::RdmName;
+use super::{Caller, Token, mpi};
 use crate::engine::{Error, Settings};
 use crate::ofi::domain::NAME_LEN;
 use crate::ofi::interfaces;
 use crate::ofi::object::{Errno, Result};
-use crate::system::{Identity, Runtime, open_provider, print_line};
+use crate::system::{Identity, Runtime, host_name, launcher, open_provider, print_line};
 use crate::wire::{Address, RailName};
 
 /// The domain that uses every interface that the settings allow. No interface can have this name.
 pub const EVERY_INTERFACE: &str = "seqlane/all";
 
-/// An error number cannot name the cause, so that is printed.
-pub fn open_engine(domain: &str) -> Result<(Runtime<Token>, RdmName, Settings)> {
+/// An error number cannot name the cause, so that is printed. An MPI would leave its other ranks waiting for this one,
+/// or go on over another transport.
+pub fn open_engine(domain: &str, caller: Caller) -> Result<(Runtime<Token>, RdmName, Settings)> {
     open_within_name(domain).map_err(|error| {
+        if caller != Caller::Plain {
+            mpi::refuse_job(format_args!("cannot start on host {}: {error}", host_name()));
+        }
         print_line(&error);
         if matches!(error, Error::Setting(_)) { Errno::INVALID } else { Errno(FI_EIO) }
     })
@@ -81,13 +85,8 @@ fn inherited_interfaces() -> std::result::Result<Option<String>, Error> {
     Ok(Some(found.iter().map(|interface| interface.ip.to_string()).collect::<Vec<_>>().join(",")))
 }
 
-/// libfabric knows nothing of ranks, but MPI's launchers tell them.
-pub fn launched_rank() -> Option<u32> {
-    ["PMIX_RANK", "PMI_RANK"].iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
-}
-
 fn open_with(settings: Settings) -> std::result::Result<Runtime<Token>, Error> {
-    let rank = launched_rank();
+    let rank = launcher::rank();
     let name = rank.map(|rank| format!("rank {rank}"));
     let rank = rank.unwrap_or_else(std::process::id);
     let identity = Identity { name: name.as_deref(), rank, keeps_silent_peers: true };

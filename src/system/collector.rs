@@ -1,7 +1,8 @@
 //! Tells `seqlane run` or `seqlane compare` what this process carried, over a connection of its own.
 //!
 //! The collector greets with the high half of the key, so a stranger at one of its addresses is told nothing. It gets
-//! five lines: the low half, the label, the job's size, the counters, and why a peer was refused. Then it hangs up.
+//! five lines: the low half, the label, the job's size and the process's number, the counters, and why a peer was
+//! refused. Then it hangs up.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
@@ -13,14 +14,12 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use socket2::{Domain, Socket, Type};
 
-use super::Runtime;
+use super::{Runtime, launcher};
 use crate::engine::{Engine, Error, Settings};
 use crate::protocol::Peer;
 
 /// Long enough to send a lost SYN again, twice.
 const PATIENCE: Duration = Duration::from_secs(4);
-/// Where launchers give the job's size. Slurm's comes last, as it also describes the helpers of an mpirun.
-const SIZES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
 
 pub struct Collector {
     key: u128,
@@ -43,7 +42,7 @@ impl<T> Runtime<T> {
     pub(super) fn report_to_collector(&self) -> Result<(), Error> {
         let Some(collector) = &self.collector else { return Ok(()) };
         let label = self.inspect(|transport| transport.address().label.clone())?;
-        let size = SIZES.iter().find_map(|name| std::env::var(name).ok()).unwrap_or_default();
+        let size = format!("{} {}", launcher::size().unwrap_or(0), std::process::id());
         let refusal = collector.refusal.get().cloned().unwrap_or_default();
         let lines = [(collector.key as u64).to_string(), label, size, self.counters()?.to_string(), refusal];
         if let Err(error) = collector.send(&lines.map(|line| line.replace('\n', " ") + "\n").concat()) {

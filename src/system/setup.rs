@@ -220,10 +220,13 @@ fn host_id() -> Option<u64> {
     Some(boot as u64 ^ (boot >> 64) as u64 ^ std::fs::metadata("/proc/thread-self/ns/net").ok()?.ino())
 }
 
+pub fn host_name() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into()
+}
+
 pub fn label(identity: &Identity<'_>) -> String {
-    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
     let name = identity.name.map_or_else(|| format!("process {}", std::process::id()), str::to_owned);
-    let mut label = format!("{name} on {}", host.trim());
+    let mut label = format!("{name} on {}", host_name());
     while label.len() > MAX_LABEL {
         label.pop();
     }

@@ -12,6 +12,7 @@ mod perf;
 mod run;
 mod sim;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -49,7 +50,7 @@ enum Command {
     /// Finds out which MPI the job uses, and sets what that needs on every host.
     /// Output, signals and the exit status are the job's.
     Run(run::Options),
-    /// Run an MPI job over TCP and over seqlane by turns, and compare the times
+    /// Run an MPI job over its own transport and over seqlane by turns, and compare the times
     Compare(compare::Options),
     /// Measure every pair of hosts, with TCP beside seqlane, and name the host or link at fault
     ///
@@ -82,6 +83,9 @@ enum Command {
     /// Print what an MPI library says of itself
     #[command(hide = true)]
     Identify { library: PathBuf },
+    /// Stand in for srun, in a job script
+    #[command(hide = true)]
+    Step { folder: PathBuf, names: String, arguments: Vec<OsString> },
 }
 
 fn run(command: Command, output: &Output) -> Result<ExitCode> {
@@ -98,6 +102,7 @@ fn run(command: Command, output: &Output) -> Result<ExitCode> {
         Command::Completions { shell } => output::print(generate::completions(shell, &Cli::command())?),
         Command::Generate { prefix } => generate::write_all(Cli::command(), &prefix),
         Command::Identify { library } => output::print(job::load_version(&library)?),
+        Command::Step { folder, names, arguments } => job::run_step(&folder, &names, arguments),
     }?;
     Ok(ExitCode::SUCCESS)
 }
@@ -117,11 +122,6 @@ pub fn main() -> ExitCode {
 /// What two ends must agree on.
 pub fn version() -> String {
     format!("{} (wire {})", env!("CARGO_PKG_VERSION"), seqlane::wire::VERSION)
-}
-
-fn setting_names() -> impl Iterator<Item = &'static str> {
-    let descriptions = seqlane::engine::Settings::DESCRIPTIONS.iter();
-    descriptions.map(|description| description.name.trim_end_matches('\0'))
 }
 
 /// Reads a size such as 4096, 64KiB or 1MB.

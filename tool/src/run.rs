@@ -8,7 +8,7 @@ use clap::Args;
 use serde::Serialize;
 
 use crate::check::Place;
-use crate::job::{self, Carrier, Collector, Job, Launch, Setup, Traffic};
+use crate::job::{self, Carrier, Job, Launch, Setup, Traffic};
 use crate::output::{self, Output};
 
 #[derive(Args)]
@@ -16,6 +16,9 @@ pub struct Options {
     /// Print the plain command that would be run, and run nothing
     #[arg(long)]
     dry_run: bool,
+    /// Let no other transport stand in for seqlane, and fail unless the ranks report that seqlane carried the job
+    #[arg(long)]
+    require: bool,
     #[command(flatten)]
     job: job::Options,
 }
@@ -38,20 +41,20 @@ struct Outcome {
 }
 
 pub fn run(options: Options, output: &Output) -> Result<ExitCode> {
-    let job = Job::new(options.job)?;
+    let job = Job::new(options.job, options.require)?;
+    let has_way = job
+        .check_way()
+        .inspect_err(|why| output::note(format_args!("running without seqlane: {why}")))
+        .is_ok();
     let collector = (!options.dry_run).then(|| job.collector()).transpose()?;
-    let launch = job.over_seqlane(collector.as_ref());
+    let launch = job.over_seqlane(collector.as_ref())?;
     launch.overruled.iter().for_each(|flag| output::note(format_args!("leaving out `{flag}`")));
-    if options.dry_run {
+    let mut report = Report { setup: job.setup(), launch: &launch, outcome: None };
+    let Some(collector) = collector else {
         output.text(&launch)?;
-    }
-    let outcome = collector.map(|collector| watch(&job, &launch, collector, output)).transpose()?;
-    let status = outcome.as_ref().map_or(0, |outcome| outcome.status);
-    output.json(&Report { setup: job.setup(), launch: &launch, outcome })?;
-    Ok(status.into())
-}
+        return output.json(&report).map(|()| ExitCode::SUCCESS);
+    };
 
-fn watch(job: &Job, launch: &Launch, collector: Collector, output: &Output) -> Result<Outcome> {
     let mut command = launch.command();
     if output.is_json() {
         command.stdout(io::stderr());
@@ -62,12 +65,29 @@ fn watch(job: &Job, launch: &Launch, collector: Collector, output: &Output) -> R
     // Started by the launcher, as in a container, we see only one rank of many.
     let is_whole_job = job.has_launcher() || Place::find().is_none();
     let traffic = collector.conclude(has_finished && is_whole_job)?;
-    let is_news = match traffic.carrier {
-        Carrier::Tcp | Carrier::Both | Carrier::Unknown => has_finished,
-        Carrier::Seqlane | Carrier::Nothing => has_finished && is_whole_job,
+    let is_amiss = match traffic.carrier {
+        Carrier::Seqlane => false,
+        Carrier::Nothing => is_whole_job && options.require,
+        Carrier::Tcp | Carrier::Both | Carrier::Unknown => true,
     };
-    if is_news {
-        output::note(format_args!("{}: {traffic}", job.setup()));
+    if has_finished && has_way && (is_amiss || is_whole_job) {
+        output::note(summary(&job, &traffic));
     }
-    Ok(Outcome { status: ending.code(), traffic })
+    let is_failure = has_finished && is_amiss && options.require;
+    if is_failure {
+        output::note("failing, because of --require");
+    }
+    report.outcome = Some(Outcome { status: ending.code(), traffic });
+    output.json(&report)?;
+    Ok(if is_failure { ExitCode::FAILURE } else { ending.code().into() })
+}
+
+/// It names an MPI only if the command shows it, and a way into it only if the ranks took one.
+fn summary(job: &Job, traffic: &Traffic) -> String {
+    let setup = job.setup();
+    let name = if traffic.carrier == Carrier::Seqlane { setup.describe() } else { setup.mpi };
+    let name = name.map(|name| name + ": ").unwrap_or_default();
+    let is_in_doubt = traffic.carrier == Carrier::Unknown && job.may_choose_its_mpi();
+    let advice = if is_in_doubt { ". If the job chooses its own MPI, name that with --mpi" } else { "" };
+    format!("{name}{traffic}{advice}")
 }

@@ -4,7 +4,7 @@ import os
 import socket
 import sys
 
-[setting] = (value for name, value in os.environ.items() if name.upper().endswith("SEQLANE_REPORT_TO"))
+[setting] = {value for name, value in os.environ.items() if name.upper().endswith("SEQLANE_REPORT_TO")}
 key, address, *_ = setting.split(",")
 with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])), timeout=10) as collector:
     assert collector.recv(8) == (int(key, 16) >> 64).to_bytes(8, "big")

@@ -48,6 +48,7 @@ def test_the_verdict_heeds_the_spread(compare, ours, verdict):
     text = compare([10, 10.1, 9.9], ours).stdout
     assert verdict in text.splitlines()[-1]
     assert "3 (1.50%)" in text
+    assert "The baseline is the MPI's own TCP" in text
 
 
 @pytest.mark.parametrize(
@@ -62,6 +63,15 @@ def test_a_run_that_is_not_what_it_should_be_stops_it(compare, summary, cause):
     result = compare([1, 1], [1, 1], summary=summary)
     assert (result.status, result.stdout) == (1, "")
     assert cause in result.stderr
+
+
+def test_the_default_as_baseline_is_the_job_as_it_stands(seqlane, launcher):
+    job = launcher(f"if [[ -z $FI_PROVIDER$MPIR_CVAR_CH4_NETMOD ]]; then echo took 1; else echo took 2; {SUMMARY}; fi")
+    words = [seqlane, "compare", "--baseline", "default", "--rounds", 2, "--time-after", "took", "--", job]
+    text = run(*words).stdout
+    assert "The baseline is the MPI's default" in text
+    assert "The default is faster" in text
+    assert json.loads(run(*words[:2], "--json", *words[2:]).stdout)["baseline"] == "default"
 
 
 def test_a_missing_time_and_a_single_round_are_refused(compare):
@@ -167,7 +177,7 @@ def test_an_interface_that_only_seqlane_is_held_to_is_noted(seqlane, launcher, o
 
 
 def test_both_transports_do_without_open_mpi_5s_emulated_atomics(seqlane, open_mpi):
-    body = f'echo "took 1$OMPI_MCA_osc_rdma_acc_use_amo"; [[ $OMPI_MCA_btl != *seqlane* ]] || {SUMMARY}'
+    body = f'echo "took 1$OMPI_MCA_osc_rdma_acc_use_amo"; [[ $OMPI_MCA_btl == *seqlane* ]] || {SUMMARY}'
     words = ["compare", "--json", "--rounds", 2, "--time-after", "took", "--", open_mpi("5.0.8", body=body)]
     report = json.loads(run(seqlane, *words, env={"OMPI_MCA_btl": "self,tcp"}).stdout)
     assert [run["time"] for run in report["runs"]] == [10] * 4

@@ -100,7 +100,6 @@ def test_open_mpi_finds_the_component_after_the_mend(info, stage, tmp_path):
     env = {"OMPI_MCA_mca_base_component_path": str(tmp_path / "empty")}
     report = info(env, program=prefix / "bin/seqlane")
     assert report["open_mpi"]["component"] == str(prefix / "lib/openmpi/mca_btl_seqlane.so")
-    assert report["open_mpi"]["built_for"] == report["open_mpi"]["on_path"]
     [problem] = problems(report, "does not find")
     report = info(env, after=problem["mend"], program=prefix / "bin/seqlane")
     assert report["open_mpi"]["finds_component"]
@@ -120,20 +119,14 @@ def test_defects_of_osc_rdma_are_named_where_it_serves(info):
     assert not problems(report, "osc/rdma")
 
 
-def test_another_series_of_open_mpi_is_named(info, tmp_path):
+@pytest.mark.parametrize(
+    ("version", "way", "mend"), [("3.1.6", None, "pip install"), ("6.0.0", "btl_ofi", "seqlane run -- mpirun")]
+)
+def test_an_open_mpi_that_does_not_load_the_component_is_named(info, script, tmp_path, version, way, mend):
     (tmp_path / "ompi_info").unlink()
-    (tmp_path / "ompi_info").write_text("#!/bin/sh\necho ompi:version:full:3.1.6\n")
-    (tmp_path / "ompi_info").chmod(0o755)
-    [problem] = problems(info(), "not 3.1.6")
-    assert "make install" in problem["mend"]
-
-
-def test_an_open_mpi_without_internal_headers_is_led_to_seqlane_run(info, script, tmp_path):
-    (tmp_path / "ompi_info").unlink()
-    script("ompi_info", f"printf '%s\\n' ompi:version:full:6.0.0 mca:btl:ofi:version 'path:incdir:{tmp_path}'")
-    [problem] = problems(info(), "Open MPI")
-    assert problem["mend"].startswith("seqlane run -- mpirun")
-    (tmp_path / "openmpi/opal/mca/btl").mkdir(parents=True)
-    (tmp_path / "openmpi/opal/mca/btl/btl.h").touch()
-    [problem] = problems(info(), "Open MPI")
-    assert "make install" in problem["mend"]
+    script("ompi_info", f"printf '%s\\n' ompi:version:full:{version} mca:btl:ofi:version")
+    launcher = script("mpirun", f"echo 'mpirun (Open MPI) {version}'")
+    report = info()
+    assert report["mpis"][0] == {"name": f"Open MPI {version}", "launcher": str(launcher), "way": way}
+    [problem] = problems(report, f"Open MPI {version}")
+    assert problem["mend"].startswith(mend)

@@ -12,11 +12,12 @@ import time
 
 import pytest
 
-from harness.paths import PROGRAMS
+from harness.paths import PROGRAMS, open_mpi_tool
 from harness.process import Process, run
 
 pytestmark = [pytest.mark.timeout(30), pytest.mark.bears_load]
 
+SEARCH_PATH = "OMPI_MCA_opal_mca_base_component_path"
 ODD = ["a b", "$(touch struck)", "; *", "", "--json", "it's"]
 # Notes each signal for a while after the first, so that a second copy would show.
 NOTE_SIGNALS = """
@@ -147,7 +148,17 @@ def test_a_job_without_seqlane_is_told_so_and_json_stays_apart(seqlane, launcher
     result = run(seqlane, "run", "--json", "--", launcher("echo hello"))
     assert json.loads(result.stdout).items() >= {"mpi": "MPICH 4.0.2", "carrier": "unknown", "status": 0}.items()
     assert "hello\n" in result.stderr
-    assert "ran without seqlane" in result.stderr
+    assert "MPICH 4.0.2: no rank reported" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("counters", "ending", "status"),
+    [("bytes_sent=8", 0, 0), ("bytes_sent=0", 0, 1), (None, 0, 1), (None, 5, 5), ("bytes_sent=8", 5, 5)],
+)
+def test_require_fails_a_job_that_seqlane_did_not_carry(seqlane, launcher, rank, counters, ending, status):
+    job = launcher(f"{rank} {counters}; exit {ending}" if counters else f"exit {ending}")
+    result = run(seqlane, "run", "--require", "--", job, check=False)
+    assert (result.status, "because of --require" in result.stderr) == (status, status == 1)
 
 
 def test_inside_a_launcher_each_rank_speaks_only_of_trouble(seqlane, launcher, rank, tmp_path):
@@ -160,21 +171,30 @@ def test_inside_a_launcher_each_rank_speaks_only_of_trouble(seqlane, launcher, r
 
 
 @pytest.mark.parametrize("device", ["ch4:ucx", "ch3:nemesis"])
-def test_an_mpich_without_libfabric_is_refused(seqlane, launcher, device):
-    result = run(seqlane, "run", "--json", "--", launcher("echo started >&2", device), check=False)
-    assert result.status == 1
-    assert f"cannot use seqlane: its device is {device}" in json.loads(result.stdout)["error"]
-    assert "started" not in result.stderr
+def test_an_mpich_without_libfabric_runs_as_it_is_unless_seqlane_is_required(seqlane, launcher, script, device):
+    job = launcher('echo "started$FI_PROVIDER$MPIR_CVAR_CH4_NETMOD$*" >&2', device)
+    cause = f"cannot use seqlane: its device is {device}"
+    first, second = run(seqlane, "run", "--", job).stderr.splitlines()
+    assert (cause in first, second) == (True, "started")
+    for words in ["run", "--require"], ["compare"]:
+        result = run(seqlane, *words, "--json", "--", job, check=False)
+        assert result.status == 1
+        assert cause in json.loads(result.stdout)["error"]
+        assert "started" not in result.stderr
+    # It would end at the name of a netmod that it lacks.
+    job = script("job", 'echo "<$MPIR_CVAR_CH4_NETMOD>"')
+    assert run(seqlane, "run", "--", job, env={"PATH": f"{job.parent}:/usr/bin"}).stdout == "<>\n"
 
 
 def test_bad_input_is_named(seqlane, launcher, script):
     for words, env, cause in [
-        (["absent-mpirun"], {}, 'cannot find the program "absent-mpirun"'),
-        ([script("mpirun", "echo other 1.0")], {}, "names none of Open MPI, MPICH and Intel MPI"),
-        (["/bin/true"], {"PATH": "/nowhere"}, "cannot tell which MPI"),
-        ([launcher()], {"SEQLANE_CHECKSUM": "maybe"}, "checksum"),
+        (["--", "absent-mpirun"], {}, 'cannot find the program "absent-mpirun"'),
+        (["--require", "--", script("mpirun", "echo other 1.0")], {}, "names none of Open MPI, MPICH and Intel MPI"),
+        (["--mpi", "/etc", "--", "true"], {}, '--mpi: "/etc" is neither'),
+        (["--mpi", open_mpi_tool("mpirun"), "--", launcher()], {}, "but the command uses MPICH 4.0.2"),
+        (["--", launcher()], {"SEQLANE_CHECKSUM": "maybe"}, "checksum"),
     ]:
-        result = run(seqlane, "run", "--", *words, env=env, check=False)
+        result = run(seqlane, "run", *words, env=env, check=False)
         assert result.status == 1
         assert cause in result.stderr
     assert run(seqlane, "run", check=False).status == 2
@@ -185,10 +205,28 @@ def test_srun_gets_the_programs_mpi_and_exports_the_settings(seqlane, script, fl
     job = [script("srun", "exit 1"), *flags, "-n", 2, PROGRAMS / "sizes", "--export=NONE"]
     report = json.loads(run(seqlane, "run", "--dry-run", "--json", "--", *job).stdout)
     assert report["mpi"].startswith("Open MPI")
-    assert "seqlane" in report["environment"]["OMPI_MCA_btl"]
+    assert "lib/openmpi" in report["environment"][SEARCH_PATH]
     exported = report["command"][len(flags)].removeprefix("--export=").split(",")
     assert set(exported) == {*report["environment"], *flags[1:]}
     assert report["command"][-1] == "--export=NONE"
+
+
+@pytest.mark.parametrize(
+    ("step", "expected"),
+    [
+        ("srun --export=NONE app --export=NONE", "--export={ours} app --export=NONE <>"),
+        ("srun -n 2 --export HOME,FI_PROVIDER=tcp app", "-n 2 --export HOME,{ours} app <>"),
+        ("SLURM_EXPORT_ENV=NONE srun app", "app <{ours}>"),
+        ("srun --export=ALL,A=1 app", "--export=ALL,A=1 app <>"),
+    ],
+)
+def test_the_steps_of_a_script_export_the_settings(seqlane, script, tmp_path, step, expected):
+    script("srun", 'echo "$* <$SLURM_EXPORT_ENV> $PATH" >"$HOME/step"')
+    env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "HOME": str(tmp_path)}
+    report = json.loads(run(seqlane, "run", "--json", "--", script("job", step), env=env).stdout)
+    assert {"FI_PROVIDER", SEARCH_PATH} <= set(report["environment"])
+    assert (tmp_path / "step").read_text() == f"{expected.format(ours=','.join(report['environment']))} {env['PATH']}\n"
+    assert not list((tmp_path / ".cache").iterdir())
 
 
 @pytest.fixture
@@ -202,31 +240,31 @@ def plan(seqlane):
     return read
 
 
-@pytest.mark.parametrize("flag", ["--app", "-app"])
-def test_an_appfile_gets_its_variables_from_the_environment(plan, open_mpi, flag):
-    environment, words = plan(open_mpi("5.0.8", "btl:ofi"), f"{flag} file")
-    assert words == f"{flag} file"
-    assert {"FI_PROVIDER", "FI_PROVIDER_PATH"} <= set(environment["OMPI_MCA_mca_base_env_list"].split(";"))
-
-
 def test_no_job_is_led_to_mtl_ofi(seqlane, plan, open_mpi):
     environment, words = plan(open_mpi("5.0.8", "btl:ofi"), "--mca pml cm app", OMPI_MCA_pml="cm")
-    assert (environment["OMPI_MCA_pml"], environment["OMPI_MCA_btl"]) == ("ob1", "self,sm,ofi")
-    assert "pml cm" not in words
+    assert (environment["OMPI_MCA_pml"], environment["OMPI_MCA_mtl"], words) == ("ob1", "^ofi", "app")
     for version, component, cause in ("5.0.8", "mtl:ofi", "lacks btl/ofi"), ("4.1.4", "btl:ofi", "before 5.0"):
-        result = run(seqlane, "run", "--", open_mpi(version, component), "app", check=False)
-        assert result.status == 1
-        assert cause in result.stderr
-        assert "make install MPICC=" in result.stderr
+        assert plan(open_mpi(version, component), "app") == ({}, "app")
+        assert cause in run(seqlane, "run", "--", open_mpi(version, component), "app").stderr
 
 
-def test_each_known_program_gets_the_component_path_by_env(plan, open_mpi, stage):
-    search = f"OMPI_MCA_mca_base_component_path={stage}/lib/openmpi:SYSTEM_DEFAULT"
-    parts = plan(open_mpi(), "-n 1 true a : /bin/false : absent")[1].split(" : ")
-    assert parts == [
-        f"-x {search} {rest}" for rest in (f"-n 1 env {search} true a", f"env {search} /bin/false", "absent")
-    ]
-    assert plan(open_mpi(), "--path /opt true")[1] == f"-x {search} --path /opt true"
+def test_the_users_lists_and_paths_are_kept(plan, open_mpi, launcher, stage):
+    environment, _ = plan(open_mpi(), "--mca btl self,sm --mca osc ^rdma app")
+    assert environment["OMPI_MCA_btl"] == "^ofi,openib,portals4,smcuda,tcp,uct,ugni,usnic"
+    assert environment["OMPI_MCA_osc"] == "^portals4,rdma,ucx"
+    environment, _ = plan(open_mpi(), "--mca mca_base_component_path /usr:SYSTEM_DEFAULT app")
+    assert environment[SEARCH_PATH] == f"/usr:SYSTEM_DEFAULT:{stage}/lib/openmpi"
+    for line, env in ("-genv FI_PROVIDER_PATH @/a:/b app", {}), ("app", {"FI_PROVIDER_PATH": "@/a:/b"}):
+        words = plan(launcher(), line, **env)[1]
+        assert f"-genv FI_PROVIDER_PATH @{stage}/lib/libfabric:/a:/b " in words
+        assert words.count("-genv FI_PROVIDER_PATH") == 1
+
+
+def test_a_guarded_rank_is_started_as_the_launcher_would(seqlane, launcher, script, tmp_path):
+    script("app", 'printf "<%s>" "$@"; greet')
+    env = {"BASH_FUNC_greet%%": "() { echo hello; }"}
+    result = run("env", f"--chdir={tmp_path}", seqlane, "run", "--", launcher(), "app", *ODD, env=env)
+    assert result.stdout == "".join(f"<{word}>" for word in ODD) + "hello\n"
 
 
 def test_each_program_keeps_its_own_settings(plan, launcher, open_mpi):
@@ -245,7 +283,7 @@ def test_each_program_keeps_its_own_settings(plan, launcher, open_mpi):
 @pytest.mark.parametrize("flags", ["--output-filename test", "-H true", "--unknown 4", "--wdir /opt --oversubscribe"])
 def test_a_flags_value_is_no_program_and_a_programs_arguments_stay(plan, open_mpi, flags):
     program = "absent --mca btl tcp -x OMPI_MCA_pml=ucx"
-    assert plan(open_mpi(), f"{flags} --mca btl self,tcp {program}")[1].endswith(f" {flags} {program}")
+    assert plan(open_mpi(), f"{flags} --mca btl self,tcp {program}")[1] == f"{flags} {program}"
 
 
 def test_a_value_of_sruns_is_no_program(plan, script):
@@ -257,4 +295,5 @@ def test_open_mpi_5_does_without_emulated_atomics_unless_asked(plan, open_mpi):
     name = "OMPI_MCA_osc_rdma_acc_use_amo"
     assert name not in plan(open_mpi("4.1.4"), "app")[0]
     assert plan(open_mpi("5.0.8"), "app")[0][name] == "0"
-    assert plan(open_mpi("5.0.8"), "--mca osc_rdma_acc_use_amo 1 app")[0][name] == "1"
+    environment, words = plan(open_mpi("5.0.8"), "--mca osc_rdma_acc_use_amo 1 app")
+    assert (name in environment, words) == (False, "--mca osc_rdma_acc_use_amo 1 app")

@@ -1,4 +1,4 @@
-//! `seqlane compare`: a job over TCP and over seqlane by turns.
+//! `seqlane compare`: a job over a baseline and over seqlane by turns.
 
 pub mod figure;
 mod input;
@@ -20,7 +20,7 @@ use self::figure::{Figure, Kind};
 use self::input::Input;
 use self::lines::Lines;
 use self::statistics::{SpeedUp, Times};
-use crate::job::{self, Carrier, Job, Setup, Traffic};
+use crate::job::{self, Baseline, Carrier, Job, Setup, Traffic};
 use crate::output::{self, Output, Progress, Table};
 
 /// How much of a failed run's output is shown.
@@ -28,6 +28,9 @@ const LAST_LINES: usize = 30;
 
 #[derive(Args)]
 pub struct Options {
+    /// What to compare seqlane with
+    #[arg(long, value_enum, default_value_t = Baseline::Tcp)]
+    baseline: Baseline,
     /// How often to run the job over each
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u16).range(2..=1000))]
     rounds: u16,
@@ -42,6 +45,10 @@ pub struct Options {
     rate_after: Option<String>,
     #[command(flatten)]
     job: job::Options,
+}
+
+fn name_of(baseline: Baseline) -> &'static str {
+    if baseline == Baseline::Tcp { "TCP" } else { "the default" }
 }
 
 fn time_unit(text: &str) -> Result<f64, &'static str> {
@@ -75,12 +82,14 @@ struct Run {
 struct Report {
     #[serde(flatten)]
     setup: Setup,
+    baseline: Baseline,
     time_after: Option<String>,
     rate_after: Option<String>,
     /// Empty if the job names none.
     unit: String,
     /// In the order in which they ran.
     runs: Vec<Run>,
+    /// Of the baseline, whichever it is.
     tcp: Times,
     seqlane: Times,
     speed_up: SpeedUp,
@@ -89,6 +98,7 @@ struct Report {
 /// What the runs share.
 struct Contest<'a> {
     job: &'a Job,
+    baseline: Baseline,
     /// The text that the job's figure follows.
     label: Option<(&'a str, Kind)>,
     input: Input,
@@ -97,9 +107,10 @@ struct Contest<'a> {
 }
 
 pub fn run(options: Options, output: &Output) -> Result<()> {
-    let Options { rounds, time_after, time_unit, rate_after, job } = options;
-    let job = Job::new(job)?;
-    job.over_seqlane(None)
+    let Options { baseline, rounds, time_after, time_unit, rate_after, job } = options;
+    let job = Job::new(job, false)?;
+    job.check_way()?;
+    job.over_seqlane(None)?
         .overruled
         .iter()
         .for_each(|flag| output::note(format_args!("leaving out `{flag}`")));
@@ -111,9 +122,9 @@ pub fn run(options: Options, output: &Output) -> Result<()> {
     }
     let label = time_after.as_deref().zip(Some(Kind::Time(time_unit)));
     let label = label.or(rate_after.as_deref().zip(Some(Kind::Rate)));
-    let mut contest = Contest { job: &job, label, input: Input::open()?, first: None };
+    let mut contest = Contest { job: &job, baseline, label, input: Input::open()?, first: None };
     let (progress, mut runs) = (Progress::new(format_args!("{} runs", 2 * rounds)), Vec::new());
-    let mut turns = [(Carrier::Seqlane, "seqlane"), (Carrier::Tcp, "TCP")];
+    let mut turns = [(Carrier::Seqlane, "seqlane"), (Carrier::Tcp, name_of(baseline))];
     for round in 1..=rounds {
         for (carrier, name) in turns {
             let tick = || progress.show(runs.len() as f64 / f64::from(2 * rounds));
@@ -138,6 +149,7 @@ pub fn run(options: Options, output: &Output) -> Result<()> {
     });
     output.report(&Report {
         setup: job.setup(),
+        baseline,
         unit: contest.first.map(|first| first.unit).unwrap_or_default(),
         speed_up: if rate_after.is_some() {
             SpeedUp::of(&seqlane, &tcp)
@@ -155,7 +167,8 @@ pub fn run(options: Options, output: &Output) -> Result<()> {
 impl Contest<'_> {
     fn take_turn(&mut self, carrier: Carrier, tick: &dyn Fn()) -> Result<(f64, Traffic)> {
         let (job, label, has_input) = (self.job, self.label, !matches!(self.input, Input::Terminal));
-        let run = |input| run_once(job, carrier, has_input.then_some(input), label, tick);
+        let baseline = (carrier == Carrier::Tcp).then_some(self.baseline);
+        let run = |input| run_once(job, baseline, has_input.then_some(input), label, tick);
         let (mut figure, mut traffic) = self.input.replay(run)?;
         // The others will find that input ready.
         if self.input.was_late() {
@@ -165,17 +178,19 @@ impl Contest<'_> {
     }
 }
 
-/// Fails unless the job succeeds, and `carrier` alone carries it.
+/// Fails unless the job succeeds, and seqlane carries all of it, or with a `baseline` none.
 fn run_once(
     job: &Job,
-    carrier: Carrier,
+    baseline: Option<Baseline>,
     input: Option<Stdio>,
     label: Option<(&str, Kind)>,
     tick: &dyn Fn(),
 ) -> Result<(Figure, Traffic)> {
     let collector = job.collector()?;
-    let launch =
-        if carrier == Carrier::Tcp { job.over_tcp(&collector) } else { job.over_seqlane(Some(&collector)) };
+    let (carrier, launch) = match baseline {
+        Some(baseline) => (Carrier::Tcp, job.over_baseline(baseline, &collector)?),
+        None => (Carrier::Seqlane, job.over_seqlane(Some(&collector))?),
+    };
     let (mut command, (reader, writer)) = (launch.command(), io::pipe()?);
     let hint = if input.is_some() {
         ""
@@ -228,13 +243,26 @@ impl Display for Report {
             (_, Some(label)) => format!("The rates are those that the job printed after {label:?}{unit}"),
             _ => "The times are in seconds, for the whole command".into(),
         };
-        writeln!(f, "{}. {what}.", self.setup)?;
-        writeln!(f, "The ranks' counters confirm that seqlane carried its own runs, and none of TCP's.\n")?;
+        writeln!(f, "{}{what}.", self.setup.describe().map(|setup| setup + ". ").unwrap_or_default())?;
+        let other = name_of(self.baseline);
+        let baseline = match self.baseline {
+            Baseline::Tcp => {
+                "The baseline is the MPI's own TCP; --baseline default takes what the MPI picks by itself"
+            }
+            Baseline::Default => {
+                "The baseline is the MPI's default: the transport that it picks without seqlane"
+            }
+        };
+        writeln!(f, "{baseline}.")?;
+        writeln!(
+            f,
+            "The ranks' counters confirm that seqlane carried its own runs, and none of the others.\n"
+        )?;
         // Four significant digits, whatever the job's unit.
         let digits = (3.0 - self.tcp.mean.min(self.seqlane.mean).log10().floor()).clamp(0.0, 12.0) as usize;
         let time = |time: f64| format!("{time:.digits$}");
         let mut rounds =
-            Table::new(["round", "TCP", "seqlane", "seqlane carried", "on its TCP link", "segments resent"]);
+            Table::new(["round", other, "seqlane", "seqlane carried", "on its TCP link", "segments resent"]);
         for pair in self.runs.chunks(2) {
             let is_tcp_first = pair[0].traffic.carrier == Carrier::Tcp;
             let (tcp, ours) = (&pair[usize::from(!is_tcp_first)], &pair[usize::from(is_tcp_first)]);
@@ -245,7 +273,7 @@ impl Display for Report {
             rounds.push([tcp.round.to_string(), theirs, ours, carried, on_link, resent]);
         }
         let mut summary = Table::new(["", "mean", "stdev", "min", "max"]);
-        for (name, times) in [("TCP", &self.tcp), ("seqlane", &self.seqlane)] {
+        for (name, times) in [(other, &self.tcp), ("seqlane", &self.seqlane)] {
             summary.push([
                 name.into(),
                 time(times.mean),
@@ -262,7 +290,7 @@ impl Display for Report {
         match (within_noise, factor > 1.0) {
             (true, _) => writeln!(f, "The difference is within the noise. More --rounds would narrow it."),
             (false, true) => writeln!(f, "seqlane is faster for this job."),
-            (false, false) => writeln!(f, "TCP is faster for this job."),
+            (false, false) => writeln!(f, "{} is faster for this job.", other.replace("the", "The")),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod devices;
 mod ethtool;
+mod mpis;
 mod network;
 mod open_mpi;
 mod settings;
@@ -11,6 +12,7 @@ use std::fmt::{self, Display, Formatter};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
+use self::mpis::Mpis;
 use self::network::Network;
 pub use self::network::{mtu, offloads_udp};
 use self::open_mpi::OpenMpi;
@@ -52,6 +54,7 @@ struct Report {
     wire_version: u8,
     #[serde(flatten)]
     network: Network,
+    mpis: Mpis,
     open_mpi: OpenMpi,
     #[serde(flatten)]
     settings: Listing,
@@ -65,6 +68,7 @@ pub fn run(output: &Output) -> Result<()> {
         version: env!("CARGO_PKG_VERSION"),
         wire_version: seqlane::wire::VERSION,
         network: Network::inspect(settings.as_ref(), &mut problems),
+        mpis: Mpis::inspect(&mut problems),
         open_mpi: OpenMpi::inspect(&mut problems),
         settings: listed,
         problems,
@@ -77,7 +81,7 @@ pub fn run(output: &Output) -> Result<()> {
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "seqlane {}, wire version {}\n", self.version, self.wire_version)?;
-        writeln!(f, "{}\n{}\n{}", self.network, self.open_mpi, self.settings)?;
+        writeln!(f, "{}\n{}\n{}{}", self.network, self.mpis, self.open_mpi, self.settings)?;
         writeln!(f, "{}", if self.problems.0.is_empty() { "No problems found." } else { "Problems" })?;
         self.problems.0.iter().try_for_each(|Problem { fatal, what, mend }| {
             let severity = if *fatal { "error" } else { "warning" };

@@ -1,18 +1,15 @@
-//! Which Open MPI the installed component fits, whether the one on PATH finds it, and what serves its windows.
+//! The Open MPI on PATH under a plain `mpirun`: whether it finds the component, and what serves its windows.
 
 use std::fmt::{self, Display, Formatter};
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use object::{Object, ObjectSection, ObjectSymbol};
 use serde::Serialize;
 
 use super::{Problems, quoted};
 use crate::installed;
+use crate::job::{Mpi, Way};
 
-/// Every component's struct starts with three ints, a name of 16 bytes, and Open MPI's version.
-const VERSION_OFFSET: u64 = 28;
 const RDMA_DEFECTS: &str =
     "a strided accumulate is very slow, and an access across two attached regions aborts";
 
@@ -20,22 +17,11 @@ const RDMA_DEFECTS: &str =
 pub struct OpenMpi {
     /// The one installed with this program.
     component: Option<PathBuf>,
-    built_for: Option<String>,
     /// The version of the `ompi_info` on PATH.
     on_path: Option<String>,
     finds_component: bool,
     /// Under 4.1, the component that takes a window across hosts, short of `MPI_THREAD_MULTIPLE`.
     windows: Option<&'static str>,
-}
-
-/// Read from the file, because only Open MPI can load it.
-fn built_for(component: &Path) -> Option<String> {
-    let bytes = fs::read(component).ok()?;
-    let file = object::File::parse(&*bytes).ok()?;
-    let symbol = file.dynamic_symbols().find(|symbol| symbol.name() == Ok("mca_btl_seqlane_component"))?;
-    let section = file.section_by_index(symbol.section_index()?).ok()?;
-    let (numbers, _) = section.data_range(symbol.address() + VERSION_OFFSET, 12).ok()??.as_chunks();
-    Some(numbers.iter().map(|&number| i32::from_ne_bytes(number).to_string()).collect::<Vec<_>>().join("."))
 }
 
 fn series(version: &str) -> Vec<&str> {
@@ -66,20 +52,14 @@ impl OpenMpi {
         let listing =
             listing.map_or(String::new(), |output| String::from_utf8_lossy(&output.stdout).into_owned());
         let field = |name: &str| listing.lines().find_map(|line| line.strip_prefix(name));
-        let component = installed::component();
         let on_path = field("ompi:version:full:");
         let found = OpenMpi {
-            built_for: component.as_deref().and_then(built_for),
-            component,
+            component: installed::component(),
             on_path: on_path.map(String::from),
             finds_component: field("mca:btl:seqlane:").is_some(),
             windows: on_path.filter(|version| series(version) == ["4", "1"]).and_then(|_| windows(field)),
         };
-        let has_headers = |folder| Path::new(folder).join("openmpi/opal/mca/btl/btl.h").exists();
-        let needs_provider = field("mca:btl:ofi:").is_some()
-            && on_path.is_some_and(|version| !version.starts_with(['3', '4']))
-            && !field("path:incdir:").is_some_and(has_headers);
-        found.judge(needs_provider, problems);
+        found.judge(problems);
         if found.windows == Some("rdma") {
             problems.warn(
                 format!("windows across hosts use osc/rdma, in which {RDMA_DEFECTS}"),
@@ -89,51 +69,36 @@ impl OpenMpi {
         found
     }
 
-    /// `needs_provider`: it can use libfabric, and no component can be built for it.
-    fn judge(&self, needs_provider: bool, problems: &mut Problems) {
-        const REBUILD: &str = "make install MPICC=\"$(command -v mpicc)\"  # in seqlane's source";
-        let folder = self.component.as_deref().and_then(Path::parent);
-        let fits = |running| self.built_for.as_deref().is_some_and(|built| series(built) == series(running));
-        match (folder, &self.built_for, &self.on_path) {
-            (.., Some(running)) if needs_provider && !self.finds_component && !fits(running) => problems.warn(
-                format!(
-                    "Open MPI {running} lacks the internal headers that the component is built with, so a \
-                     plain mpirun will use TCP; it can use the libfabric provider"
-                ),
+    fn judge(&self, problems: &mut Problems) {
+        let Some(version) = self.on_path.as_ref().filter(|_| !self.finds_component) else { return };
+        let mpi =
+            which::which("ompi_info").ok().and_then(|file| Mpi::parse(&format!("Open MPI {version}"), &file));
+        match (mpi.and_then(|mpi| mpi.way().ok()), self.component.as_deref().and_then(Path::parent)) {
+            (Some(Way::Component), Some(folder)) => {
+                let path = quoted(&format!("SYSTEM_DEFAULT:{}", folder.display()));
+                let mend = format!("export OMPI_MCA_mca_base_component_path={path}  # or use `seqlane run`");
+                problems.warn("a plain mpirun does not find the Open MPI component, and will use TCP", mend);
+            }
+            (Some(_), _) => problems.warn(
+                format!("Open MPI {version} does not load the component, so a plain mpirun will use TCP"),
                 "seqlane run -- mpirun ARGS...",
             ),
-            (Some(_), _, None) => problems.warn("no Open MPI is on PATH", "sudo apt install openmpi-bin"),
-            (Some(_), None, _) => problems.warn("the component is damaged", REBUILD),
-            (_, Some(built), Some(running)) if series(built) != series(running) => {
-                problems
-                    .warn(format!("the component was built for Open MPI {built}, not {running}"), REBUILD);
-            }
-            _ if self.finds_component => {}
-            (Some(folder), ..) => {
-                let path = quoted(&format!("{}:SYSTEM_DEFAULT", folder.display()));
-                let mend = format!("export OMPI_MCA_mca_base_component_path={path}");
-                problems.warn("Open MPI does not find the component, and will use TCP", mend);
-            }
-            (None, _, Some(_)) => problems.warn("the Open MPI component is not installed", REBUILD),
-            (None, _, None) => {}
+            // The list of MPIs has said why.
+            (None, _) => {}
         }
     }
 }
 
 impl Display for OpenMpi {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "Open MPI")?;
-        match (&self.component, self.built_for.as_deref()) {
-            (Some(path), built) => {
-                writeln!(f, "  component  {}, built for {}", path.display(), built.unwrap_or("?"))?
-            }
-            (None, _) => writeln!(f, "  component  none beside this program")?,
-        }
-        let finds = if self.finds_component { "finds" } else { "does not find" };
-        match &self.on_path {
-            Some(version) => writeln!(f, "  on PATH    {version}, which {finds} seqlane"),
-            None => writeln!(f, "  on PATH    none"),
-        }?;
+        let Some(version) = &self.on_path else { return Ok(()) };
+        writeln!(f, "Open MPI {version}, under a plain mpirun")?;
+        let component = self.component.as_ref().map_or("none".into(), |path| path.display().to_string());
+        writeln!(
+            f,
+            "  component  {}",
+            if self.finds_component { "found".into() } else { format!("not found; ours is {component}") }
+        )?;
         match self.windows {
             Some("pt2pt") => writeln!(
                 f,
@@ -141,6 +106,7 @@ impl Display for OpenMpi {
             ),
             Some(name) => writeln!(f, "  windows    osc/{name}"),
             None => Ok(()),
-        }
+        }?;
+        writeln!(f)
     }
 }

@@ -1,30 +1,37 @@
 //! The plain command: a job's own words, with what makes its launcher give variables to every host.
 
 use std::borrow::Cow;
-use std::env;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt::{self, Display, Formatter};
+use std::path::Path;
 use std::process::Command;
 
 use serde::{Serialize, Serializer};
 
-use super::line::Line;
-use super::mpi::Family;
-use super::recipe::{COMPONENT_PATH, Variables};
+use super::line::{Launcher, Line};
+use super::mpi::{Family, Mpi};
+use super::recipe::Variables;
+use super::slurm::{self, StandIn};
 use crate::output::quoted;
 
-const OPEN_MPI_EXPORTS: &str = "OMPI_MCA_mca_base_env_list";
-const PMIX_PATH: &str = "PMIX_MCA_mca_base_component_path";
-const SLURM_EXPORTS: &str = "SLURM_EXPORT_ENV";
+/// Unlike dash it passes every variable on, and with `-p` it reads no file.
+const SHELL: [&str; 3] = ["/bin/bash", "-p", "-c"];
+/// Starts each rank that needs the provider. On a host that lacks it the MPI would name neither the host nor the cause,
+/// and MPICH's launcher ends the other ranks only for one that dies of a signal. Launchers look in the current folder too.
+const GUARD: &str = r#"command -v -- "$1" >/dev/null || set -- "./$@"; IFS=:; for f in ${FI_PROVIDER_PATH#@}; do [ ! -r "$f/libseqlane-fi.so" ] || exec -- "$@"; done; echo "seqlane: host $HOSTNAME has no libseqlane-fi.so in $FI_PROVIDER_PATH. Install seqlane at the same path on every host" >&2; kill $$"#;
 
 #[derive(Serialize)]
 pub struct Launch {
-    environment: Variables,
+    environment: BTreeMap<String, String>,
     #[serde(rename = "command", serialize_with = "as_text")]
     words: Vec<OsString>,
     /// The job's own flags that chose otherwise.
     #[serde(skip)]
     pub overruled: Vec<String>,
+    /// It must last until the job ends.
+    #[serde(skip)]
+    srun: Option<StandIn>,
 }
 
 fn text(words: &[OsString]) -> impl Iterator<Item = Cow<'_, str>> {
@@ -35,101 +42,55 @@ fn as_text<S: Serializer>(words: &[OsString], serializer: S) -> Result<S::Ok, S:
     serializer.collect_seq(text(words))
 }
 
-/// Open MPI's launcher passes its own variables on. But that of 5.0 also applies the search path to PMIx, which complains.
-fn is_passed_unasked(name: &str) -> bool {
-    name.starts_with("OMPI_") && name != COMPONENT_PATH
-}
-
 impl Launch {
-    pub fn new(line: &Line, family: Family, mut variables: Variables) -> Launch {
-        // What stands in place of each word.
-        let mut places: Vec<Vec<OsString>> = line.words.iter().map(|word| vec![word.clone()]).collect();
-        let launcher = line.launcher.as_ref();
-        let mut add_flags =
-            |start: usize, flags: &[String]| places[start - 1].extend(flags.iter().map(Into::into));
-        let mut environment = variables.clone();
-        match (launcher, family) {
-            (Some(launcher), _) if launcher.is_srun() => {
-                export_through_slurm(line, &mut places, &mut environment)
+    pub fn new(line: &Line, mpi: Option<&Mpi>, variables: Variables) -> Launch {
+        let Variables { values, merged, for_prrte, need_provider } = variables;
+        let names: Vec<_> = values.keys().map(String::as_str).collect();
+        let (mut words, mut environment, mut srun) = (line.words.clone(), values.clone(), None);
+        let mut hydra = None;
+        match &line.launcher {
+            _ if values.is_empty() => {}
+            Some(launcher) if launcher.is_srun() => {
+                environment.extend(slurm::export(line, &mut words, &names))
             }
-            (_, Family::OpenMpi) => {
-                let foreign = || variables.iter().filter(|(name, _)| !is_passed_unasked(name));
-                let listed = line.given(OPEN_MPI_EXPORTS);
-                // Beside an appfile, -x is ignored.
-                if launcher.is_some() && listed.is_none() && !line.has_flag(&["app"]) {
-                    let flags = foreign().flat_map(|(name, value)| ["-x".into(), format!("{name}={value}")]);
-                    let flags: Vec<_> = flags.collect();
-                    line.flag_starts().into_iter().for_each(|start| add_flags(start, &flags));
-                    environment.retain(|name, _| is_passed_unasked(name));
-                } else if variables.keys().any(|name| !name.starts_with("OMPI_")) {
-                    // Open MPI refuses -x beside this list.
-                    let names: Vec<_> =
-                        listed.into_iter().chain(foreign().map(|(name, _)| name.clone())).collect();
-                    environment.insert(OPEN_MPI_EXPORTS.into(), names.join(";"));
-                }
-                // Debian 13's PMIx configuration overwrites what the launcher passes.
-                if let Some(search) = variables.get(COMPONENT_PATH) {
-                    for at in line.plain_programs() {
-                        places[at].splice(..0, ["env".into(), format!("{COMPONENT_PATH}={search}").into()]);
-                    }
-                }
+            Some(launcher) if mpi.is_some_and(|mpi| mpi.family != Family::OpenMpi) => hydra = Some(launcher),
+            // Open MPI's passes its own variables on.
+            Some(_) => environment.extend(for_prrte),
+            None => {
+                environment.extend(for_prrte);
+                srun = line.library.is_none().then(|| StandIn::new(&names)).flatten();
             }
-            // As flags they survive -genvnone, and the scripts that Intel's mpirun sources.
-            (Some(launcher), _) => {
-                let flags =
-                    variables.iter().flat_map(|(name, value)| ["-genv", name, value].map(String::from));
-                add_flags(launcher.at + 1, &flags.collect::<Vec<_>>());
-                environment.clear();
-            }
-            (None, _) => {}
         }
 
-        variables.extend(environment.clone());
+        // What stands in place of each word.
+        let mut places: Vec<_> = words.into_iter().map(|word| vec![word]).collect();
+        if let Some(Launcher { at, .. }) = hydra {
+            // As flags they survive -genvnone, and the scripts that Intel's mpirun sources.
+            places[*at]
+                .extend(values.iter().flat_map(|(name, value)| ["-genv", name, value].map(OsString::from)));
+            environment.clear();
+        }
+        if need_provider && mpi.is_some() && Path::new(SHELL[0]).exists() {
+            for at in line.plain_programs() {
+                places[at].splice(..0, SHELL.into_iter().chain([GUARD, "seqlane"]).map(OsString::from));
+            }
+        }
         let mut overruled = Vec::new();
-        for assignment in line.assignments() {
-            let Some(value) = variables.get(&assignment.name) else { continue };
-            // A search path is only made longer.
-            if !value.split([':', ';']).any(|part| assignment.value.split([':', ';']).any(|own| own == part))
-            {
+        for assignment in line.assignments().into_iter().filter(|it| !it.words.is_empty()) {
+            let Some(value) = values.get(&assignment.name) else { continue };
+            if *value != assignment.value && !merged.contains(&assignment.name) {
                 overruled.push(text(&line.words[assignment.words.clone()]).collect::<Vec<_>>().join(" "));
             }
             places[assignment.words].fill(Vec::new());
         }
-        Launch { environment, words: places.concat(), overruled }
-    }
-
-    /// Given the component path in its environment, 5.0's mpirun has PMIx search it too, which complains.
-    pub fn keep_pmix_path(&mut self, folder: &str) {
-        if self.environment.contains_key(COMPONENT_PATH) && env::var_os(PMIX_PATH).is_none() {
-            self.environment.insert(PMIX_PATH.into(), folder.into());
-        }
+        Launch { environment, words: places.concat(), overruled, srun }
     }
 
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.words[0]);
         command.args(&self.words[1..]).envs(&self.environment);
+        command.envs(self.srun.as_ref().and_then(StandIn::search_path).map(|search| ("PATH", search)));
         command
-    }
-}
-
-/// srun passes its whole environment on, unless a flag or a variable lists what to pass.
-fn export_through_slurm(line: &Line, places: &mut [Vec<OsString>], environment: &mut Variables) {
-    let names = environment.keys().cloned().collect::<Vec<_>>().join(",");
-    let widened = |list: &str| match list.split(',').next().unwrap_or_default().to_uppercase().as_str() {
-        "ALL" => list.to_owned(),
-        "NONE" | "NIL" | "" => names.clone(),
-        _ => format!("{list},{names}"),
-    };
-    for at in line.flags() {
-        let flag = line.words[at].to_string_lossy();
-        if let Some(list) = flag.strip_prefix("--export=") {
-            places[at] = vec![format!("--export={}", widened(list)).into()];
-        } else if let Some(list) = line.words.get(at + 1).filter(|_| flag == "--export") {
-            places[at + 1] = vec![widened(&list.to_string_lossy()).into()];
-        }
-    }
-    if let Ok(list) = env::var(SLURM_EXPORTS) {
-        environment.insert(SLURM_EXPORTS.into(), widened(&list));
     }
 }
 

@@ -15,7 +15,7 @@ const LONGEST_VERSION: usize = 8192;
 
 pub fn linked_by(program: &Path) -> Option<PathBuf> {
     let mut magic = [0; 4];
-    File::open(program).ok()?.read_exact(&mut magic).ok().filter(|()| magic == object::elf::ELFMAG)?;
+    File::open(program).ok()?.read_exact(&mut magic).ok().filter(|()| magic == *b"\x7fELF")?;
     let listing = answer_of(Command::new("ldd").arg(program))?;
     listing.lines().find_map(|line| {
         let (name, found) = line.trim().split_once(" => ")?;

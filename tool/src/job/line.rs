@@ -1,6 +1,7 @@
 //! A job's command line: where its launcher and its program are, and what it already chooses.
 
 use std::ffi::{OsStr, OsString};
+use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -8,7 +9,8 @@ use super::library;
 
 /// Debian and others add suffixes, as in `mpiexec.hydra`.
 const MPI_LAUNCHERS: [&str; 4] = ["mpirun", "mpiexec", "orterun", "prterun"];
-const MCA_FLAGS: [&str; 4] = ["--mca", "-mca", "--gmca", "-gmca"];
+const MCA_FLAGS: [&str; 6] = ["--mca", "-mca", "--gmca", "-gmca", "--omca", "--gomca"];
+const LONGEST_SCRIPT: u64 = 1 << 20;
 /// The flags of Open MPI, Hydra and Intel MPI that take one value, without their dashes.
 const MPI_VALUED: &str = "H N c f n x am app bind-to binding bootstrap bootstrap-exec bootstrap-exec-args \
     cf configfile cpu-list cpu-set cpus-per-proc cpus-per-rank debugger default-hostfile demux display \
@@ -49,6 +51,7 @@ pub struct Line {
 
 /// A flag of the launcher's that gives a variable, or an MCA parameter by its variable's name.
 pub struct Assignment {
+    /// Empty for an item of srun's `--export`.
     pub words: Range<usize>,
     pub name: String,
     pub value: String,
@@ -113,18 +116,63 @@ impl Line {
         self.flags().into_iter().filter_map(name).any(|name| names.contains(&name))
     }
 
-    /// The places of the programs that `env` would start just as Open MPI's launcher does.
+    /// The values of the flags called `names`, each with the place of the word that holds it.
+    fn valued(&self, names: &[&str]) -> Vec<(usize, String)> {
+        let read = |at: usize| match self.words[at].to_str()?.trim_start_matches('-').split_once('=') {
+            Some((name, value)) => names.contains(&name).then(|| (at, value.into())),
+            None if names.contains(&self.words[at].to_str()?.trim_start_matches('-')) => {
+                Some((at + 1, self.words.get(at + 1)?.to_str()?.into()))
+            }
+            None => None,
+        };
+        self.flags().into_iter().filter_map(read).collect()
+    }
+
+    pub fn values_of(&self, names: &[&str]) -> Vec<String> {
+        self.valued(names).into_iter().map(|(_, value)| value).collect()
+    }
+
+    /// The lists of srun's `--export`.
+    pub fn exports(&self) -> Vec<(usize, String)> {
+        self.valued(&["export"])
+    }
+
+    /// The places of the programs that a shell would start just as the launcher does.
     pub fn plain_programs(&self) -> Vec<usize> {
-        if self.has_flag(&["path", "s", "preload-binary"]) {
+        if self.has_flag(&[
+            "path",
+            "preload-binary",
+            "s",
+            "multi-prog",
+            "bcast",
+            "gdb",
+            "gtool",
+            "debug",
+            "tv",
+        ]) {
             return Vec::new();
         }
-        // The launcher adds to the arguments of java.
+        // Launchers differ on a name that is both on PATH and here. Open MPI's adds to the arguments of java.
         let is_plain = |word: &OsString| {
-            !word.as_encoded_bytes().contains(&b'=')
-                && which::which(word).is_ok_and(|it| !it.ends_with("java"))
+            let here = which::which(Path::new(".").join(word)).ok();
+            let is_ambiguous = which::which(word)
+                .ok()
+                .zip(here)
+                .is_some_and(|(on_path, here)| on_path.canonicalize().ok() != here.canonicalize().ok());
+            !is_ambiguous && executable(word).is_some_and(|it| !it.ends_with("java"))
         };
         let ends = self.flag_starts().into_iter().map(|start| self.part(start).1);
         ends.filter(|&at| self.words.get(at).is_some_and(is_plain)).collect()
+    }
+
+    /// Whether a command without a launcher names a script that holds `text`.
+    pub fn has_script_with(&self, text: &str) -> bool {
+        let holds = |path: PathBuf| {
+            path.metadata().is_ok_and(|it| it.is_file() && it.len() < LONGEST_SCRIPT)
+                && fs::read(path).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(text))
+        };
+        self.launcher.is_none()
+            && self.words.iter().any(|word| holds(executable(word).unwrap_or(word.into())))
     }
 
     /// How many words belong to the flag at `at`.
@@ -136,7 +184,7 @@ impl Line {
         let valued = if is_srun { SRUN_VALUED } else { MPI_VALUED };
         match flag.trim_start_matches('-') {
             "genv" | "env" if has_equals() => 1,
-            "genv" | "env" | "mca" | "gmca" | "omca" | "prtemca" | "pmixmca" | "gpmixmca" => 2,
+            "genv" | "env" | "mca" | "gmca" | "omca" | "gomca" | "prtemca" | "pmixmca" | "gpmixmca" => 2,
             name => valued.split(' ').any(|known| known == name).into(),
         }
     }
@@ -154,7 +202,16 @@ impl Line {
             };
             Some(Assignment { words: at..at + count, name, value: value.into() })
         };
-        self.flags().into_iter().filter_map(read).collect()
+        let mut found: Vec<_> = self.flags().into_iter().filter_map(read).collect();
+        for (at, list) in self.exports() {
+            let items = list.split(',').filter_map(|item| item.split_once('='));
+            found.extend(items.map(|(name, value)| Assignment {
+                words: at..at,
+                name: name.into(),
+                value: value.into(),
+            }));
+        }
+        found
     }
 
     pub fn assigns(&self, name: &str) -> bool {

@@ -1,16 +1,24 @@
 //! A user's MPI job, as `seqlane run` and `seqlane compare` start it.
+//!
+//! `line` reads the command, and `target` decides which MPIs it may run. `recipe` has the variables for each of those,
+//! and `launch` gets them to the ranks. The ranks report to the `collector`, and only that says what carried the job.
 
 mod collector;
 mod launch;
 mod library;
 mod line;
 mod mpi;
+mod ompi_info;
+mod parameters;
 mod process;
 mod recipe;
+mod slurm;
+mod target;
 mod traffic;
 mod witness;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
@@ -22,14 +30,20 @@ pub use self::collector::Collector;
 pub use self::launch::Launch;
 pub use self::library::load_version;
 pub use self::line::{Launcher, Line};
-pub use self::mpi::Mpi;
+pub use self::mpi::{Mpi, Way};
 pub use self::process::{supervise, without_signals};
-use self::recipe::{Plugin, Recipe, Variables};
+pub use self::recipe::Baseline;
+use self::recipe::Recipe;
+pub use self::slurm::run_step;
+use self::target::Target;
 pub use self::traffic::{Carrier, Tally, Traffic};
 
 #[derive(Args)]
 #[group(id = "job")]
 pub struct Options {
+    /// The mpiexec of the MPI that a job script will choose, or the folder that it is installed in
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    mpi: Option<PathBuf>,
     /// The TCP port on which the ranks report what they carried; by default any that is free
     #[arg(long, value_name = "PORT")]
     report_port: Option<u16>,
@@ -41,50 +55,74 @@ pub struct Options {
 pub struct Job {
     report_port: u16,
     line: Line,
-    mpi: Mpi,
-    recipe: Recipe,
+    target: Target,
+    /// No other transport may stand in for seqlane.
+    is_strict: bool,
 }
 
-/// How a report names a job's MPI, and seqlane's way into it.
+/// A job's MPI and seqlane's way into it, as far as its command shows them. A script shows neither.
 #[derive(Serialize)]
 pub struct Setup {
-    mpi: String,
-    plugin: Plugin,
+    pub mpi: Option<String>,
+    plugin: Option<&'static str>,
 }
 
-impl std::fmt::Display for Setup {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let plugin = if self.plugin == Plugin::Btl { "the BTL" } else { "the libfabric provider" };
-        write!(f, "{}, through {plugin}", self.mpi)
+impl Setup {
+    /// Such as "MPICH 4.3.2, through the libfabric provider".
+    pub fn describe(&self) -> Option<String> {
+        let plugin = if self.plugin? == "btl" { "the BTL" } else { "the libfabric provider" };
+        Some(format!("{}, through {plugin}", self.mpi.as_ref()?))
     }
 }
 
 impl Job {
-    pub fn new(Options { report_port, command: words }: Options) -> Result<Job> {
+    /// With `is_strict`, it fails for a job that seqlane cannot carry.
+    pub fn new(Options { mpi, report_port, command: words }: Options, is_strict: bool) -> Result<Job> {
         // One message here, and not one from each rank.
         Settings::gather([])?;
         which::which(&words[0]).ok().with_context(|| format!("cannot find the program {:?}", words[0]))?;
         let line = Line::read(words);
-        let mpi = Mpi::of(&line)?;
-        Ok(Job { report_port: report_port.unwrap_or(0), recipe: Recipe::new(&mpi, &line)?, line, mpi })
+        let target = Target::of(&line, mpi.as_deref())?;
+        let job = Job { report_port: report_port.unwrap_or(0), line, target, is_strict };
+        if is_strict {
+            job.check_way()?;
+        }
+        Ok(job)
+    }
+
+    /// Fails if the job's MPI is known to have no way to seqlane.
+    pub fn check_way(&self) -> Result<()> {
+        self.target.check_way()
     }
 
     pub fn setup(&self) -> Setup {
-        Setup { mpi: self.mpi.to_string(), plugin: self.recipe.plugin }
+        let seen = self.target.seen();
+        let way = seen.and_then(|mpi| mpi.way().ok());
+        let plugin = way.map(|way| if way == Way::Component { "btl" } else { "provider" });
+        Setup { mpi: seen.map(Mpi::to_string), plugin }
     }
 
     pub fn has_launcher(&self) -> bool {
         self.line.launcher.is_some()
     }
 
+    /// Whether only the job itself knows which MPI it runs.
+    pub fn may_choose_its_mpi(&self) -> bool {
+        matches!(self.target, Target::Any(_))
+    }
+
+    fn recipe(&self) -> Recipe<'_> {
+        Recipe { line: &self.line, target: &self.target, is_strict: self.is_strict }
+    }
+
     /// Whether ranks of one host would leave TCP aside.
     pub fn shares_memory_beside_tcp(&self) -> bool {
-        self.recipe.tcp.get("OMPI_MCA_btl").is_some_and(|btls| btls != "self,tcp")
+        self.recipe().shares_memory_beside_tcp()
     }
 
     /// The name of TCP's choice of interface, if the user has made only seqlane's.
     pub fn missing_tcp_interface(&self) -> Option<&'static str> {
-        self.recipe.plugin.missing_tcp_interface(self.mpi.family, &self.line)
+        self.recipe().missing_tcp_interface()
     }
 
     /// Each run has its own, so that no late report counts for the next.
@@ -92,23 +130,15 @@ impl Job {
         Collector::open(self.report_port)
     }
 
-    pub fn over_seqlane(&self, collector: Option<&Collector>) -> Launch {
-        self.launch(self.recipe.seqlane.clone(), collector)
+    pub fn over_seqlane(&self, collector: Option<&Collector>) -> Result<Launch> {
+        let variables = self.recipe().seqlane(collector.map(|it| it.address.as_str()))?;
+        Ok(Launch::new(&self.line, self.target.only(), variables))
     }
 
     /// If seqlane slips in all the same, its ranks report it.
-    pub fn over_tcp(&self, collector: &Collector) -> Launch {
-        self.launch(self.recipe.tcp.clone(), Some(collector))
-    }
-
-    fn launch(&self, mut variables: Variables, collector: Option<&Collector>) -> Launch {
-        variables.extend(collector.map(|it| (self.recipe.plugin.variable("report_to"), it.address.clone())));
-        let mut launch = Launch::new(&self.line, self.mpi.family, variables);
-        let is_srun = self.line.launcher.as_ref().is_some_and(Launcher::is_srun);
-        if let Some(folder) = self.mpi.pmix_components().filter(|_| !is_srun) {
-            launch.keep_pmix_path(&folder);
-        }
-        launch
+    pub fn over_baseline(&self, baseline: Baseline, collector: &Collector) -> Result<Launch> {
+        let variables = self.recipe().baseline(baseline, &collector.address)?;
+        Ok(Launch::new(&self.line, self.target.only(), variables))
     }
 }
 

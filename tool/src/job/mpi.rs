@@ -1,13 +1,28 @@
-//! Which MPI a job uses. Its program's library knows best; a script has only its launcher to tell.
+//! An installed MPI: how it is found, what it says of itself, and its way to seqlane.
 
 use std::fmt::{self, Display, Formatter};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
+use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
 
-use super::line::Line;
+use super::ompi_info::OmpiInfo;
 use super::{answer_of, library};
+
+/// An MPI has the first two. Debian keeps several in one folder, under the others.
+const LAUNCHERS: [&[&str]; 3] = [&["mpirun", "mpiexec"], &["mpirun.openmpi"], &["mpirun.mpich"]];
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Way {
+    Component,
+    /// Open MPI's own btl/ofi, on the provider.
+    BtlOfi,
+    Provider,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Family {
@@ -23,7 +38,8 @@ pub struct Mpi {
     /// MPICH's, such as `ch4:ofi`, where it is known.
     device: Option<String>,
     /// Its launcher or its library, from which its other files are found.
-    file: PathBuf,
+    pub file: PathBuf,
+    ompi_info: OnceLock<Option<OmpiInfo>>,
 }
 
 impl Display for Mpi {
@@ -38,45 +54,57 @@ impl Display for Mpi {
 }
 
 impl Mpi {
-    pub fn of(line: &Line) -> Result<Mpi> {
-        let launcher = line.launcher.as_ref().filter(|launcher| !launcher.is_srun());
-        let launching = launcher.and_then(|launcher| Mpi::of_launcher(&launcher.path));
-        let linked = line.library.as_deref().and_then(|path| Mpi::parse(&library::version(path)?, path));
-        match (launching, linked) {
-            (Some(launching), Some(linked)) => {
-                let [starts, needs] = [&launching, &linked].map(|mpi| mpi.family == Family::OpenMpi);
-                ensure!(
-                    starts == needs,
-                    "the program is linked with {linked} ({}), but the launcher is that of {launching} ({}). \
-                     Use the launcher of the program's own MPI",
-                    linked.file.display(),
-                    launching.file.display()
-                );
-                // Where the two are one Open MPI, the launcher is the surer way to its ompi_info.
-                Ok(if needs && launching.version == linked.version { launching } else { linked })
-            }
-            (Some(mpi), None) | (None, Some(mpi)) => Ok(mpi),
-            (None, None) => {
-                if let Some(launcher) = launcher {
-                    bail!(
-                        "`{} --version` fails, or names none of Open MPI, MPICH and Intel MPI",
-                        launcher.path.display()
-                    );
-                }
-                let mut on_path = ["mpirun", "mpiexec"].iter().filter_map(|name| which::which(name).ok());
-                on_path.find_map(|path| Mpi::of_launcher(&path)).context(
-                    "cannot tell which MPI the job uses: no program in the command links Open MPI, MPICH or \
-                     Intel MPI, and none of them has its mpirun on PATH",
-                )
+    /// Those on PATH, and those of the active virtual and conda environments, in that order. One that was installed
+    /// beside this program, in an environment that is yet to be activated, comes first.
+    pub fn at_hand() -> Vec<Mpi> {
+        let mut folders: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+        let prefixes = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
+        folders.extend(prefixes.map(|prefix| Path::new(&prefix).join("bin")));
+        let own = env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned()));
+        if let Some(own) =
+            own.filter(|own| folders.iter().all(|it| it.canonicalize().ok().as_ref() != Some(own)))
+        {
+            folders.insert(0, own);
+        }
+        let (mut launchers, mut files) = (Vec::new(), Vec::new());
+        for path in folders.iter().flat_map(|folder| launchers_in(folder)) {
+            if let Some(file) = path.canonicalize().ok().filter(|file| !files.contains(file)) {
+                files.push(file);
+                launchers.push(path);
             }
         }
+        let ask = |path: &PathBuf| {
+            let path = path.clone();
+            thread::spawn(move || Mpi::of_launcher(&path))
+        };
+        let asked: Vec<_> = launchers.iter().map(ask).collect();
+        asked.into_iter().filter_map(|answer| answer.join().ok()?).collect()
     }
 
-    fn of_launcher(path: &Path) -> Option<Mpi> {
+    /// `place` is its launcher, by name or path, or its prefix or `bin`.
+    pub fn at(place: &Path) -> Result<Mpi> {
+        let within =
+            [place.join("bin"), place.to_owned()].into_iter().find_map(|it| launchers_in(&it).next());
+        let launcher = within.or_else(|| which::which(place).ok()).with_context(|| {
+            format!("{place:?} is neither an MPI's mpiexec nor a folder that has one in it, or in its bin")
+        })?;
+        Mpi::of_launcher(&launcher).with_context(|| {
+            format!(
+                "`{} --version` fails, or names none of Open MPI, MPICH and Intel MPI",
+                launcher.display()
+            )
+        })
+    }
+
+    pub fn of_library(path: &Path) -> Option<Mpi> {
+        Mpi::parse(&library::version(path)?, path)
+    }
+
+    pub fn of_launcher(path: &Path) -> Option<Mpi> {
         // Intel's mpirun is a script that needs its own folder on PATH.
         let folders = path.parent().map(Path::to_owned).into_iter();
-        let search = std::env::var_os("PATH").unwrap_or_default();
-        let search = std::env::join_paths(folders.chain(std::env::split_paths(&search))).unwrap_or(search);
+        let search = env::var_os("PATH").unwrap_or_default();
+        let search = env::join_paths(folders.chain(env::split_paths(&search))).unwrap_or(search);
         let mpi = Mpi::parse(&answer_of(Command::new(path).arg("--version").env("PATH", search))?, path)?;
         let better = || Mpi::parse(&answer_of(&mut Command::new(mpi.tool("mpichversion")?))?, path);
         (mpi.family == Family::Mpich).then(better).flatten().or(Some(mpi))
@@ -99,7 +127,7 @@ impl Mpi {
             || Some(text.split_once(" Device")?.1.lines().next()?.trim_start_matches([' ', ':', '\t']));
         let configured = || text.split_once("--with-device=")?.1.split(['\'', ' ', '\n']).next();
         let device = stated().or_else(configured).map(|device| device.trim().to_owned());
-        Some(Mpi { family, version: version.into(), device, file: file.into() })
+        Some(Mpi { family, version: version.into(), device, file: file.into(), ompi_info: OnceLock::new() })
     }
 
     /// One of this MPI's programs: in its own prefix, wherever links to its file lead.
@@ -110,25 +138,53 @@ impl Mpi {
         beside.into_iter().chain(above).find(|path| path.exists())
     }
 
-    /// The folder of the PMIx that was installed with an Open MPI of 5.0 or later.
-    pub fn pmix_components(&self) -> Option<String> {
-        let folder = self.tool("../lib/pmix").filter(|_| !self.version.starts_with(['3', '4']))?;
-        folder.canonicalize().ok()?.into_os_string().into_string().ok()
+    /// Of an Open MPI.
+    pub fn is_before_5(&self) -> bool {
+        self.version
+            .split('.')
+            .next()
+            .and_then(|major| major.parse().ok())
+            .is_some_and(|major: u32| major < 5)
     }
 
-    /// Fails for an MPICH that cannot use libfabric. `ch4` alone means its default, which can.
-    pub fn check_device(&self) -> Result<()> {
-        match self.device.as_deref().filter(|_| self.family == Family::Mpich) {
-            Some(device) if device != "ch4" && !(device.starts_with("ch4") && device.contains("ofi")) => {
+    pub fn ompi_info(&self) -> Option<&OmpiInfo> {
+        self.ompi_info.get_or_init(|| OmpiInfo::ask(&self.tool("ompi_info")?)).as_ref()
+    }
+
+    /// The error says why it has none.
+    pub fn way(&self) -> Result<Way> {
+        let refusal = format!("{self} ({}) cannot use seqlane", self.file.display());
+        match (self.family, self.device.as_deref()) {
+            (Family::OpenMpi, _) => {
+                // Offering the component does no harm.
+                let Some(info) = self.ompi_info().filter(|info| !info.has_btl("seqlane")) else {
+                    return Ok(Way::Component);
+                };
+                let cause = "it does not load the component, which fits release builds from 4.1 on";
+                ensure!(!self.is_before_5(), "{refusal}: {cause}, and before 5.0 btl/ofi can deadlock");
+                ensure!(
+                    info.has_btl("ofi"),
+                    "{refusal}: {cause}, and it lacks btl/ofi, which the provider needs"
+                );
+                Ok(Way::BtlOfi)
+            }
+            // `ch4` alone means its default, which has libfabric.
+            (Family::Mpich, Some(device))
+                if device != "ch4" && !(device.starts_with("ch4") && device.contains("ofi")) =>
+            {
                 bail!(
-                    "{self} ({}) cannot use seqlane: its device is {device}, and only ch4:ofi takes a libfabric \
-                 provider. Use an MPICH built with --with-device=ch4:ofi, such as conda-forge's, or Open MPI",
-                    self.file.display()
+                    "{refusal}: its device is {device}, and only ch4:ofi takes a libfabric provider. Use an MPICH \
+                     built with --with-device=ch4:ofi, such as PyPI's or conda-forge's, or Open MPI"
                 )
             }
-            _ => Ok(()),
+            _ => Ok(Way::Provider),
         }
     }
+}
+
+fn launchers_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let find = |names: &[&str]| names.iter().map(|name| folder.join(name)).find(|path| path.is_file());
+    LAUNCHERS.map(find).into_iter().flatten()
 }
 
 #[cfg(test)]
@@ -152,7 +208,7 @@ mod tests {
             ("HYDRA build details:\n Version: 4.2.3\n Configure options: '--prefix=/x'", "MPICH 4.2.3", true),
         ] {
             let mpi = Mpi::parse(text, Path::new("file")).unwrap();
-            assert_eq!((mpi.to_string(), mpi.check_device().is_ok()), (name.into(), is_usable), "{text}");
+            assert_eq!((mpi.to_string(), mpi.way().is_ok()), (name.into(), is_usable), "{text}");
         }
         assert_eq!(Mpi::parse("slurm 22.05.8", Path::new("srun")), None);
     }

@@ -1,6 +1,6 @@
 //! What carried a job, from its ranks' reports.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
 
 use bytesize::ByteSize;
@@ -39,19 +39,18 @@ pub struct Traffic {
 
 #[derive(Default)]
 pub struct Tally {
-    /// Such as "rank 3 on node7". A rank may have several endpoints.
-    labels: BTreeSet<String>,
-    /// As the launcher told the ranks.
-    size: usize,
+    /// By the size of their jobs, of which a script or a spawn makes several. Each has a label, such as "rank 3 on
+    /// node7", and a number, and reports once for each of its endpoints.
+    processes: BTreeMap<usize, BTreeSet<(String, String)>>,
     sums: Traffic,
 }
 
 impl Tally {
-    /// `report` is four lines: a label, the job's size, the counters, and why a peer was refused.
+    /// `report` is four lines: a label, the job's size and the process's number, the counters, and why a peer was refused.
     pub fn add(&mut self, report: &str) {
         let [label, size, counters, refusal] = report.lines().collect::<Vec<_>>()[..] else { return };
-        self.labels.insert(label.into());
-        self.size = self.size.max(size.parse().unwrap_or(0));
+        let (size, process) = size.split_once(' ').unwrap_or((size, ""));
+        self.processes.entry(size.parse().unwrap_or(0)).or_default().insert((label.into(), process.into()));
         for (name, value) in counters.split_whitespace().filter_map(|pair| pair.split_once('=')) {
             let sum = match name {
                 "bytes_sent" => &mut self.sums.bytes_sent,
@@ -68,10 +67,14 @@ impl Tally {
     }
 
     pub fn conclude(self, is_whole_job: bool) -> Traffic {
-        let Tally { labels, size, mut sums } = self;
-        let hosts: BTreeSet<_> =
-            labels.iter().filter_map(|label| Some(label.rsplit_once(" on ")?.1)).collect();
-        let ranks = labels.len();
+        let Tally { processes, mut sums } = self;
+        let labels = processes.values().flatten().map(|(label, _)| label);
+        let hosts: BTreeSet<_> = labels.filter_map(|label| Some(label.rsplit_once(" on ")?.1)).collect();
+        let ranks = processes.values().map(BTreeSet::len).sum();
+        let whole = |(&size, reported): (&usize, &BTreeSet<_>)| {
+            reported.len().div_ceil(size.max(1)).saturating_mul(size.max(1))
+        };
+        let size = processes.iter().map(whole).fold(0, usize::saturating_add);
         if is_whole_job && ranks < size {
             sums.fallback.get_or_insert_with(|| {
                 format!(
@@ -128,7 +131,7 @@ impl Display for Traffic {
             Carrier::Unknown => write!(
                 f,
                 "no rank reported, so the job ran without seqlane; unless it did not reach MPI_Finalize, or a \
-                 firewall keeps its ranks from this host. --report-port names a TCP port that is open"
+                 firewall keeps its ranks from this host, in which case --report-port names a port that is open"
             ),
         }
     }
@@ -163,6 +166,12 @@ mod tests {
             (&["rank 0 on a\n1\nbytes_sent=0\n\n"], true, Carrier::Nothing),
             (&["rank 0 on a\n2\nbytes_sent=0\n\n"], true, Carrier::Tcp),
             (&["rank 0 on a\n2\nbytes_sent=9\n\n"], true, Carrier::Both),
+            (&["rank 0 on a\n1 7\nbytes_sent=9\n\n", "rank 0 on a\n1 8\n\n\n"], true, Carrier::Seqlane),
+            (
+                &["rank 0 on a\n2 7\nbytes_sent=9\n\n", "rank 1 on b\n2 7\n\n\n", "rank 0 on a\n2 8\n\n\n"],
+                true,
+                Carrier::Both,
+            ),
             (&["rank 0 on a\n2\nbytes_sent=9\n\n"], false, Carrier::Seqlane),
             (&["rank 0 on a\n\nbytes_sent=9\nb is of another version\n"], false, Carrier::Both),
         ] {
