@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from . import user
+from . import keys, user
 from .paths import STAGE
-from .process import run
 from .testbed import NamespacesUnavailableError, Testbed
 
 
@@ -82,8 +81,7 @@ def stage() -> Path:
 @pytest.fixture
 def key_file(stage: Path, tmp_path: Path) -> Path:
     """A new key, for the setting `key_file`."""
-    run(stage / "bin" / "seqlane", "keygen", tmp_path / "key")
-    return tmp_path / "key"
+    return keys.make(tmp_path / "key")
 
 
 @pytest.fixture

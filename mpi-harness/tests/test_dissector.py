@@ -4,33 +4,19 @@ import json
 import re
 import struct
 from collections import Counter
-from contextlib import contextmanager
 
 import pytest
 
-from harness import mpi, stats, user
-from harness.paths import STAGE
+from harness import mpi, stats
+from harness.capture import LAST_PORT, capturing
+from harness.paths import ROOT, STAGE
 from harness.process import run
 
 SEGMENT, HELLO, CLOSE = "0", "3", "4"
 FRAGMENT, GET, OFFER = "0", "3", "10"
 CHUNK, GREETING, WELCOME = "0", "1", "2"
 VERSION = 7
-LAST_PORT = 9
 PREFERENCES = ["udp.try_heuristic_first", "tcp.try_heuristic_first", "tcp.reassemble_out_of_order"]
-
-
-@contextmanager
-def capturing(bed, host, file, *options):
-    """Captures a host's UDP and TCP. A last datagram shows when dumpcap has written all the others."""
-    marker = f"the last of {file.name}"
-    dumpcap = ["dumpcap", "-q", "-i", "eth0", "-f", "udp or tcp", "-B", 64, "-w", file, *options]
-    with bed.start(host, *user.keeping("net_raw", "net_admin"), *dumpcap, root=True) as capture:
-        capture.wait_for("File:")
-        yield
-        other = bed.address("h1" if host == "h2" else "h2")
-        bed.run(host, "bash", "-c", f'echo "$0" >/dev/udp/{other}/{LAST_PORT}', marker)
-        capture.wait_until(lambda: marker.encode() in file.read_bytes()[-4096:], "the marker was captured")
 
 
 def dissect(file, *fields, options=()):
@@ -174,7 +160,7 @@ def test_each_flaw_is_named(tmp_path):
         (packet(ack, kind=1, flags=0x10), "The ACK shows a gap"),
         (packet(ack[:-1], kind=1, flags=0x10), "Malformed packet: it ends inside the field ack.count"),
         (packet(excess=1), "Malformed packet: it has 26 bytes, and says 27"),
-        (packet(kind=9), "Malformed packet: it is of the unknown kind 9"),
+        (packet(kind=7), "Malformed packet: it is of the unknown kind 7"),
         (packet()[:9], "Malformed packet: it ends inside the field key"),
         (packet(bytes(4), flags=0x80), "Wrong checksum"),
         (packet(b"\x0f"), "Malformed packet: a frame is of the unknown kind 15"),
@@ -254,3 +240,32 @@ def test_update_is_read_to_its_end(tmp_path):
     update, done = struct.pack("<3B4Q", 4, 5, 130, 1, 2, 3, 4), struct.pack("<BQ", 6, 9)
     (row,) = dissect(write_capture(tmp_path / "capture", [packet(update + done)]), "frame", "frame.value")
     assert [row["frame"], row["frame.value"]] == [["4", "6"], ["3", "9"]]
+
+
+@pytest.mark.repeat
+@pytest.mark.parametrize("link", [pytest.param(link, marks=pytest.mark.links(link)) for link in ("udp", "tcp")])
+def test_all_of_a_job_with_a_key_is_shown_as_sealed(testbed, tmp_path, key_file, link):
+    bed, file = testbed(profile="offload"), tmp_path / "capture"
+    with capturing(bed, "h1", file):
+        result = mpi.run(bed, mpi.seqlane(key_file=key_file), "traffic", "star", 300_000, 1)
+    fields = ["ip.src", "sealed", "sealed.length", "kind", "chunk", "frame"]
+    rows = dissect(file, *fields, "malformed", "bad_checksum", options=["-2"])
+    assert values(rows, "chunk") == values(rows, "frame") == []
+    assert values(rows, "malformed") == values(rows, "bad_checksum") == []
+    sent = sum(map(int, values([row for row in rows if row["ip.src"] == ["10.77.0.1"]], "sealed.length")))
+    assert 1 <= sent / stats.totals(result)[0]["bytes_sent"] < 1.2
+    if link == "udp":
+        assert len(values(rows, "sealed")) == len(values(rows, "kind")) >= len(rows)
+        assert {SEGMENT, HELLO, CLOSE} <= set(values(rows, "kind"))
+
+
+@pytest.mark.bears_load
+def test_the_manuals_sealed_vectors_are_read(tmp_path):
+    vectors = dict(re.findall(r"^\| ([^|]+) \| `(\w+)` \|$", (ROOT / "docs/internals/encryption.md").read_text(), re.M))
+    second, call = (bytes.fromhex(vectors[name]) for name in ("sealed as its second", "call"))
+    fields = ["sealed.key_number", "sealed.count", "sealed.length", "_ws.expert.message"]
+    rows = dissect(write_capture(tmp_path / "packets", [second, packet(bytes(23), kind=8)]), *fields)
+    assert [values(rows, field) for field in fields[:3]] == [["5", "0"], ["1", "0"], ["4"]]
+    assert values(rows, fields[3]) == ["Malformed packet: it is too short to be sealed"]
+    rows = dissect_connection(tmp_path, [call[:9], call[9:] + call, call[:12] + b"\x07" + call[13:]], *fields)
+    assert [values(rows, field) for field in fields] == [["6", "6", "7"], [], ["4", "4"], ["Wrong checksum"]]

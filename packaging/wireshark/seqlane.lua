@@ -11,6 +11,8 @@ local RECORD_HEADER_LEN, LONGEST_EXTRA, LARGEST_WHOLE_BODY = 44, 299, 65536
 local RECORD_HAS_CHECKSUMS, RECORD_HAS_ACK = 0x08, 0x10
 local RECORD_CHUNK, RECORD_HELLO, RECORD_WELCOME = 0, 1, 2
 local RECORDS = { [0] = "Chunk", "Hello", "Welcome", "Decline", "Close" }
+-- Added to a packet's kind, and the kind of a sealed record. See docs/internals/encryption.md.
+local SEALED, TAG_LEN, COUNT_BITS, SEALED_HEAD_LEN, LONGEST_SEALED_TEXT = 8, 16, 23, 24, 16384
 local REASONS = { "unknown region", "forbidden", "out of bounds", "misaligned" }
 
 -- A frame's name, and the fields after its first byte. The last of them may give the length of a payload.
@@ -41,7 +43,7 @@ local seqlane = Proto("seqlane", "seqlane")
 local fields = {}
 for _, field in ipairs({
     { "version", "uint8", "Version", base.DEC, nil, 0xf0 },
-    { "kind", "uint8", "Kind", base.DEC, KINDS, 0x0f },
+    { "kind", "uint8", "Kind", base.DEC, KINDS, 0x07 },
     { "rail", "uint8", "Sender's rail", base.DEC, nil, 0x0f },
     { "has_ack", "bool", "Has an ACK", 8, nil, HAS_ACK },
     { "ack_now", "bool", "ACK now", 8, nil, 0x20 },
@@ -59,6 +61,12 @@ for _, field in ipairs({
     { "chunk", "none", "Chunk" },
     { "chunk.length", "uint32", "Length" },
     { "padding", "none", "Padding" },
+    { "sealed", "none", "Sealed" },
+    { "sealed.key_number", "uint64", "Key number" },
+    { "sealed.count", "uint32", "Packets sealed before with this key" },
+    { "sealed.length", "uint16", "Length of the cipher text" },
+    { "sealed.text", "bytes", "Cipher text" },
+    { "sealed.tag", "bytes", "Tag" },
     { "record", "uint8", "Record", base.DEC, RECORDS, 0x0f },
     { "record.ack_now", "bool", "ACK now", 8, nil, 0x01 },
     { "record.ping", "bool", "Ping", 8, nil, 0x02 },
@@ -409,22 +417,41 @@ local function show_offset(packet, tree)
     return offset:tonumber(), is_bulk
 end
 
+-- The rest of a sealed packet or record.
+local function show_cipher_text(packet, tree)
+    local len = packet.stop - packet.at - TAG_LEN
+    if len < 0 then malformed("it is too short to be sealed") end
+    tree:add(fields["sealed.length"], len):set_generated()
+    packet:say("len=" .. len)
+    if len > 0 then packet:show(tree, len, "sealed.text") end
+    packet:show(tree, TAG_LEN, "sealed.tag")
+end
+
+local function show_sealed_packet(packet, tree)
+    local range = packet:take(8, "sealed.key_number")
+    tree:add(fields["sealed.key_number"], range, range:le_uint64():rshift(COUNT_BITS))
+    tree:add(fields["sealed.count"], range, bit.band(range(0, 3):le_uint(), bit.lshift(1, COUNT_BITS) - 1))
+    show_cipher_text(packet, tree)
+end
+
 function Packet:as_datagram(tree)
     local len = self.stop - self.at
     local first = show_version(self, tree)
-    local kind = first:bitfield(4, 4)
+    local kind, is_sealed = first:bitfield(5, 3), first:bitfield(4, 4) >= SEALED
     tree:add(fields.kind, first)
+    if is_sealed then self:say("Sealed") end
     local flags = self:show(tree, 1, "rail", "has_ack", "ack_now", "backlog", "has_checksum"):uint()
     self:show(tree, 2, "behind")
     local number = self:show(tree, 4, "number"):le_uint()
     self.key = self:show(tree, 8, "key"):le_uint64()
     local offset, is_bulk = show_offset(self, tree)
     local stated_len = self:show(tree, 2, "length"):le_uint()
-    if bit.band(flags, HAS_CHECKSUM) ~= 0 then show_checksum(self, tree) end
+    if bit.band(flags, HAS_CHECKSUM) ~= 0 and not is_sealed then show_checksum(self, tree) end
     if stated_len ~= len then malformed(string.format("it has %d bytes, and says %d", len, stated_len)) end
     if not KINDS[kind] then malformed("it is of the unknown kind " .. kind) end
 
     self:say(KINDS[kind] == "Ack" and "Ack" or string.format("%s %.0f", KINDS[kind], number))
+    if is_sealed then return self:group(tree, "sealed", show_sealed_packet) end
     if bit.band(flags, HAS_ACK) ~= 0 then self:group(tree, "ack", show_ack) end
     if kind == HELLO then
         self:group(tree, "address", show_address)
@@ -437,8 +464,20 @@ function Packet:as_datagram(tree)
     end
 end
 
+local function is_sealed_record(tvb, start)
+    return tvb(start, 1):uint() == VERSION * 16 + SEALED
+end
+
+local function record_header_len(tvb, start)
+    return is_sealed_record(tvb, start) and SEALED_HEAD_LEN or RECORD_HEADER_LEN
+end
+
 -- The length of the record whose header is at `start`, or nil if that is no sound header.
 local function record_len(tvb, start)
+    if is_sealed_record(tvb, start) then
+        local len = tvb(start + 2, 2):le_uint()
+        return len <= LONGEST_SEALED_TEXT and SEALED_HEAD_LEN + len + TAG_LEN or nil
+    end
     local version, kind = tvb(start, 1):bitfield(0, 4), tvb(start, 1):bitfield(4, 4)
     local flags, extra_len, len = tvb(start + 1, 1):uint(), tvb(start + 2, 2):le_uint(), tvb(start + 4, 4):le_uint()
     local is_streamed = kind == RECORD_CHUNK and bit.band(flags, RECORD_HAS_CHECKSUMS) == 0
@@ -458,6 +497,23 @@ local function show_greeting(packet, tree, kind)
         packet:show(tree, 1, "record.answered", "record.needed")
         packet:group(tree, "address", show_address)
     end
+end
+
+function Packet:as_sealed_record(tree)
+    local start = self.at
+    show_version(self, tree)
+    self:say("Sealed record")
+    self:group(tree, "sealed", function(_, item)
+        self:take(3, "sealed.length")
+        self:show(item, 8, "key")
+        self:show(item, 8, "sealed.key_number")
+        local stated = self:show(item, CHECKSUM_LEN, "record.header_checksum"):le_uint()
+        if stated ~= crc32c(self.tvb:raw(start, SEALED_HEAD_LEN - CHECKSUM_LEN)) then
+            error({ expert = "bad_checksum" })
+        end
+        if not record_len(self.tvb, start) then malformed("it is a record that is too long") end
+        show_cipher_text(self, item)
+    end)
 end
 
 function Packet:as_record(tree)
@@ -504,7 +560,7 @@ function Packet:as_record(tree)
     end
 end
 
--- `read` is one of the two above. Returns a summary for the Info column.
+-- `read` is one of the three above. Returns a summary for the Info column.
 local function dissect_packet(read, tvb, pinfo, root, start, stop)
     local packet = setmetatable({ tvb = tvb, pinfo = pinfo, at = start, stop = stop, summary = {}, frames = 0 }, Packet)
     local tree = root:add(seqlane, tvb(start, math.min(stop, tvb:len()) - start))
@@ -555,7 +611,7 @@ end
 -- Ports vary. A datagram is ours if its lengths fit, or if it follows such a one to the same port.
 seqlane:register_heuristic("udp", function(tvb, pinfo, tree)
     local destination = tostring(pinfo.dst) .. " " .. pinfo.dst_port
-    if select(2, packet_len(tvb)) and KINDS[tvb(0, 1):bitfield(4, 4)] and tvb(0, 1):bitfield(0, 4) > 0 then
+    if select(2, packet_len(tvb)) and KINDS[tvb(0, 1):bitfield(5, 3)] and tvb(0, 1):bitfield(0, 4) > 0 then
         first_to[destination] = first_to[destination] or pinfo.number
     end
     return pinfo.number >= (first_to[destination] or math.huge) and dissect_datagram(tvb, pinfo, tree) > 0
@@ -566,15 +622,17 @@ end)
 local function dissect_records(tvb, pinfo, tree)
     local start, total, summaries = 0, tvb:reported_len(), {}
     while start < tvb:len() do
-        local has_header = start + RECORD_HEADER_LEN <= tvb:len()
+        local header_len = record_header_len(tvb, start)
+        local has_header = start + header_len <= tvb:len()
         local len = has_header and record_len(tvb, start)
         if pinfo.can_desegment > 0 and tvb:len() == total and (not has_header or len and start + len > total) then
             pinfo.desegment_offset = start
             pinfo.desegment_len = len and math.min(start + len - total, 0x8000000) or DESEGMENT_ONE_MORE_SEGMENT
             break
         end
-        local stop = len and start + len or math.max(total, start + RECORD_HEADER_LEN)
-        table.insert(summaries, dissect_packet(Packet.as_record, tvb, pinfo, tree, start, stop))
+        local stop = len and start + len or math.max(total, start + header_len)
+        local read = is_sealed_record(tvb, start) and Packet.as_sealed_record or Packet.as_record
+        table.insert(summaries, dissect_packet(read, tvb, pinfo, tree, start, stop))
         start = stop
     end
     if #summaries > 0 then
