@@ -9,9 +9,12 @@ import pytest
 from harness import mpi, ofi, stats
 from harness.paths import ROOT, STAGE
 from harness.process import run
+from harness.sweeps import repeats
 
 MIB = 1 << 20
 SEQLANE = STAGE / "bin/seqlane"
+# `info` takes a second over those that it finds.
+NO_MPI = {"PATH": "/nowhere"}
 PORTS = "20000-20009"
 SITE = f'port_range = "{PORTS}"\nif_exclude = ["mgmt"]\n'
 # No variable or parameter of ours but the one that prints the counters.
@@ -79,6 +82,7 @@ def test_that_firewall_stops_a_site_without_the_range(testbed):
     assert check(bed)[1] == ["unreachable"]
 
 
+@pytest.mark.bears_load
 def test_each_source_beats_those_before_it(testbed, users_file):
     bed = testbed()
     give_site(bed, 'dscp = 1\nsource_ports = 1\nif_exclude = "mgmt"\npeer_timeout = 1\nlog = "off"')
@@ -99,7 +103,7 @@ def test_each_source_beats_those_before_it(testbed, users_file):
     ("mca", "env", "expected"),
     [
         ({"btl_tcp_if_include": "eth0"}, {}, "eth1"),
-        ({"btl_seqlane_if_exclude": "eth1,mgmt"}, {}, "eth0"),
+        *repeats(({"btl_seqlane_if_exclude": "eth1,mgmt"}, {}, "eth0")),
         pytest.param({}, {"SEQLANE_IF_EXCLUDE": "eth1,mgmt"}, "eth0", marks=pytest.mark.repeat),
         pytest.param(
             {"btl_seqlane_if_include": "", "btl_tcp_if_include": "eth0"}, {}, "eth0", marks=pytest.mark.repeat
@@ -137,7 +141,7 @@ def test_a_bad_file_ends_a_job_under_mpich(testbed, users_file):
 @pytest.mark.parametrize("words", ["info", "lat localhost", "bw localhost", "check --hosts a,b", "run -- mpirun true"])
 def test_a_bad_file_stops_each_subcommand(users_file, words):
     users_file.write_text("\nport_range = 20000-20009\n")
-    result = run(SEQLANE, *words.split(), check=False, timeout=30)
+    result = run(SEQLANE, *words.split(), env=NO_MPI, check=False, timeout=30)
     assert result.status == 1
     assert f"{users_file}, line 2: " in result.output
 
@@ -157,7 +161,7 @@ def test_a_bad_file_stops_each_subcommand(users_file, words):
 )
 def test_a_file_that_cannot_be_used_is_never_passed_over(users_file, spoil, cause):
     run("sh", "-c", spoil, users_file)
-    result = run(SEQLANE, "info", "--json", check=False, timeout=30)
+    result = run(SEQLANE, "info", "--json", env=NO_MPI, check=False, timeout=30)
     users_file.parent.chmod(0o700)
     [problem] = [problem for problem in json.loads(result.stdout)["problems"] if problem["fatal"]]
     assert str(users_file) in problem["what"]
@@ -168,5 +172,5 @@ def test_a_file_that_cannot_be_used_is_never_passed_over(users_file, spoil, caus
 @pytest.mark.bears_load
 def test_a_closed_home_holds_no_settings(tmp_path):
     (home := tmp_path / "home").mkdir(0)
-    run(SEQLANE, "info", env={"HOME": str(home), "XDG_CONFIG_HOME": "", "SEQLANE_IF_INCLUDE": "lo"})
+    run(SEQLANE, "info", env={"HOME": str(home), "XDG_CONFIG_HOME": "", "SEQLANE_IF_INCLUDE": "lo", **NO_MPI})
     home.rmdir()

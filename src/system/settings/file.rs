@@ -180,6 +180,7 @@ mod tests {
             close_timeout = "10s"
             path_policy = "first"
             checksum = true
+            key_file = "none"
             stats = "on"
             report_to = ""
             log = "info"

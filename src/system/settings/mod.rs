@@ -66,7 +66,9 @@ impl Choices {
     }
 
     /// These, as far as `stronger` does not replace them.
-    pub fn under(mut self, stronger: Choices) -> Choices {
+    pub fn under(mut self, mut stronger: Choices) -> Choices {
+        // A script's unset variable must not switch a site's encryption off.
+        stronger.0.retain(|Choice { name, value, .. }| name != "key_file" || !value.is_empty());
         let has_list = INTERFACE_LISTS.iter().any(|list| stronger.value(list).is_some());
         self.0.retain(|Choice { name, .. }| {
             stronger.get(name).is_none() && !(has_list && INTERFACE_LISTS.contains(&name.as_str()))
@@ -120,6 +122,13 @@ mod tests {
         let weak = [("port_range", "5000-5100"), ("dscp", "ef"), ("checksum", "maybe")];
         let strong = [(" Port_Range", ""), ("checksum", "on")];
         assert_eq!(layered(&[&weak, &strong]), layered(&[&[("dscp", "46"), ("checksum", "on")]]));
+    }
+
+    #[test]
+    fn only_none_takes_a_key_back() {
+        let site = [("key_file", "/etc/key")];
+        assert_eq!(layered(&[&site, &[("key_file", " ")]]), layered(&[&site]));
+        assert_eq!(layered(&[&site, &[("key_file", "none")]]), layered(&[&[("key_file", "none")]]));
     }
 
     #[test]
