@@ -1,6 +1,7 @@
 //! The `seqlane` command. `docs/tool.md` is its manual.
 
 mod check;
+mod cipher;
 mod compare;
 mod generate;
 mod info;
@@ -77,6 +78,9 @@ enum Command {
     /// Write man pages and completion scripts under PREFIX/share
     #[command(hide = true)]
     Generate { prefix: PathBuf },
+    /// Print how fast this host seals and opens large messages
+    #[command(hide = true)]
+    Cipher,
     /// Take part in a check, on standard input and output
     #[command(hide = true)]
     Agent,
@@ -93,6 +97,7 @@ fn run(command: Command, output: &Output) -> Result<ExitCode> {
         Command::Run(options) => return run::run(options, output),
         Command::Compare(options) => compare::run(options, output),
         Command::Check(options) => return check::run(options, output),
+        Command::Cipher => output::print(cipher::measure()?),
         Command::Agent => check::serve(),
         Command::Info => info::run(output),
         Command::Keygen { path } => keygen::run(path, output),

@@ -9,10 +9,14 @@ use ipnet::IpNet;
 use nix::sys::socket::SockaddrStorage;
 use seqlane::engine::Settings;
 use seqlane::system::{self, Identity, Runtime};
+use seqlane::wire::Address;
 use serde_json::{Value, json};
 
 use super::exercise::{self, Pipe, SeqlanePipe, TcpPipe};
-use super::messages::{Channel, Counts, Hello, Interface, Kind, Opened, Reached, Request, Transport};
+use super::keys::Key;
+use super::messages::{
+    Channel, Counts, Hello, Interface, Kind, Opened, Reached, Request, Surveyed, Transport,
+};
 use crate::info;
 
 /// How long the other end has to answer at all.
@@ -27,7 +31,7 @@ const LONGEST_IDLE: Duration = Duration::from_secs(3600);
 struct Agent {
     settings: Vec<(String, String)>,
     /// Between `Open` and `Reach`.
-    opened: Option<(Runtime<()>, TcpListener)>,
+    opened: Option<(Runtime<()>, Option<TcpListener>)>,
     seqlane: Option<SeqlanePipe>,
     tcp: Option<TcpPipe>,
 }
@@ -71,8 +75,7 @@ impl Agent {
         Ok(Settings::gather(adopted.chain(own.iter().copied()))?)
     }
 
-    /// The addresses that a job would use, best first.
-    fn survey(&mut self, settings: Vec<(String, String)>) -> Result<Vec<Interface>> {
+    fn survey(&mut self, settings: Vec<(String, String)>) -> Result<Surveyed> {
         self.settings = settings;
         let settings = self.settings(&[])?;
         let provider = system::open_provider(&settings.provider)?;
@@ -87,7 +90,7 @@ impl Agent {
         });
         let interfaces: Vec<_> = interfaces.collect();
         ensure!(!interfaces.is_empty(), "provider {} has no interface with an IP address", settings.provider);
-        Ok(interfaces)
+        Ok(Surveyed { interfaces, key: Key::load(&settings).0 })
     }
 
     /// An endpoint of its own for each link keeps that link's counters and packet size apart.
@@ -102,10 +105,13 @@ impl Agent {
         }));
         let settings = self.settings(&own)?;
         let engine = Runtime::open(Identity::default(), settings.clone())?;
-        let listener = listen(&[ip], &settings).context("cannot listen on TCP")?;
-        listener.set_nonblocking(true)?;
+        let is_plain = Address::parse(engine.address())?.fingerprint.is_none();
+        let listener =
+            is_plain.then(|| listen(&[ip], &settings)).transpose().context("cannot listen on TCP")?;
+        listener.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
         let (address, packet_size) = (engine.address().to_vec(), engine.rails()?[0].packet_size);
-        let opened = Opened { address, tcp: listener.local_addr()?, packet_size };
+        let opened =
+            Opened { address, tcp: listener.as_ref().map(TcpListener::local_addr).transpose()?, packet_size };
         self.opened = Some((engine, listener));
         Ok(opened)
     }
@@ -120,8 +126,11 @@ impl Agent {
     fn reach(&mut self, other: &Opened, dials: bool) -> Result<Reached> {
         let (engine, listener) = self.opened.take().context("nothing is open")?;
         let pipe = self.seqlane.insert(SeqlanePipe::new(engine, &other.address)?);
+        let Some((listener, tcp)) = listener.zip(other.tcp) else {
+            return Ok(Reached { seqlane: answers(pipe), tcp: false });
+        };
         let own = listener.local_addr()?.ip();
-        let connect = || if dials { dial(own, other.tcp) } else { accept(&listener, other.tcp.ip()) };
+        let connect = || if dials { dial(own, tcp) } else { accept(&listener, tcp.ip()) };
         let (has_answered, stream) = thread::scope(|scope| {
             let connecting = scope.spawn(|| within_patience(connect));
             (answers(pipe), connecting.join().ok().flatten())

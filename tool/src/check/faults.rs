@@ -16,6 +16,8 @@ const LEAST_LOSS: f64 = 0.003;
 pub enum Symptom {
     /// The host took no part.
     Absent,
+    /// Likewise, because its key is missing, unusable or not the others'.
+    Key,
     Unreachable,
     UdpBlocked,
     TcpBlocked,
@@ -182,7 +184,9 @@ impl Network<'_> {
         let median = |figure: fn(&Leg) -> Option<f64>| quantile(legs.iter().copied().filter_map(figure), 0.5);
         let or_zero = Option::unwrap_or_default;
         match symptom {
-            Symptom::Absent | Symptom::Failed => legs[0].seqlane.error.clone().unwrap_or_default(),
+            Symptom::Absent | Symptom::Key | Symptom::Failed => {
+                legs[0].seqlane.error.clone().unwrap_or_default()
+            }
             Symptom::Unreachable => {
                 let cause = match (legs[0].udp_link, legs[0].tcp_link) {
                     (_, None) => {

@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 
-use super::messages::{Channel, Hello, Interface, Request};
+use super::keys::Key;
+use super::messages::{Channel, Hello, Interface, Request, Surveyed};
 use crate::output::quoted;
 
 /// A login can be slow.
@@ -22,6 +23,9 @@ const MOST_COMPLAINT: u64 = 16 << 10;
 pub struct Host {
     pub name: String,
     pub interfaces: Vec<Interface>,
+    pub key: Key,
+    /// Whether its key is why it takes no part.
+    pub has_wrong_key: bool,
     /// Or why it takes no more part.
     channel: Result<Channel, String>,
     shell: Option<Shell>,
@@ -55,7 +59,7 @@ pub fn shell_words(rsh: Option<&str>) -> Result<Vec<String>> {
 
 impl Host {
     pub fn new(name: String, channel: Result<Channel, String>) -> Host {
-        Host { name, interfaces: Vec::new(), channel, shell: None }
+        Host { name, interfaces: Vec::new(), key: Key::None, has_wrong_key: false, channel, shell: None }
     }
 
     pub fn start(name: &str, shell: &[String]) -> Result<Host> {
@@ -93,9 +97,13 @@ impl Host {
             self.answer()
         };
         match survey() {
-            Ok(interfaces) => self.interfaces = interfaces,
+            Ok(Surveyed { interfaces, key }) => (self.interfaces, self.key) = (interfaces, key),
             Err(error) => self.give_up(&error),
         }
+    }
+
+    pub fn refuse_for_key(&mut self, objection: String) {
+        (self.channel, self.has_wrong_key) = (Err(objection), true);
     }
 
     /// A failure shows in the answer.

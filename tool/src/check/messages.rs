@@ -11,6 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::keys::Key;
+
 const LONGEST_LINE: u64 = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -38,7 +40,7 @@ pub enum Test {
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// Adopt these settings, over the host's own. Answers with its [`Interface`]s.
+    /// Adopt these settings, over the host's own. Answers with [`Surveyed`].
     Survey(Vec<(String, String)>),
     /// Open a fresh endpoint on this address, in place of the last: as a job would, or with `only` one link.
     /// Answers with [`Opened`].
@@ -46,7 +48,7 @@ pub enum Request {
         ip: IpAddr,
         only: Option<Kind>,
     },
-    /// Meet the other end by seqlane and by plain TCP. Answers with [`Reached`].
+    /// Meet the other end by seqlane, and unless there is a key by plain TCP. Answers with [`Reached`].
     Reach {
         other: Opened,
         dials: bool,
@@ -70,6 +72,13 @@ pub struct Hello {
     pub seqlane: String,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Surveyed {
+    /// Those that a job would use, best first.
+    pub interfaces: Vec<Interface>,
+    pub key: Key,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Interface {
     pub name: String,
@@ -82,7 +91,8 @@ pub struct Interface {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Opened {
     pub address: Vec<u8>,
-    pub tcp: SocketAddr,
+    /// For plain TCP, which a host with a key does not speak.
+    pub tcp: Option<SocketAddr>,
     /// The largest packet that the interface allows.
     pub packet_size: u16,
 }

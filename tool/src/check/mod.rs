@@ -4,6 +4,7 @@ mod agent;
 mod exercise;
 mod faults;
 mod host;
+mod keys;
 mod launched;
 mod link;
 mod messages;
@@ -20,6 +21,7 @@ use anyhow::{Result, ensure};
 use clap::error::ErrorKind;
 use clap::{Args, ValueHint};
 use seqlane::engine::Settings;
+use seqlane::system;
 
 use self::faults::{Fault, Scope, Symptom};
 use self::host::Host;
@@ -69,8 +71,9 @@ pub fn serve() -> Result<()> {
 
 pub fn run(options: Options, output: &Output) -> Result<ExitCode> {
     let start = Instant::now();
+    let mut own_key = None;
     let mut hosts = if !options.hosts.is_empty() {
-        Settings::gather([])?;
+        own_key = system::load_secret(&Settings::gather([])?)?.as_ref().map(keys::fingerprint);
         let mut seen = BTreeSet::new();
         let names: Vec<_> = options.hosts.iter().filter(|&name| seen.insert(name)).collect();
         check_count(names.len())?;
@@ -85,10 +88,12 @@ pub fn run(options: Options, output: &Output) -> Result<ExitCode> {
         clap::Error::raw(ErrorKind::MissingRequiredArgument, advice).exit()
     };
     greet(&mut hosts);
+    let encrypted = compare_keys(&mut hosts, own_key);
     let links = rounds::measure_all(&mut hosts, options.duration);
     let faults = rounds::judge(&links, &mut hosts, options.duration);
     let report = Report {
         hosts: hosts.iter().map(|host| host.name.clone()).collect(),
+        encrypted,
         seconds: start.elapsed().as_secs_f64(),
         faults: hosts.iter().filter_map(absence).chain(faults).collect(),
         links,
@@ -118,13 +123,25 @@ fn greet(hosts: &mut [Host]) {
     });
 }
 
+/// Every host must have our `own` key, or else that of the first host with any. Returns whether there is one.
+fn compare_keys(hosts: &mut [Host], own: Option<u32>) -> bool {
+    let first = || hosts.iter().find_map(|host| Some((host.name.clone(), host.key.fingerprint()?)));
+    let (model, wanted) = own.map(|own| ("the starting host".into(), own)).or_else(first).unzip();
+    for host in hosts.iter_mut().filter(|host| host.failure().is_none()) {
+        if let Some(objection) = host.key.objection(model.as_deref().unwrap_or_default(), wanted) {
+            host.refuse_for_key(objection);
+        }
+    }
+    wanted.is_some()
+}
+
 fn absence(host: &Host) -> Option<Fault> {
     let what = format!("host {} could not be checked: {}", host.name, host.failure()?);
     Some(Fault {
         scope: Scope::Host,
         hosts: vec![host.name.clone()],
         network: None,
-        symptom: Symptom::Absent,
+        symptom: if host.has_wrong_key { Symptom::Key } else { Symptom::Absent },
         what,
         doubt: None,
     })

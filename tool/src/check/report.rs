@@ -12,6 +12,8 @@ use crate::output::{Table, counted, or_dash, printable};
 #[derive(Serialize)]
 pub struct Report {
     pub hosts: Vec<String>,
+    /// Plain TCP is then not measured.
+    pub encrypted: bool,
     pub seconds: f64,
     /// One entry for each direction.
     pub links: Vec<Leg>,
@@ -111,11 +113,12 @@ impl Report {
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (hosts, paths) = (counted(self.hosts.len(), "host"), counted(self.links.len() / 2, "path"));
-        writeln!(
-            f,
-            "{hosts} and {paths} in {:.1} s. Figures are seqlane / plain TCP; a host's are medians.",
-            self.seconds
-        )?;
+        let figures = if self.encrypted {
+            "All was encrypted, so plain TCP has no figures"
+        } else {
+            "Figures are seqlane / plain TCP"
+        };
+        writeln!(f, "{hosts} and {paths} in {:.1} s. {figures}; a host's are medians.", self.seconds)?;
         for network in BTreeSet::from_iter(self.links.iter().map(|leg| &leg.network)) {
             write!(f, "\nNetwork {network}\n{}", self.by_host(network))?;
             if self.shows_pairs {

@@ -2,6 +2,7 @@
 
 mod devices;
 mod ethtool;
+mod key;
 mod mpis;
 mod network;
 mod open_mpi;
@@ -12,6 +13,7 @@ use std::fmt::{self, Display, Formatter};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
+use self::key::Key;
 use self::mpis::Mpis;
 use self::network::Network;
 pub use self::network::{mtu, offloads_udp};
@@ -57,19 +59,23 @@ struct Report {
     mpis: Mpis,
     open_mpi: OpenMpi,
     #[serde(flatten)]
+    key: Key,
+    #[serde(flatten)]
     settings: Listing,
     problems: Problems,
 }
 
 pub fn run(output: &Output) -> Result<()> {
     let mut problems = Problems::default();
-    let (listed, settings) = settings::inspect(&mut problems);
+    let (listed, mut settings) = settings::inspect(&mut problems);
+    let key = Key::inspect(settings.as_mut(), &mut problems);
     let report = Report {
         version: env!("CARGO_PKG_VERSION"),
         wire_version: seqlane::wire::VERSION,
         network: Network::inspect(settings.as_ref(), &mut problems),
         mpis: Mpis::inspect(&mut problems),
         open_mpi: OpenMpi::inspect(&mut problems),
+        key,
         settings: listed,
         problems,
     };
@@ -81,7 +87,7 @@ pub fn run(output: &Output) -> Result<()> {
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "seqlane {}, wire version {}\n", self.version, self.wire_version)?;
-        writeln!(f, "{}\n{}\n{}{}", self.network, self.mpis, self.open_mpi, self.settings)?;
+        writeln!(f, "{}\n{}\n{}{}\n{}", self.network, self.mpis, self.open_mpi, self.key, self.settings)?;
         writeln!(f, "{}", if self.problems.0.is_empty() { "No problems found." } else { "Problems" })?;
         self.problems.0.iter().try_for_each(|Problem { fatal, what, mend }| {
             let severity = if *fatal { "error" } else { "warning" };

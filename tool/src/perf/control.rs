@@ -1,19 +1,61 @@
-//! The TCP connection beside the test: one JSON object a line.
+//! The TCP connection beside the test: one JSON object a line, sealed if there is a key.
 
-use std::io::{ErrorKind, Read, Write};
+use std::cell::{Cell, RefCell};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use seqlane::seal::Secret;
+use seqlane::system::{SEALED_GREETING, SealedChannel};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 /// How long a connection or a line may take.
 const PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_LINE: usize = 16 << 10;
+const SAME_KEY: &str = "Give both hosts the same key file";
+
+/// A connection whose reads end at a deadline, however the bytes trickle in.
+#[derive(Clone)]
+struct Timed(Rc<(TcpStream, Cell<Instant>)>);
+
+impl Timed {
+    fn stream(&self) -> &TcpStream {
+        &self.0.0
+    }
+
+    fn restart(&self) {
+        self.0.1.set(Instant::now() + PATIENCE);
+    }
+}
+
+impl Read for Timed {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let left = self.0.1.get().checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
+        self.stream().set_read_timeout(Some(left.ok_or(ErrorKind::WouldBlock)?))?;
+        self.stream().read(out)
+    }
+}
+
+impl Write for Timed {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.stream().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+trait Conversation: Read + Write {}
+impl<T: Read + Write> Conversation for T {}
 
 pub struct Control {
-    stream: TcpStream,
+    socket: Timed,
+    /// Over that socket.
+    words: RefCell<Box<dyn Conversation>>,
     /// "the server" or "the client".
     pub other: &'static str,
 }
@@ -26,18 +68,33 @@ pub fn listen(address: Option<IpAddr>, port: u16) -> Result<TcpListener> {
         .with_context(|| format!("cannot listen on TCP port {port}; -p picks another"))
 }
 
+fn explain(other: &str, error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        ErrorKind::WouldBlock => anyhow!("{other} did not answer in {PATIENCE:?}"),
+        ErrorKind::PermissionDenied => anyhow!("cannot talk to {other}: {error}. {SAME_KEY}"),
+        ErrorKind::InvalidData => anyhow!("cannot hear {other}: {error}"),
+        _ => anyhow!("{other} has gone"),
+    }
+}
+
 impl Control {
-    pub fn accept(listener: &TcpListener) -> Result<(Control, SocketAddr)> {
-        let (stream, from) = listener.accept().context("cannot accept a client")?;
-        Ok((Control { stream, other: "the client" }, from))
+    pub fn new(stream: TcpStream, other: &'static str, secret: Option<&Secret>) -> Result<Control> {
+        let socket = Timed(Rc::new((stream, Cell::new(Instant::now() + PATIENCE))));
+        let words: Box<dyn Conversation> = match secret {
+            Some(secret) => {
+                Box::new(SealedChannel::open(socket.clone(), secret).map_err(|it| explain(other, it))?)
+            }
+            None => Box::new(socket.clone()),
+        };
+        Ok(Control { socket, words: RefCell::new(words), other })
     }
 
-    pub fn connect(host: &str, port: u16) -> Result<Control> {
+    pub fn connect(host: &str, port: u16, secret: Option<&Secret>) -> Result<Control> {
         let host = host.trim().trim_matches(['[', ']']);
         let mut failure = anyhow!("it has no address");
         for address in (host, port).to_socket_addrs().with_context(|| format!("cannot find host {host:?}"))? {
             match TcpStream::connect_timeout(&address, PATIENCE) {
-                Ok(stream) => return Ok(Control { stream, other: "the server" }),
+                Ok(stream) => return Control::new(stream, "the server", secret),
                 Err(error) => failure = error.into(),
             }
         }
@@ -45,17 +102,22 @@ impl Control {
     }
 
     pub fn local_ip(&self) -> Result<IpAddr> {
-        Ok(self.stream.local_addr()?.ip().to_canonical())
+        Ok(self.socket.stream().local_addr()?.ip().to_canonical())
     }
 
     pub fn send(&self, message: &impl Serialize) -> Result<()> {
         let line = serde_json::to_string(message)? + "\n";
-        (&self.stream).write_all(line.as_bytes()).with_context(|| format!("{} has gone", self.other))
+        self.words.borrow_mut().write_all(line.as_bytes()).with_context(|| format!("{} has gone", self.other))
     }
 
     /// Fails with the other end's reason, if it has given up.
     pub fn receive(&self) -> Result<Value> {
         let line = self.read_line()?;
+        if line == SEALED_GREETING {
+            // Any words tell it that we have none.
+            let _ = self.send(&json!({ "error": "there is no key here" }));
+            bail!("{} has a key, and this end has none. {SAME_KEY}", self.other);
+        }
         let message: Value =
             serde_json::from_slice(&line).map_err(|_| anyhow!("{} is not seqlane", self.other))?;
         match message["error"].as_str() {
@@ -64,31 +126,24 @@ impl Control {
         }
     }
 
-    /// A byte at a time, so that the limit on time holds and nothing of the next line is taken.
+    /// A byte at a time, so that nothing of the next line is taken.
     fn read_line(&self) -> Result<Vec<u8>> {
-        let (other, deadline) = (self.other, Instant::now() + PATIENCE);
         let (mut line, mut byte) = (Vec::new(), [0]);
+        self.socket.restart();
         while byte != *b"\n" {
-            ensure!(line.len() < LONGEST_LINE, "{other} sent a line of over {LONGEST_LINE} bytes");
-            let left = deadline.saturating_duration_since(Instant::now());
-            let read =
-                self.stream.set_read_timeout(Some(left)).and_then(|()| (&self.stream).read_exact(&mut byte));
-            match read.map_err(|error| error.kind()) {
-                Ok(()) => line.extend(byte),
-                Err(ErrorKind::WouldBlock | ErrorKind::InvalidInput) => {
-                    bail!("{other} did not answer in {PATIENCE:?}")
-                }
-                Err(_) => bail!("{other} has gone"),
-            }
+            ensure!(line.len() < LONGEST_LINE, "{} sent a line of over {LONGEST_LINE} bytes", self.other);
+            self.words.borrow_mut().read_exact(&mut byte).map_err(|error| explain(self.other, error))?;
+            line.extend(byte);
         }
         Ok(line)
     }
 
     /// During the test nothing comes this way but bad news. Does not wait for it.
     pub fn check(&self) -> Result<()> {
-        self.stream.set_nonblocking(true)?;
-        let peeked = self.stream.peek(&mut [0]);
-        self.stream.set_nonblocking(false)?;
+        let stream = self.socket.stream();
+        stream.set_nonblocking(true)?;
+        let peeked = stream.peek(&mut [0]);
+        stream.set_nonblocking(false)?;
         if peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
             return Ok(());
         }

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
+use seqlane::seal::Secret;
 use seqlane::wire::{Address, RailName};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -78,14 +79,15 @@ impl Hello {
     }
 }
 
-/// Returns the first connection that greets us, with its greeting. Port scans do not count.
-pub fn await_client(options: &Options) -> Result<(Control, Value)> {
+/// Returns the first connection that greets us, with its greeting. Port scans do not count, nor does another key.
+pub fn await_client(options: &Options, secret: Option<&Secret>) -> Result<(Control, Value)> {
     let listener = control::listen(options.common.bind, options.common.port)?;
     output::note(format_args!("waiting for a client on TCP port {}", listener.local_addr()?.port()));
     loop {
-        let (control, from) = Control::accept(&listener)?;
-        match control.receive() {
-            Ok(greeting) if greeting["seqlane"].is_string() => return Ok((control, greeting)),
+        let (stream, from) = listener.accept().context("cannot accept a client")?;
+        match Control::new(stream, "the client", secret).and_then(|control| Ok((control.receive()?, control)))
+        {
+            Ok((greeting, control)) if greeting["seqlane"].is_string() => return Ok((control, greeting)),
             Ok(_) => output::note(format_args!("ignoring {from}: the client is not seqlane")),
             Err(error) => output::note(format_args!("ignoring {from}: {error}")),
         }

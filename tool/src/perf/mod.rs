@@ -11,7 +11,8 @@ mod session;
 
 use anyhow::Result;
 use seqlane::engine::Settings;
-use seqlane::system::{Choices, Identity};
+use seqlane::system::{self, Choices, Identity};
+use seqlane::wire::Address;
 use serde_json::Value;
 
 use self::control::Control;
@@ -26,11 +27,12 @@ use crate::output::Output;
 
 pub fn run(options: Options, output: &Output) -> Result<()> {
     let settings = settings(&options)?;
-    let provider = settings.provider.clone();
+    let (provider, secret) = (settings.provider.clone(), system::load_secret(&settings)?);
     let engine = Engine::open(Identity::default(), settings)?;
     let (control, greeting) = match &options.common.host {
-        Some(host) => (Control::connect(host, options.common.port)?, None),
-        None => handshake::await_client(&options).map(|(control, greeting)| (control, Some(greeting)))?,
+        Some(host) => (Control::connect(host, options.common.port, secret.as_ref())?, None),
+        None => handshake::await_client(&options, secret.as_ref())
+            .map(|(control, greeting)| (control, Some(greeting)))?,
     };
     let test = || {
         let host = Host::this(&engine, &provider, control.local_ip()?)?;
@@ -71,11 +73,12 @@ fn agree<'a>(
     let station = Station::new(engine, &plan)?;
     control.send(&Hello::new(host.clone(), options, &station.engine, station.region_key, plan))?;
 
-    let is_server = request.is_some();
+    let (is_server, encrypted) =
+        (request.is_some(), Address::parse(station.engine.address())?.fingerprint.is_some());
     let theirs = request.map_or_else(|| Hello::parse(control.receive()?, control.other), Ok)?;
     let session = Session::new(station, control, plan, &theirs.address, theirs.region)?;
     let (client, server) = if is_server { (theirs.host, host) } else { (host, theirs.host) };
-    Ok((session, Report { plan, client, server, results: Vec::new(), in_gbits: options.in_gbits }))
+    Ok((session, Report { plan, encrypted, client, server, results: Vec::new(), in_gbits: options.in_gbits }))
 }
 
 fn run_round(session: &mut Session, options: &Options, plan: &plan::Plan, size: usize) -> Result<Row> {

@@ -76,6 +76,7 @@ impl Row {
 pub struct Report {
     #[serde(flatten)]
     pub plan: Plan,
+    pub encrypted: bool,
     pub client: Host,
     pub server: Host,
     pub results: Vec<Row>,
@@ -121,7 +122,8 @@ impl Report {
         let parameters = self.plan.parameters().map(|(name, value)| format!("{name} {value}")).join(", ");
         let titles = self.line(self.columns());
         let (client, server, rule) = (host(&self.client), host(&self.server), "-".repeat(titles.len()));
-        format!(" {parameters}\n client: {client}\n server: {server}\n{rule}\n{titles}")
+        let sealing = if self.encrypted { ", encrypted" } else { "" };
+        format!(" {parameters}{sealing}\n client: {client}\n server: {server}\n{rule}\n{titles}")
     }
 
     pub fn text(&self, row: &Row) -> String {

@@ -3,21 +3,23 @@
 mod folder;
 mod pmi;
 mod pmix;
+mod sealed;
 
 use std::collections::BTreeMap;
-use std::env;
-use std::io::{self, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, TcpListener, TcpStream, ToSocketAddrs};
-use std::thread;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
+use std::{env, io, thread};
 
 use anyhow::{Context, Result};
 use seqlane::engine::Settings;
+use seqlane::system;
 use serde::{Deserialize, Serialize};
 
 pub use self::pmi::exchange as pmi_exchange;
+use self::sealed::{Connection, Secrets};
 use super::agent;
 use super::host::Host;
+use super::keys::{self, Key};
 use super::messages::Channel;
 use crate::output;
 
@@ -42,7 +44,9 @@ pub struct Place {
 
 /// Where rank 0 waits. Only the job's own processes learn the secret.
 pub struct Invitation {
-    secret: u64,
+    secret: u128,
+    /// The fingerprint of rank 0's key.
+    key: Option<u32>,
     port: u16,
     /// Its name, which leads to the network that the launcher itself uses, and then its addresses.
     hosts: Vec<String>,
@@ -50,9 +54,12 @@ pub struct Invitation {
 
 #[derive(Serialize, Deserialize)]
 struct Arrival {
-    secret: u64,
+    /// The invitation's, as another job of the user's has the same key.
+    secret: String,
     rank: u32,
     host: String,
+    /// Why its key keeps it out.
+    objection: Option<String>,
 }
 
 impl Place {
@@ -76,13 +83,15 @@ impl Place {
 
 impl Invitation {
     pub fn to_text(&self) -> String {
-        format!("{},{},{}", self.secret, self.port, self.hosts.join(","))
+        let key = self.key.map(|key| key.to_string()).unwrap_or_default();
+        format!("{},{key},{},{}", self.secret, self.port, self.hosts.join(","))
     }
 
     pub fn parse(text: &str) -> Option<Invitation> {
         let mut words = text.split(',');
-        let (secret, port) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
-        Some(Invitation { secret, port, hosts: words.map(String::from).collect() })
+        let (secret, key, port) = (words.next()?.parse().ok()?, words.next()?, words.next()?.parse().ok()?);
+        let key = (!key.is_empty()).then(|| key.parse()).transpose().ok()?;
+        Some(Invitation { secret, key, port, hosts: words.map(String::from).collect() })
     }
 }
 
@@ -105,8 +114,10 @@ pub fn gather(place: &Place) -> Result<Option<Vec<Host>>> {
         return Ok(None);
     }
     let any = [Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()];
-    // This host's agent will report a bad setting.
-    let settings = Settings::gather([]).unwrap_or_default();
+    let settings = Settings::gather([]).context(host_name()?)?;
+    let users_secret = system::load_secret(&settings).context(host_name()?)?;
+    let mut secret = [0; 16];
+    getrandom::fill(&mut secret).ok().context("no random numbers")?;
     let listener = agent::listen(&any, &settings).context("cannot listen for the other ranks")?;
     let is_link_local = |ip: &IpAddr| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
     let ips = agent::subnets()?
@@ -114,46 +125,34 @@ pub fn gather(place: &Place) -> Result<Option<Vec<Host>>> {
         .map(|net| net.addr())
         .filter(|ip| !ip.is_loopback() && !is_link_local(ip));
     let invitation = Invitation {
-        secret: getrandom::u64().ok().context("no random numbers")?,
+        secret: u128::from_le_bytes(secret),
+        key: users_secret.as_ref().map(keys::fingerprint),
         port: listener.local_addr()?.port(),
         hosts: [host_name()?].into_iter().chain(ips.take(MOST_ADDRESSES).map(|ip| ip.to_string())).collect(),
     };
     let _note = place.broadcast(Some(&invitation.to_text()))?;
-    admit(listener, invitation.secret, place.size).map(Some)
-}
-
-/// A socket whose other end learns of its drop, although a thread still reads from it.
-struct Outlet(TcpStream);
-
-impl Write for Outlet {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Drop for Outlet {
-    fn drop(&mut self) {
-        let _ = self.0.shutdown(Shutdown::Both);
-    }
-}
-
-fn channel(stream: TcpStream) -> Result<Channel> {
-    stream.set_nodelay(true)?;
-    Ok(Channel::new(stream.try_clone()?, Outlet(stream)))
+    admit(listener, invitation.secret, Secrets::new(invitation.secret, users_secret), place.size).map(Some)
 }
 
 fn attend(invitation: &Invitation, rank: u32) -> Result<()> {
-    let Invitation { secret, port, hosts } = invitation;
+    let Invitation { secret, key: wanted, port, hosts } = invitation;
+    // With bad settings, it is this host's agent that says so, or else the lack of the key.
+    let (key, users_secret) = match Settings::gather([]) {
+        Ok(settings) => Key::load(&settings),
+        Err(error) => (wanted.map_or(Key::None, |_| Key::Unusable(error.to_string())), None),
+    };
+    let objection = key.objection(hosts.first().map_or("rank 0", String::as_str), *wanted);
+    let is_fit = objection.is_none();
+    let secrets = Secrets::new(*secret, users_secret.filter(|_| is_fit));
     let addresses = hosts.iter().filter_map(|host| (host.as_str(), *port).to_socket_addrs().ok()).flatten();
     let join = |address| {
-        let mut channel = channel(TcpStream::connect_timeout(&address, DIAL_PATIENCE)?)?;
-        channel.send(Ok(Arrival { secret: *secret, rank, host: host_name()? }))?;
+        let stream = TcpStream::connect_timeout(&address, DIAL_PATIENCE)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        let mut channel = Connection::call(stream, &secrets)?;
+        let (secret, objection) = (secret.to_string(), objection.clone());
+        channel.send(Ok(Arrival { secret, rank, host: host_name()?, objection }))?;
         let is_needed: bool = channel.receive(PATIENCE)??;
-        anyhow::Ok(is_needed.then_some(channel))
+        anyhow::Ok((is_needed && is_fit).then_some(channel))
     };
     let joined = addresses.map(join).find_map(Result::ok);
     let joined =
@@ -163,7 +162,7 @@ fn attend(invitation: &Invitation, rank: u32) -> Result<()> {
 
 /// The first rank to come from each host stays. The ranks that never come are one absent host each.
 /// The port closes on return.
-fn admit(listener: TcpListener, secret: u64, size: u32) -> Result<Vec<Host>> {
+fn admit(listener: TcpListener, secret: u128, secrets: Secrets, size: u32) -> Result<Vec<Host>> {
     listener.set_nonblocking(true)?;
     let ((from_agent, to_us), (from_us, to_agent)) = (io::pipe()?, io::pipe()?);
     thread::spawn(|| agent::serve(Channel::new(from_us, to_us)));
@@ -173,17 +172,24 @@ fn admit(listener: TcpListener, secret: u64, size: u32) -> Result<Vec<Host>> {
     let (deadline, mut callers) = (Instant::now() + PATIENCE, Vec::new());
     while ranks.len() < size as usize && Instant::now() < deadline {
         let streams = listener.incoming().map_while(Result::ok).take(MOST_CALLERS - callers.len());
-        callers.extend(streams.filter_map(|stream| Some((channel(stream).ok()?, Instant::now()))));
+        callers.extend(
+            streams.filter_map(|stream| Some((Connection::answer(stream, &secrets).ok()?, Instant::now()))),
+        );
         thread::sleep(NAP);
-        for (mut channel, since) in std::mem::take(&mut callers) {
+        for ((mut channel, connection), since) in std::mem::take(&mut callers) {
             match channel.receive(Duration::ZERO) {
-                Ok(Ok(Arrival { secret: given, rank, host })) if given == secret => {
+                Ok(Ok(Arrival { secret: given, rank, host, objection }))
+                    if given.parse() == Ok(secret)
+                        && (objection.is_some() || connection.has_users_key() == secrets.has_users()) =>
+                {
                     let is_needed = ranks.values().flatten().all(|known| known.name != host);
                     if channel.send(Ok(is_needed)).is_ok() {
-                        ranks.insert(rank, is_needed.then(|| Host::new(host, Ok(channel))));
+                        let mut host = Host::new(host, Ok(channel));
+                        objection.into_iter().for_each(|objection| host.refuse_for_key(objection));
+                        ranks.insert(rank, is_needed.then_some(host));
                     }
                 }
-                Err(_) if since.elapsed() < CALLER_PATIENCE => callers.push((channel, since)),
+                Err(_) if since.elapsed() < CALLER_PATIENCE => callers.push(((channel, connection), since)),
                 _ => {}
             }
         }
