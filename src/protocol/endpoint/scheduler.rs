@@ -144,6 +144,7 @@ impl<A: Application> Endpoint<A> {
         // Twice its length allows for more headers than there ever are.
         let by_datagrams = || self.paths.iter().any(|path| path.chosen && path.could_send(2 * len + 1, now));
         self.outbound.stream.unposted() == 0
+            && !self.outbound.has_lost()
             && self.outbound.stream.has_window_for(len + 16)
             && self.could_write(len, shared, now).unwrap_or_else(by_datagrams)
     }
