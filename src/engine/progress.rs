@@ -203,6 +203,7 @@ impl<P: Platform> Engine<P> {
             deliveries.borrow_mut().give_back(&mut state.transport);
         }
         state.burst.end(&self.activity, || platform.now());
+        // Sends what was held, and sets the timers that sends and the last poll left unset.
         state.transmit(platform);
         if !state.transport.take_push_to_claim() {
             state.poll(was_woken, platform);

@@ -248,7 +248,7 @@ impl<A: Application> Endpoint<A> {
         if header.backlog {
             let bytes = (rail.counters.bytes_received - received_before) as u32;
             rail.credits.note_backlog(&mut path.claim, (peer, path.remote), bytes, now);
-            // The ACK would only say to wait, and the call may come first.
+            // The ACK would only say to wait, and the peer's turn for credit may come first.
             if path.claim.is_waiting() {
                 path.acks.put_off(ack_by);
             }

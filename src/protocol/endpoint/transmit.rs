@@ -135,7 +135,7 @@ impl<A: Application> Endpoint<A> {
             let lane = self.outbound.lane(is_bulk);
             let defers_ack = lane.has_lost() && lane.sendable() > 0;
             self.begin_packet(index, if defers_ack { Acking::Never } else { Acking::IfOwed }, now, shared);
-            // Only a stretch's first packet may have an ACK.
+            // A stretch is consecutive chunks. Only its first packet may have an ACK.
             let (first, others) =
                 (usize::from(size) - shared.head.size(), usize::from(size) - shared.head.bare_size());
             let (stretch, is_resend) = self.outbound.lane(is_bulk).cut(first + (most - sent - 1) * others);

@@ -96,9 +96,9 @@ impl AckTracker {
     /// An ACK is due by `ack_by`, or at once if the sender needs it.
     #[inline(always)]
     pub fn record(&mut self, header: &Header, arrived_at: Instant, congested: bool, ack_by: Instant) {
-        let is_news = self.record_number(header, arrived_at);
+        let begins_range = self.record_number(header, arrived_at);
         self.marks = self.marks.wrapping_add(congested.into());
-        let is_urgent = is_news || header.ack_now || congested;
+        let is_urgent = begins_range || header.ack_now || congested;
         self.due_at = if is_urgent { LONG_AGO } else { self.due_at.min(ack_by) };
     }
 

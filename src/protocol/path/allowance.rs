@@ -5,8 +5,8 @@ use super::congestion::HOST_DELAY;
 use super::pacer::Pace;
 use crate::time::{Instant, LONG_AGO};
 
-/// With each frame's headers this stays within 64 KiB, which is what a segmentation offload takes
-/// whole, and a traffic shaper's usual burst. A shaper cuts a larger batch up, at a timer a frame.
+/// With its Ethernet frames' headers this stays within 64 KiB, which is what a segmentation offload takes
+/// whole, and a traffic shaper's usual burst. A shaper cuts a larger batch up, with a timer for each packet.
 pub const BATCH_BYTES: usize = 64_000;
 /// The most that every kernel takes as one run.
 const BATCH_PACKETS: usize = 63;

@@ -43,7 +43,7 @@ use crate::time::{Instant, NEVER};
 
 /// A header and an ACK.
 pub const USUAL_HEAD: u64 = 74;
-/// However large the window, an ACK is asked for after this many frames, so that lent memory comes back soon.
+/// However large the window, an ACK is asked for after this many Ethernet frames, so that lent memory comes back soon.
 const FRAMES_BETWEEN_ACK_REQUESTS: u32 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
