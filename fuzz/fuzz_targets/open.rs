@@ -61,7 +61,8 @@ fn packets(input: &Input<'_>, bodies: &[Vec<u8>], mut sender: Keyring, mut recei
     let sent: Vec<_> = bodies.iter().map(&mut seal).collect();
     for datagram in input.deliveries.iter().map(|delivery| delivery.of(&sent)) {
         let mut text = vec![0; datagram.len()];
-        if let Ok(len) = SealedPacket::parse(&datagram).and_then(|it| receiver.open_packet(&it, 0, &mut text))
+        if let Ok(len) =
+            SealedPacket::parse(&datagram).and_then(|it| receiver.open_packet(&it, 0, true, &mut text))
         {
             let index =
                 unopened.iter().position(|(sealed, _)| *sealed == datagram).expect("it was sent, and is new");

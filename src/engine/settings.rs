@@ -63,6 +63,9 @@ macro_rules! settings {
             /// Letter case and surrounding space do not matter, and an empty value means the default.
             pub fn set(&mut self, name: &str, value: &str) -> Result<(), Error> {
                 let (name, value) = (name.trim().to_ascii_lowercase(), value.trim());
+                if value.to_ascii_lowercase().contains("seqlane-key-v1:") {
+                    return Err(Error::Key(format!("{name} holds a key itself. Put that in a file, and give key_file its path")));
+                }
                 let outcome = match name.as_str() {
                     $(stringify!($name) => {
                         $parse(if value.is_empty() { $default } else { value }).map(|parsed| self.$name = parsed)

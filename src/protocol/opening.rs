@@ -38,7 +38,8 @@ impl<A: Application> Transport<A> {
     ) {
         let Some(mut keyring) = self.shared.keyring.take() else { return };
         let (mut text, mut end) = (std::mem::take(&mut keyring.scratch), 0);
-        let mut opened = SmallVec::<[_; 64]>::new();
+        // One large datagram can pose as a thousand packets, each for another key.
+        let (mut opened, mut may_derive) = (SmallVec::<[_; 64]>::new(), true);
         for datagram in datagrams {
             let outcome = SealedPacket::parse(datagram).and_then(|packet| {
                 match self.find_sender(packet.pair_id()) {
@@ -54,7 +55,9 @@ impl<A: Application> Transport<A> {
                     }
                 }
                 text.resize(text.len().max(end + datagram.len()), 0);
-                let len = keyring.open_packet(&packet, arrival.rail as u8, &mut text[end..])?;
+                let len = keyring
+                    .open_packet(&packet, arrival.rail as u8, may_derive, &mut text[end..])
+                    .inspect_err(|_| may_derive = false)?;
                 opened.push(end..end + len);
                 end += len;
                 Ok(())

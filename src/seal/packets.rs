@@ -50,10 +50,12 @@ impl Keyring {
     }
 
     /// Writes the plain packet to the start of `out`, and returns its length. One that is refused changes nothing else.
+    /// Deriving a key costs more than the rest, so a packet for a new one is refused unless `may_derive`.
     pub fn open_packet(
         &mut self,
         packet: &SealedPacket<'_>,
         rail: u8,
+        may_derive: bool,
         out: &mut [u8],
     ) -> Result<usize, Error> {
         let (peer, rails) = (sender_id(packet.pair_id(), self.source.id), (rail, packet.rail()));
@@ -69,6 +71,8 @@ impl Keyring {
         if let Some((key, filter)) = known {
             open(key)?;
             return if filter.admit(count) { Ok(len) } else { Err(Error::Replayed) };
+        } else if !may_derive {
+            return Err(Error::Unauthentic);
         }
         let key = self.source.secret.derive(scope((peer, rails.1), (self.source.id, rails.0)), key_number);
         open(&key)?;

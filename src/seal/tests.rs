@@ -32,7 +32,7 @@ fn packet(from: &mut Keyring, to: u64, body: &[&[u8]]) -> (Vec<u8>, Vec<u8>) {
 
 fn open(at: &mut Keyring, rail: u8, datagram: &[u8]) -> Result<Vec<u8>, Error> {
     let mut text = vec![0; datagram.len()];
-    let len = at.open_packet(&SealedPacket::parse(datagram)?, rail, &mut text)?;
+    let len = at.open_packet(&SealedPacket::parse(datagram)?, rail, true, &mut text)?;
     Ok(text[..len].into())
 }
 

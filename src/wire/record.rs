@@ -31,7 +31,7 @@ pub enum RecordKind {
     Hello = 1,
     /// The pair's id: the connection is accepted.
     Welcome = 2,
-    /// Nothing: the peer is there, but does not want this connection.
+    /// Nothing: the peer is there, but does not want this connection. It also answers a sealed Close.
     Decline = 3,
     /// Nothing: the sender is closing.
     Close = 4,

@@ -1,11 +1,12 @@
 //! Hosts with a key. Under tampering they are in the fault schedules.
 
 use seqlane::link::LinkKinds;
+use seqlane::protocol::Failure;
 use seqlane::seal::USES_OF_A_KEY;
 use seqlane::time::{micros, millis, seconds};
 use seqlane_sim::{Cable, Faults, HostSpec, Mode, Net, Sealing, World};
 
-use crate::{MIB, finish, ping_pong, transfer};
+use crate::{MIB, PATIENCE, finish, ping_pong, transfer};
 
 fn pair(links: LinkKinds, uses_of_a_key: u32) -> World {
     let spec = HostSpec { links, sealing: Some(Sealing { secret: 1, uses_of_a_key }), ..HostSpec::default() };
@@ -64,6 +65,44 @@ fn a_damaged_record_ends_its_connection_and_nothing_else() {
         counters.dropped_unauthentic > 2 && counters.tcp_connections > 2 * counters.dropped_unauthentic,
         "{counters}"
     );
+}
+
+#[test]
+fn a_damaged_close_is_sent_again_with_the_last_receipt() {
+    for (tampering, most) in [(0.0, millis(1)), (1.0, millis(500))] {
+        let mut world = pair(LinkKinds::TCP, USES_OF_A_KEY);
+        ping_pong(&mut world, 8, 3);
+        world.faults(world.port(0, 0)).tampering = tampering;
+        world.close(1);
+        world.run_for(most / 10);
+        world.set_faults(Faults::default());
+        world.run_for(most);
+        assert_eq!(world.exit_status(1), Some(true));
+        world.settle(PATIENCE).unwrap();
+        assert_eq!(
+            world.endings().iter().map(|ending| ending.failure).collect::<Vec<_>>(),
+            [Failure::PeerClosed]
+        );
+        assert_eq!(
+            (world.counters(0, 0).dropped_unauthentic > 0, world.warnings(0)),
+            (tampering > 0.0, vec![])
+        );
+    }
+}
+
+#[test]
+fn a_caller_that_never_answers_is_not_waited_for() {
+    let mut world = pair(LinkKinds::TCP, USES_OF_A_KEY);
+    world.send(0, 1, 8, Mode::Copied).unwrap();
+    while world.counters(1, 0).tcp_connections == 0 {
+        assert!(world.step(world.now() + seconds(1)));
+    }
+    // To host 1 that is the same as a stranger who has kept the Hello.
+    world.pause(0, seconds(3));
+    world.send(1, 0, 8, Mode::Copied).unwrap();
+    world.run_for(seconds(5));
+    assert_eq!(world.counters(1, 0).tcp_connections, 2);
+    finish(&mut world);
 }
 
 #[test]

@@ -103,6 +103,8 @@ pub struct Connection<S> {
     pub owes_close: bool,
     /// A ping has left, and no answer has come.
     pub is_pinged: bool,
+    /// It has brought a Welcome or a pong.
+    pub has_answered: bool,
     /// Its chunks have gone by datagrams instead. It gets no more until it answers a ping.
     pub is_stalled: bool,
 }
@@ -136,6 +138,7 @@ impl<S> Connection<S> {
             owes_pong: false,
             owes_close: false,
             is_pinged: false,
+            has_answered: false,
             is_stalled: false,
         }
     }

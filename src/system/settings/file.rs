@@ -29,7 +29,8 @@ impl From<FileError> for Error {
 /// stand for one. A closed home does not: a job under `sudo -u` or in a container often has another user's.
 pub fn is_absent(path: &Path) -> bool {
     fs::symlink_metadata(path).is_err_and(|error| match error.kind() {
-        ErrorKind::NotFound | ErrorKind::NotADirectory => true,
+        ErrorKind::NotFound => path.parent().is_none_or(|ours| ours.exists() || !ours.is_symlink()),
+        ErrorKind::NotADirectory => true,
         ErrorKind::PermissionDenied => path.parent().is_some_and(|ours| fs::symlink_metadata(ours).is_err()),
         _ => false,
     })

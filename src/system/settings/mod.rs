@@ -132,6 +132,12 @@ mod tests {
     }
 
     #[test]
+    fn a_pasted_key_is_never_quoted() {
+        let error = layered(&[&[("key_file", "seqlane-key-v1:0123")]]).unwrap_err();
+        assert!(error.contains("holds a key") && !error.contains("0123"), "{error}");
+    }
+
+    #[test]
     fn the_interface_lists_are_one_choice() {
         let (include, exclude) = (("if_include", "a"), ("if_exclude", "b"));
         assert!(layered(&[&[include, exclude]]).is_err());

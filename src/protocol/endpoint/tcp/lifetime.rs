@@ -204,6 +204,7 @@ impl<A: Application> Endpoint<A> {
                 Connection::new(caller.socket, caller.keys, caller.rail as u8, generation, Stage::Open, now),
                 shared,
             );
+            self.connection_mut().into_iter().for_each(|it| it.owes_ping = it.opener.is_some());
             self.push_record(RecordKind::Welcome, 0, &id.to_le_bytes(), shared);
         }
         let is_closing = self.has_sent_close;
@@ -255,7 +256,15 @@ impl<A: Application> Endpoint<A> {
         }
         let is_needed = self.need(shared) == Some(Need::Needed);
         let bulk_received = self.gets.as_ref().map_or(0, |gets| gets.fetches.received() - Offset::BULK_START);
-        let Some(Tcp { connection: Some(connection), dialler, .. }) = self.tcp.as_deref_mut() else { return };
+        let Some(Tcp { connection: Some(connection), dialler, .. }) = self.tcp.as_deref_mut() else {
+            return;
+        };
+        // Anyone may have kept a sealed Hello for later. Only a pong shows that the peer itself has called.
+        let is_unproven =
+            connection.opener.is_some() && connection.stage == Stage::Open && !connection.has_answered;
+        if is_unproven && is_needed && now >= connection.made_at + PROOF_TIME {
+            return self.lose_connection(Outcome::Unanswered, now, shared);
+        }
         if connection.stage == Stage::Connecting {
             // We may have been too busy to hear that it was accepted.
             connection.writer.is_blocked = false;
@@ -289,10 +298,17 @@ impl<A: Application> Endpoint<A> {
     /// Closes the connection for another's sake. A Close or a receipt that went with it might never be repeated.
     pub(in crate::protocol) fn give_way(&mut self, now: Instant, shared: &mut Shared<A>) {
         self.read_connection(now, shared);
-        if self.open_connection().is_some_and(|it| it.writer.is_empty() && it.receipt_due_at != NEVER) {
-            self.push_record(RecordKind::Chunk, 0, &[], shared);
+        if self.connection().is_some_and(|it| it.receipt_due_at != NEVER) {
+            self.write_last_record(RecordKind::Chunk, shared);
+        }
+        self.lose_connection(Outcome::Unwanted, now, shared);
+    }
+
+    /// For a connection that is about to be dropped. If this fails, the peer asks again on its next.
+    pub(super) fn write_last_record(&mut self, kind: RecordKind, shared: &mut Shared<A>) {
+        if self.open_connection().is_some_and(|it| it.writer.is_empty()) {
+            self.push_record(kind, 0, &[], shared);
             if let Some(Tcp { connection: Some(connection), .. }) = self.tcp.as_deref_mut() {
-                // If this fails, the peer asks again on its next connection.
                 let _ = connection.writer.flush(
                     &mut connection.socket,
                     &mut self.outbound,
@@ -300,7 +316,6 @@ impl<A: Application> Endpoint<A> {
                 );
             }
         }
-        self.lose_connection(Outcome::Unwanted, now, shared);
     }
 
     /// What it had in flight is sent again.
@@ -350,7 +365,7 @@ impl<A: Application> Endpoint<A> {
             dialler.shows_exit(ways) && shared.config.detects_exits && self.silence.length() > Duration::ZERO;
         let has_ended =
             matches!(outcome, Outcome::Closed | Outcome::Disowned | Outcome::Ended(Ending::Refused));
-        if has_ended && self.is_closing_by_connection() {
+        if has_ended && self.is_closing_by_connection() && shared.keyring.is_none() {
             self.end(Failure::Cancelled, shared);
         } else if has_exited {
             self.end(Failure::Unreachable, shared);
@@ -400,10 +415,13 @@ impl<A: Application> Endpoint<A> {
         (tcp.closes_at, tcp.dialler.failed_at) = (now + CLOSE_TIME, LONG_AGO);
     }
 
-    /// Ends the endpoint once the peer's host has our Close.
+    /// Ends the endpoint once the peer's host has our Close. A sealed one may not open there, and so awaits its answer.
     fn check_close(&mut self, now: Instant, shared: &mut Shared<A>) {
         let has_arrived = |it: &Connection<SocketOf<A>>| {
-            !it.owes_close && it.writer.is_empty() && it.socket.status().undelivered == 0
+            it.opener.is_none()
+                && !it.owes_close
+                && it.writer.is_empty()
+                && it.socket.status().undelivered == 0
         };
         if self.tcp.as_ref().is_some_and(|tcp| now >= tcp.closes_at)
             || self.connection().is_some_and(has_arrived)

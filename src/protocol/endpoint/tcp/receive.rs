@@ -218,6 +218,7 @@ impl<A: Application> Endpoint<A> {
         if self.is_checksummed(shared) && !record.checksummed {
             return Err(Fault::Wire(wire::Error::Checksum));
         }
+        let has_sent_close = self.has_sent_close;
         let Some(connection) = self.connection_mut() else { return Ok(()) };
         connection.owes_pong |= header.ping;
         match (header.kind, connection.stage == Stage::Open) {
@@ -228,6 +229,7 @@ impl<A: Application> Endpoint<A> {
             (RecordKind::Close, true) => {}
             (RecordKind::Welcome, false) if record.body == id.to_le_bytes() => self.note_open(true, shared),
             (RecordKind::Decline, false) => return Err(Fault::Connection(Outcome::Unwanted)),
+            (RecordKind::Decline, true) if has_sent_close => return Err(Fault::Endpoint(Failure::Cancelled)),
             _ => return Err(MALFORMED),
         }
         if let Some(PathAck { senders_rail, receivers_rail, ack }) = record.path_ack {
@@ -252,6 +254,11 @@ impl<A: Application> Endpoint<A> {
         {
             self.note_progress();
         }
-        if header.kind == RecordKind::Close { Err(Fault::Endpoint(Failure::PeerClosed)) } else { Ok(()) }
+        if header.kind != RecordKind::Close {
+            return Ok(());
+        } else if shared.keyring.is_some() {
+            self.write_last_record(RecordKind::Decline, shared);
+        }
+        Err(Fault::Endpoint(Failure::PeerClosed))
     }
 }

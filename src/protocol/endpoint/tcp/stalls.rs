@@ -72,7 +72,7 @@ impl<A: Application> Endpoint<A> {
         let Some(Tcp { connection: Some(connection), answered_at, .. }) = self.tcp.as_deref_mut() else {
             return;
         };
-        (connection.is_stalled, connection.is_pinged) = (false, false);
+        (connection.is_stalled, connection.is_pinged, connection.has_answered) = (false, false, true);
         let outage = |path: &Path| path.outage_since(now).filter(|_| path.chosen);
         // Another chance with each answer would put off the verdict for ever.
         if !self.paths.iter().filter_map(outage).any(|since| since < *answered_at) {
