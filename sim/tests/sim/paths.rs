@@ -63,6 +63,56 @@ fn small_messages_find_the_nearer_rail_by_themselves() {
     }
 }
 
+/// Small messages have settled on rail 0, which is nearer than rail 1.
+fn near_and_far() -> World {
+    let mut world =
+        back_to_back(&[5, 100].map(|delay| Cable { delay: micros(delay), ..Cable::gigabits(10) }));
+    ping_pong(&mut world, 8, 1000);
+    world
+}
+
+fn trickle(world: &mut World, messages: usize, interval: Duration) {
+    for _ in 0..messages {
+        world.send(0, 1, 8, Mode::Copied).unwrap();
+        world.run_for(interval);
+    }
+}
+
+#[test]
+fn a_rail_that_carries_nothing_is_timed_a_few_times_at_once_and_then_now_and_then() {
+    let mut world = near_and_far();
+    let first = world.counters(0, 1).probes_sent;
+    trickle(&mut world, 50, millis(100));
+    let later = world.counters(0, 1).probes_sent - first;
+    assert!((4..10).contains(&first) && (5..=20).contains(&later), "{first}, {later}");
+}
+
+#[test]
+fn new_messages_do_not_wait_for_a_silent_rail_to_be_given_up() {
+    let mut world = near_and_far();
+    let before = world.counters(0, 1).bytes_sent;
+    world.set_cable(world.port(1, 0), false);
+    trickle(&mut world, 10, millis(1));
+    assert_eq!(world.total_counters().path_failures, 0);
+    assert!(world.counters(0, 1).bytes_sent > before);
+    finish(&mut world);
+}
+
+#[test]
+fn a_rail_that_was_down_starts_again_with_a_few_packets() {
+    let mut world = with_policy(2, 2, PathPolicy::First);
+    world.send(0, 1, 32 * MIB, Mode::Lent).unwrap();
+    for (is_up, time) in [(true, 10), (false, 50), (true, 0)] {
+        world.set_cable(world.port(1, 0), is_up);
+        world.run_for(millis(time));
+    }
+    let (before, limit) = (world.counters(0, 0), world.now() + millis(50));
+    while world.counters(0, 0).segments_sent == before.segments_sent && world.step(limit) {}
+    let first = world.counters(0, 0).segments_sent - before.segments_sent;
+    assert!(before.path_failures == 1 && (1..=8).contains(&first), "{first}");
+    finish(&mut world);
+}
+
 #[test]
 fn each_policy_picks_its_rails() {
     let expected = [[true, true, true], [false, true, false], [false, false, true], [true, false, false]];

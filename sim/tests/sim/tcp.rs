@@ -268,6 +268,17 @@ fn a_lost_tail_is_repaired_by_datagrams() {
 }
 
 #[test]
+fn an_inquiry_that_overtakes_the_data_is_no_stall() {
+    for pause in (1..10).map(|steps| steps * micros(300)) {
+        let mut world = connected(AUTO, 1);
+        world.pause(1, pause);
+        assert_eq!(tcp_share_of(&mut world, |world| _ = transfer(world, 70 * KIB)), 1.0);
+        finish(&mut world);
+        assert_eq!(world.total_counters().tcp_stalls, 0, "{pause}");
+    }
+}
+
+#[test]
 fn hosts_that_connect_at_once_keep_one_connection() {
     for lag in 0..40 {
         let mut world = star(2, TCP, lag);

@@ -9,15 +9,14 @@ use super::Endpoint;
 use crate::protocol::application::Application;
 use crate::protocol::path::{Allowance, BATCH_BYTES, Demand, Flow, Path, SMALLEST_BATCH};
 use crate::protocol::shared::Shared;
-use crate::time::{Duration, Instant, micros, millis, seconds};
+use crate::time::{Duration, Instant, micros, millis};
 
 /// Large batches that meet on a cable leave others idle meanwhile. So a path with several flows sends this many packets
 /// at a time, or what it carries in this time if that is more, which bounds the rate of system calls.
 const SMOOTH_BATCH: u64 = 2 * SMALLEST_BATCH;
 const BATCH_TIME: Duration = micros(12);
-/// A path that carries nothing is timed until it has this many samples, and then once in the interval.
+/// A path that carries nothing is timed until it has this many samples. Later its slowest probes do that.
 const FIRST_SAMPLES: u8 = 4;
-const TIMING_INTERVAL: Duration = seconds(1);
 
 /// Where the next batch goes.
 #[derive(Clone, Copy)]
@@ -127,15 +126,14 @@ impl<A: Application> Endpoint<A> {
     }
 
     /// Keeps what is known of the other flows from going stale, as `pick` takes a batch.
-    pub(super) fn pass_over_others(&mut self, pick: Pick, now: Instant) {
+    pub(super) fn pass_over_others(&mut self, pick: Pick) {
         let has_more = self.paths[pick.path].packets_for(self.outbound.sendable()) > pick.share as u64;
         for (index, path) in self.paths.iter_mut().enumerate().filter(|(_, path)| path.chosen) {
             if has_more {
                 path.flows.pass_over_all_but((index == pick.path).then_some(pick.port));
             }
-            let is_stale =
-                path.rtt.samples() < FIRST_SAMPLES || now >= path.prober.answered_at + TIMING_INTERVAL;
-            path.prober.is_due |= is_stale && index != pick.path && path.hotel.is_empty();
+            path.prober.is_due |=
+                path.rtt.samples() < FIRST_SAMPLES && index != pick.path && path.hotel.is_empty();
         }
     }
 

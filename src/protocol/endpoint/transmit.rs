@@ -117,7 +117,7 @@ impl<A: Application> Endpoint<A> {
             return 0;
         };
         if pick.share != usize::MAX {
-            self.pass_over_others(pick, now);
+            self.pass_over_others(pick);
         }
         let path = &self.paths[index];
         let beside = path.load_beside(port);

@@ -257,3 +257,15 @@ fn surely_a_queue(rtt: &Rtt) -> Duration {
 fn target(rtt: &Rtt) -> Duration {
     surely_a_queue(rtt) * 3 / 2
 }
+
+#[test]
+fn a_window_grows_only_while_it_limits_its_sender() {
+    for (was_limited, frames) in [(false, INITIAL_FRAMES), (true, INITIAL_FRAMES + 10)] {
+        let mut congestion = Congestion::boxed(1000);
+        congestion.update(
+            &Feedback { acked: 10_000, acked_packets: 10, was_limited, ..Feedback::default() },
+            &Rtt::default(),
+        );
+        assert_eq!(congestion.window(), frames * 1000);
+    }
+}

@@ -168,3 +168,13 @@ impl Flows {
         self.flows.shrink_to_fit();
     }
 }
+
+#[test]
+fn a_port_that_failed_rests_for_a_while() {
+    let (mut flows, now) = (Flows::new(2, true), Instant::at(seconds(1)));
+    flows.bench(0, 1, now);
+    assert_eq!(
+        (flows.main_port(), flows.spare_port(now), flows.spare_port(now + BENCH_TIME)),
+        (1, None, Some(0))
+    );
+}

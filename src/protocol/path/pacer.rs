@@ -37,3 +37,18 @@ impl Pacer {
         self.released_at = self.released_at.max(at - self.pause(pace));
     }
 }
+
+#[test]
+fn a_sender_that_was_held_has_nothing_to_catch_up_on() {
+    use crate::time::micros;
+    let (pace, at) = (Pace { window: 1000, round_trip: micros(100) }, |time| Instant::at(micros(time)));
+    for (was_held, next_turn) in [(false, 910), (true, 1010)] {
+        let mut pacer = Pacer::default();
+        pacer.note_batch(100, None, at(500));
+        if was_held {
+            pacer.hold_until(at(1000), pace);
+        }
+        pacer.note_batch(100, Some(pace), at(1000));
+        assert_eq!(pacer.ready_at(pace), at(next_turn));
+    }
+}

@@ -136,3 +136,14 @@ impl Prober {
         interval - interval / 1024 * 3 * u64::from(self.jitter)
     }
 }
+
+#[test]
+fn new_data_puts_off_only_the_first_probe() {
+    let (mut prober, timeout, at) = (Prober::new(0), micros(100), |time| Instant::at(micros(time)));
+    [1000, 1050].into_iter().for_each(|time| prober.note_sent(at(time)));
+    assert_eq!(prober.probe_at(timeout), at(1150));
+    prober.note_probe(at(1150));
+    let second = prober.probe_at(timeout);
+    prober.note_sent(at(1200));
+    assert_eq!(prober.probe_at(timeout), second);
+}

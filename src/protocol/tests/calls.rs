@@ -7,7 +7,7 @@ use crate::link::{
 };
 use crate::protocol::{Application, Arrival, Config, Event, Links, Memory, Peer, Transport, footprint};
 use crate::time::{Instant, micros, millis};
-use crate::wire::{Address, Packet, RailAddress, RailName};
+use crate::wire::{Address, Kind, Packet, RailAddress, RailName};
 
 struct Zeros(usize);
 
@@ -154,7 +154,7 @@ fn a_damaged_datagram_among_others_is_counted_and_costs_only_itself() {
 }
 
 #[test]
-fn a_datagram_with_another_key_or_rail_does_not_continue_a_run() {
+fn a_datagram_with_another_id_or_rail_does_not_continue_a_run() {
     for (byte, dropped) in [(9, (1, 0)), (1, (0, 1))] {
         let [mut client, mut server] = warm_pair(1472, 4 << 20, false);
         let before = server.transport.rails()[0].counters.segments_received;
@@ -180,4 +180,67 @@ fn an_ack_does_not_cut_a_resent_chunk_in_two() {
     assert_eq!(packets[0].body, Packet::parse(&lost).unwrap().body);
     assert!(packets[1].ack.is_some());
     assert!(client.sent[..client.sent.len() - 1].iter().all(|datagram| datagram.len() == 1472));
+}
+
+impl Side {
+    fn serve(&mut self, now: Instant) {
+        self.transport.on_timers(now);
+        while self.transport.wants_to_transmit() {
+            self.transport.transmit(now, &mut self.sent);
+        }
+    }
+
+    fn segments_with_data(&self) -> usize {
+        let packets = self.sent.iter().map(|datagram| Packet::parse(datagram).unwrap());
+        packets.filter(|packet| packet.header.kind == Kind::Segment && !packet.body.is_empty()).count()
+    }
+}
+
+/// Rules A1 and A2.
+#[test]
+fn only_a_hole_is_acknowledged_at_once() {
+    for is_lost in [false, true] {
+        let [mut client, mut server] = warm_pair(1472, 4 << 20, false);
+        (0..2).for_each(|_| client.send(8, LATER));
+        server.read(&client.sent[is_lost.into()..], LATER);
+        server.serve(LATER);
+        assert_eq!(server.sent.len(), is_lost.into());
+    }
+}
+
+/// Rule L2.
+#[test]
+fn after_reordering_a_hole_is_a_loss_only_once_its_time_is_up() {
+    let [mut client, mut server] = warm_pair(1472, 4 << 20, false);
+    let mut lose_first = |now, turns_up: bool| {
+        client.send(4000, now);
+        let first = client.sent.remove(0);
+        for datagrams in [std::mem::take(&mut client.sent), turns_up.then_some(first).into_iter().collect()] {
+            server.read(&datagrams, now);
+            server.serve(now + micros(if turns_up { 60 } else { 0 }));
+            client.read_from(&mut server, now);
+        }
+        client.serve(now);
+    };
+    lose_first(LATER, true);
+    lose_first(LATER + micros(100), false);
+    assert_eq!(client.segments_with_data(), 0);
+    client.serve(LATER + millis(2));
+    assert_eq!(client.segments_with_data(), 1);
+}
+
+/// Rule C6.
+#[test]
+fn a_path_comes_back_from_an_outage_with_a_few_packets() {
+    let [mut client, mut server] = warm_pair(1472, 4 << 20, false);
+    client.send(500_000, LATER);
+    assert!(client.segments_with_data() > 40);
+    (0..50).for_each(|step| client.serve(LATER + millis(step)));
+    let (probe, now) = (client.sent.split_off(client.sent.len() - 1), LATER + millis(50));
+    client.sent.clear();
+    server.read(&probe, now);
+    server.serve(now);
+    client.read_from(&mut server, now);
+    client.serve(now);
+    assert!((1..=8).contains(&client.segments_with_data()), "{}", client.segments_with_data());
 }
