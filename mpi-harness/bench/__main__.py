@@ -12,7 +12,7 @@ from harness.paths import BUILD, open_mpi_tool
 from harness.process import run
 from harness.testbed import NamespacesUnavailableError
 
-from . import application_chart, applications, chart, comparison, message_times
+from . import application_chart, applications, chart, comparison, encryption, message_times
 from .contenders import SEQLANE, peers, under_mpich
 from .measurements import MEASUREMENTS
 from .report import Runner
@@ -24,6 +24,7 @@ GROUPS = {
     "times": [f"times_{profile}" for profile in message_times.PROFILES],
     "targets": list(comparison.TARGETS),
     "properties": [name for name in MEASUREMENTS if not name.startswith("mpich")],
+    "encryption": ["encryption"],
     "mpich": [
         *comparison.MPICH_TARGETS,
         "mpich_bundle",
@@ -42,7 +43,7 @@ def parse_arguments() -> argparse.Namespace:
         epilog=f"A NAME is `all`, a group, or a member of one:\n{groups}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    default = ["applications", "times", "sweep", "bundle", "loaded_latency"]
+    default = ["applications", "times", "sweep", "bundle", "loaded_latency", "encryption"]
     parser.add_argument("names", nargs="*", metavar="NAME", default=default, help=f"(default: {' '.join(default)})")
     programs = list(applications.APPLICATIONS)
     parser.add_argument("--only", nargs="+", default=programs, choices=programs, help="which applications to run")
@@ -93,6 +94,8 @@ def main() -> int:
         with user.ordinary():
             if name in MEASUREMENTS:
                 sections.append(MEASUREMENTS[name].report(runner))
+            elif name == "encryption":
+                sections.append(encryption.report(runner, args.only))
             elif "apps_" in name:
                 mpi, _, network = name.partition("apps_")
                 outcome = applications.measure(runner, applications.NETWORKS[network], bool(mpi), args.only)

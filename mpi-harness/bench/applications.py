@@ -140,7 +140,13 @@ class Outcome:
 def measure(runner: Runner, network: Network, under_mpich: bool, only: Sequence[str]) -> Outcome:
     """Debian builds the real programs for Open MPI, so MPICH runs the kernels alone."""
     contenders, names = (UNDER_MPICH, ["kernels"]) if under_mpich else (UNDER_OPEN_MPI, only)
-    outcome = Outcome(network.title + ", under MPICH" * under_mpich, {each.name: {} for each in contenders})
+    return time_on(runner, network, network.title + ", under MPICH" * under_mpich, contenders, names)
+
+
+def time_on(
+    runner: Runner, network: Network, title: str, contenders: Sequence[Contender], names: Sequence[str]
+) -> Outcome:
+    outcome = Outcome(title, {each.name: {} for each in contenders})
 
     def run(bed: Testbed, contender: Contender, application: Application) -> Figures:
         with tempfile.TemporaryDirectory() as folder:

@@ -43,3 +43,11 @@ def test_bench_writes_a_table_and_a_chart(testbed, tmp_path):
         assert len(re.findall(rf"^\| {row} +(\| +[\d.,]+ )+\|$", results, re.MULTILINE)) == 6
     assert len(re.findall(r"^\| (lone|exchange) (8 B|4 KiB) +(\| +[\d.,]+ ){4}\|$", results, re.MULTILINE)) == 4
     assert ElementTree.parse(tmp_path / "comparison.svg").getroot().tag.endswith("svg")
+
+
+@pytest.mark.long
+def test_bench_gives_each_figure_of_encryption(testbed, tmp_path):
+    testbed()
+    run(*PYTHON, "-m", "bench", "encryption", "--only", "lammps", "--out", tmp_path, timeout=250, root=True)
+    ratios = (tmp_path / "results.md").read_text().partition("| With a key")[2]
+    assert len(re.findall(r"^\| [^|]+\| +[\d.,]+ \| +[\d.]+ \|$", ratios, re.MULTILINE)) == 5
