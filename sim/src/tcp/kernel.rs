@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 use seqlane::link::{Ending, NO_OWNER, NoDescriptor, Ready, Room};
-use seqlane::time::{Instant, NEVER};
+use seqlane::time::{Instant, LONG_AGO, NEVER};
 
 use super::stream::{Stream, refuse};
 use super::{EndId, Kind};
@@ -45,7 +45,8 @@ pub struct Kernel {
     pub descriptor_limit: usize,
     /// How many connections the process holds.
     pub held: usize,
-    /// When each other host last took more bytes from a connection that the process held.
+    /// When each other host last took more bytes from a connection that the process held. That shows nothing
+    /// once it has closed the connection without a word, as any other program on that port might.
     pub answered_at: FxHashMap<usize, Instant>,
     ends: BTreeMap<EndId, End>,
     made: u32,
@@ -83,7 +84,7 @@ impl Kernel {
         }
         if let Some((host, _)) = network.ports[stream.ports.1].rail.filter(|_| *holder == Holder::Process) {
             let answered_at = self.answered_at.entry(host).or_default();
-            *answered_at = stream.advanced_at.max(*answered_at);
+            *answered_at = if stream.is_disowned() { LONG_AGO } else { stream.advanced_at.max(*answered_at) };
         }
         let is_ready = stream.can_read() || (*awaits_room && stream.can_write());
         for (set, member) in [(&mut self.acceptable, Holder::Listener), (&mut self.ready, Holder::Process)] {

@@ -117,6 +117,11 @@ impl Stream {
         self.other_fin_at == Some(self.received)
     }
 
+    /// The other end has closed it, and sent nothing.
+    pub fn is_disowned(&self) -> bool {
+        self.received == 0 && (self.has_fin() || self.state == State::Ended(Ending::Closed))
+    }
+
     pub fn can_read(&self) -> bool {
         !self.unread.is_empty() || self.has_fin() || self.has_ended()
     }

@@ -216,7 +216,9 @@ impl Schedule {
         let seems_gone = self.has_refused && self.spec.detect_exits;
         let is_mutual = self.world.endings().iter().any(|it| (it.host, it.peer) == (peer, host));
         let was_silent = at >= self.world.tcp_answered_at(host, peer) + seconds(1) / 2;
-        has_gone || (self.harm == Harm::Any && (was_silent || is_mutual || seems_gone))
+        // Under tampering that lasts, a kernel takes records that nobody can open.
+        let is_tampered_with = self.spec.sealing.is_some();
+        has_gone || (self.harm == Harm::Any && (was_silent || is_mutual || seems_gone || is_tampered_with))
     }
 
     /// Leaves a network that is lossy but works.
@@ -487,6 +489,11 @@ fn fault_schedules_keep_the_promise() {
 #[test]
 fn a_send_whose_write_finds_the_peer_closed_fails() {
     assert!(run_seeds(50_450..50_451).tcp_bytes > 0);
+}
+
+#[test]
+fn a_peer_gets_the_descriptor_that_was_freed_for_it() {
+    assert!(run_seeds(27_032..27_033).connections > 0);
 }
 
 #[test]

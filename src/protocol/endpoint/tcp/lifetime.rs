@@ -138,6 +138,8 @@ impl<A: Application> Endpoint<A> {
         let call = Call { rail: rail.into(), to, owner: self.address.id, is_narrow: tcp.dialler.is_narrow() };
         let socket = match link.connector.connect(call) {
             Ok(socket) => socket,
+            // Another connection is about to close for this one. After a pause, it might have taken the descriptor back.
+            Err(Ending::Failed(_)) if link.needs_room => return,
             // That wait is ours, and must not count as the peer's silence.
             Err(Ending::Failed(_)) if link.holds_the_last_descriptors() => {
                 return self.note_failure(Outcome::Unwanted, now, shared);
