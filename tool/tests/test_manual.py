@@ -4,7 +4,7 @@ import pytest
 
 from harness.process import run
 
-COMMANDS = ["run", "compare", "check", "info", "lat", "bw", "sim"]
+COMMANDS = ["run", "compare", "check", "info", "keygen", "lat", "bw", "sim"]
 SCRIPTS = [
     "bash-completion/completions/seqlane",
     "zsh/site-functions/_seqlane",
