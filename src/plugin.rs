@@ -1,10 +1,13 @@
 //! The libfabric plug-in: one provider with both endpoint types. `plugin.c` exports it.
 
-use libfabric_sys::{fi_provider, log_info, version};
+use libfabric_sys::{FI_EACCES, fi_provider, log_info, version};
 
+use crate::engine::Settings;
 use crate::ofi::domain::EndpointType;
 use crate::ofi::info::PROVIDER_NAME;
+use crate::ofi::object::Errno;
 use crate::ofi::provider::{EndpointTypes, entry};
+use crate::system::{key_path, print_line};
 use crate::{rdm, udp};
 
 /// A list that starts with `^` names those that are not wanted.
@@ -13,10 +16,35 @@ fn is_named_in(list: &str) -> bool {
     !list.starts_with('^') && list.split([',', ';']).any(is_ours)
 }
 
+/// These are plain UDP, so a process that is to have a key gets none. The engine seals its own, and opens them directly.
+const DATAGRAMS: EndpointType = EndpointType {
+    list: |query, list| match check_no_key() {
+        // SAFETY: the caller's promise.
+        Ok(()) => unsafe { (udp::ENDPOINT_TYPE.list)(query, list) },
+        Err(why) => query.refuse(why),
+    },
+    open: |domain, info, context| {
+        check_no_key().inspect_err(|why| print_line(why)).map_err(|_| Errno(FI_EACCES))?;
+        // SAFETY: the caller's promise.
+        unsafe { (udp::ENDPOINT_TYPE.open)(domain, info, context) }
+    },
+    ..udp::ENDPOINT_TYPE
+};
+
+/// Settings that cannot be read might have named one.
+fn check_no_key() -> Result<(), String> {
+    match key_path(&Settings::gather([]).map_err(|error| error.to_string())?) {
+        Some(path) => {
+            Err(format!("datagram endpoints are not encrypted, and there is a key: {}", path.display()))
+        }
+        None => Ok(()),
+    }
+}
+
 struct Plugin;
 
 impl EndpointTypes for Plugin {
-    const ALL: &[&EndpointType] = &[&rdm::ENDPOINT_TYPE, &udp::ENDPOINT_TYPE];
+    const ALL: &[&EndpointType] = &[&rdm::ENDPOINT_TYPE, &DATAGRAMS];
 
     /// A program that takes whatever libfabric finds would otherwise change its transport when we are installed.
     fn is_wanted(provider: &str, fabric: &str) -> bool {

@@ -26,7 +26,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ),
     ("capi", &["system", "engine", "protocol", "wire", "time"]),
     ("rdm", &["ofi", "system", "engine", "protocol", "wire", "waiting", "time"]),
-    ("plugin", &["ofi", "udp", "rdm"]),
+    ("plugin", &["ofi", "udp", "rdm", "system", "engine"]),
 ];
 /// The simulator runs these, so they must not reach the operating system.
 const PURE: &[&str] = &["time", "waiting", "wire", "link", "seal", "protocol", "engine"];

@@ -181,6 +181,21 @@ CASE(under_a_launcher_a_lost_inject_ends_the_process) {
     CHECK(wait(&status) > 0 && WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
 }
 
+CASE(under_a_launcher_a_peer_of_another_wire_version_ends_the_process) {
+    int status;
+    setenv("PMI_RANK", "0", 1);
+    if (!fork()) {
+        char name[FI_NAME_MAX];
+        size_t length = sizeof name;
+        open_nodes(1, ALL_CAPS, 0);
+        OK(fi_getname(&a->ep->fid, name, &length));
+        name[0]--;
+        fi_av_insert(a->av, name, 1, NULL, 0, NULL);
+        _exit(0);
+    }
+    CHECK(wait(&status) > 0 && WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM);
+}
+
 CASE(a_peer_that_closes_fails_sends_and_leaves_receives_to_be_cancelled) {
     open_nodes(2, ALL_CAPS, 0);
     OK(send_with(a, MIB, B, TAG, SEND, FI_MATCH_COMPLETE));

@@ -18,7 +18,7 @@ MARKS = dict.fromkeys(["completions", "peers"], pytest.mark.bears_load)
 
 # What each line of a program's standard error must hold.
 COMPLAINTS = {
-    "completions": [*["127.0.0.1"] * 6, "messages that it has sent were lost"],
+    "completions": [*["127.0.0.1"] * 6, "messages that it has sent were lost", "another wire version"],
     "peers": ["stopped answering"],
     "setup": ['peer_timeout = "soon"', "wire version 2"],
 }

@@ -25,6 +25,7 @@ enum AvEntry {
 
 /// An endpoint that keeps state for its peers. The domain's lock is held in each call.
 pub trait AvUser {
+    fn on_added(&self, name: OpaqueName);
     /// These peers have no entry any more.
     fn on_removed(&self, peers: &[u64]);
 }
@@ -147,8 +148,10 @@ impl Av {
             names.len() - 1
         });
         names[index] = Some(name);
-        if let AvEntry::Opaque { peer, .. } = name {
+        if let AvEntry::Opaque { peer, bytes } = name {
             *self.peers.borrow_mut().entry(peer).or_default() += 1;
+            // SAFETY: promised to `attach`.
+            self.users.borrow().iter().for_each(|&user| unsafe { &*user }.on_added(bytes));
         }
         index as fi_addr_t
     }

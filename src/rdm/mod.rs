@@ -119,6 +119,10 @@ impl From<engine::Error> for Errno {
                 log::warn!("{why}");
                 Errno(FI_EHOSTUNREACH)
             }
+            engine::Error::Key(why) => {
+                log::error!("{why}");
+                Errno(FI_EKEYREJECTED as c_int)
+            }
             _ => Errno(FI_EOTHER as c_int),
         }
     }

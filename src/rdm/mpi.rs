@@ -3,6 +3,7 @@
 
 use std::ffi::c_int;
 use std::fmt::Display;
+use std::time::Duration;
 
 use libfabric_sys::*;
 
@@ -59,6 +60,13 @@ pub fn fail_job() -> ! {
 /// For a job that is wrongly set up, which needs no core file.
 pub fn refuse_job(why: impl Display) -> ! {
     print_line(why);
+    end_job(libc::SIGTERM)
+}
+
+/// A name seldom has room for its host's, so the peer gets a moment to say the same from its side.
+pub fn refuse_peer(why: impl Display) -> ! {
+    print_line(why);
+    std::thread::sleep(Duration::from_millis(500));
     end_job(libc::SIGTERM)
 }
 

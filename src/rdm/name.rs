@@ -42,7 +42,7 @@ impl RdmName {
         {
             // An MPI has no other way to that peer, and not every one looks whether it was inserted.
             if launcher::rank().is_some() {
-                mpi::refuse_job(mismatch);
+                mpi::refuse_peer(mismatch);
             }
             static WARNED: Once = Once::new();
             WARNED.call_once(|| log::warn!("{mismatch}"));

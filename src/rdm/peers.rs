@@ -3,9 +3,11 @@
 use rustc_hash::FxHashSet;
 
 use super::message::CHECK;
-use super::{Caller, Host, RdmEndpoint};
+use super::{Caller, Host, RdmEndpoint, RdmName, mpi};
+use crate::engine::Error;
 use crate::ofi::av::{AvUser, remove_and_trim};
-use crate::protocol::{Failure, Peer};
+use crate::ofi::domain::OpaqueName;
+use crate::protocol::{Failure, Peer, Transport};
 use crate::time::{Duration, Instant, LONG_AGO, NEVER, seconds};
 
 const LONGEST_INTERVAL: Duration = seconds(1);
@@ -109,6 +111,18 @@ impl<H: Host> RdmEndpoint<H> {
 }
 
 impl<H: Host> AvUser for RdmEndpoint<H> {
+    /// The engine learns of a peer only with the first message, which a job may send hours later.
+    fn on_added(&self, name: OpaqueName) {
+        let Some(theirs) = RdmName::parse(&name).filter(|_| self.caller != Caller::Plain) else { return };
+        let theirs = theirs.address();
+        let explain = |transport: &Transport<_>| {
+            Some(Error::of_keys(transport.key_mismatch(&theirs)?, &transport.address().label, &theirs.label))
+        };
+        if let Ok(Some(mismatch)) = self.engine.inspect(explain) {
+            mpi::refuse_peer(mismatch);
+        }
+    }
+
     fn on_removed(&self, peers: &[u64]) {
         if self.is_enabled() {
             // What has arrived may need an answer, which the engine takes only for a peer that it knows.

@@ -22,7 +22,7 @@ pub fn open_engine(domain: &str, caller: Caller) -> Result<(Runtime<Token>, RdmN
             mpi::refuse_job(format_args!("cannot start on host {}: {error}", host_name()));
         }
         print_line(&error);
-        if matches!(error, Error::Setting(_)) { Errno::INVALID } else { Errno(FI_EIO) }
+        if matches!(error, Error::Setting(_) | Error::Key(_)) { Errno::INVALID } else { Errno(FI_EIO) }
     })
 }
 

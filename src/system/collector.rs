@@ -1,8 +1,8 @@
 //! Tells `seqlane run` or `seqlane compare` what this process carried, over a connection of its own.
 //!
-//! The collector greets with the high half of the key, so a stranger at one of its addresses is told nothing. It gets
-//! five lines: the low half, the label, the job's size and the process's number, the counters, and why a peer was
-//! refused. Then it hangs up.
+//! The collector greets with the high half of the job's token, so a stranger at one of its addresses is told nothing.
+//! With a key, a [`SealedChannel`] takes the place of that greeting. The collector gets five lines: the low half, the
+//! label, the job's size and the process's number, the counters, and why a peer was refused. Then it hangs up.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
@@ -14,15 +14,17 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use socket2::{Domain, Socket, Type};
 
-use super::{Runtime, launcher};
+use super::{Runtime, SealedChannel, launcher};
 use crate::engine::{Engine, Error, Settings};
 use crate::protocol::Peer;
+use crate::seal::Secret;
 
 /// Long enough to send a lost SYN again, twice.
 const PATIENCE: Duration = Duration::from_secs(4);
 
 pub struct Collector {
-    key: u128,
+    token: u128,
+    secret: Option<Secret>,
     addresses: Vec<SocketAddr>,
     /// The first. An MPI reaches such a peer by another transport.
     refusal: OnceLock<String>,
@@ -44,7 +46,8 @@ impl<T> Runtime<T> {
         let label = self.inspect(|transport| transport.address().label.clone())?;
         let size = format!("{} {}", launcher::size().unwrap_or(0), std::process::id());
         let refusal = collector.refusal.get().cloned().unwrap_or_default();
-        let lines = [(collector.key as u64).to_string(), label, size, self.counters()?.to_string(), refusal];
+        let lines =
+            [(collector.token as u64).to_string(), label, size, self.counters()?.to_string(), refusal];
         if let Err(error) = collector.send(&lines.map(|line| line.replace('\n', " ") + "\n").concat()) {
             log::info!("cannot report to {:?}: {error}", collector.addresses);
         }
@@ -53,25 +56,29 @@ impl<T> Runtime<T> {
 }
 
 impl Collector {
-    pub fn new(settings: &Settings) -> Option<Collector> {
-        let (key, addresses) = settings.report_to.clone()?;
-        Some(Collector { key, addresses, refusal: OnceLock::new() })
+    pub fn new(settings: &Settings, secret: Option<&Secret>) -> Option<Collector> {
+        let (token, addresses) = settings.report_to.clone()?;
+        Some(Collector { token, secret: secret.cloned(), addresses, refusal: OnceLock::new() })
     }
 
-    fn send(&self, report: &str) -> io::Result<()> {
-        let stream = self.connect()?;
+    fn tell(&self, mut stream: &TcpStream, report: &str) -> io::Result<()> {
         stream.set_nonblocking(false)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.set_write_timeout(Some(PATIENCE))?;
         // A stream's writes raise no SIGPIPE.
-        (&stream).write_all(report.as_bytes())?;
-        stream.shutdown(Shutdown::Write)?;
-        // So the job cannot end before its reports are in.
-        io::copy(&mut (&stream).take(1), &mut io::sink()).map(drop)
+        if let Some(secret) = &self.secret {
+            return SealedChannel::open(stream, secret)?.write_all(report.as_bytes());
+        }
+        let mut greeting = [0; 8];
+        stream.read_exact(&mut greeting)?;
+        if greeting != self.token.to_be_bytes()[..8] {
+            return Err(io::Error::other("a stranger answers"));
+        }
+        stream.write_all(report.as_bytes())
     }
 
     /// Tries all addresses at once, since nothing says which of them this host can reach.
-    fn connect(&self) -> io::Result<TcpStream> {
+    fn send(&self, report: &str) -> io::Result<()> {
         let begin = |&address: &SocketAddr| {
             let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None).ok()?;
             let failure = socket.connect(&address.into()).err();
@@ -87,9 +94,11 @@ impl Collector {
                 Err(error) => return Err(error.into()),
             }
             if let Some(at) = fds.iter().position(|fd| fd.any() == Some(true)) {
-                let (mut stream, mut greeting) = (streams.swap_remove(at), [0; 8]);
-                if stream.read_exact(&mut greeting).is_ok() && greeting == self.key.to_be_bytes()[..8] {
-                    return Ok(stream);
+                let stream = streams.swap_remove(at);
+                if self.tell(&stream, report).is_ok() {
+                    stream.shutdown(Shutdown::Write)?;
+                    // So the job cannot end before its reports are in.
+                    return io::copy(&mut (&stream).take(1), &mut io::sink()).map(drop);
                 }
             }
         }

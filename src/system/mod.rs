@@ -81,6 +81,7 @@ impl<T: Send + 'static> Runtime<T> {
         let connector = setup::connector(&mut rails, &settings)?;
         let links = LinkKinds { tcp: connector.is_some(), ..settings.links };
         let address = setup::address(&rails, links, label, identity.rank, secret.as_ref(), &settings)?;
+        let collector = Collector::new(&settings, secret.as_ref());
         let keyring = secret.map(|secret| key_file::new_keyring(secret, address.id)).transpose()?;
         setup::announce(&rails, &address, &settings);
 
@@ -116,7 +117,7 @@ impl<T: Send + 'static> Runtime<T> {
             interfaces,
             address: bytes,
             prints_stats: settings.stats,
-            collector: Collector::new(&settings),
+            collector,
         })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
@@ -10,6 +11,9 @@ use serde::Serialize;
 use crate::check::Place;
 use crate::job::{self, Carrier, Job, Launch, Setup, Traffic};
 use crate::output::{self, Output};
+
+/// A job that fails later has got past MPI_Init.
+const START: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Options {
@@ -59,6 +63,7 @@ pub fn run(options: Options, output: &Output) -> Result<ExitCode> {
     if output.is_json() {
         command.stdout(io::stderr());
     }
+    let began = Instant::now();
     let ending = job::supervise(command, None, |_| {})?;
     // A job that fails has not made all its reports, and has its own last words.
     let has_finished = ending.status.success() && !ending.was_interrupted;
@@ -73,10 +78,25 @@ pub fn run(options: Options, output: &Output) -> Result<ExitCode> {
     if has_finished && has_way && (is_amiss || is_whole_job) {
         output::note(summary(&job, &traffic));
     }
-    let is_failure = has_finished && is_amiss && options.require;
-    if is_failure {
-        output::note("failing, because of --require");
+    let has_failed_at_once = !ending.status.success() && !ending.was_interrupted && began.elapsed() < START;
+    if has_failed_at_once && has_way && is_whole_job && traffic.ranks == 0 && job.is_script() {
+        output::note(
+            "if the script's MPI could not start, put `seqlane run` inside the script, before the launcher. It then \
+             sees that MPI and the script's settings, and names a host that lacks seqlane",
+        );
     }
+    let is_plain = matches!(traffic.carrier, Carrier::Tcp | Carrier::Both | Carrier::Unknown);
+    let failure = if is_amiss && options.require {
+        Some("of --require")
+    } else {
+        // A script can undo our settings. Otherwise only a firewall keeps reports away.
+        (is_plain && job.has_key() && !job.shows_its_mpi())
+            .then_some("there is a key, and the job may not have been encrypted")
+    };
+    let is_failure = failure
+        .filter(|_| has_finished)
+        .inspect(|why| output::note(format_args!("failing, because {why}")))
+        .is_some();
     report.outcome = Some(Outcome { status: ending.code(), traffic });
     output.json(&report)?;
     Ok(if is_failure { ExitCode::FAILURE } else { ending.code().into() })

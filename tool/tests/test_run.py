@@ -186,6 +186,39 @@ def test_an_mpich_without_libfabric_runs_as_it_is_unless_seqlane_is_required(seq
     assert run(seqlane, "run", "--", job, env={"PATH": f"{job.parent}:/usr/bin"}).stdout == "<>\n"
 
 
+def test_with_a_key_a_job_that_would_not_be_encrypted_is_not_started(seqlane, launcher, script, key_file, tmp_path):
+    started = tmp_path / "started"
+    mpiexec, env = launcher(f"touch {started}", "ch3:nemesis"), {"SEQLANE_KEY_FILE": str(key_file)}
+    for words, more, cause in [
+        ([mpiexec], {}, "its device is ch3:nemesis"),
+        ([mpiexec, "-genv", "SEQLANE_KEY_FILE", key_file], {"SEQLANE_KEY_FILE": "none"}, "would not be encrypted"),
+        ([script("job", "mpiexec")], {"PATH": f"{tmp_path}:/usr/bin"}, "name that with --mpi"),
+        ([script("mpirun.other", f"[[ $1 == --version ]] || touch {started}")], {}, "names none of"),
+        ([mpiexec], {"SEQLANE_KEY_FILE": str(tmp_path / "absent")}, "cannot use the key file"),
+    ]:
+        result = run(seqlane, "run", "--", *words, env={**env, **more}, check=False)
+        assert (result.status, started.exists()) == (1, False)
+        assert cause in result.stderr
+
+
+def test_with_a_key_a_plain_report_counts_for_nothing(seqlane, launcher, key_file):
+    call = "exec {fd}<>/dev/tcp/127.0.0.1/${SEQLANE_REPORT_TO##*:}; token=${SEQLANE_REPORT_TO%%,*}"
+    forge = r"printf '%u\nrank 0 on a\n1\nbytes_sent=1\n\n' 0x${token: -16} >&$fd; head -c 8 <&$fd >&2"
+    forge = f"trap : PIPE; {call}; {forge}; exec {{fd}}>&-; sleep 0.3"
+    for key, ranks in (key_file, 0), ("none", 1):
+        report = json.loads(
+            run(seqlane, "run", "--json", "--", launcher(forge), env={"SEQLANE_KEY_FILE": str(key)}).stdout
+        )
+        assert (report["ranks"], report["encrypted"]) == (ranks, False)
+
+
+def test_with_a_key_no_other_install_hides_the_component(seqlane, open_mpi, key_file, stage, tmp_path):
+    (tmp_path / "mca_btl_seqlane.so").touch()
+    job = [open_mpi(), "--mca", "mca_base_component_path", f"/usr:{tmp_path}", "app"]
+    result = run(seqlane, "run", "--dry-run", "--json", "--", *job, env={"SEQLANE_KEY_FILE": str(key_file)})
+    assert json.loads(result.stdout)["environment"][SEARCH_PATH] == f"/usr:{stage}/lib/openmpi:{tmp_path}"
+
+
 def test_bad_input_is_named(seqlane, launcher, script):
     for words, env, cause in [
         (["--", "absent-mpirun"], {}, 'cannot find the program "absent-mpirun"'),

@@ -114,6 +114,9 @@ pub fn run(options: Options, output: &Output) -> Result<()> {
         .overruled
         .iter()
         .for_each(|flag| output::note(format_args!("leaving out `{flag}`")));
+    if job.has_key() {
+        output::note("the baseline's runs are not encrypted: their data crosses the network as plain text");
+    }
     if let Some(name) = job.missing_tcp_interface() {
         output::note(format_args!(
             "TCP may take another network, as it does not heed if_include or if_exclude. Set {name}, which \
@@ -254,6 +257,9 @@ impl Display for Report {
             }
         };
         writeln!(f, "{baseline}.")?;
+        if self.runs.iter().any(|run| run.traffic.encrypted) {
+            writeln!(f, "seqlane's runs were encrypted, and the baseline's were plain text.")?;
+        }
         writeln!(
             f,
             "The ranks' counters confirm that seqlane carried its own runs, and none of the others.\n"

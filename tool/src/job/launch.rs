@@ -58,7 +58,7 @@ impl Launch {
             Some(_) => environment.extend(for_prrte),
             None => {
                 environment.extend(for_prrte);
-                srun = line.library.is_none().then(|| StandIn::new(&names)).flatten();
+                srun = line.is_script().then(|| StandIn::new(&names)).flatten();
             }
         }
 

@@ -165,14 +165,18 @@ impl Line {
         ends.filter(|&at| self.words.get(at).is_some_and(is_plain)).collect()
     }
 
-    /// Whether a command without a launcher names a script that holds `text`.
+    /// It shows neither a launcher nor an MPI program.
+    pub fn is_script(&self) -> bool {
+        self.launcher.is_none() && self.library.is_none()
+    }
+
+    /// Whether the command is a script, and names a file that holds `text`.
     pub fn has_script_with(&self, text: &str) -> bool {
         let holds = |path: PathBuf| {
             path.metadata().is_ok_and(|it| it.is_file() && it.len() < LONGEST_SCRIPT)
                 && fs::read(path).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(text))
         };
-        self.launcher.is_none()
-            && self.words.iter().any(|word| holds(executable(word).unwrap_or(word.into())))
+        self.is_script() && self.words.iter().any(|word| holds(executable(word).unwrap_or(word.into())))
     }
 
     /// How many words belong to the flag at `at`.

@@ -18,12 +18,14 @@ mod traffic;
 mod witness;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{self, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueHint};
 use seqlane::engine::Settings;
+use seqlane::seal::Secret;
+use seqlane::system::{key_path, load_secret};
 use serde::Serialize;
 
 pub use self::collector::Collector;
@@ -56,6 +58,7 @@ pub struct Job {
     report_port: u16,
     line: Line,
     target: Target,
+    key: Option<(PathBuf, Secret)>,
     /// No other transport may stand in for seqlane.
     is_strict: bool,
 }
@@ -76,18 +79,32 @@ impl Setup {
 }
 
 impl Job {
-    /// With `is_strict`, it fails for a job that seqlane cannot carry.
-    pub fn new(Options { mpi, report_port, command: words }: Options, is_strict: bool) -> Result<Job> {
+    /// With a key, or if seqlane `is_required`, it fails for a job that seqlane cannot carry.
+    pub fn new(Options { mpi, report_port, command: words }: Options, is_required: bool) -> Result<Job> {
         // One message here, and not one from each rank.
         Settings::gather([])?;
         which::which(&words[0]).ok().with_context(|| format!("cannot find the program {:?}", words[0]))?;
         let line = Line::read(words);
         let target = Target::of(&line, mpi.as_deref())?;
-        let job = Job { report_port: report_port.unwrap_or(0), line, target, is_strict };
-        if is_strict {
+        let mut job =
+            Job { report_port: report_port.unwrap_or(0), line, target, key: None, is_strict: is_required };
+
+        let chosen = job.recipe().jobs_key_file();
+        let settings = Settings::gather(chosen.as_deref().map(|file| ("key_file", file)))?;
+        job.key = key_path(&settings).map(path::absolute).transpose()?.zip(load_secret(&settings)?);
+        if let Some((path, _)) = &job.key {
+            job.is_strict = true;
+            job.target.check_likeliest().with_context(|| {
+                format!("there is a key, {}, and the job would not be encrypted. SEQLANE_KEY_FILE=none allows that", path.display())
+            })?;
+        } else if is_required {
             job.check_way()?;
         }
         Ok(job)
+    }
+
+    pub fn has_key(&self) -> bool {
+        self.key.is_some()
     }
 
     /// Fails if the job's MPI is known to have no way to seqlane.
@@ -104,6 +121,14 @@ impl Job {
 
     pub fn has_launcher(&self) -> bool {
         self.line.launcher.is_some()
+    }
+
+    pub fn is_script(&self) -> bool {
+        self.line.is_script()
+    }
+
+    pub fn shows_its_mpi(&self) -> bool {
+        self.target.seen().is_some()
     }
 
     /// Whether only the job itself knows which MPI it runs.
@@ -127,17 +152,21 @@ impl Job {
 
     /// Each run has its own, so that no late report counts for the next.
     pub fn collector(&self) -> Result<Collector> {
-        Collector::open(self.report_port)
+        Collector::open(self.report_port, self.key.as_ref().map(|(_, secret)| secret.clone()))
     }
 
     pub fn over_seqlane(&self, collector: Option<&Collector>) -> Result<Launch> {
-        let variables = self.recipe().seqlane(collector.map(|it| it.address.as_str()))?;
+        let key_file =
+            self.key.as_ref().map(|(path, _)| path.to_str().context("the key's path is not UTF-8"));
+        let variables =
+            self.recipe().seqlane(collector.map(|it| it.address.as_str()), key_file.transpose()?)?;
         Ok(Launch::new(&self.line, self.target.only(), variables))
     }
 
     /// If seqlane slips in all the same, its ranks report it.
     pub fn over_baseline(&self, baseline: Baseline, collector: &Collector) -> Result<Launch> {
-        let variables = self.recipe().baseline(baseline, &collector.address)?;
+        let variables =
+            Recipe { is_strict: false, ..self.recipe() }.baseline(baseline, &collector.address)?;
         Ok(Launch::new(&self.line, self.target.only(), variables))
     }
 }

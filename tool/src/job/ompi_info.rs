@@ -20,7 +20,7 @@ impl OmpiInfo {
     /// Asks with our component on its path.
     pub fn ask(program: &Path) -> Option<OmpiInfo> {
         let mut command = Command::new(program);
-        command.args(["--parsable", "--path", "sysconfdir", "--param", "btl", "all"]);
+        command.args(["--parsable", "--path", "all", "--param", "btl", "all"]);
         // With a key the component is listed even where it does not fit, so as to end the job.
         command.env("OMPI_MCA_btl_seqlane_key_file", "none");
         if let Some(folder) = installed::component().as_deref().and_then(Path::parent) {
@@ -36,6 +36,10 @@ impl OmpiInfo {
     /// Our component stays off the list under a build that it does not fit.
     pub fn has_btl(&self, name: &str) -> bool {
         self.field(&format!("mca:btl:{name}:")).is_some()
+    }
+
+    pub fn components(&self) -> Option<&str> {
+        self.field("path:pkglibdir:")
     }
 
     /// One that has been moved, as PyPI's is, still names the place that it was built for.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::line::Line;
 use super::mpi::{Family, Mpi};
@@ -69,6 +69,13 @@ impl Target {
             Target::Any(found) => Some(found.iter().find(is_among)),
             _ => self.only().filter(is_among).map(Some),
         }
+    }
+
+    /// As [`Target::check_way`], but a script is judged by the MPI that it would get without choosing.
+    pub fn check_likeliest(&self) -> Result<()> {
+        let Target::Any(found) = self else { return self.check_way() };
+        let way = found.first().map_or(Ok(()), |mpi| mpi.way().map(drop));
+        way.map_err(|why| anyhow!("{why}. If the job chooses another MPI, name that with --mpi"))
     }
 
     pub fn check_way(&self) -> Result<()> {

@@ -26,6 +26,8 @@ pub enum Carrier {
 #[derive(Default, Serialize)]
 pub struct Traffic {
     pub carrier: Carrier,
+    /// seqlane carried all of it, and every rank proved that it had the key.
+    pub encrypted: bool,
     pub ranks: usize,
     pub hosts: usize,
     pub bytes_sent: u64,
@@ -35,6 +37,8 @@ pub struct Traffic {
     pub segments_resent: u64,
     /// Why the MPI had to use another transport.
     pub fallback: Option<String>,
+    #[serde(skip)]
+    pub has_met_another_key: bool,
 }
 
 #[derive(Default)]
@@ -43,6 +47,8 @@ pub struct Tally {
     /// node7", and a number, and reports once for each of its endpoints.
     processes: BTreeMap<usize, BTreeSet<(String, String)>>,
     sums: Traffic,
+    /// A caller and this command did not both have the same key, or both none.
+    pub has_met_another_key: bool,
 }
 
 impl Tally {
@@ -67,7 +73,7 @@ impl Tally {
     }
 
     pub fn conclude(self, is_whole_job: bool) -> Traffic {
-        let Tally { processes, mut sums } = self;
+        let Tally { processes, mut sums, has_met_another_key } = self;
         let labels = processes.values().flatten().map(|(label, _)| label);
         let hosts: BTreeSet<_> = labels.filter_map(|label| Some(label.rsplit_once(" on ")?.1)).collect();
         let ranks = processes.values().map(BTreeSet::len).sum();
@@ -90,7 +96,7 @@ impl Tally {
             (false, false) if ranks == 0 => Carrier::Unknown,
             (false, false) => Carrier::Nothing,
         };
-        Traffic { carrier, ranks, hosts: hosts.len(), ..sums }
+        Traffic { carrier, ranks, hosts: hosts.len(), has_met_another_key, ..sums }
     }
 }
 
@@ -111,10 +117,11 @@ impl Display for Traffic {
         match self.carrier {
             Carrier::Seqlane => write!(
                 f,
-                "seqlane carried {} for {} on {}, {:.0}% of it on its TCP link, and resent {:.2}% of its segments",
+                "seqlane carried {} for {} on {}, {}{:.0}% of it on its TCP link, and resent {:.2}% of its segments",
                 ByteSize(self.bytes_sent),
                 counted(*ranks, "rank"),
                 counted(*hosts, "host"),
+                if self.encrypted { "all of it encrypted and " } else { "" },
                 self.tcp_link_percent(),
                 self.resent_percent()
             ),
@@ -128,6 +135,9 @@ impl Display for Traffic {
                 "seqlane carried nothing: the job sent no message between its {hosts} hosts, or chose another \
                  transport"
             ),
+            Carrier::Unknown if self.has_met_another_key => {
+                write!(f, "the ranks' reports cannot be read: they and this command do not have the same key")
+            }
             Carrier::Unknown => write!(
                 f,
                 "no rank reported, so the job ran without seqlane; unless it did not reach MPI_Finalize, or a \

@@ -23,6 +23,8 @@ use crate::installed;
 
 const PROVIDER_PATH: &str = "FI_PROVIDER_PATH";
 const TCP_INTERFACE: &str = "FI_TCP_IFACE";
+/// The settings that must be on every rank as they are here.
+const OURS: [&str; 2] = ["report_to", "key_file"];
 const INTERFACE_LISTS: [&str; 2] = ["if_include", "if_exclude"];
 
 #[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
@@ -95,7 +97,7 @@ type Passed = BTreeMap<&'static str, String>;
 fn leave_out(settings: &mut Passed, is_given: impl Fn(&str) -> bool) {
     let has_list = INTERFACE_LISTS.into_iter().any(&is_given);
     settings.retain(|name, _| {
-        *name == "report_to" || !(is_given(name) || has_list && INTERFACE_LISTS.contains(name))
+        OURS.contains(name) || !(is_given(name) || has_list && INTERFACE_LISTS.contains(name))
     });
 }
 
@@ -118,6 +120,18 @@ impl Recipe<'_> {
         matches!(self.target, Target::Any(_))
     }
 
+    /// Whether the ranks start without `launch`'s look for the provider.
+    fn is_unguarded(&self) -> bool {
+        self.is_for_any_mpi() || self.line.plain_programs().is_empty()
+    }
+
+    /// The setting `key_file`, if the job gives it by a flag or an MCA parameter.
+    pub fn jobs_key_file(&self) -> Option<String> {
+        let variable = Settings::variable("key_file");
+        let flagged = || self.line.given(&variable).filter(|_| self.line.assigns(&variable));
+        self.open_mpi().and_then(|open_mpi| open_mpi.setting("key_file")).or_else(flagged)
+    }
+
     /// Each host reads its own files. But a launcher may not tell it that the user's is in another folder than usual.
     fn passed_settings(&self) -> Result<Passed> {
         let moved = user_folder()
@@ -132,19 +146,22 @@ impl Recipe<'_> {
         };
         let mut settings: Passed =
             Settings::names().filter_map(given).filter(|(_, value)| !value.is_empty()).collect();
+        settings.extend(self.jobs_key_file().map(|file| ("key_file", file)));
         // A flag may be meant for one program of several.
         leave_out(&mut settings, |name| self.line.assigns(&Settings::variable(name)));
         Ok(settings)
     }
 
     /// There are none for an MPI that has no way to seqlane.
-    pub fn seqlane(&self, report_to: Option<&str>) -> Result<Variables> {
+    pub fn seqlane(&self, report_to: Option<&str>, key_file: Option<&str>) -> Result<Variables> {
         let mut variables = Variables::default();
         if self.target.check_way().is_err() {
             return Ok(variables);
         }
         let mut settings = self.passed_settings()?;
         settings.extend(report_to.map(|address| ("report_to", address.into())));
+        // Named, it is missed on a host that lacks it, even if all the ranks' hosts do.
+        settings.extend(key_file.map(|path| ("key_file", path.into())));
         self.mpich().map_or(Ok(()), |mpich| mpich.use_seqlane(&settings, &mut variables))?;
         self.open_mpi().map_or(Ok(()), |open_mpi| open_mpi.use_seqlane(&settings, &mut variables))?;
         Ok(variables)

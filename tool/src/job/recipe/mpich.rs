@@ -19,6 +19,11 @@ impl Mpich<'_> {
         variables.use_our_provider(self.recipe.line, settings)?;
         self.name_provider("seqlane", variables);
         if self.recipe.is_strict {
+            if self.recipe.is_unguarded() {
+                // A rank that finds no provider must die of a signal, or MPICH's launcher waits. The price is that
+                // MPI_Abort loses its exit status.
+                variables.set("MPIR_CVAR_COREDUMP_ON_ABORT", "1");
+            }
             // These libraries of collectives have networks of their own.
             variables.set("MPIR_CVAR_ENABLE_HCOLL", "0");
             if self.may_be(Family::IntelMpi) {

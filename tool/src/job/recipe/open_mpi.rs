@@ -8,7 +8,7 @@ use anyhow::Result;
 use nix::ifaddrs::getifaddrs;
 use seqlane::engine::Settings;
 
-use super::{Baseline, INTERFACE_LISTS, Passed, Recipe, Variables, folder_of, leave_out};
+use super::{Baseline, INTERFACE_LISTS, OURS, Passed, Recipe, Variables, folder_of, leave_out};
 use crate::installed;
 use crate::job::mpi::{Mpi, Way};
 use crate::job::ompi_info::COMPONENT_PATH;
@@ -118,8 +118,13 @@ impl<'a> OpenMpi<'a> {
             let listed = ["self"].into_iter().chain(memory).chain(gpus.then_some("smcuda")).chain([btl]);
             listed.collect::<Vec<_>>().join(",")
         } else {
-            let ours: &[_] = if btl == "tcp" { &["seqlane"] } else { &[] };
-            unwanted.with(&OTHER_NETWORKS).without(&[btl, "seqlane"]).with(ours).selection()
+            // btl/ofi would wait for ever for the address of a rank that has only TCP.
+            let rival: &[_] = match btl {
+                "tcp" => &["seqlane"],
+                "ofi" => &["tcp"],
+                _ => &[],
+            };
+            unwanted.with(&OTHER_NETWORKS).without(&[btl, "seqlane"]).with(rival).selection()
         };
         self.choose("opal", "btl", &btls, variables);
 
@@ -148,9 +153,14 @@ impl<'a> OpenMpi<'a> {
         }
     }
 
+    /// One of seqlane's, as a parameter.
+    pub fn setting(&self, name: &str) -> Option<String> {
+        self.parameters.given(&format!("btl_seqlane_{name}"))
+    }
+
     fn not_given_as_parameters(&self, settings: &Passed) -> Passed {
         let mut settings = settings.clone();
-        leave_out(&mut settings, |name| self.parameters.given(&format!("btl_seqlane_{name}")).is_some());
+        leave_out(&mut settings, |name| self.setting(name).is_some());
         settings
     }
 
@@ -160,8 +170,8 @@ impl<'a> OpenMpi<'a> {
             let is_any = self.recipe.is_for_any_mpi();
             let given =
                 if is_any { self.parameters.users(SEARCH_PATH) } else { self.parameters.given(SEARCH_PATH) };
-            let search =
-                search_path(given.as_deref().unwrap_or("SYSTEM_DEFAULT:USER_DEFAULT"), folder_of(&file)?);
+            let given = given.as_deref().unwrap_or("SYSTEM_DEFAULT:USER_DEFAULT");
+            let search = search_path(given, folder_of(&file)?, |folder| self.may_come_first(folder, &file));
             // A script that sets the path itself must be able to.
             let is_scripts = self.recipe.line.has_script_with(SEARCH_PATH);
             variables.merge(if is_scripts { variable(SEARCH_PATH) } else { COMPONENT_PATH.into() }, search);
@@ -173,11 +183,26 @@ impl<'a> OpenMpi<'a> {
         Ok(())
     }
 
+    /// Whether `folder` is there, and may be searched before that of our component, `file`. The component of an earlier
+    /// release would know nothing of keys.
+    fn may_come_first(&self, folder: &str, file: &Path) -> bool {
+        let is_systems = matches!(folder, "SYSTEM_DEFAULT" | "SYS_DEFAULT");
+        let place = if is_systems {
+            self.likeliest.and_then(|mpi| mpi.ompi_info()?.components())
+        } else {
+            Some(folder)
+        };
+        let other =
+            place.zip(file.file_name()).and_then(|(it, name)| Path::new(it).join(name).canonicalize().ok());
+        let hides_ours = other.is_some_and(|other| file.canonicalize().is_ok_and(|ours| ours != other));
+        (is_systems || Path::new(folder).is_dir()) && !(self.recipe.is_strict && hides_ours)
+    }
+
     fn use_btl_ofi(&self, settings: &Passed, variables: &mut Variables) -> Result<()> {
         // The provider reads no parameters.
         let mut settings = self.not_given_as_parameters(settings);
-        let as_parameter = |name| Some((name, self.parameters.given(&format!("btl_seqlane_{name}"))?));
-        settings.extend(Settings::names().filter(|&name| name != "report_to").filter_map(as_parameter));
+        let as_parameter = |name| Some((name, self.setting(name)?));
+        settings.extend(Settings::names().filter(|name| !OURS.contains(name)).filter_map(as_parameter));
         if !self.recipe.has_interface_list() {
             let of_tcp = |list| self.parameters.given(&format!("btl_tcp_{list}"));
             let excluded = || Some(("if_exclude", with_longer_names(&of_tcp("if_exclude")?)));
@@ -195,6 +220,10 @@ impl<'a> OpenMpi<'a> {
         ] {
             variables.set(variable(parameter), value);
         }
+        if self.recipe.is_unguarded() {
+            // A rank that finds no provider then fails in MPI_Init, and Open MPI names its host.
+            variables.set(variable("mpi_add_procs_cutoff"), i32::MAX.to_string());
+        }
         let usual = self.recipe.line.given(FORWARDED).unwrap_or("OMPI_*,OPAL_*".into());
         let ours =
             variables.values.keys().filter(|name| name.starts_with("FI_") || name.starts_with("SEQLANE_"));
@@ -206,10 +235,9 @@ impl<'a> OpenMpi<'a> {
 
 /// Open MPI stops searching at the first folder that a host lacks. So ours comes after those that are sure to be there,
 /// and a host without it still finds the rest.
-fn search_path(given: &str, ours: &str) -> String {
+fn search_path(given: &str, ours: &str, may_come_first: impl Fn(&str) -> bool) -> String {
     let mut folders: Vec<_> = given.split(':').filter(|it| !it.is_empty() && *it != ours).collect();
-    let is_there = |it: &&&str| matches!(**it, "SYSTEM_DEFAULT" | "SYS_DEFAULT") || Path::new(it).is_dir();
-    folders.insert(folders.iter().take_while(is_there).count(), ours);
+    folders.insert(folders.iter().take_while(|it| may_come_first(it)).count(), ours);
     folders.join(":")
 }
 
@@ -234,7 +262,7 @@ mod tests {
             ("/ours:SYSTEM_DEFAULT", "SYSTEM_DEFAULT:/ours"),
             ("/usr::SYS_DEFAULT:/no/such/folder:/etc", "/usr:SYS_DEFAULT:/ours:/no/such/folder:/etc"),
         ] {
-            assert_eq!(search_path(given, "/ours"), expected);
+            assert_eq!(search_path(given, "/ours", |it| it.starts_with("SYS") || it == "/usr"), expected);
         }
     }
 }
