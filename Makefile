@@ -20,7 +20,7 @@ MPICC := $(shell scripts/openmpi find)
 endif
 
 STAGE := $(BUILD)/stage
-RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+RELEASE := $(or $(CARGO_TARGET_DIR),target)$(addprefix /,$(CARGO_BUILD_TARGET))/release
 VENV := build/venv/bin
 WARNINGS := -Wall -Wextra -Werror
 PYTHON_ENV := PYTHONPATH=mpi-harness SEQLANE_TEST_BUILD=$(abspath $(BUILD)) MPICC=$(MPICC) MPICH=$(abspath $(MPICH))
@@ -278,13 +278,19 @@ rpm: ## Build rpm packages in build/ (ARGS go to rpmbuild)
 	@MPICC='$(MPICC)' scripts/rpm $(VERSION) $(BUILD) $(ARGS)
 
 dist: ## Build an archive in build/ that runs from any folder, on glibc 2.28 and later (ARCH=x86_64 or aarch64)
-	+@MPICC='$(MPICC)' scripts/dist $(VERSION) $(BUILD) $(ARCH)
+	+@scripts/dist $(VERSION) $(BUILD) $(ARCH)
 
-test-packages: ## Build and test the archives, for aarch64 under QEMU too, and the rpm packages
+wheel: dist ## Build a manylinux wheel in build/, from the archive (ARCH likewise)
+	@scripts/wheel $(VERSION) $(BUILD) $(ARCH)
+
+conda: ## Build a conda package in build/conda/channel (ARGS go to rattler-build)
+	@scripts/conda $(VERSION) $(BUILD) $(ARGS)
+
+test-packages: ## Build and test the wheel, the conda and rpm packages, and the archives, for aarch64 under QEMU too
 	@scripts/setup packages
 	@$(MAKE) run-pytest MARKS=packages
 
-.PHONY: rpm dist test-packages
+.PHONY: rpm dist wheel conda test-packages
 
 clean: ## Remove everything that was built
 	rm -rf $(BUILD) target

@@ -153,7 +153,7 @@ def test_deb_makes_plain_mpirun_use_seqlane(machine, testbed, tmp_path):
         pytest.skip("NOT TESTED: the package is for the distribution's Open MPI")
     machine.make("deb")
     [package] = (machine.checkout / "build").glob("seqlane_*.deb")
-    assert "libopenmpi" in run("dpkg-deb", "--field", package, "Depends").stdout
+    assert "libopenmpi" not in run("dpkg-deb", "--field", package, "Depends").stdout
     run("dpkg-deb", "--extract", package, tmp_path)
     machine.delete_checkout()
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import mpi, stats, user
+from harness.packages import files_under, make
 from harness.paths import BUILD, PROGRAMS, ROOT, STAGE, open_mpi_tool
 from harness.process import Process, run
 from harness.testbed import SCRIPT
@@ -21,15 +22,6 @@ NATIVE = platform.machine()
 LOOPBACK = {"SEQLANE_IF_INCLUDE": "lo"}
 # An emulated process has threads and signals of QEMU's, so it cannot count its own sleeps.
 NOT_EMULATED = {"idle_sleepers_wake_less_than_once_a_second"}
-
-
-def make(*args):
-    choices = [f"BUILD={BUILD}", f"MPICC={open_mpi_tool('mpicc')}"]
-    return run("env", "-u", "MAKEFLAGS", "make", "-C", ROOT, *choices, *args, timeout=1700, root=True)
-
-
-def files_under(folder):
-    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_symlink() or path.is_file()}
 
 
 class Archive:
@@ -65,8 +57,7 @@ def archive(request, tmp_path_factory):
 
 
 def test_the_archive_has_what_is_installed_and_loads_on_glibc_2_28(archive, stage):
-    lacks = set() if archive.arch == NATIVE else {"lib/openmpi/mca_btl_seqlane.so"}
-    assert files_under(stage) - files_under(archive.prefix) == lacks
+    assert files_under(stage) <= files_under(archive.prefix)
     for binary in archive.prefix / "bin/seqlane", *archive.prefix.rglob("*.so"):
         assert not re.search("RPATH|RUNPATH", run("readelf", "--dynamic", binary).stdout)
         loaded = run(*archive.loader, "--list", binary).output

@@ -1,3 +1,0 @@
-repo:
-  namespace: seqlane
-  api: v2.0
