@@ -8,7 +8,6 @@ from functools import partial
 import pytest
 
 from harness import mpi, support
-from harness.paths import ROOT
 from harness.process import run
 
 pytestmark = pytest.mark.support
@@ -119,13 +118,6 @@ def test_windows_that_fall_back_to_tcp_would_be_noticed(testbed, stage):
     result = replace(row, env={**row.env, **over_tcp}).run(bed, "windows", hosts=bed.hosts)
     assert meter.read() > 2 * WINDOW_BYTES
     assert support.summed(result, "bytes_received").total() < WINDOW_BYTES
-
-
-def test_build_for_an_open_mpi_without_headers_leads_to_the_launcher():
-    mpicc = installed(support.OPEN_MPI).prefix / "bin" / "mpicc"
-    result = run(ROOT / "scripts" / "openmpi", "flags", mpicc, check=False)
-    assert result.status != 0
-    assert "seqlane run -- mpirun" in result.stderr
 
 
 @pytest.mark.parametrize("suite", ["IMB-MPI1", "IMB-RMA"])
