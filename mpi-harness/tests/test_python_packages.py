@@ -151,7 +151,7 @@ def test_the_wheel_is_not_loaded_unasked_beside_condas_open_mpi(wheel, conda, ho
 
 @pytest.fixture(scope="module")
 def channel():
-    return written("conda").parents[1]
+    return written("conda", "ARGS=").parents[1]
 
 
 @needs_micromamba
