@@ -53,9 +53,11 @@ class Environment(Cluster):
         """The variables for the MPI's own TCP between hosts."""
         if self.family == "openmpi":
             return {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "^ofi,uct,openib", "OMPI_MCA_osc": "^ucx"}
+        if self.family == "mpich":
+            return {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}
         # Outside conda, nothing tells Intel's libfabric where its providers are.
-        plugins = {"FI_PROVIDER_PATH": str(file.parent) for file in self.prefix.glob("lib/**/libtcp-fi.so")}
-        return {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "I_MPI_OFI_PROVIDER": "tcp", **plugins}
+        [plugin] = self.prefix.glob("lib/**/libtcp-fi.so")
+        return {"FI_PROVIDER": "tcp", "I_MPI_OFI_PROVIDER": "tcp", "FI_PROVIDER_PATH": str(plugin.parent)}
 
 
 def report_of(result: Result) -> dict[str, Any]:
