@@ -20,6 +20,8 @@ const QUICK: Duration = micros(4);
 /// Polls may turn slow at any time. Without a doorbell, the untimed ones then hold back packets, and not just timers.
 const MOST_UNTIMED: u8 = 63;
 const MOST_UNTIMED_UNWATCHED: u8 = 7;
+/// After so many polls with traffic and no idle one, the doorbell is not worth its cost.
+const BUSY_POLLS_TO_REST: u8 = 64;
 
 /// It is changed only under the engine's lock, and read without it.
 #[derive(Default)]
@@ -30,6 +32,7 @@ pub struct Idle {
     /// How many more polls may skip the clock, and how many there were at first.
     untimed: AtomicU8,
     stride: AtomicU8,
+    busy_polls: AtomicU8,
 }
 
 impl Idle {
@@ -73,9 +76,20 @@ impl Idle {
         let is_armed = doorbell.arm();
         let pause = if is_armed { LONGEST_TRUST } else { LONGEST_PAUSE.min(silence / THINNING) };
         self.heeds_doorbell.store(is_armed, Relaxed);
+        self.busy_polls.store(0, Relaxed);
         self.untimed.store(0, Relaxed);
         self.stride.store(1, Relaxed);
         self.until.store(deadline.min(now + pause));
+    }
+
+    /// Call after a poll with traffic.
+    #[inline]
+    pub fn note_busy(&self, doorbell: &impl Doorbell) {
+        let count = self.busy_polls.load(Relaxed).saturating_add(1);
+        self.busy_polls.store(count, Relaxed);
+        if count == BUSY_POLLS_TO_REST {
+            doorbell.rest();
+        }
     }
 
     /// Whoever takes the engine's lock calls this, as it may leave work for the next poll.

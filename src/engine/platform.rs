@@ -24,6 +24,9 @@ pub trait Doorbell {
     fn arm(&self) -> bool;
 
     fn has_rung(&self) -> bool;
+
+    /// It need not watch until it is next armed. A watch makes each arrival cost more, even when it is not armed.
+    fn rest(&self) {}
 }
 
 pub trait Platform: Application + Clock + Doorbell {

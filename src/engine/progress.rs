@@ -227,6 +227,7 @@ impl<P: Platform> Engine<P> {
             state.transmit(platform);
         }
         if state.rails.active_at != active_before {
+            self.idle.note_busy(platform);
             self.leave(&mut state.transport, false, now);
         } else if !WAITS && !has_events && !self.activity.expects_answer(now) {
             self.idle.begin(now, now - active_before, state.next_deadline(), platform);

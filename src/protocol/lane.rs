@@ -323,7 +323,7 @@ impl<M: Memory> Lane<M> {
     }
 
     /// The bytes of `chunk`, which must not be acknowledged yet.
-    #[inline]
+    #[inline(always)]
     pub fn gather(&mut self, chunk: Range<Offset>) -> Gather<'_> {
         let holds_start = |extent: &Extent<M>| (extent.start..extent.end()).contains(&chunk.start);
         if !self.extents.get(self.cursor).is_some_and(holds_start) {

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
 use io_uring::{EnterFlags, IoUring, opcode, types};
+use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::unistd::{Pid, gettid};
 
@@ -41,6 +42,7 @@ struct Ring {
     uring: IoUring,
     /// The ring watches the links through this. The kernel frees a closed ring late, and would keep their ports.
     links: Epoll,
+    has_links: AtomicBool,
     owner: Pid,
     is_armed: Mutex<bool>,
 }
@@ -49,7 +51,7 @@ impl UringDoorbell {
     /// It never arms unless every link has a descriptor.
     ///
     /// # Safety
-    /// The descriptors stay open for as long as `arm` is called.
+    /// The descriptors stay open for as long as `arm` or `rest` is called.
     pub unsafe fn new(links: &[Option<RawFd>], setting: Option<bool>) -> Self {
         let links = links.iter().copied().collect::<Option<_>>().filter(|_| setting != Some(false));
         let (links, is_demanded) = (links.unwrap_or_default(), setting == Some(true));
@@ -69,11 +71,18 @@ impl UringDoorbell {
             .setup_taskrun_flag()
             .build(1)?;
         let links = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        for &link in &self.links {
-            // SAFETY: promised to `new`.
-            links.add(unsafe { BorrowedFd::borrow_raw(link) }, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
-        }
-        Ok(Ring { uring, links, owner: THREAD.with(Pid::clone), is_armed: Mutex::default() })
+        Ok(Ring {
+            uring,
+            links,
+            has_links: false.into(),
+            owner: THREAD.with(Pid::clone),
+            is_armed: Mutex::default(),
+        })
+    }
+
+    fn links(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        // SAFETY: promised to `new`.
+        self.links.iter().map(|&link| unsafe { BorrowedFd::borrow_raw(link) })
     }
 }
 
@@ -85,7 +94,14 @@ impl Ring {
     }
 
     /// Returns false if a link is readable already.
-    fn arm(&self) -> io::Result<bool> {
+    fn arm<'a>(&self, links: impl Iterator<Item = BorrowedFd<'a>>) -> io::Result<bool> {
+        for link in links.filter(|_| !self.has_links.load(Relaxed)) {
+            match self.links.add(link, EpollEvent::new(EpollFlags::EPOLLIN, 0)) {
+                Ok(()) | Err(Errno::EEXIST) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        self.has_links.store(true, Relaxed);
         let is_armed = &mut *self.is_armed.lock().map_err(|_| io::ErrorKind::Other)?;
         if *is_armed && self.has_deferred_work() {
             *is_armed = self.enter(0)?;
@@ -121,9 +137,18 @@ impl Doorbell for UringDoorbell {
             (!self.links.is_empty()).then(|| self.make_ring().inspect_err(explain).ok()).flatten()
         };
         let ring = self.ring.get_or_init(make).as_ref().filter(|ring| ring.owner == THREAD.with(Pid::clone));
-        let Some(Ok(is_waiting)) = ring.map(Ring::arm) else { return false };
+        let Some(Ok(is_waiting)) = ring.map(|ring| ring.arm(self.links())) else { return false };
         self.has_rung_at_once.store(!is_waiting, Relaxed);
         true
+    }
+
+    fn rest(&self) {
+        if let Some(Some(ring)) = self.ring.get()
+            && ring.has_links.swap(false, Relaxed)
+        {
+            // A link that stays costs only time.
+            self.links().for_each(|link| _ = ring.links.delete(link));
+        }
     }
 
     #[inline(always)]

@@ -72,6 +72,10 @@ impl<T> Doorbell for Linux<T> {
     fn has_rung(&self) -> bool {
         self.doorbell.has_rung()
     }
+
+    fn rest(&self) {
+        self.doorbell.rest();
+    }
 }
 
 impl<T> Platform for Linux<T> {
