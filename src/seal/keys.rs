@@ -38,6 +38,13 @@ impl Secret {
         u32::from_le_bytes(fingerprint)
     }
 
+    /// The secret of what is said beside the transport, so that neither can open the other's records.
+    pub fn for_channels(&self) -> Secret {
+        let mut bytes = Zeroizing::new([0; Self::LEN]);
+        self.expand(Scope { purpose: Purpose::Channels, sender: 0, receiver: 0, context: 0 }, 0, &mut *bytes);
+        Secret::new(&bytes)
+    }
+
     fn expand(&self, Scope { purpose, sender, receiver, context }: Scope, number: u64, out: &mut [u8]) {
         let numbers = [sender, receiver, context, number].map(u64::to_le_bytes);
         let info = [&[purpose as u8], numbers.as_flattened()];
@@ -65,6 +72,7 @@ pub enum Purpose {
     /// From the end that made a connection, and back to it.
     Call = 2,
     Answer = 3,
+    Channels = 4,
 }
 
 /// All that a key is bound to, but for its number.

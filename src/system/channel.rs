@@ -13,6 +13,13 @@ use crate::wire::{SealedRecord, pair_id};
 /// Each end of a sealed channel first sends this, a new id, and the fingerprint for that id.
 pub const SEALED_GREETING: &[u8; 8] = b"SLSEAL1\n";
 
+/// It is the low bit of the end's id. So two of a server's own connections cannot be joined to each other.
+#[derive(Clone, Copy)]
+pub enum Role {
+    Client = 0,
+    Server = 1,
+}
+
 pub struct SealedChannel<S> {
     stream: S,
     keyring: Keyring,
@@ -26,9 +33,10 @@ pub struct SealedChannel<S> {
 impl<S: Read + Write> SealedChannel<S> {
     /// Both ends call this. Only a first read shows that the other end really has the secret.
     /// [`ErrorKind::PermissionDenied`] means that it has none, or another.
-    pub fn open(mut stream: S, secret: &Secret) -> io::Result<Self> {
+    pub fn open(mut stream: S, role: Role, secret: &Secret) -> io::Result<Self> {
         let denied = |why| Err(io::Error::new(ErrorKind::PermissionDenied, why));
-        let (us, mut greeting) = (random().map_err(io::Error::other)?, SEALED_GREETING.to_vec());
+        let us = random().map_err(io::Error::other)? << 1 | role as u64;
+        let (secret, mut greeting) = (secret.for_channels(), SEALED_GREETING.to_vec());
         greeting.put_u64_le(us);
         greeting.put_u32_le(secret.fingerprint(us));
         stream.write_all(&greeting)?;
@@ -40,11 +48,10 @@ impl<S: Read + Write> SealedChannel<S> {
         stream.read_exact(rest)?;
         let mut rest = &*rest;
         let (them, fingerprint) = (rest.get_u64_le(), rest.get_u32_le());
-        // With our own id it could have our records sent back.
-        if them == us || fingerprint != secret.fingerprint(them) {
+        if them % 2 == us % 2 || fingerprint != secret.fingerprint(them) {
             return denied("the other end has another key");
         }
-        let mut keyring = new_keyring(secret.clone(), us).map_err(io::Error::other)?;
+        let mut keyring = new_keyring(secret, us).map_err(io::Error::other)?;
         let (sealer, _) = keyring.call(them);
         Ok(SealedChannel {
             stream,
@@ -123,7 +130,7 @@ mod tests {
         std::thread::scope(|scope| {
             scope.spawn(|| other(far));
             let (mut channel, mut heard) =
-                (SealedChannel::open(near, &Secret::new(&[ours; 32]))?, Vec::new());
+                (SealedChannel::open(near, Role::Server, &Secret::new(&[ours; 32]))?, Vec::new());
             channel.read_to_end(&mut heard).map(|_| heard)
         })
     }
@@ -132,12 +139,17 @@ mod tests {
     fn only_the_same_secret_is_heard() {
         let words: Vec<_> = (0..100_000).map(|index| index as u8).collect();
         let speak = |far| {
-            drop(SealedChannel::open(far, &Secret::new(&[1; 32])).and_then(|mut it| it.write_all(&words)))
+            drop(
+                SealedChannel::open(far, Role::Client, &Secret::new(&[1; 32]))
+                    .and_then(|mut it| it.write_all(&words)),
+            )
         };
         assert_eq!(talk(1, speak).unwrap(), words);
         assert!(talk(2, speak).unwrap_err().to_string().contains("another key"));
         let plain = |mut far: UnixStream| drop((far.write_all(b"plain words"), far.read(&mut [0; 20])));
         assert!(talk(1, plain).unwrap_err().to_string().contains("no key"));
+        let twin = |far| drop(SealedChannel::open(far, Role::Server, &Secret::new(&[1; 32])));
+        assert_eq!(talk(1, twin).unwrap_err().kind(), ErrorKind::PermissionDenied);
         let mirror = |far: UnixStream| drop(io::copy(&mut &far, &mut &far));
         assert_eq!(talk(1, mirror).unwrap_err().kind(), ErrorKind::PermissionDenied);
     }

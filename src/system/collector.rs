@@ -67,7 +67,7 @@ impl Collector {
         stream.set_write_timeout(Some(PATIENCE))?;
         // A stream's writes raise no SIGPIPE.
         if let Some(secret) = &self.secret {
-            return SealedChannel::open(stream, secret)?.write_all(report.as_bytes());
+            return SealedChannel::open(stream, super::Role::Client, secret)?.write_all(report.as_bytes());
         }
         let mut greeting = [0; 8];
         stream.read_exact(&mut greeting)?;

@@ -22,7 +22,7 @@ use std::os::fd::RawFd;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
-pub use self::channel::{SEALED_GREETING, SealedChannel};
+pub use self::channel::{Role, SEALED_GREETING, SealedChannel};
 use self::collector::Collector;
 use self::doorbell::UringDoorbell;
 pub use self::key_file::{create_key_file, key_path, load_secret, parse_key, usual_key_path};

@@ -12,7 +12,7 @@ use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
 use nix::poll::{PollFd, PollFlags, poll};
 use seqlane::seal::Secret;
-use seqlane::system::{SEALED_GREETING, SealedChannel};
+use seqlane::system::{Role, SEALED_GREETING, SealedChannel};
 use socket2::{Domain, Socket, Type};
 
 use super::process::without_signals;
@@ -84,7 +84,7 @@ impl Desk {
     fn read_report(&self, mut call: &Call) -> io::Result<String> {
         let mut said = Vec::new();
         if let Some(secret) = &self.secret {
-            SealedChannel::open(call, secret)?.take(LONGEST_REPORT).read_to_end(&mut said)?;
+            SealedChannel::open(call, Role::Server, secret)?.take(LONGEST_REPORT).read_to_end(&mut said)?;
         } else {
             call.write_all(&self.token.to_be_bytes()[..8])?;
             let read = call.take(LONGEST_REPORT).read_to_end(&mut said);

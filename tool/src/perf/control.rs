@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use seqlane::seal::Secret;
-use seqlane::system::{SEALED_GREETING, SealedChannel};
+use seqlane::system::{Role, SEALED_GREETING, SealedChannel};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -78,11 +78,15 @@ fn explain(other: &str, error: io::Error) -> anyhow::Error {
 }
 
 impl Control {
-    pub fn new(stream: TcpStream, other: &'static str, secret: Option<&Secret>) -> Result<Control> {
+    pub fn new(stream: TcpStream, role: Role, secret: Option<&Secret>) -> Result<Control> {
+        let other = match role {
+            Role::Client => "the server",
+            Role::Server => "the client",
+        };
         let socket = Timed(Rc::new((stream, Cell::new(Instant::now() + PATIENCE))));
         let words: Box<dyn Conversation> = match secret {
             Some(secret) => {
-                Box::new(SealedChannel::open(socket.clone(), secret).map_err(|it| explain(other, it))?)
+                Box::new(SealedChannel::open(socket.clone(), role, secret).map_err(|it| explain(other, it))?)
             }
             None => Box::new(socket.clone()),
         };
@@ -94,7 +98,7 @@ impl Control {
         let mut failure = anyhow!("it has no address");
         for address in (host, port).to_socket_addrs().with_context(|| format!("cannot find host {host:?}"))? {
             match TcpStream::connect_timeout(&address, PATIENCE) {
-                Ok(stream) => return Control::new(stream, "the server", secret),
+                Ok(stream) => return Control::new(stream, Role::Client, secret),
                 Err(error) => failure = error.into(),
             }
         }

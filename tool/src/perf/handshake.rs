@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
 use seqlane::seal::Secret;
+use seqlane::system::Role;
 use seqlane::wire::{Address, RailName};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -85,7 +86,7 @@ pub fn await_client(options: &Options, secret: Option<&Secret>) -> Result<(Contr
     output::note(format_args!("waiting for a client on TCP port {}", listener.local_addr()?.port()));
     loop {
         let (stream, from) = listener.accept().context("cannot accept a client")?;
-        match Control::new(stream, "the client", secret).and_then(|control| Ok((control.receive()?, control)))
+        match Control::new(stream, Role::Server, secret).and_then(|control| Ok((control.receive()?, control)))
         {
             Ok((greeting, control)) if greeting["seqlane"].is_string() => return Ok((control, greeting)),
             Ok(_) => output::note(format_args!("ignoring {from}: the client is not seqlane")),

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use seqlane::seal::Secret;
-use seqlane::system::SealedChannel;
+use seqlane::system::{Role, SealedChannel};
 
 use crate::check::messages::Channel;
 
@@ -45,7 +45,7 @@ impl Connection {
     pub fn call(stream: TcpStream, secrets: &Secrets) -> io::Result<Channel> {
         let connection = Connection::new(stream)?;
         (&connection.stream).write_all(&[secrets.has_users().into()])?;
-        connection.seal(secrets.user.as_ref().unwrap_or(&secrets.invitation))?;
+        connection.seal(Role::Client, secrets.user.as_ref().unwrap_or(&secrets.invitation))?;
         connection.stream.set_read_timeout(None)?;
         Ok(Channel::new(Inlet(connection.clone(), None), Outlet(connection)))
     }
@@ -67,11 +67,11 @@ impl Connection {
         (&self.stream).read_exact(&mut wants_users)?;
         let users = secrets.user.as_ref().filter(|_| wants_users == [1]);
         self.has_users_key.store(users.is_some(), Relaxed);
-        self.seal(users.unwrap_or(&secrets.invitation))
+        self.seal(Role::Server, users.unwrap_or(&secrets.invitation))
     }
 
-    fn seal(&self, secret: &Secret) -> io::Result<()> {
-        let sealed = SealedChannel::open(self.stream.try_clone()?, secret)?;
+    fn seal(&self, role: Role, secret: &Secret) -> io::Result<()> {
+        let sealed = SealedChannel::open(self.stream.try_clone()?, role, secret)?;
         self.sealed.get_or_init(|| Mutex::new(sealed));
         Ok(())
     }
