@@ -49,6 +49,8 @@ pub struct Receiver {
     min_multi_recv: usize,
     gro: bool,
     reading: Reading,
+    /// The last system call found nothing. What comes next is likely alone, and looking for a second would delay it.
+    was_empty: bool,
     headers: [mmsghdr; READS],
     controls: [ReceiveControl; READS],
 }
@@ -60,6 +62,7 @@ impl Receiver {
             min_multi_recv: max_datagram,
             gro: false,
             reading: Reading::Datagram,
+            was_empty: true,
             // SAFETY: all zeroes is a valid `mmsghdr`.
             headers: unsafe { mem::zeroed() },
             controls: [ReceiveControl([0; 96]); READS],
@@ -131,7 +134,9 @@ impl Receiver {
             return self.poll_bare(socket, cq);
         }
         // An unconnected socket reports no errors of the network, so any failure means no data.
-        if let Ok(reads @ 1..) = self.read(socket) {
+        let reads = self.read(socket).unwrap_or(0);
+        self.was_empty = reads == 0;
+        if reads > 0 {
             self.complete(reads, &mut cq.completions());
         }
     }
@@ -144,6 +149,7 @@ impl Receiver {
         let result = unsafe {
             libc::syscall(libc::SYS_recvfrom, socket.fd(), iov_base, iov_len, libc::MSG_TRUNC, none, none)
         };
+        self.was_empty = result < 0;
         let Ok(bytes) = usize::try_from(result) else { return };
         if buffer.fill(
             &Read { bytes, segment: bytes, arrival: 0 },
@@ -156,7 +162,7 @@ impl Receiver {
 
     #[inline]
     fn read(&mut self, socket: &Socket) -> Result<usize> {
-        let reads = READS.min(self.buffers.len());
+        let reads = self.buffers.len().min(if self.was_empty { 1 } else { READS });
         for index in 0..reads {
             let (header, buffer) = (&mut self.headers[index].msg_hdr, &mut self.buffers[index]);
             header.msg_iov = buffer.iov.as_mut_ptr();
