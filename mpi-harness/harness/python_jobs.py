@@ -16,7 +16,8 @@ PROGRAMS = ROOT / "mpi-harness" / "programs"
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 SHARING_CORES = {
     "OMPI_MCA_mpi_yield_when_idle": "1",
-    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    # Spawned processes too are then bound to no core.
+    "PRTE_MCA_rmaps_default_inherit": "1",
     "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
     "I_MPI_THREAD_YIELD": "1",
     "OPENBLAS_NUM_THREADS": "1",

@@ -68,5 +68,5 @@ def test_three_rules_are_enough(job, row, testbed, tmp_path):
 def test_a_path_that_is_narrower_than_the_hosts_is_survived(job, testbed):
     bed = testbed(mtu=9001)
     bed("narrow", 1500)
-    print(job(bed))
+    job(bed)
     assert bed.struck("narrow") > 0

@@ -69,7 +69,9 @@ def assert_seqlane_carries_a_job(environment, plugin, **options):
 
 
 def is_loaded_unasked(environment):
-    return exchange(environment, **environment.over_tcp()).stdout.count("loaded 0") < 2
+    # Over TCP, Open MPI 4.1 has no windows at mpi4py's own thread level.
+    single = {"OMPI_MCA_mca_base_env_list": "MPI4PY_RC_THREAD_LEVEL=single"}
+    return exchange(environment, **environment.over_tcp(), **single).stdout.count("loaded 0") < 2
 
 
 def hide_the_systems_libfabric(bed):
