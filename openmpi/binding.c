@@ -83,7 +83,7 @@ static bool read_version(void *libmpi, version_t *version) {
 }
 
 static bool is_known_series(version_t version) {
-    return version.major == 4 ? version.minor == 1 : version.major == 5 && version.minor == 0;
+    return version.major == 4 ? version.minor == 1 : (version.major == 5 || version.major == 6) && version.minor == 0;
 }
 
 /* Returns the class of one that differs, or NULL. A debug build moves the fields of every object. */
@@ -115,7 +115,7 @@ static const char *bind_to(void *libmpi) {
     const char *missing;
     const opal_class_t *other;
     if (!is_known_series(*version))
-        snprintf(rest, room, "is not of the series 4.1 or 5.0");
+        snprintf(rest, room, "is not of the series 4.1, 5.0 or 6.0");
     else if ((missing = look_up_symbols(libmpi, version->major)))
         snprintf(rest, room, "lacks %s in this build", missing);
     else if ((other = check_layouts()))
