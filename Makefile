@@ -140,7 +140,7 @@ test-openmpi6: ## Run the component's tests under Debian's Open MPI 6.0
 	@scripts/setup openmpi6
 	@$(MAKE) run-openmpi6 MARKS='$(USUAL) or openmpi5' ARGS='$(OPENMPI6_TESTS) $(ARGS)'
 
-OPENMPI6_TESTS := $(patsubst %,mpi-harness/tests/test_%.py,abi component delivery device inheritance ordering overlap)
+OPENMPI6_TESTS := $(patsubst %,mpi-harness/tests/test_%.py,abi component delivery device fails_closed inheritance ordering overlap)
 
 $(BUILD)/openmpi6/prefix/bin/mpicc:
 	scripts/get-openmpi6 $(BUILD)/openmpi6/prefix

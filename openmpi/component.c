@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "closure.h"
 #include "convertor.h"
 #include "failures.h"
 #include "inherit.h"
@@ -59,6 +60,12 @@ static _Noreturn void refuse_settings(void) {
     btl_seqlane_abort("%s", seqlane_last_error());
 }
 
+static bool fail_to_open(const char *cause) {
+    if (btl_seqlane_is_keyed) btl_seqlane_abort("this process has a key, but seqlane cannot start, because %s", cause);
+    btl_seqlane_complain("staying off, because %s", cause);
+    return false;
+}
+
 static bool open_context(void) {
     char *inherited = btl_seqlane_inherit_interfaces();
     int status = inherited && !*inherited ? SEQLANE_ERR_SETTING : open_on(inherited, &btl_seqlane_context);
@@ -68,22 +75,25 @@ static bool open_context(void) {
     seqlane_t *trial;
     if (may_blame_list && (status = open_on(NULL, &trial)) == SEQLANE_OK) {
         seqlane_close(trial);
-        btl_seqlane_complain("staying off, because btl_tcp_if_include or btl_tcp_if_exclude leaves it no interface on "
-                             "this host. Mend that list, or give seqlane its own with btl_seqlane_if_include.");
-        return false;
+        return fail_to_open("btl_tcp_if_include or btl_tcp_if_exclude leaves it no interface on this host. Mend that "
+                            "list, or give seqlane its own with btl_seqlane_if_include.");
     }
     /* The user asked for something particular, and falling back to TCP would hide that it failed. */
-    if (status == SEQLANE_ERR_SETTING) refuse_settings();
-    if (status < 0) btl_seqlane_complain("%s", seqlane_last_error());
-    return status == SEQLANE_OK;
+    if (status == SEQLANE_ERR_SETTING || status == SEQLANE_ERR_KEY) refuse_settings();
+    return status == SEQLANE_OK || fail_to_open(seqlane_last_error());
 }
 
-/* The job runs as it would without us, so only those who ask are told. A launcher may load us too. */
+/* Uses nothing of Open MPI's that differs between releases. */
 static void stay_off(const char *reason) {
-    if (!btl_seqlane_running.major || !btl_seqlane_is_verbose()) return;
     char host[64] = "";
     gethostname(host, sizeof host - 1);
-    fprintf(stderr, "seqlane: on %s: staying off, because %s\n", host, reason);
+    if (btl_seqlane_is_keyed) {
+        fprintf(stderr, "seqlane: on %s: this process has a key, but cannot encrypt, because %s\n", host, reason);
+        _exit(EXIT_FAILURE);
+    }
+    /* The job runs as it would without us, so only those who ask are told. A launcher may load us too. */
+    if (btl_seqlane_running.major && btl_seqlane_is_verbose())
+        fprintf(stderr, "seqlane: on %s: staying off, because %s\n", host, reason);
 }
 
 static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_threads) {
@@ -127,10 +137,28 @@ static void take_its_versions(mca_base_component_t *component) {
     component->mca_project_release_version = component->mca_component_release_version = running.release;
 }
 
+/* Why we cannot work under this Open MPI, or NULL. */
+static const char *obstacle;
+
+/* Open MPI makes this call whichever PML it goes on to pick, and ompi_info does not. */
+static int open_component(void) {
+    int key = btl_seqlane_look_for_key();
+    /* Settings that cannot be read may name a key. */
+    btl_seqlane_is_keyed = key != 0;
+    if (obstacle) {
+        stay_off(key < 0 ? seqlane_last_error() : obstacle);
+        return OPAL_ERR_NOT_AVAILABLE;
+    }
+    if (key < 0) refuse_settings();
+    if (btl_seqlane_is_keyed) btl_seqlane_shut_other_transports();
+    return OPAL_SUCCESS;
+}
+
 /* This is the first call that Open MPI makes, and after a refusal the last. */
 static int register_component(void) {
-    const char *obstacle = btl_seqlane_bind();
-    if (obstacle) {
+    if ((obstacle = btl_seqlane_bind())) {
+        /* Stay, so as to end the job. */
+        if (btl_seqlane_look_for_key() != 0) return OPAL_SUCCESS;
         stay_off(obstacle);
         return OPAL_ERR_NOT_AVAILABLE;
     }
@@ -155,6 +183,7 @@ mca_btl_base_component_t mca_btl_seqlane_component = {
             .mca_project_name = "opal",
             .mca_type_name = "btl",
             .mca_component_name = "seqlane",
+            .mca_open_component = open_component,
             .mca_close_component = close_component,
             .mca_register_component_params = register_component,
         },

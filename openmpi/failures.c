@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <unistd.h>
 
+#include "jobs.h"
 #include "procs.h"
 
 static mca_btl_base_module_error_cb_fn_t report_to_pml;
@@ -31,7 +32,9 @@ void btl_seqlane_complain(const char *format, ...) {
     va_end(values);
 }
 
-static _Noreturn void end_job(void) {
+void btl_seqlane_end_job(void) {
+    /* We are still starting, so a parent is still in MPI_Comm_spawn. */
+    if (!report_to_pml) btl_seqlane_kill_parent_job();
     /* Open MPI 5.0 may return. */
     if (report_to_pml)
         report_to_pml(&btl_seqlane_module, MCA_BTL_ERROR_FLAGS_FATAL, NULL, see_above);
@@ -43,7 +46,7 @@ void btl_seqlane_abort(const char *format, ...) {
     va_start(values, format);
     say(format, values);
     va_end(values);
-    end_job();
+    btl_seqlane_end_job();
 }
 
 static bool is_tolerated(int status) { return btl_seqlane_tolerates_faults && status == SEQLANE_ERR_UNREACHABLE; }
@@ -99,5 +102,5 @@ void btl_seqlane_on_peer_end(void *arg, seqlane_peer_t peer, int status, const c
     /* Nobody tells a BTL of MPI_Comm_disconnect, and another job may have gone before it acknowledged our last
      * message. If it still matters to us, a send to it will fail. */
     if (status == SEQLANE_ERR_UNREACHABLE && proc && proc->proc_name.jobid != own_name().jobid) return;
-    end_job();
+    btl_seqlane_end_job();
 }

@@ -4,6 +4,7 @@
 
 __attribute__((format(printf, 1, 2))) void btl_seqlane_complain(const char *format, ...);
 __attribute__((format(printf, 1, 2))) _Noreturn void btl_seqlane_abort(const char *format, ...);
+_Noreturn void btl_seqlane_end_job(void);
 
 /* Takes one of our statuses, and unless that ends the job returns one of Open MPI's. */
 int btl_seqlane_check(int status);

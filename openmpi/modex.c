@@ -2,6 +2,7 @@
 #include "modex.h"
 
 #include "failures.h"
+#include "jobs.h"
 
 /* A process that opens a session after it has finalized its last one publishes a new address. A PMIx server answers
  * from its cache while that has the key, so the address also goes under a key that is new. The ranks of a job start
@@ -47,8 +48,7 @@ static void *fetch_through_opal(opal_process_name_t name, const char *key, size_
 
 static pmix_value_t *wait_for(opal_process_name_t name, const char *key, int seconds) {
     pmix_info_t limit = {.key = PMIX_TIMEOUT, .value = {.type = PMIX_INT, .data.integer = seconds}};
-    pmix_proc_t proc = {.rank = name.vpid};
-    opal_pmix_convert_jobid(proc.nspace, name.jobid);
+    pmix_proc_t proc = btl_seqlane_pmix_name(name);
     pmix_value_t *value = NULL;
     return PMIx_Get(&proc, key, &limit, 1, &value) == PMIX_SUCCESS ? value : NULL;
 }
@@ -68,10 +68,10 @@ static void *fetch_from_pmix(opal_process_name_t name, const char *key, size_t *
     return address;
 }
 
-void *btl_seqlane_fetch_address(opal_proc_t *proc, size_t *length) {
+void *btl_seqlane_fetch_address(opal_process_name_t name, size_t *length) {
     char key[KEY_SIZE];
-    name_key(key, sessions > 1 && proc->proc_name.jobid == own_name().jobid);
-    void *address = (opal_pmix ? fetch_through_opal : fetch_from_pmix)(proc->proc_name, key, length);
+    name_key(key, sessions > 1 && name.jobid == own_name().jobid);
+    void *address = (opal_pmix ? fetch_through_opal : fetch_from_pmix)(name, key, length);
     if (address && *length > sizeof ABSENT) return address;
     free(address);
     return NULL;

@@ -3,4 +3,4 @@
 
 mca_btl_base_module_t btl_seqlane_module;
 seqlane_t *btl_seqlane_context;
-bool btl_seqlane_in_use, btl_seqlane_tolerates_faults;
+bool btl_seqlane_in_use, btl_seqlane_tolerates_faults, btl_seqlane_is_keyed;

@@ -30,6 +30,9 @@ extern bool btl_seqlane_in_use;
 /* The job runs under ULFM. */
 extern bool btl_seqlane_tolerates_faults;
 
+/* This process has a key. Whatever would otherwise leave a peer to another transport then ends the job. */
+extern bool btl_seqlane_is_keyed;
+
 /* Open MPI never looks inside an endpoint, so its pointer simply is the peer. */
 _Static_assert(sizeof(endpoint_t *) == sizeof(seqlane_peer_t), "seqlane needs a 64-bit Open MPI");
 

@@ -22,6 +22,12 @@ static inline void release_object(void *whole) {
     free(object);
 }
 
+static inline void remove_from_list(opal_list_t *list, opal_list_item_t *item) {
+    ((opal_list_item_t *)item->opal_list_prev)->opal_list_next = item->opal_list_next;
+    ((opal_list_item_t *)item->opal_list_next)->opal_list_prev = item->opal_list_prev;
+    list->opal_list_length--;
+}
+
 #define FOR_EACH(type, item, list)                                                                         \
     for (type *item = (list)->opal_list_sentinel.opal_list_next; &item->super != &(list)->opal_list_sentinel; \
          item = item->super.opal_list_next)

@@ -4,7 +4,7 @@
 #include "failures.h"
 
 const mca_base_component_t *btl_seqlane_intercept_osc(const char *name, osc_select_t ours, osc_select_t *theirs) {
-    if (!ompi_osc_base_framework || !(ompi_osc_base_framework->framework_flags & MCA_BASE_FRAMEWORK_FLAG_OPEN))
+    if (btl_seqlane_running.major > 5 || !(ompi_osc_base_framework->framework_flags & MCA_BASE_FRAMEWORK_FLAG_OPEN))
         return NULL;
     FOR_EACH(mca_base_component_list_item_t, item, &ompi_osc_base_framework->framework_components) {
         ompi_osc_base_component_t *component = (ompi_osc_base_component_t *)item->cli_component;

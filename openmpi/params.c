@@ -155,3 +155,19 @@ const char **btl_seqlane_settings(const char *interfaces) {
     if (btl_seqlane_tolerates_faults && !btl_seqlane_given_setting("close_timeout")) append(next, "close_timeout", "1");
     return pairs;
 }
+
+static void read_text(const mca_base_var_storage_t *value, void *text) {
+    if (!(*(char **)text = strdup(value->stringval ? value->stringval : ""))) btl_seqlane_abort("out of memory");
+}
+
+int btl_seqlane_look_for_key(void) {
+    char *path = NULL;
+    if (!setting_count && btl_seqlane_running.major)
+        btl_seqlane_read_given("seqlane", "key_file", MCA_BASE_VAR_TYPE_STRING, read_text, &path);
+    const char **all = setting_count ? btl_seqlane_settings(NULL) : NULL, *path_alone[] = {"key_file", path, NULL};
+    struct seqlane_options options = {.size = sizeof options, .settings = path ? path_alone : all};
+    int answer = seqlane_has_key(&options);
+    free(all);
+    free(path);
+    return answer;
+}

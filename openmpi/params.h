@@ -8,6 +8,9 @@ void btl_seqlane_warn_of_ignored_params(void);
 /* This works before our parameters are registered, and under any Open MPI. */
 bool btl_seqlane_is_verbose(void);
 
+/* What seqlane_has_key says. It too works under any Open MPI, or none. */
+int btl_seqlane_look_for_key(void);
+
 /* Ends the job if the parameter is none of these. */
 typedef enum { OFF, ON, AUTO } choice_t;
 choice_t btl_seqlane_one_sided_choice(void);

@@ -35,8 +35,8 @@ const IMPURE: &str = "libc nix rustix io_uring::IoUring socket2 libfabric_sys st
                       std::* std::time::* std::net::*";
 
 /// The parts of `openmpi/`. Each is a header, a C file or both, and may use only the parts before it.
-const OPEN_MPI: &str = "binding objects pool module convertor neighbours procs failures device modex params inherit \
-                        osc osc_peers osc_units osc_pt2pt osc_rdma windows \
+const OPEN_MPI: &str = "binding objects pool module convertor neighbours procs jobs failures closure device modex \
+                        params inherit osc osc_peers osc_units osc_pt2pt osc_rdma windows \
                         messages rendezvous region_lock one_sided peers component";
 
 /// Calls `visit` with the line of each name, and the path up to it with `self` and `super` resolved.

@@ -1,4 +1,5 @@
-"""Preloaded libraries that make the Open MPI under test look like one that the component does not know."""
+"""Preloaded libraries that make the Open MPI under test look like one that the component does not know, or
+the component like one of another release."""
 
 from pathlib import Path
 
@@ -20,6 +21,15 @@ KINDS = {
             if (class) class[7] += 24;
         }""",
         "another layout of opal_object_t",
+    ),
+    # An address starts with its wire version.
+    "release": (
+        """#include <string.h>
+        int PMIx_Put(unsigned char scope, const char *key, char **value) {
+            if (!strncmp(key, "btl.seqlane", 11)) value[1][0] = 5;
+            return ((__typeof__(PMIx_Put) *)dlsym(RTLD_NEXT, "PMIx_Put"))(scope, key, value);
+        }""",
+        "wire version 5",
     ),
 }
 

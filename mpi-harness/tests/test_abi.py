@@ -18,12 +18,13 @@ HEADERS = """
     ompi_config.h mpi.h ompi/group/group.h ompi/info/info.h ompi/mca/osc/base/base.h ompi/proc/proc.h
     ompi/runtime/mpiruntime.h ompi/runtime/params.h ompi/win/win.h opal/class/opal_bitmap.h opal/class/opal_hash_table.h
     opal/datatype/opal_convertor.h opal/mca/base/mca_base_pvar.h opal/mca/btl/base/base.h opal/runtime/opal_progress.h
-    opal/util/argv.h opal/util/info.h
+    ompi/mca/coll/base/base.h ompi/mca/pml/base/base.h opal/util/argv.h opal/util/info.h
 """
 PRELUDE = """
 #if OMPI_MAJOR_VERSION == 4
 #include "opal/mca/pmix/pmix.h"
 #else
+#include "ompi/mca/part/base/base.h"
 #include "opal/mca/accelerator/accelerator.h"
 #include "opal/mca/pmix/pmix-internal.h"
 #endif

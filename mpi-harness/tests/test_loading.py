@@ -8,8 +8,7 @@ import pytest
 from harness import mpi, stats, strangers
 from harness.paths import STAGE, open_mpi_tool
 from harness.process import run
-
-pytestmark = pytest.mark.short
+from harness.sweeps import repeats
 
 
 def test_needs_no_library_or_symbol_of_an_mpi():
@@ -18,7 +17,7 @@ def test_needs_no_library_or_symbol_of_an_mpi():
     assert not [name for name in ("mpi", "opal", "open-pal", "mca_base", "pmix") if name in needs.lower()]
 
 
-@pytest.mark.parametrize("kind", ["series", "debug"])
+@pytest.mark.parametrize("kind", ["debug", *repeats("series")])
 def test_stays_off_in_silence_and_says_why_if_asked(testbed, tmp_path, kind):
     preload, reason = strangers.build(kind, tmp_path)
     bed, transport = testbed(), mpi.installed()
@@ -34,6 +33,7 @@ def test_stays_off_in_silence_and_says_why_if_asked(testbed, tmp_path, kind):
         assert reason in said
 
 
+@pytest.mark.short
 def test_open_mpi_loaded_privately_as_by_python(testbed):
     folder = run(open_mpi_tool("mpicc"), "--showme:libdirs").stdout.split()[0]
     script = (

@@ -104,9 +104,12 @@ typedef struct {
 } mca_base_component_list_item_t;
 
 enum { MCA_BASE_FRAMEWORK_FLAG_OPEN = 8 };
+typedef enum { MCA_BASE_OPEN_DEFAULT = 0 } mca_base_open_flag_t;
 
 typedef struct {
-    void *unused_names_and_functions[6];
+    void *unused_start[4];
+    int (*framework_open)(mca_base_open_flag_t);
+    void *unused_close;
     int framework_flags;
     int unused_count;
     void *unused_selection[2];

@@ -7,13 +7,20 @@
 
 enum { OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT = 4, MPI_MAX_LIBRARY_VERSION_STRING = 256 };
 
-/* ---- 5.0, 6.0 ---- */
+typedef struct ompi_proc_t ompi_proc_t;
 
 typedef struct {
+    int (*pml_add_procs)(ompi_proc_t **, size_t);
+    /* And more. */
+} mca_pml_base_module_t;
+
+/* ---- 5.0, 6.0 ---- */
+
+struct ompi_proc_t {
     opal_proc_t super;
     bool proc_active;
     /* And more. */
-} ompi_proc_t;
+};
 
 /* ---- 4.1, 5.0 ---- */
 

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "module.h"
+
+/* From 5.0 on. */
+pmix_proc_t btl_seqlane_pmix_name(opal_process_name_t name);
+
+/* It may be our own, which is then left alone. */
+void btl_seqlane_kill_job_of(opal_process_name_t name);
+void btl_seqlane_kill_parent_job(void);
