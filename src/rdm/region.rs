@@ -97,7 +97,8 @@ unsafe extern "C" fn regattr(
 ) -> c_int {
     // SAFETY: the same contract. Only the fields of every version are read.
     unsafe {
-        let (parts, count, context) = ((*attr).mr_iov, (*attr).iov_count, (*attr).context);
+        // The first field is `mr_iov`, which later headers hide in an anonymous union.
+        let (parts, count, context) = (*attr.cast::<*const iovec>(), (*attr).iov_count, (*attr).context);
         regv(domain, parts, count, (*attr).access, (*attr).offset, 0, flags, out, context)
     }
 }
