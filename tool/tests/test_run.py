@@ -319,6 +319,13 @@ def test_a_flags_value_is_no_program_and_a_programs_arguments_stay(plan, open_mp
     assert plan(open_mpi(), f"{flags} --mca btl self,tcp {program}")[1] == f"{flags} {program}"
 
 
+def test_srun_ends_a_step_whose_rank_cannot_use_the_provider(plan, script):
+    name, srun = "SLURM_KILL_BAD_EXIT", script("srun", "exit 1")
+    assert plan(srun, "python3 app.py")[0][name] == "1"
+    assert name not in plan(srun, "python3 app.py", **{name: "0"})[0]
+    assert name not in plan(srun, str(PROGRAMS / "sizes"))[0]
+
+
 def test_a_value_of_sruns_is_no_program(plan, script):
     words = plan(script("srun", "exit 1"), f"-p test -l --export=NONE {PROGRAMS / 'sizes'}")[1]
     assert words.startswith("-p test -l --export=OMPI_MCA_")

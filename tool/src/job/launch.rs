@@ -44,7 +44,7 @@ fn as_text<S: Serializer>(words: &[OsString], serializer: S) -> Result<S::Ok, S:
 
 impl Launch {
     pub fn new(line: &Line, mpi: Option<&Mpi>, variables: Variables) -> Launch {
-        let Variables { values, merged, for_prrte, need_provider } = variables;
+        let Variables { values, merged, for_launcher, need_provider } = variables;
         let names: Vec<_> = values.keys().map(String::as_str).collect();
         let (mut words, mut environment, mut srun) = (line.words.clone(), values.clone(), None);
         let mut hydra = None;
@@ -55,11 +55,8 @@ impl Launch {
             }
             Some(launcher) if mpi.is_some_and(|mpi| mpi.family != Family::OpenMpi) => hydra = Some(launcher),
             // Open MPI's passes its own variables on.
-            Some(_) => environment.extend(for_prrte),
-            None => {
-                environment.extend(for_prrte);
-                srun = line.is_script().then(|| StandIn::new(&names)).flatten();
-            }
+            Some(_) => {}
+            None => srun = line.is_script().then(|| StandIn::new(&names)).flatten(),
         }
 
         // What stands in place of each word.
@@ -75,6 +72,7 @@ impl Launch {
                 places[at].splice(..0, SHELL.into_iter().chain([GUARD, "seqlane"]).map(OsString::from));
             }
         }
+        environment.extend(for_launcher);
         let mut overruled = Vec::new();
         for assignment in line.assignments().into_iter().filter(|it| !it.words.is_empty()) {
             let Some(value) = values.get(&assignment.name) else { continue };

@@ -16,12 +16,13 @@ use serde::Serialize;
 
 use self::mpich::Mpich;
 use self::open_mpi::OpenMpi;
-use super::line::Line;
+use super::line::{Launcher, Line};
 use super::mpi::Family;
 use super::target::Target;
 use crate::installed;
 
 const PROVIDER_PATH: &str = "FI_PROVIDER_PATH";
+const END_STEP: &str = "SLURM_KILL_BAD_EXIT";
 const TCP_INTERFACE: &str = "FI_TCP_IFACE";
 /// The settings that must be on every rank as they are here.
 const OURS: [&str; 2] = ["report_to", "key_file"];
@@ -41,8 +42,8 @@ pub struct Variables {
     pub values: BTreeMap<String, String>,
     /// Those whose value keeps what the job itself gave them.
     pub merged: BTreeSet<String>,
-    /// Those for Open MPI's launcher alone.
-    pub for_prrte: BTreeMap<String, String>,
+    /// Those that only a launcher reads.
+    pub for_launcher: BTreeMap<String, String>,
     /// A rank that cannot load the provider cannot take part.
     pub need_provider: bool,
 }
@@ -164,6 +165,13 @@ impl Recipe<'_> {
         settings.extend(key_file.map(|path| ("key_file", path.into())));
         self.mpich().map_or(Ok(()), |mpich| mpich.use_seqlane(&settings, &mut variables))?;
         self.open_mpi().map_or(Ok(()), |open_mpi| open_mpi.use_seqlane(&settings, &mut variables))?;
+        // srun would leave the other ranks waiting for one that cannot take part. A script's steps may not be MPI's.
+        let is_srun = self.line.launcher.as_ref().is_some_and(Launcher::is_srun);
+        let may_refuse =
+            is_srun && variables.need_provider || self.is_strict && (is_srun || self.line.is_script());
+        if may_refuse && self.line.given(END_STEP).is_none() {
+            variables.for_launcher.insert(END_STEP.into(), "1".into());
+        }
         Ok(variables)
     }
 

@@ -228,7 +228,7 @@ impl<'a> OpenMpi<'a> {
         let ours =
             variables.values.keys().filter(|name| name.starts_with("FI_") || name.starts_with("SEQLANE_"));
         let names: Vec<_> = [&usual].into_iter().chain(ours).map(String::as_str).collect();
-        variables.for_prrte.insert(FORWARDED.into(), names.join(","));
+        variables.for_launcher.insert(FORWARDED.into(), names.join(","));
         Ok(())
     }
 }
