@@ -53,6 +53,7 @@ def test_a_script_on_btl_ofi_ends_at_a_host_without_the_provider(cluster, row):
 
 
 @each(MPICH_OFI, PYPI_OPEN_MPI, INTEL)
+@pytest.mark.repeat
 def test_a_provider_that_cannot_start_ends_the_job_and_names_the_host(cluster, row):
     cluster.bed.run("h1", "ip", "link", "add", "only1", "link", "eth0", "up", "type", "macvlan")
     cluster.bed.run("h1", "ip", "addr", "add", "10.78.0.1/24", "dev", "only1")
@@ -62,6 +63,7 @@ def test_a_provider_that_cannot_start_ends_the_job_and_names_the_host(cluster, r
 
 
 @each(OPEN_MPI)
+@pytest.mark.repeat
 def test_require_ends_a_job_at_a_host_without_the_component(cluster, row):
     job = row.job(cluster, "sizes", 8)
     assert "seqlane carried" in cluster.run("run", "--require", "--", *job).stderr
@@ -87,10 +89,9 @@ def test_a_script_may_choose_another_mpi_than_the_one_on_path(cluster, row):
 
 
 @each(OPEN_MPI, CONDA_OPEN_MPI)
-@pytest.mark.parametrize(
-    "flags", [["--mca", "pml", "^ucx", "--mca", "btl", "^openib", "-x", "HOME"]], ids=["excluding"]
-)
-def test_a_scripts_own_flags_lead_neither_to_mtl_ofi_nor_to_btl_ofi(cluster, row, flags):
+@pytest.mark.repeat
+def test_a_scripts_own_flags_lead_neither_to_mtl_ofi_nor_to_btl_ofi(cluster, row):
+    flags = ["--mca", "pml", "^ucx", "--mca", "btl", "^openib", "-x", "HOME"]
     launcher, *rest = row.job(cluster, "matched")
     report, result = report_of(cluster, "--", cluster.script([launcher, *flags, *rest]), SEQLANE_STATS="1")
     assert "passed strided_mrecv" in result.stderr
@@ -162,6 +163,7 @@ def test_the_users_file_of_parameters_is_obeyed(cluster, row, line):
 
 
 @each(OPEN_MPI, PYPI_OPEN_MPI)
+@pytest.mark.repeat
 def test_a_settings_file_in_a_folder_of_the_users_choice_holds_on_every_host(cluster, row):
     (cluster.folder / "moved/seqlane").mkdir(parents=True)
     (cluster.folder / "moved/seqlane/settings.toml").write_text('stats = true\nif_include = "mgmt"\n')
@@ -186,6 +188,7 @@ def test_the_users_own_components_are_still_found(cluster, where):
 
 
 @each(OPEN_MPI, MPICH_OFI, PYPI_OPEN_MPI, INTEL)
+@pytest.mark.repeat
 def test_compare_takes_the_mpis_default_as_its_baseline(cluster, row):
     job = row.job(cluster, "sizes", 8, MIB)
     activation = {"FI_PROVIDER_PATH": f"{row.launcher.parents[1]}/lib"} if row.name == "intel" else {}
@@ -196,7 +199,8 @@ def test_compare_takes_the_mpis_default_as_its_baseline(cluster, row):
 
 
 @each(OPEN_MPI, MPICH_OFI, PYPI_OPEN_MPI, CONDA_OPEN_MPI, PYPI_MPICH, INTEL)
-@pytest.mark.parametrize("variable", ["CONDA_PREFIX", pytest.param("VIRTUAL_ENV", marks=pytest.mark.repeat)])
+@pytest.mark.parametrize("variable", ["CONDA_PREFIX", "VIRTUAL_ENV"])
+@pytest.mark.repeat
 def test_info_lists_the_mpi_of_an_environment_and_its_way(cluster, row, variable):
     prefix = row.launcher.parents[1]
     found = json.loads(cluster.run("info", "--json", **{variable: str(prefix)}).stdout)["mpis"]

@@ -86,7 +86,8 @@ def test_the_reports_are_sealed_and_the_key_goes_nowhere(cluster, key, is_sealed
 
 
 @each(OPEN_MPI, *ON_THE_PROVIDER)
-@pytest.mark.parametrize("is_script", [False, pytest.param(True, marks=pytest.mark.repeat)], ids=["command", "script"])
+@pytest.mark.parametrize("is_script", [False, True], ids=["command", "script"])
+@pytest.mark.repeat
 def test_a_host_without_seqlane_ends_the_job(cluster, row, is_script):
     cluster.only_on_h1(cluster.copy_install() / "lib")
     job = row.job(cluster, "sizes", 8)
@@ -110,7 +111,7 @@ def test_a_host_without_the_key_ends_the_job_even_if_no_rank_has_it(cluster, key
     ("theirs", "cause"),
     [
         ("another", r"(rank 1 on h2 has another key|has another key than rank 1 on h2)"),
-        ("none", r"rank 1 on h2 has no key"),
+        pytest.param("none", r"rank 1 on h2 has no key", marks=pytest.mark.repeat),
         pytest.param("damaged", r"host h2: cannot use the key file .*does not begin", marks=pytest.mark.repeat),
     ],
     ids=["another", "none", "damaged"],
@@ -139,6 +140,7 @@ def test_the_plain_datagram_endpoint_is_not_offered(cluster):
 
 
 @each(OPEN_MPI, MPICH_OFI)
+@pytest.mark.repeat
 def test_compare_says_that_its_baseline_is_plain_text(cluster, row):
     result = cluster.run("compare", "--rounds", 2, "--", *row.job(cluster, "sizes", 8))
     assert "as plain text" in result.stderr

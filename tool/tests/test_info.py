@@ -15,7 +15,8 @@ pytestmark = pytest.mark.bears_load
 @pytest.fixture
 def info(seqlane, tmp_path):
     """Runs `seqlane info` with an empty home folder, and with the ompi_info that goes with MPICC."""
-    (tmp_path / "ompi_info").symlink_to(open_mpi_tool("ompi_info"))
+    for name in "ompi_info", "mpirun":
+        (tmp_path / name).symlink_to(open_mpi_tool(name))
     base = {"SEQLANE_IF_INCLUDE": "lo", "HOME": str(tmp_path), "PATH": f"{tmp_path}:{os.environ['PATH']}"}
 
     def inspect(env=None, after=":", program=seqlane, status=0):
@@ -123,7 +124,8 @@ def test_defects_of_osc_rdma_are_named_where_it_serves(info):
     ("version", "way", "mend"), [("3.1.6", None, "pip install"), ("6.0.0", "btl_ofi", "seqlane run -- mpirun")]
 )
 def test_an_open_mpi_that_does_not_load_the_component_is_named(info, script, tmp_path, version, way, mend):
-    (tmp_path / "ompi_info").unlink()
+    for name in "ompi_info", "mpirun":
+        (tmp_path / name).unlink()
     script("ompi_info", f"printf '%s\\n' ompi:version:full:{version} mca:btl:ofi:version")
     launcher = script("mpirun", f"echo 'mpirun (Open MPI) {version}'")
     report = info()

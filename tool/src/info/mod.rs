@@ -69,12 +69,13 @@ pub fn run(output: &Output) -> Result<()> {
     let mut problems = Problems::default();
     let (listed, mut settings) = settings::inspect(&mut problems);
     let key = Key::inspect(settings.as_mut(), &mut problems);
+    let mpis = Mpis::inspect(&mut problems);
     let report = Report {
         version: env!("CARGO_PKG_VERSION"),
         wire_version: seqlane::wire::VERSION,
         network: Network::inspect(settings.as_ref(), &mut problems),
-        mpis: Mpis::inspect(&mut problems),
-        open_mpi: OpenMpi::inspect(&mut problems),
+        open_mpi: OpenMpi::inspect(&mpis, &mut problems),
+        mpis,
         key,
         settings: listed,
         problems,

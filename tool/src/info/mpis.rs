@@ -33,6 +33,12 @@ impl Mpis {
         }
         Mpis(found)
     }
+
+    /// One whose launcher does not answer is taken to be like most.
+    pub fn way_into_open_mpi(&self, version: &str) -> Option<Way> {
+        let name = format!("Open MPI {version}");
+        self.0.iter().find(|found| found.name == name).map_or(Some(Way::Component), |found| found.way)
+    }
 }
 
 impl Display for Mpis {

@@ -6,9 +6,9 @@ use std::process::Command;
 
 use serde::Serialize;
 
-use super::{Problems, quoted};
+use super::{Mpis, Problems, quoted};
 use crate::installed;
-use crate::job::{Mpi, Way};
+use crate::job::Way;
 
 const RDMA_DEFECTS: &str =
     "a strided accumulate is very slow, and an access across two attached regions aborts";
@@ -47,7 +47,7 @@ fn windows<'a>(field: impl Fn(&str) -> Option<&'a str>) -> Option<&'static str> 
 }
 
 impl OpenMpi {
-    pub fn inspect(problems: &mut Problems) -> OpenMpi {
+    pub fn inspect(mpis: &Mpis, problems: &mut Problems) -> OpenMpi {
         let listing = Command::new("ompi_info").args(["--parsable", "--all"]).output();
         let listing =
             listing.map_or(String::new(), |output| String::from_utf8_lossy(&output.stdout).into_owned());
@@ -59,7 +59,7 @@ impl OpenMpi {
             finds_component: field("mca:btl:seqlane:").is_some(),
             windows: on_path.filter(|version| series(version) == ["4", "1"]).and_then(|_| windows(field)),
         };
-        found.judge(problems);
+        found.judge(mpis, problems);
         if found.windows == Some("rdma") {
             problems.warn(
                 format!("windows across hosts use osc/rdma, in which {RDMA_DEFECTS}"),
@@ -69,11 +69,9 @@ impl OpenMpi {
         found
     }
 
-    fn judge(&self, problems: &mut Problems) {
+    fn judge(&self, mpis: &Mpis, problems: &mut Problems) {
         let Some(version) = self.on_path.as_ref().filter(|_| !self.finds_component) else { return };
-        let mpi =
-            which::which("ompi_info").ok().and_then(|file| Mpi::parse(&format!("Open MPI {version}"), &file));
-        match (mpi.and_then(|mpi| mpi.way().ok()), self.component.as_deref().and_then(Path::parent)) {
+        match (mpis.way_into_open_mpi(version), self.component.as_deref().and_then(Path::parent)) {
             (Some(Way::Component), Some(folder)) => {
                 let path = quoted(&format!("SYSTEM_DEFAULT:{}", folder.display()));
                 let mend = format!("export OMPI_MCA_mca_base_component_path={path}  # or use `seqlane run`");

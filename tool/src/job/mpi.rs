@@ -100,6 +100,13 @@ impl Mpi {
         Mpi::parse(&library::version(path)?, path)
     }
 
+    /// Whether `library` was installed with this launcher.
+    pub fn has_library(&self, library: &Path) -> bool {
+        let prefix = |file: &Path| Some(file.canonicalize().ok()?.parent()?.parent()?.to_owned());
+        // A distribution keeps several MPIs there.
+        prefix(library).is_some_and(|it| it != Path::new("/usr") && Some(it) == prefix(&self.file))
+    }
+
     pub fn of_launcher(path: &Path) -> Option<Mpi> {
         // Intel's mpirun is a script that needs its own folder on PATH.
         let folders = path.parent().map(Path::to_owned).into_iter();
@@ -107,7 +114,9 @@ impl Mpi {
         let search = env::join_paths(folders.chain(env::split_paths(&search))).unwrap_or(search);
         let mpi = Mpi::parse(&answer_of(Command::new(path).arg("--version").env("PATH", search))?, path)?;
         let better = || Mpi::parse(&answer_of(&mut Command::new(mpi.tool("mpichversion")?))?, path);
-        (mpi.family == Family::Mpich).then(better).flatten().or(Some(mpi))
+        // That loads the whole library, which can take half a second.
+        let is_vague = mpi.family == Family::Mpich && mpi.device.as_deref().is_none_or(|it| it == "ch4");
+        is_vague.then(better).flatten().or(Some(mpi))
     }
 
     /// Reads what a library, a launcher or `mpichversion` says of itself.

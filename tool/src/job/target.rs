@@ -23,7 +23,9 @@ impl Target {
         let told = told.map(Mpi::at).transpose().context("--mpi")?;
         let launcher = line.launcher.as_ref().filter(|launcher| !launcher.is_srun());
         let launching = launcher.and_then(|launcher| Mpi::of_launcher(&launcher.path));
-        let linked = line.library.as_deref().and_then(Mpi::of_library);
+        // Asking a library means loading it, which is slow.
+        let is_unknown = |library: &&Path| launching.as_ref().is_none_or(|mpi| !mpi.has_library(library));
+        let linked = line.library.as_deref().filter(is_unknown).and_then(Mpi::of_library);
         let seen = match (launching, linked) {
             (Some(launching), Some(linked)) => {
                 let [starts, needs] = [&launching, &linked].map(|mpi| mpi.family == Family::OpenMpi);
