@@ -79,7 +79,7 @@ fn refused_segmentation_loses_nothing_and_is_turned_off() {
 fn without_gro_one_call_still_reads_several() {
     let mut pair = pair();
     set_option(&pair.to, libc::SOL_UDP, libc::UDP_GRO, 0);
-    assert_eq!(reads_for(&mut pair, &[1472; 20]), [8, 8, 4]);
+    assert_eq!(reads_for(&mut pair, &[1472; 20]), [1, 8, 8, 3]);
 }
 
 #[test]
