@@ -492,8 +492,13 @@ fn a_send_whose_write_finds_the_peer_closed_fails() {
 }
 
 #[test]
-fn a_peer_gets_the_descriptor_that_was_freed_for_it() {
-    assert!(run_seeds(27_032..27_033).connections > 0);
+fn peers_that_take_turns_at_one_descriptor_get_on_or_are_given_up() {
+    assert!([27_032, 122_615, 123_221].into_iter().all(|seed| run_seeds(seed..seed + 1).connections > 0));
+}
+
+#[test]
+fn a_resend_does_not_wait_behind_a_dead_connection() {
+    assert!(run_seeds(104_325..104_326).stalls > 0);
 }
 
 #[test]

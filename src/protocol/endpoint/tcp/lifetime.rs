@@ -124,7 +124,7 @@ impl<A: Application> Endpoint<A> {
         self.warn_if_unconnectable(shared);
         let (ways, was_answered, is_closing) = (self.ways(shared), self.has_answered(), self.has_sent_close);
         let Some((tcp, link)) = self.tcp.as_mut().zip(shared.tcp.as_mut()) else { return };
-        if tcp.dialler.last_outcome == Some(Outcome::Unwanted) {
+        if tcp.dialler.last_outcome.take_if(|outcome| *outcome == Outcome::Unwanted).is_some() {
             self.silence.discount(now - tcp.dialler.failed_at);
         }
         let way = ways.get(tcp.dialler.failures as usize % ways.len().max(1));

@@ -87,10 +87,9 @@ impl<A: Application> Endpoint<A> {
         index: usize,
         since: Instant,
     ) -> bool {
-        let Some(Tcp { connection: Some(connection), answered_at, .. }) = self.tcp.as_deref_mut() else {
-            return false;
-        };
-        connection.owes_ping |= *answered_at <= since && !connection.is_pinged;
+        // That answer counts even if the connection has since had to make room for another.
+        let Some(Tcp { connection, answered_at, .. }) = self.tcp.as_deref_mut() else { return false };
+        connection.iter_mut().for_each(|it| it.owes_ping |= *answered_at <= since && !it.is_pinged);
         (since + nanos(1)..=self.paths[index].prober.timer_start).contains(answered_at)
     }
 

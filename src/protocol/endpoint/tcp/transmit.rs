@@ -66,6 +66,9 @@ impl<A: Application> Endpoint<A> {
             Way::Connection
         } else if connection.is_stalled || choice.prefers_datagrams(now) || !is_on_path() {
             Way::Datagrams
+        // A resend that waited behind a dead connection would hide the stall, which shows only at the first missing byte.
+        } else if connection.writer.is_blocked && self.outbound.has_lost() {
+            Way::Datagrams
         } else if (self.suits_tcp(stream_due, shared, now) && !(has_bulk && connection.writer.is_blocked))
             || (now < connection.answers_until && !has_bulk && connection.writer.is_empty())
         {
