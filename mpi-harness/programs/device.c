@@ -1,4 +1,4 @@
-/* device [CASE...]: buffers on a pretended GPU, between two ranks. Needs Open MPI 5.0.
+/* device [CASE...]: buffers on a pretended GPU, between two ranks. Needs Open MPI 5.0 or later.
  *
  * The device's memory faults when touched. Only the accelerator functions, which this program replaces, know of
  * a second view of it. */
@@ -15,7 +15,13 @@ static char *device, *view, *host;
 struct accelerator {
     int (*check_addr)(const void *address, int *device_id, uint64_t *flags);
     void *streams_and_events[5];
+#if OMPI_MAJOR_VERSION >= 6
+    void *more_of_them[2];
+#endif
     int (*mem_copy)(int to_id, int from_id, void *to, const void *from, size_t size, int direction);
+#if OMPI_MAJOR_VERSION >= 6
+    void *mem_move_async;
+#endif
     int (*mem_move)(int to_id, int from_id, void *to, const void *from, size_t size, int direction);
 };
 

@@ -16,5 +16,7 @@ def test_messages(testbed):
 
 
 def test_origin_may_be_on_the_device_and_a_window_may_not(testbed):
+    if mpi.series() == "6.0":
+        pytest.skip("NOT TESTED: under Open MPI 6.0 windows do not run on seqlane's own operations")
     result = mpi.run(testbed(), mpi.seqlane().with_mca(osc="^ucx"), "device", "origin", "refused_window", timeout=60)
     assert result.passed() == ["origin", "refused_window"]
