@@ -94,7 +94,8 @@ int main(int argc, char **argv) {
         usleep(200000);
         if (rank == 0) printf("ready\n");
         if (rank == 1 && !strcmp(mode, "stopped")) {
-            printf("stopping %d\n", getpid());
+            /* In one write, lest rank 0's line land inside it. */
+            dprintf(STDOUT_FILENO, "stopping %d\n", getpid());
             raise(SIGSTOP);
         }
         await_file("go");

@@ -41,7 +41,10 @@ def test_strangers_get_nothing_hold_little_and_are_closed(testbed):
     bed, count = testbed(hosts=3), 600
     transport = mpi.seqlane(port_range="47000-47000", if_include="eth0")
     with Traffic(bed, transport, "star", MIB, ["h1", "h2"]) as traffic:
-        script = Path(__file__).with_name("callers.py")
+        script, deadline = Path(__file__).with_name("callers.py"), time.monotonic() + 10
+        # Amid the strangers, the job's own call could be turned away as one of them.
+        while not sockets(bed, "h1", "-t"):
+            assert time.monotonic() < deadline
         with bed.start("h3", sys.executable, script, bed.address("h1"), 47000, count) as callers:
             callers.wait_for("connected")
             held = []

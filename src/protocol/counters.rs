@@ -54,7 +54,7 @@ counters! {
     tcp_bytes_received: "The part of bytes_received that came by TCP",
     tcp_connections: "Connections to peers that were opened, by either end",
     tcp_stalls: "Times that a connection stood still, and its data went again in datagrams",
-    tcp_strays: "Connections closed for not showing the id of a live peer in time",
+    tcp_strays: "Connections closed for not showing the id of a peer in time",
     bytes_pushed: "Bytes of large messages sent before their receiver had asked for them",
     dropped_unauthentic: "Packets and records dropped for a wrong or missing seal",
     dropped_replayed: "Sealed packets and connections dropped for having come before, or too late to tell",

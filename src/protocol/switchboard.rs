@@ -77,7 +77,7 @@ impl<A: Application> Transport<A> {
         }
     }
 
-    /// `None` if the caller is no live peer, and has been closed.
+    /// `None` if the caller is a stranger. It is closed then, as is that of a peer that has ended.
     fn admit(&mut self, mut caller: Caller<SocketOf<A>>, now: Instant) -> Option<()> {
         self.open_hello(&mut caller)?;
         let hello = std::mem::take(&mut caller.hello);
@@ -87,7 +87,11 @@ impl<A: Application> Transport<A> {
         let record = Record::parse(&hello).ok().filter(is_hello)?;
         let Greeting { id, was_answered, is_needed, address } = Greeting::parse(record.body).ok()?;
         let index = self.find_or_meet(id, (!was_answered).then_some(address)).ok()?;
-        let endpoint = Some(&mut self.endpoints[index]).filter(|endpoint| !endpoint.has_ended())?;
+        let endpoint = &mut self.endpoints[index];
+        // A peer that has just closed may still be repeating its Close.
+        if endpoint.has_ended() {
+            return Some(());
+        }
         let need = if is_needed { Need::Needed } else { Need::Spare };
         endpoint.accept(caller, record.header.offset.0, need, now, &mut self.shared);
         endpoint.read_connection(now, &mut self.shared);

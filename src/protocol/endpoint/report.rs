@@ -164,8 +164,7 @@ impl<A: Application> Endpoint<A> {
         if dropped.ecn {
             shared.warn_once(Topic::Ecn, |_| {
                 format!(
-                    "{name} drops UDP packets that are ECN-capable. Going on without ECN there. Check the \
-                     switches and firewalls between them, or turn the `ecn` setting off."
+                    "{name} keeps losing UDP packets that are ECN-capable, and passes others. Going on without ECN there."
                 )
             });
         }
