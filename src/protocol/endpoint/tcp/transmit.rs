@@ -59,15 +59,15 @@ impl<A: Application> Endpoint<A> {
         };
         // Its rail may have failed, or the path policy may have this direction take another.
         let is_on_path = || self.paths.iter().any(|path| path.chosen && path.local == connection.rail);
+        // A resend that waited behind a dead connection would hide the stall, which shows only at the first missing byte.
+        let holds_up_resend = || connection.writer.is_blocked && self.outbound.has_lost();
         let has_bulk = connection.flight.has_bulk();
         if connection.stage != Stage::Open {
             Way::Datagrams
         } else if !self.has_path() {
             Way::Connection
-        } else if connection.is_stalled || choice.prefers_datagrams(now) || !is_on_path() {
-            Way::Datagrams
-        // A resend that waited behind a dead connection would hide the stall, which shows only at the first missing byte.
-        } else if connection.writer.is_blocked && self.outbound.has_lost() {
+        } else if connection.is_stalled || holds_up_resend() || choice.prefers_datagrams(now) || !is_on_path()
+        {
             Way::Datagrams
         } else if (self.suits_tcp(stream_due, shared, now) && !(has_bulk && connection.writer.is_blocked))
             || (now < connection.answers_until && !has_bulk && connection.writer.is_empty())
