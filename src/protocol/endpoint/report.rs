@@ -164,7 +164,8 @@ impl<A: Application> Endpoint<A> {
         if dropped.ecn {
             shared.warn_once(Topic::Ecn, |_| {
                 format!(
-                    "{name} keeps losing UDP packets that are ECN-capable, and passes others. Going on without ECN there."
+                    "{name} keeps losing UDP packets that are ECN-capable, and passes others. Going on without ECN there. \
+                     The `ecn` setting turns it off from the start."
                 )
             });
         }
