@@ -144,7 +144,8 @@ def ordinary() -> Iterator[None]:
             os.setgroups([])
             os.setresgid(NOBODY, NOBODY, NOBODY)
             os.setresuid(NOBODY, NOBODY, 0)
-            os.environ.update(HOME=home, USER="nobody", LOGNAME="nobody")
+            # That user has no login shell, of which Open MPI would warn.
+            os.environ.update(HOME=home, USER="nobody", LOGNAME="nobody", SHELL="/bin/sh")
             # Those that name root's own folders.
             for name in [name for name in os.environ if name == "TMPDIR" or name.startswith("XDG_")]:
                 del os.environ[name]
