@@ -14,6 +14,7 @@
 #include "params.h"
 #include "peers.h"
 #include "procs.h"
+#include "rendezvous.h"
 #include "windows.h"
 
 __attribute__((visibility("default"))) extern mca_btl_base_component_t mca_btl_seqlane_component;
@@ -108,6 +109,7 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     btl_seqlane_tolerates_faults = has_ulfm && *has_ulfm;
     btl_seqlane_warn_of_ignored_params();
     btl_seqlane_windows_init(mpi_threads);
+    btl_seqlane_rendezvous_init();
     btl_seqlane_inherit_eager_limit();
     if (!open_context()) {
         btl_seqlane_publish_absence();

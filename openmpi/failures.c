@@ -100,7 +100,7 @@ void btl_seqlane_on_peer_end(void *arg, seqlane_peer_t peer, int status, const c
         return;
     }
     /* Nobody tells a BTL of MPI_Comm_disconnect, and another job may have gone before it acknowledged our last
-     * message. If it still matters to us, a send to it will fail. */
-    if (status == SEQLANE_ERR_UNREACHABLE && proc && proc->proc_name.jobid != own_name().jobid) return;
+     * message. If it still matters to us, a send to it will fail. One that we have only heard from may be of any job. */
+    if (status == SEQLANE_ERR_UNREACHABLE && (!proc || proc->proc_name.jobid != own_name().jobid)) return;
     btl_seqlane_end_job();
 }

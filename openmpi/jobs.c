@@ -1,10 +1,22 @@
-/* Ends another job that would wait for ours for ever. From 5.0 on, the launcher ends only the one that has failed. */
+/* Finds a process's host, and ends another job that would wait for ours for ever. From 5.0 on, the launcher ends only
+ * the one that has failed. */
 #include "jobs.h"
 
 pmix_proc_t btl_seqlane_pmix_name(opal_process_name_t name) {
     pmix_proc_t proc = {.rank = name.vpid};
     opal_pmix_convert_jobid(proc.nspace, name.jobid);
     return proc;
+}
+
+const char *btl_seqlane_host_of(opal_process_name_t name) {
+    if (btl_seqlane_running.major < 5) return opal_get_proc_hostname(ompi_proc_for_name(name));
+    /* Asked for as a fact about a host, as Open MPI does, it is not found for another job's rank. */
+    pmix_info_t how[] = {{.key = PMIX_JOB_INFO, .value = {.type = PMIX_BOOL, .data.flag = true}},
+                         {.key = PMIX_TIMEOUT, .value = {.type = PMIX_INT, .data.integer = 2}}};
+    pmix_proc_t proc = btl_seqlane_pmix_name(name);
+    pmix_value_t *host = NULL;
+    bool is_known = PMIx_Get(&proc, PMIX_HOSTNAME, how, COUNT(how), &host) == PMIX_SUCCESS && host->type == PMIX_STRING;
+    return is_known ? host->data.string : "an unknown host";
 }
 
 static void kill_job(pmix_proc_t member) {

@@ -14,10 +14,8 @@ static _Noreturn void end_both_jobs(opal_process_name_t name) {
 }
 
 static _Noreturn void refuse(opal_process_name_t name, const char *cause) {
-    const opal_proc_t *proc = ompi_proc_for_name(name);
-    const char *host = opal_get_proc_hostname_v4 ? opal_get_proc_hostname_v4(proc) : (*opal_get_proc_hostname_v5)(proc);
     btl_seqlane_complain("this process has a key, but cannot encrypt for rank %u%s on %s: %s", (unsigned)name.vpid,
-                         name.jobid == own_name().jobid ? "" : " of another job", host, cause);
+                         name.jobid == own_name().jobid ? "" : " of another job", btl_seqlane_host_of(name), cause);
     end_both_jobs(name);
 }
 

@@ -36,7 +36,7 @@ typedef struct {
 
 handle_t btl_seqlane_receive_handle;
 
-static bool uses_gets;
+static bool is_decided, uses_gets;
 
 /* Where ob1 weighs us against another BTL's RDMA, it may drop our registration without a word. */
 static bool is_rival(const mca_btl_base_module_t *btl) {
@@ -46,7 +46,12 @@ static bool is_rival(const mca_btl_base_module_t *btl) {
            (btl->btl_exclusivity == ours || ((btl->btl_flags & MCA_BTL_FLAGS_ATOMIC_FOPS) && !has_other_peers));
 }
 
+void btl_seqlane_rendezvous_init(void) { is_decided = uses_gets = false; }
+
+/* Only once, because parameters cannot be read while another thread opens a framework. */
 void btl_seqlane_rendezvous_decide(void) {
+    if (is_decided) return;
+    is_decided = true;
     const bool *uses_all = btl_seqlane_find_param("pml_ob1_use_all_rdma", NULL);
     /* Without the flag ob1 would put what we offer. When a peer fails, ULFM gives its buffer back without asking us. */
     bool is_safe = (btl_seqlane_module.btl_flags & MCA_BTL_FLAGS_GET) && !btl_seqlane_tolerates_faults &&

@@ -6,6 +6,7 @@ No job here asks for seqlane: each is a plain mpirun that could use any transpor
 import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -171,6 +172,15 @@ def test_a_rank_without_seqlane_is_found_before_anyone_sends(testbed, key_file, 
 
 
 @pytest.mark.repeat
+def test_a_rank_that_starts_late_is_waited_for(testbed, key_file):
+    transport = keyed(PLAIN.with_mca(pmix_base_async_modex=1, pmix_base_collect_data=0), key_file)
+    late = ["sh", "-c", '[ "$OMPI_COMM_WORLD_RANK" = 0 ] || sleep 7; exec "$@"', "sh", PROGRAMS / "sizes", 1000]
+    result = mpi.run(testbed(), transport, Path("/usr/bin/env"), *late, timeout=60)
+    assert result.figures()["sizes"] == 1
+    assert stats.total(result, "bytes_received") >= 1000
+
+
+@pytest.mark.repeat
 def test_a_peer_on_no_common_network_ends_the_job(testbed, key_file):
     """btl/tcp would reach it by the launcher's network."""
     bed = testbed()
@@ -212,7 +222,8 @@ def test_both_sides_of_a_spawn_need_seqlane(testbed, key_file, lacking):
     parent, child = ("SYSTEM_DEFAULT", ours) if lacking == "parent" else (ours, "SYSTEM_DEFAULT")
     transport = replace(PLAIN.with_mca(btl_seqlane_key_file=key_file), env={"OMPI_MCA_mca_base_component_path": parent})
     result = mpi.run(testbed(), transport, "spawn", childs_host(), 1, child, check=False, timeout=SECONDS)
-    assert_ends(result, "of another job", "not running there")
+    other = "h1" if lacking == "parent" else childs_host()
+    assert_ends(result, f"of another job on {other}", "not running there")
 
 
 @pytest.mark.repeat

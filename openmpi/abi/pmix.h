@@ -32,8 +32,10 @@ typedef struct {
 /* ---- 5.0, 6.0 ---- */
 
 enum { PMIX_SUCCESS = 0, PMIX_GLOBAL = 3, PMIX_RANK_WILDCARD = UINT32_MAX - 1 };
-enum { PMIX_BOOL = 1, PMIX_INT = 6, PMIX_PROC = 22, PMIX_BYTE_OBJECT = 27 };
+enum { PMIX_BOOL = 1, PMIX_STRING = 3, PMIX_INT = 6, PMIX_PROC = 22, PMIX_BYTE_OBJECT = 27 };
+#define PMIX_HOSTNAME "pmix.hname"
 #define PMIX_JOB_CTRL_KILL "pmix.jctrl.kill"
+#define PMIX_JOB_INFO "pmix.job.info"
 #define PMIX_PARENT_ID "pmix.parent"
 #define PMIX_TIMEOUT "pmix.timeout"
 
@@ -52,6 +54,7 @@ typedef struct {
     union {
         bool flag;
         int integer;
+        char *string;
         pmix_proc_t *proc;
         pmix_byte_object_t bo;
         char unused[24];
