@@ -94,7 +94,7 @@ $(BUILD)/programs/%: mpi-harness/programs/%.c $(wildcard mpi-harness/programs/*.
 	@mkdir -p $(@D)
 	$(MPICC) -std=gnu11 -pthread $(WARNINGS) $(CFLAGS) -o $@ $<
 
-mpich-programs: $(addprefix $(BUILD)/mpich-programs/,absent collectives finalize held kernels marked midjob overlap semantics sizes spawn threads traffic unexpected windows yardstick)
+mpich-programs: $(addprefix $(BUILD)/mpich-programs/,abort absent collectives finalize held kernels marked midjob overlap semantics sizes spawn threads traffic unexpected windows yardstick)
 
 $(BUILD)/mpich-programs/%: mpi-harness/programs/%.c $(wildcard mpi-harness/programs/*.h) $(MPICH)/bin/mpicc
 	@mkdir -p $(@D)

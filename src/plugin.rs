@@ -70,5 +70,6 @@ std::arch::global_asm!(".hidden seqlane_fi_provider");
 
 #[unsafe(no_mangle)]
 pub extern "C" fn seqlane_fi_provider() -> *mut fi_provider {
+    rdm::restore_aborts();
     &raw mut PROVIDER
 }

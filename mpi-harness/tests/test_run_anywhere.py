@@ -45,11 +45,70 @@ def test_a_host_without_the_provider_ends_the_job_and_is_named(cluster, row):
     assert "host h2 has no libseqlane-fi.so" in result.stderr
 
 
-@each(PYPI_OPEN_MPI)
-def test_a_script_on_btl_ofi_ends_at_a_host_without_the_provider(cluster, row):
-    cluster.only_on_h1(cluster.copy_install() / "lib")
+@each(MPICH_OFI, PYPI_OPEN_MPI, PYPI_MPICH, INTEL)
+@pytest.mark.parametrize("lacking", ["", pytest.param("lib", marks=pytest.mark.repeat)], ids=["all", "lib"])
+def test_a_script_ends_at_a_host_without_the_provider(cluster, row, lacking):
+    cluster.only_on_h1(cluster.copy_install() / lacking)
     result = cluster.fail_promptly("run", "--", cluster.script(row.job(cluster, "sizes", 8)), **row.activated())
-    assert "is on host: h2" in result.stderr
+    naming = {PYPI_OPEN_MPI: "is on host: h2", INTEL: "on host h2" if lacking else "@h2] HYD_spawn"}
+    assert naming.get(row, "RUNNING AT h2") in result.output
+
+
+@each(MPICH_OFI, PYPI_MPICH, INTEL)
+def test_a_scripts_abort_keeps_its_status(cluster, row):
+    job = row.job(cluster, "abort", 42)
+    assert cluster.run("run", "--", cluster.script(job), check=False, **row.activated()).status == 42
+
+
+@each(MPICH_OFI, PYPI_MPICH)
+@pytest.mark.repeat
+def test_a_scripts_own_choices_hold_at_an_abort(cluster, row):
+    def status(before):
+        script = cluster.script(row.job(cluster, "abort", 42), before)
+        return cluster.run("run", "--", script, check=False, **row.activated()).status
+
+    assert status("export FI_PROVIDER=tcp") == 42
+    assert status("ulimit -c 0; export MPIR_CVAR_COREDUMP_ON_ABORT=1") not in (0, 42)
+
+
+@each(INTEL)
+def test_a_script_may_activate_intel_mpi(cluster, row):
+    prefix = row.launcher.parents[1]
+    activate = f"CONDA_PREFIX={prefix} PATH={prefix}/bin:$PATH; . {prefix}/etc/conda/activate.d/mpivars.activate.sh"
+    job = row.job(cluster, "sizes", 8, MIB)
+    report, result = report_of(cluster, "--", cluster.script(job, activate))
+    assert (report["carrier"], report["ranks"], "sizes 2" in result.stderr) == ("seqlane", 2, True)
+    # Its own providers are still found.
+    report, result = report_of(cluster, "--", cluster.script(job, f"{activate}; export I_MPI_OFI_PROVIDER=tcp FI_PROVIDER=tcp"))
+    assert (report["carrier"], "sizes 2" in result.stderr) == ("unknown", True)
+
+
+@each(MPICH_OFI, INTEL)
+@pytest.mark.parametrize("flags", [["-envnone"], ["-envlist", "PATH,HOME"], ["-genvnone"]], ids=lambda it: it[0])
+@pytest.mark.repeat
+def test_flags_that_drop_variables_keep_ours(cluster, row, flags):
+    job = row.job(cluster, "sizes", 8)
+    job[-2:-2] = flags if flags == ["-genvnone"] else ["-n", 2, *flags]
+    assert report_of(cluster, "--", *job, **row.activated())[0]["carrier"] == "seqlane"
+
+
+@each(MPICH_OFI)
+@pytest.mark.repeat
+def test_a_wrapper_may_choose_another_mpi(cluster, row):
+    job = ["mpiexec", *row.job(cluster, "sizes", 8)[1:]]
+    report, _ = report_of(cluster, "--", "env", f"PATH={row.activated()['PATH']}", *job)
+    assert (report["mpi"], report["carrier"]) == (None, "seqlane")
+
+
+@each(OPEN_MPI, MPICH_OFI, PYPI_OPEN_MPI, INTEL)
+@pytest.mark.repeat
+def test_an_empty_variable_beats_the_file_on_every_host(cluster, row):
+    (cluster.folder / ".config/seqlane").mkdir(parents=True)
+    (cluster.folder / ".config/seqlane/settings.toml").write_text("stats = true\n")
+    job = row.job(cluster, "sizes", 8)
+    assert len(stats.totals(cluster.run("run", "--", *job, **row.activated()))) == 2
+    report, result = report_of(cluster, "--", *job, SEQLANE_STATS="", **row.activated())
+    assert (report["carrier"], ": total: " in result.stderr) == ("seqlane", False)
 
 
 @each(MPICH_OFI, PYPI_OPEN_MPI, INTEL)

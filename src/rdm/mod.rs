@@ -4,6 +4,7 @@
 //! straight into the matching buffer. A receipt ends that, and any send that asks for delivery.
 //! A short one is offered too while its sender has no `credit`.
 
+mod abort;
 mod atomic;
 mod atomic_calls;
 mod buffer;
@@ -36,6 +37,7 @@ use std::sync::Arc;
 use libfabric_sys::*;
 use slab::Slab;
 
+pub use self::abort::{ABORT_BY_SIGNAL, restore_aborts};
 use self::domain_regions::DomainRegions;
 pub use self::host::Host;
 use self::host::OnLinux;

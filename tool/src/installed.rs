@@ -1,8 +1,26 @@
-//! The plug-ins that were installed with this program.
+//! This program, and the plug-ins that were installed with it, by paths that other hosts know too.
 
 use std::cmp::Reverse;
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::path::{self, Path, PathBuf};
+use std::{env, fs, io};
+
+/// By the prefix that the user has named. A link on the way there may lead elsewhere on each host, as /home does on the
+/// host that serves it.
+pub fn program() -> io::Result<PathBuf> {
+    let real = env::current_exe()?;
+    let named = env::args_os().next().and_then(|name| path::absolute(which::which(name).ok()?).ok());
+    let is_same_install = |named: &PathBuf| {
+        let prefix = prefix_of(named).and_then(|it| it.canonicalize().ok());
+        prefix.as_deref() == prefix_of(&real) && named.canonicalize().is_ok_and(|it| it == real)
+    };
+    // A folder that `..` leaves again need not be on every host.
+    let is_direct = |named: &PathBuf| named.components().all(|it| it != path::Component::ParentDir);
+    Ok(named.filter(is_direct).filter(is_same_install).unwrap_or(real))
+}
+
+fn prefix_of(program: &Path) -> Option<&Path> {
+    program.parent()?.parent()
+}
 
 pub fn component() -> Option<PathBuf> {
     find("openmpi/mca_btl_seqlane.so")
@@ -13,7 +31,7 @@ pub fn provider() -> Option<PathBuf> {
 }
 
 fn find(file: &str) -> Option<PathBuf> {
-    find_under(env::current_exe().ok()?.parent()?.parent()?, file)
+    find_under(prefix_of(&program().ok()?)?, file)
 }
 
 /// Looks in `lib`, `lib64`, the wheel's `lib/seqlane`, and multiarch folders such as `lib/x86_64-linux-gnu`.

@@ -90,6 +90,9 @@ enum Command {
     /// Stand in for srun, in a job script
     #[command(hide = true)]
     Step { folder: PathBuf, names: String, arguments: Vec<OsString> },
+    /// Start a rank of Intel MPI, in a job script
+    #[command(hide = true)]
+    Rank { program: OsString, arguments: Vec<OsString> },
 }
 
 fn run(command: Command, output: &Output) -> Result<ExitCode> {
@@ -107,6 +110,7 @@ fn run(command: Command, output: &Output) -> Result<ExitCode> {
         Command::Completions { shell } => output::print(generate::completions(shell, &Cli::command())?),
         Command::Generate { prefix } => generate::write_all(Cli::command(), &prefix),
         Command::Identify { library } => output::print(job::load_version(&library)?),
+        Command::Rank { program, arguments } => job::run_rank(program, arguments),
         Command::Step { folder, names, arguments } => job::run_step(&folder, &names, arguments),
     }?;
     Ok(ExitCode::SUCCESS)

@@ -82,7 +82,7 @@ pub fn run(options: Options, output: &Output) -> Result<ExitCode> {
     if has_failed_at_once && has_way && is_whole_job && traffic.ranks == 0 && job.is_script() {
         output::note(
             "if the script's MPI could not start, put `seqlane run` inside the script, before the launcher. It then \
-             sees that MPI and the script's settings, and names a host that lacks seqlane",
+             sees that MPI and the script's settings",
         );
     }
     let is_plain = matches!(traffic.carrier, Carrier::Tcp | Carrier::Both | Carrier::Unknown);

@@ -65,6 +65,16 @@ def test_a_signal_to_the_group_arrives_once(seqlane, launcher, number):
     assert (result.status, result.stdout.splitlines()[1:]) == (7, [f"got {number:d}"])
 
 
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGUSR1])
+def test_a_signal_to_the_group_reaches_a_scripts_children(seqlane, script, number):
+    command = ["env", "--default-signal", seqlane, "run", "--", script("job", "(echo ready; exec sleep 25); :")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as job:
+        assert job.stdout.readline() == b"ready\n"
+        os.killpg(job.pid, number)
+        # The pipe ends with the last process that holds it.
+        assert job.communicate(timeout=10)[0] == b""
+
+
 def test_control_c_arrives_once(seqlane, launcher):
     ours, theirs = pty.openpty()
     command = ["setsid", "--ctty", seqlane, "run", "--", launcher(), sys.executable, "-c", NOTE_SIGNALS]
@@ -193,7 +203,7 @@ def test_with_a_key_a_job_that_would_not_be_encrypted_is_not_started(seqlane, la
         ([mpiexec], {}, "its device is ch3:nemesis"),
         ([mpiexec, "-genv", "SEQLANE_KEY_FILE", key_file], {"SEQLANE_KEY_FILE": "none"}, "would not be encrypted"),
         ([script("job", "mpiexec")], {"PATH": f"{tmp_path}:/usr/bin"}, "name that with --mpi"),
-        ([script("mpirun.other", f"[[ $1 == --version ]] || touch {started}")], {}, "names none of"),
+        ([script("mpirun-1.0", f"[[ $1 == --version ]] || touch {started}")], {}, "names none of"),
         ([mpiexec], {"SEQLANE_KEY_FILE": str(tmp_path / "absent")}, "cannot use the key file"),
     ]:
         result = run(seqlane, "run", "--", *words, env={**env, **more}, check=False)
@@ -258,7 +268,8 @@ def test_the_steps_of_a_script_export_the_settings(seqlane, script, tmp_path, st
     env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "HOME": str(tmp_path)}
     report = json.loads(run(seqlane, "run", "--json", "--", script("job", step), env=env).stdout)
     assert {"FI_PROVIDER", SEARCH_PATH} <= set(report["environment"])
-    assert (tmp_path / "step").read_text() == f"{expected.format(ours=','.join(report['environment']))} {env['PATH']}\n"
+    ours = ",".join(name for name in report["environment"] if name != "I_MPI_GTOOL")
+    assert (tmp_path / "step").read_text() == f"{expected.format(ours=ours)} {env['PATH']}\n"
     assert not list((tmp_path / ".cache").iterdir())
 
 
@@ -271,6 +282,37 @@ def plan(seqlane):
         return report["environment"], " ".join(report["command"][1:])
 
     return read
+
+
+@pytest.mark.parametrize("name", ["mpirun.sh", "mpiexec-job", "mpirun_all"])
+def test_a_script_that_is_named_like_a_launcher_runs_once(seqlane, script, tmp_path, name):
+    run(seqlane, "run", "--", script(name, f'echo "ran $*" >>{tmp_path}/log'), "now")
+    assert (tmp_path / "log").read_text() == "ran now\n"
+
+
+def test_only_a_plain_wrapper_shows_its_launcher(plan, launcher, script):
+    mpiexec = launcher()
+    for wrapper in "nice -n 5", "timeout 9 env A=1":
+        assert "-genv FI_PROVIDER seqlane" in plan(*f"{wrapper} {mpiexec} app".split(" ", 1))[1]
+    for first, rest in (script("drive", ":"), f"--launcher {mpiexec} -n 2"), ("env", f"PATH=/x {mpiexec} app"):
+        environment, words = plan(first, rest)
+        assert (environment["FI_PROVIDER"], words) == ("seqlane", rest)
+
+
+def test_other_hosts_get_the_prefix_as_the_user_named_it(seqlane, launcher, stage, tmp_path):
+    (tmp_path / "home").symlink_to(stage)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/seqlane").symlink_to(seqlane)
+    for prefix, expected in (tmp_path / "home", tmp_path / "home"), (tmp_path, stage.resolve()):
+        plain = run(prefix / "bin/seqlane", "run", "--dry-run", "--", launcher(), "app").stdout
+        assert f"FI_PROVIDER_PATH {expected}/lib/libfabric " in plain
+
+
+def test_a_step_finds_the_provider_after_the_script_has_replaced_its_path(seqlane, script, stage, tmp_path):
+    script("srun", 'echo "$FI_PROVIDER_PATH"')
+    env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "HOME": str(tmp_path)}
+    job = script("job", "export FI_PROVIDER_PATH=/intel; srun app")
+    assert run(seqlane, "run", "--", job, env=env).stdout == f"{stage}/lib/libfabric:/intel\n"
 
 
 def test_no_job_is_led_to_mtl_ofi(seqlane, plan, open_mpi):

@@ -63,7 +63,7 @@ impl Host {
     }
 
     pub fn start(name: &str, shell: &[String]) -> Result<Host> {
-        let program = std::env::current_exe()?;
+        let program = crate::installed::program()?;
         let program = program.to_str().context("this program's path is not UTF-8")?;
         let mut child = (Command::new(&shell[0]).args(&shell[1..]))
             // The host's shell reads these words again.

@@ -62,10 +62,17 @@ impl Launch {
         // What stands in place of each word.
         let mut places: Vec<_> = words.into_iter().map(|word| vec![word]).collect();
         if let Some(Launcher { at, .. }) = hydra {
+            let flags = |flag: &'static str| {
+                values.iter().flat_map(move |(name, value)| [flag, name, value].map(OsString::from))
+            };
             // As flags they survive -genvnone, and the scripts that Intel's mpirun sources.
-            places[*at]
-                .extend(values.iter().flat_map(|(name, value)| ["-genv", name, value].map(OsString::from)));
+            places[*at].extend(flags("-genv"));
             environment.clear();
+            // Under Intel MPI these drop even the flags above.
+            let is_intel = mpi.is_some_and(|mpi| mpi.family == Family::IntelMpi);
+            for at in line.places_of(&["envnone", "envlist"]).into_iter().filter(|_| is_intel) {
+                places[at].splice(..0, flags("-env"));
+            }
         }
         if need_provider && mpi.is_some() && Path::new(SHELL[0]).exists() {
             for at in line.plain_programs() {

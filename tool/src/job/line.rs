@@ -7,8 +7,11 @@ use std::path::{Path, PathBuf};
 
 use super::library;
 
-/// Debian and others add suffixes, as in `mpiexec.hydra`.
 const MPI_LAUNCHERS: [&str; 4] = ["mpirun", "mpiexec", "orterun", "prterun"];
+/// What packages add to those names beside numbers, as in `mpiexec.hydra`.
+const SUFFIXES: [&str; 5] = ["gforker", "hydra", "mpich", "mvapich", "openmpi"];
+/// These start the rest of their words as they are, in our environment. Any other program may choose its own MPI.
+const WRAPPERS: &str = "chrt env ionice nice nohup numactl perf prlimit salloc setarch setsid stdbuf strace taskset time timeout";
 const MCA_FLAGS: [&str; 6] = ["--mca", "-mca", "--gmca", "-gmca", "--omca", "--gomca"];
 const LONGEST_SCRIPT: u64 = 1 << 20;
 /// The flags of Open MPI, Hydra and Intel MPI that take one value, without their dashes.
@@ -62,9 +65,23 @@ fn executable(word: &OsStr) -> Option<PathBuf> {
     which::which(word).or_else(|_| which::which(Path::new(".").join(word))).ok()
 }
 
+/// A launcher is asked for its version, to which a script such as `mpirun.sh` might answer by running the job.
 fn is_launcher(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name == "srun" || MPI_LAUNCHERS.contains(&name.split(['.', '-']).next().unwrap_or_default())
+    let mut parts = name.split(['.', '-']);
+    let is_suffix = |part: &str| {
+        let letters = part.trim_end_matches(|c: char| c.is_ascii_digit());
+        letters.is_empty() || SUFFIXES.contains(&letters)
+    };
+    name == "srun" || parts.next().is_some_and(|it| MPI_LAUNCHERS.contains(&it)) && parts.all(is_suffix)
+}
+
+/// Whether a launcher after `words` is the one on our PATH, and takes the words after it as its own.
+fn are_wrappers(words: &[OsString]) -> bool {
+    let is_wrapper = |path: PathBuf| WRAPPERS.split(' ').any(|name| path.ends_with(name));
+    words.iter().all(|word| {
+        !word.as_encoded_bytes().starts_with(b"PATH=") && which::which(word).ok().is_none_or(is_wrapper)
+    })
 }
 
 impl Line {
@@ -74,6 +91,9 @@ impl Line {
             if !is_launcher(&path) {
                 library = library::linked_by(&path);
             } else if launcher.is_none() {
+                if !are_wrappers(&words[..at]) {
+                    break;
+                }
                 launcher = Some(Launcher { at, path });
             }
             if library.is_some() {
@@ -110,10 +130,14 @@ impl Line {
         self.flag_starts().into_iter().flat_map(|start| self.part(start).0).collect()
     }
 
-    /// `names` have no dashes, as launchers take one or two.
-    pub fn has_flag(&self, names: &[&str]) -> bool {
+    /// The places of the flags called `names`. Those have no dashes, as launchers take one or two.
+    pub fn places_of(&self, names: &[&str]) -> Vec<usize> {
         let name = |at: usize| self.words[at].to_str()?.trim_start_matches('-').split('=').next();
-        self.flags().into_iter().filter_map(name).any(|name| names.contains(&name))
+        self.flags().into_iter().filter(|&at| name(at).is_some_and(|name| names.contains(&name))).collect()
+    }
+
+    pub fn has_flag(&self, names: &[&str]) -> bool {
+        !self.places_of(names).is_empty()
     }
 
     /// The values of the flags called `names`, each with the place of the word that holds it.

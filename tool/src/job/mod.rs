@@ -4,6 +4,7 @@
 //! and `launch` gets them to the ranks. The ranks report to the `collector`, and only that says what carried the job.
 
 mod collector;
+mod intel;
 mod launch;
 mod library;
 mod line;
@@ -29,6 +30,7 @@ use seqlane::system::{key_path, load_secret};
 use serde::Serialize;
 
 pub use self::collector::Collector;
+pub use self::intel::run_rank;
 pub use self::launch::Launch;
 pub use self::library::load_version;
 pub use self::line::{Launcher, Line};

@@ -1,6 +1,5 @@
 //! Runs a job, passes signals on to it, and hands over what it writes to a pipe.
 
-use std::fs::File;
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -11,7 +10,7 @@ use std::{mem, ptr, thread};
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::prctl::set_pdeathsig;
-use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, killpg};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
@@ -58,14 +57,9 @@ pub fn supervise(
     let watched: SigSet = ENDING.into_iter().chain(OTHERS).filter(|&it| !is_ignored(it)).collect();
     let before = watched.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-    // Launchers take a second signal to mean "quit without cleaning up", so each must arrive once. On a terminal
-    // the job has to share our group, to read it and to be stopped by it. Elsewhere it gets its own group, and its
-    // signals only through us.
-    let has_own_group = File::open("/dev/tty").is_err();
-    let witness = if has_own_group { None } else { Witness::new() };
-    if has_own_group {
-        command.process_group(0);
-    }
+    // The job shares our group, so that a terminal or a supervisor reaches all of it. Launchers take a second signal to
+    // mean "quit without cleaning up", so only those to us alone are passed on.
+    let witness = Witness::new();
     // SAFETY: both calls are bare system calls, which is allowed between fork and exec.
     unsafe { command.pre_exec(move || Ok(set_pdeathsig(Signal::SIGTERM).and(before.thread_set_mask())?)) };
     let ((job_ended, job_runs), (relay_ended, relay_runs)) = (io::pipe()?, io::pipe()?);
@@ -75,7 +69,7 @@ pub fn supervise(
 
     // `hear` may block, so the signals have a thread of their own.
     let watcher = thread::spawn(move || {
-        let mut ending = wait(child, &signals, has_own_group, witness)?;
+        let mut ending = wait(child, &signals, witness)?;
         drop(job_runs);
         while ready([relay_ended.as_fd()], LONGEST_STALL_MS)? == [false] {
             ending.was_interrupted |= take(&signals)?.iter().any(|signal| ENDING.contains(&signal));
@@ -102,12 +96,7 @@ fn is_ignored(signal: Signal) -> bool {
 }
 
 /// Passes signals on until the job ends.
-fn wait(
-    mut child: Child,
-    signals: &SignalFd,
-    has_own_group: bool,
-    mut witness: Option<Witness>,
-) -> Result<Ending> {
+fn wait(mut child: Child, signals: &SignalFd, mut witness: Option<Witness>) -> Result<Ending> {
     let (pid, mut was_interrupted) = (Pid::from_raw(child.id() as i32), false);
     loop {
         ready([signals.as_fd()], TICK_MS)?;
@@ -124,11 +113,7 @@ fn wait(
                 continue;
             }
             // The job may have ended meanwhile.
-            let _ = if has_own_group && ENDING.contains(&signal) {
-                killpg(pid, signal)
-            } else {
-                kill(pid, signal)
-            };
+            let _ = kill(pid, signal);
         }
         if is_witness_spent {
             witness = Witness::new();

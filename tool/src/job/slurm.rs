@@ -13,6 +13,8 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use super::line::{Launcher, Line};
+use super::recipe::restored_provider_path;
+use crate::installed;
 use crate::output::quoted;
 
 const LISTS: [&str; 2] = ["SLURM_EXPORT_ENV", "SRUN_EXPORT_ENV"];
@@ -48,7 +50,7 @@ impl StandIn {
         let caches = env::home_dir()?.join(".cache");
         fs::create_dir_all(&caches).ok()?;
         let folder = tempfile::Builder::new().prefix("seqlane-").tempdir_in(caches).ok()?;
-        let words = [env::current_exe().ok()?.to_str()?, "step", folder.path().to_str()?, &names.join(",")]
+        let words = [installed::program().ok()?.to_str()?, "step", folder.path().to_str()?, &names.join(",")]
             .map(quoted);
         let mut file =
             File::options().write(true).create_new(true).mode(0o700).open(folder.path().join("srun")).ok()?;
@@ -71,7 +73,9 @@ pub fn run_step(folder: &Path, names: &str, arguments: Vec<OsString>) -> Result<
     let line = Line { words: words.clone(), launcher: Some(Launcher { at: 0, path }), library: None };
     let names: Vec<_> = names.split(',').filter(|name| env::var_os(name).is_some()).collect();
     let lists = export(&line, &mut words, &names);
-    let error = Command::new(&words[0]).args(&words[1..]).envs(lists).env("PATH", search).exec();
+    let providers = restored_provider_path().ok().filter(|(name, _)| names.contains(name));
+    let error =
+        Command::new(&words[0]).args(&words[1..]).envs(lists).envs(providers).env("PATH", search).exec();
     Err(error).with_context(|| format!("cannot start {:?}", words[0]))
 }
 

@@ -6,7 +6,7 @@ mod open_mpi;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -61,19 +61,12 @@ impl Variables {
 
     /// Puts the folder of `file` first where libfabric looks for providers.
     fn add_provider(&mut self, file: &Path, line: &Line) -> Result<()> {
-        let (folder, given) = (folder_of(file)?, line.given(PROVIDER_PATH).unwrap_or_default());
-        // A mark that must stay at the start.
-        let (mark, rest) = given.strip_prefix('@').map_or(("", &*given), |rest| ("@", rest));
-        let rest = rest.split(':').filter(|it| !it.is_empty() && *it != folder);
-        let folders: Vec<_> = [folder].into_iter().chain(rest).collect();
-        self.merge(PROVIDER_PATH, format!("{mark}{}", folders.join(":")));
+        self.merge(PROVIDER_PATH, provider_path(folder_of(file)?, line.given(PROVIDER_PATH)));
         Ok(())
     }
 
     fn use_our_provider(&mut self, line: &Line, settings: &Passed) -> Result<()> {
-        let file = installed::provider()
-            .context("the provider, libfabric/libseqlane-fi.so, is not installed beside this program")?;
-        self.add_provider(&file, line)?;
+        self.add_provider(&our_provider()?, line)?;
         self.set("FI_PROVIDER", "seqlane");
         settings.iter().for_each(|(name, value)| self.set(Settings::variable(name), value));
         self.pass_on(TCP_INTERFACE, line);
@@ -84,6 +77,25 @@ impl Variables {
     fn pass_on(&mut self, name: &str, line: &Line) {
         self.values.extend(line.inherited(name).map(|value| (name.into(), value)));
     }
+}
+
+fn our_provider() -> Result<PathBuf> {
+    installed::provider()
+        .context("the provider, libfabric/libseqlane-fi.so, is not installed beside this program")
+}
+
+fn provider_path(first: &str, given: Option<String>) -> String {
+    let given = given.unwrap_or_default();
+    // A mark that must stay at the start.
+    let (mark, rest) = given.strip_prefix('@').map_or(("", &*given), |rest| ("@", rest));
+    let rest = rest.split(':').filter(|it| !it.is_empty() && *it != first);
+    let folders: Vec<_> = [first].into_iter().chain(rest).collect();
+    format!("{mark}{}", folders.join(":"))
+}
+
+/// For what a script starts, as it may have replaced the search path.
+pub fn restored_provider_path() -> Result<(&'static str, String)> {
+    Ok((PROVIDER_PATH, provider_path(folder_of(&our_provider()?)?, env::var(PROVIDER_PATH).ok())))
 }
 
 fn folder_of(file: &Path) -> Result<&str> {
@@ -145,8 +157,7 @@ impl Recipe<'_> {
                 choices.get(name).filter(|it| it.place.as_ref().is_none_or(is_unseen))?.value.clone(),
             ))
         };
-        let mut settings: Passed =
-            Settings::names().filter_map(given).filter(|(_, value)| !value.is_empty()).collect();
+        let mut settings: Passed = Settings::names().filter_map(given).collect();
         settings.extend(self.jobs_key_file().map(|file| ("key_file", file)));
         // A flag may be meant for one program of several.
         leave_out(&mut settings, |name| self.line.assigns(&Settings::variable(name)));

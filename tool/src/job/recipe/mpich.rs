@@ -2,8 +2,10 @@
 
 use anyhow::Result;
 use seqlane::engine::Settings;
+use seqlane::rdm::ABORT_BY_SIGNAL;
 
 use super::{Baseline, Passed, Recipe, TCP_INTERFACE, Variables};
+use crate::job::intel;
 use crate::job::mpi::{Family, Mpi};
 
 /// Where its packages keep it, from its `bin`.
@@ -18,12 +20,15 @@ impl Mpich<'_> {
     pub fn use_seqlane(&self, settings: &Passed, variables: &mut Variables) -> Result<()> {
         variables.use_our_provider(self.recipe.line, settings)?;
         self.name_provider("seqlane", variables);
-        if self.recipe.is_strict {
-            if self.recipe.is_unguarded() {
-                // A rank that finds no provider must die of a signal, or MPICH's launcher waits. The price is that
-                // MPI_Abort loses its exit status.
-                variables.set("MPIR_CVAR_COREDUMP_ON_ABORT", "1");
+        if self.recipe.is_unguarded() {
+            if self.is_on_libfabric() {
+                variables.set(ABORT_BY_SIGNAL.0, ABORT_BY_SIGNAL.1);
             }
+            if self.may_be(Family::IntelMpi) && self.recipe.line.given(intel::WRAPPER).is_none() {
+                variables.for_launcher.extend(intel::wrapper().map(|it| (intel::WRAPPER.into(), it)));
+            }
+        }
+        if self.recipe.is_strict {
             // These libraries of collectives have networks of their own.
             variables.set("MPIR_CVAR_ENABLE_HCOLL", "0");
             if self.may_be(Family::IntelMpi) {
@@ -50,16 +55,19 @@ impl Mpich<'_> {
         self.recipe.target.among(&[family]).is_some()
     }
 
-    fn name_provider(&self, provider: &str, variables: &mut Variables) {
-        variables.set("FI_PROVIDER", provider);
-        // An MPICH that has both takes UCX unless it is told this, and one that has only UCX fails if it is.
+    /// Whether the job is taken for one of an MPICH that has libfabric.
+    fn is_on_libfabric(&self) -> bool {
         let has_libfabric = |mpi: Option<&Mpi>| mpi.is_none_or(|mpi| mpi.way().is_ok());
-        if self
-            .recipe
+        self.recipe
             .target
             .among(&[Family::Mpich])
             .is_some_and(|it| self.recipe.is_strict || has_libfabric(it))
-        {
+    }
+
+    fn name_provider(&self, provider: &str, variables: &mut Variables) {
+        variables.set("FI_PROVIDER", provider);
+        // An MPICH that has both takes UCX unless it is told this, and one that has only UCX fails if it is.
+        if self.is_on_libfabric() {
             variables.set("MPIR_CVAR_CH4_NETMOD", "ofi");
         }
         if self.may_be(Family::IntelMpi) {
