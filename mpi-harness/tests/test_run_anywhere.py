@@ -78,9 +78,12 @@ def test_a_script_may_activate_intel_mpi(cluster, row):
     job = row.job(cluster, "sizes", 8, MIB)
     report, result = report_of(cluster, "--", cluster.script(job, activate))
     assert (report["carrier"], report["ranks"], "sizes 2" in result.stderr) == ("seqlane", 2, True)
-    # Its own providers are still found.
-    report, result = report_of(cluster, "--", cluster.script(job, f"{activate}; export I_MPI_OFI_PROVIDER=tcp FI_PROVIDER=tcp"))
-    assert (report["carrier"], "sizes 2" in result.stderr) == ("unknown", True)
+    for name in "FI_PROVIDER", "I_MPI_OFI_PROVIDER":
+        report, result = report_of(cluster, "--", cluster.script(job, f"{activate}; export {name}=tcp"))
+        assert (report["carrier"], "sizes 2" in result.stderr) == ("unknown", True)
+    # Likewise where it was activated beforehand.
+    script = cluster.script(job, "export FI_PROVIDER=tcp")
+    assert "sizes 2" in cluster.run("run", "--", script, FI_PROVIDER_PATH=f"{prefix}/lib", **row.activated()).stdout
 
 
 @each(MPICH_OFI, INTEL)

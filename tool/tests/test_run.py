@@ -311,7 +311,7 @@ def test_other_hosts_get_the_prefix_as_the_user_named_it(seqlane, launcher, stag
 def test_a_step_finds_the_provider_after_the_script_has_replaced_its_path(seqlane, script, stage, tmp_path):
     script("srun", 'echo "$FI_PROVIDER_PATH"')
     env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "HOME": str(tmp_path)}
-    job = script("job", "export FI_PROVIDER_PATH=/intel; srun app")
+    job = script("job", "export I_MPI_ROOT=/intel FI_PROVIDER_PATH=/intel; srun app")
     assert run(seqlane, "run", "--", job, env=env).stdout == f"{stage}/lib/libfabric:/intel\n"
 
 

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use seqlane::system::host_name;
 
-use super::recipe::restored_provider_path;
+use super::recipe::mend_providers;
 use crate::installed;
 
 /// A command to put before each rank's, and after a colon, for which ranks.
@@ -23,7 +23,8 @@ pub fn wrapper() -> Option<String> {
 
 /// Becomes the rank.
 pub fn run_rank(program: OsString, arguments: Vec<OsString>) -> Result<()> {
-    let providers = restored_provider_path().with_context(|| format!("on host {}", host_name()))?;
-    let error = Command::new(&program).args(arguments).envs([providers]).exec();
+    let mut command = Command::new(&program);
+    mend_providers(&mut command).with_context(|| format!("on host {}", host_name()))?;
+    let error = command.args(arguments).exec();
     Err(error).with_context(|| format!("cannot start {program:?} on host {}", host_name()))
 }

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use super::line::{Launcher, Line};
-use super::recipe::restored_provider_path;
+use super::recipe::mend_providers;
 use crate::installed;
 use crate::output::quoted;
 
@@ -73,9 +73,11 @@ pub fn run_step(folder: &Path, names: &str, arguments: Vec<OsString>) -> Result<
     let line = Line { words: words.clone(), launcher: Some(Launcher { at: 0, path }), library: None };
     let names: Vec<_> = names.split(',').filter(|name| env::var_os(name).is_some()).collect();
     let lists = export(&line, &mut words, &names);
-    let providers = restored_provider_path().ok().filter(|(name, _)| names.contains(name));
-    let error =
-        Command::new(&words[0]).args(&words[1..]).envs(lists).envs(providers).env("PATH", search).exec();
+    let mut command = Command::new(&words[0]);
+    if names.contains(&"FI_PROVIDER") && env::var_os("I_MPI_ROOT").is_some() {
+        mend_providers(&mut command)?;
+    }
+    let error = command.args(&words[1..]).envs(lists).env("PATH", search).exec();
     Err(error).with_context(|| format!("cannot start {:?}", words[0]))
 }
 

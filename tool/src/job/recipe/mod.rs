@@ -7,6 +7,7 @@ mod open_mpi;
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -93,9 +94,20 @@ fn provider_path(first: &str, given: Option<String>) -> String {
     format!("{mark}{}", folders.join(":"))
 }
 
-/// For what a script starts, as it may have replaced the search path.
-pub fn restored_provider_path() -> Result<(&'static str, String)> {
-    Ok((PROVIDER_PATH, provider_path(folder_of(&our_provider()?)?, env::var(PROVIDER_PATH).ok())))
+/// For what a script starts, as the script may have replaced the search path, or have named another provider.
+pub fn mend_providers(command: &mut Command) -> Result<()> {
+    let (file, given) = (our_provider()?, env::var(PROVIDER_PATH).unwrap_or_default());
+    let (folder, names) = (folder_of(&file)?, ["FI_PROVIDER", "I_MPI_OFI_PROVIDER"]);
+    let chosen = names.iter().find_map(|name| env::var(name).ok().filter(|it| it != "seqlane"));
+    match chosen {
+        None => command.env(PROVIDER_PATH, provider_path(folder, Some(given))),
+        // Intel MPI finds none if the two names differ, nor its own behind our folder.
+        Some(chosen) => {
+            let others: Vec<_> = given.split(':').filter(|it| *it != folder).collect();
+            command.envs(names.map(|name| (name, &chosen))).env(PROVIDER_PATH, others.join(":"))
+        }
+    };
+    Ok(())
 }
 
 fn folder_of(file: &Path) -> Result<&str> {
