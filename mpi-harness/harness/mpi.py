@@ -2,16 +2,18 @@
 
 import os
 import re
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .paths import PROGRAMS, STAGE, open_mpi_tool
-from .process import Process, Result
+from .process import CommandError, Process, Result
 from .testbed import SCRIPT, Testbed
 
 COMPONENT_PATH = {"OMPI_MCA_mca_base_component_path": f"{STAGE}/lib/openmpi:SYSTEM_DEFAULT"}
+TRIES_FOR_A_LATER_SESSION = 6
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,23 @@ def run(
 ) -> Result:
     with start(bed, transport, program, *args, hosts=hosts, timeout=timeout) as job:
         return job.finish(check)
+
+
+def _prints_soon(job: Process, text: str) -> bool:
+    deadline = time.monotonic() + 5
+    job.wait_until(lambda: text in job.so_far().stdout or time.monotonic() > deadline, f"it printed {text!r}")
+    return text in job.so_far().stdout
+
+
+def run_two_sessions(bed: Testbed, transport: Transport) -> Result:
+    """Open MPI 5.0's launcher loses a later session's fence at random, over TCP too. Such a job is started again."""
+    for _ in range(TRIES_FOR_A_LATER_SESSION):
+        with start(bed, transport, "session", 2, timeout=30) as job:
+            job.wait_for("opened 0")
+            if _prints_soon(job, "opened 1"):
+                return job.finish()
+            result = job.so_far()
+    raise CommandError(f"the second session never opened: {result}")
 
 
 def parameters(env: dict[str, str] | None = None) -> dict[str, dict[str, str]]:

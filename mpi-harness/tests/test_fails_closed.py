@@ -261,7 +261,7 @@ def test_device_buffers_go_by_seqlane(testbed, key_file):
 @pytest.mark.openmpi5
 def test_a_later_session_is_shut_too(testbed, key_file):
     transport = keyed(PLAIN.with_mca(**RIVALS["pml/ucx"][1]), key_file, **ON_ETH0)
-    result = mpi.run(testbed(), transport, "session", 2, timeout=60)
+    result = mpi.run_two_sessions(testbed(hosts=3), transport)
     assert result.figures()["received"] == 60
     received = re.findall(r"rank 1 on h2: total: .*?\bbytes_received=(\d+)", result.stderr)
     assert [int(count) > 300000 for count in received] == [True, True]

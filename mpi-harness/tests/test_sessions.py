@@ -17,8 +17,7 @@ MESSAGES, BYTES = 30, 300_000 + 29 * 1200
     ids=["btl", "provider", "provider_with_windows"],
 )
 def test_sessions_one_after_another(testbed, transport):
-    """PMIx itself can hang in a third session, or in a second where ranks share a host."""
-    result = mpi.run(testbed(hosts=3), transport, "session", 2, timeout=30)
+    result = mpi.run_two_sessions(testbed(hosts=3), transport)
     assert result.figures()["received"] == 2 * MESSAGES
     received = support.summed(result, "bytes_received")
     assert min(received[1], received[2]) >= 2 * BYTES
