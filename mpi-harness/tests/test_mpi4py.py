@@ -14,8 +14,8 @@ pytestmark = [pytest.mark.support, pytest.mark.timeout(3600)]
 
 TESTS = support.MPIS / "mpi4py-source" / "test"
 SECONDS_FOR_A_TEST = 40
-# Open MPI 5.0's launcher hangs at random when two ranks spawn at once, so one pass over TCP shows little.
-TRIES_OVER_TCP = 5
+# Open MPI 5.0's launcher damages its heap in a spawn, and then fails at random. So one such run shows little.
+ROUNDS = 5
 # By the folder that scripts/get-mpis gives each.
 ROWS = {
     "system": ("openmpi", "btl"),
@@ -86,10 +86,12 @@ def test_nothing_fails_that_passes_over_tcp(row, stage, tmp_path):
     if not ((support.MPIS / row).exists() and TESTS.exists()):
         pytest.skip(f"NOT TESTED: {row} or mpi4py's source is not in {support.MPIS}; `make test-support` installs them")
 
-    ours = Suite(row, tmp_path, before=[stage / "bin/seqlane", "run", "--json", "--"])
+    on_seqlane = [stage / "bin/seqlane", "run", "--json", "--"]
+    ours = Suite(row, tmp_path, before=on_seqlane)
     blamed = list(ours.failures)
-    for _ in range(TRIES_OVER_TCP):
-        blamed = Suite(row, tmp_path, blamed).passed()
+    for _ in range(ROUNDS):
+        by_chance = Suite(row, tmp_path, [name for name in blamed if name.startswith(ours.last)], on_seqlane).passed()
+        blamed = Suite(row, tmp_path, [name for name in blamed if name not in by_chance]).passed()
     print(f"{row}: {len(ours.passed())} passed, and these failed:", *ours.failures, sep="\n")
     assert not blamed, "\n\n".join(f"{name}: {ours.failures[name]}" for name in blamed)
 

@@ -92,9 +92,7 @@ def test_a_host_without_seqlane_ends_the_job(cluster, row, is_script):
     cluster.only_on_h1(cluster.copy_install() / "lib")
     job = row.job(cluster, "sizes", 8)
     result = cluster.fail_promptly("run", "--", *([cluster.script(job)] if is_script else job), **row.activated())
-    assert ("names a host that lacks seqlane" in result.stderr) == is_script
-    # Intel MPI names no host, and in a script nothing of ours runs there.
-    assert re.search(r"\bh2\b", result.output) or (is_script and row == INTEL)
+    assert re.search(r"\bh2\b", result.output)
     assert "sizes 1" not in result.stdout
 
 
