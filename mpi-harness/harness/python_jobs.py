@@ -33,7 +33,7 @@ class Environment(Cluster):
         self.write(
             "rsh", f'exec env -i HOME="$HOME" PATH={SYSTEM_PATH} TESTBED_INSIDE=1 {shlex.quote(str(SCRIPT))} rsh "$@"'
         )
-        self.env |= {**SHARING_CORES, "PATH": f"{prefix}/bin:{SYSTEM_PATH}", "TMPDIR": "/run/tmp"}
+        self.env |= {**SHARING_CORES, "PATH": f"{prefix}/bin:{SYSTEM_PATH}", "SHELL": "/bin/sh", "TMPDIR": "/run/tmp"}
 
     def type_in(self, *command: object, timeout: float = 120, **variables: str) -> Process:
         """Starts a command on h1."""

@@ -14,7 +14,8 @@ pytestmark = [pytest.mark.support, pytest.mark.timeout(3600)]
 
 TESTS = support.MPIS / "mpi4py-source" / "test"
 SECONDS_FOR_A_TEST = 40
-# Open MPI 5.0's launcher damages its heap in a spawn, and then fails at random. So one such run shows little.
+# Over TCP too, Open MPI's spawns fail at random: 5.0's launcher damages its heap, and 4.1's children miss a key.
+FAIL_BY_CHANCE = {"openmpi": ("test_spawn.",)}
 ROUNDS = 5
 # By the folder that scripts/get-mpis gives each.
 ROWS = {
@@ -82,7 +83,7 @@ class Suite:
 
 @pytest.mark.parametrize("row", ROWS)
 def test_nothing_fails_that_passes_over_tcp(row, stage, tmp_path):
-    _, plugin = ROWS[row]
+    family, plugin = ROWS[row]
     if not ((support.MPIS / row).exists() and TESTS.exists()):
         pytest.skip(f"NOT TESTED: {row} or mpi4py's source is not in {support.MPIS}; `make test-support` installs them")
 
@@ -90,7 +91,8 @@ def test_nothing_fails_that_passes_over_tcp(row, stage, tmp_path):
     ours = Suite(row, tmp_path, before=on_seqlane)
     blamed = list(ours.failures)
     for _ in range(ROUNDS):
-        by_chance = Suite(row, tmp_path, [name for name in blamed if name.startswith(ours.last)], on_seqlane).passed()
+        doubtful = [name for name in blamed if name.startswith(FAIL_BY_CHANCE.get(family, ()))]
+        by_chance = Suite(row, tmp_path, doubtful, on_seqlane).passed()
         blamed = Suite(row, tmp_path, [name for name in blamed if name not in by_chance]).passed()
     print(f"{row}: {len(ours.passed())} passed, and these failed:", *ours.failures, sep="\n")
     assert not blamed, "\n\n".join(f"{name}: {ours.failures[name]}" for name in blamed)
