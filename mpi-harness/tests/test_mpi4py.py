@@ -68,7 +68,8 @@ class Suite:
         done = dict(line.split() for line in max(ranks, key=len))
         self.outcomes |= done
         todo = [name for name in (notes / "todo").read_text().split() if name not in done]
-        if result.status == 0:
+        # Open MPI 5.0's launcher can report success after its daemon has crashed.
+        if result.status == 0 and "lost communication with a remote daemon" not in result.stderr:
             self.finished.append(result)
         else:
             if done and (not todo or list(done)[-1].startswith(self.last)):
