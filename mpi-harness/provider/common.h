@@ -149,6 +149,9 @@ static struct fi_cq_err_entry got;
         EQUAL(got.op_context, ID(id)); \
     } while (0)
 
+/* A node that closes with a send unfinished may miss its receipt, of which the peer warns. */
+#define EXPECT_SENT(node) EXPECT(node, 0, 0)
+
 #define EXPECT_NOTHING(node)                                      \
     do {                                                          \
         for (double end = now() + 0.02; now() < end;) poll_all(); \

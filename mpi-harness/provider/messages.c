@@ -61,6 +61,7 @@ CASE(messages_of_any_size_match_in_the_order_sent) {
         CHECK(!got.err && got.op_context == ID(got.tag) && got.len == SIZES[got.tag]);
         (void)size;
     }
+    for (size_t i = 0; i < COUNT(SIZES); i++) EXPECT_SENT(a);
 }
 
 CASE(a_directed_receive_takes_only_its_source) {
@@ -191,6 +192,7 @@ CASE(a_multi_receive_buffer_is_packed_and_released_last) {
         struct fi_cq_err_entry first = next(b), last = next(b);
         CHECK(!(first.flags & FI_MULTI_RECV) && last.flags & FI_MULTI_RECV && first.len + last.len == 100 * KIB + 60);
         CHECK(!memcmp(in + 2250, out, 100 * KIB) && !memcmp(in + 2250 + 100 * KIB, out, 60));
+        for (size_t i = 0; i < COUNT(sizes); i++) EXPECT_SENT(a);
     }
 }
 

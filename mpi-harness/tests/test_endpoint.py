@@ -33,5 +33,7 @@ def test_cases(stage, tmp_path, source, libfabric):
     run("cc", "-std=gnu11", "-O1", "-pthread", "-Wall", "-Wextra", "-Werror", "-o", program, source, "-lfabric")
     result = run(program, env=LOOPBACK | libfabric, timeout=90)
     assert sorted(result.passed()) == sorted(re.findall(r"^CASE\((\w+)\)", source.read_text(), re.MULTILINE))
-    for words, line in zip(COMPLAINTS.get(source.stem, []), result.stderr.splitlines(), strict=True):
+    expected, lines = COMPLAINTS.get(source.stem, []), result.stderr.splitlines()
+    assert len(lines) == len(expected), result
+    for words, line in zip(expected, lines, strict=True):
         assert words in line
