@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness.paths import ROOT
+from harness.paths import ROOT, open_mpi_tool
 from harness.process import run
 from harness.sweeps import repeats
 
@@ -25,6 +25,8 @@ def test_demo_prints_its_table():
     [("lammps", ["LAMMPS melt", "LAMMPS peptide"]), *repeats(("kernels", ["poll_1000", "overlap_1m"]))],
 )
 def test_bench_times_the_applications(testbed, tmp_path, name, rows):
+    if name == "lammps" and not open_mpi_tool("mpicc").is_relative_to("/usr/bin"):
+        pytest.skip("NOT TESTED: LAMMPS is built for the distribution's Open MPI")
     testbed()
     run(*PYTHON, "-m", "bench", "apps_loss", "--only", name, "--out", tmp_path, timeout=200, root=True)
     results = (tmp_path / "results.md").read_text()

@@ -62,7 +62,7 @@ def watched(tmp_path):
 def assert_ends(result, *words):
     """One line of ours has all the words."""
     assert result.status != 0
-    assert any(all(word in line for word in words) for line in stats.warnings(result)), result
+    assert any(all(word in line for word in words) for line in stats.warnings(result)), str(result)
 
 
 @pytest.mark.parametrize(
