@@ -8,15 +8,22 @@ pmix_proc_t btl_seqlane_pmix_name(opal_process_name_t name) {
     return proc;
 }
 
-const char *btl_seqlane_host_of(opal_process_name_t name) {
-    if (btl_seqlane_running.major < 5) return opal_get_proc_hostname(ompi_proc_for_name(name));
-    /* Asked for as a fact about a host, as Open MPI does, it is not found for another job's rank. */
+/* Asked for as a fact about a host, as Open MPI does, it is not found for another job's rank. */
+static const char *ask_host(opal_process_name_t name) {
     pmix_info_t how[] = {{.key = PMIX_JOB_INFO, .value = {.type = PMIX_BOOL, .data.flag = true}},
                          {.key = PMIX_TIMEOUT, .value = {.type = PMIX_INT, .data.integer = 2}}};
     pmix_proc_t proc = btl_seqlane_pmix_name(name);
     pmix_value_t *host = NULL;
     bool is_known = PMIx_Get(&proc, PMIX_HOSTNAME, how, COUNT(how), &host) == PMIX_SUCCESS && host->type == PMIX_STRING;
-    return is_known ? host->data.string : "an unknown host";
+    return is_known ? host->data.string : NULL;
+}
+
+const char *btl_seqlane_host_of(opal_process_name_t name) {
+    if (btl_seqlane_running.major < 5) return opal_get_proc_hostname(ompi_proc_for_name(name));
+    const char *host = ask_host(name), *own = ask_host(own_name());
+    /* Where 6.0 does not know, it answers with our own. */
+    bool is_doubtful = btl_seqlane_running.major >= 6 && name.jobid != own_name().jobid;
+    return !host || (is_doubtful && own && !strcmp(host, own)) ? "an unknown host" : host;
 }
 
 static void kill_job(pmix_proc_t member) {

@@ -222,7 +222,9 @@ def test_both_sides_of_a_spawn_need_seqlane(testbed, key_file, lacking):
     parent, child = ("SYSTEM_DEFAULT", ours) if lacking == "parent" else (ours, "SYSTEM_DEFAULT")
     transport = replace(PLAIN.with_mca(btl_seqlane_key_file=key_file), env={"OMPI_MCA_mca_base_component_path": parent})
     result = mpi.run(testbed(), transport, "spawn", childs_host(), 1, child, check=False, timeout=SECONDS)
-    other = "h1" if lacking == "parent" else childs_host()
+    # Under 6.0 a child is not told where its parent is.
+    parents_host = "an unknown host" if mpi.series() == "6.0" else "h1"
+    other = parents_host if lacking == "parent" else childs_host()
     assert_ends(result, f"of another job on {other}", "not running there")
 
 
