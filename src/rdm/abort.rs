@@ -6,6 +6,8 @@ use std::env;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::null_mut;
 
+use super::loaded::function;
+
 /// The weakest of the control variable's three names, so that a user's own choice can be told from it.
 pub const ABORT_BY_SIGNAL: (&str, &str) = ("MPICH_COREDUMP_ON_ABORT", "ON");
 const VARIABLE: &CStr = c"MPIR_CVAR_COREDUMP_ON_ABORT";
@@ -17,60 +19,39 @@ const THREAD_SINGLE: c_int = 0;
 pub fn restore_aborts() {
     let is_ours = env::var(ABORT_BY_SIGNAL.0).is_ok_and(|value| value == ABORT_BY_SIGNAL.1);
     if is_ours && STRONGER_NAMES.iter().all(|name| env::var_os(name).is_none()) {
-        Mpich::find().and_then(|mpich| mpich.switch_off(VARIABLE));
+        LIBRARIES.into_iter().find(is_mpich).and_then(|library| switch_off(library, VARIABLE));
     }
 }
 
-/// A handle for `dlsym`.
-struct Mpich(*mut c_void);
+fn is_mpich(library: &&CStr) -> bool {
+    // SAFETY: it is not called. Open MPI has no such function.
+    unsafe { function::<fn()>(library, c"MPIR_Err_create_code") }.is_some()
+}
 
-impl Mpich {
-    fn find() -> Option<Mpich> {
-        // SAFETY: this loads nothing. A library's absence leaves a null handle, which searches the global scope.
-        let loaded =
-            |name: &CStr| Mpich(unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) });
-        // SAFETY: it is not called. Open MPI has no such function.
-        LIBRARIES
-            .into_iter()
-            .map(loaded)
-            .find(|it| unsafe { it.function::<fn()>(c"MPIR_Err_create_code") }.is_some())
-    }
-
-    /// # Safety
-    /// `F` is the type of that function.
-    unsafe fn function<F: Copy>(&self, name: &CStr) -> Option<F> {
-        // SAFETY: the handle is never closed. The type is the caller's promise.
-        unsafe {
-            let address = libc::dlsym(self.0, name.as_ptr());
-            (!address.is_null()).then(|| std::mem::transmute_copy(&address))
+fn switch_off(library: &CStr, name: &CStr) -> Option<()> {
+    type Handle = *mut c_void;
+    type Init = unsafe extern "C" fn(c_int, *mut c_int) -> c_int;
+    type GetIndex = unsafe extern "C" fn(*const c_char, *mut c_int) -> c_int;
+    type Alloc = unsafe extern "C" fn(c_int, *mut c_void, *mut Handle, *mut c_int) -> c_int;
+    type Write = unsafe extern "C" fn(Handle, *const c_int) -> c_int;
+    type Free = unsafe extern "C" fn(*mut Handle) -> c_int;
+    let check = |status: c_int| (status == 0).then_some(());
+    let (mut index, mut handle, mut unused) = (0, null_mut(), 0);
+    // SAFETY: these are the standard's types, and it allows the calls at any time. The variable is one `int`.
+    unsafe {
+        let get_index = function::<GetIndex>(library, c"PMPI_T_cvar_get_index")?;
+        if get_index(name.as_ptr(), &mut index) != 0 {
+            // MPI_T_finalize would free the variables that MPICH still uses.
+            check(function::<Init>(library, c"PMPI_T_init_thread")?(THREAD_SINGLE, &mut unused))?;
+            check(get_index(name.as_ptr(), &mut index))?;
         }
-    }
-
-    fn switch_off(&self, name: &CStr) -> Option<()> {
-        type Handle = *mut c_void;
-        type Init = unsafe extern "C" fn(c_int, *mut c_int) -> c_int;
-        type GetIndex = unsafe extern "C" fn(*const c_char, *mut c_int) -> c_int;
-        type Alloc = unsafe extern "C" fn(c_int, *mut c_void, *mut Handle, *mut c_int) -> c_int;
-        type Write = unsafe extern "C" fn(Handle, *const c_int) -> c_int;
-        type Free = unsafe extern "C" fn(*mut Handle) -> c_int;
-        let check = |status: c_int| (status == 0).then_some(());
-        let (mut index, mut handle, mut unused) = (0, null_mut(), 0);
-        // SAFETY: these are the standard's types, and it allows the calls at any time. The variable is one `int`.
-        unsafe {
-            let get_index = self.function::<GetIndex>(c"PMPI_T_cvar_get_index")?;
-            if get_index(name.as_ptr(), &mut index) != 0 {
-                // MPI_T_finalize would free the variables that MPICH still uses.
-                check(self.function::<Init>(c"PMPI_T_init_thread")?(THREAD_SINGLE, &mut unused))?;
-                check(get_index(name.as_ptr(), &mut index))?;
-            }
-            check(self.function::<Alloc>(c"PMPI_T_cvar_handle_alloc")?(
-                index,
-                null_mut(),
-                &mut handle,
-                &mut unused,
-            ))?;
-            self.function::<Write>(c"PMPI_T_cvar_write")?(handle, &0);
-            check(self.function::<Free>(c"PMPI_T_cvar_handle_free")?(&mut handle))
-        }
+        check(function::<Alloc>(library, c"PMPI_T_cvar_handle_alloc")?(
+            index,
+            null_mut(),
+            &mut handle,
+            &mut unused,
+        ))?;
+        function::<Write>(library, c"PMPI_T_cvar_write")?(handle, &0);
+        check(function::<Free>(library, c"PMPI_T_cvar_handle_free")?(&mut handle))
     }
 }

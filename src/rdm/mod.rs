@@ -14,6 +14,7 @@ mod credit;
 mod domain_regions;
 mod host;
 mod info;
+mod loaded;
 mod matching;
 mod message;
 mod mpi;

@@ -79,9 +79,12 @@ pub fn successor(name: &[u8]) -> Option<OpaqueName> {
 mod pmix {
     use super::*;
 
+    use crate::rdm::loaded::function;
+
     const INT: u16 = 6;
     const BYTE_OBJECT: u16 = 27;
     const GLOBAL: u8 = 3;
+    const LIBRARY: &CStr = c"libpmix.so.2";
     const PATIENCE_SECONDS: c_int = 10;
 
     #[repr(C)]
@@ -118,25 +121,14 @@ mod pmix {
         text(&format!("seqlane.session{session}"))
     }
 
-    /// # Safety
-    /// `F` is the type of that function.
-    unsafe fn function<F: Copy>(name: &CStr) -> Option<F> {
-        // SAFETY: this loads nothing, and Open MPI keeps the library. Its absence leaves a null handle, which
-        // searches the global scope. The type is the caller's promise.
-        unsafe {
-            let library = libc::dlopen(c"libpmix.so.2".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-            let address = libc::dlsym(library, name.as_ptr());
-            (!address.is_null()).then(|| std::mem::transmute_copy(&address))
-        }
-    }
-
     /// Open MPI commits it, along with the names.
     pub fn put(session: u32, bytes: &[u8]) -> Option<()> {
         type Put = unsafe extern "C" fn(u8, *const c_char, *const Value) -> c_int;
         let data = Data { object: [bytes.as_ptr().expose_provenance(), bytes.len(), 0] };
         let (key, value) = (key(session), Value { kind: BYTE_OBJECT, data });
         // SAFETY: that is its type. It copies the key and the value, or fails if PMIx is not initialized.
-        (unsafe { function::<Put>(c"PMIx_Put")?(GLOBAL, key.as_ptr().cast(), &value) } == 0).then_some(())
+        (unsafe { function::<Put>(LIBRARY, c"PMIx_Put")?(GLOBAL, key.as_ptr().cast(), &value) } == 0)
+            .then_some(())
     }
 
     pub fn get(session: u32, rank: u32) -> Option<Vec<u8>> {
@@ -148,7 +140,8 @@ mod pmix {
         let (key, mut value) = (key(session), std::ptr::null_mut());
         // SAFETY: that is its type. It gives us a value and its bytes from malloc, and only `put` writes that key.
         unsafe {
-            let status = function::<Get>(c"PMIx_Get")?(&proc, key.as_ptr().cast(), &limit, 1, &mut value);
+            let status =
+                function::<Get>(LIBRARY, c"PMIx_Get")?(&proc, key.as_ptr().cast(), &limit, 1, &mut value);
             let Value { data, .. } =
                 value.as_ref().filter(|value| status == 0 && value.kind == BYTE_OBJECT)?;
             let start = std::ptr::with_exposed_provenance_mut::<u8>(data.object[0]);
